@@ -1,0 +1,60 @@
+package endpoints
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Protocol is what callers speak to a service.
+type Protocol string
+
+// The protocols, as the standalone file spells them.
+const (
+	ProtocolAuto  Protocol = "auto" // detected on each connection
+	ProtocolHTTP  Protocol = "http"
+	ProtocolHTTP2 Protocol = "http2"
+	ProtocolTCP   Protocol = "tcp"
+)
+
+// Endpoint is one server of a service. Equal values are the same server and
+// share a pool and a health record; a change to any field makes a new one.
+type Endpoint struct {
+	Address netip.AddrPort
+	// UID tells apart the pods that hold one address over time. It is empty
+	// for an endpoint that is not a pod.
+	UID string
+}
+
+// ServiceID names a service. Namespace and Port are empty outside a cluster.
+type ServiceID struct {
+	Namespace string
+	Name      string
+	Port      uint16 // the Service's port, not the endpoints'
+}
+
+// Service is one port of a Kubernetes Service, or one entry of the standalone
+// file. Several addresses can lead to one service, as its cluster IPs and its
+// pods' IPs do; they share its pools, its queue limit and its retry budget.
+type Service struct {
+	ID       ServiceID
+	Protocol Protocol
+	Policy   Policy
+	// Affinity, when positive, keeps the pod's traffic to this address on one
+	// endpoint until it has paused for this long (sessionAffinity: ClientIP).
+	Affinity time.Duration
+}
+
+// Update is news about one address that callers dial: an original destination
+// in a pod, or a listen address of the standalone file.
+type Update struct {
+	Address netip.AddrPort
+	// Service is what the address leads to, in full on every update. Nil means
+	// no service: a sidecar tunnels to the address itself, and a standalone
+	// proxy stops listening on it.
+	Service *Service
+	// Snapshot says that Added is the whole set of endpoints. Otherwise the
+	// set loses Removed and then gains Added.
+	Snapshot bool
+	Added    []Endpoint
+	Removed  []Endpoint
+}

@@ -1,0 +1,21 @@
+// Package mesh holds the names and numbers that the injector and the sidecar
+// must agree on. Running pods depend on them, so they never change.
+package mesh
+
+// Ports that a sidecar listens on.
+const (
+	OutboundPort = 16001 // the pod's redirected outgoing connections; loopback only
+	InboundPort  = 16006 // reserved for redirected incoming connections
+	AdminPort    = 16020 // /live, /ready and /metrics
+	DebugPort    = 16021 // reserved for debug routes; loopback only
+)
+
+// ProxyUID is the user that the sidecar runs as. Its connections are exempt
+// from the redirect, so it is one that no application is likely to have.
+const ProxyUID = 59777
+
+// Names of the injected containers.
+const (
+	InitContainer  = "weir-init"
+	ProxyContainer = "weir-proxy"
+)
