@@ -1,0 +1,220 @@
+package endpoints
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+const (
+	// acceptTimeout covers the name lookup, the handshake and the token review.
+	acceptTimeout = 15 * time.Second
+	// A stream that is cut silently is found within the sum of these two.
+	pingAfter   = 20 * time.Second
+	pingTimeout = 10 * time.Second
+	// The pause before a dial is random, up to a ceiling that doubles from
+	// minBackoff to maxBackoff, so that sidecars do not return all at once.
+	minBackoff = 500 * time.Millisecond
+	maxBackoff = 8 * time.Second
+)
+
+// ClientConfig says how to reach the controller and where its news goes.
+type ClientConfig struct {
+	// Address is host:port. The host is also the TLS server name.
+	Address string
+	// TrustFile holds the PEM roots of the controller's certificate, and
+	// TokenFile a service-account token. Both are read again at each dial.
+	TrustFile, TokenFile string
+	// Log defaults to [slog.Default].
+	Log *slog.Logger
+	// OnUpdate receives the news of subscribed addresses and owns what it is
+	// given. One call may still come after Unsubscribe has returned.
+	OnUpdate func(Update)
+	// OnConnection, which may be nil, is called with true when the controller
+	// has accepted a stream, and with false when that stream has ended.
+	OnConnection func(connected bool)
+}
+
+// Client is a sidecar's stream from the controller.
+type Client struct {
+	config        ClientConfig
+	subscriptions *subscriptions
+}
+
+// NewClient returns a client that does no I/O until [Client.Run].
+func NewClient(config ClientConfig) *Client {
+	if config.Log == nil {
+		config.Log = slog.Default()
+	}
+	if config.OnConnection == nil {
+		config.OnConnection = func(bool) {}
+	}
+	return &Client{config: config, subscriptions: newSubscriptions()}
+}
+
+// Subscribe asks for a snapshot of addr, even if it is subscribed already, and
+// then for its changes. Every new stream starts with another snapshot. It
+// never blocks and may be called from any goroutine.
+func (c *Client) Subscribe(addr netip.AddrPort) { c.subscriptions.add(addr) }
+
+// Unsubscribe ends the news of addr, however often it was subscribed. It never
+// blocks and may be called from any goroutine.
+func (c *Client) Unsubscribe(addr netip.AddrPort) { c.subscriptions.remove(addr) }
+
+// Run keeps a stream open until ctx ends. It calls the callbacks on its own
+// goroutine. Call it once.
+func (c *Client) Run(ctx context.Context) {
+	ceiling := minBackoff
+	for {
+		lasted, err := c.watch(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			c.config.Log.Debug("the controller asked for a new stream", "controller", c.config.Address)
+		} else {
+			c.config.Log.Warn("no stream from the controller; trying again", "controller", c.config.Address, "error", err)
+		}
+		// A controller that accepts streams and drops them is still failing.
+		if lasted > maxBackoff {
+			ceiling = minBackoff
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(rand.N(ceiling)): //nolint:gosec // Jitter needs no secrecy.
+		}
+		ceiling = min(2*ceiling, maxBackoff)
+	}
+}
+
+// watch runs one stream, and returns how long it was accepted for and why it ended.
+func (c *Client) watch(ctx context.Context) (time.Duration, error) {
+	conn, err := c.newConn()
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close() //nolint:errcheck // It fails only when closed twice.
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	deadline := time.AfterFunc(acceptTimeout, cancel)
+	stream, err := c.open(ctx, conn)
+	if !deadline.Stop() {
+		return 0, fmt.Errorf("the stream was not accepted within %s", acceptTimeout)
+	}
+	if err != nil {
+		return 0, err
+	}
+
+	c.config.Log.Info("connected to the controller", "controller", c.config.Address)
+	accepted := time.Now()
+	c.config.OnConnection(true)
+	defer c.config.OnConnection(false)
+	c.subscriptions.restart()
+	sender.Go(func() { c.send(ctx, stream) })
+	err = c.receive(stream)
+	return time.Since(accepted), err
+}
+
+func (c *Client) newConn() (*grpc.ClientConn, error) {
+	trust, err := os.ReadFile(c.config.TrustFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the trust roots: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(trust) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", c.config.TrustFile)
+	}
+	// passthrough leaves the name to the dialer, sparing gRPC's own DNS queries.
+	return grpc.NewClient("passthrough:///"+c.config.Address,
+		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13})),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithNoProxy(),
+		grpc.WithReadBufferSize(0), // crypto/tls buffers already
+	)
+}
+
+// open returns a stream that the controller has accepted.
+func (c *Client) open(ctx context.Context, conn *grpc.ClientConn) (discoveryv1.DiscoveryService_WatchClient, error) {
+	token, err := os.ReadFile(c.config.TokenFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the token: %w", err)
+	}
+	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+strings.TrimSpace(string(token)))
+	stream, err := discoveryv1.NewDiscoveryServiceClient(conn).Watch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		response, err := stream.Recv()
+		if err != nil {
+			return nil, err
+		}
+		if response.GetAccepted() != nil {
+			return stream, nil
+		}
+	}
+}
+
+// send stops at the first error, whose cause gRPC gives to the receiver.
+func (c *Client) send(ctx context.Context, stream discoveryv1.DiscoveryService_WatchClient) {
+	for {
+		if request := c.subscriptions.flush(); request != nil && stream.Send(request) != nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.subscriptions.changed:
+		}
+	}
+}
+
+func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient) error {
+	var update Update
+	for {
+		response, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		part := response.GetUpdate()
+		if part == nil {
+			continue // a kind of news from a later release
+		}
+		update.Added = appendEndpoints(update.Added, part.GetAdded())
+		update.Removed = appendEndpoints(update.Removed, part.GetRemoved())
+		if len(update.Added)+len(update.Removed) > maxUpdateEndpoints {
+			return fmt.Errorf("an update has more than %d endpoints", maxUpdateEndpoints)
+		}
+		if part.GetMore() {
+			continue
+		}
+		if addr, ok := c.subscriptions.address(part.GetSubscriptionId()); ok {
+			update.Address = addr
+			update.Snapshot = part.GetSnapshot()
+			update.Service = decodeService(part.GetService(), c.config.Log)
+			c.config.OnUpdate(update)
+		}
+		update = Update{}
+	}
+}

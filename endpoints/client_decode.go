@@ -1,0 +1,62 @@
+package endpoints
+
+import (
+	"log/slog"
+	"time"
+
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+// maxUpdateEndpoints bounds the memory that the parts of one update can take.
+// It is twice the 150,000 pods that Kubernetes supports in a cluster.
+const maxUpdateEndpoints = 300_000
+
+// appendEndpoints skips addresses of a form that this release cannot dial.
+func appendEndpoints(to []Endpoint, wire []*discoveryv1.Endpoint) []Endpoint {
+	for _, e := range wire {
+		if addr := e.GetAddress().AddrPort(); addr.IsValid() {
+			to = append(to, Endpoint{Address: addr, UID: e.GetUid()})
+		}
+	}
+	return to
+}
+
+func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
+	if wire == nil {
+		return nil
+	}
+	id := ServiceID{
+		Namespace: wire.GetNamespace(),
+		Name:      wire.GetName(),
+		Port:      uint16(wire.GetPort()), //nolint:gosec // The API server keeps ports in range.
+	}
+	settings := make([]Setting, len(wire.GetPolicy()))
+	for i, s := range wire.GetPolicy() {
+		settings[i] = Setting{Field: s.GetField(), Value: s.GetValue()}
+	}
+	// The controller has validated the settings, so those that fail here are
+	// fields or values from a later release.
+	policy, err := NewPolicy(settings...)
+	if err != nil {
+		log.Debug("ignoring policy that this release does not know", "namespace", id.Namespace, "service", id.Name, "error", err)
+	}
+	return &Service{
+		ID:       id,
+		Protocol: decodeProtocol(wire.GetProtocol()),
+		Policy:   policy,
+		Affinity: time.Duration(wire.GetAffinitySeconds()) * time.Second,
+	}
+}
+
+func decodeProtocol(wire discoveryv1.Protocol) Protocol {
+	switch wire {
+	case discoveryv1.Protocol_PROTOCOL_UNSPECIFIED:
+		return ProtocolAuto
+	case discoveryv1.Protocol_PROTOCOL_HTTP:
+		return ProtocolHTTP
+	case discoveryv1.Protocol_PROTOCOL_HTTP2:
+		return ProtocolHTTP2
+	default: // a tunnel carries any protocol
+		return ProtocolTCP
+	}
+}
