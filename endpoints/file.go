@@ -1,0 +1,132 @@
+package endpoints
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// File is the configuration of a proxy that runs without a cluster, as it was
+// when [LoadFile] read it. It never changes afterwards; [File.Watch] reports
+// later edits as updates. docs/standalone.md describes the format.
+type File struct {
+	// Admin is where the admin server listens. The zero value means nowhere.
+	Admin netip.AddrPort
+	// Workers is the number of event loops.
+	Workers int
+	// MaxHeadBytes limits the head of a request or a reply.
+	MaxHeadBytes int
+	// HeadTimeout limits how long a request's head may take. Zero is no limit.
+	HeadTimeout time.Duration
+	// MaxConnections limits all the proxy's sockets together. Zero leaves it
+	// to the proxy, which derives it from the descriptor limit and memory.
+	MaxConnections int
+	// MaxBufferBytes limits all the proxy's buffers together. Zero leaves it
+	// to the proxy.
+	MaxBufferBytes int
+
+	path     string
+	text     []byte
+	services []fileService
+}
+
+// fileService is one entry under "services".
+type fileService struct {
+	Service
+	listen    netip.AddrPort
+	endpoints []hostPort
+}
+
+// hostPort is an address as the file gives it: ip or name is set, never both.
+type hostPort struct {
+	ip   netip.Addr
+	name string
+	port uint16
+}
+
+func (h hostPort) String() string {
+	if h.name != "" {
+		return net.JoinHostPort(h.name, strconv.Itoa(int(h.port)))
+	}
+	return netip.AddrPortFrom(h.ip, h.port).String()
+}
+
+// maxFileBytes is the most that a ConfigMap holds, and room for some 40,000
+// endpoints.
+const maxFileBytes = 1 << 20
+
+// LoadFile reads and validates a YAML or JSON file. It resolves no names and
+// binds no ports. The error has a line for each fault found, giving the file,
+// the line, the field and what would be valid.
+func LoadFile(path string) (*File, error) {
+	text, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return parseFile(path, text)
+}
+
+func readFile(path string) ([]byte, error) {
+	r, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	text, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: the file is too large: want at most %d bytes", path, maxFileBytes)
+	}
+	return text, nil
+}
+
+// String returns the settings in force, defaults included, as a YAML file that
+// means the same. Two files with the same meaning give the same text.
+func (f *File) String() string {
+	var b strings.Builder
+	if f.Admin.IsValid() {
+		fmt.Fprintf(&b, "admin: %q\n", f.Admin)
+	}
+	fmt.Fprintf(&b, "workers: %d\n", f.Workers)
+	fmt.Fprintf(&b, "limits:\n  maxHeadBytes: %d\n  headTimeout: %s\n  maxConnections: %d\n  maxBufferBytes: %d\n",
+		f.MaxHeadBytes, f.HeadTimeout, f.MaxConnections, f.MaxBufferBytes)
+	b.WriteString("services:\n")
+	for _, s := range f.services {
+		fmt.Fprintf(&b, "  - name: %q\n    listen: %q\n    protocol: %s\n    endpoints:\n", s.ID.Name, s.listen, s.Protocol)
+		for _, e := range s.endpoints {
+			fmt.Fprintf(&b, "      - %q\n", e)
+		}
+		b.WriteString("    policy:\n")
+		writePolicy(&b, "      ", s.Policy)
+	}
+	return b.String()
+}
+
+// writePolicy finds each setting's value by its name, which is the path of its
+// Go field but for letter case, so that a new setting cannot be left out.
+func writePolicy(b *strings.Builder, indent string, p Policy) {
+	var lastSection string
+	for _, f := range p.fields() {
+		value := reflect.ValueOf(p)
+		for part := range strings.SplitSeq(f.name, ".") {
+			value = value.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, part) })
+		}
+		key := f.name
+		if section, rest, nested := strings.Cut(f.name, "."); nested {
+			if section != lastSection {
+				fmt.Fprintf(b, "%s%s:\n", indent, section)
+			}
+			key, lastSection = "  "+rest, section
+		}
+		// Only a list has spaces, and YAML wants commas there.
+		fmt.Fprintf(b, "%s%s: %s\n", indent, key, strings.ReplaceAll(fmt.Sprint(value), " ", ", "))
+	}
+}

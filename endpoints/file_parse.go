@@ -1,0 +1,217 @@
+package endpoints
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	// defaultMaxHeadBytes admits what common servers admit, large cookies included.
+	defaultMaxHeadBytes = 128 << 10
+	defaultHeadTimeout  = 30 * time.Second
+	maxWorkers          = 256
+	maxServices         = 1000
+)
+
+const (
+	wantServices  = "a list of one or more services, each with name, listen and endpoints"
+	wantEndpoints = "a list of one or more addresses, such as [127.0.0.1:9001, backend.internal:9002]"
+	wantName      = `1 to 63 letters, digits, ".", "_" or "-", beginning with a letter or digit`
+)
+
+// serviceName is narrow because names appear in metrics, logs and headers.
+var serviceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// fileParser knows the file's keys, and the rules that span several of them.
+type fileParser struct {
+	reader
+	names     map[string]node
+	listeners []placedAddress
+	endpoints []placedAddress
+}
+
+// placedAddress is an address and where the file gave it.
+type placedAddress struct {
+	hostPort
+	at node
+}
+
+func parseFile(path string, text []byte) (*File, error) {
+	p := fileParser{reader: reader{path: path}, names: make(map[string]node)}
+	root, err := p.document(text)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Workers: 1, MaxHeadBytes: defaultMaxHeadBytes, HeadTimeout: defaultHeadTimeout, path: path, text: text}
+	values := p.mapping(root, "admin", "workers", "limits", "services")
+	if n, ok := values["admin"]; ok {
+		f.Admin = p.listener(n).addrPort()
+	}
+	if n, ok := values["workers"]; ok {
+		p.set(n, intField("workers", &f.Workers, 1, maxWorkers))
+	}
+	if n, ok := values["limits"]; ok {
+		p.settings(n, "", []field{
+			intField("maxHeadBytes", &f.MaxHeadBytes, 1<<10, 16<<20),
+			durationField("headTimeout", &f.HeadTimeout, 0),
+			orZero(intField("maxConnections", &f.MaxConnections, 2, 10_000_000), &f.MaxConnections),
+			orZero(intField("maxBufferBytes", &f.MaxBufferBytes, 1<<20, 1<<40), &f.MaxBufferBytes),
+		})
+	}
+	if n, ok := p.required(root, values, "services", wantServices); ok {
+		f.services = p.services(n)
+	}
+	p.refuseLoops(f.services)
+	if len(p.faults) > 0 {
+		return nil, errors.Join(p.faults...)
+	}
+	return f, nil
+}
+
+// orZero lets a limit with a floor also be 0, which leaves it to the proxy.
+func orZero(f field, to *int) field {
+	return field{name: f.name, want: f.want + ", or 0 to let the proxy choose", set: func(value string) bool {
+		if value == "0" {
+			*to = 0
+			return true
+		}
+		return f.set(value)
+	}}
+}
+
+func (p *fileParser) services(n node) []fileService {
+	items := p.list(n, wantServices)
+	if len(items) > maxServices {
+		p.faultf(n, "there are %d services: want at most %d", len(items), maxServices)
+		return nil
+	}
+	services := make([]fileService, len(items))
+	for i, item := range items {
+		services[i] = p.service(item)
+	}
+	return services
+}
+
+func (p *fileParser) service(item node) fileService {
+	s := fileService{Service: Service{Protocol: ProtocolAuto}}
+	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "policy")
+	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field{want: wantName, set: serviceName.MatchString}) {
+		if first, taken := p.names[n.Value]; taken {
+			p.faultf(n, "%s is already the name on line %d: want a name of its own", n, first.Line)
+		}
+		s.ID.Name, p.names[n.Value] = n.Value, n
+	}
+	if n, ok := p.required(item, values, "listen", wantListen); ok {
+		s.listen = p.listener(n).addrPort()
+	}
+	if n, ok := values["protocol"]; ok {
+		p.set(n, choiceField("protocol", &s.Protocol, ProtocolAuto, ProtocolHTTP, ProtocolHTTP2, ProtocolTCP))
+	}
+	if n, ok := p.required(item, values, "endpoints", wantEndpoints); ok {
+		s.endpoints = p.endpointList(n)
+	}
+	var settings []Setting
+	if n, ok := values["policy"]; ok {
+		settings = p.settings(n, "", new(Policy).fields())
+	}
+	var err error
+	if s.Policy, err = NewPolicy(settings...); err != nil {
+		p.faultf(item, "%v", err)
+	}
+	return s
+}
+
+func (p *fileParser) listener(n node) (address hostPort) {
+	if !p.set(n, listenField(&address)) {
+		return hostPort{}
+	}
+	for _, other := range p.listeners {
+		if overlap(address.addrPort(), other.addrPort()) {
+			p.faultf(n, "%s is taken by %s (%s) on line %d: want another address or port", n, other.at.field, other.at, other.at.Line)
+			break
+		}
+	}
+	p.listeners = append(p.listeners, placedAddress{address, n})
+	return address
+}
+
+func (p *fileParser) endpointList(n node) []hostPort {
+	var list []hostPort
+	lines := make(map[hostPort]int)
+	for _, item := range p.list(n, wantEndpoints) {
+		var address hostPort
+		if !p.set(item, endpointField(&address)) {
+			continue
+		}
+		if line, seen := lines[address]; seen {
+			p.faultf(item, "%s is already listed on line %d: want each endpoint once", item, line)
+			continue
+		}
+		lines[address] = item.Line
+		list = append(list, address)
+		p.endpoints = append(p.endpoints, placedAddress{address, item})
+	}
+	return list
+}
+
+// refuseLoops finds endpoints that would send the proxy's traffic back to it.
+// Names are checked as their answers come.
+func (p *fileParser) refuseLoops(services []fileService) {
+	own := newOwnListeners(services)
+	for _, e := range p.endpoints {
+		if service, loops := own.find(e.addrPort()); loops {
+			p.faultf(e.at, "%s is where this proxy listens for the service %q: want the address of a server", e.at, service)
+		}
+	}
+}
+
+// settings reads the nested mappings that the dotted names of fields describe.
+// It sets the fields whose names begin with prefix, and returns what it set.
+func (p *fileParser) settings(n node, prefix string, fields []field) []Setting {
+	var keys []string
+	for _, f := range fields {
+		if rest, ok := strings.CutPrefix(f.name, prefix); ok {
+			if key, _, _ := strings.Cut(rest, "."); !slices.Contains(keys, key) {
+				keys = append(keys, key)
+			}
+		}
+	}
+	var settings []Setting
+	values := p.mapping(n, keys...)
+	for _, key := range keys {
+		value, ok := values[key]
+		if !ok {
+			continue
+		}
+		name := prefix + key
+		switch i := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); {
+		case i < 0:
+			settings = append(settings, p.settings(value, name+".", fields)...)
+		case name == "retries.onStatus":
+			settings = append(settings, Setting{name, p.joined(value, fields[i])})
+		case p.set(value, fields[i]):
+			settings = append(settings, Setting{name, value.Value})
+		}
+	}
+	return settings
+}
+
+// joined returns the valid items of a list, which may be empty, as the value
+// of a [Setting].
+func (p *fileParser) joined(n node, f field) string {
+	if n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {
+		return ""
+	}
+	var valid []string
+	for _, item := range p.list(n, f.want) {
+		if p.set(item, f) {
+			valid = append(valid, item.Value)
+		}
+	}
+	return strings.Join(valid, ",")
+}

@@ -1,0 +1,249 @@
+package endpoints
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"reflect"
+	"slices"
+	"time"
+)
+
+// watchOptions holds what tests change to run quickly against their own DNS server.
+type watchOptions struct {
+	// poll is the pause between readings of the file. Reading by path, unlike
+	// inotify, sees renames, swapped symlinks and network file systems alike.
+	poll time.Duration
+	// firstAnswer is how long settings wait for their new names, so that a
+	// service does not go without endpoints while DNS is merely in flight.
+	firstAnswer time.Duration
+	dns         dnsOptions
+}
+
+// Watch calls apply with every service, and returns the error if that fails.
+// It then blocks until ctx ends, and returns nil. Meanwhile it calls apply with
+// what has changed whenever a DNS name has new addresses, the file has been
+// edited, or a signal comes on reload.
+//
+// Calls come one at a time, on the caller's goroutine. Removals come first in a
+// batch, and every other update is a snapshot. apply must take all of a batch
+// or none: if it fails, or an edit is not valid, that is logged and the old
+// settings stay. Edits outside "services" are only logged, as needing a restart.
+func (f *File) Watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]Update) error) error {
+	return f.watch(ctx, log, reload, apply, watchOptions{
+		poll:        500 * time.Millisecond,
+		firstAnswer: 2 * time.Second,
+		dns:         dnsOptions{resolver: net.DefaultResolver, refresh: 5 * time.Second, retry: time.Second},
+	})
+}
+
+// watcher is the state of one call of [File.Watch].
+type watcher struct {
+	watchOptions
+	started *File
+	log     *slog.Logger
+	apply   func([]Update) error
+	names   *nameCache
+
+	services []fileService // in force
+	applied  []Update      // a snapshot of each, as apply last accepted it
+	loops    map[netip.AddrPort]bool
+
+	polled reading // at the last poll
+	judged reading // the last that was applied or refused
+}
+
+// reading is the outcome of reading the file once.
+type reading struct {
+	text []byte
+	err  error
+}
+
+func (r reading) equal(other reading) bool {
+	return bytes.Equal(r.text, other.text) && fmt.Sprint(r.err) == fmt.Sprint(other.err)
+}
+
+func (f *File) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]Update) error, options watchOptions) error {
+	w := &watcher{
+		watchOptions: options,
+		started:      f,
+		log:          log,
+		apply:        apply,
+		names:        newNameCache(options.dns, log),
+		polled:       reading{text: f.text},
+		judged:       reading{text: f.text},
+	}
+	defer w.names.close()
+	if err := w.adopt(ctx, f.services); err != nil && ctx.Err() == nil {
+		return err
+	}
+	// A timer, unlike a ticker, keeps two readings apart after a slow apply.
+	poll := time.NewTimer(w.poll)
+	defer poll.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-w.names.changed:
+			if err := w.publish(w.services); err != nil {
+				log.Error("new addresses from DNS not applied", "error", err)
+			}
+		case <-reload:
+			w.reload(ctx, w.read())
+		case <-poll.C:
+			// Half of a file can be valid, so wait until two readings agree.
+			now := w.read()
+			if now.equal(w.polled) && !now.equal(w.judged) {
+				w.reload(ctx, now)
+			}
+			w.polled = now
+			poll.Reset(w.poll)
+		}
+	}
+	return nil
+}
+
+func (w *watcher) read() reading {
+	// A pipe gives its text once, and opening it again could block for ever.
+	if info, err := os.Stat(w.started.path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
+		return w.judged
+	}
+	text, err := readFile(w.started.path)
+	return reading{text, err}
+}
+
+func (w *watcher) reload(ctx context.Context, r reading) {
+	w.judged = r
+	log := w.log.With("file", w.started.path)
+	var next *File
+	err := r.err
+	if err == nil {
+		next, err = parseFile(w.started.path, r.text)
+	}
+	if err == nil {
+		err = w.adopt(ctx, next.services)
+	}
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		log.Error("file not reloaded; the old settings stay", "error", err)
+	default:
+		log.Info("file reloaded", "services", len(next.services))
+		if keys := needRestart(w.started, next); len(keys) > 0 {
+			log.Warn("some changes need a restart", "keys", keys)
+		}
+	}
+}
+
+// needRestart returns the keys that differ and that a running proxy cannot change.
+func needRestart(running, next *File) (keys []string) {
+	for key, differs := range map[string]bool{
+		"admin":                 running.Admin != next.Admin,
+		"workers":               running.Workers != next.Workers,
+		"limits.maxHeadBytes":   running.MaxHeadBytes != next.MaxHeadBytes,
+		"limits.headTimeout":    running.HeadTimeout != next.HeadTimeout,
+		"limits.maxConnections": running.MaxConnections != next.MaxConnections,
+		"limits.maxBufferBytes": running.MaxBufferBytes != next.MaxBufferBytes,
+	} {
+		if differs {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// adopt puts services in force, or changes nothing.
+func (w *watcher) adopt(ctx context.Context, services []fileService) error {
+	defer func() { w.names.keepOnly(namesIn(w.services)) }()
+	w.names.add(ctx, namesIn(services), w.firstAnswer)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return w.publish(services)
+}
+
+func namesIn(services []fileService) map[string]bool {
+	names := make(map[string]bool)
+	for _, s := range services {
+		for _, e := range s.endpoints {
+			if e.name != "" {
+				names[e.name] = true
+			}
+		}
+	}
+	return names
+}
+
+// publish applies whatever sets services, with today's addresses, apart from
+// what is in force.
+func (w *watcher) publish(services []fileService) error {
+	next := w.snapshots(services)
+	if updates := changes(w.applied, next); len(updates) > 0 {
+		if err := w.apply(updates); err != nil {
+			return err
+		}
+	}
+	w.services, w.applied = services, next
+	return nil
+}
+
+// snapshots returns the whole state of each service, with names resolved.
+func (w *watcher) snapshots(services []fileService) []Update {
+	own := newOwnListeners(services)
+	loops := make(map[netip.AddrPort]bool)
+	updates := make([]Update, len(services))
+	for i, s := range services {
+		var set []Endpoint
+		for _, e := range s.endpoints {
+			if e.name == "" {
+				set = append(set, Endpoint{Address: e.addrPort()})
+				continue
+			}
+			for _, ip := range w.names.addresses(e.name) {
+				address := netip.AddrPortFrom(ip, e.port)
+				if _, isOwn := own.find(address); !isOwn {
+					set = append(set, Endpoint{Address: address})
+					continue
+				}
+				if !w.loops[address] && !loops[address] {
+					w.log.Warn("name leads back to this proxy; that address is not used", "name", e.name, "address", address)
+				}
+				loops[address] = true
+			}
+		}
+		slices.SortFunc(set, func(a, b Endpoint) int { return a.Address.Compare(b.Address) })
+		updates[i] = Update{Address: s.listen, Service: &s.Service, Snapshot: true, Added: slices.Compact(set)}
+	}
+	w.loops = loops
+	return updates
+}
+
+// changes returns the updates that lead from one list of snapshots to another.
+// Removals come first, because a new listener may need an old one's port. The
+// updates are copies, which the receiver may keep and change.
+func changes(from, to []Update) []Update {
+	old := make(map[netip.AddrPort]Update, len(from))
+	for _, u := range from {
+		old[u.Address] = u
+	}
+	var removed, changed []Update
+	for _, u := range to {
+		if !reflect.DeepEqual(u, old[u.Address]) {
+			service := *u.Service
+			service.Policy.Retries.OnStatus = slices.Clone(service.Policy.Retries.OnStatus)
+			u.Service, u.Added = &service, slices.Clone(u.Added)
+			changed = append(changed, u)
+		}
+		delete(old, u.Address)
+	}
+	for _, u := range from {
+		if _, gone := old[u.Address]; gone {
+			removed = append(removed, Update{Address: u.Address})
+		}
+	}
+	return append(removed, changed...)
+}
