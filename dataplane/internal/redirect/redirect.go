@@ -1,0 +1,106 @@
+// Package redirect installs the nftables rules that send a pod's outgoing TCP
+// connections to its sidecar. It speaks netlink, so the image needs neither a
+// shell nor the nft program. In nft's notation, the rules are:
+//
+//	table inet weir {
+//		chain outbound {
+//			type nat hook output priority -100
+//			oif "lo" return                  # loopback and the pod's own IPs
+//			meta skuid 59777 return          # the sidecar
+//			tcp dport 8000-8100 return       # one for each skipped range
+//			ip daddr 10.0.0.0/8 return       # one for each skipped network
+//			tcp flags syn / syn,ack redirect to :16001
+//		}
+//	}
+//
+// A redirected connection arrives on 127.0.0.1 or ::1, and SO_ORIGINAL_DST
+// gives the address that the application dialled. An inet table covers both
+// families and names no address of the pod, so the same rules serve IPv4-only,
+// IPv6-only and dual-stack pods.
+package redirect
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+// Config lists the destinations that bypass the sidecar.
+type Config struct {
+	SkipOutboundPorts []mesh.PortRange
+	SkipOutboundCIDRs []netip.Prefix
+}
+
+// chain is a NAT base chain and its rules, in order.
+type chain struct {
+	name  string
+	hook  *nftables.ChainHook
+	rules []rule
+}
+
+func (c Config) chains() []chain {
+	return []chain{{name: "outbound", hook: nftables.ChainHookOutput, rules: c.outbound()}}
+}
+
+func (c Config) outbound() []rule {
+	rules := []rule{skip(toLoopback()), skip(fromUser(mesh.ProxyUID))}
+	for _, ports := range c.SkipOutboundPorts {
+		rules = append(rules, skip(toPorts(ports)))
+	}
+	for _, network := range c.SkipOutboundCIDRs {
+		rules = append(rules, skip(toNetwork(network)))
+	}
+	// NAT also sees a packet from the middle of a connection that conntrack has
+	// forgotten or never saw. Redirecting that would reset the connection.
+	return append(rules, redirect(opensConnection(), mesh.OutboundPort))
+}
+
+// Install replaces Weir's table in the calling thread's network namespace and
+// leaves other tables alone. It is one transaction, so no packet meets half of
+// the rules, and open connections keep their path.
+func Install(config Config) error {
+	conn, err := nftables.New(nftables.WithSockOptions(makeRoomForReplies))
+	if err != nil {
+		return fmt.Errorf("open nftables: %w", err)
+	}
+
+	// Deleting a table that does not exist would fail the transaction, and
+	// adding one that does exist is allowed.
+	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: "weir"}
+	conn.AddTable(table)
+	conn.DelTable(table)
+	conn.AddTable(table)
+	for _, c := range config.chains() {
+		added := conn.AddChain(&nftables.Chain{
+			Table:    table,
+			Name:     c.name,
+			Type:     nftables.ChainTypeNAT,
+			Hooknum:  c.hook,
+			Priority: nftables.ChainPriorityNATDest,
+		})
+		for _, r := range c.rules {
+			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: r})
+		}
+	}
+
+	switch err := conn.Flush(); {
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("install redirect rules: this needs the NET_ADMIN capability: %w", err)
+	case err != nil:
+		return fmt.Errorf("install redirect rules (the node's kernel needs nf_tables and nft_redir, from Linux 5.2 or later): %w", err)
+	}
+	return nil
+}
+
+// makeRoomForReplies enlarges the socket's buffer. The kernel queues an echo and
+// an acknowledgement for every rule before the first is read, and with long
+// skip lists these overflow the default size.
+func makeRoomForReplies(conn *netlink.Conn) error {
+	return conn.SetReadBuffer(4 << 20)
+}

@@ -1,0 +1,178 @@
+//go:build e2e
+
+package redirect
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/internal/mesh"
+	"github.com/weirmesh/weir/internal/testenv"
+)
+
+func TestOutgoingConnectionsReachTheSidecar(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{})
+	n.expectPaths(map[string]string{"192.0.2.2:80": sidecar, "[2001:db8::2]:80": sidecar})
+}
+
+func TestSidecarsOwnConnectionsGoStraightOut(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{})
+	for _, address := range []string{"192.0.2.2:80", "[2001:db8::2]:80"} {
+		n.serve(n.host, address, remote)
+		n.expectPeer(n.dial(n.pod, mesh.ProxyUID, address), remote)
+		n.expectPeer(n.dial(n.pod, 0, address), sidecar)
+	}
+}
+
+func TestPodReachesItselfDirectly(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{})
+	for _, address := range []string{"127.0.0.1:80", "127.0.0.9:80", "[::1]:80", "192.0.2.1:80", "[2001:db8::1]:80"} {
+		n.serve(n.pod, address, local)
+		n.expectPeer(n.dial(n.pod, appUID, address), local)
+	}
+}
+
+func TestIncomingConnectionsAreLeftAlone(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{})
+	for _, address := range []string{"192.0.2.1:80", "[2001:db8::1]:80"} {
+		n.serve(n.pod, address, local)
+		n.expectPeer(n.dial(n.host, appUID, address), local)
+	}
+}
+
+func TestUDPIsLeftAlone(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{})
+	var server net.PacketConn
+	n.must(n.host.Do(func() (err error) {
+		server, err = net.ListenPacket("udp", "192.0.2.2:53")
+		return err
+	}))
+	defer server.Close()
+	// Byte 5 lies where a TCP header has its flags.
+	query := []byte{5: tcpSYN}
+	n.must(n.pod.Do(func() error {
+		conn, err := net.Dial("udp", "192.0.2.2:53")
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		_, err = conn.Write(query)
+		return err
+	}))
+	n.must(server.SetDeadline(time.Now().Add(patience)))
+	if size, _, err := server.ReadFrom(make([]byte, 64)); size != len(query) || err != nil {
+		t.Errorf("the remote host read %d bytes, %v; want the datagram", size, err)
+	}
+}
+
+func TestSkippedPortsBypassTheSidecar(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{SkipOutboundPorts: []mesh.PortRange{{First: 25, Last: 25}, {First: 8000, Last: 8300}}})
+	n.expectPaths(map[string]string{
+		"192.0.2.2:24": sidecar, "192.0.2.2:25": remote, "192.0.2.2:26": sidecar,
+		"192.0.2.2:7999": sidecar, "192.0.2.2:8000": remote, "192.0.2.2:8192": remote,
+		"192.0.2.2:8300": remote, "192.0.2.2:8301": sidecar,
+		"[2001:db8::2]:25": remote, "[2001:db8::2]:26": sidecar,
+	})
+}
+
+func TestSkippedNetworksBypassTheSidecar(t *testing.T) {
+	for cidr, paths := range map[string]map[string]string{
+		"192.0.2.128/25":     {"192.0.2.130:80": remote, "192.0.2.2:80": sidecar, "[2001:db8::2]:80": sidecar},
+		"192.0.2.2/32":       {"192.0.2.2:80": remote, "192.0.2.130:80": sidecar},
+		"2001:db8::8000/113": {"[2001:db8::8002]:80": remote, "[2001:db8::2]:80": sidecar, "192.0.2.2:80": sidecar},
+		"0.0.0.0/0":          {"192.0.2.2:80": remote, "[2001:db8::2]:80": sidecar},
+		"::/0":               {"[2001:db8::2]:80": remote, "192.0.2.2:80": sidecar},
+	} {
+		t.Run(cidr, func(t *testing.T) {
+			n := newNetwork(t)
+			n.install(Config{SkipOutboundCIDRs: []netip.Prefix{netip.MustParsePrefix(cidr)}})
+			n.expectPaths(paths)
+		})
+	}
+}
+
+func TestLongestSkipListsInstall(t *testing.T) {
+	var config Config
+	network := netip.MustParseAddr("2001:db8::8002")
+	for i := range uint16(mesh.MaxSkipEntries) {
+		config.SkipOutboundPorts = append(config.SkipOutboundPorts, mesh.PortRange{First: 1000 + i, Last: 1000 + i})
+		config.SkipOutboundCIDRs = append(config.SkipOutboundCIDRs, netip.PrefixFrom(network, 128))
+		network = network.Next()
+	}
+	n := newNetwork(t)
+	n.install(config)
+	n.expectPaths(map[string]string{"192.0.2.2:1000": remote, "[2001:db8::8002]:80": remote, "192.0.2.2:80": sidecar})
+}
+
+func TestInstallingTwiceLeavesTheSameRules(t *testing.T) {
+	nft := testenv.NeedProgram(t, "nft")
+	n := newNetwork(t)
+	n.pod.Run(nft, "add", "table", "inet", "neighbour")
+	config := Config{SkipOutboundPorts: []mesh.PortRange{{First: 25, Last: 25}}}
+	n.install(config)
+	first := n.pod.Run(nft, "list", "ruleset")
+	n.install(config)
+	second := n.pod.Run(nft, "list", "ruleset")
+	if first != second || strings.Count(second, "redirect to :16001") != 1 {
+		t.Errorf("first:\n%s\nsecond:\n%s", first, second)
+	}
+	if !strings.Contains(second, "table inet neighbour") {
+		t.Errorf("another program's table is gone:\n%s", second)
+	}
+}
+
+func TestNewRulesReplaceOldOnes(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{SkipOutboundPorts: []mesh.PortRange{{First: 25, Last: 25}}})
+	n.install(Config{SkipOutboundPorts: []mesh.PortRange{{First: 26, Last: 26}}})
+	n.expectPaths(map[string]string{"192.0.2.2:25": sidecar, "192.0.2.2:26": remote})
+}
+
+func TestOpenConnectionsKeepTheirPath(t *testing.T) {
+	n := newNetwork(t)
+	n.serve(n.host, "192.0.2.2:80", remote)
+	direct := n.dial(n.pod, appUID, "192.0.2.2:80")
+	n.install(Config{})
+	redirected := n.dial(n.pod, appUID, "192.0.2.2:80")
+	n.install(Config{SkipOutboundPorts: []mesh.PortRange{{First: 25, Last: 25}}})
+	n.expectPeer(direct, remote)
+	n.expectPeer(redirected, sidecar)
+}
+
+func TestRedirectWorksWithIPv6Off(t *testing.T) {
+	n := newIPv4Network(t)
+	n.must(n.pod.Do(func() error {
+		return os.WriteFile("/proc/sys/net/ipv6/conf/all/disable_ipv6", []byte("1"), 0)
+	}))
+	n.install(Config{SkipOutboundCIDRs: []netip.Prefix{netip.MustParsePrefix("fd00::/8")}})
+	n.expectPaths(map[string]string{"192.0.2.2:80": sidecar})
+}
+
+func TestNetAdminIsTheOneCapabilityNeeded(t *testing.T) {
+	n := newNetwork(t)
+	installWith := func(capabilities uint32) error {
+		return n.pod.Do(func() error {
+			if err := keepOnlyCapabilities(capabilities); err != nil {
+				return err
+			}
+			return Install(Config{})
+		})
+	}
+	if err := installWith(0); err == nil || !strings.Contains(err.Error(), "NET_ADMIN") {
+		t.Errorf("without capabilities: got %v, want an error that names NET_ADMIN", err)
+	}
+	n.must(installWith(1 << unix.CAP_NET_ADMIN))
+	n.expectPaths(map[string]string{"192.0.2.2:80": sidecar})
+}

@@ -1,0 +1,35 @@
+package dataplane
+
+import (
+	"fmt"
+
+	"github.com/weirmesh/weir/dataplane/internal/redirect"
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+// Redirect describes the kernel rules that send a pod's outgoing TCP
+// connections to its sidecar. The zero value redirects all of them, except
+// those to the pod itself and the sidecar's own.
+type Redirect struct {
+	// SkipOutboundPorts lists destination ports that bypass the sidecar, such
+	// as "25,8000-8100".
+	SkipOutboundPorts string
+	// SkipOutboundCIDRs lists destination networks and addresses that bypass
+	// the sidecar, such as "10.0.0.0/8,fd00::1".
+	SkipOutboundCIDRs string
+}
+
+// Install puts the rules in the caller's network namespace, in place of any
+// that it installed before. It needs CAP_NET_ADMIN. If a list is invalid or the
+// kernel refuses a rule, the earlier rules stay.
+func (r Redirect) Install() error {
+	ports, err := mesh.ParsePorts(r.SkipOutboundPorts)
+	if err != nil {
+		return fmt.Errorf("outbound ports to skip: %w", err)
+	}
+	networks, err := mesh.ParseCIDRs(r.SkipOutboundCIDRs)
+	if err != nil {
+		return fmt.Errorf("outbound CIDRs to skip: %w", err)
+	}
+	return redirect.Install(redirect.Config{SkipOutboundPorts: ports, SkipOutboundCIDRs: networks})
+}
