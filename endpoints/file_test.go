@@ -1,0 +1,331 @@
+package endpoints
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+)
+
+const smallFile = `services:
+  - name: web
+    listen: 127.0.0.1:8080
+    endpoints: [127.0.0.1:9001]
+`
+
+func mustParse(t *testing.T, text string) *File {
+	t.Helper()
+	f, err := parseFile("weir.yaml", []byte(text))
+	if err != nil {
+		t.Fatalf("%v\nin\n%s", err, text)
+	}
+	return f
+}
+
+// meaning is a file without its spelling.
+func meaning(f *File) File {
+	m := *f
+	m.path, m.text = "", nil
+	return m
+}
+
+func TestFileLeavesOutWhatHasADefault(t *testing.T) {
+	want := File{Workers: 1, MaxHeadBytes: 131072, HeadTimeout: 30 * time.Second, services: []fileService{{
+		Service:   Service{ID: ServiceID{Name: "web"}, Protocol: ProtocolAuto, Policy: mustPolicy(t)},
+		listen:    netip.MustParseAddrPort("127.0.0.1:8080"),
+		endpoints: []hostPort{{ip: netip.MustParseAddr("127.0.0.1"), port: 9001}},
+	}}}
+	if got := meaning(mustParse(t, smallFile)); !reflect.DeepEqual(got, want) {
+		t.Errorf("got\n%s\nwant\n%s", &got, &want)
+	}
+}
+
+const fullFile = `admin: localhost:16020
+workers: 4
+limits: {maxHeadBytes: 4096, headTimeout: 0s, maxConnections: 100, maxBufferBytes: 2097152}
+services:
+  - name: web
+    listen: ":8080"
+    protocol: http2
+    endpoints: ["[::ffff:10.0.0.1]:1", "[FD00::1]:65535", Backend.Internal:9002]
+    policy:
+      pool: {maxConnections: 10}
+      onTimeout: Close
+      retries: {onStatus: [502, 503]}
+`
+
+func TestFileSetsEveryKey(t *testing.T) {
+	policy := mustPolicy(t, Setting{"pool.maxConnections", "10"}, Setting{"onTimeout", "Close"}, Setting{"retries.onStatus", "502,503"})
+	want := File{
+		Admin: netip.MustParseAddrPort("127.0.0.1:16020"), Workers: 4,
+		MaxHeadBytes: 4096, MaxConnections: 100, MaxBufferBytes: 2 << 20,
+		services: []fileService{{
+			Service: Service{ID: ServiceID{Name: "web"}, Protocol: ProtocolHTTP2, Policy: policy},
+			listen:  netip.MustParseAddrPort("[::]:8080"),
+			endpoints: []hostPort{
+				{ip: netip.MustParseAddr("10.0.0.1"), port: 1},
+				{ip: netip.MustParseAddr("fd00::1"), port: 65535},
+				{name: "backend.internal", port: 9002},
+			},
+		}},
+	}
+	if got := meaning(mustParse(t, fullFile)); !reflect.DeepEqual(got, want) {
+		t.Errorf("got\n%s\nwant\n%s", &got, &want)
+	}
+}
+
+func TestPrintedFileMeansTheSame(t *testing.T) {
+	f := mustParse(t, fullFile)
+	f.services[0].Policy = mustPolicy(t, everySetting...)
+	if again := mustParse(t, f.String()); !reflect.DeepEqual(meaning(again), meaning(f)) {
+		t.Errorf("printed\n%s\nwhich reads as\n%s", f, again)
+	}
+}
+
+func TestFileMeansTheSameHoweverItIsSaved(t *testing.T) {
+	const json = "{\n\t\"services\": [{\n\t\t\"name\":\"web\",\n\t\t\"listen\":\"127.0.0.1:8080\",\n\t\t\"endpoints\":[\"127.0.0.1:9001\"]\n\t}]\n}"
+	var wide []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + smallFile)) {
+		wide = append(wide, byte(unit), byte(unit>>8))
+	}
+	want := mustParse(t, smallFile).String()
+	for name, text := range map[string]string{
+		"CRLF":              strings.ReplaceAll(smallFile, "\n", "\r\n"),
+		"byte order mark":   "\ufeff" + smallFile,
+		"UTF-16":            string(wide),
+		"no final newline":  strings.TrimSpace(smallFile),
+		"comments":          "# proxy\n" + strings.ReplaceAll(smallFile, "\n", " # note\n"),
+		"document markers":  "---\n" + smallFile + "---\n",
+		"blank sections":    smallFile + "    policy:\n      pool:\n      retries: {onStatus: }\nlimits:\n",
+		"quoted numbers":    smallFile + `workers: "1"`,
+		"upper-case choice": smallFile + "    protocol: AUTO\n",
+		"localhost":         strings.ReplaceAll(smallFile, "127.0.0.1", "LocalHost"),
+		"JSON with tabs":    json,
+		"JSON from Windows": "\ufeff" + strings.ReplaceAll(json, "\n", "\r\n"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := mustParse(t, text).String(); got != want {
+				t.Errorf("got\n%s\nwant\n%s", got, want)
+			}
+		})
+	}
+}
+
+func TestOwnKeysOverrideMergedOnes(t *testing.T) {
+	f := mustParse(t, `services:
+  - &first
+    name: a
+    listen: 127.0.0.1:1
+    endpoints: [127.0.0.1:9]
+    policy: &policy {onTimeout: Close, onDisconnect: Close}
+  - <<: *first
+    name: b
+    listen: 127.0.0.1:2
+    policy: {onTimeout: Drain, <<: [*policy, {onDisconnect: Drain}]}
+`)
+	b := f.services[1]
+	if b.ID.Name != "b" || len(b.endpoints) != 1 || b.Policy.OnTimeout != AbandonDrain || b.Policy.OnDisconnect != AbandonClose {
+		t.Errorf("got\n%s", f)
+	}
+}
+
+func TestBadFileNamesTheLineTheFieldAndWhatIsValid(t *testing.T) {
+	edit := func(old, replacement string) string { return strings.Replace(smallFile, old, replacement, 1) }
+	second := func(name, listen string) string {
+		return fmt.Sprintf("%s  - name: %s\n    listen: %q\n    endpoints: [127.0.0.1:9002]\n", smallFile, name, listen)
+	}
+	for name, c := range map[string]struct{ text, want string }{
+		"empty":                {"", `: the file is empty: want YAML or JSON`},
+		"only comments":        {"# nothing\n---\n", `: the file is empty`},
+		"two documents":        {smallFile + "---\n" + smallFile, `:5: a second document begins here: want one`},
+		"tab for indentation":  {edit("    listen", "\tlisten"), `: not valid YAML or JSON: line `},
+		"not a mapping":        {"- web", `:1: a list is not valid: want a mapping with the keys admin, workers, limits, services`},
+		"unknown key":          {smallFile + "worker: 2", `:5: unknown key "worker": want one of admin, workers, limits, services`},
+		"key in another case":  {smallFile + "    Policy: {}", `:5: services[0]: unknown key "Policy": want one of name, listen, protocol, endpoints, policy`},
+		"unknown policy key":   {smallFile + "    policy:\n      balancer: {algo: x}", `:6: services[0].policy.balancer: unknown key "algo": want one of algorithm, slowStart`},
+		"control characters":   {smallFile + `"a\e[2J\n": 1`, `:5: unknown key "a\x1b[2J\n"`},
+		"repeated key":         {smallFile + "    name: api", `:5: services[0]: the key "name" is already on line 2`},
+		"no services":          {"workers: 1", `:1: the key "services" is missing: want a list`},
+		"empty services":       {"services: []", `:1: services: an empty list is not valid: want a list of one or more services`},
+		"no name":              {edit("name: web", "protocol: tcp"), `:2: services[0]: the key "name" is missing`},
+		"bad name":             {edit("web", "my web"), `:2: services[0].name: "my web" is not valid: want 1 to 63 letters`},
+		"repeated name":        {second("web", "127.0.0.1:8081"), `:5: services[1].name: "web" is already the name on line 2`},
+		"repeated listen":      {second("api", "localhost:8080"), `:6: services[1].listen: "localhost:8080" is taken by services[0].listen ("127.0.0.1:8080") on line 3`},
+		"overlapping listen":   {second("api", ":8080"), `:6: services[1].listen: ":8080" is taken by services[0].listen`},
+		"listen on admin":      {smallFile + "admin: 0.0.0.0:8080", `:3: services[0].listen: "127.0.0.1:8080" is taken by admin`},
+		"listen without host":  {edit("127.0.0.1:8080", "8080"), `:3: services[0].listen: "8080" is not valid: want an IP address and a port`},
+		"listen on a name":     {edit("127.0.0.1:8080", "web.internal:8080"), `:3: services[0].listen: "web.internal:8080" is not valid`},
+		"unknown protocol":     {smallFile + "    protocol: grpc", `:5: services[0].protocol: "grpc" is not valid: want one of auto, http, http2, tcp`},
+		"endpoints not a list": {edit("[127.0.0.1:9001]", "127.0.0.1:9001"), `:4: services[0].endpoints: "127.0.0.1:9001" is not valid: want a list`},
+		"no endpoints":         {edit("[127.0.0.1:9001]", "[]"), `:4: services[0].endpoints: an empty list is not valid`},
+		"repeated endpoint":    {edit("9001", "9001, localhost:9001"), `:4: services[0].endpoints[1]: "localhost:9001" is already listed on line 4`},
+		"own listener":         {edit("9001", "8080"), `:4: services[0].endpoints[0]: "127.0.0.1:8080" is where this proxy listens for the service "web"`},
+		"own wildcard":         {second("api", ":9001"), `:4: services[0].endpoints[0]: "127.0.0.1:9001" is where this proxy listens for the service "api"`},
+		"no workers":           {smallFile + "workers: 0", `:5: workers: "0" is not valid: want a whole number from 1 to 256`},
+		"blank value":          {smallFile + "workers:\n", `:5: workers: an empty value is not valid`},
+		"tiny buffer limit":    {smallFile + "limits: {maxBufferBytes: 64}", `:5: limits.maxBufferBytes: "64" is not valid: want a whole number from 1048576 to 1099511627776, or 0`},
+		"duration needs unit":  {smallFile + "    policy: {timeouts: {request: 5}}", `:5: services[0].policy.timeouts.request: "5" is not valid: want a duration with a unit`},
+		"section as a value":   {smallFile + "    policy: {balancer: RoundRobin}", `:5: services[0].policy.balancer: "RoundRobin" is not valid: want a mapping with the keys algorithm, slowStart`},
+		"value as a list":      {smallFile + "    policy: {onTimeout: [Close]}", `:5: services[0].policy.onTimeout: a list is not valid: want one of Drain, Close`},
+		"bad status":           {smallFile + "    policy:\n      retries:\n        onStatus:\n          - 503\n          - 5xx", `:9: services[0].policy.retries.onStatus[1]: "5xx" is not valid: want a list of HTTP statuses`},
+		"merge of itself":      {smallFile + "limits: &l {<<: *l}", `:5: limits: "<<" leads back to itself`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := parseFile("weir.yaml", []byte(c.text))
+			if err == nil || !strings.HasPrefix(err.Error(), "weir.yaml"+c.want) || strings.Contains(err.Error(), "\n") {
+				t.Errorf("got  %v\nwant weir.yaml%s, and no other fault", err, c.want)
+			}
+		})
+	}
+}
+
+func TestEndpointIsAHostAndAPort(t *testing.T) {
+	for value, want := range map[string]bool{
+		"db:1": true, "_pg.db-1.internal.:65535": true, "10-0-0-1.pods:1": true, "3f2a:1": true, "[::1]:1": true,
+		"db": false, "db:": false, "db:0": false, "db:65536": false, "db:http": false, "db:+1": false, ":1": false,
+		"0.0.0.0:1": false, "[::]:1": false, "::1:1": false, "224.0.0.1:1": false, "[fe80::1%eth0]:1": false,
+		"10.0.0.256:1": false, "10.0.1:1": false, "010.0.0.1:1": false, "a..b:1": false, "a b:1": false,
+		"http://db:1": false, "db:1/": false, strings.Repeat("a.", 128) + ":1": false,
+	} {
+		if got := endpointField(new(hostPort)).set(value); got != want {
+			t.Errorf("%q: valid is %t, want %t", value, got, want)
+		}
+	}
+}
+
+func TestListenersOverlapOnlyWhenOneCoversTheOther(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"127.0.0.1:1", "127.0.0.2:1"}: false,
+		{"[::]:1", "[::]:2"}:           false,
+		{"0.0.0.0:1", "[::1]:1"}:       false,
+		{"0.0.0.0:1", "127.0.0.1:1"}:   true,
+		{"0.0.0.0:1", "[::]:1"}:        true,
+		{"[::1]:1", "[::]:1"}:          true,
+	} {
+		if got := overlap(netip.MustParseAddrPort(pair[0]), netip.MustParseAddrPort(pair[1])); got != want {
+			t.Errorf("%v: got %t, want %t", pair, got, want)
+		}
+	}
+}
+
+func TestWildcardListenerAllowsItsPortOnOtherMachinesOnly(t *testing.T) {
+	own := newOwnListeners(mustParse(t, strings.Replace(smallFile, "127.0.0.1:8080", `":8080"`, 1)).services)
+	own.local = func() map[netip.Addr]bool { return map[netip.Addr]bool{netip.MustParseAddr("192.0.2.1"): true} }
+	for address, want := range map[string]bool{"192.0.2.1:8080": true, "[::1]:8080": true, "192.0.2.2:8080": false, "192.0.2.1:8081": false} {
+		if _, got := own.find(netip.MustParseAddrPort(address)); got != want {
+			t.Errorf("%s: own is %t, want %t", address, got, want)
+		}
+	}
+}
+
+func TestFaultsAreReportedTogetherUpToALimit(t *testing.T) {
+	text := smallFile
+	for n := 1; n <= maxFaults+5; n++ {
+		text += fmt.Sprintf("key%d: 1\n", n)
+		_, err := parseFile("weir.yaml", []byte(text))
+		report := fmt.Sprint(err)
+		if strings.Count(report, "unknown key") != min(n, maxFaults) || strings.Contains(report, "more faults") != (n > maxFaults) {
+			t.Fatalf("with %d faults, got\n%s", n, report)
+		}
+	}
+}
+
+func TestAliasesCannotAskForEndlessWork(t *testing.T) {
+	nested := "&m0 {headTimeout: 1s}"
+	for level := 1; level < maxMergeDepth; level++ {
+		nested = fmt.Sprintf("&m%d {<<: [%s%s]}", level, nested, strings.Repeat(fmt.Sprintf(", *m%d", level-1), 9))
+	}
+	_, err := parseFile("weir.yaml", []byte(smallFile+"limits: "+nested))
+	if err == nil || !strings.Contains(err.Error(), "aliases make the file too large") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestServicesAreLimitedInNumber(t *testing.T) {
+	var text strings.Builder
+	text.WriteString("services:\n")
+	for i := range maxServices {
+		fmt.Fprintf(&text, "- {name: s%d, listen: 127.0.0.1:%d, endpoints: [db:1]}\n", i, i+1)
+	}
+	mustParse(t, text.String())
+	text.WriteString("- {name: last, listen: 127.0.0.2:1, endpoints: [db:1]}\n")
+	if _, err := parseFile("weir.yaml", []byte(text.String())); err == nil || !strings.Contains(err.Error(), "want at most 1000") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFileIsLimitedInSize(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "weir.yaml")
+	text := smallFile + strings.Repeat("#", maxFileBytes-len(smallFile))
+	writeFile(t, path, text)
+	if _, err := LoadFile(path); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+	writeFile(t, path, text+"#")
+	if _, err := LoadFile(path); err == nil || !strings.Contains(err.Error(), path+": the file is too large") {
+		t.Errorf("past the limit: got %v", err)
+	}
+}
+
+func TestMissingFileIsNamed(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "weir.yaml")
+	if _, err := LoadFile(path); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), path) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSamplesAreValid(t *testing.T) {
+	samples, err := filepath.Glob("../config/standalone/*")
+	if err != nil || len(samples) == 0 {
+		t.Fatalf("found no samples: %v", err)
+	}
+	for _, path := range samples {
+		if _, err := LoadFile(path); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestManualsExamplesAreValid(t *testing.T) {
+	manual, err := os.ReadFile("../docs/standalone.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1)
+	if len(examples) == 0 {
+		t.Fatal("found no examples")
+	}
+	for _, example := range examples {
+		mustParse(t, string(example[1]))
+	}
+}
+
+func FuzzAcceptedFilePrintsAsItself(f *testing.F) {
+	f.Add(smallFile)
+	f.Add(fullFile)
+	f.Add(smallFile + "limits: &l {<<: [*l, {headTimeout: 1us}]}")
+	f.Fuzz(func(t *testing.T, text string) {
+		file, err := parseFile("weir.yaml", []byte(text))
+		if err != nil {
+			return
+		}
+		if again := mustParse(t, file.String()); !reflect.DeepEqual(meaning(again), meaning(file)) {
+			t.Errorf("printed\n%s\nwhich reads as\n%s", file, again)
+		}
+	})
+}
+
+func writeFile(t *testing.T, path, text string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
