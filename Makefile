@@ -1,0 +1,149 @@
+# The one way in. Run `make` for the list of targets.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+
+REGISTRY ?= local.test
+TAG ?= dev
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+ARCH ?= $(shell go env GOARCH)
+FUZZTIME ?= 30s
+
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(PATH):/usr/sbin:/sbin
+
+# Only link flags differ between these two, so the Kubernetes libraries are
+# compiled once for both. Vetting is left to `make vet` for the same reason.
+GO_BUILD = go build -ldflags '-s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)'
+GO_TEST = go test -vet=off
+
+# packages-with PATTERN: the folders that hold a test file with a matching line.
+packages-with = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '$(1)' .)))
+
+.PHONY: help
+help:
+	@awk -F ':.*## ' '/^##@ / { print "\n" substr($$0, 5) } /^[a-z0-9-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+##@ With only Go
+
+.PHONY: demo test build images fuzz vet cross clean
+demo: ## Show balancing, exclusion and timeout without close, on loopback
+	go run ./e2e/demo
+
+test: ## Run every test that needs no root and no other program (TESTFLAGS)
+	$(GO_TEST) $(TESTFLAGS) ./...
+	cd tools && $(GO_TEST) $(TESTFLAGS) ./...
+
+build: ## Build bin/weir-proxy, bin/weir-controller and bin/weir
+	$(GO_BUILD) -o bin/ ./cmd/...
+
+images: dist/weir-proxy.tar dist/weir-controller.tar ## Build the images into dist/, without Docker (REGISTRY, TAG, ARCH)
+
+fuzz: ## Run each fuzzer for FUZZTIME
+	for package in $(call packages-with,^func Fuzz); do \
+		for fuzzer in $$($(GO_TEST) -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			$(GO_TEST) -run '^$$' -fuzz "^$$fuzzer\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+vet: ## Run go vet on all code
+	go vet -tags e2e ./...
+	go -C tools vet ./...
+
+cross: ## Check that the CLI builds for macOS and Windows, and the proxy for arm64
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/weir
+	GOOS=windows GOARCH=amd64 go build -o /dev/null ./cmd/weir
+	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/weir-proxy
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+# image PACKAGE,USER: builds the program that the target is named for, as an image.
+define image
+	GOOS=linux GOARCH=$(ARCH) $(GO_BUILD) -o dist/linux-$(ARCH)/$(basename $(@F)) $(1)
+	.tools/go/mkimage -binary dist/linux-$(ARCH)/$(basename $(@F)) -arch $(ARCH) -user $(2) -version '$(VERSION)' \
+		-name $(REGISTRY)/$(basename $(@F)):$(TAG) -out $@
+endef
+
+# Go decides what is out of date, so these always run.
+.PHONY: dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar dist/sandbox.tar mkimage
+dist/weir-proxy.tar: mkimage
+	$(call image,./cmd/weir-proxy,59777)
+dist/weir-controller.tar: mkimage
+	$(call image,./cmd/weir-controller,65532)
+dist/weir-testapp.tar: mkimage
+	$(call image,./e2e/testapp,65532)
+# The test cluster can pull nothing, so the idle test application holds its pods' namespaces open.
+dist/sandbox.tar: dist/weir-testapp.tar
+	.tools/go/mkimage -binary dist/linux-$(ARCH)/weir-testapp -arch $(ARCH) -user 65535 -name local.test/sandbox:e2e -out $@
+mkimage:
+	go -C tools build -o ../.tools/go/ ./mkimage
+
+##@ Checks
+
+.PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench
+check: lint vet test race cross drift ## Run all that CI runs, except e2e
+
+lint: deps-lint ## Run golangci-lint, buf lint and shellcheck
+	golangci-lint run ./...
+	cd tools && golangci-lint run ./...
+	buf lint
+	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/node
+
+race: ## Run the tests under the race detector; needs a C compiler
+	CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS) ./...
+
+generate: deps-lint ## Regenerate the generated files
+	go -C tools build -o ../.tools/go/ tool
+	buf generate
+	go generate ./...
+
+checksums = git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
+drift: ## Fail if a generated file or a go.mod is out of date
+	go mod tidy -diff
+	go -C tools mod tidy -diff
+	before=$$($(checksums)); \
+	$(MAKE) generate; \
+	diff <(echo "$$before") <($(checksums)) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
+
+deps: deps-lint deps-cluster deps-bench ## Install the linters and the cluster's and benchmarks' programs
+deps-lint deps-cluster deps-bench: deps-%:
+	@tools/deps $*
+
+##@ On a real cluster, as root (see docs/testing.md)
+
+CLUSTER = e2e/cluster/control
+E2E_IMAGES = dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar
+E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout 20m -run '$(value RUN)' $(TESTFLAGS)
+CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 4
+
+.PHONY: e2e e2e-host e2e-up e2e-test e2e-down e2e-images e2e-external
+e2e: e2e-host e2e-images dist/sandbox.tar ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
+	$(GO_TEST) -tags e2e -c -o /dev/null ./e2e
+	$(CLUSTER) during dist/sandbox.tar $(MAKE) --assume-old=e2e-images e2e-test
+
+e2e-host: deps-cluster deps-bench ## Run the tests that need root or other programs, but no cluster
+	$(E2E_TEST) $(filter-out ./e2e/,$(call packages-with,^//go:build.*e2e))
+
+e2e-up: deps-cluster dist/sandbox.tar ## Boot a cluster and leave it up
+	$(CLUSTER) up dist/sandbox.tar
+
+e2e-test: e2e-images ## Load fresh images into that cluster and run the tests (RUN)
+	$(CLUSTER) load $(E2E_IMAGES)
+	$(CLUSTER_TEST) -exec '$(CURDIR)/$(CLUSTER) run' ./e2e
+
+e2e-down: ## Remove that cluster
+	$(CLUSTER) down
+
+e2e-images: $(E2E_IMAGES) ## Build the images and the test application's
+
+e2e-external: ## Run the tests on a disposable cluster of yours, such as kind (WEIR_E2E_KUBECONFIG, RUN)
+	$(if $(WEIR_E2E_KUBECONFIG),,$(error Set WEIR_E2E_KUBECONFIG to the kubeconfig file of a disposable cluster))
+	WEIR_E2E_KUBECONFIG='$(abspath $(WEIR_E2E_KUBECONFIG))' $(CLUSTER_TEST) ./e2e
+
+##@ Benchmarks
+
+.PHONY: bench
+bench: deps-bench ## Measure Weir beside HAProxy and nginx (BENCHFLAGS)
+	go run ./e2e/bench $(BENCHFLAGS)
