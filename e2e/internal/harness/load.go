@@ -1,0 +1,83 @@
+package harness
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/weirmesh/weir/e2e/testapp/wire"
+)
+
+// Load describes requests for the test application to send. It never retries,
+// and stops by itself within five minutes.
+type Load struct {
+	URL      string
+	Method   string        // GET unless set
+	Callers  int           // each has one keep-alive connection; 1 unless set
+	Requests int           // in all; unless set, 100 for Pod.Load and a million for Pod.StartLoad
+	Pause    time.Duration // each caller's rest between requests
+	Timeout  time.Duration // the caller's own; 10 s unless set
+}
+
+func (l Load) command(defaultRequests int) []string {
+	return []string{
+		appProgram, "load",
+		"-url", l.URL,
+		"-method", cmp.Or(l.Method, http.MethodGet),
+		"-callers", strconv.Itoa(cmp.Or(l.Callers, 1)),
+		"-requests", strconv.Itoa(cmp.Or(l.Requests, defaultRequests)),
+		"-pause", l.Pause.String(),
+		"-timeout", cmp.Or(l.Timeout, 10*time.Second).String(),
+	}
+}
+
+// Load sends the load from the pod and returns its outcome.
+func (p *Pod) Load(load Load) (report wire.Report) {
+	p.ns.cluster.t.Helper()
+	p.ns.cluster.must(json.Unmarshal([]byte(p.Exec(load.command(100)...)), &report))
+	return report
+}
+
+// StartLoad returns once the first request has ended. The load goes on until
+// stop is called, or the test ends.
+func (p *Pod) StartLoad(load Load) (stop func() wire.Report) {
+	c := p.ns.cluster
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(c.t.Context(), commandTimeout)
+	args := p.ns.scoped("exec", p.Name, "--stdin", "--container", AppContainer, "--")
+	cmd := command(ctx, "kubectl", append(append(args, load.command(1e6)...), "-attended")...)
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdin, err := cmd.StdinPipe()
+	c.must(err)
+	stdout, err := cmd.StdoutPipe()
+	c.must(err)
+	c.must(cmd.Start())
+	c.t.Cleanup(func() {
+		cancel()
+		_ = cmd.Wait()
+	})
+
+	lines := bufio.NewReader(stdout)
+	readLine := func() []byte {
+		c.t.Helper()
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			exit := cmd.Wait()
+			c.t.Fatalf("the load from %s broke off: %v\n%s", p.Name, exit, &stderr)
+		}
+		return line
+	}
+	readLine()
+	return func() (report wire.Report) {
+		c.t.Helper()
+		_ = stdin.Close()
+		c.must(json.Unmarshal(readLine(), &report))
+		return report
+	}
+}

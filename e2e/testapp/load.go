@@ -1,0 +1,173 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/e2e/testapp/wire"
+)
+
+// maxCauses bounds the distinct errors in a report; their texts hold port numbers.
+const maxCauses = 20
+
+type load struct {
+	callers, requests int
+	pause, timeout    time.Duration
+	request           *http.Request
+	onFirstOutcome    func()
+
+	begun  atomic.Int64
+	mu     sync.Mutex
+	report wire.Report
+}
+
+func runLoad(ctx context.Context, args []string) error {
+	l := &load{onFirstOutcome: func() {}}
+	flags := flag.NewFlagSet("load", flag.ExitOnError)
+	url := flags.String("url", "", "the http URL to call")
+	method := flags.String("method", http.MethodGet, "the request method")
+	duration := flags.Duration("duration", 5*time.Minute, "begin no request after this long")
+	attended := flags.Bool("attended", false, "print a line after the first request, and stop when standard input ends")
+	flags.IntVar(&l.requests, "requests", 100, "stop after this many requests in all")
+	flags.IntVar(&l.callers, "callers", 1, "concurrent callers, each with one keep-alive connection")
+	flags.DurationVar(&l.pause, "pause", 0, "each caller's rest between requests")
+	flags.DurationVar(&l.timeout, "timeout", 10*time.Second, "give up on a request, and close its connection, after this long")
+	err := flags.Parse(args)
+	if err != nil {
+		return err
+	}
+	if l.request, err = http.NewRequestWithContext(ctx, *method, *url, http.NoBody); err != nil {
+		return err
+	}
+	if l.request.URL.Scheme != "http" {
+		return errors.New("-url must begin with http://")
+	}
+
+	ctx, stop := context.WithTimeout(ctx, *duration)
+	defer stop()
+	if *attended {
+		l.onFirstOutcome = func() { fmt.Println("started") }
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			stop()
+		}()
+	}
+	return json.NewEncoder(os.Stdout).Encode(l.run(ctx))
+}
+
+// run begins requests until ctx ends, and lets those under way finish.
+func (l *load) run(ctx context.Context) wire.Report {
+	l.report = wire.Report{ByStatus: map[int]int{}, ByPod: map[string]int{}, Errors: map[string]int{}}
+	var callers sync.WaitGroup
+	for range l.callers {
+		callers.Go(func() {
+			c := caller{load: l}
+			defer c.hangUp()
+			for ctx.Err() == nil && l.begun.Add(1) <= int64(l.requests) {
+				l.record(c.call(context.WithoutCancel(ctx)))
+				time.Sleep(l.pause)
+			}
+		})
+	}
+	callers.Wait()
+	return l.report
+}
+
+type outcome struct {
+	dialled bool
+	status  int
+	pod     string
+	err     error
+}
+
+func (l *load) record(o outcome) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := &l.report
+	if r.Requests++; r.Requests == 1 {
+		l.onFirstOutcome()
+	}
+	if o.dialled {
+		r.Connections++
+	}
+	switch {
+	case o.err == nil:
+		r.ByStatus[o.status]++
+	case errors.Is(o.err, os.ErrDeadlineExceeded):
+		r.Errors["timeout"]++
+	case len(r.Errors) < maxCauses:
+		r.Errors[o.err.Error()]++
+	default:
+		r.Errors["other"]++
+	}
+	if o.pod != "" {
+		r.ByPod[o.pod]++
+	}
+}
+
+// A caller keeps its own connection. http.Transport would quietly repeat a GET
+// whose connection broke, and so hide the failures that the tests look for.
+type caller struct {
+	*load
+	conn    net.Conn
+	replies *bufio.Reader
+}
+
+func (c *caller) call(ctx context.Context) (o outcome) {
+	deadline := time.Now().Add(c.timeout)
+	if c.conn == nil {
+		port := c.request.URL.Port()
+		if port == "" {
+			port = "80"
+		}
+		dialer := net.Dialer{Deadline: deadline}
+		if c.conn, o.err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(c.request.URL.Hostname(), port)); o.err != nil {
+			return o
+		}
+		c.replies, o.dialled = bufio.NewReader(c.conn), true
+	}
+	if o.err = c.exchange(deadline, &o); o.err != nil {
+		c.hangUp()
+	}
+	return o
+}
+
+func (c *caller) exchange(deadline time.Time, o *outcome) error {
+	if err := c.conn.SetDeadline(deadline); err != nil {
+		return err
+	}
+	if err := c.request.Write(c.conn); err != nil {
+		return err
+	}
+	reply, err := http.ReadResponse(c.replies, c.request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if _, err := io.Copy(io.Discard, reply.Body); err != nil {
+		return err
+	}
+	o.status, o.pod = reply.StatusCode, reply.Header.Get(wire.PodHeader)
+	if reply.Close {
+		c.hangUp()
+	}
+	return nil
+}
+
+func (c *caller) hangUp() {
+	if c.conn != nil {
+		_ = c.conn.Close()
+		c.conn = nil
+	}
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/weirmesh/weir/e2e/testapp/wire"
+)
+
+// behaviour is how the server treats a request. The query "work=2s&status=503"
+// sets it: for one request on the traffic port, or for all that follow when
+// sent to /behave on the control port.
+type behaviour struct {
+	work   time.Duration
+	status int
+}
+
+func (b behaviour) with(query url.Values) (behaviour, error) {
+	var err error
+	if query.Has("work") {
+		if b.work, err = time.ParseDuration(query.Get("work")); err != nil {
+			return b, fmt.Errorf("work: %w", err)
+		}
+	}
+	if query.Has("status") {
+		if b.status, err = strconv.Atoi(query.Get("status")); err != nil || b.status < 200 || b.status > 599 {
+			return b, fmt.Errorf("status: %q is not from 200 to 599", query.Get("status"))
+		}
+	}
+	return b, nil
+}
+
+type server struct {
+	pod string
+
+	mu    sync.Mutex
+	usual behaviour
+	stats wire.Stats
+}
+
+// serve shuts down as most servers do: it closes its listener and idle
+// connections at once, and finishes the requests at work.
+func serve(ctx context.Context) error {
+	pod, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	s := &server{pod: pod, usual: behaviour{status: http.StatusOK}}
+
+	// Listen before the control port can answer a readiness probe.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", wire.TrafficPort))
+	if err != nil {
+		return err
+	}
+	traffic := &http.Server{Handler: s, ConnState: s.countConnection, ReadHeaderTimeout: time.Minute}
+	routes := http.NewServeMux()
+	routes.HandleFunc("/stats", s.serveStats)
+	routes.HandleFunc("/behave", s.serveBehave)
+	control := &http.Server{Addr: fmt.Sprintf(":%d", wire.ControlPort), Handler: routes, ReadHeaderTimeout: time.Minute}
+
+	failed := make(chan error, 2)
+	go func() { failed <- traffic.Serve(listener) }()
+	go func() { failed <- control.ListenAndServe() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		return traffic.Shutdown(context.WithoutCancel(ctx))
+	}
+}
+
+// ServeHTTP works on when its caller has gone, as most servers do.
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	usual := s.begin()
+	defer s.finish()
+	b, err := usual.with(r.URL.Query())
+	if err == nil {
+		_, err = io.Copy(io.Discard, r.Body)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	time.Sleep(b.work)
+	w.Header().Set(wire.PodHeader, s.pod)
+	w.WriteHeader(b.status)
+	fmt.Fprintln(w, s.pod)
+}
+
+func (s *server) begin() behaviour {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stats.Requests++
+	s.stats.AtWork++
+	s.stats.PeakAtWork = max(s.stats.PeakAtWork, s.stats.AtWork)
+	return s.usual
+}
+
+func (s *server) finish() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stats.AtWork--
+}
+
+func (s *server) countConnection(_ net.Conn, state http.ConnState) {
+	if state == http.StateNew {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.stats.Connections++
+	}
+}
+
+func (s *server) serveStats(w http.ResponseWriter, _ *http.Request) {
+	s.mu.Lock()
+	stats := s.stats
+	s.mu.Unlock()
+	_ = json.NewEncoder(w).Encode(stats)
+}
+
+func (s *server) serveBehave(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.usual.with(r.URL.Query())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	s.usual = b
+}

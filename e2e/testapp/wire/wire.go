@@ -1,0 +1,35 @@
+// Package wire holds what the test application and the tests that drive it
+// must agree on.
+package wire
+
+// The server's ports. Probes and control calls have their own, so that they are
+// neither counted nor slowed.
+const (
+	TrafficPort = 8080
+	ControlPort = 8081
+)
+
+// PodHeader names, in every reply, the pod that made it.
+const PodHeader = "X-Pod"
+
+// Stats is what a server has seen since it started.
+type Stats struct {
+	Connections int `json:"connections"` // accepted
+	Requests    int `json:"requests"`    // begun
+	AtWork      int `json:"atWork"`      // begun and not finished
+	PeakAtWork  int `json:"peakAtWork"`
+}
+
+// Report is the outcome of a run of load.
+type Report struct {
+	Requests    int            `json:"requests"`
+	Connections int            `json:"connections"` // opened by the callers
+	ByStatus    map[int]int    `json:"byStatus"`
+	ByPod       map[string]int `json:"byPod"`
+	Errors      map[string]int `json:"errors,omitempty"` // requests without a whole reply, by cause
+}
+
+// Failed returns how many requests did not end in a whole reply of 200.
+func (r Report) Failed() int {
+	return r.Requests - r.ByStatus[200]
+}
