@@ -3,6 +3,7 @@ version: "2"
 run:
   build-tags: [e2e]
   relative-path-mode: gitroot
+  allow-serial-runners: true
 
 linters:
   # On top of errcheck, govet, ineffassign, staticcheck and unused.

@@ -121,7 +121,7 @@ CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v 
 .PHONY: e2e e2e-host e2e-up e2e-test e2e-down e2e-images e2e-external
 e2e: e2e-host e2e-images dist/sandbox.tar ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
 	$(GO_TEST) -tags e2e -c -o /dev/null ./e2e
-	$(CLUSTER) during dist/sandbox.tar $(MAKE) --assume-old=e2e-images e2e-test
+	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test
 
 e2e-host: deps-cluster deps-bench ## Run the tests that need root or other programs, but no cluster
 	$(E2E_TEST) $(filter-out ./e2e/,$(call packages-with,^//go:build.*e2e))

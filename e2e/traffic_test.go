@@ -41,12 +41,7 @@ func TestOneConnectionIsSpreadOverAllPods(t *testing.T) {
 func TestWithoutTheMeshOneConnectionStaysOnOnePod(t *testing.T) {
 	t.Parallel()
 	server, client := deployDemo(t, harness.Connect(t).Namespace(nil))
-	harness.Eventually(t, "kube-proxy to route the Service", func() error {
-		if report := client.Load(harness.Load{URL: server.URL("/"), Requests: 1}); report.Failed() > 0 {
-			return fmt.Errorf("%+v", report)
-		}
-		return nil
-	})
+	awaitKubeProxy(t, client, server)
 
 	report := client.Load(harness.Load{URL: server.URL("/"), Requests: 3000})
 	expectNoFailure(t, report)
@@ -132,8 +127,9 @@ func TestMetricsAccountForEveryRequest(t *testing.T) {
 func TestTrafficGoesOnWithoutTheController(t *testing.T) {
 	cluster := harness.Connect(t)
 	ns := cluster.MeshedNamespace()
-	ns.Server("stranger", 1)
+	stranger := ns.Server("stranger", 1, harness.WithLabel(harness.InjectLabel, "disabled"))
 	server, client := deployDemo(t, ns)
+	awaitKubeProxy(t, stranger.Pod(), stranger)
 	stop := client.StartLoad(steadyLoad(server))
 	client.AwaitMetric("weir_discovery_connected", nil, 1)
 
@@ -147,7 +143,7 @@ func TestTrafficGoesOnWithoutTheController(t *testing.T) {
 		t.Errorf("one connection reached %v, want %v", got, want)
 	}
 	// One that the sidecar has never heard of is reached through kube-proxy.
-	expectNoFailure(t, client.Load(harness.Load{URL: ns.Workload("stranger").URL("/")}))
+	expectNoFailure(t, client.Load(harness.Load{URL: stranger.URL("/")}))
 
 	// What changed in the controller's absence arrives when it is back.
 	server.Scale(2)
@@ -184,6 +180,17 @@ func toServer(ns *harness.Namespace, more harness.Labels) harness.Labels {
 	labels := harness.Labels{"direction": "outbound", "service_namespace": ns.Name, "service": "server", "port": "80"}
 	maps.Copy(labels, more)
 	return labels
+}
+
+// awaitKubeProxy waits until a pod without a sidecar can reach a Service.
+func awaitKubeProxy(t *testing.T, from *harness.Pod, to *harness.Workload) {
+	t.Helper()
+	harness.Eventually(t, "kube-proxy to route "+to.Name, func() error {
+		if report := from.Load(harness.Load{URL: to.URL("/"), Requests: 1}); report.Failed() > 0 {
+			return fmt.Errorf("got %+v", report)
+		}
+		return nil
+	})
 }
 
 func awaitTrafficAtEveryPod(t *testing.T, server *harness.Workload) {
