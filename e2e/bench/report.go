@@ -1,0 +1,138 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// report is a whole run, as it is saved.
+type report struct {
+	Started   time.Time        `json:"started"`
+	CPU       string           `json:"cpu"`
+	Cores     int              `json:"cores"`
+	Versions  []string         `json:"versions"`
+	Rounds    int              `json:"rounds"`
+	Seconds   float64          `json:"secondsPerTrial"`
+	Scenarios []scenarioResult `json:"scenarios"`
+}
+
+type scenarioResult struct {
+	Name     string          `json:"name"`
+	Title    string          `json:"title"`
+	Rounds   int             `json:"rounds"`
+	Measures []measureResult `json:"measures"`
+}
+
+func newReport(ctx context.Context, b *bench, cores int) (*report, error) {
+	r := &report{Started: time.Now().UTC().Truncate(time.Second), CPU: runtime.GOARCH, Cores: cores, Rounds: b.rounds, Seconds: b.duration.Seconds()}
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil, err
+	}
+	if cpus, err := fs.CPUInfo(); err == nil && len(cpus) > 0 && cpus[0].ModelName != "" { // arm64 has no model name
+		r.CPU = cpus[0].ModelName
+	}
+	var system unix.Utsname
+	if err := unix.Uname(&system); err != nil {
+		return nil, err
+	}
+	r.Versions = []string{"Linux " + unix.ByteSliceToString(system.Release[:]), runtime.Version()}
+	for _, s := range b.subjects {
+		version, err := s.version(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if version != "" {
+			r.Versions = append(r.Versions, version)
+		}
+	}
+	return r, nil
+}
+
+func (r *report) save(path string) error {
+	text, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(text, '\n'), 0o600)
+}
+
+func (r *report) printHeader(w io.Writer) {
+	fmt.Fprintf(w, "%s, %d cores: one for the proxy, one for the load and the backends\n%s\n", r.CPU, r.Cores, strings.Join(r.Versions, "; "))
+	fmt.Fprintf(w, "Up to %d rounds of %g s. Each figure is the median, then the range over the rounds.\n", r.Rounds, r.Seconds)
+}
+
+func (r *report) printSummary(w io.Writer) {
+	tally := make(map[verdict]int)
+	fmt.Fprintln(w)
+	for _, s := range r.Scenarios {
+		for _, m := range s.Measures {
+			tally[m.Verdict]++
+			if m.Verdict == missed {
+				fmt.Fprintf(w, "%s %s: %s: %s\n", missed, s.Name, m.Name, m.Target)
+			}
+		}
+	}
+	fmt.Fprintf(w, "Targets: %d met, %d missed, %d not judged.\n", tally[met], tally[missed], tally[notJudged])
+	if r.Rounds < standardRounds || r.Seconds != standardDuration.Seconds() {
+		fmt.Fprintf(w, "The targets are set for %d rounds of %s, so take this run only as a guide.\n", standardRounds, standardDuration)
+	}
+}
+
+// print writes a table with a column for each subject.
+func (s scenarioResult) print(w io.Writer) {
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	row := func(label string, m measureResult, cell func(figure) string, note string) {
+		fmt.Fprintf(table, "  %s\t", label)
+		for _, f := range m.Figures {
+			fmt.Fprintf(table, "%s\t", cell(f))
+		}
+		fmt.Fprintln(table, note)
+	}
+	row(fmt.Sprintf("rounds: %d", s.Rounds), s.Measures[0], func(f figure) string { return f.Subject }, "")
+	for _, m := range s.Measures {
+		var note string
+		if m.Target != "" {
+			note = fmt.Sprintf("%s: %s", m.Verdict, m.Target)
+		}
+		row(m.Name, m, func(f figure) string { return f.spread.format(number) }, note)
+		if m.BestPeer != "" {
+			row("  ratio to "+m.BestPeer, m, func(f figure) string { return f.Ratio.format(ratio) }, "")
+		}
+	}
+	table.Flush()
+}
+
+func (s spread) format(number func(float64) string) string {
+	if number(s.Min) == number(s.Max) {
+		return number(s.Median)
+	}
+	return fmt.Sprintf("%s (%s-%s)", number(s.Median), number(s.Min), number(s.Max))
+}
+
+func ratio(v float64) string { return fmt.Sprintf("%.2f", v) }
+
+// number keeps three significant digits, and all of a large whole part.
+func number(v float64) string {
+	if math.Abs(v) >= 100 {
+		return fmt.Sprintf("%.0f", v)
+	}
+	return fmt.Sprintf("%.3g", v)
+}

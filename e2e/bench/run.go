@@ -1,0 +1,196 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weirmesh/weir/e2e/internal/backend"
+	"github.com/weirmesh/weir/e2e/internal/proc"
+)
+
+// scenario is a load and the measures taken under it.
+type scenario struct {
+	name     string
+	title    string
+	programs []string // that it runs, besides the subject
+	measures []measure
+	// trial returns a value for each measure, in order.
+	trial func(context.Context, *trial) ([]float64, error)
+	// maxRounds, when positive, caps the rounds of a long scenario.
+	maxRounds int
+	// together runs a round's trials at once. It suits a scenario that mostly
+	// waits, and counts events rather than time.
+	together bool
+}
+
+func allScenarios() []scenario {
+	return slices.Concat(
+		[]scenario{httpCost("http1-64", 64)},
+		faultScenarios(),
+		[]scenario{idleCloseScenario()},
+		overloadScenarios(),
+	)
+}
+
+// bench is one run's settings.
+type bench struct {
+	subjects  []subject
+	rounds    int
+	duration  time.Duration
+	proxyCore int
+}
+
+func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error {
+	cores, err := proc.Cores()
+	if err != nil {
+		return err
+	}
+	if len(cores) < 2 {
+		return errors.New("only one core is available: want one for the proxy and one for the load")
+	}
+	// Neighbouring numbers, or numbers half the count apart, can be threads of
+	// one core. The first and the last are neither, given more than two.
+	b.proxyCore = cores[len(cores)-1]
+	if err := proc.PinSelf(cores[0]); err != nil {
+		return err
+	}
+	r, err := newReport(ctx, b, len(cores))
+	if err != nil {
+		return err
+	}
+	r.printHeader(os.Stdout)
+	for _, s := range scenarios {
+		fmt.Printf("\n%s: %s\n", s.name, s.title)
+		result, err := b.runScenario(ctx, s)
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+		result.print(os.Stdout)
+		// Saved each time, so that a later fault loses nothing.
+		r.Scenarios = append(r.Scenarios, result)
+		if err := r.save(out); err != nil {
+			return err
+		}
+	}
+	r.printSummary(os.Stdout)
+	fmt.Printf("Every figure is in %s.\n", out)
+	return nil
+}
+
+func (b *bench) runScenario(ctx context.Context, s scenario) (scenarioResult, error) {
+	rounds := b.rounds
+	if s.maxRounds > 0 {
+		rounds = min(rounds, s.maxRounds)
+	}
+	values := make([][][]float64, len(b.subjects)) // by subject, round and measure
+	for round := range rounds {
+		trials, ctx := errgroup.WithContext(ctx)
+		if !s.together {
+			trials.SetLimit(1)
+		}
+		for turn := range b.subjects {
+			i := (turn + round) % len(b.subjects) // so that none always goes first
+			trials.Go(func() error {
+				v, err := b.runTrial(ctx, s, b.subjects[i])
+				if err != nil {
+					return fmt.Errorf("%s, round %d: %w", b.subjects[i].name, round+1, err)
+				}
+				values[i] = append(values[i], v)
+				return nil
+			})
+		}
+		if err := trials.Wait(); err != nil {
+			return scenarioResult{}, err
+		}
+	}
+
+	result := scenarioResult{Name: s.name, Title: s.title, Rounds: rounds}
+	for m, measure := range s.measures {
+		figures := make([]figure, len(b.subjects))
+		for i, subject := range b.subjects {
+			figures[i] = figure{Subject: subject.name, Peer: subject.peer}
+			for _, round := range values[i] {
+				figures[i].Values = append(figures[i].Values, round[m])
+			}
+		}
+		result.Measures = append(result.Measures, measure.judge(figures))
+	}
+	return result, nil
+}
+
+func (b *bench) runTrial(ctx context.Context, s scenario, subject subject) ([]float64, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	group, err := proc.NewGroup()
+	if err != nil {
+		return nil, err
+	}
+	values, err := s.trial(ctx, &trial{group: group, subject: subject, proxyCore: b.proxyCore, duration: b.duration})
+	return values, errors.Join(err, ctx.Err(), group.Close())
+}
+
+// trial is what a scenario works with. All that it starts ends with it.
+type trial struct {
+	group     *proc.Group
+	subject   subject
+	proxyCore int
+	duration  time.Duration
+}
+
+// replyBody is the small reply: 13 bytes.
+const replyBody = "Hello, world!"
+
+// rig is a running proxy and its backends.
+type rig struct {
+	address  netip.AddrPort
+	proxy    *proc.Process
+	backends []*backend.Server
+}
+
+// layout is what a scenario wants running.
+type layout struct {
+	backends  int
+	config    backend.Config // an empty Body means replyBody
+	behaviour backend.Behaviour
+	needs     needs
+}
+
+func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
+	if l.config.Body == "" {
+		l.config.Body = replyBody
+	}
+	r := &rig{}
+	s := site{needs: l.needs, Dir: t.group.Path("")}
+	for range l.backends {
+		server, err := backend.Start(t.group, l.config, l.behaviour)
+		if err != nil {
+			return nil, err
+		}
+		r.backends, s.Endpoints = append(r.backends, server), append(s.Endpoints, server.Address)
+	}
+	var err, adminErr error
+	s.Listen, err = proc.FreeAddress()
+	s.Admin, adminErr = proc.FreeAddress()
+	if err := errors.Join(err, adminErr); err != nil {
+		return nil, err
+	}
+	argv, err := t.subject.configure(t.group, s)
+	if err != nil {
+		return nil, err
+	}
+	if r.proxy, err = t.group.Start(t.subject.name, proc.Pinned(t.proxyCore, argv...)); err != nil {
+		return nil, err
+	}
+	r.address = s.Listen
+	return r, r.proxy.AwaitListening(ctx, r.address)
+}

@@ -1,0 +1,83 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"strings"
+	"text/template"
+	"time"
+
+	"github.com/weirmesh/weir/e2e/internal/proc"
+)
+
+const weirName = "weir"
+
+// subject is a proxy under test.
+type subject struct {
+	name        string
+	peer        bool // Weir's ratios are to the best of these
+	program     string
+	args        []string // followed by the path of its configuration
+	versionArgs []string // nil for a program built from this repository
+	config      string   // a template under configs/, given a [site]
+}
+
+func allSubjects(weirPath string) []subject {
+	return []subject{
+		{name: weirName, program: weirPath, args: []string{"run", "--config"}, config: "weir.yaml"},
+		{name: "haproxy", peer: true, program: "haproxy", args: []string{"-db", "-f"}, versionArgs: []string{"-v"}, config: "haproxy.cfg"},
+		{name: "nginx", peer: true, program: "nginx", args: []string{"-e", "stderr", "-c"}, versionArgs: []string{"-v"}, config: "nginx.conf"},
+	}
+}
+
+// needs is what a scenario asks of a proxy, in no proxy's terms. Each subject
+// meets it as well as it can, and turns on nothing else that costs CPU.
+type needs struct {
+	// Failover asks it to favour quick endpoints, exclude failing ones, and
+	// retry a GET that got no reply. No subject retries one that got a reply.
+	Failover bool
+	Bound    int           // requests at work on an endpoint; 0 for the default
+	Timeout  time.Duration // until the reply's head; 0 for the default
+}
+
+// site is all that a subject's configuration depends on.
+type site struct {
+	needs
+	Dir       string // for the subject's own files
+	Listen    netip.AddrPort
+	Admin     netip.AddrPort
+	Endpoints []netip.AddrPort
+}
+
+//go:embed configs
+var configFiles embed.FS
+
+var configs = template.Must(template.ParseFS(configFiles, "configs/*"))
+
+// configure writes the subject's configuration and returns its command line.
+func (s subject) configure(group *proc.Group, site site) ([]string, error) {
+	var text strings.Builder
+	if err := configs.ExecuteTemplate(&text, s.config+".tmpl", site); err != nil {
+		return nil, err
+	}
+	path, err := group.WriteFile(s.config, text.String())
+	return append(append([]string{s.program}, s.args...), path), err
+}
+
+func (s subject) version(ctx context.Context) (string, error) {
+	if s.versionArgs == nil {
+		return "", nil
+	}
+	output, err := exec.CommandContext(ctx, s.program, s.versionArgs...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("ask %s for its version: %w", s.name, err)
+	}
+	line, _, _ := strings.Cut(string(output), "\n")
+	line, _, _ = strings.Cut(line, " - ") // HAProxy adds its home page
+	return line, nil
+}

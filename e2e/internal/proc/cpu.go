@@ -1,0 +1,93 @@
+//go:build linux
+
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// CPUTime returns the user and kernel time that the process and its living
+// children have used, on all their threads, as the scheduler counts it. Unlike
+// the ticks in /proc it is not sampled.
+func (p *Process) CPUTime() (time.Duration, error) {
+	if err := p.Err(); err != nil {
+		return 0, err
+	}
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return 0, err
+	}
+	var total time.Duration
+	for _, member := range all {
+		if group, err := unix.Getpgid(member.PID); err != nil || group != p.pid {
+			continue
+		}
+		var used unix.Timespec
+		if err := unix.ClockGettime(cpuClock(member.PID), &used); err != nil {
+			return 0, fmt.Errorf("read the CPU clock of %s: %w", p.name, err)
+		}
+		total += time.Duration(used.Nano())
+	}
+	return total, nil
+}
+
+// cpuClock is clock_getcpuclockid(3): the kernel's make_process_cpuclock.
+func cpuClock(pid int) int32 {
+	const cpuClockSched = 2
+	return int32(^pid<<3 | cpuClockSched)
+}
+
+// Cores returns the cores that this program may run on.
+func Cores() ([]int, error) {
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		return nil, err
+	}
+	var cores []int
+	for core := 0; len(cores) < set.Count(); core++ {
+		if set.IsSet(core) {
+			cores = append(cores, core)
+		}
+	}
+	return cores, nil
+}
+
+// PinSelf confines this program, and what it starts from now on, to one core.
+func PinSelf(core int) error {
+	runtime.GOMAXPROCS(1)
+	var set unix.CPUSet
+	set.Set(core)
+	// Affinity is per thread, and one not yet pinned may start another.
+	pinned := make(map[int]bool)
+	for again := true; again; {
+		threads, err := procfs.AllThreads(unix.Getpid())
+		if err != nil {
+			return err
+		}
+		again = false
+		for _, t := range threads {
+			if pinned[t.PID] {
+				continue
+			}
+			if err := unix.SchedSetaffinity(t.PID, &set); err != nil && !errors.Is(err, unix.ESRCH) {
+				return fmt.Errorf("pin to core %d: %w", core, err)
+			}
+			pinned[t.PID], again = true, true
+		}
+	}
+	return nil
+}
+
+// Pinned returns a command that runs on one core from its first instruction,
+// so that it sizes its thread pools for one.
+func Pinned(core int, argv ...string) *exec.Cmd {
+	return exec.Command("taskset", append([]string{"--cpu-list", strconv.Itoa(core)}, argv...)...)
+}

@@ -1,0 +1,176 @@
+//go:build linux
+
+// Package proc runs the programs of a demo or a benchmark, and makes sure that
+// none outlives it.
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	startTimeout = 10 * time.Second
+	logTailBytes = 2000
+)
+
+// Group is some processes and a scratch folder, which end together. It is for
+// one goroutine at a time.
+type Group struct {
+	dir       string
+	processes []*Process
+}
+
+// NewGroup returns an empty group. The caller must close it.
+func NewGroup() (*Group, error) {
+	dir, err := os.MkdirTemp("", "weir-")
+	return &Group{dir: dir}, err
+}
+
+// Path returns the path of name in the scratch folder.
+func (g *Group) Path(name string) string { return filepath.Join(g.dir, name) }
+
+// WriteFile puts a file in the scratch folder and returns its path.
+func (g *Group) WriteFile(name, text string) (string, error) {
+	return g.Path(name), os.WriteFile(g.Path(name), []byte(text), 0o600)
+}
+
+// Close kills the processes and removes the folder. It reports each process
+// that had ended unasked, since figures taken beside one mean nothing.
+func (g *Group) Close() error {
+	var errs []error
+	for _, p := range slices.Backward(g.processes) {
+		errs = append(errs, p.Err())
+		p.Kill()
+	}
+	return errors.Join(append(errs, os.RemoveAll(g.dir))...)
+}
+
+// Process is a running program and its children.
+type Process struct {
+	name   string
+	pid    int
+	log    string
+	ended  chan struct{}
+	result error // set before ended is closed
+	killed bool
+}
+
+// Start runs cmd in a process group of its own. Output that cmd does not
+// direct elsewhere is kept for error messages.
+func (g *Group) Start(name string, cmd *exec.Cmd) (*Process, error) {
+	log, err := os.Create(g.Path(strconv.Itoa(len(g.processes)) + ".log"))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd.Stderr = log
+	if cmd.Stdout == nil {
+		cmd.Stdout = log
+	}
+	// If we die, SIGTERM lets a master process take its workers with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("start %s: %w", name, err)
+	}
+	p := &Process{name: name, pid: cmd.Process.Pid, log: log.Name(), ended: make(chan struct{})}
+	go func() {
+		p.result = cmd.Wait()
+		close(p.ended)
+	}()
+	g.processes = append(g.processes, p)
+	return p, nil
+}
+
+// Kill ends the process and its children with SIGKILL, and waits for the process.
+func (p *Process) Kill() {
+	if !p.killed {
+		p.killed = true
+		_ = syscall.Kill(-p.pid, syscall.SIGKILL) // fails only if all have ended
+	}
+	<-p.ended
+}
+
+// Err is nil unless the process has ended unasked. It quotes the last output.
+func (p *Process) Err() error {
+	select {
+	case <-p.ended:
+	default:
+		return nil
+	}
+	if p.killed {
+		return nil
+	}
+	how := "exit status 0"
+	if p.result != nil {
+		how = p.result.Error()
+	}
+	return fmt.Errorf("%s ended unasked (%s):\n%s", p.name, how, p.lastOutput())
+}
+
+func (p *Process) lastOutput() string {
+	text, err := os.ReadFile(p.log)
+	if err != nil {
+		return err.Error()
+	}
+	return string(text[max(0, len(text)-logTailBytes):])
+}
+
+// AwaitListening returns when address accepts a connection.
+func (p *Process) AwaitListening(ctx context.Context, address netip.AddrPort) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
+		if err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-p.ended:
+			return fmt.Errorf("%s did not start", p.name) // Close says why
+		case <-ctx.Done():
+			return fmt.Errorf("%s is not listening on %s: %w\n%s", p.name, address, ctx.Err(), p.lastOutput())
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// handedOut holds the addresses that [Listen] has ever returned.
+var handedOut sync.Map
+
+// Listen listens on a loopback port that this program has not used before, so
+// it cannot take one that is promised to a process still starting, nor that of
+// a server meant to be dead.
+func Listen() (*net.TCPListener, netip.AddrPort, error) {
+	for {
+		l, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return nil, netip.AddrPort{}, err
+		}
+		address := netip.MustParseAddrPort(l.Addr().String())
+		if _, used := handedOut.LoadOrStore(address, true); !used {
+			return l, address, nil
+		}
+		defer l.Close() // held until then, so that the kernel offers another
+	}
+}
+
+// FreeAddress returns a loopback address for a process to listen on.
+func FreeAddress() (netip.AddrPort, error) {
+	l, address, err := Listen()
+	if err != nil {
+		return address, err
+	}
+	return address, l.Close()
+}
