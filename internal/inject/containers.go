@@ -1,0 +1,101 @@
+package inject
+
+import (
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+const (
+	volumeName = "weir-credentials"
+	mountPath  = "/var/run/secrets/weirmesh.io"
+	tokenFile  = "token"
+)
+
+// container returns what the two containers share. Giving both the same
+// resources adds nothing to the pod's, as the first ends before the second starts.
+func (s *sidecar) container(name string, user int64, args []string) corev1.Container {
+	return corev1.Container{
+		Name:                     name,
+		Image:                    s.Image,
+		ImagePullPolicy:          s.ImagePullPolicy,
+		Args:                     args,
+		Resources:                s.Resources,
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		// Each field is set so that the pod's own security context cannot change it.
+		SecurityContext: &corev1.SecurityContext{
+			RunAsUser:                &user,
+			RunAsGroup:               &user,
+			RunAsNonRoot:             new(user != 0),
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+	}
+}
+
+func (s *sidecar) initContainer() corev1.Container {
+	args := []string{"init"}
+	if len(s.skipPorts) > 0 {
+		args = append(args, "--skip-outbound-ports", strings.Join(s.skipPorts, ","))
+	}
+	if len(s.skipCIDRs) > 0 {
+		args = append(args, "--skip-outbound-cidrs", strings.Join(s.skipCIDRs, ","))
+	}
+	// Kubernetes grants no ambient capabilities, so only root keeps an added one.
+	c := s.container(mesh.InitContainer, 0, args)
+	c.SecurityContext.Capabilities.Add = []corev1.Capability{"NET_ADMIN"}
+	return c
+}
+
+func (s *sidecar) proxyContainer() corev1.Container {
+	args := []string{
+		"sidecar",
+		"--controller", s.Controller,
+		"--trust-file", mountPath + "/" + TrustKey,
+		"--token-file", mountPath + "/" + tokenFile,
+		"--log-level", s.LogLevel,
+	}
+	if s.workers > 0 {
+		args = append(args, "--workers", strconv.Itoa(s.workers))
+	}
+	c := s.container(mesh.ProxyContainer, mesh.ProxyUID, args)
+	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways) // a native sidecar
+	c.Ports = []corev1.ContainerPort{{Name: "weir-admin", ContainerPort: mesh.AdminPort, Protocol: corev1.ProtocolTCP}}
+	c.VolumeMounts = []corev1.VolumeMount{{Name: volumeName, MountPath: mountPath, ReadOnly: true}}
+	c.Env = []corev1.EnvVar{{
+		Name: "WEIR_MEMORY_LIMIT",
+		ValueFrom: &corev1.EnvVarSource{
+			ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory", Divisor: resource.MustParse("1")},
+		},
+	}}
+	// The application starts only when this passes, so it is asked every second.
+	c.StartupProbe = &corev1.Probe{ProbeHandler: adminGet("/ready"), PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 60}
+	// A restart cuts every connection of the pod, so this one is patient.
+	c.LivenessProbe = &corev1.Probe{ProbeHandler: adminGet("/live"), PeriodSeconds: 10, TimeoutSeconds: 5, FailureThreshold: 3}
+	return c
+}
+
+func adminGet(path string) corev1.ProbeHandler {
+	return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(mesh.AdminPort)}}
+}
+
+// credentialsVolume holds the token and the roots. The kubelet keeps both
+// fresh, and holds the pod back until the controller has made the ConfigMap.
+func credentialsVolume() corev1.Volume {
+	return corev1.Volume{Name: volumeName, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+		Sources: []corev1.VolumeProjection{
+			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: TokenAudience, ExpirationSeconds: new(int64(3600)), Path: tokenFile}},
+			{ConfigMap: &corev1.ConfigMapProjection{
+				LocalObjectReference: corev1.LocalObjectReference{Name: TrustConfigMap},
+				Items:                []corev1.KeyToPath{{Key: TrustKey, Path: TrustKey}},
+			}},
+		},
+	}}}
+}

@@ -1,0 +1,215 @@
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/yaml"
+)
+
+const maxWorkers = 256
+
+var (
+	logLevels = []string{"debug", "info", "warn", "error"}
+	// minMemory is what a sidecar needs to start and carry a little traffic.
+	minMemory = resource.MustParse("32Mi")
+	// imagePattern only catches slips; the kubelet judges the reference itself.
+	imagePattern = regexp.MustCompile(`^[[:alnum:]\[][[:alnum:]._/:@\[\]-]*$`)
+)
+
+// Config holds the defaults of every sidecar, which annotations override.
+type Config struct {
+	Controller       string                        `json:"-"` // host:port
+	Image            string                        `json:"image"`
+	ImagePullPolicy  corev1.PullPolicy             `json:"imagePullPolicy"`
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets"`
+	LogLevel         string                        `json:"logLevel"`
+	Resources        corev1.ResourceRequirements   `json:"resources"`
+}
+
+// LoadConfig reads a Config from a YAML file, in which an unknown key is an error.
+func LoadConfig(file, controller string) (Config, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return Config{}, err
+	}
+	config := Config{Controller: controller}
+	if err = yaml.UnmarshalStrict(text, &config); err == nil {
+		err = config.validate()
+	}
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w", file, err)
+	}
+	return config, nil
+}
+
+func (c *Config) validate() error {
+	if !imagePattern.MatchString(c.Image) {
+		return fmt.Errorf("image: %q is not valid: want an image reference", c.Image)
+	}
+	if !slices.Contains(logLevels, c.LogLevel) {
+		return fmt.Errorf("logLevel: %q is not valid: want one of %s", c.LogLevel, strings.Join(logLevels, ", "))
+	}
+	if c.Resources.Limits.Memory().Cmp(minMemory) < 0 {
+		return fmt.Errorf("resources.limits.memory: want at least %s, since the sidecar sizes its buffers by it", &minMemory)
+	}
+	for name, limit := range c.Resources.Limits {
+		if request := c.Resources.Requests[name]; request.Cmp(limit) > 0 {
+			return fmt.Errorf("resources.requests.%s: %s is above the limit of %s", name, &request, &limit)
+		}
+	}
+	return nil
+}
+
+// sidecar is the settings of one pod.
+type sidecar struct {
+	Config
+	skipPorts, skipCIDRs []string
+	workers              int                 // 0 leaves it to the proxy
+	requests, limits     corev1.ResourceList // those that annotations set
+}
+
+// annotation parses one annotation into a sidecar.
+type annotation struct {
+	want string
+	set  func(s *sidecar, value string) bool
+}
+
+var annotations = map[string]annotation{
+	prefix + "skip-outbound-ports": {"ports and ranges, such as 25,8000-8100", func(s *sidecar, value string) (ok bool) {
+		s.skipPorts, ok = parseList(value, parsePortRange)
+		return ok
+	}},
+	prefix + "skip-outbound-cidrs": {"CIDRs, such as 10.0.0.0/8,fd00::/8", func(s *sidecar, value string) (ok bool) {
+		s.skipCIDRs, ok = parseList(value, parseCIDR)
+		return ok
+	}},
+	prefix + "proxy-workers": {fmt.Sprintf("a whole number from 1 to %d", maxWorkers), func(s *sidecar, value string) bool {
+		n, err := strconv.Atoi(value)
+		s.workers = n
+		return err == nil && n >= 1 && n <= maxWorkers
+	}},
+	prefix + "proxy-log-level": {"one of " + strings.Join(logLevels, ", "), func(s *sidecar, value string) bool {
+		s.LogLevel = strings.ToLower(value)
+		return slices.Contains(logLevels, s.LogLevel)
+	}},
+	prefix + "proxy-image": {"an image reference", func(s *sidecar, value string) bool {
+		s.Image = value
+		return imagePattern.MatchString(value)
+	}},
+	prefix + "proxy-cpu-request": {"a quantity above 0, such as 100m", func(s *sidecar, value string) bool {
+		return setQuantity(s.requests, corev1.ResourceCPU, value)
+	}},
+	prefix + "proxy-cpu-limit": {"a quantity above 0, such as 500m", func(s *sidecar, value string) bool {
+		return setQuantity(s.limits, corev1.ResourceCPU, value)
+	}},
+	prefix + "proxy-memory-request": {"a quantity above 0, such as 64Mi", func(s *sidecar, value string) bool {
+		return setQuantity(s.requests, corev1.ResourceMemory, value)
+	}},
+	prefix + "proxy-memory-limit": {"a quantity of at least " + minMemory.String(), func(s *sidecar, value string) bool {
+		return setQuantity(s.limits, corev1.ResourceMemory, value) && s.limits.Memory().Cmp(minMemory) >= 0
+	}},
+}
+
+// newSidecar applies a pod's annotations. An unknown one is only a warning, so
+// that workloads written for a later release survive a rollback of Weir.
+func newSidecar(config Config, values map[string]string) (_ *sidecar, warnings []string, _ error) {
+	s := &sidecar{Config: config, requests: corev1.ResourceList{}, limits: corev1.ResourceList{}}
+	var errs []error
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		a, known := annotations[key]
+		switch {
+		case known:
+			if !a.set(s, strings.TrimSpace(values[key])) {
+				errs = append(errs, fmt.Errorf("annotation %s: %.100q is not valid: want %s", key, values[key], a.want))
+			}
+		case key == Label:
+			warnings = append(warnings, Label+" is a label, and has no effect as an annotation")
+		case strings.HasPrefix(key, prefix) && key != SkippedAnnotation:
+			warnings = append(warnings, fmt.Sprintf("%q is not an annotation that Weir knows", key))
+		}
+	}
+	if len(errs) > 0 {
+		return nil, nil, errors.Join(errs...)
+	}
+	return s, warnings, s.mergeResources()
+}
+
+// mergeResources lays the annotated resources over the defaults. A default
+// gives way to an annotation that it would conflict with.
+func (s *sidecar) mergeResources() error {
+	requests, limits := corev1.ResourceList{}, corev1.ResourceList{}
+	maps.Copy(requests, s.Resources.Requests)
+	maps.Copy(limits, s.Resources.Limits)
+	// Each worker can keep a core busy, and throttling would stall them all.
+	if limit, ok := limits[corev1.ResourceCPU]; ok && s.workers > 1 && limit.CmpInt64(int64(s.workers)) < 0 {
+		limits[corev1.ResourceCPU] = *resource.NewQuantity(int64(s.workers), resource.DecimalSI)
+	}
+	maps.Copy(requests, s.requests)
+	maps.Copy(limits, s.limits)
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		request := requests[name]
+		limit, limited := limits[name]
+		if !limited || request.Cmp(limit) <= 0 {
+			continue
+		}
+		_, requestSet := s.requests[name]
+		_, limitSet := s.limits[name]
+		switch {
+		case requestSet && limitSet:
+			return fmt.Errorf("annotation %[1]sproxy-%[2]s-request: %[3]s is above %[1]sproxy-%[2]s-limit, %[4]s", prefix, name, &request, &limit)
+		case requestSet:
+			limits[name] = request
+		default:
+			requests[name] = limit
+		}
+	}
+	s.Resources = corev1.ResourceRequirements{Requests: requests, Limits: limits}
+	return nil
+}
+
+func setQuantity(list corev1.ResourceList, name corev1.ResourceName, value string) bool {
+	quantity, err := resource.ParseQuantity(value)
+	list[name] = quantity
+	return err == nil && quantity.Sign() > 0
+}
+
+// parseList returns the plain form of each item between commas or white space.
+func parseList(text string, parse func(string) (string, bool)) ([]string, bool) {
+	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	for i := range items {
+		var ok bool
+		if items[i], ok = parse(items[i]); !ok {
+			return nil, false
+		}
+	}
+	return items, true
+}
+
+func parsePortRange(text string) (string, bool) {
+	first, last, isRange := strings.Cut(text, "-")
+	low, err := strconv.ParseUint(first, 10, 16)
+	if err != nil || low == 0 {
+		return "", false
+	}
+	if !isRange {
+		return strconv.FormatUint(low, 10), true
+	}
+	high, err := strconv.ParseUint(last, 10, 16)
+	return fmt.Sprintf("%d-%d", low, high), err == nil && high >= low
+}
+
+func parseCIDR(text string) (string, bool) {
+	cidr, err := netip.ParsePrefix(text)
+	return cidr.Masked().String(), err == nil && !cidr.Addr().Is4In6()
+}

@@ -1,0 +1,5 @@
+metadata:
+  name: bare
+spec:
+  containers:
+    - {name: app, image: app}

@@ -1,0 +1,6 @@
+metadata:
+  name: host-network
+spec:
+  hostNetwork: true
+  containers:
+    - {name: app, image: app}
