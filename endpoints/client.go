@@ -99,7 +99,7 @@ func (c *Client) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(rand.N(ceiling)): //nolint:gosec // Jitter needs no secrecy.
+		case <-time.After(rand.N(ceiling)):
 		}
 		ceiling = min(2*ceiling, maxBackoff)
 	}
@@ -111,7 +111,7 @@ func (c *Client) watch(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer conn.Close() //nolint:errcheck // It fails only when closed twice.
+	defer conn.Close()
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	ctx, cancel := context.WithCancel(ctx)

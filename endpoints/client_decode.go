@@ -28,7 +28,7 @@ func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
 	id := ServiceID{
 		Namespace: wire.GetNamespace(),
 		Name:      wire.GetName(),
-		Port:      uint16(wire.GetPort()), //nolint:gosec // The API server keeps ports in range.
+		Port:      uint16(wire.GetPort()),
 	}
 	settings := make([]Setting, len(wire.GetPolicy()))
 	for i, s := range wire.GetPolicy() {

@@ -1,0 +1,57 @@
+// Command weir-controller runs Weir's control plane. The Helm chart deploys it.
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"github.com/weirmesh/weir/controlplane"
+)
+
+func main() {
+	if err := newCommand().ExecuteContext(signals.SetupSignalHandler()); err != nil {
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var config controlplane.Config
+	var logLevel string
+	command := &cobra.Command{
+		Use:          "weir-controller",
+		Short:        "Inject Weir's sidecars and push them endpoints",
+		Long:         "Inject Weir's sidecars and push them endpoints. It runs in a pod, as the Helm chart deploys it.",
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			var level slog.Level
+			if level.UnmarshalText([]byte(logLevel)) != nil {
+				return fmt.Errorf("--log-level: %q is not valid: want debug, info, warn or error", logLevel)
+			}
+			config.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+			ctrllog.SetLogger(logr.FromSlogHandler(config.Log.Handler()))
+			klog.SetSlogLogger(config.Log)
+
+			if config.Cluster, err = rest.InClusterConfig(); err != nil {
+				return err
+			}
+			config.Cluster.QPS = -1 // the API server's priority and fairness does the limiting
+			return controlplane.Run(command.Context(), config)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&config.Namespace, "namespace", "weir-system", "the namespace that Weir is installed in")
+	flags.StringVar(&config.SidecarFile, "sidecar-config", "/etc/weir/sidecar.yaml", "the file with the defaults of injected sidecars")
+	flags.DurationVar(&config.RootLifetime, "root-lifetime", 365*24*time.Hour, "how long each of the controller's root certificates lasts")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	return command
+}

@@ -1,0 +1,57 @@
+package controlplane
+
+import (
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/weirmesh/weir/controlplane/internal/authority"
+	"github.com/weirmesh/weir/internal/inject"
+)
+
+// cacheOptions narrows each watch to what the controller reads. The chart's
+// RBAC rules name single objects, and allow only a watch that selects by name.
+func cacheOptions(namespace string) cache.Options {
+	named := func(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
+	return cache.Options{
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Secret{}:                            {Field: named(authority.SecretName), Namespaces: map[string]cache.Config{namespace: {}}},
+			&corev1.ConfigMap{}:                         {Field: named(inject.TrustConfigMap)},
+			&admissionv1.MutatingWebhookConfiguration{}: {Field: named(authority.WebhookName)},
+
+			&corev1.Pod{}:                {Transform: trim, Label: labels.SelectorFromSet(labels.Set{inject.InjectedLabel: "true"})},
+			&corev1.Node{}:               {Transform: trim},
+			&corev1.Namespace{}:          {Transform: trim},
+			&corev1.Service{}:            {Transform: trim},
+			&discoveryv1.EndpointSlice{}: {Transform: trim},
+		},
+	}
+}
+
+// trim drops the bulky fields of objects that the controller never writes back.
+func trim(object any) (any, error) {
+	if meta, ok := object.(metav1.Object); ok {
+		meta.SetManagedFields(nil)
+		meta.SetAnnotations(nil)
+		meta.SetOwnerReferences(nil)
+	}
+	switch object := object.(type) {
+	case *corev1.Service:
+		object.Spec.Selector, object.Status = nil, corev1.ServiceStatus{}
+	case *discoveryv1.EndpointSlice:
+		for i := range object.Endpoints {
+			e := &object.Endpoints[i]
+			e.Hostname, e.Zone, e.DeprecatedTopology = nil, nil, nil
+			if ref := e.TargetRef; ref != nil {
+				*ref = corev1.ObjectReference{Kind: ref.Kind, UID: ref.UID}
+			}
+		}
+	}
+	return object, nil
+}

@@ -1,0 +1,126 @@
+// Package controlplane is Weir's controller. It injects sidecars into pods,
+// pushes them the endpoints of the Services that they call, and keeps the
+// certificates for both. docs/control-plane.md describes it.
+package controlplane
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	webhookserver "sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/weirmesh/weir/controlplane/internal/authority"
+	"github.com/weirmesh/weir/controlplane/internal/catalog"
+	"github.com/weirmesh/weir/controlplane/internal/discovery"
+	"github.com/weirmesh/weir/controlplane/internal/webhook"
+	"github.com/weirmesh/weir/internal/inject"
+)
+
+// The chart's Service and container ports.
+const (
+	serviceName   = "weir-controller"
+	discoveryPort = "16010"
+	webhookPort   = 9443
+	metricsPort   = "8080"
+	probePort     = "8081"
+)
+
+// minRootLifetime gives a new root a quarter of it, at least, to reach pods.
+const minRootLifetime = time.Minute
+
+// Config is what a controller needs to run.
+type Config struct {
+	Cluster *rest.Config
+	// Namespace is where the chart is installed.
+	Namespace string
+	// SidecarFile holds the defaults of injected sidecars, as the chart writes them.
+	SidecarFile string
+	// RootLifetime is how long each root certificate lasts.
+	RootLifetime time.Duration
+	Log          *slog.Logger
+}
+
+// Run serves until ctx ends. A process may call it once, because
+// controller-runtime's metrics are global.
+func Run(ctx context.Context, config Config) error {
+	if config.RootLifetime < minRootLifetime {
+		return fmt.Errorf("a root lifetime of %s is too short: want at least %s", config.RootLifetime, minRootLifetime)
+	}
+	// The form that the API server expects of a webhook's certificate. Pods
+	// complete it from their search path, whatever the cluster's domain.
+	host := serviceName + "." + config.Namespace + ".svc"
+	sidecar, err := inject.LoadConfig(config.SidecarFile, net.JoinHostPort(host, discoveryPort))
+	if err != nil {
+		return err
+	}
+	certificates := authority.New(authority.Config{Namespace: config.Namespace, Host: host, Lifetime: config.RootLifetime}, metrics.Registry)
+
+	m, err := manager.New(config.Cluster, manager.Options{
+		Logger:                 logr.FromSlogHandler(config.Log.Handler()),
+		Cache:                  cacheOptions(config.Namespace),
+		Client:                 client.Options{FieldOwner: serviceName},
+		Metrics:                metricsserver.Options{BindAddress: ":" + metricsPort},
+		HealthProbeBindAddress: ":" + probePort,
+		LivenessEndpointName:   "/live",
+		ReadinessEndpointName:  "/ready",
+		WebhookServer: webhookserver.NewServer(webhookserver.Options{
+			Port:    webhookPort,
+			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = certificates.GetCertificate }},
+		}),
+	})
+	if err != nil {
+		return fmt.Errorf("connect to the cluster: %w", err)
+	}
+	m.GetWebhookServer().Register(webhook.Path, webhook.New(sidecar, m.GetClient(), metrics.Registry))
+	err = errors.Join(
+		certificates.Register(m),
+		addDiscovery(m, certificates, config.Log),
+		m.AddHealthzCheck("process", healthz.Ping),
+		m.AddReadyzCheck("certificate", certificates.Ready),
+	)
+	if err != nil {
+		return err
+	}
+	return m.Start(ctx)
+}
+
+// addDiscovery listens only once the catalog has synced, so that no sidecar is
+// ever told that a Service is missing or empty because it is not loaded yet.
+func addDiscovery(m manager.Manager, certificates *authority.Authority, log *slog.Logger) error {
+	addresses := catalog.New()
+	server := discovery.NewServer(addresses, discovery.ReviewTokens(m.GetClient(), log), metrics.Registry)
+	var serving atomic.Bool
+	run := func(ctx context.Context) error {
+		if err := addresses.Follow(ctx, m.GetCache()); err != nil {
+			return err
+		}
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+discoveryPort)
+		if err != nil {
+			return err
+		}
+		serving.Store(true)
+		log.Info("serving discovery", "address", listener.Addr().String())
+		return server.Serve(ctx, listener, certificates.GetCertificate)
+	}
+	ready := func(*http.Request) error {
+		if !serving.Load() {
+			return errors.New("the caches have not synced")
+		}
+		return nil
+	}
+	return errors.Join(m.Add(manager.RunnableFunc(run)), m.AddReadyzCheck("discovery", ready))
+}

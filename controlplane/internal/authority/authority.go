@@ -1,0 +1,200 @@
+package authority
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+)
+
+// The objects that the chart grants access to by name.
+const (
+	SecretName  = "weir-controller-ca"
+	WebhookName = "weir-injector" // the MutatingWebhookConfiguration
+)
+
+// managedBy marks the objects that the controller makes.
+func managedBy() map[string]string {
+	return map[string]string{"app.kubernetes.io/managed-by": "weir-controller"}
+}
+
+// Config describes the controller's certificates.
+type Config struct {
+	Namespace string        // of the Secret
+	Host      string        // the name that clients dial
+	Lifetime  time.Duration // of a root
+}
+
+// Authority keeps the Secret, the serving certificate and the webhooks' caBundle.
+type Authority struct {
+	config Config
+	api    client.Client
+	expiry *prometheus.GaugeVec
+
+	serving   atomic.Pointer[tls.Certificate]
+	published atomic.Bool
+}
+
+// New returns an authority that has no certificate until its manager runs.
+func New(config Config, metrics prometheus.Registerer) *Authority {
+	return &Authority{
+		config: config,
+		expiry: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
+			Name: "weir_controller_certificate_expiration_timestamp_seconds",
+			Help: "When this replica's serving certificate, and the newest root, expire.",
+		}, []string{"certificate"}),
+	}
+}
+
+// Register adds the reconcilers to a manager. Of Secrets, webhook
+// configurations and ConfigMaps, its cache must hold only Weir's own, and of
+// pods only those with a sidecar.
+func (a *Authority) Register(m manager.Manager) error {
+	a.api = m.GetClient()
+	secret := reconcile.Request{NamespacedName: types.NamespacedName{Namespace: a.config.Namespace, Name: SecretName}}
+	again := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{secret}
+	})
+	err := builder.ControllerManagedBy(m).Named("authority").WithOptions(retryPromptly()).
+		Watches(&corev1.Secret{}, again).
+		Watches(&admissionv1.MutatingWebhookConfiguration{}, again).
+		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			queue.Add(secret) // there may be no object to start things off
+			return nil
+		})).
+		Complete(reconcile.Func(a.reconcile))
+	if err != nil {
+		return err
+	}
+	return (&trust{api: a.api, secret: secret.NamespacedName}).register(m)
+}
+
+// retryPromptly lowers the default backoff's ceiling of 17 minutes, because
+// pods wait for these reconcilers.
+func retryPromptly() controller.Options {
+	return controller.Options{
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 30*time.Second),
+	}
+}
+
+// GetCertificate returns the current serving certificate, for [tls.Config].
+func (a *Authority) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if serving := a.serving.Load(); serving != nil {
+		return serving, nil
+	}
+	return nil, errors.New("the controller has no certificate yet")
+}
+
+// Ready fails until there is a certificate that the API server trusts.
+func (a *Authority) Ready(*http.Request) error {
+	if !a.published.Load() {
+		return errors.New("the controller's certificate is not yet published")
+	}
+	return nil
+}
+
+func (a *Authority) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	// Timers stand still while a machine sleeps, so the wall clock is read often.
+	later := reconcile.Result{RequeueAfter: min(time.Minute, a.config.Lifetime/20)}
+	err := a.sync(ctx, request.NamespacedName, time.Now())
+	if lostRace(err) {
+		return later, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return later, nil
+}
+
+// lostRace reports whether someone else wrote first. Their write is on its way
+// to the cache, and will start another reconcile.
+func lostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+}
+
+func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now time.Time) error {
+	current, err := a.syncSecret(ctx, secret, now)
+	if err != nil {
+		return fmt.Errorf("keep the Secret %s: %w", secret, err)
+	}
+	signer := current.signer(now)
+	if serving := a.serving.Load(); serving == nil || serving.Leaf.CheckSignatureFrom(signer.Leaf) != nil || !serving.Leaf.NotAfter.Equal(signer.Leaf.NotAfter) {
+		next, err := issueServing(signer, a.config.Host, now)
+		if err != nil {
+			return fmt.Errorf("issue the serving certificate: %w", err)
+		}
+		a.serving.Store(&next)
+		a.expiry.WithLabelValues("serving").Set(float64(next.Leaf.NotAfter.Unix()))
+		log.FromContext(ctx).Info("issued a serving certificate", "expires", next.Leaf.NotAfter)
+	}
+	a.expiry.WithLabelValues("root").Set(float64(current[len(current)-1].Leaf.NotAfter.Unix()))
+	if err := a.syncWebhooks(ctx, current.bundle()); err != nil {
+		return fmt.Errorf("set the caBundle of %s: %w", WebhookName, err)
+	}
+	a.published.Store(true)
+	return nil
+}
+
+// syncSecret returns the roots, once they are stored. It never overwrites a
+// Secret that it cannot read.
+func (a *Authority) syncSecret(ctx context.Context, name types.NamespacedName, now time.Time) (roots, error) {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: managedBy()}}
+	if err := a.api.Get(ctx, name, secret); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	stored, err := parseRoots(secret.Data)
+	if err != nil {
+		return nil, fmt.Errorf("%w; mend it, or delete it to have a new one made", err)
+	}
+	current, changed, err := stored.renewed(now, a.config.Lifetime)
+	if err != nil || !changed {
+		return current, err
+	}
+	if secret.Data, err = current.data(); err != nil {
+		return nil, err
+	}
+	if secret.ResourceVersion == "" {
+		return current, a.api.Create(ctx, secret)
+	}
+	return current, a.api.Update(ctx, secret)
+}
+
+// syncWebhooks writes caBundle alone: every other field is the chart's.
+// Without the configuration there is no injection, but discovery goes on.
+func (a *Authority) syncWebhooks(ctx context.Context, bundle []byte) error {
+	var stored admissionv1.MutatingWebhookConfiguration
+	if err := a.api.Get(ctx, types.NamespacedName{Name: WebhookName}, &stored); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	wanted, changed := stored.DeepCopy(), false
+	for i := range wanted.Webhooks {
+		config := &wanted.Webhooks[i].ClientConfig
+		changed = changed || !bytes.Equal(config.CABundle, bundle)
+		config.CABundle = bundle
+	}
+	if !changed {
+		return nil
+	}
+	return a.api.Patch(ctx, wanted, client.StrategicMergeFrom(&stored, client.MergeFromWithOptimisticLock{}))
+}

@@ -1,0 +1,114 @@
+package authority
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"strings"
+	"testing"
+	"time"
+)
+
+const (
+	host     = "weir-controller.weir-system.svc"
+	day      = 24 * time.Hour
+	lifetime = 100 * day
+)
+
+var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// renew takes the roots through the Secret's form, as a reconcile does.
+func renew(t *testing.T, r roots, now time.Time) roots {
+	t.Helper()
+	r, _, err := r.renewed(now, lifetime)
+	must(t, err)
+	data, err := r.data()
+	must(t, err)
+	r, err = parseRoots(data)
+	must(t, err)
+	if _, changed, err := r.renewed(now, lifetime); changed || err != nil {
+		t.Fatalf("a second renewal at %s changes the roots (error: %v)", now, err)
+	}
+	return r
+}
+
+func verify(t *testing.T, signer *tls.Certificate, trusted roots, now time.Time) {
+	t.Helper()
+	serving, err := issueServing(signer, host, now)
+	must(t, err)
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(trusted.bundle())
+	if _, err := serving.Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: pool, CurrentTime: now}); err != nil {
+		t.Fatalf("after %s: %v", now.Sub(start), err)
+	}
+}
+
+func TestRotationToleratesClientsAndReplicasThatLag(t *testing.T) {
+	const lag = 24 // days: just under a quarter of the lifetime
+	var history []roots
+	var current roots
+	for d := range 350 {
+		now := start.Add(time.Duration(d) * day)
+		current = renew(t, current, now)
+		history = append(history, current)
+		then := max(d-lag, 0)
+		verify(t, current.signer(now), history[then], now)
+		verify(t, history[then].signer(start.Add(time.Duration(then)*day)), current, now)
+		if len(current) > 2 {
+			t.Fatalf("day %d has %d roots", d, len(current))
+		}
+	}
+}
+
+func TestLateRenewalStillOverlaps(t *testing.T) {
+	old := renew(t, nil, start)
+	now := start.Add(lifetime - 2*day)
+	current := renew(t, old, now)
+	verify(t, current.signer(now), old, now)
+	verify(t, current.signer(now.Add(day)), current[1:], now.Add(day))
+}
+
+func TestExpiredRootsAreReplacedAtOnce(t *testing.T) {
+	now := start.Add(3 * lifetime)
+	current := renew(t, renew(t, nil, start), now)
+	verify(t, current.signer(now), current, now)
+	if len(current) != 1 {
+		t.Errorf("there are %d roots", len(current))
+	}
+}
+
+func TestSecretIsReadAsSavedOrRefusedWithTheCause(t *testing.T) {
+	dataOf := func(r roots) map[string][]byte {
+		data, err := r.data()
+		must(t, err)
+		return data
+	}
+	r := renew(t, nil, start)
+	good := dataOf(r)
+	windows := func(text []byte) []byte {
+		return append([]byte("# a comment\r\n"), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))...)
+	}
+	if got, err := parseRoots(map[string][]byte{certsKey: windows(good[certsKey]), keysKey: windows(good[keysKey])}); err != nil || !bytes.Equal(got.bundle(), r.bundle()) {
+		t.Errorf("CRLF and a comment change the roots (error: %v)", err)
+	}
+
+	leaf, err := issueServing(&r[0], host, start)
+	must(t, err)
+	for cause, data := range map[string]map[string][]byte{
+		"0 keys":                      {certsKey: good[certsKey]},
+		"0 certificates":              {"tls.crt": good[certsKey], "tls.key": good[keysKey]},
+		"does not match":              {certsKey: good[certsKey], keysKey: dataOf(renew(t, nil, start))[keysKey]},
+		"not a certificate authority": dataOf(roots{leaf}),
+	} {
+		if _, err := parseRoots(data); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want %q", err, cause)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package authority
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/weirmesh/weir/internal/inject"
+)
+
+// trust keeps the roots in a ConfigMap of each namespace that has opted in or
+// has a pod with a sidecar. A copy that is no longer needed stays current.
+type trust struct {
+	api    client.Client
+	secret types.NamespacedName
+}
+
+func (t *trust) register(m manager.Manager) error {
+	itsNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
+		return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: object.GetNamespace()}}}
+	})
+	ignoreUpdates := predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }}
+	return builder.ControllerManagedBy(m).Named("trust").WithOptions(retryPromptly()).
+		For(&corev1.Namespace{}).
+		Watches(&corev1.ConfigMap{}, itsNamespace).
+		WatchesMetadata(&corev1.Pod{}, itsNamespace, builder.WithPredicates(ignoreUpdates)).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(t.everyNamespace)).
+		Complete(reconcile.Func(t.reconcile))
+}
+
+func (t *trust) everyNamespace(ctx context.Context, _ client.Object) []reconcile.Request {
+	var namespaces corev1.NamespaceList
+	if err := t.api.List(ctx, &namespaces); err != nil {
+		log.FromContext(ctx).Error(err, "could not list the namespaces to publish the roots in")
+	}
+	requests := make([]reconcile.Request, len(namespaces.Items))
+	for i := range namespaces.Items {
+		requests[i].Name = namespaces.Items[i].Name
+	}
+	return requests
+}
+
+func (t *trust) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	err := t.sync(ctx, request.Name)
+	// The namespace is going or gone, or the Secret's arrival will bring us back.
+	moot := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+	if err == nil || moot || lostRace(err) {
+		return reconcile.Result{}, nil
+	}
+	return reconcile.Result{}, fmt.Errorf("keep the ConfigMap %s/%s: %w", request.Name, inject.TrustConfigMap, err)
+}
+
+func (t *trust) sync(ctx context.Context, namespace string) error {
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: inject.TrustConfigMap, Labels: managedBy()}}
+	err := t.api.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
+	if client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	exists := err == nil
+	if !exists {
+		if meshed, err := t.meshed(ctx, namespace); !meshed {
+			return err
+		}
+	}
+
+	var secret corev1.Secret
+	if err := t.api.Get(ctx, t.secret, &secret); err != nil {
+		return err
+	}
+	current, err := parseRoots(secret.Data)
+	if err != nil {
+		return fmt.Errorf("read the Secret %s: %w", t.secret, err)
+	}
+	bundle := string(current.bundle())
+	if bundle == "" || configMap.Data[inject.TrustKey] == bundle {
+		return nil
+	}
+	configMap.Data = map[string]string{inject.TrustKey: bundle}
+	if exists {
+		return t.api.Update(ctx, configMap)
+	}
+	return t.api.Create(ctx, configMap)
+}
+
+func (t *trust) meshed(ctx context.Context, name string) (bool, error) {
+	var namespace corev1.Namespace
+	if err := t.api.Get(ctx, types.NamespacedName{Name: name}, &namespace); err != nil {
+		return false, err
+	}
+	if namespace.Labels[inject.Label] == inject.Enabled {
+		return true, nil
+	}
+	pods := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
+	err := t.api.List(ctx, pods, client.InNamespace(name), client.Limit(1))
+	return len(pods.Items) > 0, err
+}

@@ -1,0 +1,58 @@
+package backends
+
+import (
+	"cmp"
+	"net/netip"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Direct is an endpoint that a caller dials by its own address, and the
+// Service port whose protocol and policy it gets.
+type Direct struct {
+	Service *Service
+	Port    Port
+	Member  *Member
+}
+
+// FindDirect looks for addr in slices, whatever its readiness. Among several
+// Services it prefers one that knows the address as a live pod, then one that
+// declares a protocol, then the oldest, which a new Service cannot displace.
+func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.NamespacedName]*Service) (Direct, bool) {
+	var best Direct
+	for _, slice := range slices {
+		service := services[slice.Service]
+		if service == nil {
+			continue
+		}
+		for _, port := range service.Ports {
+			if number, ok := slice.Ports[port.Name]; !ok || number != addr.Port() {
+				continue
+			}
+			for i := range slice.Members {
+				d := Direct{Service: service, Port: port, Member: &slice.Members[i]}
+				if d.Member.IP == addr.Addr() && (best.Member == nil || compareDirect(d, best) < 0) {
+					best = d
+				}
+			}
+		}
+	}
+	return best, best.Member != nil
+}
+
+func compareDirect(a, b Direct) int {
+	return cmp.Or(
+		trueFirst(a.Member.UID != "", b.Member.UID != ""),
+		// Slices learn one by one that a pod terminates, which is no reason to
+		// move it between Services.
+		trueFirst(!a.Member.Terminating || a.Member.UID == b.Member.UID, !b.Member.Terminating || a.Member.UID == b.Member.UID),
+		trueFirst(a.Port.Protocol != endpoints.ProtocolAuto, b.Port.Protocol != endpoints.ProtocolAuto),
+		a.Service.Created.Compare(b.Service.Created),
+		cmp.Compare(a.Service.Name.Namespace, b.Service.Name.Namespace),
+		cmp.Compare(a.Service.Name.Name, b.Service.Name.Name),
+		cmp.Compare(a.Port.Number, b.Port.Number),
+		compareMembers(a.Member, b.Member),
+	)
+}

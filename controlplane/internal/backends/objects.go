@@ -1,0 +1,174 @@
+// Package backends decides which endpoints serve a Service's port, by the rules
+// that kube-proxy follows. It does no I/O and takes no locks.
+package backends
+
+import (
+	"math"
+	"net/netip"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+	netutils "k8s.io/utils/net"
+	"k8s.io/utils/ptr"
+
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// labelServiceProxyName hands a Service to a proxy other than kube-proxy, whose
+// rules Weir cannot know.
+const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
+
+// Service is what routing needs of a Kubernetes Service. It is immutable.
+type Service struct {
+	Name       types.NamespacedName
+	Created    time.Time
+	ClusterIPs []netip.Addr // none if headless
+	Ports      []Port       // TCP only
+	NodeLocal  bool         // internalTrafficPolicy: Local
+	Affinity   time.Duration
+}
+
+// Port is one port of a Service.
+type Port struct {
+	Name     string
+	Number   uint16
+	Protocol endpoints.Protocol
+}
+
+// NewService returns nil for a Service that creates no route.
+func NewService(from *corev1.Service) *Service {
+	if _, foreign := from.Labels[labelServiceProxyName]; foreign || from.Spec.Type == corev1.ServiceTypeExternalName {
+		return nil
+	}
+	s := &Service{
+		Name:      types.NamespacedName{Namespace: from.Namespace, Name: from.Name},
+		Created:   from.CreationTimestamp.UTC(),
+		NodeLocal: ptr.Deref(from.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
+		Affinity:  affinity(&from.Spec),
+	}
+	for _, text := range from.Spec.ClusterIPs {
+		if ip, ok := parseIP(text); ok { // not "None"
+			s.ClusterIPs = append(s.ClusterIPs, ip)
+		}
+	}
+	for _, p := range from.Spec.Ports {
+		if p.Protocol == corev1.ProtocolTCP {
+			s.Ports = append(s.Ports, Port{Name: p.Name, Number: portNumber(p.Port), Protocol: protocol(ptr.Deref(p.AppProtocol, ""))})
+		}
+	}
+	return s
+}
+
+func affinity(spec *corev1.ServiceSpec) time.Duration {
+	if spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+		return 0
+	}
+	seconds := corev1.DefaultClientIPServiceAffinitySeconds
+	if c := spec.SessionAffinityConfig; c != nil && c.ClientIP != nil {
+		seconds = ptr.Deref(c.ClientIP.TimeoutSeconds, seconds)
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// protocol reads an appProtocol. Whatever is not known to be plaintext HTTP is
+// tunnelled, since the user has said that it is something else.
+func protocol(appProtocol string) endpoints.Protocol {
+	switch strings.ToLower(appProtocol) {
+	case "":
+		return endpoints.ProtocolAuto
+	case "http", "ws", "kubernetes.io/ws":
+		return endpoints.ProtocolHTTP
+	case "http2", "h2c", "grpc", "kubernetes.io/h2c":
+		return endpoints.ProtocolHTTP2
+	default:
+		return endpoints.ProtocolTCP
+	}
+}
+
+// Slice is what routing needs of an EndpointSlice. It is immutable.
+type Slice struct {
+	Service types.NamespacedName
+	Ports   map[string]uint16 // TCP only, by the name of the Service's port
+	Members []Member
+}
+
+// Member is one endpoint of a slice, with unset conditions resolved.
+type Member struct {
+	IP          netip.Addr
+	Ready       bool
+	Serving     bool
+	Terminating bool
+	UID         string // empty unless it is a pod
+	Node        string
+	ForZones    []string
+	ForNodes    []string
+}
+
+// NewSlice returns nil for a slice that belongs to no Service or holds names
+// in place of addresses.
+func NewSlice(from *discoveryv1.EndpointSlice) *Slice {
+	service := from.Labels[discoveryv1.LabelServiceName]
+	if service == "" || from.AddressType == discoveryv1.AddressTypeFQDN {
+		return nil
+	}
+	s := &Slice{
+		Service: types.NamespacedName{Namespace: from.Namespace, Name: service},
+		Ports:   make(map[string]uint16, len(from.Ports)),
+		Members: make([]Member, 0, len(from.Endpoints)),
+	}
+	for _, p := range from.Ports {
+		number := portNumber(ptr.Deref(p.Port, 0))
+		if number != 0 && ptr.Deref(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
+			s.Ports[ptr.Deref(p.Name, "")] = number
+		}
+	}
+	for i := range from.Endpoints {
+		if m, ok := newMember(&from.Endpoints[i]); ok {
+			s.Members = append(s.Members, m)
+		}
+	}
+	return s
+}
+
+func newMember(from *discoveryv1.Endpoint) (Member, bool) {
+	if len(from.Addresses) == 0 {
+		return Member{}, false
+	}
+	ip, ok := parseIP(from.Addresses[0]) // the API gives later addresses no meaning
+	m := Member{
+		IP:          ip,
+		Ready:       ptr.Deref(from.Conditions.Ready, true),
+		Serving:     ptr.Deref(from.Conditions.Serving, true),
+		Terminating: ptr.Deref(from.Conditions.Terminating, false),
+		Node:        ptr.Deref(from.NodeName, ""),
+	}
+	if ref := from.TargetRef; ref != nil && ref.Kind == "Pod" {
+		m.UID = string(ref.UID)
+	}
+	if from.Hints != nil {
+		for _, zone := range from.Hints.ForZones {
+			m.ForZones = append(m.ForZones, zone.Name)
+		}
+		for _, node := range from.Hints.ForNodes {
+			m.ForNodes = append(m.ForNodes, node.Name)
+		}
+	}
+	return m, ok
+}
+
+// parseIP accepts the leading zeros that older API servers let through.
+func parseIP(text string) (netip.Addr, bool) {
+	ip, ok := netip.AddrFromSlice(netutils.ParseIPSloppy(text))
+	return ip.Unmap(), ok
+}
+
+// portNumber returns 0 for a number out of range, which a slice may hold.
+func portNumber(n int32) uint16 {
+	if n < 0 || n > math.MaxUint16 {
+		return 0
+	}
+	return uint16(n)
+}

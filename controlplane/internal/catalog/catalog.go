@@ -1,0 +1,221 @@
+// Package catalog knows what every address in the cluster leads to, and what
+// each sidecar has yet to be told.
+//
+// Writers apply Kubernetes objects and mark subscriptions as changed; they
+// never wait for a sidecar. Each stream collects its own news with
+// [Session.Take] when it is able to send. One lock guards it all and is never
+// held across I/O. Backend sets exist only for subscribed addresses, one for
+// all their subscribers.
+package catalog
+
+import (
+	"cmp"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/endpoints"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+// Catalog is safe for concurrent use.
+type Catalog struct {
+	mu sync.Mutex
+
+	services map[types.NamespacedName]*backends.Service
+	slices   map[types.NamespacedName]*backends.Slice
+	zones    map[string]string // by node
+
+	serviceByIP     map[netip.Addr]*backends.Service
+	slicesByService map[types.NamespacedName][]*backends.Slice
+	slicesByIP      map[netip.Addr][]*backends.Slice
+
+	sessions map[*Session]struct{}
+	topics   map[netip.Addr]map[uint16]*topic
+}
+
+// New returns an empty catalog.
+func New() *Catalog {
+	return &Catalog{
+		services:        map[types.NamespacedName]*backends.Service{},
+		slices:          map[types.NamespacedName]*backends.Slice{},
+		zones:           map[string]string{},
+		serviceByIP:     map[netip.Addr]*backends.Service{},
+		slicesByService: map[types.NamespacedName][]*backends.Slice{},
+		slicesByIP:      map[netip.Addr][]*backends.Slice{},
+		sessions:        map[*Session]struct{}{},
+		topics:          map[netip.Addr]map[uint16]*topic{},
+	}
+}
+
+// SetService adds or replaces a Service, or removes it if next is nil.
+func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.services[name]
+	if reflect.DeepEqual(old, next) {
+		return
+	}
+	var clusterIPs []netip.Addr
+	if old != nil {
+		delete(c.services, name)
+		for _, ip := range old.ClusterIPs {
+			// After a relist, the IP's next holder can come before this removal.
+			if c.serviceByIP[ip] == old {
+				delete(c.serviceByIP, ip)
+			}
+		}
+		clusterIPs = append(clusterIPs, old.ClusterIPs...)
+	}
+	if next != nil {
+		c.services[name] = next
+		for _, ip := range next.ClusterIPs {
+			c.serviceByIP[ip] = next
+		}
+		clusterIPs = append(clusterIPs, next.ClusterIPs...)
+	}
+	for _, ip := range clusterIPs {
+		c.resolveIP(ip)
+	}
+	for _, slice := range c.slicesByService[name] {
+		c.resolveMembers(slice)
+	}
+}
+
+// SetSlice adds or replaces an EndpointSlice, or removes it if next is nil.
+func (c *Catalog) SetSlice(name types.NamespacedName, next *backends.Slice) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.slices[name]
+	if old != nil {
+		delete(c.slices, name)
+		unindex(c.slicesByService, old.Service, old)
+		for i := range old.Members {
+			unindex(c.slicesByIP, old.Members[i].IP, old)
+		}
+	}
+	if next != nil {
+		c.slices[name] = next
+		c.slicesByService[next.Service] = append(c.slicesByService[next.Service], next)
+		for i := range next.Members {
+			ip := next.Members[i].IP
+			c.slicesByIP[ip] = append(c.slicesByIP[ip], next)
+		}
+	}
+	if old != nil && next != nil && old.Service != next.Service {
+		c.replace(old, nil)
+		c.replace(nil, next)
+	} else {
+		c.replace(old, next)
+	}
+	c.resolveMembers(old)
+	c.resolveMembers(next)
+}
+
+func unindex[K comparable](index map[K][]*backends.Slice, key K, slice *backends.Slice) {
+	index[key] = slices.DeleteFunc(index[key], func(s *backends.Slice) bool { return s == slice })
+	if len(index[key]) == 0 {
+		delete(index, key)
+	}
+}
+
+// SetZone records a node's zone, or forgets the node if zone is empty.
+func (c *Catalog) SetZone(node, zone string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.zones[node] == zone {
+		return
+	}
+	if zone == "" {
+		delete(c.zones, node)
+	} else {
+		c.zones[node] = zone
+	}
+	for session := range c.sessions {
+		if session.locality.Node == node {
+			session.locality.Zone = zone
+			for _, sub := range session.subscriptions {
+				sub.follow(nil)
+			}
+		}
+	}
+}
+
+// replace applies a change among one Service's slices to its subscribed ports.
+func (c *Catalog) replace(old, next *backends.Slice) {
+	slice := cmp.Or(next, old)
+	if slice == nil || c.services[slice.Service] == nil {
+		return
+	}
+	service := c.services[slice.Service]
+	for _, ip := range service.ClusterIPs {
+		for _, t := range c.topics[ip] {
+			if t.balanced == service {
+				t.apply(t.set.Replace(old, next))
+			}
+		}
+	}
+}
+
+func (c *Catalog) resolveMembers(slice *backends.Slice) {
+	if slice != nil {
+		for i := range slice.Members {
+			c.resolveIP(slice.Members[i].IP)
+		}
+	}
+}
+
+func (c *Catalog) resolveIP(ip netip.Addr) {
+	for _, t := range c.topics[ip] {
+		c.resolve(t)
+	}
+}
+
+// resolve finds what a topic's address leads to, and tells the subscribers if
+// that has changed.
+func (c *Catalog) resolve(t *topic) {
+	if service := c.serviceByIP[t.address.Addr()]; service != nil {
+		i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.address.Port() })
+		switch {
+		case i < 0:
+			t.leadTo(nil, nil)
+		case t.balanced != service:
+			set := backends.NewSet(service, service.Ports[i], t.address.Addr())
+			for _, slice := range c.slicesByService[service.Name] {
+				set.Replace(nil, slice)
+			}
+			description := describe(service, service.Ports[i])
+			description.AffinitySeconds = uint32(service.Affinity.Seconds())
+			t.balanceOver(service, description, set)
+		}
+	} else if d, ok := backends.FindDirect(t.address, c.slicesByIP[t.address.Addr()], c.services); ok {
+		t.leadTo(describe(d.Service, d.Port), encode(endpoints.Endpoint{Address: t.address, UID: d.Member.UID}))
+	} else {
+		t.leadTo(nil, nil)
+	}
+}
+
+// describe returns what every address of a Service's port has in common.
+func describe(service *backends.Service, port backends.Port) *discoveryv1.Service {
+	return &discoveryv1.Service{
+		Namespace: service.Name.Namespace,
+		Name:      service.Name.Name,
+		Port:      uint32(port.Number),
+		Protocol:  wireProtocols[port.Protocol],
+	}
+}
+
+var wireProtocols = map[endpoints.Protocol]discoveryv1.Protocol{
+	endpoints.ProtocolAuto:  discoveryv1.Protocol_PROTOCOL_UNSPECIFIED,
+	endpoints.ProtocolTCP:   discoveryv1.Protocol_PROTOCOL_TCP,
+	endpoints.ProtocolHTTP:  discoveryv1.Protocol_PROTOCOL_HTTP,
+	endpoints.ProtocolHTTP2: discoveryv1.Protocol_PROTOCOL_HTTP2,
+}
+
+func encode(e endpoints.Endpoint) *discoveryv1.Endpoint {
+	return &discoveryv1.Endpoint{Address: discoveryv1.NewAddress(e.Address), Uid: e.UID}
+}

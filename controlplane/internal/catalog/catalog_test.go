@@ -1,0 +1,248 @@
+package catalog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+var clusterAddr = netip.MustParseAddrPort("10.96.0.1:80")
+
+func named(name string) types.NamespacedName { return types.NamespacedName{Name: name} }
+
+func service(name string) *backends.Service {
+	return &backends.Service{
+		Name:       named(name),
+		ClusterIPs: []netip.Addr{clusterAddr.Addr()},
+		Ports:      []backends.Port{{Number: 80, Protocol: endpoints.ProtocolAuto}},
+	}
+}
+
+func podAddr(n int) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, byte(n >> 8), byte(n)}), 8080)
+}
+
+// slice has a ready pod for each number, which is also its UID.
+func slice(service string, pods ...int) *backends.Slice {
+	s := &backends.Slice{Service: named(service), Ports: map[string]uint16{"": 8080}}
+	for _, n := range pods {
+		s.Members = append(s.Members, backends.Member{IP: podAddr(n).Addr(), Ready: true, UID: fmt.Sprint(n)})
+	}
+	return s
+}
+
+func subscribe(t testing.TB, c *Catalog, addr netip.AddrPort) *Session {
+	t.Helper()
+	s := c.Open("node")
+	t.Cleanup(s.Close)
+	if err := s.Subscribe(1, addr); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// expect takes the news, written like "web snapshot +1 +2" or "web -1".
+func expect(t *testing.T, s *Session, want string) {
+	t.Helper()
+	var words []string
+	select {
+	case <-s.News():
+		for _, update := range s.Take() {
+			words = append(words, cmp.Or(update.GetService().GetName(), "none"))
+			if update.GetSnapshot() {
+				words = append(words, "snapshot")
+			}
+			var changes []string
+			for _, e := range update.GetAdded() {
+				changes = append(changes, "+"+e.GetUid())
+			}
+			for _, e := range update.GetRemoved() {
+				changes = append(changes, "-"+e.GetUid())
+			}
+			slices.Sort(changes)
+			words = append(words, changes...)
+		}
+	default:
+	}
+	if got := strings.Join(words, " "); got != want {
+		t.Fatalf("the news is %q, want %q", got, want)
+	}
+}
+
+func TestAddressFollowsItsServiceFromBeforeCreationToAfterDeletion(t *testing.T) {
+	c := New()
+	s := subscribe(t, c, clusterAddr)
+	expect(t, s, "none snapshot")
+	c.SetSlice(named("a"), slice("web", 1, 2))
+	expect(t, s, "")
+	c.SetService(named("web"), service("web"))
+	expect(t, s, "web snapshot +1 +2")
+	c.SetService(named("web"), service("web"))
+	expect(t, s, "")
+	c.SetSlice(named("a"), slice("web", 2, 3))
+	expect(t, s, "web +3 -1")
+	c.SetSlice(named("a"), slice("relabelled", 2, 3))
+	expect(t, s, "web snapshot")
+	c.SetService(named("web"), nil)
+	expect(t, s, "none snapshot")
+}
+
+func TestEndpointMovingBetweenSlicesIsNoNews(t *testing.T) {
+	c := New()
+	c.SetService(named("web"), service("web"))
+	c.SetSlice(named("a"), slice("web", 1, 2))
+	balanced, direct := subscribe(t, c, clusterAddr), subscribe(t, c, podAddr(2))
+	expect(t, balanced, "web snapshot +1 +2")
+	expect(t, direct, "web snapshot +2")
+	c.SetSlice(named("b"), slice("web", 2))
+	c.SetSlice(named("a"), slice("web", 1))
+	expect(t, balanced, "")
+	expect(t, direct, "")
+}
+
+func TestReusedClusterIPSurvivesTheLateRemovalOfItsOldService(t *testing.T) {
+	c := New()
+	c.SetService(named("old"), service("old"))
+	s := subscribe(t, c, clusterAddr)
+	c.SetService(named("new"), service("new"))
+	c.SetService(named("old"), nil)
+	expect(t, s, "new snapshot")
+}
+
+func TestPodAddressLeadsToThatPodUntilItIsGone(t *testing.T) {
+	c := New()
+	headless := service("web")
+	headless.ClusterIPs = nil
+	c.SetSlice(named("a"), slice("web", 1, 2))
+	s := subscribe(t, c, podAddr(1))
+	expect(t, s, "none snapshot")
+	c.SetService(named("web"), headless)
+	expect(t, s, "web snapshot +1")
+
+	unready := slice("web", 1, 2)
+	unready.Members[0].Ready = false
+	c.SetSlice(named("a"), unready)
+	expect(t, s, "")
+
+	reused := slice("web", 1, 2)
+	reused.Members[0].UID = "successor"
+	c.SetSlice(named("a"), reused)
+	expect(t, s, "web snapshot +successor")
+	c.SetSlice(named("a"), slice("web", 2))
+	expect(t, s, "none snapshot")
+}
+
+func TestCallerFollowsItsNodesZone(t *testing.T) {
+	c := New()
+	hinted := slice("web", 1, 2)
+	hinted.Members[0].ForZones, hinted.Members[1].ForZones = []string{"a"}, []string{"b"}
+	c.SetService(named("web"), service("web"))
+	c.SetSlice(named("a"), hinted)
+	s := subscribe(t, c, clusterAddr)
+	expect(t, s, "web snapshot +1 +2")
+	c.SetZone("node", "b")
+	expect(t, s, "web snapshot +2")
+	c.SetSlice(named("b"), slice("web", 3))
+	expect(t, s, "web snapshot +1 +2 +3")
+}
+
+func TestSessionThatIsBehindGetsTheSumOfTheChanges(t *testing.T) {
+	c := New()
+	c.SetService(named("web"), service("web"))
+	c.SetSlice(named("a"), slice("web", 0, 1))
+	slow, prompt := subscribe(t, c, clusterAddr), subscribe(t, c, clusterAddr)
+	slow.Take()
+	prompt.Take()
+	for n := 2; n <= 5000; n++ {
+		c.SetSlice(named("a"), slice("web", 0, n))
+		expect(t, prompt, fmt.Sprintf("web +%d -%d", n, n-1))
+	}
+	expect(t, slow, "web +5000 -1")
+}
+
+func TestBacklogOverTheLimitBecomesASnapshot(t *testing.T) {
+	for _, changes := range []int{maxPending, maxPending + 1} {
+		c := New()
+		c.SetService(named("web"), service("web"))
+		c.SetSlice(named("0"), slice("web", 0))
+		s := subscribe(t, c, clusterAddr)
+		s.Take()
+		for n := 1; n <= changes; n++ {
+			c.SetSlice(named(fmt.Sprint(n)), slice("web", n))
+		}
+		update, want := s.Take()[0], changes
+		if changes > maxPending {
+			want++
+		}
+		if update.GetSnapshot() != (changes > maxPending) || len(update.GetAdded()) != want || s.pending != 0 {
+			t.Errorf("%d changes give %d endpoints, snapshot %t, and leave %d pending", changes, len(update.GetAdded()), update.GetSnapshot(), s.pending)
+		}
+	}
+}
+
+func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
+	c := New()
+	c.SetService(named("web"), service("web"))
+	c.SetSlice(named("a"), slice("web", 1, 2))
+	s := c.Open("node")
+	for n := range MaxSubscriptions {
+		if err := s.Subscribe(uint64(n), podAddr(n)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := s.Subscribe(MaxSubscriptions, clusterAddr); !errors.Is(err, ErrTooManySubscriptions) {
+		t.Errorf("one too many gives %v", err)
+	}
+	s.Unsubscribe(0)
+	if err := s.Subscribe(MaxSubscriptions, clusterAddr); err != nil {
+		t.Errorf("one in place of another gives %v", err)
+	}
+	s.Close()
+	if err := s.Subscribe(0, clusterAddr); err != nil {
+		t.Error(err)
+	}
+	c.SetSlice(named("a"), nil)
+	c.SetService(named("web"), nil)
+	if !reflect.DeepEqual(c, New()) {
+		t.Errorf("the catalog still holds %+v", c)
+	}
+}
+
+// One pod is replaced in a slice of 100, and every subscriber takes the news.
+func BenchmarkChange(b *testing.B) {
+	for _, size := range []struct{ endpoints, subscribers int }{{500, 1}, {5000, 1}, {5000, 200}, {5000, 2000}} {
+		b.Run(fmt.Sprintf("endpoints=%d/subscribers=%d", size.endpoints, size.subscribers), func(b *testing.B) {
+			c := New()
+			c.SetService(named("web"), service("web"))
+			pods := make([]int, size.endpoints)
+			for i := range pods {
+				pods[i] = i
+			}
+			for chunk := range slices.Chunk(pods, 100) {
+				c.SetSlice(named(fmt.Sprint(chunk[0])), slice("web", chunk...))
+			}
+			sessions := make([]*Session, size.subscribers)
+			for i := range sessions {
+				sessions[i] = subscribe(b, c, clusterAddr)
+				sessions[i].Take()
+			}
+			for b.Loop() {
+				pods[0] ^= 1 << 15
+				c.SetSlice(named("0"), slice("web", pods[:100]...))
+				for _, s := range sessions {
+					s.Take()
+				}
+			}
+		})
+	}
+}

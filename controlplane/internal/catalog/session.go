@@ -1,0 +1,219 @@
+package catalog
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/endpoints"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+const (
+	// MaxSubscriptions is the limit for one session: twice what a sidecar
+	// holds, which leaves later sidecars room to grow.
+	MaxSubscriptions = 8192
+	// maxPending limits the changes kept for a session that is behind, over all
+	// its subscriptions. Past it a subscription gets a snapshot, which is shared.
+	maxPending = 1024
+)
+
+// ErrTooManySubscriptions is returned past [MaxSubscriptions].
+var ErrTooManySubscriptions = fmt.Errorf("a stream may have at most %d subscriptions", MaxSubscriptions)
+
+// Session is one sidecar's subscriptions. It is safe for concurrent use.
+type Session struct {
+	catalog *Catalog
+	news    chan struct{}
+
+	// Guarded by the catalog's lock.
+	locality      backends.Locality
+	subscriptions map[uint64]*subscription // nil once closed
+	changed       map[*subscription]struct{}
+	pending       int
+}
+
+// Open starts a session for a sidecar on a node. The caller must close it.
+func (c *Catalog) Open(node string) *Session {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := &Session{
+		catalog:       c,
+		news:          make(chan struct{}, 1),
+		locality:      backends.Locality{Node: node, Zone: c.zones[node]},
+		subscriptions: map[uint64]*subscription{},
+		changed:       map[*subscription]struct{}{},
+	}
+	c.sessions[s] = struct{}{}
+	return s
+}
+
+// Close ends all subscriptions. Later calls on the session do nothing.
+func (s *Session) Close() {
+	s.catalog.mu.Lock()
+	defer s.catalog.mu.Unlock()
+	for id := range s.subscriptions {
+		s.end(id)
+	}
+	s.subscriptions = nil
+	delete(s.catalog.sessions, s)
+}
+
+// Subscribe starts a subscription, in place of any with the same id. An
+// address that is not valid is no service.
+func (s *Session) Subscribe(id uint64, addr netip.AddrPort) error {
+	c := s.catalog
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.subscriptions == nil {
+		return nil
+	}
+	s.end(id)
+	if len(s.subscriptions) == MaxSubscriptions {
+		return ErrTooManySubscriptions
+	}
+	t := c.topics[addr.Addr()][addr.Port()]
+	if t == nil {
+		t = &topic{address: addr, subscribers: map[*subscription]struct{}{}}
+		if c.topics[addr.Addr()] == nil {
+			c.topics[addr.Addr()] = map[uint16]*topic{}
+		}
+		c.topics[addr.Addr()][addr.Port()] = t
+		c.resolve(t)
+	}
+	sub := &subscription{id: id, session: s, topic: t}
+	s.subscriptions[id] = sub
+	t.subscribers[sub] = struct{}{}
+	sub.needSnapshot()
+	return nil
+}
+
+// Unsubscribe ends a subscription, if there is one with that id.
+func (s *Session) Unsubscribe(id uint64) {
+	s.catalog.mu.Lock()
+	defer s.catalog.mu.Unlock()
+	s.end(id)
+}
+
+func (s *Session) end(id uint64) {
+	sub := s.subscriptions[id]
+	if sub == nil {
+		return
+	}
+	sub.dropPending()
+	delete(s.subscriptions, id)
+	delete(s.changed, sub)
+	t := sub.topic
+	delete(t.subscribers, sub)
+	if len(t.subscribers) == 0 {
+		ports := s.catalog.topics[t.address.Addr()]
+		delete(ports, t.address.Port())
+		if len(ports) == 0 {
+			delete(s.catalog.topics, t.address.Addr())
+		}
+	}
+}
+
+// News receives a value when [Session.Take] may have something to return.
+func (s *Session) News() <-chan struct{} { return s.news }
+
+// Take returns one update for each subscription that has changed since the
+// last call. What the updates point to is shared and must not be modified.
+func (s *Session) Take() []*discoveryv1.Update {
+	s.catalog.mu.Lock()
+	defer s.catalog.mu.Unlock()
+	updates := make([]*discoveryv1.Update, 0, len(s.changed))
+	for sub := range s.changed {
+		if sub.stale || len(sub.pending) > 0 {
+			updates = append(updates, sub.take())
+		}
+	}
+	clear(s.changed)
+	return updates
+}
+
+type subscription struct {
+	id      uint64
+	session *Session
+	topic   *topic
+
+	stale   bool                        // the sidecar needs a snapshot
+	group   backends.Group              // of the last snapshot
+	pending map[endpoints.Endpoint]bool // since the last update: true if added, false if removed
+}
+
+func (s *subscription) needSnapshot() {
+	s.stale = true
+	s.dropPending()
+	s.signal()
+}
+
+func (s *subscription) dropPending() {
+	s.session.pending -= len(s.pending)
+	s.pending = nil
+}
+
+func (s *subscription) signal() {
+	s.session.changed[s] = struct{}{}
+	select {
+	case s.session.news <- struct{}{}:
+	default:
+	}
+}
+
+// follow notes what a change of the set or of the locality means to this sidecar.
+func (s *subscription) follow(deltas map[backends.Group]backends.Delta) {
+	if s.stale || s.topic.set == nil {
+		return
+	}
+	delta := deltas[s.group]
+	size := len(delta.Added) + len(delta.Removed)
+	if s.topic.set.Choose(s.session.locality) != s.group || s.session.pending+size > maxPending {
+		s.needSnapshot()
+		return
+	}
+	if size == 0 {
+		return
+	}
+	for _, e := range delta.Removed {
+		s.note(e, false)
+	}
+	for _, e := range delta.Added {
+		s.note(e, true)
+	}
+	s.signal()
+}
+
+// note records a change. Those of one endpoint alternate, so two cancel out.
+func (s *subscription) note(e endpoints.Endpoint, added bool) {
+	if _, undone := s.pending[e]; undone {
+		delete(s.pending, e)
+		s.session.pending--
+		return
+	}
+	if s.pending == nil {
+		s.pending = map[endpoints.Endpoint]bool{}
+	}
+	s.pending[e] = added
+	s.session.pending++
+}
+
+func (s *subscription) take() *discoveryv1.Update {
+	update := &discoveryv1.Update{SubscriptionId: s.id, Service: s.topic.description, Snapshot: s.stale}
+	if s.stale {
+		if s.topic.set != nil {
+			s.group = s.topic.set.Choose(s.session.locality)
+		}
+		update.Added = s.topic.snapshot(s.group)
+	}
+	for e, added := range s.pending {
+		if added {
+			update.Added = append(update.Added, encode(e))
+		} else {
+			update.Removed = append(update.Removed, encode(e))
+		}
+	}
+	s.stale = false
+	s.dropPending()
+	return update
+}

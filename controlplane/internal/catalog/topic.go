@@ -1,0 +1,78 @@
+package catalog
+
+import (
+	"net/netip"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+// topic is a subscribed address. Its wire messages are shared between streams
+// and never change once made.
+type topic struct {
+	address     netip.AddrPort
+	subscribers map[*subscription]struct{}
+	description *discoveryv1.Service // nil for an address that is no service
+
+	// For an endpoint's own address:
+	direct *discoveryv1.Endpoint
+
+	// For a cluster IP:
+	balanced  *backends.Service
+	set       *backends.Set
+	snapshots map[backends.Group][]*discoveryv1.Endpoint // made on demand
+}
+
+// leadTo points the topic at one endpoint or, with two nils, at no service.
+func (t *topic) leadTo(description *discoveryv1.Service, direct *discoveryv1.Endpoint) {
+	if t.set == nil && proto.Equal(t.description, description) && proto.Equal(t.direct, direct) {
+		return
+	}
+	t.description, t.direct = description, direct
+	t.balanced, t.set, t.snapshots = nil, nil, nil
+	t.resend()
+}
+
+func (t *topic) balanceOver(service *backends.Service, description *discoveryv1.Service, set *backends.Set) {
+	t.description, t.direct = description, nil
+	t.balanced, t.set, t.snapshots = service, set, map[backends.Group][]*discoveryv1.Endpoint{}
+	t.resend()
+}
+
+func (t *topic) resend() {
+	for sub := range t.subscribers {
+		sub.needSnapshot()
+	}
+}
+
+// apply passes on a change of the set. Even one with no delta can alter which
+// group a subscriber should use, by giving the last endpoint its hint.
+func (t *topic) apply(deltas map[backends.Group]backends.Delta) {
+	for group := range deltas {
+		delete(t.snapshots, group)
+	}
+	for sub := range t.subscribers {
+		sub.follow(deltas)
+	}
+}
+
+func (t *topic) snapshot(group backends.Group) []*discoveryv1.Endpoint {
+	if t.direct != nil {
+		return []*discoveryv1.Endpoint{t.direct}
+	}
+	if t.set == nil {
+		return nil
+	}
+	snapshot, ok := t.snapshots[group]
+	if !ok {
+		for _, e := range t.set.Members(group) {
+			snapshot = append(snapshot, encode(e))
+		}
+		if snapshot != nil { // an empty group has no delta to evict it
+			t.snapshots[group] = snapshot
+		}
+	}
+	return snapshot
+}

@@ -1,0 +1,69 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+)
+
+// Follow keeps the catalog up to date from informers, with no work queue in
+// between to delay a push. It returns once the catalog holds every object that
+// they first listed.
+func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
+	err := follow(ctx, informers, &corev1.Service{}, backends.NewService, c.SetService)
+	if err != nil {
+		return fmt.Errorf("watch Services: %w", err)
+	}
+	err = follow(ctx, informers, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice)
+	if err != nil {
+		return fmt.Errorf("watch EndpointSlices: %w", err)
+	}
+	node := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
+	err = follow(ctx, informers, node,
+		func(n *metav1.PartialObjectMetadata) string { return n.Labels[corev1.LabelTopologyZone] },
+		func(name types.NamespacedName, zone string) { c.SetZone(name.Name, zone) })
+	if err != nil {
+		return fmt.Errorf("watch Nodes: %w", err)
+	}
+	return nil
+}
+
+// follow calls set with each object's reduced form, or with the zero value
+// when the object is deleted.
+func follow[O client.Object, V any](ctx context.Context, informers cache.Informers, kind O, reduce func(O) V, set func(types.NamespacedName, V)) error {
+	informer, err := informers.GetInformer(ctx, kind)
+	if err != nil {
+		return err
+	}
+	put := func(event any) {
+		if object, ok := event.(O); ok {
+			set(client.ObjectKeyFromObject(object), reduce(object))
+		}
+	}
+	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    put,
+		UpdateFunc: func(_, event any) { put(event) },
+		DeleteFunc: func(event any) {
+			if name, err := toolscache.DeletionHandlingObjectToName(event); err == nil {
+				var gone V
+				set(name.AsNamespacedName(), gone)
+			}
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if !toolscache.WaitForCacheSync(ctx.Done(), registration.HasSynced) {
+		return ctx.Err()
+	}
+	return nil
+}

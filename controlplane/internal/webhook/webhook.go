@@ -1,0 +1,59 @@
+// Package webhook answers the API server's admission requests for new pods.
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/weirmesh/weir/internal/inject"
+)
+
+// Path is where the chart's webhooks point.
+const Path = "/inject"
+
+type injector struct {
+	config     inject.Config
+	namespaces client.Reader
+	results    *prometheus.CounterVec
+}
+
+// New returns the handler of [Path]. The webhooks' selectors decide which pods
+// have opted in.
+func New(config inject.Config, namespaces client.Reader, metrics prometheus.Registerer) http.Handler {
+	return &admission.Webhook{Handler: &injector{
+		config:     config,
+		namespaces: namespaces,
+		results: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "weir_controller_injections_total",
+			Help: "Admission requests for pods, by result: injected, present, skipped or refused.",
+		}, []string{"result"}),
+	}}
+}
+
+func (in *injector) Handle(ctx context.Context, request admission.Request) admission.Response {
+	var pod corev1.Pod
+	if err := json.Unmarshal(request.Object.Raw, &pod); err != nil {
+		return admission.Errored(http.StatusBadRequest, fmt.Errorf("decode the pod: %w", err))
+	}
+	// The namespace only improves a message, so one too new for the cache is no obstacle.
+	var namespace corev1.Namespace
+	if err := in.namespaces.Get(ctx, types.NamespacedName{Name: request.Namespace}, &namespace); client.IgnoreNotFound(err) != nil {
+		return admission.Errored(http.StatusServiceUnavailable, fmt.Errorf("read the namespace: %w", err))
+	}
+	result, err := inject.Pod(&pod, &namespace, in.config)
+	if err != nil {
+		in.results.WithLabelValues("refused").Inc()
+		return admission.Denied(err.Error())
+	}
+	in.results.WithLabelValues(string(result.Outcome)).Inc()
+	return admission.Patched("", result.Patch...).WithWarnings(result.Warnings...)
+}

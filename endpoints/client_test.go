@@ -1,0 +1,49 @@
+package endpoints
+
+import (
+	"log/slog"
+	"net/netip"
+	"testing"
+
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+// The controller's tests run the client against the real server.
+
+func TestClientUsesWhatItKnowsOfALaterControllersUpdate(t *testing.T) {
+	service := decodeService(&discoveryv1.Service{
+		Protocol: 99,
+		Policy: []*discoveryv1.Setting{
+			{Field: "pool.future", Value: "1"},
+			{Field: "balancer.algorithm", Value: "Future"},
+			{Field: "pool.maxConnections", Value: "10"},
+		},
+	}, slog.New(slog.DiscardHandler))
+	if service.Protocol != ProtocolTCP || service.Policy.Pool.MaxConnections != 10 || service.Policy.Balancer.Algorithm != PeakEWMA {
+		t.Errorf("got %+v, want a tunnel with the one known setting", service)
+	}
+	known := netip.MustParseAddrPort("10.0.0.1:80")
+	got := appendEndpoints(nil, []*discoveryv1.Endpoint{{Uid: "no address"}, {Address: discoveryv1.NewAddress(known)}})
+	if len(got) != 1 || got[0].Address != known {
+		t.Errorf("got %v, want only %s", got, known)
+	}
+}
+
+func TestSubscriptionsDoNotPileUpWithoutAController(t *testing.T) {
+	s := newSubscriptions()
+	kept := netip.MustParseAddrPort("10.0.0.1:1")
+	s.add(kept)
+	first := s.flush().GetSubscribe()[0].GetId()
+	for port := range uint16(1000) {
+		passing := netip.AddrPortFrom(kept.Addr(), port+2)
+		s.add(passing)
+		s.remove(passing)
+		s.add(kept)
+	}
+	if request := s.flush(); len(request.GetSubscribe()) != 1 || len(request.GetUnsubscribe()) != 1 || request.GetUnsubscribe()[0] != first {
+		t.Errorf("got %v, want the first subscription replaced by one other", request)
+	}
+	if _, ok := s.address(first); ok {
+		t.Error("updates for the replaced subscription would be delivered")
+	}
+}
