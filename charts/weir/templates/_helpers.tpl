@@ -1,0 +1,56 @@
+{{/* Objects have fixed names: a cluster has one mesh, and sidecars dial it by name. */}}
+
+{{- define "weir.selector" -}}
+app.kubernetes.io/name: weir
+app.kubernetes.io/component: controller
+{{- end }}
+
+{{- define "weir.labels" -}}
+{{ include "weir.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+{{- end }}
+
+{{/* Takes a list: the root context and the image's name. */}}
+{{- define "weir.image" -}}
+{{- $root := first . }}
+{{- $registry := required "image.registry is required: no images are published, so push the ones that `make images` builds and name that registry" $root.Values.image.registry }}
+{{- $tag := $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{- /* A values file's whole number arrives as a float, which would print as 2.0261225e+07. */}}
+{{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end }}
+{{- printf "%s/%s:%v" (trimSuffix "/" $registry) (last .) $tag }}
+{{- end }}
+
+{{- define "weir.sidecarConfig" -}}
+image: {{ include "weir.image" (list . "weir-proxy") | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{ toYaml .Values.proxy }}
+{{- end }}
+
+{{/* All of a webhook but its name and selectors. The controller owns caBundle, so it is absent. */}}
+{{- define "weir.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+failurePolicy: {{ .Values.webhook.failurePolicy }}
+reinvocationPolicy: IfNeeded
+timeoutSeconds: 10
+clientConfig:
+  service:
+    namespace: {{ .Release.Namespace | quote }}
+    name: weir-controller
+    port: 443
+    path: /inject
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    resources: [pods]
+    operations: [CREATE]
+    scope: Namespaced
+{{- end }}
+
+{{- define "weir.exemptNamespaces" -}}
+- key: kubernetes.io/metadata.name
+  operator: NotIn
+  values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}
+{{- end }}

@@ -1,0 +1,93 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: weir-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "weir.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "weir.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "weir.labels" . | nindent 8 }}
+      annotations:
+        checksum/sidecar-config: {{ include "weir.sidecarConfig" . | sha256sum | quote }}
+        {{- with .Values.controller.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: weir-controller
+      enableServiceLinks: false
+      {{- with .Values.controller.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- with get $.Values.controller $key }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "weir.selector" $ | nindent 14 }}
+        {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: weir-controller
+          image: {{ include "weir.image" (list . "weir-controller") | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --sidecar-config=/etc/weir/sidecar.yaml
+            - --root-lifetime={{ .Values.controller.rootLifetime }}
+            - --log-level={{ .Values.controller.logLevel }}
+          ports:
+            - {name: webhook, containerPort: 9443, protocol: TCP}
+            - {name: discovery, containerPort: 16010, protocol: TCP}
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+            - {name: probes, containerPort: 8081, protocol: TCP}
+          startupProbe:
+            httpGet: {path: /live, port: probes}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /ready, port: probes}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /live, port: probes}
+            timeoutSeconds: 5
+          lifecycle:
+            # Serve on until the API server and kube-proxy have stopped sending here.
+            preStop:
+              sleep: {seconds: 5}
+          {{- with .Values.controller.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/weir, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: weir-config}

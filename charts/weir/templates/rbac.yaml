@@ -1,0 +1,75 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: weir-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "weir.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: weir-controller
+  labels:
+    {{- include "weir.labels" . | nindent 4 }}
+rules:
+  # Backend sets, callers' zones, and which namespaces have sidecars.
+  - apiGroups: [""]
+    resources: [services, nodes, namespaces, pods]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # Sidecars' tokens.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # The roots, for the API server and for sidecars.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [weir-injector]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [weir-trust]
+    verbs: [list, watch, update]
+  # RBAC cannot limit create to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "weir.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [weir-controller-ca]
+    verbs: [list, watch, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  name: weir-controller
+  {{- if eq . "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- include "weir.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ . }}
+  name: weir-controller
+subjects:
+  - kind: ServiceAccount
+    name: weir-controller
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
