@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 const (
@@ -72,7 +72,7 @@ func (r *reader) document(text []byte) (root node, err error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return root, fmt.Errorf("%s: not valid YAML or JSON: %s", r.path, strings.TrimPrefix(err.Error(), "yaml: "))
+			return root, r.syntaxError(text, err)
 		case node{Node: doc.Content[0]}.isNull(): // a stray "---"
 		case root.Node != nil:
 			return root, fmt.Errorf("%s:%d: a second document begins here: want one, with every service in its list", r.path, doc.Line)
@@ -80,6 +80,25 @@ func (r *reader) document(text []byte) (root node, err error) {
 			root.Node = doc.Content[0]
 		}
 	}
+}
+
+// syntaxError quotes the line, which shows up a tab or a no-break space.
+func (r *reader) syntaxError(text []byte, err error) error {
+	syntax, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return fmt.Errorf("%s: not valid YAML or JSON: %w", r.path, err)
+	}
+	if syntax.Stage == yaml.ReaderStage {
+		return fmt.Errorf("%s: not valid text: %s: want UTF-8", r.path, syntax.Message)
+	}
+	line, message := syntax.Mark.Line, syntax.Message
+	if begun := syntax.ContextMark.Line; begun > 0 && begun != line {
+		message += fmt.Sprintf(" %s from line %d", syntax.ContextMsg, begun)
+	}
+	if lines := strings.Split(string(text), "\n"); line >= 1 && line <= len(lines) && lines[line-1] != "" {
+		message += fmt.Sprintf(", in %.*q", maxQuoted, lines[line-1])
+	}
+	return fmt.Errorf("%s:%d: not valid YAML or JSON: %s", r.path, line, message)
 }
 
 func (r *reader) faultf(at node, format string, args ...any) {
