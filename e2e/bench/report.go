@@ -112,7 +112,7 @@ func (s scenarioResult) print(w io.Writer) {
 		if m.Target != "" {
 			note = fmt.Sprintf("%s: %s", m.Verdict, m.Target)
 		}
-		row(m.Name, m, func(f figure) string { return f.spread.format(number) }, note)
+		row(m.Name, m, func(f figure) string { return f.format(number) }, note)
 		if m.BestPeer != "" {
 			row("  ratio to "+m.BestPeer, m, func(f figure) string { return f.Ratio.format(ratio) }, "")
 		}
