@@ -87,15 +87,14 @@ func (c *Client) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if errors.Is(err, io.EOF) {
-			c.config.Log.Debug("the controller asked for a new stream", "controller", c.config.Address)
-		} else {
-			c.config.Log.Warn("no stream from the controller; trying again", "controller", c.config.Address, "error", err)
-		}
 		// A controller that accepts streams and drops them is still failing.
 		if lasted > maxBackoff {
 			ceiling = minBackoff
+			if errors.Is(err, io.EOF) {
+				continue // it asked for a new stream, and has staggered these itself
+			}
 		}
+		c.config.Log.Warn("no stream from the controller; trying again", "controller", c.config.Address, "error", err)
 		select {
 		case <-ctx.Done():
 			return
