@@ -1,0 +1,324 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/internal/inject"
+	"github.com/weirmesh/weir/internal/mesh"
+	"github.com/weirmesh/weir/internal/testenv"
+)
+
+// admitPod returns a pod as admission would leave it, and stores nothing.
+func admitPod(t *testing.T, c *harness.Cluster, namespace string, options ...harness.Option) (*corev1.Pod, error) {
+	template := corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Name: "trial", Labels: map[string]string{}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: harness.AppContainer, Image: harness.AppImage()}}},
+	}
+	for _, option := range options {
+		option(&template)
+	}
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	return c.API.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+}
+
+func hasSidecar(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == mesh.ProxyContainer })
+}
+
+func TestOnlyPodsThatOptInAreInjected(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	meshed, plain := c.MeshedNamespace().Name, c.Namespace(nil).Name
+	for _, want := range []struct {
+		namespace, label string
+		sidecar          bool
+	}{
+		{meshed, "", true},
+		{meshed, inject.Enabled, true},
+		{meshed, inject.Disabled, false},
+		{plain, "", false},
+		{plain, inject.Enabled, true},
+		{metav1.NamespaceSystem, inject.Enabled, false},
+		{harness.SystemNamespace, inject.Enabled, false},
+	} {
+		var options []harness.Option
+		if want.label != "" {
+			options = append(options, harness.WithLabel(inject.Label, want.label))
+		}
+		if pod, err := admitPod(t, c, want.namespace, options...); err != nil || hasSidecar(pod) != want.sidecar {
+			t.Errorf("want %+v, got sidecar %t and error %v", want, hasSidecar(pod), err)
+		}
+	}
+
+	pod, err := admitPod(t, c, meshed, func(pod *corev1.PodTemplateSpec) { pod.Spec.HostNetwork = true })
+	if err != nil || hasSidecar(pod) || pod.Annotations[inject.SkippedAnnotation] == "" {
+		t.Errorf("a pod on the host's network has sidecar %t, annotations %v and error %v", hasSidecar(pod), pod.Annotations, err)
+	}
+}
+
+func TestPodThatIsAdmittedAgainHasTheSidecarOnceAndFirst(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	ns := c.MeshedNamespace().Name
+	first, err := admitPod(t, c, ns)
+	if err != nil {
+		t.Fatal(err)
+	}
+	second, err := admitPod(t, c, ns, func(pod *corev1.PodTemplateSpec) {
+		pod.Spec = first.Spec
+		pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, corev1.Container{Name: "later", Image: harness.AppImage()})
+	})
+	var got []string
+	for _, container := range second.Spec.InitContainers {
+		got = append(got, container.Name)
+	}
+	if want := []string{mesh.InitContainer, mesh.ProxyContainer, "later"}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v and error %v, want %v", got, err, want)
+	}
+}
+
+func TestRefusedPodsAreToldWhy(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	ns := c.MeshedNamespace()
+	refusal := func(cause string, options ...harness.Option) error {
+		if _, err := admitPod(t, c, ns.Name, options...); err == nil || !strings.Contains(err.Error(), cause) {
+			return fmt.Errorf("want a refusal with %q, got: %w", cause, err)
+		}
+		return nil
+	}
+	if err := errors.Join(
+		refusal(`weirmesh.io/skip-outbound-ports: "smtp"`, harness.WithAnnotation("weirmesh.io/skip-outbound-ports", "smtp")),
+		refusal("want enabled or disabled", harness.WithLabel(inject.Label, "false")),
+	); err != nil {
+		t.Error(err)
+	}
+	c.Kubectl("label", "namespace", ns.Name, "pod-security.kubernetes.io/enforce=restricted")
+	harness.Eventually(t, "advice on Pod Security", func() error { return refusal("enforce=privileged") })
+}
+
+func TestInjectedPodIsAdmittedUnderAResourceQuota(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	ns := c.MeshedNamespace()
+	ns.Kubectl("create", "quota", "compute", "--hard", "requests.cpu=4,limits.cpu=4,requests.memory=4Gi,limits.memory=4Gi")
+	harness.Eventually(t, "the quota to apply, and to the application alone", func() error {
+		if _, err := admitPod(t, c, ns.Name); err == nil || !strings.Contains(err.Error(), "limits.cpu for: app;") || strings.Contains(err.Error(), "weir-") {
+			return fmt.Errorf("a pod with no resources gives: %w", err)
+		}
+		return nil
+	})
+}
+
+func TestWithoutTheControllerOnlyPodsThatOptInAreRefused(t *testing.T) {
+	c := harness.Connect(t)
+	meshed, plain := c.MeshedNamespace().Name, c.Namespace(nil).Name
+	c.StopController()
+	if _, err := admitPod(t, c, meshed); err == nil || !strings.Contains(err.Error(), "inject.weirmesh.io") {
+		t.Errorf("a pod that opts in gives %v", err)
+	}
+	_, unmeshed := admitPod(t, c, plain)
+	_, optedOut := admitPod(t, c, meshed, harness.WithLabel(inject.Label, inject.Disabled))
+	if err := errors.Join(unmeshed, optedOut); err != nil {
+		t.Error(err)
+	}
+}
+
+func storedRoots(t *testing.T, c *harness.Cluster) []byte {
+	t.Helper()
+	var roots []byte
+	harness.Eventually(t, "the controller's Secret", func() error {
+		secret, err := c.API.CoreV1().Secrets(harness.SystemNamespace).Get(t.Context(), "weir-controller-ca", metav1.GetOptions{})
+		roots = secret.Data["ca.crt"]
+		return err
+	})
+	return roots
+}
+
+// awaitTrust returns the roots once a namespace has the current ones.
+func awaitTrust(t *testing.T, c *harness.Cluster, namespace string) (roots []byte) {
+	t.Helper()
+	harness.Eventually(t, "the roots in "+namespace, func() error {
+		roots = storedRoots(t, c)
+		trust, err := c.API.CoreV1().ConfigMaps(namespace).Get(t.Context(), inject.TrustConfigMap, metav1.GetOptions{})
+		if err == nil && trust.Data[inject.TrustKey] != string(roots) {
+			return fmt.Errorf("it has %q", trust.Data)
+		}
+		return err
+	})
+	return roots
+}
+
+func TestRootsAreKeptWhereASinglePodOptsIn(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	bystander, ns := c.Namespace(nil), c.Namespace(nil)
+	ns.Client("client", harness.WithLabel(inject.Label, inject.Enabled))
+	awaitTrust(t, c, ns.Name)
+	ns.Kubectl("patch", "configmap", inject.TrustConfigMap, "--patch", `{"data": {"ca.crt": "edited"}}`)
+	awaitTrust(t, c, ns.Name)
+	ns.Kubectl("delete", "configmap", inject.TrustConfigMap, "--wait=false")
+	awaitTrust(t, c, ns.Name)
+	if got := bystander.Kubectl("get", "configmap", inject.TrustConfigMap, "--ignore-not-found"); got != "" {
+		t.Errorf("a namespace outside the mesh has %s", got)
+	}
+}
+
+// upgradeChart changes values until the test ends.
+func upgradeChart(t *testing.T, c *harness.Cluster, values string) {
+	t.Helper()
+	t.Cleanup(func() {
+		c.Helm("rollback", harness.Release, "-n", harness.SystemNamespace)
+		c.Controller().AwaitReady()
+	})
+	c.Helm("upgrade", harness.Release, harness.Path("charts/weir"), "-n", harness.SystemNamespace, "--reuse-values", "--set", values)
+	c.Controller().AwaitReady()
+}
+
+// keepAdmitting asks for injection ten times a second until stop is called.
+// Every attempt must succeed.
+func keepAdmitting(t *testing.T, c *harness.Cluster, namespace string) (stop func()) {
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(100 * time.Millisecond):
+			}
+			if pod, err := admitPod(t, c, namespace); err != nil || !hasSidecar(pod) {
+				t.Errorf("a pod was not injected: %v", err)
+				return
+			}
+		}
+	})
+	return func() { close(done); running.Wait() }
+}
+
+func TestUpgradeKeepsTheRootsAndRefusesNoPod(t *testing.T) {
+	c := harness.Connect(t)
+	ns := c.MeshedNamespace()
+	before := storedRoots(t, c)
+	defer keepAdmitting(t, c, ns.Name)()
+
+	upgradeChart(t, c, "proxy.logLevel=warn")
+	if pod, err := admitPod(t, c, ns.Name); err != nil || !slices.Contains(pod.Spec.InitContainers[1].Args, "warn") {
+		t.Errorf("after the upgrade a pod gets %v and error %v", pod.Spec.InitContainers, err)
+	}
+	if !bytes.Equal(storedRoots(t, c), before) {
+		t.Error("the upgrade changed the roots")
+	}
+}
+
+func TestRootsAreReplacedAndRenewedWithNoRestart(t *testing.T) {
+	c := harness.Connect(t)
+	ns := c.MeshedNamespace()
+	upgradeChart(t, c, "controller.rootLifetime=1m")
+	replicas := harness.Names(c.Controller().Pods())
+
+	c.System().Kubectl("delete", "secret", "weir-controller-ca", "--wait=false")
+	block, _ := pem.Decode(awaitTrust(t, c, ns.Name))
+	first, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.MeshedNamespace() // waits for the API server to trust the new root
+	defer keepAdmitting(t, c, ns.Name)()
+
+	harness.Eventually(t, "the first root to be dropped", func() error {
+		if bytes.Contains(awaitTrust(t, c, ns.Name), pem.EncodeToMemory(block)) {
+			return fmt.Errorf("it is still trusted, and expires at %s", first.NotAfter)
+		}
+		return nil
+	})
+	sidecar := dialDiscovery(t, c, ns)
+	if _, err := sidecar.open(sidecar.token(inject.TokenAudience, true)); err != nil {
+		t.Errorf("a new stream fails: %v", err)
+	}
+	for _, pod := range c.Controller().Pods() {
+		if !slices.Contains(replicas, pod.Name) || pod.Status.ContainerStatuses[0].RestartCount > 0 {
+			t.Errorf("%s has restarted", pod.Name)
+		}
+	}
+}
+
+func TestControllerMayTouchOnlyItsOwnObjects(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	type access = authorizationv1.ResourceAttributes
+	const admission = "admissionregistration.k8s.io"
+	for a, want := range map[access]bool{
+		{Verb: "update", Resource: "secrets", Namespace: harness.SystemNamespace, Name: "weir-controller-ca"}: true,
+		{Verb: "list", Resource: "secrets", Namespace: harness.SystemNamespace}:                               false,
+		{Verb: "create", Resource: "secrets", Namespace: "default"}:                                           false,
+		{Verb: "list", Resource: "configmaps", Namespace: "default"}:                                          false,
+		{Verb: "update", Resource: "configmaps", Namespace: "default", Name: "other"}:                         false,
+		{Verb: "patch", Resource: "pods", Namespace: "default"}:                                               false,
+		{Verb: "patch", Group: admission, Resource: "mutatingwebhookconfigurations", Name: "other"}:           false,
+	} {
+		review, err := c.API.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
+			Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:weir-system:weir-controller", ResourceAttributes: &a},
+		}, metav1.CreateOptions{})
+		if err != nil || review.Status.Allowed != want {
+			t.Errorf("%+v: allowed is %t, error %v", a, review.Status.Allowed, err)
+		}
+	}
+}
+
+func TestChartRendersTheSameAndMatchesWhatIsLive(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	render := func() string {
+		return c.Helm("template", harness.Release, harness.Path("charts/weir"), "-n", harness.SystemNamespace,
+			"--set", "image.registry="+harness.Registry, "--set-string", "image.tag="+harness.Tag)
+	}
+	rendered := render()
+	if rendered != render() || strings.Contains(rendered, "caBundle") || strings.Contains(rendered, "kind: Secret") {
+		t.Errorf("the chart renders differently each time, or renders what the controller owns:\n%s", rendered)
+	}
+	file := filepath.Join(t.TempDir(), "weir.yaml")
+	if err := os.WriteFile(file, []byte(rendered), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	// This fails on any difference, and on a field that another manager has changed.
+	c.Kubectl("diff", "--server-side", "--field-manager", "gitops", "--filename", file)
+}
+
+func TestChartNamesTheValueThatItRefuses(t *testing.T) {
+	t.Parallel()
+	testenv.NeedProgram(t, "helm")
+	for value, cause := range map[string]string{
+		"image.registry=":                    "image.registry is required",
+		"image.registry=https://r.test":      "registry",
+		"controller.replica=3":               "replica",
+		"controller.rootLifetime=1y":         "rootLifetime",
+		"proxy.resources.limits.memory=null": "memory",
+		"proxy.resources.limits.memory=1GB":  "memory",
+		"webhook.failurePolicy=fail":         "failurePolicy",
+	} {
+		out, err := exec.CommandContext(t.Context(), "helm", "template", harness.Path("charts/weir"), "--set", "image.registry=r.test", "--set", value).CombinedOutput()
+		if err == nil || !strings.Contains(string(out), cause) {
+			t.Errorf("%s gives error %v and: %.300s", value, err, out)
+		}
+	}
+}
