@@ -1,0 +1,92 @@
+package netpoll
+
+import (
+	"net"
+	"time"
+)
+
+// ending is how a connection that its handler has let go of is to be closed.
+type ending uint8
+
+const (
+	open ending = iota
+	closeEnding
+	resetEnding
+	lingerEnding
+)
+
+func (e ending) closesWhenFlushed() bool { return e == closeEnding || e == resetEnding }
+
+type lingering struct {
+	limit time.Duration
+	timer *Timer
+}
+
+// Close closes the connection once the queued output is with the kernel. The
+// handler is not called again. If the peer may still be sending, use
+// [Conn.Linger]: input that meets a closed socket resets the connection, which
+// can destroy the last output.
+func (c *Conn) Close() { c.end(closeEnding) }
+
+// Reset is like [Conn.Close], but the peer gets a reset in place of a FIN, so
+// it cannot take what it has received for complete.
+func (c *Conn) Reset() { c.end(resetEnding) }
+
+// Abort drops the queued output and resets the connection now.
+func (c *Conn) Abort() {
+	if c.fd >= 0 {
+		c.ending = resetEnding
+		c.destroy()
+	}
+}
+
+// Linger closes in stages: it sends the queued output and a FIN, and then
+// discards input until the peer's FIN or for at most limit.
+func (c *Conn) Linger(limit time.Duration) {
+	if c.ending == open {
+		c.linger = &lingering{limit: limit, timer: c.loop.NewTimer(c.destroy)}
+		c.end(lingerEnding)
+	}
+}
+
+func (c *Conn) end(how ending) {
+	if c.ending != open {
+		return
+	}
+	c.ending, c.handler, c.finWanted = how, nil, true
+	c.dropInput()
+	if c.connecting || c.out.Len() == 0 && how.closesWhenFlushed() {
+		c.destroy()
+	} else {
+		c.markDirty()
+	}
+}
+
+func (c *Conn) continueLingering() {
+	switch {
+	case !c.finSent:
+	case c.readErr != nil:
+		c.destroy()
+	case !c.linger.timer.Active():
+		c.linger.timer.Set(c.loop.now + c.linger.limit)
+	}
+}
+
+func (c *Conn) destroy() {
+	if c.ending == resetEnding {
+		resetOnClose(int(c.fd))
+	} else {
+		c.ending = closeEnding
+	}
+	if c.linger != nil {
+		c.linger.timer.Stop()
+	}
+	c.dropInput()
+	c.out.Release(&c.loop.buffers)
+	c.loop.disown(int(c.fd))
+	c.loop.group.conns.Add(-1)
+	closeFD(int(c.fd))
+	c.fd, c.handler = -1, nil
+	c.connecting, c.blocked = false, false
+	c.readErr, c.writeErr = net.ErrClosed, net.ErrClosed
+}

@@ -1,0 +1,30 @@
+// Package netpoll serves TCP connections from a fixed group of level-triggered
+// epoll loops, with no goroutine per connection. It runs on Linux only.
+//
+// # Ownership
+//
+// A [Loop] is one goroutine. It owns its connections, listeners, timers and
+// buffers, and only that goroutine may touch them. Other goroutines hand it
+// work with [Loop.Post]. Code that runs on a loop must never block.
+//
+// # Handlers
+//
+// A [Conn] has one callback, [Handler.Ready], which means "something changed".
+// The handler looks at the connection's state and makes what progress it can.
+// No method of a Conn calls a handler: they are called only by the loop, one
+// at a time, so a handler can work on any connection of its loop without being
+// re-entered.
+//
+// # Backpressure
+//
+// Input stays with a connection until it is consumed, and the socket is not
+// read while too much has piled up. So a relay that consumes from one side only
+// while the other is not [Conn.Congested] holds a bounded amount, and the
+// sender is slowed by TCP. A connection with nothing pending holds no buffer.
+//
+// # A turn
+//
+// Each turn waits for events, reads the clock once, gives every ready socket
+// one read, fires the timers that are due, runs posted work, and then writes
+// what was queued, one system call for each connection.
+package netpoll

@@ -1,0 +1,97 @@
+package netpoll
+
+import "golang.org/x/sys/unix"
+
+const (
+	// DefaultReadLimit is how much unconsumed input stops a connection reading.
+	DefaultReadLimit = 4 << 10
+	// tightReadSize replaces readSize when buffer memory runs low.
+	tightReadSize = 4 << 10
+)
+
+// Input lends the bytes that have arrived and are not yet consumed, until the
+// next [Conn.Consume] or until the handler returns. They may be changed in place.
+func (c *Conn) Input() []byte { return c.in.Bytes() }
+
+// Consume drops the first n bytes of the input.
+func (c *Conn) Consume(n int) {
+	if c.fd < 0 {
+		return
+	}
+	if c.borrowed {
+		c.in.start += n
+	} else {
+		c.in.Discard(&c.loop.buffers, n)
+	}
+	if c.interest&unix.EPOLLIN == 0 {
+		c.reviewInterest()
+	}
+}
+
+// ReadErr is nil while more input may come. It is [io.EOF] after the peer's
+// FIN, and another error after a reset or a failure. Input may remain either way.
+func (c *Conn) ReadErr() error { return c.readErr }
+
+// SetReadLimit stops reading while n or more bytes are unconsumed. One read
+// can pass the limit by up to 64 KiB.
+func (c *Conn) SetReadLimit(n int) {
+	c.readLimit = int32(n)
+	c.reviewInterest()
+}
+
+func (c *Conn) wantsInput() bool {
+	return c.readErr == nil && c.in.Len() < int(c.readLimit)
+}
+
+// receive reads once. Epoll is level-triggered and reports what is left, so
+// there is no second read just to see EAGAIN, and no connection can hog a turn.
+func (c *Conn) receive() {
+	space := c.loop.scratch
+	if c.loop.buffers.tight() {
+		space = space[:tightReadSize]
+	}
+	n, errno := recv(c.fd, space)
+	switch {
+	case errno == unix.EAGAIN:
+	case errno != 0:
+		c.fail(errno)
+	case n == 0:
+		c.readErr = c.endOfInput()
+	case c.ending != open: // nobody wants it
+	case c.in.Len() == 0:
+		c.in, c.borrowed = Buffer{block: space[:n]}, true
+	case c.mayKeepInput():
+		c.in.Append(&c.loop.buffers, space[:n])
+	}
+}
+
+// keepInput ends the loan of the scratch space, and copies what the handler
+// left of it. Usually that is nothing.
+func (c *Conn) keepInput() {
+	if !c.borrowed {
+		return
+	}
+	loan := c.in
+	c.in, c.borrowed = Buffer{}, false
+	if loan.Len() > 0 && c.mayKeepInput() {
+		c.in.Append(&c.loop.buffers, loan.Bytes())
+	}
+	c.loop.buffers.endLoan(loan.block)
+}
+
+// mayKeepInput ends the input when there is no memory for more of it.
+func (c *Conn) mayKeepInput() bool {
+	if !c.loop.buffers.exhausted() {
+		return true
+	}
+	c.readErr = ErrNoBuffers
+	c.Wake()
+	return false
+}
+
+func (c *Conn) dropInput() {
+	if c.borrowed {
+		c.in, c.borrowed = Buffer{}, false
+	}
+	c.in.Release(&c.loop.buffers)
+}

@@ -1,0 +1,184 @@
+package netpoll
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// maxEvents bounds a turn, and so how long a queued write waits.
+	maxEvents = 64
+	// readSize is the most that one connection reads in one turn.
+	readSize = 64 << 10
+	// maxRounds bounds how often deferred work may beget more before the loop
+	// looks at its sockets again.
+	maxRounds = 8
+)
+
+// socket is a descriptor that a loop owns.
+type socket interface {
+	handle(events uint32)
+	destroy()
+}
+
+// registration ties a descriptor number to its present owner. An event carries
+// the generation that it was registered under, so one that was collected
+// before the number was closed and reused reaches nobody.
+type registration struct {
+	socket     socket
+	generation int32
+}
+
+// Loop is one epoll instance and all that belongs to it. Only [Loop.Post] and
+// [Loop.Index] may be called from other goroutines.
+type Loop struct {
+	group *Group
+	index int
+	clock func() time.Duration
+	now   time.Duration
+
+	epoll   int
+	events  [maxEvents]unix.EpollEvent
+	sockets []registration // by descriptor
+
+	inbox   inbox
+	timers  timerHeap
+	woken   connQueue // their handlers are to be called
+	dirty   connQueue // they have output to write or an interest to change
+	moves   []move
+	scratch []byte // lent to one connection at a time
+	buffers BufferPool
+}
+
+func newLoop(g *Group, cfg Config) (*Loop, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("create epoll instance: %w", err)
+	}
+	l := &Loop{
+		group:   g,
+		index:   len(g.loops),
+		clock:   cfg.Clock,
+		now:     cfg.Clock(),
+		epoll:   epoll,
+		scratch: make([]byte, readSize),
+	}
+	l.buffers.init(l, cfg.BufferLimit/cfg.Loops, cfg.Scribble)
+	if err := l.inbox.open(l); err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// Index is the loop's place in its group, from zero.
+func (l *Loop) Index() int { return l.index }
+
+// Now is the group's clock as it was read at the start of this turn.
+func (l *Loop) Now() time.Duration { return l.now }
+
+// Buffers is the loop's buffer pool.
+func (l *Loop) Buffers() *BufferPool { return &l.buffers }
+
+// WakeAll calls [Conn.Wake] on every connection, for news that any may care about.
+func (l *Loop) WakeAll() {
+	for _, r := range l.sockets {
+		if c, ok := r.socket.(*Conn); ok {
+			c.Wake()
+		}
+	}
+}
+
+// Turn handles one batch of events and reports whether it found any work. With
+// wait set it first sleeps until there is some.
+func (l *Loop) Turn(wait bool) (worked bool, err error) {
+	timeout := 0
+	if wait && !l.hasDeferredWork() && l.inbox.sleep() {
+		timeout = l.untilNextTimer()
+	}
+	n, err := unix.EpollWait(l.epoll, l.events[:], timeout)
+	l.inbox.awake()
+	if errors.Is(err, unix.EINTR) {
+		return true, nil
+	} else if err != nil {
+		return false, fmt.Errorf("epoll_wait: %w", err)
+	}
+	l.now = l.clock()
+	for i := range l.events[:n] {
+		event := &l.events[i]
+		if r := &l.sockets[event.Fd]; r.generation == event.Pad {
+			r.socket.handle(event.Events)
+		}
+	}
+	worked = l.timers.fire(l.now) || n > 0
+	for round := 0; round < maxRounds && l.hasDeferredWork(); round++ {
+		worked = true
+		l.inbox.run()
+		l.woken.drain((*Conn).wakeUp)
+		l.dirty.drain((*Conn).flush)
+	}
+	l.sendMoves()
+	return worked, nil
+}
+
+func (l *Loop) hasDeferredWork() bool {
+	return len(l.dirty.conns) > 0 || len(l.woken.conns) > 0 || len(l.moves) > 0 || l.inbox.pending.Load()
+}
+
+// untilNextTimer is epoll_wait's timeout, rounded up so that the timer is due.
+func (l *Loop) untilNextTimer() int {
+	if len(l.timers) == 0 {
+		return -1
+	}
+	wait := max(l.timers[0].when-l.now, 0)
+	return int(min((wait+time.Millisecond-1)/time.Millisecond, math.MaxInt32))
+}
+
+// own makes s the owner of fd on this loop.
+func (l *Loop) own(fd int, s socket) {
+	for len(l.sockets) <= fd {
+		l.sockets = append(l.sockets, registration{})
+	}
+	l.sockets[fd].socket = s
+}
+
+func (l *Loop) disown(fd int) {
+	l.sockets[fd] = registration{generation: l.sockets[fd].generation + 1}
+}
+
+func (l *Loop) control(op, fd int, events uint32) error {
+	event := unix.EpollEvent{Events: events, Fd: int32(fd), Pad: l.sockets[fd].generation}
+	return unix.EpollCtl(l.epoll, op, fd, &event)
+}
+
+func (l *Loop) close() {
+	for _, r := range l.sockets {
+		if r.socket != nil {
+			r.socket.destroy()
+		}
+	}
+	closeFD(l.epoll)
+}
+
+// connQueue is a list of connections to visit. Each is in it at most once, by
+// a flag of its own, so the list is no longer than the number of connections.
+type connQueue struct {
+	conns, spare []*Conn
+}
+
+func (q *connQueue) push(c *Conn) { q.conns = append(q.conns, c) }
+
+// drain visits those that are queued now. Any that it queues wait for the next call.
+func (q *connQueue) drain(visit func(*Conn)) {
+	batch := q.conns
+	q.conns = q.spare[:0]
+	for _, c := range batch {
+		visit(c)
+	}
+	clear(batch)
+	q.spare = batch
+}

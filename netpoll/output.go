@@ -1,0 +1,103 @@
+package netpoll
+
+import "golang.org/x/sys/unix"
+
+const (
+	// directWriteSize is the size from which a write goes straight to the kernel.
+	// Smaller ones are cheaper to copy, and then share one system call.
+	directWriteSize = 8 << 10
+	// highWater is how much queued output makes a connection congested.
+	highWater = 32 << 10
+)
+
+// Write sends data, or queues a copy of it. It takes all of it, so the caller
+// bounds the queue by not writing while [Conn.Congested]. Data is dropped after
+// [Conn.CloseWrite] or once [Conn.WriteErr] is set.
+func (c *Conn) Write(data []byte) {
+	if c.writeErr != nil || c.finWanted || len(data) == 0 {
+		return
+	}
+	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= highWater) && !c.blocked && !c.connecting {
+		c.send(data)
+		return
+	}
+	c.out.Append(&c.loop.buffers, data)
+	c.markDirty()
+}
+
+// Congested reports that the peer is not keeping up. The handler is called
+// when that ends.
+func (c *Conn) Congested() bool { return c.blocked || c.out.Len() >= highWater }
+
+// WriteErr is nil until writing has become impossible.
+func (c *Conn) WriteErr() error { return c.writeErr }
+
+// Sent counts the bytes that the kernel has accepted. Those beyond it have
+// certainly not reached the peer.
+func (c *Conn) Sent() uint64 { return c.sent }
+
+// Written counts the bytes that were sent or are queued.
+func (c *Conn) Written() uint64 { return c.sent + uint64(c.out.Len()) }
+
+// CloseWrite sends a FIN after the queued output. Input goes on.
+func (c *Conn) CloseWrite() {
+	if !c.finWanted {
+		c.finWanted = true
+		c.markDirty()
+	}
+}
+
+func (c *Conn) markDirty() {
+	if !c.dirty && c.fd >= 0 {
+		c.dirty = true
+		c.loop.dirty.push(c)
+	}
+}
+
+// flush brings the socket up to date with what was asked of it in this turn.
+func (c *Conn) flush() {
+	if c.fd >= 0 && !c.blocked && !c.connecting {
+		c.send(nil)
+		if c.out.Len() == 0 && c.ending.closesWhenFlushed() {
+			c.destroy()
+		} else if c.out.Len() == 0 && c.finWanted && !c.finSent {
+			c.finSent = true
+			_ = unix.Shutdown(int(c.fd), unix.SHUT_WR) // fails only after a reset, which epoll reports
+		}
+	}
+	if c.fd >= 0 && c.ending == lingerEnding {
+		c.continueLingering()
+	}
+	if c.fd >= 0 {
+		c.syncInterest()
+	}
+	c.dirty = false
+}
+
+// send offers the queue and then more to the kernel in one call, and queues
+// what it does not take.
+func (c *Conn) send(more []byte) {
+	queued := c.out.Len()
+	if queued+len(more) == 0 {
+		return
+	}
+	n, errno := send(c.fd, c.out.Bytes(), more)
+	if errno != 0 && errno != unix.EAGAIN {
+		c.failWriting(errno)
+		return
+	}
+	c.sent += uint64(n)
+	c.out.Discard(&c.loop.buffers, min(n, queued))
+	c.out.Append(&c.loop.buffers, more[max(n-queued, 0):])
+	if c.blocked = c.out.Len() > 0; c.blocked {
+		c.markDirty()
+	}
+}
+
+func (c *Conn) failWriting(err error) {
+	if c.writeErr == nil {
+		c.writeErr, c.blocked = err, false
+		c.out.Release(&c.loop.buffers)
+		c.Wake()
+	}
+}

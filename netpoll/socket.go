@@ -1,0 +1,128 @@
+package netpoll
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketOptions go on every socket; an accepted one inherits its listener's.
+// Keep-alive finds a dead peer in 90 s. Its probes also come often enough to
+// keep conntrack's entry for a half-closed connection, which lasts 60 s.
+var socketOptions = [...]struct{ level, name, value int }{
+	{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 30},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 10},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 6},
+	{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
+}
+
+func newSocket(like netip.Addr) (int, error) {
+	family := unix.AF_INET6
+	if like.Is4() {
+		family = unix.AF_INET
+	}
+	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, fmt.Errorf("create socket: %w", err)
+	}
+	for _, o := range socketOptions {
+		if err := unix.SetsockoptInt(fd, o.level, o.name, o.value); err != nil {
+			closeFD(fd)
+			return -1, fmt.Errorf("set socket option: %w", err)
+		}
+	}
+	return fd, nil
+}
+
+func sockaddr(a netip.AddrPort) unix.Sockaddr {
+	if a.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
+	}
+	return &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
+}
+
+func localAddress(fd int) (netip.AddrPort, error) {
+	name, err := unix.Getsockname(fd)
+	switch a := name.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port)), nil
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port)), nil
+	}
+	return netip.AddrPort{}, err
+}
+
+// OriginalDestination is the address that the peer dialled, before a netfilter
+// rule redirected the connection. ipv6 is the connection's family. It fails for
+// a connection that conntrack does not know.
+func (c *Conn) OriginalDestination(ipv6 bool) (netip.AddrPort, error) {
+	// A sockaddr_in has its address at offset 4, a sockaddr_in6 at offset 8.
+	level, from, to := unix.SOL_IP, 4, 8
+	if ipv6 {
+		level, from, to = unix.SOL_IPV6, 8, 24 // IP6T_SO_ORIGINAL_DST has the same number
+	}
+	var raw [unix.SizeofSockaddrInet6]byte
+	size := uint32(len(raw))
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(c.fd), uintptr(level), unix.SO_ORIGINAL_DST,
+		uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 {
+		return netip.AddrPort{}, fmt.Errorf("read SO_ORIGINAL_DST: %w", errno)
+	}
+	ip, _ := netip.AddrFromSlice(raw[from:to])
+	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(raw[2:])), nil
+}
+
+// socketError takes the error that the kernel holds for a socket, if any.
+func socketError(fd int) error {
+	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	if errno != 0 {
+		return unix.Errno(errno)
+	}
+	return err
+}
+
+func resetOnClose(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // at worst the peer gets a FIN
+}
+
+// The calls below are raw: they never sleep, so the scheduler need not be told
+// and no signal interrupts them. recvfrom and sendto also skip the file layer
+// that read and write pass through. Together that takes about a quarter off the
+// CPU of a bare relay.
+
+// closeFD has no error to return: Linux frees the descriptor whatever happens.
+func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+func accept(listener int) (int, error) {
+	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(fd), nil
+}
+
+func recv(fd int32, into []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
+	return max(int(n), 0), errno
+}
+
+// send writes first and then second, either of which may be empty.
+func send(fd int32, first, second []byte) (int, unix.Errno) {
+	if len(first) == 0 {
+		first, second = second, nil
+	}
+	if len(second) == 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&first[0])), uintptr(len(first)), unix.MSG_NOSIGNAL, 0, 0)
+		return max(int(n), 0), errno
+	}
+	parts := [2]unix.Iovec{{Base: &first[0]}, {Base: &second[0]}}
+	parts[0].SetLen(len(first))
+	parts[1].SetLen(len(second))
+	message := unix.Msghdr{Iov: &parts[0], Iovlen: 2}
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	return max(int(n), 0), errno
+}
