@@ -1,6 +1,7 @@
 package endpoints
 
 import (
+	"fmt"
 	"net/netip"
 	"time"
 )
@@ -30,6 +31,14 @@ type ServiceID struct {
 	Namespace string
 	Name      string
 	Port      uint16 // the Service's port, not the endpoints'
+}
+
+// String is "namespace/name:port", or the name alone outside a cluster.
+func (id ServiceID) String() string {
+	if id.Namespace == "" {
+		return id.Name
+	}
+	return fmt.Sprintf("%s/%s:%d", id.Namespace, id.Name, id.Port)
 }
 
 // Service is one port of a Kubernetes Service, or one entry of the standalone

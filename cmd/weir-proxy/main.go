@@ -1,0 +1,128 @@
+// Command weir-proxy is Weir's data plane: a pod's sidecar, or a standalone proxy.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirmesh/weir/dataplane"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/version"
+)
+
+func main() {
+	// After the first signal the default action is back, so a second one ends the process at once.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	context.AfterFunc(ctx, stop)
+	if err := newCommand().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "weir-proxy:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:               "weir-proxy",
+		Short:             "Weir's data plane: a pod's sidecar, or a standalone proxy",
+		Version:           version.String(),
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	level := new(logLevel)
+	root.PersistentFlags().Var(level, "log-level", "debug, info, warn or error")
+	log := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	root.AddCommand(runCommand(log), checkCommand(), sidecarCommand(log), initCommand())
+	return root
+}
+
+// logLevel makes a level a flag.
+type logLevel struct{ slog.LevelVar }
+
+func (l *logLevel) Set(text string) error { return l.UnmarshalText([]byte(text)) }
+func (l *logLevel) String() string        { return l.Level().String() }
+func (*logLevel) Type() string            { return "level" }
+
+// fileCommand is a command that acts on the file named by --config.
+func fileCommand(name, short string, act func(*cobra.Command, *endpoints.File) error) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " --config FILE", Short: short, Args: cobra.NoArgs}
+	path := cmd.Flags().String("config", "", "the YAML or JSON `FILE` that lists the services")
+	cobra.CheckErr(cmd.MarkFlagRequired("config"))
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		file, err := endpoints.LoadFile(*path)
+		if err != nil {
+			return err
+		}
+		return act(cmd, file)
+	}
+	return cmd
+}
+
+func runCommand(log *slog.Logger) *cobra.Command {
+	return fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, file *endpoints.File) error {
+		reload := make(chan os.Signal, 1)
+		signal.Notify(reload, syscall.SIGHUP)
+		return dataplane.RunStandalone(cmd.Context(), file, reload, log)
+	})
+}
+
+func checkCommand() *cobra.Command {
+	return fileCommand("check", "Validate a file and print the settings in force", func(cmd *cobra.Command, file *endpoints.File) error {
+		_, err := fmt.Fprint(cmd.OutOrStdout(), file)
+		return err
+	})
+}
+
+const memoryLimitVariable = "WEIR_MEMORY_LIMIT"
+
+func sidecarCommand(log *slog.Logger) *cobra.Command {
+	var config dataplane.Sidecar
+	cmd := &cobra.Command{
+		Use:   "sidecar",
+		Short: "Serve a pod's redirected connections (the injector sets this up)",
+		Long:  "Serve a pod's redirected connections. " + memoryLimitVariable + " gives the container's memory limit in bytes.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if text := os.Getenv(memoryLimitVariable); text != "" {
+				limit, err := strconv.ParseUint(text, 10, 63)
+				if err != nil {
+					return fmt.Errorf("%s: %q is not a number of bytes", memoryLimitVariable, text)
+				}
+				config.MemoryLimit = int(limit)
+			}
+			return dataplane.RunSidecar(cmd.Context(), config, log)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Controller, "controller", "", "`HOST:PORT` of the controller's discovery server")
+	flags.StringVar(&config.TrustFile, "trust-file", "", "`FILE` with the certificates that vouch for the controller")
+	flags.StringVar(&config.TokenFile, "token-file", "", "`FILE` with the pod's service-account token")
+	flags.IntVar(&config.Workers, "workers", 1, "number of event loops")
+	flags.IntVar(&config.MaxHeadBytes, "max-head-bytes", 128<<10, "the largest head of a request or a reply")
+	flags.DurationVar(&config.HeadTimeout, "head-timeout", 30*time.Second, "how long a request's head may take; 0s for no limit")
+	for _, name := range []string{"controller", "trust-file", "token-file"} {
+		cobra.CheckErr(cmd.MarkFlagRequired(name))
+	}
+	return cmd
+}
+
+func initCommand() *cobra.Command {
+	var redirect dataplane.Redirect
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Redirect this network namespace's outgoing TCP to the sidecar (the injector sets this up)",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return redirect.Install() },
+	}
+	cmd.Flags().StringVar(&redirect.SkipOutboundPorts, "skip-outbound-ports", "", "destination ports to leave alone, such as 25,8000-8100")
+	cmd.Flags().StringVar(&redirect.SkipOutboundCIDRs, "skip-outbound-cidrs", "", "destination networks to leave alone, such as 10.0.0.0/8")
+	return cmd
+}

@@ -1,0 +1,98 @@
+// Package admin serves /live, /ready and /metrics, on goroutines of its own.
+package admin
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/valyala/fasthttp"
+	"github.com/valyala/fasthttp/fasthttpadaptor"
+
+	"github.com/weirmesh/weir/dataplane/internal/proxy"
+)
+
+// The port is open to the cluster without authentication, so what a client can
+// make it hold is small and bounded.
+const (
+	maxClients  = 256
+	maxScrapes  = 4
+	ioTimeout   = 10 * time.Second
+	idleTimeout = 2 * time.Minute
+	// loopTimeout is how long a loop may take to answer before it counts as stuck.
+	loopTimeout = 5 * time.Second
+)
+
+// Server is the admin server of one proxy.
+type Server struct {
+	// Ready is what /ready reports.
+	Ready atomic.Bool
+	// Metrics takes collectors beyond the proxy's own.
+	Metrics *prometheus.Registry
+
+	proxy  *proxy.Proxy
+	scrape fasthttp.RequestHandler
+	log    *slog.Logger
+}
+
+// New makes a server that is not ready.
+func New(p *proxy.Proxy, log *slog.Logger) *Server {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(newCollector(p), collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// A gzip writer takes most of a megabyte, which is much for a sidecar.
+	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true})
+	return &Server{Metrics: registry, proxy: p, scrape: fasthttpadaptor.NewFastHTTPHandler(scrape), log: log}
+}
+
+// Serve answers requests until the listener is closed.
+func (s *Server) Serve(ln net.Listener) error {
+	server := &fasthttp.Server{
+		Handler:               s.handle,
+		Concurrency:           maxClients,
+		GetOnly:               true,
+		ReadTimeout:           ioTimeout,
+		WriteTimeout:          ioTimeout,
+		IdleTimeout:           idleTimeout,
+		NoDefaultServerHeader: true,
+		SecureErrorLogMessage: true,
+		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+	if err := server.Serve(ln); err != nil {
+		return fmt.Errorf("admin server: %w", err)
+	}
+	return nil
+}
+
+func (s *Server) handle(c *fasthttp.RequestCtx) {
+	switch string(c.Path()) {
+	case "/live":
+		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck\n")
+	case "/ready":
+		answer(c, s.Ready.Load(), "ready\n", "not ready\n")
+	case "/metrics":
+		s.scrape(c)
+	default:
+		c.Error("not found; try /live, /ready or /metrics\n", fasthttp.StatusNotFound)
+	}
+}
+
+func (s *Server) loopsTurn() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), loopTimeout)
+	defer cancel()
+	return s.proxy.Ping(ctx) == nil
+}
+
+func answer(c *fasthttp.RequestCtx, ok bool, yes, no string) {
+	if ok {
+		c.SetBodyString(yes)
+	} else {
+		c.Error(no, fasthttp.StatusServiceUnavailable)
+	}
+}

@@ -1,0 +1,287 @@
+// Package exchange is the life of one request, written once for every protocol:
+// pick, wait, dial, send, retry, time out, drain, finish. A [Call] supplies the
+// bytes. Everything runs on one loop.
+//
+//	           ┌───────────── retry ────────────┬─────────┐
+//	           ▼                                │         │
+//	Start ─▶ waiting ─▶ [fetching] ─▶ connecting ─▶ sent ─▶ replying ─▶ finish
+//	           │                          │          │                    ▲
+//	           └─ refused, timed out or ──┘          └─▶ [outlasting] ────┤
+//	              caller gone: never sent ────────────────────────────────┘
+//
+// The caller is a second dimension. It may be answered by a timeout, or leave,
+// in any state; an exchange that was sent then goes on as a drain (abandon.go).
+// Every path ends in finish, which frees the slot exactly once.
+package exchange
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// Call is the protocol's half of an exchange.
+type Call interface {
+	// Send begins an attempt on [Exchange.Link].
+	Send()
+	// Ready says that the link has news for the first exchange on it.
+	Ready()
+	// Progress says how far the attempt has come.
+	Progress() Progress
+	// Refuse gives the caller a failure in place of a reply, or breaks off the
+	// reply if it has begun. The caller has no part in the exchange afterwards.
+	// quietly asks for a close without a reply.
+	Refuse(f fault.Fault, quietly bool)
+	// Cancel tells the endpoint that the caller has left.
+	Cancel()
+	// Done is the last call. The exchange may be started again.
+	Done()
+}
+
+// Progress is what decides whether an attempt may be repeated.
+type Progress struct {
+	Delivered  bool // some of the request may have reached the application
+	Uploading  bool // some of the request has yet to come from the caller
+	Answered   bool // some of a reply has arrived
+	Replayable bool // all that has come from the caller is still held
+}
+
+type state uint8
+
+const (
+	finished   state = iota
+	waiting          // in the queue
+	fetching         // granted; the news, or the link, is on its way from another loop
+	connecting       // on a link that is being dialled
+	sent
+	replying   // the final head has come
+	outlasting // only the slot is left, see [pool.Ticket.Outlast]
+)
+
+// Exchange is one request and its reply, or one tunnel.
+type Exchange struct {
+	worker  *Worker
+	call    Call
+	timer   *netpoll.Timer
+	ticket  pool.Ticket
+	node    list.Node[Exchange] // in link.users
+	granted func()
+
+	request
+}
+
+// request is the part of an exchange that starts afresh each time.
+type request struct {
+	route      *Route
+	backends   *pool.Backends
+	policy     *endpoints.Policy // as it was at the start
+	stats      *stats.Service
+	idempotent bool
+
+	state   state
+	caller  callerState
+	link    *Link
+	hasSlot bool
+	retries int
+	result  pool.Result // of this attempt, until it is reported
+	judged  bool        // it has been reported
+	counted bool
+
+	started  time.Duration
+	queuedAt time.Duration
+	sentAt   time.Duration
+	movedAt  time.Duration // when a body last made progress
+	drain    drain
+}
+
+// Init ties an exchange to its worker and call for good.
+func (x *Exchange) Init(w *Worker, call Call) {
+	x.worker, x.call = w, call
+	x.timer = w.Loop.NewTimer(x.onTimer)
+	x.granted = func() {
+		x.stats.QueueWait.Observe(x.now() - x.queuedAt)
+		x.useTicket()
+	}
+	x.ticket = pool.Ticket{Loop: w.Loop.Index(), Notify: func() { w.Loop.Post(x.granted) }}
+}
+
+// Start looks for a connection. Like every other method it may call back into
+// the [Call], up to Done, before it returns.
+func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool) {
+	x.request = request{
+		route:      route,
+		backends:   route.Backends,
+		policy:     route.Service.Pool.Policy(),
+		stats:      x.worker.StatsOf(route.Service),
+		idempotent: idempotent,
+		started:    x.now(),
+	}
+	x.ticket.Reset(kind)
+	if route.Fallback.preferred(x.now()) {
+		x.backends = route.Fallback.Backends
+		x.stats.Counts[stats.Fallbacks]++
+	}
+	x.acquire()
+}
+
+// Link is the connection that the request has been sent on, or nil.
+func (x *Exchange) Link() *Link {
+	if x.state != sent && x.state != replying {
+		return nil
+	}
+	return x.link
+}
+
+// First reports whether the link's input is this exchange's to read.
+func (x *Exchange) First() bool { return x.Link() != nil && x.link.users.Front() == x }
+
+// Stats is where the exchange's traffic is counted.
+func (x *Exchange) Stats() *stats.Service { return x.stats }
+
+func (x *Exchange) now() time.Duration { return x.worker.Loop.Now() }
+
+func (x *Exchange) isTunnel() bool { return x.ticket.Kind == pool.Tunnel }
+
+func (x *Exchange) acquire() {
+	x.result, x.judged = pool.Result{}, false
+	if !x.backends.Acquire(&x.ticket, x.now()) {
+		x.useTicket()
+		return
+	}
+	x.state, x.queuedAt = waiting, x.now()
+	x.setTimer()
+	if x.caller == halfClosed {
+		x.leaveQueue()
+	}
+}
+
+func (x *Exchange) useTicket() {
+	x.state = fetching
+	entry := x.ticket.Link()
+	if entry == nil {
+		if x.ticket.Refusal() != fault.NoEndpoints || !x.fallBack() {
+			x.fail(fault.Fault{Cause: x.ticket.Refusal()})
+		}
+		return
+	}
+	x.hasSlot = true
+	link, exists := entry.Owner.(*Link)
+	if exists {
+		x.stats.Counts[stats.Reuses]++
+	} else {
+		link = x.worker.dial(x.route.Service, entry, x.isTunnel())
+	}
+	if link.worker != x.worker {
+		x.setTimer()
+		link.handOver(x.worker, func() { x.board(link) })
+		return
+	}
+	x.board(link)
+}
+
+// board puts the exchange on its link, which may have ended since it was granted.
+func (x *Exchange) board(link *Link) {
+	x.link, x.state = link, connecting
+	if link.dialFault != fault.None {
+		x.lost(fault.Fault{Cause: link.dialFault}, true)
+		return
+	}
+	if link.state > linkOpen {
+		x.Displace()
+		return
+	}
+	link.idleNode.Remove()
+	link.users.PushBack(&x.node, x)
+	switch {
+	case x.caller == gone:
+		x.finish()
+	case link.state == linkOpen:
+		x.send()
+	default:
+		x.setTimer()
+	}
+}
+
+func (x *Exchange) send() {
+	x.state, x.sentAt, x.movedAt = sent, x.now(), x.now()
+	x.setTimer()
+	x.call.Send()
+	if x.state == sent && x.caller == halfClosed {
+		x.abandon(x.policy.OnDisconnect)
+	}
+}
+
+// fail ends an exchange that has no reply to give and nothing to drain.
+func (x *Exchange) fail(f fault.Fault) {
+	x.refuse(f, false)
+	x.finish()
+}
+
+func (x *Exchange) refuse(f fault.Fault, quietly bool) {
+	if x.caller == gone {
+		return
+	}
+	x.caller = gone
+	x.stats.Errors[f.Cause]++
+	if !quietly {
+		x.count(f.Cause.Status())
+	}
+	attrs := []slog.Attr{slog.String("cause", f.Cause.String()), slog.String("error", f.Error())}
+	if x.link != nil {
+		attrs = append(attrs, slog.String("endpoint", x.link.entry.Endpoint().Address.String()))
+	}
+	x.worker.Log(slog.LevelWarn, x.route.Service, "Exchange failed", attrs...)
+	x.call.Refuse(f, quietly)
+}
+
+// count counts the request once, by the status that its caller got.
+func (x *Exchange) count(status int) {
+	if x.counted || x.isTunnel() {
+		return
+	}
+	x.counted = true
+	x.stats.CountRequest(status)
+	if status != 0 {
+		x.stats.Latency.Observe(x.now() - x.started)
+	}
+}
+
+// releaseSlot reports the attempt and frees its slot, if that is still to do.
+func (x *Exchange) releaseSlot() {
+	if x.hasSlot {
+		x.report()
+		x.hasSlot = false
+		x.ticket.Release(x.now())
+	}
+}
+
+// leaveLink ends the attempt. The link goes back to the pool if it is open.
+func (x *Exchange) leaveLink() {
+	link, aboard := x.link, x.node.Listed()
+	x.node.Remove()
+	x.releaseSlot()
+	x.link = nil
+	switch {
+	case !aboard:
+	case link.state == linkUnpooled:
+		link.Close()
+	case link.users.Len() == 0:
+		link.rest()
+	case link.state != linkClosed:
+		link.Conn.Wake() // the next reply may already be here
+	}
+}
+
+func (x *Exchange) finish() {
+	x.timer.Stop()
+	x.count(0)
+	x.leaveLink()
+	x.request = request{}
+	x.call.Done()
+}

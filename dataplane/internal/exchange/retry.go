@@ -1,0 +1,104 @@
+package exchange
+
+import (
+	"log/slog"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+)
+
+// mayRetry is the one place that decides on a retry. A request that never
+// reached an application adds no load by being sent again, so it needs no budget.
+func (x *Exchange) mayRetry(p Progress) bool {
+	switch {
+	case x.caller == gone, x.drain.cancelled, x.retries >= x.policy.Retries.Attempts, !p.Replayable, p.Answered:
+		return false
+	case !p.Delivered:
+		return true
+	case !x.idempotent:
+		return false
+	case x.route.Service.Pool.SpendRetry(x.now()):
+		return true
+	}
+	x.stats.Counts[stats.RetriesDenied]++
+	return false
+}
+
+func (x *Exchange) retry() {
+	x.retries++
+	x.stats.Counts[stats.Retries]++
+	x.restart()
+}
+
+func (x *Exchange) restart() {
+	x.leaveLink()
+	x.drain = drain{}
+	x.acquire()
+}
+
+// Displace starts over, at no cost in attempts, because the link will not serve
+// the request through no fault of the request's or the endpoint's. The request
+// must be one that was not run, or is safe to run twice.
+func (x *Exchange) Displace() {
+	if x.caller == gone {
+		x.finish()
+	} else {
+		x.restart()
+	}
+}
+
+// lost ends an attempt whose link has failed.
+func (x *Exchange) lost(f fault.Fault, blame bool) {
+	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure
+		if x.caller != gone {
+			x.caller = gone
+			x.call.Refuse(f, true)
+		}
+		x.conclude()
+		return
+	}
+	p := Progress{Replayable: true}
+	if x.state >= sent {
+		p = x.call.Progress()
+	}
+	// A reused connection that ends before any reply was most likely being closed
+	// as idle while the request was on its way.
+	stale := x.state == sent && x.hasSlot && x.ticket.Reused() && !p.Answered && f.Cause == fault.ConnectionLost
+	switch {
+	case !blame, !f.Cause.BlamesEndpoint():
+	case stale:
+		x.result = pool.Result{Stale: true}
+	case x.state == connecting:
+		x.result = pool.Result{Outcome: health.DialFailure}
+	default:
+		x.result = pool.Result{Outcome: health.Failure, Latency: x.now() - x.sentAt}
+	}
+	switch {
+	case stale && !p.Delivered:
+		x.Displace()
+	case f.Cause != fault.OutOfResources && x.mayRetry(p):
+		x.retry()
+	case x.state == connecting && x.fallBack():
+	default:
+		// Callers know what to do when a server closes a kept-alive connection,
+		// and would take a 502 for final (RFC 9112 §9.3.1).
+		x.refuse(f, stale)
+		x.conclude()
+	}
+}
+
+// fallBack gives a request that no known endpoint took to the route's fallback.
+func (x *Exchange) fallBack() bool {
+	fallback := x.route.Fallback
+	if x.caller == gone || !fallback.allowed() || x.backends == fallback.Backends {
+		return false
+	}
+	fallback.prefer(x.now())
+	x.backends = fallback.Backends
+	x.stats.Counts[stats.Fallbacks]++
+	x.worker.Log(slog.LevelWarn, x.route.Service, "No known endpoint answers and there is no controller; using kube-proxy")
+	x.restart()
+	return true
+}

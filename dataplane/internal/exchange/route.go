@@ -1,0 +1,73 @@
+package exchange
+
+import (
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Service is a service's ledger and counts.
+type Service struct {
+	ID    endpoints.ServiceID
+	Pool  *pool.Service
+	Stats []stats.Service // by loop, and touched only by that loop
+}
+
+// Route is where an address leads. It does not change, but its Backends do.
+type Route struct {
+	Service  *Service
+	Protocol endpoints.Protocol
+	Backends *pool.Backends
+	Fallback *Fallback // optional
+}
+
+// fallbackHold is how long traffic goes straight to a fallback before the known
+// endpoints get another try, which may cost a connect timeout for each.
+const fallbackHold = 10 * time.Second
+
+// Fallback is where a route's traffic goes when its endpoints may be out of
+// date and none of them takes it.
+type Fallback struct {
+	Backends *pool.Backends
+	// Outdated is set while there is no controller.
+	Outdated *atomic.Bool
+	until    atomic.Int64
+}
+
+func (f *Fallback) allowed() bool { return f != nil && f.Outdated.Load() }
+
+func (f *Fallback) preferred(now time.Duration) bool {
+	return f.allowed() && now < time.Duration(f.until.Load())
+}
+
+func (f *Fallback) prefer(now time.Duration) { f.until.Store(int64(now + fallbackHold)) }
+
+// Destination is an address that callers dial. Each of their connections holds
+// it, and asks for its route anew for every request. Any goroutine may use it.
+type Destination struct {
+	Address netip.AddrPort
+	// Listening says that the address is the proxy's own, and must never be dialled.
+	Listening bool
+
+	route   atomic.Pointer[Route]
+	holders atomic.Int32
+}
+
+// Route is the present route, or nil if the address is no service's.
+func (d *Destination) Route() *Route { return d.route.Load() }
+
+// SetRoute replaces the route.
+func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }
+
+// Hold counts a caller's connection, until [Destination.Release].
+func (d *Destination) Hold() { d.holders.Add(1) }
+
+// Release ends a [Destination.Hold].
+func (d *Destination) Release() { d.holders.Add(-1) }
+
+// Held reports whether any caller is connected.
+func (d *Destination) Held() bool { return d.holders.Load() > 0 }

@@ -1,0 +1,101 @@
+package exchange
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// Limits are the proxy's own, as opposed to a service's.
+type Limits struct {
+	MaxConnections int // callers' and endpoints' together
+	MaxHeadBytes   int
+	HeadTimeout    time.Duration // zero means none
+}
+
+// Worker is what the exchanges of one loop share. Only that loop may use it.
+type Worker struct {
+	Loop   *netpoll.Loop
+	Limits Limits
+	// Stats counts traffic that belongs to no service.
+	Stats stats.Service
+
+	group   *netpoll.Group
+	all     []*Worker
+	log     *slog.Logger
+	idle    list.List[Link] // of every service, oldest first
+	closing bool
+}
+
+// NewWorkers makes one for each loop. Writing to log must never block.
+func NewWorkers(group *netpoll.Group, limits Limits, log *slog.Logger) []*Worker {
+	all := make([]*Worker, len(group.Loops()))
+	for i, loop := range group.Loops() {
+		all[i] = &Worker{Loop: loop, Limits: limits, group: group, all: all, log: log}
+	}
+	return all
+}
+
+// StatsOf is this loop's counts for a service.
+func (w *Worker) StatsOf(s *Service) *stats.Service { return &s.Stats[w.Loop.Index()] }
+
+// Log writes a line about a service, which may be nil.
+func (w *Worker) Log(level slog.Level, s *Service, message string, attrs ...slog.Attr) {
+	if s != nil {
+		attrs = append(attrs, slog.String("service", s.ID.String()))
+	}
+	w.log.LogAttrs(context.Background(), level, message, attrs...)
+}
+
+// AdmitCaller reports whether a connection that was just accepted may stay. An
+// eighth of the limit is kept from callers, so that those inside can be served.
+func (w *Worker) AdmitCaller() bool {
+	limit := w.Limits.MaxConnections
+	return w.makeRoom(limit-limit/8) && !w.Loop.Buffers().Scarce()
+}
+
+// AdmitDial reports whether there is room for one more connection.
+func (w *Worker) AdmitDial() bool { return w.makeRoom(w.Limits.MaxConnections - 1) }
+
+// makeRoom closes this loop's oldest idle connections until at most limit
+// connections are open. If it has too few, the other loops make room for next time.
+func (w *Worker) makeRoom(limit int) bool {
+	for w.group.Conns() > limit {
+		if !w.closeOldestIdle() {
+			for _, other := range w.all {
+				if other != w {
+					other.Loop.Post(func() { other.closeOldestIdle() })
+				}
+			}
+			return false
+		}
+	}
+	return true
+}
+
+func (w *Worker) closeOldestIdle() bool {
+	for w.idle.Len() > 0 {
+		l := w.idle.Front()
+		l.idleNode.Remove()
+		if l.entry.Withdraw(w.Loop.Now(), false) {
+			l.Close()
+			return true
+		}
+	}
+	return false
+}
+
+// BeginShutdown has connections close as soon as they have nothing to do.
+func (w *Worker) BeginShutdown() {
+	w.closing = true
+	for w.closeOldestIdle() {
+	}
+	w.Loop.WakeAll()
+}
+
+// ShuttingDown reports whether [Worker.BeginShutdown] was called.
+func (w *Worker) ShuttingDown() bool { return w.closing }

@@ -1,0 +1,94 @@
+// Package fault is the closed list of reasons for which the proxy itself ends
+// an exchange, and what each means to the caller, the metrics and the endpoint.
+package fault
+
+import "strconv"
+
+// Cause is why an exchange failed.
+type Cause uint8
+
+// The causes. docs/troubleshooting.md explains each.
+const (
+	None Cause = iota
+	BadRequest
+	HeadTooLarge
+	HeadTimeout
+	NoEndpoints
+	QueueFull
+	QueueTimeout
+	QueueShed
+	CallerLeft
+	OutOfResources
+	ConnectRefused
+	ConnectTimeout
+	Unreachable
+	ConnectionLost
+	BadReply
+	ReplyHeadTooLarge
+	RequestTimeout
+	DrainTimeout
+	Stalled
+	Loop
+	Count // the number of causes
+)
+
+// causes gives each its metric label, its status, its Proxy-Status error type
+// (RFC 9209 §2.3) and whether the endpoint is to blame.
+var causes = [Count]struct {
+	label    string
+	status   int
+	proxy    string
+	endpoint bool
+	text     string
+}{
+	None:              {label: "none"},
+	BadRequest:        {"bad_request", 400, "http_request_error", false, "bad request"},
+	HeadTooLarge:      {"head_too_large", 431, "http_request_error", false, "the request head is larger than maxHeadBytes"},
+	HeadTimeout:       {"head_timeout", 408, "http_request_error", false, "the request head did not arrive within headTimeout"},
+	NoEndpoints:       {"no_endpoints", 503, "destination_unavailable", false, "the service has no ready endpoints"},
+	QueueFull:         {"queue_full", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is full (pool.maxPending)"},
+	QueueTimeout:      {"queue_timeout", 503, "connection_limit_reached", false, "every endpoint stayed at its limit (pool.maxConnections) for pool.pendingTimeout"},
+	QueueShed:         {"queue_shed", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is shedding its oldest requests"},
+	CallerLeft:        {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while every endpoint was at its limit (pool.maxConnections)"},
+	OutOfResources:    {"out_of_resources", 503, "proxy_internal_error", false, "the proxy is at its limit of connections or memory"},
+	ConnectRefused:    {"connect_refused", 502, "connection_refused", true, "the endpoint refused the connection"},
+	ConnectTimeout:    {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection within timeouts.connect"},
+	Unreachable:       {"unreachable", 502, "destination_ip_unroutable", true, "the endpoint is unreachable"},
+	ConnectionLost:    {"connection_lost", 502, "connection_terminated", true, "the endpoint closed the connection before its reply was complete"},
+	BadReply:          {"bad_reply", 502, "http_protocol_error", true, "bad reply from the endpoint"},
+	ReplyHeadTooLarge: {"reply_head_too_large", 502, "http_response_header_section_size", false, "the reply head is larger than maxHeadBytes"},
+	RequestTimeout:    {"request_timeout", 504, "http_response_timeout", true, "no reply within timeouts.request"},
+	DrainTimeout:      {"drain_timeout", 504, "http_response_timeout", true, "no reply within timeouts.drain after the caller closed its side"},
+	Stalled:           {"stalled", 504, "connection_read_timeout", false, "a body made no progress within timeouts.stall"},
+	Loop:              {"loop", 502, "proxy_loop_detected", false, "the destination is the proxy's own listener"},
+}
+
+// String is the cause's metric label.
+func (c Cause) String() string { return causes[c].label }
+
+// Status is the HTTP status that the caller gets.
+func (c Cause) Status() int { return causes[c].status }
+
+// BlamesEndpoint reports whether the cause counts towards ejection.
+func (c Cause) BlamesEndpoint() bool { return causes[c].endpoint }
+
+// Fault is one failure.
+type Fault struct {
+	Cause Cause
+	// Detail is optional. It must be printable ASCII of the proxy's own, never
+	// text from traffic, because it goes into a header.
+	Detail string
+}
+
+// Error is a one-line explanation.
+func (f Fault) Error() string {
+	if f.Detail == "" {
+		return causes[f.Cause].text
+	}
+	return causes[f.Cause].text + ": " + f.Detail
+}
+
+// ProxyStatus is the value of the Proxy-Status field.
+func (f Fault) ProxyStatus() string {
+	return "weir; error=" + causes[f.Cause].proxy + "; details=" + strconv.QuoteToASCII(f.Error())
+}

@@ -1,0 +1,166 @@
+// Package h1relay serves HTTP/1.x callers. It reads each request for its
+// framing, gives it an [exchange.Exchange], and moves the original bytes both
+// ways. A caller's requests are served one at a time, in order.
+//
+// It changes a message in only two cases. A caller's "Connection: close" is
+// kept from the endpoint, whose connection stays in the pool, and put in the
+// reply. And a framing field that does not apply is taken out of a reply.
+package h1relay
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+const (
+	// lingerTime is how long a caller that may still be sending gets to read its
+	// last reply before the connection is reset (RFC 9112 §9.6).
+	lingerTime = 5 * time.Second
+	// maxSpareCalls bounds what a burst leaves behind.
+	maxSpareCalls = 1024
+)
+
+// Server serves the HTTP/1.x callers of one loop.
+type Server struct {
+	worker *exchange.Worker
+	spare  []*call
+	head   http1.Request // where a head is read before it has a call
+}
+
+// NewServer makes the server of a worker's loop.
+func NewServer(w *exchange.Worker) *Server { return &Server{worker: w} }
+
+// caller is all that an idle connection costs, beside its [netpoll.Conn].
+type caller struct {
+	server      *Server
+	conn        *netpoll.Conn
+	destination *exchange.Destination
+	call        *call          // the request being served, if any
+	headTimer   *netpoll.Timer // while a head is arriving in pieces
+	parser      http1.Parser
+	served      bool
+}
+
+// Serve takes over a connection and its hold on its destination. since is when
+// its first byte came, if it has any input.
+func (s *Server) Serve(conn *netpoll.Conn, d *exchange.Destination, since time.Duration) {
+	c := &caller{server: s, conn: conn, destination: d}
+	conn.SetHandler(c)
+	c.Ready()
+	if c.headTimer != nil {
+		c.headTimer.Set(since + s.worker.Limits.HeadTimeout)
+	}
+}
+
+// Ready implements [netpoll.Handler].
+func (c *caller) Ready() {
+	if c.call == nil {
+		c.readHead()
+	}
+	if c.call != nil {
+		c.call.callerReady()
+	}
+}
+
+func (c *caller) readHead() {
+	w := c.server.worker
+	if c.conn.Congested() { // it must read its replies before it gets more
+		return
+	}
+	c.conn.Consume(http1.BlankLines(c.conn.Input()))
+	data := c.conn.Input()
+	route := c.destination.Route()
+	// When the address is no longer HTTP, or no longer there, the caller must
+	// connect again, and perhaps look its name up again.
+	if route == nil || route.Protocol == endpoints.ProtocolTCP || route.Protocol == endpoints.ProtocolHTTP2 ||
+		c.conn.WriteErr() != nil || len(data) == 0 && c.served && w.ShuttingDown() {
+		c.close()
+		return
+	}
+	whole, err := c.parser.Request(&c.server.head, data, w.Limits.MaxHeadBytes)
+	switch {
+	case errors.Is(err, http1.ErrHeadTooLarge):
+		c.reject(fault.Fault{Cause: fault.HeadTooLarge})
+	case err != nil:
+		c.reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
+	case len(data) > 0 && w.Loop.Buffers().Scarce(), errors.Is(c.conn.ReadErr(), netpoll.ErrNoBuffers):
+		c.reject(fault.Fault{Cause: fault.OutOfResources})
+	case whole:
+		c.endHead()
+		c.served = true
+		c.call = c.server.newCall()
+		c.call.start(c, route, &c.server.head)
+	case len(data) > 0 && errors.Is(c.conn.ReadErr(), io.EOF):
+		c.reject(fault.Fault{Cause: fault.BadRequest, Detail: "the connection ended inside the head"})
+	case c.conn.ReadErr() != nil:
+		c.close()
+	case len(data) > 0:
+		c.awaitHead()
+	default:
+		c.endHead()
+	}
+}
+
+// awaitHead limits the time from a head's first byte to its last. A caller
+// that sends nothing at all may stay for as long as it likes.
+func (c *caller) awaitHead() {
+	w := c.server.worker
+	c.conn.SetReadLimit(w.Limits.MaxHeadBytes)
+	if c.headTimer == nil && w.Limits.HeadTimeout > 0 {
+		c.headTimer = w.Loop.NewTimer(func() { c.reject(fault.Fault{Cause: fault.HeadTimeout}) })
+		c.headTimer.Set(w.Loop.Now() + w.Limits.HeadTimeout)
+	}
+}
+
+func (c *caller) endHead() {
+	c.conn.SetReadLimit(netpoll.DefaultReadLimit)
+	if c.headTimer != nil {
+		c.headTimer.Stop()
+		c.headTimer = nil
+	}
+}
+
+// reject refuses a request that never became an exchange, and closes.
+func (c *caller) reject(f fault.Fault) {
+	if route := c.destination.Route(); route != nil {
+		w := c.server.worker
+		counts := w.StatsOf(route.Service)
+		counts.Errors[f.Cause]++
+		counts.CountRequest(f.Cause.Status())
+		w.Log(slog.LevelWarn, route.Service, "Request refused", slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
+	}
+	c.conn.Write(refusal(f, http1.MethodOther, true))
+	c.close()
+}
+
+// resume goes on to the next request, if any has come.
+func (c *caller) resume() {
+	if len(c.conn.Input()) > 0 || c.conn.ReadErr() != nil || c.conn.WriteErr() != nil ||
+		c.server.worker.ShuttingDown() || c.destination.Route() == nil {
+		c.conn.Wake()
+	}
+}
+
+// close ends the connection in stages, so that the caller gets what was written
+// even if it is still sending.
+func (c *caller) close() {
+	if c.conn.ReadErr() == nil {
+		c.conn.Linger(lingerTime)
+	}
+	c.release()
+}
+
+// release closes the connection plainly, unless it is already being closed.
+func (c *caller) release() {
+	c.endHead()
+	c.conn.Close()
+	c.destination.Release()
+}

@@ -1,0 +1,210 @@
+package h1relay
+
+import (
+	"errors"
+	"io"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+var closeLine = []byte(closeField)
+
+// Ready implements [exchange.Call].
+func (c *call) Ready() {
+	if c.caller != nil && !c.request.Body.Ended() && len(c.caller.conn.Input()) > 0 {
+		c.caller.conn.Wake() // the endpoint may have room for more of the request
+	}
+	c.relayReply()
+}
+
+// relayReply moves what it can of the reply. The call may have ended when it returns.
+func (c *call) relayReply() {
+	link := c.x.Link()
+	if !c.answered && len(link.Conn.Input()) > 0 {
+		if !c.delivered() { // so this is no reply to it
+			link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it sent bytes unasked"})
+			return
+		}
+		c.answered = true
+	}
+	for !c.final {
+		if c.callerCongested() || !c.relayHead(link) {
+			return
+		}
+	}
+	c.relayBody(link)
+}
+
+func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }
+
+// relayHead takes one head, and reports whether there is more to do on this link.
+func (c *call) relayHead(link *exchange.Link) bool {
+	upstream, limit := link.Conn, c.server.worker.Limits.MaxHeadBytes
+	whole, err := c.parser.Reply(&c.reply, &c.request, upstream.Input(), limit)
+	switch {
+	case errors.Is(err, http1.ErrHeadTooLarge):
+		link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
+	case err != nil:
+		link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
+	case whole:
+		upstream.SetReadLimit(netpoll.DefaultReadLimit)
+		if c.reply.Interim() {
+			return c.relayInterim(upstream)
+		}
+		return c.relayFinal(link)
+	case upstream.ReadErr() != nil:
+		link.Fail(inputFault(upstream))
+	case len(upstream.Input()) > 0:
+		upstream.SetReadLimit(limit)
+	}
+	return false
+}
+
+func inputFault(upstream *netpoll.Conn) fault.Fault {
+	if errors.Is(upstream.ReadErr(), netpoll.ErrNoBuffers) {
+		return fault.Fault{Cause: fault.OutOfResources}
+	}
+	return fault.Fault{Cause: fault.ConnectionLost}
+}
+
+// relayInterim keeps 1xx replies from HTTP/1.0 callers (RFC 9110 §15.2).
+func (c *call) relayInterim(upstream *netpoll.Conn) bool {
+	if c.caller != nil && !c.request.HTTP10 {
+		c.writeHead(upstream, http1.Span{}, nil)
+	}
+	upstream.Consume(c.reply.Size)
+	return c.caller != nil || c.x.Discarded(c.reply.Size)
+}
+
+func (c *call) relayFinal(link *exchange.Link) bool {
+	r, upstream := &c.reply, link.Conn
+	switch c.x.Replied(r.Status, r.IdleTimeout) {
+	case exchange.Retry:
+		c.retryInstead(link)
+		return false
+	case exchange.Discard:
+		if r.Tunnel || r.EventStream && !r.Body.Ended() {
+			c.x.Complete(false)
+			return false
+		}
+	case exchange.Deliver:
+		c.closeCaller = !c.request.Persistent || !r.Persistent || c.server.worker.ShuttingDown()
+		if r.Persistent && !r.Tunnel && (c.hidClose || c.server.worker.ShuttingDown()) {
+			c.writeHead(upstream, r.Connection, closeLine)
+		} else {
+			c.writeHead(upstream, http1.Span{}, nil)
+		}
+	}
+	upstream.Consume(r.Size)
+	c.final = true
+	c.dropHeld()
+	if r.Tunnel {
+		c.becomeTunnel(upstream)
+		return false
+	}
+	if r.EventStream && !r.Body.Ended() {
+		c.x.Unpool()
+	}
+	return true
+}
+
+func (c *call) writeHead(upstream *netpoll.Conn, omit http1.Span, extra []byte) {
+	head := upstream.Input()[:c.reply.Size]
+	if extra == nil && c.reply.Misleading.Empty() {
+		c.caller.conn.Write(head)
+	} else {
+		http1.Rewrite(c.caller.conn, head, c.reply.Misleading, omit, extra)
+	}
+}
+
+// retryInstead drops a reply for its status. The connection is kept only if
+// the whole reply is already here, as an error page usually is.
+func (c *call) retryInstead(link *exchange.Link) {
+	n, err := c.reply.Body.Scan(link.Conn.Input()[c.reply.Size:])
+	link.Conn.Consume(c.reply.Size + n)
+	reusable := err == nil && c.reply.Body.Ended() && c.leavesLinkClean(link)
+	c.attempt = attempt{}
+	c.x.Retry(reusable)
+}
+
+func (c *call) relayBody(link *exchange.Link) {
+	upstream, body := link.Conn, &c.reply.Body
+	if data := upstream.Input(); len(data) > 0 && !body.Ended() {
+		if c.callerCongested() {
+			return
+		}
+		n, err := body.Scan(data)
+		if c.caller != nil {
+			c.caller.conn.Write(data[:n])
+			c.x.Moved()
+		}
+		upstream.Consume(n)
+		if err != nil {
+			link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
+			return
+		}
+		if c.caller == nil && !c.x.Discarded(n) {
+			return
+		}
+	}
+	switch err := upstream.ReadErr(); {
+	case body.Ended() && c.stillUploading(upstream):
+	case body.Ended(), body.UntilClose() && errors.Is(err, io.EOF):
+		c.complete(link)
+	case err != nil:
+		link.Fail(inputFault(upstream))
+	}
+}
+
+// stillUploading reports that an endpoint which has answered early may still be
+// reading the request. It may also never read it and take the rest for a new
+// request, so the connection is not used again.
+func (c *call) stillUploading(upstream *netpoll.Conn) bool {
+	if c.request.Body.Ended() && !upstream.Congested() {
+		return false
+	}
+	c.request.Irregular = true
+	return c.caller != nil && upstream.ReadErr() == nil && upstream.WriteErr() == nil && len(upstream.Input()) == 0 &&
+		(c.caller.conn.ReadErr() == nil || len(c.caller.conn.Input()) > 0 || upstream.Congested())
+}
+
+// leavesLinkClean reports whether another caller could safely use the connection.
+func (c *call) leavesLinkClean(link *exchange.Link) bool {
+	upstream, r := link.Conn, &c.reply
+	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular {
+		return false
+	}
+	// With requests pipelined behind this one, more input and output are theirs.
+	return link.Shared() || len(upstream.Input()) == 0 && upstream.Written() == upstream.Sent() && upstream.ReadErr() == nil
+}
+
+func (c *call) complete(link *exchange.Link) {
+	if c.caller == nil {
+		c.x.Complete(c.leavesLinkClean(link))
+		return
+	}
+	keepCaller := !c.closeCaller && c.request.Body.Ended()
+	if keepCaller && (c.request.ConnectionAuth || c.reply.ConnectionAuth && !c.pipelined) {
+		c.becomeTunnel(link.Conn) // the connection now stands for this caller's login
+		return
+	}
+	switch from := c.detach(); {
+	case keepCaller:
+		from.resume()
+	case !c.request.Persistent && c.request.Body.Ended() && len(from.conn.Input()) == 0:
+		from.release() // it has promised to send no more
+	default:
+		from.close()
+	}
+	c.x.Complete(c.leavesLinkClean(link))
+}
+
+func (c *call) becomeTunnel(upstream *netpoll.Conn) {
+	from, counts := c.detach(), c.x.Stats()
+	c.x.Surrender()
+	tunnel.Join(from.conn, upstream, from.destination, counts)
+}

@@ -1,0 +1,234 @@
+package h1relay
+
+import (
+	"errors"
+	"io"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// maxHeldBody is how much of a request's body is kept for a retry.
+const maxHeldBody = 64 << 10
+
+// call is the HTTP/1.x half of an exchange. This file moves the request, and
+// reply.go the reply.
+type call struct {
+	x      exchange.Exchange
+	server *Server
+	messages
+}
+
+// messages is the part of a call that starts afresh each time.
+type messages struct {
+	caller    *caller // nil once it has left or been answered
+	request   http1.Request
+	pipelined bool
+	hidClose  bool // the caller's "Connection: close" was kept from the endpoint
+
+	held     netpoll.Buffer // all that has been taken from the caller, while replayable
+	heldBody int
+	dropped  bool // held was let go
+
+	attempt
+}
+
+// attempt is the part that starts afresh on each link.
+type attempt struct {
+	offset      uint64 // of the request among the bytes written to the link
+	parser      http1.Parser
+	reply       http1.Reply
+	answered    bool // a byte of a reply has come
+	final       bool // the final head has been taken
+	closeCaller bool // after this reply
+}
+
+func (s *Server) newCall() *call {
+	if last := len(s.spare) - 1; last >= 0 {
+		c := s.spare[last]
+		s.spare = s.spare[:last]
+		return c
+	}
+	c := &call{server: s}
+	c.x.Init(s.worker, c)
+	return c
+}
+
+// Done implements [exchange.Call].
+func (c *call) Done() {
+	c.held.Release(c.buffers())
+	c.messages = messages{}
+	if len(c.server.spare) < maxSpareCalls {
+		c.server.spare = append(c.server.spare, c)
+	}
+}
+
+func (c *call) buffers() *netpoll.BufferPool { return c.server.worker.Loop.Buffers() }
+
+// Write holds a piece of the request. It implements [http1.Writer].
+func (c *call) Write(data []byte) { c.held.Append(c.buffers(), data) }
+
+func (c *call) start(from *caller, route *exchange.Route, head *http1.Request) {
+	c.caller, c.request = from, *head
+	r := &c.request
+	plain := !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade && r.Method != http1.MethodConnect
+	c.hidClose = plain && !r.Persistent && !r.Connection.Empty()
+	c.pipelined = plain && route.Service.Pool.Policy().Pool.PipelineDepth > 1 && c.keepsLink() &&
+		(r.Method == http1.MethodGet || r.Method == http1.MethodHead) && r.Body.Ended()
+	if raw := from.conn.Input()[:r.Size]; c.hidClose {
+		http1.Rewrite(c, raw, r.Connection, http1.Span{}, nil)
+	} else {
+		c.Write(raw)
+	}
+	from.conn.Consume(r.Size)
+	// What has come of the body is checked first, so that a request that is
+	// already known to be bad reaches no endpoint.
+	if err := c.takeBody(); err != nil {
+		from.call = nil
+		c.Done()
+		from.reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
+		return
+	}
+	kind := pool.Exclusive
+	if c.pipelined {
+		kind = pool.Pipelined
+	}
+	c.x.Start(route, kind, r.Method.Idempotent())
+}
+
+// keepsLink reports whether the request leaves its connection fit for others.
+func (c *call) keepsLink() bool {
+	return (c.request.Persistent || c.hidClose) && !c.request.Irregular && !c.request.ConnectionAuth
+}
+
+// Send implements [exchange.Call].
+func (c *call) Send() {
+	upstream := c.x.Link().Conn
+	c.attempt = attempt{offset: upstream.Written()}
+	upstream.Write(c.held.Bytes())
+	if !c.request.Body.Ended() {
+		c.caller.conn.Wake()
+	}
+	if len(upstream.Input()) > 0 || upstream.ReadErr() != nil {
+		upstream.Wake()
+	}
+}
+
+// Progress implements [exchange.Call].
+func (c *call) Progress() exchange.Progress {
+	return exchange.Progress{
+		Delivered:  c.delivered(),
+		Uploading:  !c.request.Body.Ended(),
+		Answered:   c.answered,
+		Replayable: !c.dropped,
+	}
+}
+
+func (c *call) delivered() bool { return c.x.Link().Conn.Sent() > c.offset }
+
+// Cancel implements [exchange.Call].
+func (c *call) Cancel() { c.x.Link().Conn.CloseWrite() }
+
+// callerReady handles news from the caller's connection.
+func (c *call) callerReady() {
+	from := c.caller
+	if err := c.takeBody(); err != nil {
+		c.x.Reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
+		return
+	}
+	switch err := from.conn.ReadErr(); {
+	case errors.Is(err, netpoll.ErrNoBuffers):
+		c.x.Reject(fault.Fault{Cause: fault.OutOfResources})
+		return
+	case from.conn.WriteErr() != nil:
+		c.detach().release()
+		c.x.CallerGone()
+		return
+	case errors.Is(err, io.EOF) && c.callerSaidAll():
+		c.x.CallerHalfClosed()
+	}
+	if c.answered && c.x.First() { // the caller may have room for more of the reply
+		c.relayReply()
+	}
+}
+
+// callerSaidAll reports that no more of this request, and no next one, is waiting.
+func (c *call) callerSaidAll() bool {
+	rest := c.caller.conn.Input()
+	return len(rest) == 0 || c.request.Body.Ended() && http1.BlankLines(rest) == len(rest)
+}
+
+// takeBody moves what it can of the body: to the endpoint once the request has
+// been sent, and into held until then.
+func (c *call) takeBody() error {
+	if c.request.Body.Ended() {
+		return nil
+	}
+	from, link := c.caller.conn, c.x.Link()
+	data := from.Input()
+	if link == nil {
+		data = data[:min(len(data), maxHeldBody-c.heldBody)]
+	}
+	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && link.Conn.Congested() {
+		return nil
+	}
+	before := c.request.Body
+	n, err := c.request.Body.Scan(data)
+	if err != nil {
+		c.request.Body = before
+		return err
+	}
+	if link != nil {
+		if c.heldBody+n > maxHeldBody || c.buffers().Scarce() || !c.request.Method.Idempotent() && c.delivered() {
+			c.dropHeld()
+		}
+		link.Conn.Write(data[:n])
+		c.x.Moved()
+	}
+	if !c.dropped {
+		c.Write(data[:n])
+		c.heldBody += n
+	}
+	from.Consume(n)
+	return nil
+}
+
+func (c *call) dropHeld() {
+	c.dropped = true
+	c.held.Release(c.buffers())
+}
+
+// detach parts the call from its caller, which must then be resumed or closed.
+func (c *call) detach() *caller {
+	from := c.caller
+	from.call, c.caller = nil, nil
+	c.dropHeld()
+	return from
+}
+
+// Refuse implements [exchange.Call].
+func (c *call) Refuse(f fault.Fault, quietly bool) {
+	from := c.detach()
+	switch {
+	case c.final && c.reply.Body.Ended(), quietly && !c.final:
+		from.close()
+	case c.final && f.Cause == fault.Stalled: // it may be the one that is not reading
+		from.conn.Abort()
+		from.release()
+	case c.final && c.reply.Body.UntilClose(): // a FIN would make the reply look whole
+		from.conn.Reset()
+		from.release()
+	case c.final:
+		from.close()
+	case c.request.Persistent && !c.request.HTTP10 && c.request.Body.Ended() && c.request.Method != http1.MethodConnect &&
+		!c.server.worker.ShuttingDown():
+		from.conn.Write(refusal(f, c.request.Method, false))
+		from.resume()
+	default:
+		from.conn.Write(refusal(f, c.request.Method, true))
+		from.close()
+	}
+}

@@ -1,0 +1,143 @@
+package http1
+
+import (
+	"bytes"
+	"time"
+)
+
+// Reply is a reply's head.
+type Reply struct {
+	Head
+	Status int
+	// Tunnel says that what follows the head is no longer HTTP.
+	Tunnel bool
+	// EventStream marks server-sent events.
+	EventStream bool
+	// IdleTimeout is the server's "Keep-Alive: timeout=", or zero.
+	IdleTimeout time.Duration
+	// Misleading is a framing field's line that does not apply to this reply
+	// and must not be forwarded.
+	Misleading Span
+}
+
+// Interim reports whether the final reply is still to come.
+func (r *Reply) Interim() bool { return r.Status < 200 && !r.Tunnel }
+
+// Reply reads the head that data starts with into r, and reports whether all
+// of it is there. A head may have up to limit bytes.
+//
+// Two faults that a proxy must mend in a reply are mended in data itself, with
+// no change of size: a folded line, and whitespace before a colon (RFC 9112 §5).
+func (p *Parser) Reply(r *Reply, to *Request, data []byte, limit int) (whole bool, err error) {
+	const start = "HTTP/1."
+	if n := min(len(data), len(start)); string(data[:n]) != start[:n] {
+		return false, ErrStatusLine
+	}
+	size, _, err := p.findEnd(data, limit)
+	if size == 0 {
+		return false, err
+	}
+	err = r.read(data[:size], to)
+	return err == nil, err
+}
+
+func (r *Reply) read(head []byte, to *Request) error {
+	l := lines{head: head}
+	*r = Reply{}
+	if err := r.readLine(l.next()); err != nil {
+		return err
+	}
+	var f fields
+	for {
+		start := l.at
+		line := l.nextUnfolded()
+		if len(line) == 0 {
+			break
+		}
+		colon := bytes.IndexByte(line, ':')
+		if colon <= 0 || isSpace(line[0]) {
+			return ErrFieldName
+		}
+		for ; isSpace(line[colon-1]); colon-- {
+			line[colon-1], line[colon] = ':', ' '
+		}
+		f.add(line[:colon], line[colon+1:], Span{start, l.at})
+	}
+	if err := l.checkBytes(); err != nil {
+		return err
+	}
+	r.Head = f.head(&l, r.HTTP10)
+	if to.HTTP10 && !f.keepAlive { // RFC 9112 appendix C.2.2
+		r.Persistent = false
+	}
+	r.EventStream, r.IdleTimeout = f.eventStream, f.idleTimeout
+	return r.frame(&f, to)
+}
+
+// nextUnfolded joins the next line and those that continue it, with spaces.
+func (l *lines) nextUnfolded() []byte {
+	start := l.at
+	end := start + len(l.next())
+	for end > start && isSpace(l.head[l.at]) {
+		if l.head[end] == '\r' {
+			l.crlfs--
+		}
+		copy(l.head[end:l.at], "  ")
+		end = l.at
+		end += len(l.next())
+	}
+	return l.head[start:end]
+}
+
+func (r *Reply) readLine(line []byte) error {
+	const codeAt, codeEnd = len("HTTP/1.1 "), len("HTTP/1.1 200")
+	if len(line) < codeEnd || line[codeAt-1] != ' ' || len(line) > codeEnd && line[codeEnd] != ' ' {
+		return ErrStatusLine
+	}
+	http10, knownVersion := version(line[:codeAt-1])
+	status, numeric := number(line[codeAt:codeEnd])
+	if !knownVersion || !numeric || status < 100 {
+		return ErrStatusLine
+	}
+	r.HTTP10, r.Status = http10, int(status)
+	return nil
+}
+
+// frame applies RFC 9112 §6.3 to a reply.
+func (r *Reply) frame(f *fields, to *Request) error {
+	switch {
+	case r.Status == 101 && !to.Upgrade:
+		return ErrUnaskedUpgrade
+	case r.Status == 101, to.Method == MethodConnect && r.Status/100 == 2: // RFC 9110 §7.8; rule 2
+		r.Tunnel = true
+	case r.Status < 200, r.Status == 204: // rule 1; §6.1 forbids the field here
+		r.Misleading = f.coding.only()
+	case r.Status == 304, to.Method == MethodHead: // rule 1
+	case f.coding.count > 0:
+		return r.frameCoded(f)
+	case f.length.count > 0: // rules 5 and 6
+		r.Body = sizedBody(f.lengthIs)
+		return f.lengthErr
+	default: // rule 8
+		r.Body, r.Persistent = Body{state: untilClose}, false
+	}
+	return nil
+}
+
+func (r *Reply) frameCoded(f *fields) error {
+	switch {
+	case r.HTTP10: // §6.1
+		return ErrCodingInHTTP10
+	case f.length.count > 1:
+		return ErrLengthAndCoding
+	case f.chunked > 1:
+		return ErrCoding
+	case f.endChunked: // rule 4
+		r.Body = chunkedBody()
+	default:
+		r.Body, r.Persistent = Body{state: untilClose}, false
+	}
+	// Rule 3: the coding wins, and the length must go.
+	r.Misleading, r.Irregular = f.length.only(), f.length.count > 0
+	return nil
+}

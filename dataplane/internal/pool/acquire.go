@@ -1,0 +1,95 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/health"
+)
+
+// Acquire grants t a slot, refuses it, or queues it. It reports whether t has
+// to wait for [Ticket.Notify]. Otherwise, and after that, see [Ticket.Link].
+func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
+	s := b.service
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.backends, t.refusal = b, fault.None
+	if t.attempts == 0 {
+		s.budget.earn(now)
+	}
+	if s.ejected.Len() > 0 && now >= s.nextTrial {
+		s.startProbing(now)
+	}
+	q := &b.queues[t.Kind.lane()]
+	switch {
+	case len(b.members) == 0:
+		t.refusal = fault.NoEndpoints
+	case (q.first.Len() == 0 || t.attempts > 0) && b.serve(t, now):
+	default:
+		return b.enqueue(q, t, now)
+	}
+	return false
+}
+
+// serve chooses an endpoint for t and claims a slot on it.
+func (b *Backends) serve(t *Ticket, now time.Duration) bool {
+	if m := b.stickyFor(t, now); m != nil {
+		b.stuck = now
+		return m.host.claim(t, now, t.fresh)
+	}
+	if m := b.trials.Front(); m != nil {
+		if !slices.Contains(t.avoid(), m.host) && m.host.claimTrial(t, now) {
+			return true
+		}
+		m.trialNode.Remove()
+		b.trials.PushBack(&m.trialNode, m)
+	}
+	h := b.pick(t, now, t.avoid())
+	if h == nil && t.attempts > 0 && !b.hasUntried(t) {
+		if b.claimEarlyTrial(t, now) {
+			return true
+		}
+		h = b.pick(t, now, nil)
+	}
+	if h == nil || !h.claim(t, now, t.fresh) {
+		return false
+	}
+	if b.affinity > 0 && b.sticky == nil {
+		b.sticky, b.stuck = b.members[h.endpoint], now
+	}
+	return true
+}
+
+func (b *Backends) pick(t *Ticket, now time.Duration, avoid []*host) *host {
+	if e := b.open[t.Kind].Pick(b.service.Policy().Balancer, now, b.service.rng, avoid); e != nil {
+		return e.Value
+	}
+	return nil
+}
+
+// stickyFor is the endpoint that session affinity holds t to, if any. A
+// request that failed there may go elsewhere, unless it only met a stale
+// connection.
+func (b *Backends) stickyFor(t *Ticket, now time.Duration) *member {
+	if b.sticky != nil && (now-b.stuck >= b.affinity || !b.sticky.usable()) {
+		b.sticky = nil
+	}
+	if b.sticky == nil || !t.fresh && slices.Contains(t.avoid(), b.sticky.host) {
+		return nil
+	}
+	return b.sticky
+}
+
+// hasUntried reports whether there is a healthy endpoint that t has not failed
+// on. If so, a retry waits for it and does not go back to where it failed.
+func (b *Backends) hasUntried(t *Ticket) bool {
+	untried := len(b.members) - b.unwell
+	avoid := t.avoid()
+	for i, h := range avoid {
+		if b.members[h.endpoint] != nil && h.health.State() == health.Healthy && !slices.Contains(avoid[:i], h) {
+			untried--
+		}
+	}
+	return untried > 0
+}

@@ -1,0 +1,180 @@
+package pool
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/balance"
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Backends is the endpoints that one address leads to: all the ready ones for
+// a cluster IP, and one for a pod IP.
+type Backends struct {
+	service *Service
+	members map[endpoints.Endpoint]*member
+	unwell  int                       // members that are ejected or probing
+	trials  list.List[member]         // those that wait for a trial request
+	open    [kinds]balance.Set[*host] // those that have room, by kind of ticket
+	queues  [lanes]queue
+	waiting int
+
+	affinity time.Duration
+	sticky   *member
+	stuck    time.Duration // when sticky was last used
+}
+
+// member is a host's place in one Backends.
+type member struct {
+	backends  *Backends
+	host      *host
+	entries   [kinds]balance.Entry[*host]
+	trialNode list.Node[member]
+}
+
+// NewBackends adds an empty set of endpoints. End it with [Backends.Close].
+func (s *Service) NewBackends() *Backends {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := &Backends{service: s, members: make(map[endpoints.Endpoint]*member)}
+	s.backends[b] = struct{}{}
+	return b
+}
+
+// NewFallback adds a set whose one endpoint is an address of the service
+// itself. It has a pool like any other, but is not counted among the endpoints.
+func (s *Service) NewFallback(now time.Duration, address netip.AddrPort) *Backends {
+	b := s.NewBackends()
+	b.Apply(now, &endpoints.Update{Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID}}})
+	return b
+}
+
+// fallbackUID is no pod's.
+const fallbackUID = "fallback"
+
+// Close removes every endpoint. Tickets are refused from then on.
+func (b *Backends) Close(now time.Duration) {
+	b.Apply(now, &endpoints.Update{Snapshot: true})
+	b.service.mu.Lock()
+	defer b.service.mu.Unlock()
+	delete(b.service.backends, b)
+}
+
+// Apply changes the set. Endpoints that stay keep their connections and their
+// record. A removed one finishes its requests, and its connections then close.
+func (b *Backends) Apply(now time.Duration, u *endpoints.Update) {
+	b.service.mu.Lock()
+	defer b.service.mu.Unlock()
+	if u.Service != nil {
+		b.affinity = u.Service.Affinity
+	}
+	before := len(b.members)
+	gone := b.departures(u)
+	for _, m := range gone {
+		b.remove(m, now)
+	}
+	established := len(b.members) > 0
+	for _, e := range u.Added {
+		if b.members[e] == nil {
+			b.add(e, now, established)
+		}
+	}
+	if len(b.members) > 1 || len(gone) > 0 {
+		b.readmitExcess(now)
+	}
+	if before <= 1 || len(b.members) <= 1 { // see member.usable
+		for _, m := range b.members {
+			m.refresh()
+		}
+	}
+	b.dispatch(now)
+}
+
+func (b *Backends) departures(u *endpoints.Update) []*member {
+	leaving := make(map[endpoints.Endpoint]*member, len(u.Removed))
+	for _, e := range u.Removed {
+		leaving[e] = b.members[e]
+	}
+	if u.Snapshot {
+		for e, m := range b.members {
+			leaving[e] = m
+		}
+	}
+	for _, e := range u.Added {
+		delete(leaving, e)
+	}
+	var gone []*member
+	for _, m := range leaving {
+		if m != nil {
+			gone = append(gone, m)
+		}
+	}
+	// In a fixed order, so that a seeded run repeats.
+	slices.SortFunc(gone, func(x, y *member) int { return x.host.endpoint.Address.Compare(y.host.endpoint.Address) })
+	return gone
+}
+
+// add starts a slow start only beside endpoints that are already serving.
+func (b *Backends) add(e endpoints.Endpoint, now time.Duration, established bool) {
+	s := b.service
+	h := s.hosts[e]
+	if h == nil {
+		h = &host{service: s, endpoint: e, loops: make([]shelf, s.loops)}
+		s.hosts[e] = h
+		h.refresh()
+		if established {
+			h.load.WarmUp(now)
+		}
+	}
+	m := &member{backends: b, host: h}
+	for kind := range m.entries {
+		m.entries[kind] = balance.Entry[*host]{Value: h, Load: &h.load}
+	}
+	b.members[e] = m
+	h.members = append(h.members, m)
+	if h.health.State() != health.Healthy {
+		b.unwell++
+	}
+	m.refresh()
+}
+
+func (b *Backends) remove(m *member, now time.Duration) {
+	h := m.host
+	delete(b.members, h.endpoint)
+	h.members = slices.DeleteFunc(h.members, func(other *member) bool { return other == m })
+	for kind := range m.entries {
+		b.open[kind].Include(&m.entries[kind], false)
+	}
+	m.trialNode.Remove()
+	if h.health.State() != health.Healthy {
+		b.unwell--
+	}
+	if b.sticky == m {
+		b.sticky = nil
+	}
+	if len(h.members) == 0 {
+		h.evictIdle(0)
+		h.settle(now)
+	}
+}
+
+// usable ignores health when there is no other endpoint, as for a pod's own IP.
+func (m *member) usable() bool {
+	return m.host.health.State() == health.Healthy || len(m.backends.members) == 1
+}
+
+func (m *member) refresh() {
+	b, h := m.backends, m.host
+	usable := m.usable()
+	for kind := range m.entries {
+		b.open[kind].Include(&m.entries[kind], usable && h.open[kind])
+	}
+	if h.health.State() != health.Probing || h.onTrial {
+		m.trialNode.Remove()
+	} else if !m.trialNode.Listed() {
+		b.trials.PushBack(&m.trialNode, m)
+	}
+}

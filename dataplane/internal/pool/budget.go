@@ -1,0 +1,55 @@
+package pool
+
+import "time"
+
+const (
+	budgetWindow = 10 // seconds of requests that count as recent
+	// reservePerSecond lets a quiet service retry at all. It does not build up
+	// beyond one second's worth.
+	reservePerSecond = 10
+)
+
+// budget keeps retries to a share of recent requests, so that they cannot
+// multiply the load on a service that is failing.
+type budget struct {
+	seconds [budgetWindow]budgetSecond
+	// reserveFull is when the reserve will be whole again.
+	reserveFull time.Duration
+}
+
+type budgetSecond struct {
+	second            int64
+	requests, retries int
+}
+
+func (b *budget) current(now time.Duration) *budgetSecond {
+	second := int64(now / time.Second)
+	s := &b.seconds[second%budgetWindow]
+	if s.second != second {
+		*s = budgetSecond{second: second}
+	}
+	return s
+}
+
+func (b *budget) earn(now time.Duration) { b.current(now).requests++ }
+
+func (b *budget) spend(now time.Duration, percent int) bool {
+	current := b.current(now)
+	requests, retries := 0, 0
+	for _, s := range b.seconds {
+		if current.second-s.second < budgetWindow {
+			requests += s.requests
+			retries += s.retries
+		}
+	}
+	if (retries+1)*100 <= requests*percent {
+		current.retries++
+		return true
+	}
+	full := max(b.reserveFull, now) + time.Second/reservePerSecond
+	if full-now > time.Second {
+		return false
+	}
+	b.reserveFull = full
+	return true
+}

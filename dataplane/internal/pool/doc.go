@@ -1,0 +1,18 @@
+// Package pool is the ledger of a service's connections. It decides which
+// endpoint and which connection a request gets, who waits, and who is refused.
+// It touches no socket, and takes time as an argument.
+//
+// A [Service] has one host per endpoint, and a [Backends] for each address that
+// leads to it. A request holds a [Ticket], which when granted is a slot on a
+// [Link], the ledger's entry for one connection:
+//
+//	dialing ── Connected ──▶ active ◀── granted / last Release ──▶ idle ──▶ closing
+//	   └───────────────────────┴───────────── Closed ──────────────┴───────────┘
+//
+// A link counts against its endpoint's bound from before the dial until after
+// the close, whichever loop it is on.
+//
+// All methods are safe for concurrent use. They take the service's one mutex,
+// which with a single loop nobody else wants. [Ticket.Notify] and
+// [Owner.Evict] are called with it held, and may only post to a loop.
+package pool

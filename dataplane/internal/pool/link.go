@@ -1,0 +1,243 @@
+package pool
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// assumedStreams stands in for an HTTP/2 peer's limit until it has stated one.
+// RFC 9113 §6.5.2 recommends that it be no smaller.
+const assumedStreams = 100
+
+type linkState uint8
+
+const (
+	dialing linkState = iota
+	active
+	idle
+	closing // its owner has been told to close it
+	gone    // no longer counted
+	linkStates
+)
+
+// Owner holds the socket of a [Link].
+type Owner interface {
+	// Evict asks the owner to close its idle connection and call [Link.Closed].
+	Evict()
+}
+
+// Link is the ledger's entry for one connection.
+type Link struct {
+	// Owner is nil in a new link. The first ticket holder to find it so must
+	// set it and dial.
+	Owner Owner
+
+	host     *host
+	replaces *Link
+	node     list.Node[Link] // in a shelf's idle or shared list
+	loop     int
+
+	state      linkState
+	kind       Kind
+	retired    bool // takes no more requests
+	moving     bool // on its way to another loop
+	users      int
+	abandoned  int // those of the users that are draining
+	maxStreams int
+
+	born      time.Duration
+	lifeShare float32       // of maxLifetime, so that links born together do not end together
+	since     time.Duration // when it last went idle or took a request
+}
+
+// Endpoint is where the link leads.
+func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
+
+// TakeReplaced returns the owner, if any, of an idle connection of the same
+// loop that gave up its place to this new link. Close that before dialling.
+func (l *Link) TakeReplaced() Owner {
+	old := l.replaces
+	if old == nil {
+		return nil
+	}
+	l.replaces = nil
+	return old.Owner
+}
+
+// change applies an edit, and keeps the host's counts and lists in step.
+func (l *Link) change(edit func()) {
+	l.count(-1)
+	edit()
+	l.count(+1)
+}
+
+func (l *Link) count(delta int) {
+	h, protocol := l.host, l.kind.protocol()
+	switch {
+	case l.state == gone:
+		return
+	case l.kind == Tunnel:
+		h.tunnelDials += delta
+		return
+	}
+	h.links[l.state] += delta
+	if l.state == active && l.users > 0 && l.abandoned == l.users {
+		h.drainingLinks += delta
+	}
+	switch shelf := &h.loops[l.loop]; {
+	case delta < 0 && !l.node.Listed():
+	case l.state == idle:
+		h.idleLinks[protocol] += delta
+		l.shelve(&shelf.idle[protocol], delta)
+	case delta < 0 || l.hasRoom():
+		h.sharedLinks[protocol] += delta
+		l.shelve(&shelf.shared[protocol], delta)
+	}
+}
+
+func (l *Link) shelve(on *list.List[Link], delta int) {
+	if delta > 0 {
+		on.PushBack(&l.node, l)
+	} else {
+		l.node.Remove()
+	}
+}
+
+func (l *Link) hasRoom() bool {
+	switch {
+	case l.kind == Exclusive || l.retired || l.moving || l.state == closing:
+		return false
+	case l.kind == Stream:
+		return l.users < l.maxStreams
+	}
+	return l.users < l.host.service.Policy().Pool.PipelineDepth && l.abandoned == 0
+}
+
+func (l *Link) endOfLife(p *endpoints.PoolPolicy) time.Duration {
+	return l.born + time.Duration(float64(p.MaxLifetime)*float64(l.lifeShare))
+}
+
+func (l *Link) tooOld(p *endpoints.PoolPolicy, now time.Duration) bool {
+	return p.MaxLifetime > 0 && now >= l.endOfLife(p)
+}
+
+func (l *Link) evict() {
+	l.change(func() { l.state = closing })
+	l.Owner.Evict()
+}
+
+// rest makes a link that has lost its last user idle, or evicts it. Waiters get
+// their chance before maxIdle is applied, so even maxIdle 0 wastes no dial.
+func (l *Link) rest(now time.Duration) {
+	h, p := l.host, &l.host.service.Policy().Pool
+	if l.state != active || l.users > 0 {
+		h.settle(now)
+		return
+	}
+	if l.retired || len(h.members) == 0 || l.tooOld(p, now) || h.connections()-h.links[closing] > p.MaxConnections {
+		l.evict()
+	} else {
+		l.change(func() { l.state, l.since = idle, now })
+	}
+	h.settle(now)
+	if h.idle() > p.MaxIdle {
+		h.evictIdle(p.MaxIdle)
+		h.refresh()
+	}
+}
+
+func (l *Link) update(now time.Duration, edit func()) {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	if l.state == dialing || l.state == active {
+		l.change(edit)
+		l.rest(now)
+	}
+}
+
+// Connected ends the dial. A tunnel's link leaves the ledger here.
+func (l *Link) Connected(now time.Duration) {
+	l.update(now, func() {
+		l.state = active
+		if l.kind == Tunnel {
+			l.state = gone
+		}
+	})
+}
+
+// Arrived says that the connection has reached the loop of its new ticket.
+func (l *Link) Arrived(now time.Duration) { l.update(now, func() { l.moving = false }) }
+
+// Retire gives the link no more requests, and evicts it when its last one ends.
+func (l *Link) Retire(now time.Duration) {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	l.change(func() { l.retired = true })
+	if l.state == idle {
+		l.evict()
+	}
+	l.host.settle(now)
+}
+
+// SetMaxStreams records how many streams an HTTP/2 peer allows.
+func (l *Link) SetMaxStreams(now time.Duration, n int) {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	l.change(func() { l.maxStreams = n })
+	l.host.settle(now)
+}
+
+// Closed takes the link out of the ledger, because its connection is closed or
+// has left the pool. Its tickets must still be released. It may be called twice.
+func (l *Link) Closed(now time.Duration) {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	l.change(func() { l.state = gone })
+	l.host.settle(now)
+}
+
+// Adopt puts a connected tunnel's link, on which nothing was sent, in the pool
+// as an idle HTTP/1.1 connection, if there is room.
+func (l *Link) Adopt(now time.Duration) bool {
+	h := l.host
+	h.service.mu.Lock()
+	defer h.service.mu.Unlock()
+	if len(h.members) == 0 || h.connections() >= h.service.Policy().Pool.MaxConnections {
+		return false
+	}
+	l.change(func() { l.state, l.kind = active, Exclusive })
+	l.rest(now)
+	return true
+}
+
+// Withdraw takes an idle link out of use so that its owner can close it. It
+// reports false if the link has been granted or evicted meanwhile, and must be
+// left alone. byEndpoint says that the endpoint closed it.
+func (l *Link) Withdraw(now time.Duration, byEndpoint bool) bool {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	if l.state != idle {
+		return false
+	}
+	if byEndpoint {
+		l.host.idleLimit.closed(now, now-l.since)
+	}
+	l.change(func() { l.state = closing })
+	l.host.refresh()
+	return true
+}
+
+// Expiry is when an idle link is to be withdrawn. ok is false if it never is,
+// or if it is not idle.
+func (l *Link) Expiry() (when time.Duration, ok bool) {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	p := &l.host.service.Policy().Pool
+	when = l.since + p.IdleTimeout
+	if p.MaxLifetime > 0 && (p.IdleTimeout == 0 || l.endOfLife(p) < when) {
+		when = l.endOfLife(p)
+	}
+	return when, l.state == idle && (p.IdleTimeout > 0 || p.MaxLifetime > 0)
+}

@@ -1,0 +1,122 @@
+package pool
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// A lane is a queue for tickets that compete for the same thing, so that a
+// full HTTP/1.1 pool holds up no tunnel and no stream.
+const lanes = 3
+
+func (k Kind) lane() int { return max(int(k)-1, 0) }
+
+// queue serves in order of arrival while it empties now and then. When it
+// stands, that order would make every request slow and save none. So it then
+// serves the newest, and each arrival sheds old ones, until it is empty.
+type queue struct {
+	first    list.List[Ticket] // first attempts, oldest in front
+	retries  list.List[Ticket] // served before those
+	standing bool
+}
+
+// standingAfter is how long the oldest must have waited: a fifth of
+// pendingTimeout, or half of the request timeout if that is sooner.
+func standingAfter(p *endpoints.Policy) (wait time.Duration, ever bool) {
+	pending, request := p.Pool.PendingTimeout/5, p.Timeouts.Request/2
+	if pending == 0 || request > 0 && request < pending {
+		return request, request > 0
+	}
+	return pending, true
+}
+
+func (q *queue) review(p *endpoints.Policy, now time.Duration) {
+	oldest := q.first.Front()
+	if wait, ever := standingAfter(p); ever && oldest != nil && now-oldest.queued >= wait {
+		q.standing = true
+	}
+}
+
+func (b *Backends) enqueue(q *queue, t *Ticket, now time.Duration) bool {
+	s, p := b.service, b.service.Policy()
+	q.review(p, now)
+	// Shedding two for each arrival shrinks the queue, yet spares the tail of a
+	// burst that nothing follows.
+	for shed := 0; q.standing && shed < 2; shed++ {
+		oldest := q.first.Front()
+		if p.Pool.PendingTimeout == 0 || q.first.Len() == 1 || now-oldest.queued < p.Pool.PendingTimeout/10 {
+			break
+		}
+		b.refuse(oldest, fault.QueueShed)
+	}
+	if s.counts.Waiting >= p.Pool.MaxPending {
+		t.refusal = fault.QueueFull
+		return false
+	}
+	t.state, t.queued = waiting, now
+	if t.attempts > 0 {
+		q.retries.PushBack(&t.node, t)
+	} else {
+		q.first.PushBack(&t.node, t)
+	}
+	b.waiting++
+	s.counts.Waiting++
+	return true
+}
+
+func (b *Backends) leaveQueue(t *Ticket) {
+	t.node.Remove()
+	if t.state == waiting {
+		t.state = unused
+	}
+	b.waiting--
+	b.service.counts.Waiting--
+	if q := &b.queues[t.Kind.lane()]; q.first.Len() == 0 {
+		q.standing = false
+	}
+}
+
+func (b *Backends) refuse(t *Ticket, cause fault.Cause) {
+	t.refusal = cause
+	b.leaveQueue(t)
+	t.Notify()
+}
+
+// dispatch gives whatever room there is to the waiters.
+func (b *Backends) dispatch(now time.Duration) {
+	for lane := 0; lane < lanes && b.waiting > 0; lane++ {
+		q := &b.queues[lane]
+		for t := q.retries.Front(); t != nil; {
+			next := t.node.Next()
+			b.offer(t, now)
+			t = next
+		}
+		q.review(b.service.Policy(), now)
+		for q.first.Len() > 0 && b.offer(q.next(), now) {
+		}
+	}
+}
+
+func (q *queue) next() *Ticket {
+	if q.standing {
+		return q.first.Back()
+	}
+	return q.first.Front()
+}
+
+// offer reports whether t has left the queue.
+func (b *Backends) offer(t *Ticket, now time.Duration) bool {
+	switch {
+	case len(b.members) == 0:
+		b.refuse(t, fault.NoEndpoints)
+	case b.serve(t, now):
+		b.leaveQueue(t)
+		t.Notify()
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,105 @@
+package pool
+
+import (
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Service is the ledger of one service, across all loops.
+type Service struct {
+	policy atomic.Pointer[endpoints.Policy]
+	loops  int
+
+	mu        sync.Mutex
+	rng       *rand.Rand
+	hosts     map[endpoints.Endpoint]*host
+	backends  map[*Backends]struct{}
+	budget    budget
+	outcomes  health.Service
+	ejected   list.List[host]
+	nextTrial time.Duration // no ejected host is due before this
+	typical   time.Duration // the running mean latency of successes
+	counts    Counts
+}
+
+// Counts is a snapshot of a service's ledger.
+type Counts struct {
+	// Connections that count against the bound, by state. Draining ones carry
+	// only abandoned requests, or are closed while their work may go on.
+	Dialing, Busy, Draining, Idle int
+	// Slots is the number of granted tickets, and Waiting of queued ones.
+	Slots, Waiting int
+	// Endpoints counts those in use by some address, by [health.State].
+	Endpoints [health.States]int
+	Ejections uint64
+}
+
+// NewService makes an empty ledger. It keeps rng for its own use.
+func NewService(policy endpoints.Policy, loops int, rng *rand.Rand) *Service {
+	s := &Service{
+		loops:    loops,
+		rng:      rng,
+		hosts:    make(map[endpoints.Endpoint]*host),
+		backends: make(map[*Backends]struct{}),
+	}
+	s.policy.Store(&policy)
+	return s
+}
+
+// Policy is the policy in force. It must not be changed.
+func (s *Service) Policy() *endpoints.Policy { return s.policy.Load() }
+
+// SetPolicy applies a new policy. Work beyond a lowered bound finishes, and
+// its connections then close.
+func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old := s.policy.Swap(&policy)
+	// The timers of idle connections were set by the old limits.
+	retimed := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime
+	for _, h := range s.hosts {
+		keep := min(policy.Pool.MaxIdle, h.idle()-(h.connections()-h.links[closing]-policy.Pool.MaxConnections))
+		if retimed {
+			keep = 0
+		}
+		h.evictIdle(keep)
+		h.refresh()
+	}
+	for b := range s.backends {
+		if len(b.members) > 1 {
+			b.readmitExcess(now)
+		}
+		b.dispatch(now)
+	}
+}
+
+// Counts returns the present figures.
+func (s *Service) Counts() Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.counts
+	for _, h := range s.hosts {
+		c.Dialing += h.links[dialing]
+		c.Busy += h.links[active] - h.drainingLinks
+		c.Draining += h.drainingLinks + h.phantoms
+		c.Idle += h.links[idle] + h.links[closing]
+		c.Slots += h.slots
+		if len(h.members) > 0 && h.endpoint.UID != fallbackUID {
+			c.Endpoints[h.health.State()]++
+		}
+	}
+	return c
+}
+
+// SpendRetry takes one retry from the budget, if there is one.
+func (s *Service) SpendRetry(now time.Duration) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.budget.spend(now, s.Policy().Retries.BudgetPercent)
+}

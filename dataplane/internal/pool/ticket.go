@@ -1,0 +1,236 @@
+package pool
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Kind is what a ticket needs of a connection.
+type Kind uint8
+
+// The kinds of ticket.
+const (
+	Exclusive Kind = iota // an HTTP/1.1 connection to itself
+	Pipelined             // a place among pipelineDepth on an HTTP/1.1 connection
+	Stream                // a stream on an HTTP/2 connection
+	Tunnel                // only leave to dial: a tunnel is outside the bound
+	kinds
+)
+
+type protocol uint8
+
+const (
+	http1 protocol = iota
+	http2
+	protocols
+)
+
+func (k Kind) protocol() protocol {
+	if k == Stream {
+		return http2
+	}
+	return http1
+}
+
+type ticketState uint8
+
+const (
+	unused ticketState = iota
+	waiting
+	working
+	draining
+	told // draining, and the endpoint knows of the cancellation
+)
+
+// Ticket is one request's claim on a slot, over all its attempts. Set the
+// exported fields, and then [Backends.Acquire] it.
+type Ticket struct {
+	Kind Kind
+	Loop int
+	// Notify says that a waiting ticket has been granted or refused.
+	Notify func()
+
+	state    ticketState
+	backends *Backends
+	node     list.Node[Ticket]
+	queued   time.Duration
+	refusal  fault.Cause
+
+	host    *host
+	link    *Link // nil while the slot outlasts it
+	idleFor time.Duration
+	trial   bool
+
+	attempts int
+	tried    [4]*host // the last few
+	fresh    bool     // the next attempt wants a new connection
+}
+
+// Reset readies a released ticket for another request.
+func (t *Ticket) Reset(kind Kind) { *t = Ticket{Kind: kind, Loop: t.Loop, Notify: t.Notify} }
+
+// Link is the granted connection, or nil if the ticket was refused.
+func (t *Ticket) Link() *Link { return t.link }
+
+// Refusal is why the ticket was refused.
+func (t *Ticket) Refusal() fault.Cause { return t.refusal }
+
+// Reused reports whether the connection was taken from the idle ones.
+func (t *Ticket) Reused() bool { return t.idleFor >= 0 }
+
+func (t *Ticket) avoid() []*host { return t.tried[:min(t.attempts, len(t.tried))] }
+
+// Cancel takes a waiting ticket out of the queue. It reports false if that is
+// too late, and Notify is on its way.
+func (t *Ticket) Cancel(now time.Duration) bool {
+	s := t.backends.service
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.state != waiting {
+		return false
+	}
+	t.backends.leaveQueue(t)
+	t.backends.dispatch(now) // t may have stood in the way of another kind
+	return true
+}
+
+// Result is what an attempt showed of its endpoint.
+type Result struct {
+	Outcome health.Outcome
+	Latency time.Duration
+	// IdleTimeout is what the endpoint advertised, or zero.
+	IdleTimeout time.Duration
+	// Stale says that a reused connection ended before any reply, as one does
+	// when the request crosses an idle close.
+	Stale bool
+}
+
+// Trial reports whether the attempt decides if an ejected endpoint comes back.
+func (t *Ticket) Trial() bool { return t.trial }
+
+// Report records the result of a granted ticket's attempt, at most once. It
+// returns the endpoint's health before and after.
+func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State) {
+	h, s := t.host, t.host.service
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case r.Stale:
+		h.idleLimit.closed(now, t.idleFor)
+		t.fresh = true
+	case r.Outcome.Bad():
+		// Or an endpoint that fails fast would look the best of all.
+		h.load.Observe(now, max(r.Latency, 2*s.typical+time.Millisecond))
+	case r.Outcome == health.Success:
+		h.idleLimit.advertised = r.IdleTimeout
+		h.load.Observe(now, r.Latency)
+		s.typical += (r.Latency - s.typical) / 16
+	}
+	before = h.health.State()
+	h.judge(t, now, r.Outcome)
+	return before, h.health.State()
+}
+
+// Abandon marks a granted ticket's request as one that nobody waits for. It
+// still counts as load. With [endpoints.AbandonAuto] it reports whether the
+// endpoint may be told, which it may for a fifth of its slots.
+func (t *Ticket) Abandon(mode endpoints.Abandon) (tell bool) {
+	h, s := t.host, t.host.service
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.state == working {
+		t.state = draining
+		t.link.change(func() { t.link.abandoned++ })
+		h.refresh()
+	}
+	slots := s.Policy().Pool.MaxConnections
+	if t.Kind == Stream {
+		slots = s.Policy().Pool.MaxStreams
+	}
+	if mode == endpoints.AbandonAuto && t.state == draining && h.told < slots/5 {
+		t.state = told
+		h.told++
+	}
+	return t.state == told
+}
+
+// Resume undoes a plain drain, for a half-closed caller whose reply has come.
+func (t *Ticket) Resume() {
+	t.host.service.mu.Lock()
+	defer t.host.service.mu.Unlock()
+	t.stopDraining()
+	t.state = working
+	t.host.refresh()
+}
+
+// Outlast keeps an abandoned ticket's slot after its connection or stream has
+// ended, because the endpoint may still be working. The slot counts against
+// the bound until [Ticket.Release], but no longer as load. Call it before
+// [Link.Closed].
+func (t *Ticket) Outlast(now time.Duration) {
+	h, link := t.host, t.link
+	h.service.mu.Lock()
+	defer h.service.mu.Unlock()
+	if t.Kind != Stream {
+		h.phantoms++
+		link.change(func() { link.state = gone })
+	}
+	h.judge(t, now, health.Unknown)
+	t.leaveLink()
+	link.rest(now)
+}
+
+// Release frees a granted ticket's slot. If its link is left without users it
+// goes idle, so call [Link.Closed] or [Link.Retire] first if it must not.
+// Acquiring the ticket again is a retry, which prefers another endpoint.
+func (t *Ticket) Release(now time.Duration) {
+	h, link := t.host, t.link
+	h.service.mu.Lock()
+	defer h.service.mu.Unlock()
+	h.judge(t, now, health.Unknown)
+	if link != nil {
+		t.leaveLink()
+	} else if t.Kind != Stream {
+		h.phantoms--
+	}
+	if t.state == told {
+		h.told--
+	}
+	if t.Kind == Stream {
+		h.streams--
+	}
+	h.slots--
+	t.tried[t.attempts%len(t.tried)] = h
+	t.attempts++
+	t.state, t.host = unused, nil
+	if link != nil {
+		link.rest(now)
+	} else {
+		h.settle(now)
+	}
+}
+
+func (t *Ticket) leaveLink() {
+	link := t.link
+	link.change(func() {
+		link.users--
+		if t.state != working {
+			link.abandoned--
+		}
+	})
+	t.link = nil
+	t.host.load.Active--
+}
+
+func (t *Ticket) stopDraining() {
+	if t.state != working {
+		t.link.change(func() { t.link.abandoned-- })
+	}
+	if t.state == told {
+		t.host.told--
+	}
+}

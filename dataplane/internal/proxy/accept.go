@@ -1,0 +1,68 @@
+package proxy
+
+import (
+	"log/slog"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// acceptor admits a listener's connections and passes them on.
+type acceptor struct {
+	proxy    *Proxy
+	admitted func(*netpoll.Conn)
+}
+
+func (a acceptor) Accepted(c *netpoll.Conn) {
+	if a.proxy.first().AdmitCaller() {
+		a.admitted(c)
+	} else {
+		a.proxy.turnAway(c, fault.Fault{Cause: fault.OutOfResources})
+	}
+}
+
+func (a acceptor) AcceptFailed(err error) {
+	a.proxy.countTurnedAway(fault.Fault{Cause: fault.OutOfResources, Detail: err.Error()})
+}
+
+func (p *Proxy) turnAway(c *netpoll.Conn, f fault.Fault) {
+	c.Abort()
+	p.countTurnedAway(f)
+}
+
+func (p *Proxy) countTurnedAway(f fault.Fault) {
+	w := p.first()
+	w.Stats.Errors[f.Cause]++
+	w.Log(slog.LevelWarn, nil, "Connection refused", slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
+}
+
+// dispatch gives a caller, with a hold on its destination, to the next loop.
+func (p *Proxy) dispatch(c *netpoll.Conn, d *exchange.Destination) {
+	d.Hold()
+	w := &p.workers[p.next]
+	p.next = (p.next + 1) % len(p.workers)
+	if w == p.first() {
+		w.serve(c, d)
+	} else {
+		c.MoveTo(w.Loop, func() { w.serve(c, d) })
+	}
+}
+
+func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination) {
+	switch route := d.Route(); {
+	case route == nil && d.Listening:
+		c.Abort() // the service was removed while the caller was on its way here
+		d.Release()
+	case route == nil:
+		tunnel.Direct(w.Worker, c, d)
+	case route.Protocol == endpoints.ProtocolHTTP:
+		w.http1.Serve(c, d, w.Loop.Now())
+	case route.Protocol == endpoints.ProtocolAuto:
+		w.sniff(c, d, route)
+	default:
+		tunnel.Dial(w.Worker, route, c).Commit(d)
+	}
+}

@@ -1,0 +1,74 @@
+package proxy
+
+import (
+	"context"
+
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Snapshot is the proxy's figures, summed over its loops.
+type Snapshot struct {
+	Services []ServiceSnapshot
+	// Other is the traffic that belongs to no service.
+	Other       stats.Service
+	Connections int
+	BufferBytes int // on loan
+}
+
+// ServiceSnapshot is one service's figures.
+type ServiceSnapshot struct {
+	ID     endpoints.ServiceID
+	Policy *endpoints.Policy
+	Stats  stats.Service
+	Pool   pool.Counts
+}
+
+// Snapshot asks each loop in turn for its figures. Any goroutine but a loop's may call it.
+func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
+	var services []*service
+	if err := p.Do(ctx, func() { services = p.listServices() }); err != nil {
+		return nil, err
+	}
+	all := p.newSnapshot(services)
+	if err := p.each(ctx, func(w *worker) { all.add(w, services) }); err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+func (p *Proxy) listServices() []*service {
+	services := make([]*service, 0, len(p.services))
+	for _, s := range p.services {
+		services = append(services, s)
+	}
+	return services
+}
+
+func (p *Proxy) newSnapshot(services []*service) *Snapshot {
+	all := &Snapshot{Services: make([]ServiceSnapshot, len(services)), Connections: p.group.Conns()}
+	for i, s := range services {
+		all.Services[i] = ServiceSnapshot{ID: s.ID, Policy: s.Pool.Policy(), Pool: s.Pool.Counts()}
+	}
+	return all
+}
+
+// add must run on w's loop.
+func (all *Snapshot) add(w *worker, services []*service) {
+	for i, s := range services {
+		all.Services[i].Stats.Add(w.StatsOf(&s.Service))
+	}
+	all.Other.Add(&w.Stats)
+	all.BufferBytes += w.Loop.Buffers().InUse()
+}
+
+// BufferMemory is the size of all buffers, whether on loan or kept for reuse.
+// Any goroutine but a loop's may call it.
+func (p *Proxy) BufferMemory(ctx context.Context) (int, error) {
+	total := 0
+	if err := p.each(ctx, func(w *worker) { total += w.Loop.Buffers().InUse() + w.Loop.Buffers().Free() }); err != nil {
+		return 0, err
+	}
+	return total, nil
+}

@@ -1,0 +1,116 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/detect"
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+const (
+	// headStart is how long the caller has the floor to itself. After that an
+	// endpoint is dialled too, in case it is the one that speaks first.
+	headStart = 5 * time.Millisecond
+	// possiblePause is how long a caller may pause inside a method's name.
+	possiblePause = 100 * time.Millisecond
+	// refusalPause delays the reset of a silent caller that no endpoint takes,
+	// because if it turns out to speak HTTP it can be told why.
+	refusalPause = 250 * time.Millisecond
+)
+
+// sniffer holds a connection until one side shows what protocol it speaks.
+type sniffer struct {
+	worker      *worker
+	conn        *netpoll.Conn
+	destination *exchange.Destination
+	route       *exchange.Route
+	detector    detect.Detector
+	timer       *netpoll.Timer
+	tunnel      *tunnel.Balanced // once the head start is over
+
+	seen      int // bytes of input
+	accepted  time.Duration
+	firstByte time.Duration
+	lastByte  time.Duration
+}
+
+func (w *worker) sniff(c *netpoll.Conn, d *exchange.Destination, route *exchange.Route) {
+	s := &sniffer{worker: w, conn: c, destination: d, route: route, accepted: w.Loop.Now()}
+	s.timer = w.Loop.NewTimer(c.Wake)
+	c.SetHandler(s)
+	c.SetReadLimit(w.Limits.MaxHeadBytes)
+	s.Ready()
+}
+
+// Ready implements [netpoll.Handler].
+func (s *sniffer) Ready() {
+	now, data := s.worker.Loop.Now(), s.conn.Input()
+	if len(data) > s.seen {
+		if s.seen == 0 {
+			s.firstByte = now
+		}
+		s.seen, s.lastByte = len(data), now
+	}
+	finding := s.detector.Examine(data)
+	deadline, limited := s.deadline(finding)
+	late := limited && now >= deadline || len(data) >= s.worker.Limits.MaxHeadBytes
+	switch {
+	case finding == detect.HTTP1, finding == detect.Likely && late: // to be refused by name
+		s.serveHTTP1()
+	case finding > detect.HTTP1, late, s.conn.ReadErr() != nil, s.tunnel != nil && s.tunnel.Spoke():
+		s.serveTunnel()
+	case s.tunnel == nil && now < s.accepted+headStart:
+		s.timer.Set(s.accepted + headStart)
+	case s.tunnel == nil:
+		s.tunnel = tunnel.Dial(s.worker.Worker, s.currentRoute(), s.conn)
+		s.conn.Wake()
+	case limited:
+		s.timer.Set(deadline)
+	default:
+		s.timer.Stop()
+	}
+}
+
+// deadline is when to stop waiting for the caller to say more.
+func (s *sniffer) deadline(finding detect.Finding) (when time.Duration, limited bool) {
+	switch {
+	case s.seen == 0:
+		return s.accepted + refusalPause, s.tunnel != nil && s.tunnel.Failed()
+	case finding == detect.Likely:
+		return s.firstByte + s.worker.Limits.HeadTimeout, s.worker.Limits.HeadTimeout > 0
+	case finding == detect.Possible:
+		return s.lastByte + possiblePause, true
+	}
+	return s.lastByte + headStart, true
+}
+
+// currentRoute keeps the old route if there is none, and that refuses everything.
+func (s *sniffer) currentRoute() *exchange.Route {
+	if route := s.destination.Route(); route != nil {
+		return route
+	}
+	return s.route
+}
+
+func (s *sniffer) end() {
+	s.timer.Stop()
+	s.conn.SetReadLimit(netpoll.DefaultReadLimit)
+}
+
+func (s *sniffer) serveHTTP1() {
+	s.end()
+	if s.tunnel != nil {
+		s.tunnel.Yield()
+	}
+	s.worker.http1.Serve(s.conn, s.destination, s.firstByte)
+}
+
+func (s *sniffer) serveTunnel() {
+	s.end()
+	if s.tunnel == nil || s.tunnel.Failed() && s.seen > 0 {
+		s.tunnel = tunnel.Dial(s.worker.Worker, s.currentRoute(), s.conn)
+	}
+	s.tunnel.Commit(s.destination)
+}

@@ -1,0 +1,89 @@
+// Package stats holds what one loop counts about one service. Counting is
+// plain addition in the loop's own memory; a scrape asks each loop for a copy.
+package stats
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+)
+
+// Counter names a simple count.
+type Counter uint8
+
+// The counters.
+const (
+	Dials           Counter = iota
+	Reuses                  // requests sent on a connection that was already open
+	Retries                 // attempts after the first
+	RetriesDenied           // by the budget
+	DrainsCompleted         // abandoned requests that ended by themselves
+	DrainsGivenUp
+	Fallbacks // requests and tunnels left to kube-proxy for want of a controller
+	Tunnels
+	TunnelBytesSent
+	TunnelBytesReceived
+	Counters // the number of counters
+)
+
+// StatusClasses label [Service.Requests]. "none" is a request whose caller got no reply.
+var StatusClasses = [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx"}
+
+// Service is one loop's counts for one service.
+type Service struct {
+	Counts    [Counters]uint64
+	Requests  [len(StatusClasses)]uint64
+	Errors    [fault.Count]uint64
+	Latency   Histogram // from the request's head to the reply's
+	QueueWait Histogram // of requests that had to wait
+}
+
+// CountRequest counts a request by the status that its caller got, or zero.
+func (s *Service) CountRequest(status int) {
+	s.Requests[min(status/100, len(s.Requests)-1)]++
+}
+
+// Add adds another loop's counts.
+func (s *Service) Add(other *Service) {
+	addAll(s.Counts[:], other.Counts[:])
+	addAll(s.Requests[:], other.Requests[:])
+	addAll(s.Errors[:], other.Errors[:])
+	s.Latency.add(&other.Latency)
+	s.QueueWait.add(&other.QueueWait)
+}
+
+func addAll(to, from []uint64) {
+	for i, n := range from {
+		to[i] += n
+	}
+}
+
+// Bounds are the upper bounds of a [Histogram]'s buckets.
+var Bounds = [...]time.Duration{
+	500 * time.Microsecond, time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
+	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
+	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
+	time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second, 30 * time.Second,
+}
+
+// Histogram counts durations.
+type Histogram struct {
+	// Buckets are not cumulative. The last is for what passes every bound.
+	Buckets [len(Bounds) + 1]uint64
+	Seconds float64
+}
+
+// Observe counts one duration.
+func (h *Histogram) Observe(d time.Duration) {
+	i := 0
+	for i < len(Bounds) && d > Bounds[i] {
+		i++
+	}
+	h.Buckets[i]++
+	h.Seconds += d.Seconds()
+}
+
+func (h *Histogram) add(other *Histogram) {
+	addAll(h.Buckets[:], other.Buckets[:])
+	h.Seconds += other.Seconds
+}

@@ -1,0 +1,120 @@
+package tunnel
+
+import (
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// Balanced is a tunnel to one of a service's endpoints. It is an exchange, so
+// its dial is balanced, bounded and retried like a request's, and it counts as
+// load for as long as it lasts. It holds no place in the pool.
+type Balanced struct {
+	x exchange.Exchange
+	pipe
+	destination *exchange.Destination // once committed
+	failed      bool
+}
+
+// Dial starts to connect for a caller that may yet turn out to speak HTTP, and
+// leaves the caller's connection alone. The caller's handler is woken when
+// [Balanced.Spoke] or [Balanced.Failed] turns true. Follow it with Commit or Yield.
+func Dial(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
+	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}}
+	t.x.Init(w, t)
+	t.x.Start(route, pool.Tunnel, false)
+	return t
+}
+
+// Spoke reports that the endpoint has sent something or closed, so that the
+// connection can be nothing but a tunnel.
+func (t *Balanced) Spoke() bool {
+	return t.upstream != nil && (len(t.upstream.Input()) > 0 || t.upstream.ReadErr() != nil)
+}
+
+// Failed reports that no endpoint took the connection.
+func (t *Balanced) Failed() bool { return t.failed }
+
+// Yield gives the unused connection to the pool, where the caller's first
+// request may well find it.
+func (t *Balanced) Yield() {
+	switch {
+	case t.failed:
+	case t.upstream == nil:
+		t.x.CallerGone()
+	default:
+		t.x.Complete(!t.Spoke())
+	}
+}
+
+// Commit takes over the caller's connection and its hold on its destination.
+func (t *Balanced) Commit(d *exchange.Destination) {
+	t.destination = d
+	t.caller.SetHandler(t)
+	if t.failed {
+		t.end()
+	} else if t.upstream != nil {
+		t.establish()
+	}
+}
+
+func (t *Balanced) committed() bool { return t.destination != nil }
+
+func (t *Balanced) establish() {
+	t.stats.Counts[stats.Tunnels]++
+	t.x.Established()
+	t.caller.Wake()
+}
+
+func (t *Balanced) end() {
+	t.caller.Abort()
+	t.destination.Release()
+}
+
+// Send implements [exchange.Call].
+func (t *Balanced) Send() {
+	t.upstream = t.x.Link().Conn
+	if t.committed() {
+		t.establish()
+	}
+}
+
+// Ready serves both connections.
+func (t *Balanced) Ready() {
+	switch {
+	case !t.committed():
+		if t.Spoke() {
+			t.caller.Wake()
+		}
+	case t.upstream == nil:
+		if wasReset(t.caller) {
+			t.end()
+			t.destination = nil
+			t.x.CallerGone()
+		}
+	case t.pump():
+		t.destination.Release()
+		t.x.Complete(false)
+	}
+}
+
+// Refuse implements [exchange.Call]. A reset is all that TCP can say.
+func (t *Balanced) Refuse(fault.Fault, bool) {
+	t.failed = true
+	if t.committed() {
+		t.end()
+	} else {
+		t.caller.Wake()
+	}
+}
+
+// Progress implements [exchange.Call]. A connected tunnel is never retried.
+func (t *Balanced) Progress() exchange.Progress { return exchange.Progress{Delivered: true} }
+
+// Cancel implements [exchange.Call]. A tunnel passes FINs on by itself.
+func (t *Balanced) Cancel() {}
+
+// Done implements [exchange.Call].
+func (t *Balanced) Done() {}

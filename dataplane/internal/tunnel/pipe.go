@@ -1,0 +1,110 @@
+// Package tunnel carries bytes both ways between two connections. Each
+// direction ends by itself, a reset stays a reset, and there is no idle limit.
+package tunnel
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+type pipe struct {
+	caller, upstream *netpoll.Conn
+	stats            *stats.Service
+}
+
+// pump moves what it can, and reports whether it has closed both connections.
+func (p *pipe) pump() (ended bool) {
+	forward(p.caller, p.upstream, &p.stats.Counts[stats.TunnelBytesSent])
+	forward(p.upstream, p.caller, &p.stats.Counts[stats.TunnelBytesReceived])
+	switch {
+	case wasReset(p.caller):
+		p.upstream.Reset()
+	case wasReset(p.upstream):
+		p.caller.Reset()
+	case spent(p.caller) && (spent(p.upstream) || p.caller.WriteErr() != nil):
+	case spent(p.upstream) && p.upstream.WriteErr() != nil:
+	default:
+		return false
+	}
+	p.caller.Close()
+	p.upstream.Close()
+	return true
+}
+
+func forward(from, to *netpoll.Conn, count *uint64) {
+	if data := from.Input(); len(data) > 0 && !to.Congested() {
+		to.Write(data)
+		*count += uint64(len(data))
+		from.Consume(len(data))
+	}
+	if spent(from) && !wasReset(from) {
+		to.CloseWrite()
+	}
+}
+
+// spent reports that all that c will ever receive has been passed on.
+func spent(c *netpoll.Conn) bool { return c.ReadErr() != nil && len(c.Input()) == 0 }
+
+func wasReset(c *netpoll.Conn) bool { return spent(c) && !errors.Is(c.ReadErr(), io.EOF) }
+
+// joined is a tunnel that no pool knows of.
+type joined struct {
+	pipe
+	destination *exchange.Destination
+}
+
+// Join takes over two open connections, with any input that they have, and the
+// caller's hold on its destination.
+func Join(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Service) {
+	s.Counts[stats.Tunnels]++
+	j := &joined{pipe{caller, upstream, s}, d}
+	caller.SetHandler(j)
+	upstream.SetHandler(j)
+	upstream.Wake()
+}
+
+func (j *joined) Ready() {
+	if j.pump() {
+		j.destination.Release()
+	}
+}
+
+// Direct tunnels a caller to the very address that it dialled. As without a
+// proxy, there is no connect timeout but the caller's own. A failed dial resets
+// the caller, whose own connect has already succeeded.
+func Direct(w *exchange.Worker, caller *netpoll.Conn, d *exchange.Destination) {
+	var upstream *netpoll.Conn
+	fail := func(cause fault.Cause) {
+		w.Stats.Errors[cause]++
+		w.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", d.Address.String()))
+		caller.Abort()
+		d.Release()
+	}
+	dialing := netpoll.HandlerFunc(func() {
+		switch {
+		case upstream.WriteErr() != nil && len(upstream.Input()) == 0:
+			fail(exchange.DialCause(upstream.WriteErr()))
+			upstream.Close()
+		case !upstream.Connecting():
+			Join(caller, upstream, d, &w.Stats)
+		case wasReset(caller):
+			upstream.Close()
+			caller.Close()
+			d.Release()
+		}
+	})
+	if w.AdmitDial() {
+		upstream, _ = w.Loop.Dial(d.Address, dialing) // fails only for want of descriptors or memory
+	}
+	if upstream == nil {
+		fail(fault.OutOfResources)
+		return
+	}
+	caller.SetHandler(dialing)
+}
