@@ -88,7 +88,8 @@ func TestInitContainerOfALaterWebhookEndsUpAfterTheSidecar(t *testing.T) {
 		text, err := yaml.Marshal(pod)
 		must(t, err)
 		got, _ := admit(t, string(text))
-		want := append(decode(t, read(t, "testdata/bare.golden.yaml")).Spec.InitContainers, corev1.Container{Name: "later"})
+		want := decode(t, read(t, "testdata/bare.golden.yaml")).Spec.InitContainers
+		want = append(want, corev1.Container{Name: "later"})
 		if !reflect.DeepEqual(decode(t, got).Spec.InitContainers, want) {
 			t.Errorf("with it at %d the pod becomes:\n%s", at, got)
 		}
