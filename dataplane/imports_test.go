@@ -1,0 +1,141 @@
+package dataplane
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/weirmesh/weir/"
+
+// importRule forbids imports. A name stands for a package and all below it, and
+// one that starts with "./" is of this module.
+type importRule struct {
+	packages  []string
+	forbidden []string
+	except    []string
+	direct    bool // what those imports import in turn does not count
+	reason    string
+}
+
+var importRules = []importRule{
+	{
+		packages:  []string{"./cmd/weir-proxy"},
+		forbidden: []string{"k8s.io", "sigs.k8s.io"},
+		reason:    "the Kubernetes libraries double the memory of every sidecar",
+	},
+	{
+		packages:  []string{"./endpoints"},
+		forbidden: []string{"k8s.io", "sigs.k8s.io", "./netpoll", "./dataplane", "./controlplane"},
+		reason:    "both planes share this vocabulary, so each links whatever it imports",
+	},
+	{
+		packages:  []string{"./netpoll"},
+		forbidden: []string{"net/http", "github.com", "golang.org", "google.golang.org"},
+		except:    []string{"golang.org/x/sys/unix"},
+		reason:    "netpoll knows no HTTP and nothing of the mesh, and is usable alone",
+	},
+	{
+		packages:  []string{"./dataplane"},
+		forbidden: []string{"./controlplane", "./cmd", "./e2e"},
+		reason:    "the planes meet only in endpoints and the discovery protocol",
+	},
+	{
+		packages:  []string{"./controlplane"},
+		forbidden: []string{"./dataplane", "./netpoll", "./cmd", "./e2e"},
+		reason:    "the planes meet only in endpoints and the discovery protocol",
+	},
+	{
+		packages: []string{
+			"./dataplane/internal/http1", "./dataplane/internal/detect", "./dataplane/internal/balance",
+			"./dataplane/internal/health", "./dataplane/internal/pool",
+		},
+		forbidden: []string{"net", "os", "io", "bufio", "log", "syscall", "context", "crypto", "golang.org/x/sys"},
+		except:    []string{"net/netip"},
+		direct:    true, // they take their types from endpoints, which also has the sources of them
+		reason:    "decisions do no I/O, so that tests can drive them with bytes, a clock and a seed",
+	},
+	{
+		packages: []string{
+			"./dataplane/internal/http1", "./dataplane/internal/detect", "./dataplane/internal/balance",
+			"./dataplane/internal/health", "./dataplane/internal/pool",
+		},
+		forbidden: []string{"./netpoll"},
+		reason:    "decisions know no sockets, so that they serve any transport",
+	},
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	graph := importGraph(t)
+	for _, rule := range importRules {
+		for _, name := range rule.packages {
+			found := false
+			for pkg := range graph {
+				if within(pkg, name) {
+					found = true
+					if chain := rule.breach(graph, pkg); chain != nil {
+						t.Errorf("%s\nis forbidden: %s", strings.Join(chain, "\n\timports "), rule.reason)
+					}
+				}
+			}
+			if !found {
+				t.Errorf("a rule names %s, which does not exist", name)
+			}
+		}
+	}
+}
+
+func TestImportRulesFindAnIndirectBreach(t *testing.T) {
+	rule := importRule{forbidden: []string{"k8s.io"}}
+	want := []string{module + "cmd/weir-controller", module + "controlplane", "k8s.io/api/core/v1"}
+	graph := map[string][]string{want[0]: {"fmt", want[1]}, want[1]: {"k8s.iota", want[2]}}
+	if got := rule.breach(graph, want[0]); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// breach is the shortest chain of imports from pkg to a forbidden package.
+func (r importRule) breach(graph map[string][]string, pkg string) []string {
+	seen := make(map[string]bool)
+	for chains := [][]string{{pkg}}; len(chains) > 0; chains = chains[1:] {
+		for _, next := range graph[chains[0][len(chains[0])-1]] {
+			chain := append(slices.Clone(chains[0]), next)
+			if within(next, r.forbidden...) && !within(next, r.except...) {
+				return chain
+			}
+			if !r.direct && !seen[next] {
+				seen[next] = true
+				chains = append(chains, chain)
+			}
+		}
+	}
+	return nil
+}
+
+func within(pkg string, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		if rest, ours := strings.CutPrefix(name, "./"); ours {
+			name = module + rest
+		}
+		return strings.HasPrefix(pkg+"/", name+"/")
+	})
+}
+
+// importGraph maps each package that the programs link to its imports.
+func importGraph(t *testing.T) map[string][]string {
+	t.Helper()
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"cmd/...")
+	var complaints strings.Builder
+	list.Stderr = &complaints
+	out, err := list.Output()
+	if err != nil {
+		t.Fatalf("go list: %v\n%s", err, &complaints)
+	}
+	graph := make(map[string][]string)
+	for line := range strings.Lines(string(out)) {
+		names := strings.Fields(line)
+		graph[names[0]] = names[1:]
+	}
+	return graph
+}
