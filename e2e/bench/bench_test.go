@@ -6,6 +6,9 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -56,6 +59,37 @@ func TestVerdicts(t *testing.T) {
 	} {
 		if got := (measure{compare: true, target: c.target}).judge(c.figures).Verdict; got != c.want {
 			t.Errorf("%s, given %v: got %q, want %q", c.target.text, c.figures, got, c.want)
+		}
+	}
+}
+
+func TestSavedTablesShowEachTargetAndRepeatTheMissedOnes(t *testing.T) {
+	figures := func() []figure {
+		return []figure{{Subject: weirName, Values: []float64{1, 3}}, {Subject: "peer", Peer: true, Values: []float64{4, 4}}}
+	}
+	r := report{Scenarios: []scenarioResult{{Name: "some", Title: "some load", Rounds: 2, Measures: []measureResult{
+		measure{name: "cost", compare: true, target: ofBestPeer(1)}.judge(figures()),
+		measure{name: "failed", target: atMost(2)}.judge(figures()),
+	}}}}
+	folder := filepath.Join(t.TempDir(), "new")
+	if err := r.save(folder); err != nil {
+		t.Fatal(err)
+	}
+	text, err := os.ReadFile(filepath.Join(folder, "bench.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	unaligned := regexp.MustCompile(" +").ReplaceAllString(string(text), " ")
+	for _, want := range []string{
+		"| Measure | weir | peer | Weir's target | Verdict |\n| --- | --- | --- | --- | --- |",
+		"| cost | 2 (1-3) | 4 | at most 1.00 of the best peer | met |",
+		"| ratio to peer | 0.50 (0.25-0.75) | 1.00 | | |",
+		"| failed | 2 (1-3) | 4 | at most 2 in every round | MISSED |",
+		"1 met, 1 missed, 0 not judged.",
+		"- MISSED in `some`: failed: at most 2 in every round",
+	} {
+		if !strings.Contains(unaligned, "\n"+want+"\n") {
+			t.Errorf("no line %q in:\n%s", want, text)
 		}
 	}
 }

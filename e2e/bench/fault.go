@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/caller"
+	"github.com/weirmesh/weir/e2e/internal/proc"
 )
 
 // patience is how long a caller waits when its timeout is not the subject.
@@ -49,21 +50,24 @@ const healthyWork = 2 * time.Millisecond
 func oneEndpointFails(name, how string, fault func(*backend.Server) error, m measure, harm func(caller.Results) float64) scenario {
 	const callers = 16
 	return scenario{
-		name:     name,
-		title:    fmt.Sprintf("three endpoints, %s of work, %d callers; one %s", healthyWork, callers, how),
-		measures: []measure{m, {name: "requests", higherIsBetter: true}},
+		name:      name,
+		title:     fmt.Sprintf("three endpoints, %s of work, %d callers; one %s", healthyWork, callers, how),
+		maxRounds: 3,
+		measures:  []measure{m, {name: "requests", higherIsBetter: true}},
 		trial: func(ctx context.Context, t *trial) ([]float64, error) {
 			r, err := t.start(ctx, layout{backends: 3, behaviour: backend.Behaviour{Work: healthyWork}, needs: needs{Failover: true}})
 			if err != nil {
 				return nil, err
 			}
-			load := caller.Load{Address: r.address, Callers: callers, Duration: t.duration, Timeout: patience}
-			results, err := load.RunWith(ctx, t.duration/5, func() error {
-				victim := r.backends[0]
+			results, err := caller.Load{Address: r.address, Callers: callers, Timeout: patience}.During(func() error {
+				end, victim := time.Now().Add(t.duration), r.backends[0]
+				if err := proc.Pause(ctx, t.duration/5); err != nil {
+					return err
+				}
 				if stats, err := victim.Stats(); err != nil || stats.Requests == 0 {
 					return errors.Join(errors.New("the endpoint was not in use before its fault"), err)
 				}
-				return fault(victim)
+				return errors.Join(fault(victim), proc.Pause(ctx, time.Until(end)))
 			})
 			if err := errors.Join(err, results.Check(replyBody)); err != nil {
 				return nil, err

@@ -58,10 +58,10 @@ func run(ctx context.Context) (err error) {
 		scenarioNames = flag.String("scenarios", "", "comma-separated `names` of scenarios, or patterns such as 'overload-*' (default all)")
 		subjectNames  = flag.String("subjects", "", "comma-separated `names` of subjects (default all)")
 		binary        = flag.String("weir", "", "measure the weir-proxy at this `path` instead of building one")
-		out           = flag.String("out", "dist/bench.json", "save every figure as JSON at this `path`")
+		out           = flag.String("out", "dist", "save bench.md and bench.json in this `folder`")
 		list          = flag.Bool("list", false, "list the scenarios and subjects")
 	)
-	flag.IntVar(&b.rounds, "rounds", standardRounds, "trials of each subject in each scenario; the longest scenarios take fewer")
+	flag.IntVar(&b.rounds, "rounds", standardRounds, "trials of each subject in each scenario; scenarios that count events take fewer")
 	flag.DurationVar(&b.duration, "duration", standardDuration, "length of a trial; counted scenarios scale with it")
 	flag.Parse()
 	switch {
@@ -147,7 +147,7 @@ func findPrograms(scenarios []scenario, subjects []subject) error {
 	})
 	if len(missing) > 0 {
 		slices.Sort(missing)
-		return fmt.Errorf("cannot find %s: on Debian, apt-get install haproxy nginx wrk", strings.Join(slices.Compact(missing), ", "))
+		return fmt.Errorf("cannot find %s: run make deps-bench", strings.Join(slices.Compact(missing), ", "))
 	}
 	return nil
 }

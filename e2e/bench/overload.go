@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/caller"
+	"github.com/weirmesh/weir/e2e/internal/proc"
 )
 
 // The overload case: more callers than slots, and far more work than patience.
@@ -20,16 +21,17 @@ const (
 	overloadWork    = 2 * time.Second
 	overloadTimeout = 100 * time.Millisecond
 	// overloadRounds is enough for counts that hardly vary.
-	overloadRounds = 2
+	overloadRounds = 1
 )
 
 func overloadScenarios() (scenarios []scenario) {
 	for _, timeout := range []struct {
 		where         string
 		proxy, caller time.Duration
+		connections   *target
 	}{
-		{"proxy", overloadTimeout, patience},
-		{"caller", 0, overloadTimeout},
+		{"proxy", overloadTimeout, patience, atMost(overloadBound)},
+		{"caller", 0, overloadTimeout, nil}, // passing a cancellation on spends a connection
 	} {
 		for _, server := range []struct {
 			name, does string
@@ -45,8 +47,12 @@ func overloadScenarios() (scenarios []scenario) {
 					overloadBound, overloadCallers, overloadWork, overloadTimeout, timeout.where, server.does),
 				maxRounds: overloadRounds,
 				together:  true,
-				measures:  []measure{{name: "most requests at work", target: atMost(overloadBound)}},
-				trial:     overload(server.onFIN, timeout.proxy, timeout.caller),
+				measures: []measure{
+					{name: "most requests at work", target: atMost(overloadBound)},
+					{name: "requests that reached the server"},
+					{name: "connections that carried them", target: timeout.connections},
+				},
+				trial: overload(server.onFIN, timeout.proxy, timeout.caller),
 			})
 		}
 	}
@@ -74,17 +80,17 @@ func overload(onFIN backend.Reaction, proxyTimeout, callerTimeout time.Duration)
 		if err != nil {
 			return nil, err
 		}
-		load := caller.Load{Address: r.address, Callers: overloadCallers, Duration: t.duration, Timeout: callerTimeout, Interval: overloadTimeout}
-		results := load.Run(ctx)
+		load := caller.Load{Address: r.address, Callers: overloadCallers, Timeout: callerTimeout, Interval: overloadTimeout}
+		results, loadErr := load.During(func() error { return proc.Pause(ctx, t.duration) })
 		stats, err := r.backends[0].Stats()
-		if err := errors.Join(err, results.Check(replyBody)); err != nil {
+		if err := errors.Join(loadErr, err, results.Check(replyBody)); err != nil {
 			return nil, err
 		}
 		// A proxy that forwards little would hold any bound.
 		if stats.Requests < overloadBound {
 			return nil, fmt.Errorf("only %d of %d requests reached the server", stats.Requests, len(results))
 		}
-		return []float64{float64(stats.PeakAtWork)}, nil
+		return []float64{float64(stats.PeakAtWork), float64(stats.Requests), float64(stats.Connections)}, nil
 	}
 }
 
@@ -98,11 +104,10 @@ func loneCancel(ctx context.Context, t *trial) ([]float64, error) {
 	if result := c.Do(http.MethodGet); result.Err == nil {
 		return nil, fmt.Errorf("got status %d before the caller left", result.Status)
 	}
-	for deadline := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		stats, err := r.backends[0].Stats()
-		if err != nil || stats.Requests > 0 && stats.AtWork == 0 {
-			return []float64{float64(stats.Cancelled)}, err
-		}
-	}
-	return nil, errors.New("the server never finished the request")
+	var stats backend.Stats
+	err = proc.Await(ctx, "the server to finish the request", func() (done bool, err error) {
+		stats, err = r.backends[0].Stats()
+		return stats.Requests > 0 && stats.AtWork == 0, err
+	})
+	return []float64{float64(stats.Cancelled)}, err
 }

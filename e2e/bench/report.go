@@ -3,8 +3,10 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -63,58 +65,70 @@ func newReport(ctx context.Context, b *bench, cores int) (*report, error) {
 	return r, nil
 }
 
-func (r *report) save(path string) error {
-	text, err := json.MarshalIndent(r, "", "  ")
+// save writes bench.json, with every figure, and bench.md, which is what the
+// run prints.
+func (r *report) save(folder string) error {
+	figures, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-		return err
+	var tables bytes.Buffer
+	r.printHeader(&tables)
+	for _, s := range r.Scenarios {
+		s.print(&tables)
 	}
-	return os.WriteFile(path, append(text, '\n'), 0o600)
+	r.printSummary(&tables)
+	return errors.Join(
+		os.MkdirAll(folder, 0o750),
+		os.WriteFile(filepath.Join(folder, "bench.json"), append(figures, '\n'), 0o600),
+		os.WriteFile(filepath.Join(folder, "bench.md"), tables.Bytes(), 0o600),
+	)
 }
 
 func (r *report) printHeader(w io.Writer) {
-	fmt.Fprintf(w, "%s, %d cores: one for the proxy, one for the load and the backends\n%s\n", r.CPU, r.Cores, strings.Join(r.Versions, "; "))
-	fmt.Fprintf(w, "Up to %d rounds of %g s. Each figure is the median, then the range over the rounds.\n", r.Rounds, r.Seconds)
+	fmt.Fprintf(w, "%s, %d cores; %s.\n", r.CPU, r.Cores, strings.Join(r.Versions, "; "))
+	fmt.Fprintf(w, "Trials of %g s. Each figure is the median, then the range over the rounds.\n", r.Seconds)
 }
 
 func (r *report) printSummary(w io.Writer) {
 	tally := make(map[verdict]int)
-	fmt.Fprintln(w)
+	var misses strings.Builder
 	for _, s := range r.Scenarios {
 		for _, m := range s.Measures {
 			tally[m.Verdict]++
 			if m.Verdict == missed {
-				fmt.Fprintf(w, "%s %s: %s: %s\n", missed, s.Name, m.Name, m.Target)
+				fmt.Fprintf(&misses, "- %s in `%s`: %s: %s\n", missed, s.Name, m.Name, m.Target)
 			}
 		}
 	}
-	fmt.Fprintf(w, "Targets: %d met, %d missed, %d not judged.\n", tally[met], tally[missed], tally[notJudged])
+	fmt.Fprintf(w, "\n### Targets\n\n%d met, %d missed, %d not judged.\n", tally[met], tally[missed], tally[notJudged])
 	if r.Rounds < standardRounds || r.Seconds != standardDuration.Seconds() {
-		fmt.Fprintf(w, "The targets are set for %d rounds of %s, so take this run only as a guide.\n", standardRounds, standardDuration)
+		fmt.Fprintf(w, "The targets are set for -rounds %d and -duration %s, so take this run only as a guide.\n", standardRounds, standardDuration)
+	}
+	if misses.Len() > 0 {
+		fmt.Fprintf(w, "\n%s", &misses)
 	}
 }
 
-// print writes a table with a column for each subject.
+// print writes a Markdown table with a column for each subject, aligned so that
+// it also reads well in a terminal.
 func (s scenarioResult) print(w io.Writer) {
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	row := func(label string, m measureResult, cell func(figure) string, note string) {
-		fmt.Fprintf(table, "  %s\t", label)
+	fmt.Fprintf(w, "\n### %s\n\n%s%s. Rounds: %d.\n\n", s.Name, strings.ToUpper(s.Title[:1]), s.Title[1:], s.Rounds)
+	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
+	row := func(label string, m measureResult, cell func(figure) string, target, outcome string) {
+		fmt.Fprintf(table, "| %s\t", label)
 		for _, f := range m.Figures {
-			fmt.Fprintf(table, "%s\t", cell(f))
+			fmt.Fprintf(table, "| %s\t", cell(f))
 		}
-		fmt.Fprintln(table, note)
+		fmt.Fprintf(table, "| %s\t| %s\t|\n", target, outcome)
 	}
-	row(fmt.Sprintf("rounds: %d", s.Rounds), s.Measures[0], func(f figure) string { return f.Subject }, "")
+	const rule = "---"
+	row("Measure", s.Measures[0], func(f figure) string { return f.Subject }, "Weir's target", "Verdict")
+	row(rule, s.Measures[0], func(figure) string { return rule }, rule, rule)
 	for _, m := range s.Measures {
-		var note string
-		if m.Target != "" {
-			note = fmt.Sprintf("%s: %s", m.Verdict, m.Target)
-		}
-		row(m.Name, m, func(f figure) string { return f.format(number) }, note)
+		row(m.Name, m, func(f figure) string { return f.format(number) }, m.Target, string(m.Verdict))
 		if m.BestPeer != "" {
-			row("  ratio to "+m.BestPeer, m, func(f figure) string { return f.Ratio.format(ratio) }, "")
+			row("ratio to "+m.BestPeer, m, func(f figure) string { return f.Ratio.format(ratio) }, "", "")
 		}
 	}
 	table.Flush()

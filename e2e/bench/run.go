@@ -68,8 +68,8 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 		return err
 	}
 	r.printHeader(os.Stdout)
-	for _, s := range scenarios {
-		fmt.Printf("\n%s: %s\n", s.name, s.title)
+	for i, s := range scenarios {
+		fmt.Fprintf(os.Stderr, "\nRunning %s (%d of %d)...\n", s.name, i+1, len(scenarios))
 		result, err := b.runScenario(ctx, s)
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
@@ -82,7 +82,7 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 		}
 	}
 	r.printSummary(os.Stdout)
-	fmt.Printf("Every figure is in %s.\n", out)
+	fmt.Fprintf(os.Stderr, "\nThe folder %s has these tables in bench.md, and every figure in bench.json.\n", out)
 	return nil
 }
 

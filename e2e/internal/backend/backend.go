@@ -33,6 +33,9 @@ type Behaviour struct {
 	Status int // 0 means 200
 	Work   time.Duration
 	OnFIN  Reaction
+	// Hang keeps each request at work until the next [Server.Set], whatever its
+	// caller does. Unlike Work it holds on a machine of any speed.
+	Hang bool
 }
 
 // Reaction is what a server does when the caller closes during the work.
@@ -101,7 +104,8 @@ func Start(g *proc.Group, config Config, behaviour Behaviour) (*Server, error) {
 	return s, s.Set(behaviour)
 }
 
-// Set changes how the server treats the requests that come from now on.
+// Set changes how the server treats the requests that come from now on, and
+// lets those that hang finish.
 func (s *Server) Set(b Behaviour) error {
 	_, err := s.call(&b)
 	return err

@@ -91,6 +91,19 @@ func TestOnlyACancellingServerStopsWorkOnFIN(t *testing.T) {
 	wantStats(t, s, Stats{Requests: 1, Connections: 1, PeakAtWork: 1, Cancelled: 1})
 }
 
+func TestHungRequestFinishesAtTheNextChange(t *testing.T) {
+	s := start(t, Config{}, Behaviour{Hang: true})
+	c := caller.New(s.Address, 10*time.Second)
+	defer c.Close()
+	result := make(chan caller.Result, 1)
+	go func() { result <- c.Do(http.MethodGet) }()
+	wantStats(t, s, Stats{Requests: 1, Connections: 1, AtWork: 1, PeakAtWork: 1})
+	must(t, s.Set(Behaviour{}))
+	if r := <-result; !r.OK() {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestRepeatedPOSTIsCounted(t *testing.T) {
 	s := start(t, Config{}, Behaviour{})
 	post := func(id string) string {

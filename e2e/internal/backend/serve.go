@@ -41,6 +41,7 @@ type handler struct {
 
 	mu        sync.Mutex
 	behaviour Behaviour
+	changed   chan struct{} // closed when behaviour is replaced
 	stats     Stats
 	posted    map[string]bool
 }
@@ -55,7 +56,7 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	h := &handler{body: config.Body, posted: make(map[string]bool)}
+	h := &handler{body: config.Body, changed: make(chan struct{}), posted: make(map[string]bool)}
 	server := &fasthttp.Server{Handler: h.handle, IdleTimeout: config.IdleTimeout, Logger: log.New(io.Discard, "", 0)}
 	go func() { log.Fatal(server.Serve(laggingListener{listener.(*net.TCPListener), config.CloseLag})) }()
 	for {
@@ -65,7 +66,8 @@ func serve() error {
 		}
 		h.mu.Lock()
 		if next != nil {
-			h.behaviour = *next
+			close(h.changed)
+			h.behaviour, h.changed = *next, make(chan struct{})
 		}
 		stats := h.stats
 		h.mu.Unlock()
@@ -77,7 +79,10 @@ func serve() error {
 
 func (h *handler) handle(ctx *fasthttp.RequestCtx) {
 	id := ctx.Request.Header.Peek(caller.IDField)
-	b := h.begin(ctx, id)
+	b, changed := h.begin(ctx, id)
+	if b.Hang {
+		<-changed
+	}
 	h.end(b.Work > 0 && work(ctx.Conn().(laggingConn).TCPConn, b))
 	ctx.SetStatusCode(cmp.Or(b.Status, fasthttp.StatusOK))
 	if len(id) > 0 {
@@ -86,7 +91,7 @@ func (h *handler) handle(ctx *fasthttp.RequestCtx) {
 	ctx.SetBodyString(h.body)
 }
 
-func (h *handler) begin(ctx *fasthttp.RequestCtx, id []byte) Behaviour {
+func (h *handler) begin(ctx *fasthttp.RequestCtx, id []byte) (b Behaviour, changed <-chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.stats.Requests++
@@ -101,7 +106,7 @@ func (h *handler) begin(ctx *fasthttp.RequestCtx, id []byte) Behaviour {
 		}
 		h.posted[string(id)] = true
 	}
-	return h.behaviour
+	return h.behaviour, h.changed
 }
 
 func (h *handler) end(cancelled bool) {

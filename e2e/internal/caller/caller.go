@@ -4,7 +4,6 @@ package caller
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -103,48 +102,37 @@ func (c *Caller) exchange(method, id string, deadline time.Time) error {
 
 // Load is some callers, each sending one GET after another.
 type Load struct {
-	Address  netip.AddrPort
-	Callers  int
-	Duration time.Duration
-	Timeout  time.Duration // after which a caller hangs up
+	Address netip.AddrPort
+	Callers int
+	Timeout time.Duration // after which a caller hangs up
 	// Interval is the least time between one caller's requests, so that quick
 	// refusals do not multiply the load.
 	Interval time.Duration
 }
 
-// Run returns when the duration has passed, or ctx has ended, and the last
-// requests have ended too.
-func (l Load) Run(ctx context.Context) Results {
-	ctx, cancel := context.WithTimeout(ctx, l.Duration)
-	defer cancel()
+// During keeps the load up while story runs, and then waits for the last
+// requests to end. It returns the story's error.
+func (l Load) During(story func() error) (Results, error) {
+	var over atomic.Bool
 	each := make([]Results, l.Callers)
 	var callers sync.WaitGroup
 	for i := range each {
 		callers.Go(func() {
 			c := New(l.Address, l.Timeout)
 			defer c.Close()
-			for ctx.Err() == nil {
+			for !over.Load() {
 				r := c.Do(http.MethodGet)
 				each[i] = append(each[i], r)
 				time.Sleep(l.Interval - r.Latency)
 			}
 		})
 	}
-	callers.Wait()
-	return slices.Concat(each...)
-}
-
-// RunWith is [Load.Run], with an event that happens partway through.
-func (l Load) RunWith(ctx context.Context, after time.Duration, event func() error) (Results, error) {
-	done := make(chan Results)
-	go func() { done <- l.Run(ctx) }()
-	var err error
-	select {
-	case <-time.After(after):
-		err = event()
-	case <-ctx.Done():
-	}
-	return <-done, errors.Join(err, ctx.Err())
+	err := func() error {
+		defer callers.Wait()
+		defer over.Store(true) // also when a test's story calls Fatal
+		return story()
+	}()
+	return slices.Concat(each...), err
 }
 
 // Results is how some requests ended.

@@ -27,7 +27,7 @@ func (p *Process) CPUTime() (time.Duration, error) {
 	}
 	var total time.Duration
 	for _, member := range all {
-		if group, err := unix.Getpgid(member.PID); err != nil || group != p.pid {
+		if group, err := unix.Getpgid(member.PID); err != nil || group != p.process.Pid {
 			continue
 		}
 		var used unix.Timespec

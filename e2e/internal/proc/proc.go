@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package proc runs the programs of a demo or a benchmark, and makes sure that
-// none outlives it.
+// Package proc runs the programs of a demo, a test or a benchmark, and makes
+// sure that none outlives it.
 package proc
 
 import (
@@ -17,13 +17,9 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
-	"time"
 )
 
-const (
-	startTimeout = 10 * time.Second
-	logTailBytes = 2000
-)
+const logTailBytes = 2000
 
 // Group is some processes and a scratch folder, which end together. It is for
 // one goroutine at a time.
@@ -59,12 +55,12 @@ func (g *Group) Close() error {
 
 // Process is a running program and its children.
 type Process struct {
-	name   string
-	pid    int
-	log    string
-	ended  chan struct{}
-	result error // set before ended is closed
-	killed bool
+	name     string
+	process  *os.Process
+	log      string
+	ended    chan struct{}
+	state    *os.ProcessState // set before ended is closed
+	expected bool             // its end was asked or waited for
 }
 
 // Start runs cmd in a process group of its own. Output that cmd does not
@@ -84,9 +80,10 @@ func (g *Group) Start(name string, cmd *exec.Cmd) (*Process, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start %s: %w", name, err)
 	}
-	p := &Process{name: name, pid: cmd.Process.Pid, log: log.Name(), ended: make(chan struct{})}
+	p := &Process{name: name, process: cmd.Process, log: log.Name(), ended: make(chan struct{})}
 	go func() {
-		p.result = cmd.Wait()
+		_ = cmd.Wait() // the state says how it ended
+		p.state = cmd.ProcessState
 		close(p.ended)
 	}()
 	g.processes = append(g.processes, p)
@@ -95,11 +92,28 @@ func (g *Group) Start(name string, cmd *exec.Cmd) (*Process, error) {
 
 // Kill ends the process and its children with SIGKILL, and waits for the process.
 func (p *Process) Kill() {
-	if !p.killed {
-		p.killed = true
-		_ = syscall.Kill(-p.pid, syscall.SIGKILL) // fails only if all have ended
+	if !p.expected {
+		p.expected = true
+		_ = syscall.Kill(-p.process.Pid, syscall.SIGKILL) // fails only if all have ended
 	}
 	<-p.ended
+}
+
+// Signal sends a signal to the process, and not to its children.
+func (p *Process) Signal(s os.Signal) error { return p.process.Signal(s) }
+
+// Wait is for a process that should end by itself. It returns the exit code,
+// which is -1 if a signal ended it.
+func (p *Process) Wait(ctx context.Context) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	select {
+	case <-p.ended:
+		p.expected = true
+		return p.state.ExitCode(), nil
+	case <-ctx.Done():
+		return 0, fmt.Errorf("%s is still running: %w\n%s", p.name, ctx.Err(), p.lastOutput())
+	}
 }
 
 // Err is nil unless the process has ended unasked. It quotes the last output.
@@ -109,41 +123,35 @@ func (p *Process) Err() error {
 	default:
 		return nil
 	}
-	if p.killed {
+	if p.expected {
 		return nil
 	}
-	how := "exit status 0"
-	if p.result != nil {
-		how = p.result.Error()
-	}
-	return fmt.Errorf("%s ended unasked (%s):\n%s", p.name, how, p.lastOutput())
+	return fmt.Errorf("%s ended unasked (%s):\n%s", p.name, p.state, p.lastOutput())
 }
 
-func (p *Process) lastOutput() string {
+// Output returns all that the process has written to its log.
+func (p *Process) Output() string {
 	text, err := os.ReadFile(p.log)
 	if err != nil {
 		return err.Error()
 	}
-	return string(text[max(0, len(text)-logTailBytes):])
+	return string(text)
+}
+
+func (p *Process) lastOutput() string {
+	text := p.Output()
+	return text[max(0, len(text)-logTailBytes):]
 }
 
 // AwaitListening returns when address accepts a connection.
 func (p *Process) AwaitListening(ctx context.Context, address netip.AddrPort) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	for {
+	return Await(ctx, fmt.Sprintf("%s to listen on %s", p.name, address), func() (bool, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
-		if err == nil {
-			return conn.Close()
+		if err != nil {
+			return false, p.Err()
 		}
-		select {
-		case <-p.ended:
-			return fmt.Errorf("%s did not start", p.name) // Close says why
-		case <-ctx.Done():
-			return fmt.Errorf("%s is not listening on %s: %w\n%s", p.name, address, ctx.Err(), p.lastOutput())
-		case <-time.After(5 * time.Millisecond):
-		}
-	}
+		return true, conn.Close()
+	})
 }
 
 // handedOut holds the addresses that [Listen] has ever returned.
@@ -168,6 +176,9 @@ func Listen() (*net.TCPListener, netip.AddrPort, error) {
 
 // FreeAddress returns a loopback address for a process to listen on.
 func FreeAddress() (netip.AddrPort, error) {
+	// A child forked meanwhile would keep the port bound until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	l, address, err := Listen()
 	if err != nil {
 		return address, err

@@ -1,27 +1,81 @@
-// Package standalone builds weir-proxy and reads a running one's metrics.
+//go:build linux
+
+// Package standalone builds weir-proxy and talks to a running one's admin server.
 package standalone
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
-	"time"
+	"strings"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+
+	"github.com/weirmesh/weir/e2e/internal/proc"
 )
+
+const program = "github.com/weirmesh/weir/cmd/weir-proxy"
 
 // Build compiles weir-proxy to path, from the module of the working directory.
 func Build(ctx context.Context, path string) error {
-	cmd := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/weirmesh/weir/cmd/weir-proxy")
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("build weir-proxy: %w\n%s", err, output)
+	if _, err := goCommand(ctx, "build", "-o", path, program); err != nil {
+		return err
+	}
+	// "go test" caches a result until a file or folder that the test itself
+	// opened has changed. It does not see what the compiler opened.
+	folders, err := goCommand(ctx, "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", program)
+	if err != nil {
+		return err
+	}
+	for folder := range strings.Lines(folders) {
+		if _, err := os.ReadDir(strings.TrimSuffix(folder, "\n")); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func goCommand(ctx context.Context, args ...string) (string, error) {
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return string(output), nil
+}
+
+// Get asks the admin server for a path, and returns the status and the body.
+func Get(ctx context.Context, admin netip.AddrPort, path string) (status int, body string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, proc.Patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+admin.String()+path, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	request.Close = true
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, "", err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	return reply.StatusCode, string(text), err
+}
+
+// AwaitReady returns when the proxy's /ready says so. Unlike a connection to a
+// service, that leaves no trace in the metrics or at the endpoints.
+func AwaitReady(ctx context.Context, proxy *proc.Process, admin netip.AddrPort) error {
+	return proc.Await(ctx, "weir-proxy to be ready", func() (bool, error) {
+		status, _, err := Get(ctx, admin, "/ready")
+		return err == nil && status == http.StatusOK, proxy.Err()
+	})
 }
 
 // Metric returns the sum of the series of name that have the given labels.
@@ -44,22 +98,15 @@ func Metric(ctx context.Context, admin netip.AddrPort, name string, labels model
 }
 
 func scrape(ctx context.Context, admin netip.AddrPort, name string) (model.Vector, error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+admin.String()+"/metrics", nil)
+	status, body, err := Get(ctx, admin, "/metrics")
 	if err != nil {
 		return nil, err
 	}
-	reply, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("/metrics answered %s", reply.Status)
+	if status != http.StatusOK {
+		return nil, fmt.Errorf("/metrics answered %d", status)
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(reply.Body)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(body))
 	if err != nil || families[name] == nil {
 		return nil, err
 	}
