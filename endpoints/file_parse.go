@@ -195,7 +195,7 @@ func (p *fileParser) settings(n node, prefix string, fields []field) []Setting {
 		case name == "retries.onStatus":
 			settings = append(settings, Setting{name, p.joined(value, fields[i])})
 		case p.set(value, fields[i]):
-			settings = append(settings, Setting{name, value.Value})
+			settings = append(settings, Setting{name, value.text()})
 		}
 	}
 	return settings
@@ -210,7 +210,7 @@ func (p *fileParser) joined(n node, f field) string {
 	var valid []string
 	for _, item := range p.list(n, f.want) {
 		if p.set(item, f) {
-			valid = append(valid, item.Value)
+			valid = append(valid, item.text())
 		}
 	}
 	return strings.Join(valid, ",")

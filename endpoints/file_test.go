@@ -119,6 +119,16 @@ func TestFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 	}
 }
 
+func TestWholeNumberMayBeWrittenAsAFloat(t *testing.T) {
+	floats := strings.NewReplacer("workers: 4", "workers: 4.0", "maxConnections: 10}", "maxConnections: 10.0}", "502", "502.0").Replace(fullFile)
+	if got, want := meaning(mustParse(t, floats)), meaning(mustParse(t, fullFile)); !reflect.DeepEqual(got, want) {
+		t.Errorf("got\n%s\nwant\n%s", &got, &want)
+	}
+	if _, err := parseFile("weir.yaml", []byte(smallFile+"workers: 4.05\n")); err == nil || !strings.Contains(err.Error(), "want a whole number") {
+		t.Errorf("a fraction gave %v", err)
+	}
+}
+
 func TestOwnKeysOverrideMergedOnes(t *testing.T) {
 	f := mustParse(t, `services:
   - &first

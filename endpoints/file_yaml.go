@@ -35,6 +35,15 @@ func (n node) child(key string, value *yaml.Node) node {
 // isNull reports whether the value was left blank, or written as null.
 func (n node) isNull() bool { return n.ShortTag() == "!!null" }
 
+// text is a single value as a field takes it. Programs that keep every number
+// as a float write 100 as 100.0.
+func (n node) text() string {
+	if n.ShortTag() == "!!float" {
+		return strings.TrimSuffix(n.Value, ".0")
+	}
+	return n.Value
+}
+
 // String describes the value in a message. Quoting keeps control characters
 // out of logs and terminals.
 func (n node) String() string {
@@ -212,7 +221,7 @@ func (r *reader) list(n node, want string) []node {
 
 // set gives a single value to f, and reports whether it was valid.
 func (r *reader) set(n node, f field) bool {
-	ok := n.Kind == yaml.ScalarNode && !n.isNull() && f.set(n.Value)
+	ok := n.Kind == yaml.ScalarNode && !n.isNull() && f.set(n.text())
 	if !ok {
 		r.invalid(n, f.want)
 	}
