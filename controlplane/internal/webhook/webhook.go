@@ -29,7 +29,7 @@ type injector struct {
 // New returns the handler of [Path]. The webhooks' selectors decide which pods
 // have opted in.
 func New(config inject.Config, namespaces client.Reader, metrics prometheus.Registerer) http.Handler {
-	return &admission.Webhook{Handler: &injector{
+	hook := &admission.Webhook{Handler: &injector{
 		config:     config,
 		namespaces: namespaces,
 		results: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
@@ -37,6 +37,12 @@ func New(config inject.Config, namespaces client.Reader, metrics prometheus.Regi
 			Help: "Admission requests for pods, by result: injected, present, skipped or refused.",
 		}, []string{"result"}),
 	}}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The API server would keep its connection to a replica that is stopping,
+		// and does not send a review again when that closes under it.
+		w.Header().Set("Connection", "close")
+		hook.ServeHTTP(w, r)
+	})
 }
 
 func (in *injector) Handle(ctx context.Context, request admission.Request) admission.Response {
