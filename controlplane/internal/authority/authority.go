@@ -115,16 +115,22 @@ func (a *Authority) Ready(*http.Request) error {
 }
 
 func (a *Authority) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	// Timers stand still while a machine sleeps, so the wall clock is read often.
-	later := reconcile.Result{RequeueAfter: min(time.Minute, a.config.Lifetime/20)}
-	err := a.sync(ctx, request.NamespacedName, time.Now())
-	if lostRace(err) {
-		return later, nil
-	}
-	if err != nil {
+	now := time.Now()
+	if err := a.sync(ctx, request.NamespacedName, now); err != nil && !lostRace(err) {
 		return reconcile.Result{}, err
 	}
-	return later, nil
+	var left time.Duration
+	if serving := a.serving.Load(); serving != nil {
+		left = serving.Leaf.NotAfter.Sub(now)
+	}
+	return reconcile.Result{RequeueAfter: checkInterval(a.config.Lifetime, left)}, nil
+}
+
+// checkInterval is short, because timers stand still while a machine sleeps. It
+// heeds what is left of the serving certificate too, whose root may have been
+// made with a shorter lifetime.
+func checkInterval(lifetime, left time.Duration) time.Duration {
+	return max(time.Second, min(time.Minute, lifetime/20, left/4))
 }
 
 // lostRace reports whether someone else wrote first. Their write is on its way

@@ -75,6 +75,17 @@ func TestLateRenewalStillOverlaps(t *testing.T) {
 	verify(t, current.signer(now.Add(day)), current[1:], now.Add(day))
 }
 
+func TestShortRootIsLeftInTimeAfterTheLifetimeIsRaised(t *testing.T) {
+	current, _, err := roots(nil).renewed(start, 45*time.Second)
+	must(t, err)
+	for now := start; now.Before(start.Add(time.Minute)); {
+		current = renew(t, current, now)
+		signer := current.signer(now)
+		now = now.Add(checkInterval(lifetime, signer.Leaf.NotAfter.Sub(now)))
+		verify(t, signer, current, now)
+	}
+}
+
 func TestExpiredRootsAreReplacedAtOnce(t *testing.T) {
 	now := start.Add(3 * lifetime)
 	current := renew(t, renew(t, nil, start), now)
