@@ -65,7 +65,7 @@ func TestScalingUnderLoadFailsNoRequest(t *testing.T) {
 		}
 		awaitTrafficAtEveryPod(t, server)
 	}
-	expectUndisturbed(t, stop())
+	expectNoFailure(t, stop())
 }
 
 // The server has no preStop delay: it closes its listener while callers may
@@ -83,7 +83,7 @@ func TestRollingRestartUnderLoadFailsNoRequest(t *testing.T) {
 	awaitTrafficAtEveryPod(t, server)
 
 	report := stop()
-	expectUndisturbed(t, report)
+	expectNoFailure(t, report)
 	if len(report.ByPod) != 6 {
 		t.Errorf("replies came from %v, want three old pods and three new ones", report.ByPod)
 	}
@@ -150,7 +150,7 @@ func TestTrafficGoesOnWithoutTheController(t *testing.T) {
 	resume()
 	client.AwaitMetric("weir_discovery_connected", nil, 1)
 	client.AwaitMetric("weir_endpoints", toServer(ns, nil), 2)
-	expectUndisturbed(t, stop())
+	expectNoFailure(t, stop())
 }
 
 // deployDemo applies config/demo, whose manifests do not mention the mesh.
@@ -218,6 +218,7 @@ func expectNoFailure(t *testing.T, report wire.Report) {
 }
 
 // expectUndisturbed checks that steadyLoad lost neither a request nor a connection.
+// It is not for tests that stop a pod, whose last replies say Connection: close.
 func expectUndisturbed(t *testing.T, report wire.Report) {
 	t.Helper()
 	expectNoFailure(t, report)
