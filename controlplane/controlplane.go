@@ -1,6 +1,6 @@
 // Package controlplane is Weir's controller. It injects sidecars into pods,
-// pushes them the endpoints of the Services that they call, and keeps the
-// certificates for both. docs/control-plane.md describes it.
+// pushes them the endpoints and policies of the Services that they call, and
+// keeps the certificates for both. docs/control-plane.md describes it.
 package controlplane
 
 import (
@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -23,9 +25,11 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	webhookserver "sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/authority"
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/controlplane/internal/discovery"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
 )
@@ -49,6 +53,8 @@ type Config struct {
 	Namespace string
 	// SidecarFile holds the defaults of injected sidecars, as the chart writes them.
 	SidecarFile string
+	// PolicyFile holds the mesh-wide policy, as the chart writes it.
+	PolicyFile string
 	// RootLifetime is how long each root certificate lasts.
 	RootLifetime time.Duration
 	Log          *slog.Logger
@@ -67,9 +73,18 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	meshWide, err := policy.LoadMeshWide(config.PolicyFile)
+	if err != nil {
+		return err
+	}
+	kinds := runtime.NewScheme()
+	if err := errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)); err != nil {
+		return err
+	}
 	certificates := authority.New(authority.Config{Namespace: config.Namespace, Host: host, Lifetime: config.RootLifetime}, metrics.Registry)
 
 	m, err := manager.New(config.Cluster, manager.Options{
+		Scheme:                 kinds,
 		Logger:                 logr.FromSlogHandler(config.Log.Handler()),
 		Cache:                  cacheOptions(config.Namespace),
 		Client:                 client.Options{FieldOwner: serviceName},
@@ -88,7 +103,8 @@ func Run(ctx context.Context, config Config) error {
 	m.GetWebhookServer().Register(webhook.Path, webhook.New(sidecar, m.GetClient(), metrics.Registry))
 	err = errors.Join(
 		certificates.Register(m),
-		addDiscovery(m, certificates, config.Log),
+		addDiscovery(m, catalog.New(meshWide...), certificates, config.Log),
+		policy.KeepStatus(m),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
 	)
@@ -100,8 +116,7 @@ func Run(ctx context.Context, config Config) error {
 
 // addDiscovery listens only once the catalog has synced, so that no sidecar is
 // ever told that a Service is missing or empty because it is not loaded yet.
-func addDiscovery(m manager.Manager, certificates *authority.Authority, log *slog.Logger) error {
-	addresses := catalog.New()
+func addDiscovery(m manager.Manager, addresses *catalog.Catalog, certificates *authority.Authority, log *slog.Logger) error {
 	server := discovery.NewServer(addresses, discovery.ReviewTokens(m.GetClient(), log), metrics.Registry)
 	var serving atomic.Bool
 	run := func(ctx context.Context) error {

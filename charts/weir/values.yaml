@@ -47,6 +47,11 @@ proxy:
   # Added to every meshed pod, as [{name: ...}]. They must exist in its namespace.
   imagePullSecrets: []
 
+# The mesh-wide policy, with the fields of a ServicePolicy's spec but no targets,
+# as in {pool: {maxConnections: 100}}. A ServicePolicy overrides it field by
+# field. A change replaces the controller, and reaches sidecars as they run.
+policy: {}
+
 webhook:
   # What happens to a pod that opted in while no controller answers. Fail refuses
   # it, and its Deployment or Job tries again. Ignore starts it with no sidecar,

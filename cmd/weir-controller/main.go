@@ -51,6 +51,7 @@ func newCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.StringVar(&config.Namespace, "namespace", "weir-system", "the namespace that Weir is installed in")
 	flags.StringVar(&config.SidecarFile, "sidecar-config", "/etc/weir/sidecar.yaml", "the file with the defaults of injected sidecars")
+	flags.StringVar(&config.PolicyFile, "policy-config", "/etc/weir/policy.yaml", "the file with the mesh-wide policy")
 	flags.DurationVar(&config.RootLifetime, "root-lifetime", 365*24*time.Hour, "how long each of the controller's root certificates lasts")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	return command

@@ -28,6 +28,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ toYaml .Values.proxy }}
 {{- end }}
 
+{{- define "weir.policyConfig" -}}
+{{ toYaml (.Values.policy | default dict) }}
+{{- end }}
+
 {{/* All of a webhook but its name and selectors. The controller owns caBundle, so it is absent. */}}
 {{- define "weir.webhook" -}}
 admissionReviewVersions: [v1]

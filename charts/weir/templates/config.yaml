@@ -8,3 +8,5 @@ metadata:
 data:
   sidecar.yaml: |
     {{- include "weir.sidecarConfig" . | nindent 4 }}
+  policy.yaml: |
+    {{- include "weir.policyConfig" . | nindent 4 }}

@@ -19,6 +19,7 @@ spec:
         {{- include "weir.labels" . | nindent 8 }}
       annotations:
         checksum/sidecar-config: {{ include "weir.sidecarConfig" . | sha256sum | quote }}
+        checksum/policy-config: {{ include "weir.policyConfig" . | sha256sum | quote }}
         {{- with .Values.controller.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -55,6 +56,7 @@ spec:
           args:
             - --namespace={{ .Release.Namespace }}
             - --sidecar-config=/etc/weir/sidecar.yaml
+            - --policy-config=/etc/weir/policy.yaml
             - --root-lifetime={{ .Values.controller.rootLifetime }}
             - --log-level={{ .Values.controller.logLevel }}
           ports:

@@ -20,6 +20,12 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  - apiGroups: [weirmesh.io]
+    resources: [servicepolicies]
+    verbs: [list, watch]
+  - apiGroups: [weirmesh.io]
+    resources: [servicepolicies/status]
+    verbs: [update]
   # Sidecars' tokens.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -218,19 +218,21 @@ func TestPodBehindSeveralServicesGetsTheSameOneInAnyOrder(t *testing.T) {
 		ranked = append(ranked, slice(t, name, fields))
 	}
 	add("declared", 9, endpoints.ProtocolTCP, pod)
+	add("with-policy", 8, endpoints.ProtocolAuto, pod)
 	add("older", 2, endpoints.ProtocolAuto, pod)
 	add("newer-a", 3, endpoints.ProtocolAuto, pod)
 	add("newer-b", 3, endpoints.ProtocolAuto, pod)
 	add("by-hand", 1, endpoints.ProtocolHTTP, "ports: [{port: 8080}], endpoints: [{addresses: [10.0.0.1]}]")
+	hasPolicy := func(s *Service, _ Port) bool { return s.Name.Name == "with-policy" }
 
-	if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:80"), ranked, services); ok {
+	if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:80"), ranked, services, hasPolicy); ok {
 		t.Errorf("the Service's own port number leads to %+v", got)
 	}
 	for i, want := range ranked {
 		reversed := slices.Clone(ranked[i:])
 		slices.Reverse(reversed)
 		for _, order := range [][]*Slice{ranked[i:], reversed} {
-			if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:8080"), order, services); !ok || got.Service.Name != want.Service {
+			if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:8080"), order, services, hasPolicy); !ok || got.Service.Name != want.Service {
 				t.Errorf("got %+v, want %s", got.Service, want.Service)
 			}
 		}

@@ -15,12 +15,15 @@ type Direct struct {
 	Service *Service
 	Port    Port
 	Member  *Member
+
+	hasPolicy bool
 }
 
 // FindDirect looks for addr in slices, whatever its readiness. Among several
 // Services it prefers one that knows the address as a live pod, then one that
-// declares a protocol, then the oldest, which a new Service cannot displace.
-func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.NamespacedName]*Service) (Direct, bool) {
+// declares a protocol, then one with a policy, then the oldest, which a new
+// Service cannot displace.
+func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.NamespacedName]*Service, hasPolicy func(*Service, Port) bool) (Direct, bool) {
 	var best Direct
 	for _, slice := range slices {
 		service := services[slice.Service]
@@ -31,8 +34,9 @@ func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.Namespa
 			if number, ok := slice.Ports[port.Name]; !ok || number != addr.Port() {
 				continue
 			}
+			d := Direct{Service: service, Port: port, hasPolicy: hasPolicy(service, port)}
 			for i := range slice.Members {
-				d := Direct{Service: service, Port: port, Member: &slice.Members[i]}
+				d.Member = &slice.Members[i]
 				if d.Member.IP == addr.Addr() && (best.Member == nil || compareDirect(d, best) < 0) {
 					best = d
 				}
@@ -49,6 +53,7 @@ func compareDirect(a, b Direct) int {
 		// move it between Services.
 		trueFirst(!a.Member.Terminating || a.Member.UID == b.Member.UID, !b.Member.Terminating || a.Member.UID == b.Member.UID),
 		trueFirst(a.Port.Protocol != endpoints.ProtocolAuto, b.Port.Protocol != endpoints.ProtocolAuto),
+		trueFirst(a.hasPolicy, b.hasPolicy),
 		a.Service.Created.Compare(b.Service.Created),
 		cmp.Compare(a.Service.Name.Namespace, b.Service.Name.Namespace),
 		cmp.Compare(a.Service.Name.Name, b.Service.Name.Name),

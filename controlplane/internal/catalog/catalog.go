@@ -18,37 +18,45 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
 // Catalog is safe for concurrent use.
 type Catalog struct {
+	meshWide []endpoints.Setting
+
 	mu sync.Mutex
 
 	services map[types.NamespacedName]*backends.Service
 	slices   map[types.NamespacedName]*backends.Slice
+	policies map[types.NamespacedName]*policy.Policy
 	zones    map[string]string // by node
 
-	serviceByIP     map[netip.Addr]*backends.Service
-	slicesByService map[types.NamespacedName][]*backends.Slice
-	slicesByIP      map[netip.Addr][]*backends.Slice
+	serviceByIP       map[netip.Addr]*backends.Service
+	slicesByService   map[types.NamespacedName][]*backends.Slice
+	slicesByIP        map[netip.Addr][]*backends.Slice
+	policiesByService map[types.NamespacedName][]*policy.Policy
 
 	sessions map[*Session]struct{}
 	topics   map[netip.Addr]map[uint16]*topic
 }
 
-// New returns an empty catalog.
-func New() *Catalog {
+// New returns an empty catalog, whose services all start from the given settings.
+func New(meshWide ...endpoints.Setting) *Catalog {
 	return &Catalog{
-		services:        map[types.NamespacedName]*backends.Service{},
-		slices:          map[types.NamespacedName]*backends.Slice{},
-		zones:           map[string]string{},
-		serviceByIP:     map[netip.Addr]*backends.Service{},
-		slicesByService: map[types.NamespacedName][]*backends.Slice{},
-		slicesByIP:      map[netip.Addr][]*backends.Slice{},
-		sessions:        map[*Session]struct{}{},
-		topics:          map[netip.Addr]map[uint16]*topic{},
+		meshWide:          meshWide,
+		services:          map[types.NamespacedName]*backends.Service{},
+		slices:            map[types.NamespacedName]*backends.Slice{},
+		policies:          map[types.NamespacedName]*policy.Policy{},
+		zones:             map[string]string{},
+		serviceByIP:       map[netip.Addr]*backends.Service{},
+		slicesByService:   map[types.NamespacedName][]*backends.Slice{},
+		slicesByIP:        map[netip.Addr][]*backends.Slice{},
+		policiesByService: map[types.NamespacedName][]*policy.Policy{},
+		sessions:          map[*Session]struct{}{},
+		topics:            map[netip.Addr]map[uint16]*topic{},
 	}
 }
 
@@ -60,7 +68,7 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) 
 	if reflect.DeepEqual(old, next) {
 		return
 	}
-	var clusterIPs []netip.Addr
+	var formerIPs []netip.Addr
 	if old != nil {
 		delete(c.services, name)
 		for _, ip := range old.ClusterIPs {
@@ -69,20 +77,45 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) 
 				delete(c.serviceByIP, ip)
 			}
 		}
-		clusterIPs = append(clusterIPs, old.ClusterIPs...)
+		formerIPs = old.ClusterIPs
 	}
 	if next != nil {
 		c.services[name] = next
 		for _, ip := range next.ClusterIPs {
 			c.serviceByIP[ip] = next
 		}
-		clusterIPs = append(clusterIPs, next.ClusterIPs...)
 	}
-	for _, ip := range clusterIPs {
+	for _, ip := range formerIPs {
 		c.resolveIP(ip)
 	}
-	for _, slice := range c.slicesByService[name] {
-		c.resolveMembers(slice)
+	c.resolveService(name)
+}
+
+// SetPolicy adds or replaces a ServicePolicy, or removes it if next is nil.
+func (c *Catalog) SetPolicy(name types.NamespacedName, next *policy.Policy) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.policies[name]
+	if reflect.DeepEqual(old, next) {
+		return
+	}
+	var targets []policy.Target
+	if old != nil {
+		delete(c.policies, name)
+		for _, target := range old.Targets {
+			unindex(c.policiesByService, target.Service, old)
+		}
+		targets = append(targets, old.Targets...)
+	}
+	if next != nil {
+		c.policies[name] = next
+		for _, target := range next.Targets {
+			c.policiesByService[target.Service] = append(c.policiesByService[target.Service], next)
+		}
+		targets = append(targets, next.Targets...)
+	}
+	for _, target := range targets {
+		c.resolveService(target.Service)
 	}
 }
 
@@ -116,8 +149,8 @@ func (c *Catalog) SetSlice(name types.NamespacedName, next *backends.Slice) {
 	c.resolveMembers(next)
 }
 
-func unindex[K comparable](index map[K][]*backends.Slice, key K, slice *backends.Slice) {
-	index[key] = slices.DeleteFunc(index[key], func(s *backends.Slice) bool { return s == slice })
+func unindex[K, V comparable](index map[K][]V, key K, value V) {
+	index[key] = slices.DeleteFunc(index[key], func(v V) bool { return v == value })
 	if len(index[key]) == 0 {
 		delete(index, key)
 	}
@@ -161,6 +194,18 @@ func (c *Catalog) replace(old, next *backends.Slice) {
 	}
 }
 
+// resolveService revisits a Service's cluster IPs and its endpoints' own addresses.
+func (c *Catalog) resolveService(name types.NamespacedName) {
+	if service := c.services[name]; service != nil {
+		for _, ip := range service.ClusterIPs {
+			c.resolveIP(ip)
+		}
+	}
+	for _, slice := range c.slicesByService[name] {
+		c.resolveMembers(slice)
+	}
+}
+
 func (c *Catalog) resolveMembers(slice *backends.Slice) {
 	if slice != nil {
 		for i := range slice.Members {
@@ -180,33 +225,50 @@ func (c *Catalog) resolveIP(ip netip.Addr) {
 func (c *Catalog) resolve(t *topic) {
 	if service := c.serviceByIP[t.address.Addr()]; service != nil {
 		i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.address.Port() })
-		switch {
-		case i < 0:
+		if i < 0 {
 			t.leadTo(nil, nil)
-		case t.balanced != service:
-			set := backends.NewSet(service, service.Ports[i], t.address.Addr())
-			for _, slice := range c.slicesByService[service.Name] {
-				set.Replace(nil, slice)
-			}
-			description := describe(service, service.Ports[i])
-			description.AffinitySeconds = uint32(service.Affinity.Seconds())
-			t.balanceOver(service, description, set)
+		} else {
+			c.resolveBalanced(t, service, service.Ports[i])
 		}
-	} else if d, ok := backends.FindDirect(t.address, c.slicesByIP[t.address.Addr()], c.services); ok {
-		t.leadTo(describe(d.Service, d.Port), encode(endpoints.Endpoint{Address: t.address, UID: d.Member.UID}))
+	} else if d, ok := backends.FindDirect(t.address, c.slicesByIP[t.address.Addr()], c.services, c.hasPolicy); ok {
+		t.leadTo(c.describe(d.Service, d.Port), encode(endpoints.Endpoint{Address: t.address, UID: d.Member.UID}))
 	} else {
 		t.leadTo(nil, nil)
 	}
 }
 
+func (c *Catalog) resolveBalanced(t *topic, service *backends.Service, port backends.Port) {
+	description := c.describe(service, port)
+	description.AffinitySeconds = uint32(service.Affinity.Seconds())
+	if t.balanced == service {
+		t.redescribe(description)
+		return
+	}
+	set := backends.NewSet(service, port, t.address.Addr())
+	for _, slice := range c.slicesByService[service.Name] {
+		set.Replace(nil, slice)
+	}
+	t.balanceOver(service, description, set)
+}
+
+func (c *Catalog) hasPolicy(service *backends.Service, port backends.Port) bool {
+	return len(policy.Settings(c.policiesByService[service.Name], service, port)) > 0
+}
+
 // describe returns what every address of a Service's port has in common.
-func describe(service *backends.Service, port backends.Port) *discoveryv1.Service {
-	return &discoveryv1.Service{
+// The layers of policy go unmerged, so that a sidecar that does not know one's
+// value is left with that of the layer below.
+func (c *Catalog) describe(service *backends.Service, port backends.Port) *discoveryv1.Service {
+	description := &discoveryv1.Service{
 		Namespace: service.Name.Namespace,
 		Name:      service.Name.Name,
 		Port:      uint32(port.Number),
 		Protocol:  wireProtocols[port.Protocol],
 	}
+	for _, s := range slices.Concat(c.meshWide, policy.Settings(c.policiesByService[service.Name], service, port)) {
+		description.Policy = append(description.Policy, &discoveryv1.Setting{Field: s.Field, Value: s.Value})
+	}
+	return description
 }
 
 var wireProtocols = map[endpoints.Protocol]discoveryv1.Protocol{

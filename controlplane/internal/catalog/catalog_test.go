@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 )
 
@@ -59,6 +61,9 @@ func expect(t *testing.T, s *Session, want string) {
 	case <-s.News():
 		for _, update := range s.Take() {
 			words = append(words, cmp.Or(update.GetService().GetName(), "none"))
+			for _, setting := range update.GetService().GetPolicy() {
+				words = append(words, setting.GetField()+"="+setting.GetValue())
+			}
 			if update.GetSnapshot() {
 				words = append(words, "snapshot")
 			}
@@ -142,6 +147,53 @@ func TestPodAddressLeadsToThatPodUntilItIsGone(t *testing.T) {
 	expect(t, s, "none snapshot")
 }
 
+// policyFor sets the field "from" to its own name.
+func policyFor(service, name string, created int64) *policy.Policy {
+	return &policy.Policy{
+		Name:     named(name),
+		Created:  time.Unix(created, 0),
+		Targets:  []policy.Target{{Service: named(service)}},
+		Settings: []endpoints.Setting{{Field: "from", Value: name}},
+	}
+}
+
+func TestPolicyReachesCallersByClusterIPAndByPodIP(t *testing.T) {
+	c := New(endpoints.Setting{Field: "from", Value: "mesh"})
+	c.SetPolicy(named("first"), policyFor("web", "first", 1))
+	c.SetService(named("web"), service("web"))
+	c.SetSlice(named("a"), slice("web", 1))
+	balanced, direct := subscribe(t, c, clusterAddr), subscribe(t, c, podAddr(1))
+	expectBoth := func(want string) {
+		t.Helper()
+		expect(t, balanced, want)
+		expect(t, direct, want)
+	}
+	expectBoth("web from=mesh from=first snapshot +1")
+	c.SetPolicy(named("second"), policyFor("web", "second", 2))
+	expectBoth("")
+	c.SetPolicy(named("first"), policyFor("elsewhere", "first", 1))
+	expectBoth("web from=mesh from=second snapshot +1")
+	c.SetSlice(named("a"), slice("web", 1, 2))
+	expect(t, balanced, "web from=mesh from=second +2")
+	c.SetPolicy(named("second"), nil)
+	expect(t, balanced, "web from=mesh snapshot +1 +2")
+	expect(t, direct, "web from=mesh snapshot +1")
+}
+
+func TestPodAddressMovesToTheServiceThatGetsAPolicy(t *testing.T) {
+	c := New()
+	for _, name := range []string{"headless", "web"} {
+		c.SetService(named(name), service(name))
+		c.SetSlice(named(name), slice(name, 1))
+	}
+	s := subscribe(t, c, podAddr(1))
+	expect(t, s, "headless snapshot +1")
+	c.SetPolicy(named("p"), policyFor("web", "p", 1))
+	expect(t, s, "web from=p snapshot +1")
+	c.SetPolicy(named("p"), nil)
+	expect(t, s, "headless snapshot +1")
+}
+
 func TestCallerFollowsItsNodesZone(t *testing.T) {
 	c := New()
 	hinted := slice("web", 1, 2)
@@ -194,6 +246,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c := New()
 	c.SetService(named("web"), service("web"))
 	c.SetSlice(named("a"), slice("web", 1, 2))
+	c.SetPolicy(named("p"), policyFor("web", "p", 1))
 	s := c.Open("node")
 	for n := range MaxSubscriptions {
 		if err := s.Subscribe(uint64(n), podAddr(n)); err != nil {
@@ -213,6 +266,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	}
 	c.SetSlice(named("a"), nil)
 	c.SetService(named("web"), nil)
+	c.SetPolicy(named("p"), nil)
 	if !reflect.DeepEqual(c, New()) {
 		t.Errorf("the catalog still holds %+v", c)
 	}

@@ -41,6 +41,13 @@ func (t *topic) balanceOver(service *backends.Service, description *discoveryv1.
 	t.resend()
 }
 
+func (t *topic) redescribe(description *discoveryv1.Service) {
+	if !proto.Equal(t.description, description) {
+		t.description = description
+		t.resend()
+	}
+}
+
 func (t *topic) resend() {
 	for sub := range t.subscribers {
 		sub.needSnapshot()

@@ -12,7 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
 )
 
 // Follow keeps the catalog up to date from informers, with no work queue in
@@ -26,6 +28,10 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	err = follow(ctx, informers, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice)
 	if err != nil {
 		return fmt.Errorf("watch EndpointSlices: %w", err)
+	}
+	err = follow(ctx, informers, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy)
+	if err != nil {
+		return fmt.Errorf("watch ServicePolicies: %w", err)
 	}
 	node := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
 	err = follow(ctx, informers, node,
