@@ -274,6 +274,8 @@ func TestControllerMayTouchOnlyItsOwnObjects(t *testing.T) {
 		{Verb: "list", Resource: "configmaps", Namespace: "default"}:                                          false,
 		{Verb: "update", Resource: "configmaps", Namespace: "default", Name: "other"}:                         false,
 		{Verb: "patch", Resource: "pods", Namespace: "default"}:                                               false,
+		{Verb: "update", Group: "weirmesh.io", Resource: "servicepolicies", Subresource: "status"}:            true,
+		{Verb: "update", Group: "weirmesh.io", Resource: "servicepolicies"}:                                   false,
 		{Verb: "patch", Group: admission, Resource: "mutatingwebhookconfigurations", Name: "other"}:           false,
 	} {
 		review, err := c.API.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
@@ -314,6 +316,10 @@ func TestChartNamesTheValueThatItRefuses(t *testing.T) {
 		"controller.rootLifetime=1y":         "rootLifetime",
 		"proxy.resources.limits.memory=null": "memory",
 		"proxy.resources.limits.memory=1GB":  "memory",
+		"policy.pool.maxConnection=1":        "maxConnection",
+		"policy.pool.maxConnections=0":       "maxConnections",
+		"policy.timeouts.request=5":          "request",
+		"policy.timeouts.request=1d":         "request",
 		"webhook.failurePolicy=fail":         "failurePolicy",
 	} {
 		out, err := exec.CommandContext(t.Context(), "helm", "template", harness.Path("charts/weir"), "--set", "image.registry=r.test", "--set", value).CombinedOutput()

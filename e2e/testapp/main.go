@@ -1,10 +1,11 @@
 // The test application is the workload of the cluster tests and of config/demo.
-// It uses only net/http and knows nothing of the mesh.
+// It serves with net/http and knows nothing of the mesh.
 //
 //	weir-testapp              do nothing until told to stop
 //	weir-testapp serve        answer requests with the pod's name
 //	weir-testapp load [flags] send a bounded load, and print a report as JSON
 //	weir-testapp get URL      print the body of one reply
+//	weir-testapp drop|undrop  start or stop dropping packets to the pod's traffic port
 package main
 
 import (
@@ -39,8 +40,10 @@ func run(args []string) error {
 		return runLoad(ctx, args[1:])
 	case args[0] == "get" && len(args) == 2:
 		return get(ctx, args[1])
+	case (args[0] == "drop" || args[0] == "undrop") && len(args) == 1:
+		return dropPackets(args[0] == "drop")
 	}
-	return errors.New("usage: weir-testapp [serve | load FLAGS | get URL]")
+	return errors.New("usage: weir-testapp [serve | load FLAGS | get URL | drop | undrop]")
 }
 
 func get(ctx context.Context, url string) error {

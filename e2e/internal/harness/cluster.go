@@ -99,6 +99,12 @@ func install() error {
 	return err
 }
 
+// Reinstall uninstalls the chart and installs it again. The test must not be parallel.
+func (c *Cluster) Reinstall() {
+	c.t.Helper()
+	c.must(install())
+}
+
 // Path returns the absolute path of a file in the repository.
 func Path(fromRoot string) string {
 	_, file, _, _ := runtime.Caller(0)

@@ -3,7 +3,9 @@ package harness
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -59,6 +61,19 @@ func (p *Pod) Stats() (stats wire.Stats) {
 func (p *Pod) Behave(query string) {
 	p.ns.cluster.t.Helper()
 	p.Get(controlURL("/behave?" + query))
+}
+
+// Blackhole has the pod's kernel drop every packet to the test server's traffic
+// port until restore is called. The pod stays ready. It needs WithNetAdmin.
+func (p *Pod) Blackhole() (restore func()) {
+	p.ns.cluster.t.Helper()
+	p.Exec(appProgram, "drop")
+	return func() { p.Exec(appProgram, "undrop") }
+}
+
+// URL returns the address of a path, with any query, on the pod's own IP.
+func (p *Pod) URL(path string) string {
+	return "http://" + net.JoinHostPort(p.Status.PodIP, strconv.Itoa(wire.TrafficPort)) + path
 }
 
 func controlURL(path string) string {

@@ -42,6 +42,16 @@ func WithAnnotation(key, value string) Option {
 	return func(pod *corev1.PodTemplateSpec) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }
 
+// WithNetAdmin lets the application change its own pod's network.
+func WithNetAdmin() Option {
+	return func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{
+			RunAsUser:    new(int64(0)),
+			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_ADMIN"}},
+		}
+	}
+}
+
 // Server deploys the test server behind a Service of the same name, on port 80.
 // It does not wait for the pods.
 func (ns *Namespace) Server(name string, replicas int, options ...Option) *Workload {
