@@ -26,6 +26,13 @@ func (x *Exchange) mayRetry(p Progress) bool {
 	return false
 }
 
+// mayPassOver spares a refused dial from costing an attempt while there is
+// another endpoint to try. When a Service scales down, many pods stop listening
+// before the news of it arrives, and a refusal takes no time and adds no load.
+func (x *Exchange) mayPassOver() bool {
+	return x.caller != gone && x.policy.Retries.Attempts > 0 && x.ticket.HasAlternative()
+}
+
 func (x *Exchange) retry() {
 	x.retries++
 	x.stats.Counts[stats.Retries]++
@@ -78,6 +85,9 @@ func (x *Exchange) lost(f fault.Fault, blame bool) {
 	switch {
 	case stale && !p.Delivered:
 		x.Displace()
+	case f.Cause == fault.ConnectRefused && x.mayPassOver():
+		x.stats.Counts[stats.Retries]++
+		x.restart()
 	case f.Cause != fault.OutOfResources && x.mayRetry(p):
 		x.retry()
 	case x.state == connecting && x.fallBack():

@@ -46,7 +46,8 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 		b.trials.PushBack(&m.trialNode, m)
 	}
 	h := b.pick(t, now, t.avoid())
-	if h == nil && t.attempts > 0 && !b.hasUntried(t) {
+	// A retry waits for an untried endpoint before it goes back to where it failed.
+	if h == nil && t.attempts > 0 && !b.hasOtherThan(t.avoid()) {
 		if b.claimEarlyTrial(t, now) {
 			return true
 		}
@@ -81,11 +82,9 @@ func (b *Backends) stickyFor(t *Ticket, now time.Duration) *member {
 	return b.sticky
 }
 
-// hasUntried reports whether there is a healthy endpoint that t has not failed
-// on. If so, a retry waits for it and does not go back to where it failed.
-func (b *Backends) hasUntried(t *Ticket) bool {
+// hasOtherThan reports whether there is a healthy endpoint outside avoid.
+func (b *Backends) hasOtherThan(avoid []*host) bool {
 	untried := len(b.members) - b.unwell
-	avoid := t.avoid()
 	for i, h := range avoid {
 		if b.members[h.endpoint] != nil && h.health.State() == health.Healthy && !slices.Contains(avoid[:i], h) {
 			untried--

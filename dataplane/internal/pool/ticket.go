@@ -66,8 +66,8 @@ type Ticket struct {
 	trial   bool
 
 	attempts int
-	tried    [4]*host // the last few
-	fresh    bool     // the next attempt wants a new connection
+	tried    [12]*host // the last few
+	fresh    bool      // the next attempt wants a new connection
 }
 
 // Reset readies a released ticket for another request.
@@ -83,6 +83,18 @@ func (t *Ticket) Refusal() fault.Cause { return t.refusal }
 func (t *Ticket) Reused() bool { return t.idleFor >= 0 }
 
 func (t *Ticket) avoid() []*host { return t.tried[:min(t.attempts, len(t.tried))] }
+
+// HasAlternative reports whether a granted ticket has a healthy endpoint left
+// that it has not tried. It stops saying so after a dozen.
+func (t *Ticket) HasAlternative() bool {
+	t.host.service.mu.Lock()
+	defer t.host.service.mu.Unlock()
+	if t.attempts >= len(t.tried)-1 {
+		return false
+	}
+	t.tried[t.attempts] = t.host
+	return t.backends.hasOtherThan(t.tried[:t.attempts+1])
+}
 
 // Cancel takes a waiting ticket out of the queue. It reports false if that is
 // too late, and Notify is on its way.
