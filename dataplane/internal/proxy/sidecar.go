@@ -66,8 +66,12 @@ func NewSidecar(p *Proxy, d Directory) *Sidecar {
 func (s *Sidecar) Listen(port uint16) error {
 	for _, ip := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		_, err := s.proxy.first().Loop.Listen(netip.AddrPortFrom(ip, port), acceptor{s.proxy, func(c *netpoll.Conn) {
-			original, _ := c.OriginalDestination(ip.Is6()) // invalid for one that was not redirected
-			s.Serve(c, original)
+			// Loopback is never redirected, so such a caller dialled the listener itself.
+			if original, err := c.OriginalDestination(ip.Is6()); err != nil || original.Addr().IsLoopback() {
+				s.proxy.turnAway(c, fault.Fault{Cause: fault.Loop})
+			} else {
+				s.Serve(c, original)
+			}
 		}})
 		noIPv6 := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !noIPv6 {
@@ -79,11 +83,6 @@ func (s *Sidecar) Listen(port uint16) error {
 
 // Serve takes a caller that dialled original.
 func (s *Sidecar) Serve(c *netpoll.Conn, original netip.AddrPort) {
-	// Loopback is never redirected, so this caller dialled the listener itself.
-	if !original.IsValid() || original.Addr().IsLoopback() {
-		s.proxy.turnAway(c, fault.Fault{Cause: fault.Loop})
-		return
-	}
 	switch sub := s.subscribe(original); {
 	case sub == nil:
 		s.passThrough(c, &exchange.Destination{Address: original})

@@ -1,0 +1,110 @@
+package rig
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Service is a service that the proxy listens for.
+type Service struct {
+	endpoints.Service
+
+	rig     *Rig
+	key     netip.AddrPort // with port zero
+	address netip.AddrPort
+}
+
+// Policy reads settings such as "pool.maxConnections=1 timeouts.request=1s".
+func (r *Rig) Policy(text string) endpoints.Policy {
+	r.t.Helper()
+	var settings []endpoints.Setting
+	for setting := range strings.FieldsSeq(text) {
+		field, value, _ := strings.Cut(setting, "=")
+		settings = append(settings, endpoints.Setting{Field: field, Value: value})
+	}
+	policy, err := endpoints.NewPolicy(settings...)
+	r.must(err)
+	return policy
+}
+
+// Service adds a service. policy is as for [Rig.Policy].
+func (r *Rig) Service(protocol endpoints.Protocol, policy string, members ...*Endpoint) *Service {
+	r.t.Helper()
+	r.services++
+	s := &Service{
+		Service: endpoints.Service{ID: endpoints.ServiceID{Name: fmt.Sprint("service", r.services)}, Protocol: protocol, Policy: r.Policy(policy)},
+		rig:     r,
+		key:     netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, byte(r.services)}), 0),
+	}
+	s.SetEndpoints(members...)
+	s.address = r.standalone.Addr(s.key)
+	return s
+}
+
+// HTTP is the commonest set-up: one loop, and one HTTP/1.1 service with one endpoint.
+func HTTP(t testing.TB, policy string) (*Rig, *Service, *Endpoint) {
+	t.Helper()
+	r := New(t, Config{})
+	e := r.Endpoint()
+	return r, r.Service(endpoints.ProtocolHTTP, policy, e), e
+}
+
+// Address is where the proxy listens.
+func (s *Service) Address() netip.AddrPort { return s.address }
+
+// Dial connects a caller. With several loops, callers go to each in turn.
+func (s *Service) Dial() *Peer { return s.rig.Dial(s.address) }
+
+// Call connects a caller and sends a request.
+func (s *Service) Call(request string) *Peer {
+	s.rig.t.Helper()
+	p := s.Dial()
+	p.Send(request)
+	return p
+}
+
+// SetEndpoints replaces the endpoints, and applies any change to s.Service.
+func (s *Service) SetEndpoints(members ...*Endpoint) {
+	u := endpoints.Update{Snapshot: true}
+	for _, e := range members {
+		u.Added = append(u.Added, e.Endpoint)
+	}
+	s.apply(u)
+}
+
+// SetPolicy replaces the policy.
+func (s *Service) SetPolicy(policy string) {
+	s.Policy = s.rig.Policy(policy)
+	s.apply(endpoints.Update{})
+}
+
+func (s *Service) apply(u endpoints.Update) {
+	service := s.Service
+	u.Address, u.Service = s.key, &service
+	s.rig.Turn(0) // to read the clock
+	s.rig.must(s.rig.standalone.Apply([]endpoints.Update{u}))
+}
+
+// Remove takes the service away.
+func (s *Service) Remove() {
+	s.rig.must(s.rig.standalone.Apply([]endpoints.Update{{Address: s.key}}))
+}
+
+// Figures is the service's part of [Rig.Snapshot].
+func (s *Service) Figures() *proxy.ServiceSnapshot { return s.rig.Figures(s.ID) }
+
+// Figures is one service's part of [Rig.Snapshot], or nil if there is no such service.
+func (r *Rig) Figures(id endpoints.ServiceID) *proxy.ServiceSnapshot {
+	all := r.Snapshot().Services
+	for i := range all {
+		if all[i].ID == id {
+			return &all[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package tunnel_test
+
+import (
+	"bytes"
+	"testing"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// eachWay runs a story from the caller's side, and again from the endpoint's.
+func eachWay(t *testing.T, story func(t *testing.T, r *rig.Rig, near, far *rig.Peer)) {
+	for _, way := range []string{"from the caller", "from the endpoint"} {
+		t.Run(way, func(t *testing.T) {
+			r := rig.New(t, rig.Config{})
+			e := r.Endpoint()
+			near := r.Service(endpoints.ProtocolTCP, "timeouts.request=1s timeouts.stall=1s pool.maxLifetime=1s", e).Dial()
+			far := e.Accept()
+			if way == "from the endpoint" {
+				near, far = far, near
+			}
+			story(t, r, near, far)
+		})
+	}
+}
+
+func TestFINPassesOneWayOnly(t *testing.T) {
+	eachWay(t, func(_ *testing.T, r *rig.Rig, near, far *rig.Peer) {
+		near.Relay("question", far)
+		near.CloseWrite()
+		far.ExpectFIN()
+		r.Advance(time.Hour)
+		far.Relay("answer", near)
+		far.Close()
+		near.ExpectFIN()
+	})
+}
+
+func TestResetStaysAResetAndFollowsTheLastBytes(t *testing.T) {
+	eachWay(t, func(t *testing.T, _ *rig.Rig, near, far *rig.Peer) {
+		if _, err := near.Offer([]byte("last words")); err != nil {
+			t.Fatal(err)
+		}
+		near.Reset()
+		far.Expect("last words")
+		far.ExpectReset()
+	})
+}
+
+func TestSilentTunnelIsNeverCut(t *testing.T) {
+	eachWay(t, func(_ *testing.T, r *rig.Rig, near, far *rig.Peer) {
+		r.Advance(1000 * time.Hour)
+		near.Relay("still here", far)
+	})
+}
+
+func TestSlowReaderSlowsTheWriterAndLosesNothing(t *testing.T) {
+	eachWay(t, func(t *testing.T, r *rig.Rig, near, far *rig.Peer) {
+		piece := bytes.Repeat([]byte("0123456789"), 6000)
+		sent := near.Fill(piece)
+		if held := r.Snapshot().BufferBytes; held > 256<<10 {
+			t.Errorf("the proxy holds %d bytes", held)
+		}
+		near.CloseWrite()
+		far.Expect(string(bytes.Repeat(piece, sent/len(piece)+1)[:sent]))
+		far.ExpectFIN()
+	})
+}
+
+func TestTunnelsHoldNoSlotAndOutliveTheirEndpoint(t *testing.T) {
+	r := rig.New(t, rig.Config{Loops: 2})
+	e := r.Endpoint()
+	s := r.Service(endpoints.ProtocolTCP, "pool.maxConnections=1", e)
+	s.Call("first")
+	e.Receive("first")
+	caller := s.Call("second")
+	server := e.Receive("second")
+	s.SetEndpoints()
+	server.Relay("on", caller)
+	s.Dial().ExpectReset()
+
+	counts := s.Figures().Stats.Counts
+	if counts[stats.Tunnels] != 2 || counts[stats.TunnelBytesSent] != 11 || counts[stats.TunnelBytesReceived] != 2 {
+		t.Errorf("the counts are %v", counts)
+	}
+}
+
+func TestFailedDialGoesToAnotherEndpointWithNothingLost(t *testing.T) {
+	for name, fail := range map[string]func(*rig.Endpoint){"refused": (*rig.Endpoint).Stop, "unanswered": (*rig.Endpoint).Blackhole} {
+		t.Run(name, func(t *testing.T) {
+			r := rig.New(t, rig.Config{})
+			dead, live := r.Endpoint(), r.Endpoint()
+			fail(dead)
+			s := r.Service(endpoints.ProtocolTCP, "balancer.algorithm=RoundRobin", dead, live)
+			for range 2 {
+				s.Call("hello")
+				r.Advance(time.Second)
+				live.Receive("hello")
+			}
+		})
+	}
+}
