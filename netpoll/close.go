@@ -25,11 +25,13 @@ type lingering struct {
 // Close closes the connection once the queued output is with the kernel. The
 // handler is not called again. If the peer may still be sending, use
 // [Conn.Linger]: input that meets a closed socket resets the connection, which
-// can destroy the last output.
+// can destroy the last output. A dial that is still under way is given up, with
+// its output.
 func (c *Conn) Close() { c.end(closeEnding) }
 
 // Reset is like [Conn.Close], but the peer gets a reset in place of a FIN, so
-// it cannot take what it has received for complete.
+// it cannot take what it has received for complete. What the kernel has yet to
+// transmit by then is lost.
 func (c *Conn) Reset() { c.end(resetEnding) }
 
 // Abort drops the queued output and resets the connection now.

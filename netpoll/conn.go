@@ -118,7 +118,7 @@ func (c *Conn) handle(events uint32) {
 	if events&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
 		c.hungUp = true
 		// A reset leaves what arrived before it readable, so only writing ends here.
-		if err := socketError(int(c.fd)); err != nil && c.connecting {
+		if err := socketError(int(c.fd)); err != nil && c.connecting && !isReset(err) {
 			c.fail(err)
 		} else if err != nil {
 			c.failWriting(err)
@@ -136,6 +136,9 @@ func (c *Conn) handle(events uint32) {
 	c.keepInput()
 	c.reviewInterest()
 }
+
+// isReset tells the end of an established connection from a failure to make one.
+func isReset(err error) bool { return errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) }
 
 // fail ends both directions.
 func (c *Conn) fail(err error) {

@@ -27,6 +27,7 @@ type Config struct {
 type Group struct {
 	loops []*Loop
 	conns atomic.Int64
+	moves transit
 }
 
 // NewGroup makes the loops. Drive them with [Group.Run] or, one step at a
@@ -40,7 +41,7 @@ func NewGroup(cfg Config) (*Group, error) {
 		origin := time.Now()
 		cfg.Clock = func() time.Duration { return time.Since(origin) }
 	}
-	g := new(Group)
+	g := &Group{moves: transit{conns: make(map[*Conn]*Loop)}}
 	for range cfg.Loops {
 		l, err := newLoop(g, cfg)
 		if err != nil {
@@ -85,6 +86,7 @@ func (g *Group) Run(ctx context.Context) error {
 // Close closes every socket of every loop without telling their handlers, and
 // then the loops. No loop may be turning.
 func (g *Group) Close() {
+	g.moves.landAll()
 	for _, l := range g.loops {
 		l.close()
 	}

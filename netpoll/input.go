@@ -1,6 +1,10 @@
 package netpoll
 
-import "golang.org/x/sys/unix"
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
 	// DefaultReadLimit is how much unconsumed input stops a connection reading.
@@ -15,7 +19,7 @@ func (c *Conn) Input() []byte { return c.in.Bytes() }
 
 // Consume drops the first n bytes of the input.
 func (c *Conn) Consume(n int) {
-	if c.fd < 0 {
+	if c.ending != open {
 		return
 	}
 	if c.borrowed {
@@ -35,12 +39,12 @@ func (c *Conn) ReadErr() error { return c.readErr }
 // SetReadLimit stops reading while n or more bytes are unconsumed. One read
 // can pass the limit by up to 64 KiB.
 func (c *Conn) SetReadLimit(n int) {
-	c.readLimit = int32(n)
+	c.readLimit = int32(min(n, math.MaxInt32))
 	c.reviewInterest()
 }
 
 func (c *Conn) wantsInput() bool {
-	return c.readErr == nil && c.in.Len() < int(c.readLimit)
+	return c.readErr == nil && (c.in.Len() < int(c.readLimit) || c.ending != open)
 }
 
 // receive reads once. Epoll is level-triggered and reports what is left, so

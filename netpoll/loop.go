@@ -162,6 +162,7 @@ func (l *Loop) close() {
 		}
 	}
 	closeFD(l.epoll)
+	l.epoll = -1
 }
 
 // connQueue is a list of connections to visit. Each is in it at most once, by

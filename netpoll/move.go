@@ -1,6 +1,9 @@
 package netpoll
 
-import "slices"
+import (
+	"slices"
+	"sync"
+)
 
 type move struct {
 	conn    *Conn
@@ -10,7 +13,8 @@ type move struct {
 
 // MoveTo gives the connection, with its pending input and output, to another
 // loop of the group. The present loop must not touch it again. It has no
-// handler until arrived, which runs on the new loop, sets one.
+// handler until arrived, which runs on the new loop, sets one. A closed
+// connection arrives too, still closed.
 func (c *Conn) MoveTo(to *Loop, arrived func()) {
 	c.handler = nil
 	c.loop.moves = append(c.loop.moves, move{c, to, arrived})
@@ -24,9 +28,12 @@ func (l *Loop) sendMoves() {
 		l.woken.conns = slices.DeleteFunc(l.woken.conns, isMoving)
 		l.dirty.conns = slices.DeleteFunc(l.dirty.conns, isMoving)
 		c.woken, c.dirty = false, false
-		c.unwatch()
-		l.disown(int(c.fd))
-		l.buffers.inUse -= c.memory()
+		if c.fd >= 0 {
+			c.unwatch()
+			l.disown(int(c.fd))
+			l.buffers.inUse -= c.memory()
+		}
+		l.group.moves.add(c, m.to)
 		m.to.Post(m.arrive)
 	}
 	clear(l.moves)
@@ -34,12 +41,45 @@ func (l *Loop) sendMoves() {
 }
 
 func (m move) arrive() {
-	c := m.conn
-	c.loop = m.to
-	m.to.own(int(c.fd), c)
-	m.to.buffers.inUse += c.memory()
-	c.markDirty()
+	m.to.group.moves.remove(m.conn)
+	m.to.adopt(m.conn)
 	m.arrived()
+}
+
+func (l *Loop) adopt(c *Conn) {
+	c.loop = l
+	if c.fd >= 0 {
+		l.own(int(c.fd), c)
+		l.buffers.inUse += c.memory()
+		c.markDirty()
+	}
+}
+
+// transit is the connections that no loop owns just now, by where they are
+// going, so that closing the group finds them.
+type transit struct {
+	mu    sync.Mutex
+	conns map[*Conn]*Loop
+}
+
+func (t *transit) add(c *Conn, to *Loop) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.conns[c] = to
+}
+
+func (t *transit) remove(c *Conn) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.conns, c)
+}
+
+// landAll runs while no loop turns.
+func (t *transit) landAll() {
+	for c, to := range t.conns {
+		to.adopt(c)
+	}
+	clear(t.conns)
 }
 
 func (c *Conn) memory() int { return cap(c.in.block) + cap(c.out.block) }
