@@ -8,7 +8,8 @@ type fields struct {
 	lengthIs   int64
 	lengthErr  error
 	coding     occurrences
-	chunked    int  // how many codings are "chunked"
+	codings    int  // the items in all its lines
+	chunked    int  // how many of them are "chunked"
 	endChunked bool // the last one is
 
 	connection     occurrences
@@ -82,6 +83,7 @@ func (f *fields) addCodings(list []byte, line Span) {
 	for more := true; more; more = list != nil {
 		var coding []byte
 		coding, list = nextItem(list)
+		f.codings++
 		if f.endChunked = is(coding, "chunked"); f.endChunked {
 			f.chunked++
 		}

@@ -98,7 +98,9 @@ func (r *Request) read(head []byte) error {
 		return err
 	}
 	r.Head = f.head(&l, r.HTTP10)
-	r.Irregular = l.bareLF
+	// Servers are known to miss a "chunked" that is not alone, and to join
+	// repeated lengths into one that they then ignore.
+	r.Irregular = l.bareLF || f.codings > 1 || f.length.count > 1
 	r.Upgrade = f.upgrade
 	return r.frame(&f)
 }

@@ -1,0 +1,154 @@
+package http1
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+var headReaders = map[string]headReader{get: requestHead, ok200: replyHead(Request{})}
+
+// paddedHead has size bytes, nearly all in one line or else in very many.
+func paddedHead(start string, size int, oneLine bool) string {
+	const short, end = "a:\r\n", "\r\n\r\n"
+	if !oneLine {
+		start += strings.Repeat(short, (size-len(start))/len(short)-3)
+	}
+	return start + "b:" + strings.Repeat("x", size-len(start)-len("b:"+end)) + end
+}
+
+func TestOnlyTheWholeHeadHasALimit(t *testing.T) {
+	for start, readHead := range headReaders {
+		for _, oneLine := range []bool{true, false} {
+			fits, over := paddedHead(start, testLimit, oneLine), paddedHead(start, testLimit+1, oneLine)
+			for _, cuts := range [][]int{nil, everyByte(fits)} {
+				equal(t, "size of a head at the limit", len(read(readHead, fits+nextRequest, cuts...).head), testLimit)
+				equal[error](t, "error past the limit", read(readHead, over, cuts...).err, ErrHeadTooLarge)
+			}
+			equal[error](t, "error once it cannot fit", read(readHead, over[:testLimit]).err, ErrHeadTooLarge)
+		}
+	}
+	equal[error](t, "endless target", read(requestHead, "GET /"+strings.Repeat("x", testLimit)).err, ErrHeadTooLarge)
+}
+
+// Work is counted by the memory that it touches. As the head arrives, all but
+// its first page and its last two are made unreadable, so that a call which
+// does more than a constant amount faults. Only the last call may read it all.
+func TestTrickledHeadCostsLinearWork(t *testing.T) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	page := os.Getpagesize()
+	memory, err := unix.Mmap(-1, 0, testLimit, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { equal(t, "munmap", unix.Munmap(memory), nil) }()
+	for start, readHead := range headReaders {
+		for _, oneLine := range []bool{true, false} {
+			copy(memory, paddedHead(start, testLimit, oneLine))
+			var (
+				parser Parser
+				r      reading
+			)
+			for arrived := range testLimit {
+				if arrived%page == 0 && arrived > 2*page {
+					equal(t, "mprotect", unix.Mprotect(memory[page:arrived-page], unix.PROT_NONE), nil)
+				}
+				if head, err := readHead(&parser, &r, memory[:arrived]); head != nil || err != nil {
+					t.Fatalf("after %d bytes: %v, %v", arrived, head, err)
+				}
+			}
+			equal(t, "mprotect", unix.Mprotect(memory, unix.PROT_READ|unix.PROT_WRITE), nil)
+			if head, err := readHead(&parser, &r, memory); head == nil {
+				t.Errorf("the whole head was not read: %v", err)
+			}
+		}
+	}
+}
+
+func TestConnectionLineIsOfferedOnlyIfDroppingItLosesNothingElse(t *testing.T) {
+	for fields, want := range map[string]string{
+		"Connection: close\r\nA: b\r\n":              "Connection: close\r\n",
+		"A: b\r\nconnection: Keep-Alive\n":           "connection: Keep-Alive\n",
+		"Connection: close, X-Hop\r\n":               "",
+		"Connection: close\r\nConnection: close\r\n": "",
+		"A: b\r\n": "",
+	} {
+		r := read(requestHead, get+fields+"\r\n")
+		line := r.request.Connection
+		equal(t, fields, r.head[line.Start:line.End], want)
+		equal(t, "empty", line.Empty(), want == "")
+	}
+}
+
+func TestRewriteDropsTwoLinesInEitherOrderAndAddsAtTheEnd(t *testing.T) {
+	const extra = "Connection: close\r\n"
+	for _, blank := range []string{"\r\n", "\n"} {
+		r := read(replyHead(Request{}), ok200+"Connection: keep-alive\r\n"+chunked+"Content-Length: 1\r\n"+blank)
+		a, b, want := r.reply.Connection, r.reply.Misleading, ok200+chunked+extra+blank
+		equal(t, "in order", rewritten(r.head, a, b, extra), want)
+		equal(t, "reversed", rewritten(r.head, b, a, extra), want)
+		equal(t, "no change", rewritten(r.head, Span{}, Span{}, ""), r.head)
+	}
+}
+
+const (
+	typicalRequest = "POST /api/v1/orders?page=2 HTTP/1.1\r\nHost: orders.shop.svc\r\nUser-Agent: Go-http-client/1.1\r\n" +
+		"Accept-Encoding: gzip\r\nAuthorization: Bearer abc\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
+	typicalReply = ok200 + "Date: Mon, 01 Jan 2024 00:00:00 GMT\r\nContent-Type: application/json\r\n" +
+		"Connection: keep-alive\r\nKeep-Alive: timeout=5\r\n" + chunked + "\r\n" + chunks
+)
+
+// typicalExchange returns a function that reads a request and its reply.
+func typicalExchange(tb testing.TB) func() {
+	var (
+		parser  Parser
+		request Request
+		reply   Reply
+	)
+	in, out := []byte(typicalRequest), []byte(typicalReply)
+	return func() {
+		_, _ = parser.Request(&request, in, testLimit)
+		_, _ = parser.Reply(&reply, &request, out, testLimit)
+		sent, _ := request.Body.Scan(in[request.Size:])
+		received, _ := reply.Body.Scan(out[reply.Size:])
+		if request.Size+sent != len(in) || reply.Size+received != len(out) {
+			tb.Fatal("the exchange was not read to its end")
+		}
+	}
+}
+
+func TestReadingAnExchangeAllocatesNothing(t *testing.T) {
+	equal(t, "allocations", testing.AllocsPerRun(10, typicalExchange(t)), 0)
+}
+
+func BenchmarkExchange(b *testing.B) {
+	exchange := typicalExchange(b)
+	for b.Loop() {
+		exchange()
+	}
+}
+
+// The throughput is the same for every size if the cost is linear.
+func BenchmarkTrickledHead(b *testing.B) {
+	for _, size := range []int{1 << 10, 16 << 10, testLimit} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			head := []byte(paddedHead(get, size, false))
+			b.SetBytes(int64(size))
+			var (
+				parser  Parser
+				request Request
+			)
+			for b.Loop() {
+				for arrived := range size + 1 {
+					if _, err := parser.Request(&request, head[:arrived], testLimit); err != nil {
+						b.Fatal(err)
+					}
+				}
+			}
+		})
+	}
+}
