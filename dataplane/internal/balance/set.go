@@ -14,6 +14,10 @@ import (
 // lose. Without it, the slowest of several equal endpoints would get nothing.
 const tolerance = 1.25
 
+// maxDraws leaves about one retry in a hundred to the last resort of [Set.draw]
+// when one of three endpoints is avoided.
+const maxDraws = 4
+
 // Entry is an endpoint's place in one [Set].
 type Entry[T comparable] struct {
 	Value T
@@ -91,15 +95,20 @@ func (s *Set[T]) choose(algorithm endpoints.Algorithm, now time.Duration, rng *r
 	return first
 }
 
-// draw takes a random entry that is neither avoided nor other. It steps past
-// those, so it looks at no more than len(avoid)+2.
+// draw takes a random entry that is neither avoided nor other. Stepping past an
+// avoided one would give all of its retries to its neighbour, so that is only
+// the last resort, which looks at no more than len(avoid)+2.
 func (s *Set[T]) draw(rng *rand.Rand, avoid []T, other *Entry[T]) *Entry[T] {
-	n := len(s.entries)
-	at := 0
-	if other == nil {
-		at = rng.IntN(n)
-	} else if n > 1 {
-		at = other.place + rng.IntN(n-1)
+	n, at := len(s.entries), 0
+	for range maxDraws {
+		if other == nil {
+			at = rng.IntN(n)
+		} else if n > 1 {
+			at = (other.place + rng.IntN(n-1)) % n
+		}
+		if !slices.Contains(avoid, s.entries[at].Value) {
+			break
+		}
 	}
 	for i := range n {
 		if e := s.entries[(at+i)%n]; e != other && !slices.Contains(avoid, e.Value) {
