@@ -74,7 +74,7 @@ func (r *Record) Observe(p *endpoints.EjectionPolicy, all *Service, now time.Dur
 			r.before = all.total
 		}
 		all.add(now, o)
-		r.recent.add(now, o)
+		r.recent.add(all.recent.period, o) // now may lag: each loop reads the clock for itself
 	}
 	if r.clears(o) {
 		r.run, r.failures = 0, 0

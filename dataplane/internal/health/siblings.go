@@ -21,7 +21,7 @@ type Service struct {
 
 func (s *Service) add(now time.Duration, o Outcome) {
 	s.total.add(o)
-	s.recent.add(now, o)
+	s.recent.add(now/halfLife, o)
 }
 
 type count struct{ good, bad float64 }
@@ -41,8 +41,8 @@ type tally struct {
 	period time.Duration
 }
 
-func (t *tally) add(now time.Duration, o Outcome) {
-	if period := now / halfLife; period > t.period {
+func (t *tally) add(period time.Duration, o Outcome) {
+	if period > t.period {
 		scale := math.Ldexp(1, int(t.period-period))
 		t.good, t.bad, t.period = t.good*scale, t.bad*scale, period
 	}
