@@ -1,0 +1,223 @@
+package admin
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+	"github.com/valyala/fasthttp"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+var anyPort = netip.MustParseAddrPort("127.0.0.1:0")
+
+// rig is an admin server over a real proxy with two loops.
+type rig struct {
+	*Server
+	t          *testing.T
+	group      *netpoll.Group
+	standalone *proxy.Standalone
+	address    string
+}
+
+// newStuckRig leaves the loops standing still.
+func newStuckRig(t *testing.T) *rig {
+	t.Helper()
+	group, err := netpoll.NewGroup(netpoll.Config{Loops: 2})
+	check(t, err)
+	t.Cleanup(group.Close)
+	log := slog.New(slog.DiscardHandler)
+	p := proxy.New(group, exchange.Limits{MaxConnections: 100, MaxHeadBytes: 8 << 10}, log, 1)
+	return &rig{Server: New(p, log), t: t, group: group, standalone: proxy.NewStandalone(p)}
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	r := newStuckRig(t)
+	ln, err := net.Listen("tcp", anyPort.String())
+	check(t, err)
+	r.address = ln.Addr().String()
+	var running sync.WaitGroup
+	for _, run := range []func() error{func() error { return r.group.Run(t.Context()) }, func() error { return r.Serve(ln) }} {
+		running.Go(func() {
+			if err := run(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	t.Cleanup(func() {
+		ln.Close()
+		running.Wait()
+	})
+	return r
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// ask sends the start of a head on a connection of its own.
+func (r *rig) ask(address, start string) (status int, body string) {
+	r.t.Helper()
+	conn, err := net.Dial("tcp", address)
+	check(r.t, err)
+	defer conn.Close()
+	check(r.t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: a\r\n\r\n", start)
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	check(r.t, err)
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	check(r.t, err)
+	return reply.StatusCode, string(text)
+}
+
+func (r *rig) want(start string, wantStatus int, wantText string) {
+	r.t.Helper()
+	if status, body := r.ask(r.address, start); status != wantStatus || !strings.Contains(body, wantText) {
+		r.t.Errorf("%s: got %d %.200q, want %d with %q", start, status, body, wantStatus, wantText)
+	}
+}
+
+// serve adds a service with one endpoint, and returns its address.
+func (r *rig) serve(id endpoints.ServiceID) (address string) {
+	r.t.Helper()
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.URL.Path != "/" {
+			w.WriteHeader(http.StatusNotFound)
+		}
+	}))
+	r.t.Cleanup(backend.Close)
+	policy, err := endpoints.NewPolicy()
+	check(r.t, err)
+	check(r.t, r.proxy.Do(r.t.Context(), func() {
+		err = r.standalone.Apply([]endpoints.Update{{
+			Address:  anyPort,
+			Service:  &endpoints.Service{ID: id, Protocol: endpoints.ProtocolHTTP, Policy: policy},
+			Snapshot: true,
+			Added:    []endpoints.Endpoint{{Address: netip.MustParseAddrPort(backend.Listener.Addr().String())}},
+		}})
+		if err == nil {
+			address = r.standalone.Addr(anyPort).String()
+		}
+	}))
+	check(r.t, err)
+	return address
+}
+
+func TestRoutes(t *testing.T) {
+	r := newRig(t)
+	r.want("GET /live", 200, "live")
+	r.want("GET /ready", 503, "not ready")
+	r.Ready.Store(true)
+	r.want("GET /ready?verbose", 200, "ready")
+	r.want("GET /metrics", 200, "\nweir_open_connections 0\n")
+	r.want("GET /debug/pprof/", 404, "try /live, /ready or /metrics")
+	r.want("POST /ready", 400, "")
+}
+
+func TestStuckLoopFailsLivenessAndScrapesInsteadOfHangingThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := newStuckRig(t), time.Now()
+		var c fasthttp.RequestCtx
+		c.Request.SetRequestURI("/live")
+		if r.handle(&c); c.Response.StatusCode() != http.StatusServiceUnavailable || time.Since(start) != loopTimeout {
+			t.Errorf("after %v: %v", time.Since(start), &c.Response)
+		}
+		if _, err := r.Metrics.Gather(); err == nil {
+			t.Error("a scrape succeeded")
+		}
+	})
+}
+
+func TestMetricsAccountForTrafficOfAllLoopsAndPassLint(t *testing.T) {
+	r := newRig(t)
+	web := r.serve(endpoints.ServiceID{Namespace: "shop", Name: "web", Port: 80})
+	for _, start := range []string{"GET /", "GET /", "GET /", "GET /missing"} {
+		r.ask(web, start)
+	}
+	const labels = `direction="outbound",port="80",service="web",service_namespace="shop"`
+	_, text := r.ask(r.address, "GET /metrics")
+	for _, want := range []string{
+		`weir_requests_total{` + labels + `,status_class="2xx"} 3`,
+		`weir_requests_total{` + labels + `,status_class="4xx"} 1`,
+		`weir_requests_total{` + labels + `,status_class="5xx"} 0`,
+		`weir_request_duration_seconds_count{` + labels + `} 4`,
+		`weir_endpoints{` + labels + `,state="healthy"} 1`,
+		`weir_pool_connections{` + labels + `,state="busy"} 0`,
+		`weir_pool_max_connections{` + labels + `} 512`,
+		`weir_retries_total{` + labels + `} 0`,
+	} {
+		if !strings.Contains(text, "\n"+want+"\n") {
+			t.Errorf("no line %s", want)
+		}
+	}
+	if strings.Contains(text, "weir_errors_total") {
+		t.Error("causes that never occurred have series")
+	}
+
+	r.ask(web, "GET /a b")
+	r.want("GET /metrics", 200, `weir_errors_total{cause="bad_request",`+labels+"} 1\n")
+	_, text = r.ask(r.address, "GET /metrics")
+	problems, err := promlint.New(strings.NewReader(text)).Lint()
+	if err != nil || len(problems) > 0 {
+		t.Errorf("promlint: %v, %v", problems, err)
+	}
+}
+
+func TestHostileServiceNameStaysALabelAndGoesWithItsService(t *testing.T) {
+	r := newRig(t)
+	r.serve(endpoints.ServiceID{Name: "a\"} 1\nforged{b=\"\\"})
+	r.want("GET /metrics", 200, `weir_dials_total{direction="outbound",port="",service="a\"} 1\nforged{b=\"\\",service_namespace=""} 0`)
+
+	var err error
+	check(t, r.proxy.Do(t.Context(), func() { err = r.standalone.Apply([]endpoints.Update{{Address: anyPort}}) }))
+	check(t, err)
+	if status, text := r.ask(r.address, "GET /metrics"); status != http.StatusOK || strings.Contains(text, "forged") {
+		t.Errorf("status %d, and the removed service has series: %v", status, strings.Contains(text, "forged"))
+	}
+}
+
+func TestHistogramIsCumulativeAndCountsWhatPassesEveryBound(t *testing.T) {
+	var h stats.Histogram
+	for _, d := range []time.Duration{0, time.Second, time.Hour} {
+		h.Observe(d)
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		series{out: out}.histogram(prometheus.NewDesc("h", "", nil, nil), &h)
+	}))
+	families, err := registry.Gather()
+	check(t, err)
+	got := families[0].GetMetric()[0].GetHistogram()
+	var counts []uint64
+	for _, bucket := range got.GetBucket() {
+		counts = append(counts, bucket.GetCumulativeCount())
+	}
+	second := slices.Index(stats.Bounds[:], time.Second)
+	if got.GetSampleCount() != 3 || got.GetSampleSum() != 3601 ||
+		counts[0] != 1 || counts[second-1] != 1 || counts[second] != 2 || counts[len(counts)-1] != 2 {
+		t.Errorf("got %v", got)
+	}
+}
