@@ -73,7 +73,7 @@ func (c Cause) Status() int { return causes[c].status }
 func (c Cause) BlamesEndpoint() bool { return causes[c].endpoint }
 
 // Fault is one failure.
-type Fault struct {
+type Fault struct { //nolint:errname // Error is its explanation; it is passed by value and never as an error
 	Cause Cause
 	// Detail is optional. It must be printable ASCII of the proxy's own, never
 	// text from traffic, because it goes into a header.

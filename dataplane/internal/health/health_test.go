@@ -171,8 +171,8 @@ func TestClockThatLagsAcrossAHalvingDoesNotEject(t *testing.T) {
 func TestBackoffDoublesToItsCapAndStartsOverAfterLongHealth(t *testing.T) {
 	s := newTrio()
 	s.eject()
-	for _, seconds := range []time.Duration{5, 10, 20, 30, 30} {
-		s.wantBackoff(t, seconds*time.Second)
+	for _, seconds := range []int{5, 10, 20, 30, 30} {
+		s.wantBackoff(t, time.Duration(seconds)*time.Second)
 		s.now = s.Until()
 		s.trial(Failure)
 	}

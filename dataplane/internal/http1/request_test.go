@@ -179,7 +179,7 @@ func TestOnlyIdempotentMethodsMayBeSentTwice(t *testing.T) {
 }
 
 func TestOnlyWholeEmptyLinesAreSkippedBeforeARequest(t *testing.T) {
-	for data, want := range map[string]int{"": 0, "GET": 0, "\r": 0, "\r\n": 2, "\n\r\n\nGET": 4, "\r\n\r": 2, "\r\r\n": 0, " \r\n": 0} {
+	for data, want := range map[string]int{"": 0, "GET": 0, "\r": 0, "\r\n": 2, "\n\r\n\nGET": 4, "\r\n\r": 2, "\r\r\n": 0, "\t\r\n": 0} {
 		equal(t, "BlankLines of "+data, BlankLines([]byte(data)), want)
 	}
 }
