@@ -3,5 +3,5 @@
 // what must always hold. It has only tests.
 //
 //	go test ./dataplane/internal/simulation -seeds 100 -steps 10000
-//	go test ./dataplane/internal/simulation -seed 42 -seeds 1 -trace
+//	go test ./dataplane/internal/simulation -seed 42 -seeds 1 -narrate
 package simulation

@@ -120,7 +120,7 @@ func (s *server) takeRequest(c *conn) bool {
 // goes on in all of them, and only a reaction at once hides that from the proxy.
 func (s *server) noticeEnd(c *conn) {
 	w := s.world
-	c.sawEnd = true
+	c.sawEnd, w.reacted = true, true
 	w.log("%s sees %v with %v unanswered", s.name, c.Err, c.queue)
 	switch {
 	case len(c.queue) == 0 || c.unsent != "":

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
@@ -19,7 +20,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 12, "how many seeds to run")
 	steps     = flag.Int("steps", 1500, "steps for each seed")
-	trace     = flag.Bool("trace", false, "log every step")
+	narrate   = flag.Bool("narrate", false, "log every step")
 )
 
 // world is one run.
@@ -33,6 +34,9 @@ type world struct {
 	// strict says that no policy of this run lets a slot go while its work may
 	// last, so that work and not only connections must keep to the bound.
 	strict bool
+
+	// reacted says that a server acted on what it observed.
+	reacted bool
 
 	servers  []*server
 	callers  []*caller
@@ -85,7 +89,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 }
 
 func (w *world) log(format string, args ...any) {
-	if *trace {
+	if *narrate {
 		w.t.Logf("%v: %s", w.rig.Now(), fmt.Sprintf(format, args...))
 	}
 }
@@ -192,8 +196,11 @@ func (w *world) observe() {
 // rest checks the ledger against what the peers see.
 func (w *world) rest() {
 	w.log("the loops come to rest")
-	snapshot := w.rig.Snapshot()
-	w.observe()
+	var snapshot *proxy.Snapshot
+	for w.reacted = true; w.reacted; w.observe() {
+		w.reacted = false
+		snapshot = w.rig.Snapshot()
+	}
 	open, unanswered, waiting := 0, 0, 0
 	for _, s := range w.servers {
 		open += len(s.conns)
@@ -215,7 +222,7 @@ func (w *world) rest() {
 	if pool.Waiting > 0 && pool.Slots == 0 && pool.Dialing == 0 {
 		w.t.Fatalf("requests are queued though no slot is taken: %+v", pool)
 	}
-	if pool.Slots+pool.Waiting+waiting == 0 && snapshot.BufferBytes > 0 {
+	if pool.Slots+pool.Waiting+waiting+unanswered == 0 && snapshot.BufferBytes > 0 {
 		w.t.Fatalf("%d bytes are on loan with no request in the proxy", snapshot.BufferBytes)
 	}
 }
