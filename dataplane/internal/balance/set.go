@@ -18,6 +18,10 @@ const tolerance = 1.25
 // when one of three endpoints is avoided.
 const maxDraws = 4
 
+// warmerDraws is how hard a pick looks for a warmer endpoint. One draw would
+// seldom find any when a service has just grown several times over.
+const warmerDraws = 4
+
 // Entry is an endpoint's place in one [Set].
 type Entry[T comparable] struct {
 	Value T
@@ -63,8 +67,10 @@ func (s *Set[T]) Pick(p endpoints.BalancerPolicy, now time.Duration, rng *rand.R
 	// A warming endpoint passes on the part of its picks that it is not ready
 	// for. That works alike for every algorithm, however idle it looks.
 	if share := e.Load.share(now, p.SlowStart); share < 1 && rng.Float64() >= share {
-		if other := s.draw(rng, avoid, e); other != nil && other.Load.share(now, p.SlowStart) > share {
-			return other
+		for range warmerDraws {
+			if other := s.draw(rng, avoid, e); other != nil && other.Load.share(now, p.SlowStart) > share {
+				return other
+			}
 		}
 	}
 	return e
