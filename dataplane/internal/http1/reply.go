@@ -112,6 +112,7 @@ func (r *Reply) frame(f *fields, to *Request) error {
 		r.Tunnel = true
 	case r.Status < 200, r.Status == 204: // rule 1; §6.1 forbids the field here
 		r.Misleading = f.coding.only()
+		r.Irregular = f.lengthIs > 0 // the body may follow all the same
 	case r.Status == 304, to.Method == MethodHead: // rule 1
 	case f.coding.count > 0:
 		return r.frameCoded(f)

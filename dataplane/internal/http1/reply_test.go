@@ -46,7 +46,7 @@ var goodReplies = map[string]struct {
 	"to HEAD, no framing":    {to: toHead, head: ok200 + "\r\n"},
 	"304 with a length":      {head: "HTTP/1.1 304 Not Modified\r\nContent-Length: 5\r\n\r\n"},
 	"304, chunked":           {head: "HTTP/1.1 304 Not Modified\r\n" + chunked + "\r\n"},
-	"204 with a length":      {head: "HTTP/1.1 204 No Content\r\nContent-Length: 5\r\n\r\n"},
+	"204 with a length":      {head: "HTTP/1.1 204 No Content\r\nContent-Length: 5\r\n\r\n", traits: "irregular"},
 	"100":                    {head: "HTTP/1.1 100 Continue\r\n\r\n", traits: "interim"},
 	"103 to CONNECT":         {to: toConnect, head: "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n", traits: "interim"},
 	"101":                    {to: toUpgrade, head: "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n", traits: "tunnel"},
