@@ -187,6 +187,17 @@ func TestSlowStartRampsUpANewEndpoint(t *testing.T) {
 	})
 }
 
+func TestSlowStartHoldsWhenMostEndpointsAreNew(t *testing.T) {
+	s := newService(endpoints.PeakEWMA, 10)
+	s.policy.SlowStart = time.Minute
+	for _, e := range s.all[2:] {
+		e.Load.WarmUp(s.now)
+	}
+	if shares := s.shares(); shares[0] < 5*shares[9] {
+		t.Errorf("the shares are %.3f", shares)
+	}
+}
+
 func TestEndpointsThatAllStartTogetherShareEqually(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, algorithm endpoints.Algorithm) {
 		s := newService(algorithm, 2)
