@@ -2,7 +2,6 @@ package inject
 
 import (
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -42,11 +41,11 @@ func (s *sidecar) container(name string, user int64, args []string) corev1.Conta
 
 func (s *sidecar) initContainer() corev1.Container {
 	args := []string{"init"}
-	if len(s.skipPorts) > 0 {
-		args = append(args, "--skip-outbound-ports", strings.Join(s.skipPorts, ","))
+	if s.skipPorts != "" {
+		args = append(args, "--skip-outbound-ports", s.skipPorts)
 	}
-	if len(s.skipCIDRs) > 0 {
-		args = append(args, "--skip-outbound-cidrs", strings.Join(s.skipCIDRs, ","))
+	if s.skipCIDRs != "" {
+		args = append(args, "--skip-outbound-cidrs", s.skipCIDRs)
 	}
 	// Kubernetes grants no ambient capabilities, so only root keeps an added one.
 	c := s.container(mesh.InitContainer, 0, args)

@@ -13,6 +13,8 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -127,7 +129,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	}
 	for name, values := range map[string][]string{
 		"skip-outbound-ports": {"0", "65536", "http", "90-80", "80-", "-1", "--help"},
-		"skip-outbound-cidrs": {"10.0.0.1", "10.0.0.0/33", "::ffff:10.0.0.0/104"},
+		"skip-outbound-cidrs": {"10.0.0", "10.0.0.0/33", "::ffff:10.0.0.0/104"},
 		"proxy-workers":       {"0", "257", "", "1.5"},
 		"proxy-log-level":     {"trace"},
 		"proxy-image":         {"", "two words"},
@@ -141,6 +143,18 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	for pod, cause := range cases {
 		if _, err := decide(t, pod, &corev1.Namespace{}); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s gives %v, want %q", pod, err, cause)
+		}
+	}
+}
+
+// A list that only the init container refused would leave the pod restarting for ever.
+func TestSkipListIsRefusedAtTheInitContainersLimit(t *testing.T) {
+	for name, entry := range map[string]string{"skip-outbound-ports": "25 ", "skip-outbound-cidrs": "10.0.0.1 "} {
+		for count, refused := range map[int]bool{mesh.MaxSkipEntries: false, mesh.MaxSkipEntries + 1: true} {
+			_, err := decide(t, annotated(prefix+name+": '"+strings.Repeat(entry, count)+"'"), &corev1.Namespace{})
+			if (err != nil) != refused || refused && !strings.Contains(err.Error(), "up to 128") {
+				t.Errorf("%d entries in %s give %v", count, name, err)
+			}
 		}
 	}
 }

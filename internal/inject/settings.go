@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -15,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/yaml"
+
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const maxWorkers = 256
@@ -74,7 +75,7 @@ func (c *Config) validate() error {
 // sidecar is the settings of one pod.
 type sidecar struct {
 	Config
-	skipPorts, skipCIDRs []string
+	skipPorts, skipCIDRs string
 	workers              int                 // 0 leaves it to the proxy
 	requests, limits     corev1.ResourceList // those that annotations set
 }
@@ -86,13 +87,15 @@ type annotation struct {
 }
 
 var annotations = map[string]annotation{
-	prefix + "skip-outbound-ports": {"ports and ranges, such as 25,8000-8100", func(s *sidecar, value string) (ok bool) {
-		s.skipPorts, ok = parseList(value, parsePortRange)
-		return ok
+	prefix + "skip-outbound-ports": {fmt.Sprintf("up to %d ports and ranges, such as 25,8000-8100", mesh.MaxSkipEntries), func(s *sidecar, value string) bool {
+		s.skipPorts = commaSeparated(value)
+		_, err := mesh.ParsePorts(s.skipPorts)
+		return err == nil
 	}},
-	prefix + "skip-outbound-cidrs": {"CIDRs, such as 10.0.0.0/8,fd00::/8", func(s *sidecar, value string) (ok bool) {
-		s.skipCIDRs, ok = parseList(value, parseCIDR)
-		return ok
+	prefix + "skip-outbound-cidrs": {fmt.Sprintf("up to %d CIDRs and addresses, such as 10.0.0.0/8,fd00::1", mesh.MaxSkipEntries), func(s *sidecar, value string) bool {
+		s.skipCIDRs = commaSeparated(value)
+		_, err := mesh.ParseCIDRs(s.skipCIDRs)
+		return err == nil
 	}},
 	prefix + "proxy-workers": {fmt.Sprintf("a whole number from 1 to %d", maxWorkers), func(s *sidecar, value string) bool {
 		n, err := strconv.Atoi(value)
@@ -184,32 +187,8 @@ func setQuantity(list corev1.ResourceList, name corev1.ResourceName, value strin
 	return err == nil && quantity.Sign() > 0
 }
 
-// parseList returns the plain form of each item between commas or white space.
-func parseList(text string, parse func(string) (string, bool)) ([]string, bool) {
-	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-	for i := range items {
-		var ok bool
-		if items[i], ok = parse(items[i]); !ok {
-			return nil, false
-		}
-	}
-	return items, true
-}
-
-func parsePortRange(text string) (string, bool) {
-	first, last, isRange := strings.Cut(text, "-")
-	low, err := strconv.ParseUint(first, 10, 16)
-	if err != nil || low == 0 {
-		return "", false
-	}
-	if !isRange {
-		return strconv.FormatUint(low, 10), true
-	}
-	high, err := strconv.ParseUint(last, 10, 16)
-	return fmt.Sprintf("%d-%d", low, high), err == nil && high >= low
-}
-
-func parseCIDR(text string) (string, bool) {
-	cidr, err := netip.ParsePrefix(text)
-	return cidr.Masked().String(), err == nil && !cidr.Addr().Is4In6()
+// commaSeparated lets white space separate a list's entries too, as it does in
+// a YAML block. The result is what the init container will parse.
+func commaSeparated(list string) string {
+	return strings.Join(strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }), ",")
 }

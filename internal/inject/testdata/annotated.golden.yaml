@@ -22,9 +22,9 @@ spec:
   - args:
     - init
     - --skip-outbound-ports
-    - 25,8000-8100
+    - 025,8000-8100
     - --skip-outbound-cidrs
-    - 10.0.0.0/8,fd00::/8
+    - 10.1.2.3/8,FD00::/8
     image: local.test/weir-proxy:canary
     imagePullPolicy: IfNotPresent
     name: weir-init
