@@ -199,6 +199,26 @@ func TestSidecarGetsASnapshotAndThenDeltas(t *testing.T) {
 	expect(endpoints.Update{Address: outside, Snapshot: true})
 }
 
+func TestSidecarHearsNothingOfServicesThatItDoesNotCall(t *testing.T) {
+	f := newFixture(t)
+	pods := f.setPods(1, 1)
+	f.sidecar().Subscribe(webAddr)
+	f.expectSnapshot(pods)
+	for n := range 5000 {
+		name := types.NamespacedName{Namespace: web.Namespace, Name: fmt.Sprint("other", n)}
+		f.catalog.SetService(name, &backends.Service{
+			Name: name, ClusterIPs: []netip.Addr{netip.AddrFrom4([4]byte{10, 97, byte(n >> 8), byte(n)})}, Ports: []backends.Port{{Number: 80}},
+		})
+		f.catalog.SetSlice(name, &backends.Slice{
+			Service: name, Ports: map[string]uint16{"": 8080}, Members: []backends.Member{{IP: pods[0].Address.Addr(), Ready: true}},
+		})
+	}
+	pods = f.setPods(1, 2)
+	if got := next(t, f.updates); got.Address != webAddr || got.Snapshot || !slices.Equal(got.Added, pods[1:]) {
+		t.Errorf("the next update is %+v, want the one new pod", got)
+	}
+}
+
 func TestEverySubscribeIsAnsweredWithASnapshot(t *testing.T) {
 	f := newFixture(t)
 	pods := f.setPods(1, 2)

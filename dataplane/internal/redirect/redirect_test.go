@@ -3,6 +3,7 @@
 package redirect
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"os"
@@ -158,6 +159,30 @@ func TestRedirectWorksWithIPv6Off(t *testing.T) {
 	}))
 	n.install(Config{SkipOutboundCIDRs: []netip.Prefix{netip.MustParsePrefix("fd00::/8")}})
 	n.expectPaths(map[string]string{"192.0.2.2:80": sidecar})
+}
+
+// Java dials IPv4 this way.
+func TestIPv4DialledFromAnIPv6SocketReachesTheSidecar(t *testing.T) {
+	n := newNetwork(t)
+	n.install(Config{})
+	n.serve(n.host, "192.0.2.2:80", remote)
+	var conn net.Conn
+	n.must(n.pod.Do(func() error {
+		fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		socket := os.NewFile(uintptr(fd), "socket")
+		defer socket.Close()
+		// A signal interrupts the wait, but not the attempt.
+		err = unix.Connect(fd, &unix.SockaddrInet6{Addr: netip.MustParseAddr("::ffff:192.0.2.2").As16(), Port: 80})
+		if err == nil || errors.Is(err, unix.EINTR) {
+			conn, err = net.FileConn(socket)
+		}
+		return err
+	}))
+	defer conn.Close()
+	n.expectPeer(conn, sidecar)
 }
 
 func TestNetAdminIsTheOneCapabilityNeeded(t *testing.T) {

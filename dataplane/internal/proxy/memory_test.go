@@ -1,0 +1,93 @@
+package proxy_test
+
+import (
+	"fmt"
+	"net/netip"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+func liveHeap() int {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc)
+}
+
+// Each round brings a pod that serves a request for a Host of its own, and one
+// at an address that never comes again.
+func TestReplacedBackendsLeaveNothingBehind(t *testing.T) {
+	p := newPod(t)
+	clusterIP, member := p.Endpoint(), p.Endpoint()
+	caller := p.call(clusterIP, "")
+	service := &endpoints.Service{ID: web, Protocol: endpoints.ProtocolHTTP, Policy: p.Policy("")}
+	p.sidecar.Apply(&endpoints.Update{Address: clusterIP.Address, Service: service, Snapshot: true})
+	var current []endpoints.Endpoint
+	replace := func(with endpoints.Endpoint) {
+		next := []endpoints.Endpoint{with}
+		p.sidecar.Apply(&endpoints.Update{Address: clusterIP.Address, Service: service, Added: next, Removed: current})
+		current = next
+	}
+	rounds := func(from, to int) {
+		for n := from; n < to; n++ {
+			replace(endpoints.Endpoint{Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 1, byte(n >> 8), byte(n)}), 1), UID: fmt.Sprint("idle", n)})
+			replace(endpoints.Endpoint{Address: member.Address, UID: fmt.Sprint("busy", n)})
+			request := fmt.Sprintf("GET /%d HTTP/1.1\r\nHost: host%[1]d\r\n\r\n", n)
+			caller.Send(request)
+			server := member.Receive(request)
+			server.Relay(rig.OK("a"), caller)
+			server.Reset()
+			p.Advance(time.Millisecond)
+		}
+	}
+	rounds(0, 500)
+	before := liveHeap()
+	rounds(500, 10_500)
+	// Ten bytes a round would show.
+	if grown := liveHeap() - before; grown > 100_000 {
+		t.Errorf("the heap has grown by %d bytes", grown)
+	}
+	// Metrics have one set of series for each service of a snapshot.
+	if s := p.Snapshot(); len(s.Services) != 1 || s.Services[0].Pool.Endpoints[health.Healthy] != 1 {
+		t.Errorf("the proxy reports %+v", s.Services)
+	}
+}
+
+func TestMemoryFollowsTheServicesInUse(t *testing.T) {
+	p := newPod(t)
+	clusterIP, member := p.Endpoint(), p.Endpoint()
+	caller := p.call(clusterIP, rig.Get("a"))
+	p.announce(clusterIP, web, "", member)
+	member.Receive(rig.Get("a")).Relay(rig.OK("a"), caller)
+
+	// The pod connects once to each of 5,000 more, and says nothing.
+	before := liveHeap()
+	for n := range 5000 {
+		other := &rig.Endpoint{}
+		other.Address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 1, byte(n >> 8), byte(n)}), 1)
+		passer := p.call(other, "")
+		p.sidecar.Apply(&endpoints.Update{Address: other.Address, Snapshot: true, Added: []endpoints.Endpoint{member.Endpoint}, Service: &endpoints.Service{
+			ID: endpoints.ServiceID{Name: other.Address.String()}, Protocol: endpoints.ProtocolHTTP, Policy: p.Policy(""),
+		}})
+		passer.Reset()
+	}
+	peak := liveHeap()
+	if len(p.subscribed) != 4096 {
+		t.Errorf("%d addresses are followed, want the limit of 4096", len(p.subscribed))
+	}
+	p.Advance(5 * time.Minute)
+	if services := len(p.Snapshot().Services); len(p.subscribed) != 1 || services != 1 {
+		t.Errorf("%d addresses and %d services are left, want the one in use", len(p.subscribed), services)
+	}
+	after := liveHeap()
+	t.Logf("the heap went from %d to %d and back to %d bytes", before, peak, after)
+	// Go's maps keep their tables.
+	if after-before > (peak-before)/5 {
+		t.Error("most of it should have been given back")
+	}
+}
