@@ -2,9 +2,9 @@
 // framing, gives it an [exchange.Exchange], and moves the original bytes both
 // ways. A caller's requests are served one at a time, in order.
 //
-// It changes a message in only two cases. A caller's "Connection: close" is
-// kept from the endpoint, whose connection stays in the pool, and put in the
-// reply. And a framing field that does not apply is taken out of a reply.
+// A caller's "Connection: close" is kept from the endpoint, whose connection
+// stays in the pool, and put in the reply. Otherwise it changes only what is
+// faulty, as docs/differences.md lists.
 package h1relay
 
 import (

@@ -44,6 +44,7 @@ func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.
 // relayHead takes one head, and reports whether there is more to do on this link.
 func (c *call) relayHead(link *exchange.Link) bool {
 	upstream, limit := link.Conn, c.server.worker.Limits.MaxHeadBytes
+	upstream.Consume(http1.BlankLines(upstream.Input())) // some servers end each message with one (RFC 9112 §9.2)
 	whole, err := c.parser.Reply(&c.reply, &c.request, upstream.Input(), limit)
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
@@ -151,12 +152,18 @@ func (c *call) relayBody(link *exchange.Link) {
 			return
 		}
 	}
-	switch err := upstream.ReadErr(); {
-	case body.Ended() && c.stillUploading(upstream):
-	case body.Ended(), body.UntilClose() && errors.Is(err, io.EOF):
+	halfClosed := errors.Is(upstream.ReadErr(), io.EOF)
+	switch ended := body.Ended() || body.UntilClose() && halfClosed; {
+	case !ended:
+		if upstream.ReadErr() != nil {
+			link.Fail(inputFault(upstream))
+		}
+	case !c.stillUploading(upstream):
 		c.complete(link)
-	case err != nil:
-		link.Fail(inputFault(upstream))
+	case halfClosed: // what is left is like a tunnel, and may last as long
+		c.closeCaller = true
+		c.caller.conn.CloseWrite()
+		c.x.Unpool()
 	}
 }
 
@@ -168,7 +175,8 @@ func (c *call) stillUploading(upstream *netpoll.Conn) bool {
 		return false
 	}
 	c.request.Irregular = true
-	return c.caller != nil && upstream.ReadErr() == nil && upstream.WriteErr() == nil && len(upstream.Input()) == 0 &&
+	listening := upstream.WriteErr() == nil && (upstream.ReadErr() == nil || errors.Is(upstream.ReadErr(), io.EOF))
+	return c.caller != nil && listening && len(upstream.Input()) == 0 &&
 		(c.caller.conn.ReadErr() == nil || len(c.caller.conn.Input()) > 0 || upstream.Congested())
 }
 

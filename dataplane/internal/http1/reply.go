@@ -24,12 +24,15 @@ type Reply struct {
 func (r *Reply) Interim() bool { return r.Status < 200 && !r.Tunnel }
 
 // Reply reads the head that data starts with into r, and reports whether all
-// of it is there. A head may have up to limit bytes.
+// of it is there. A head may have up to limit bytes. Skip [BlankLines] first.
 //
 // Two faults that a proxy must mend in a reply are mended in data itself, with
 // no change of size: a folded line, and whitespace before a colon (RFC 9112 §5).
 func (p *Parser) Reply(r *Reply, to *Request, data []byte, limit int) (whole bool, err error) {
 	const start = "HTTP/1."
+	if string(data) == "\r" {
+		return false, nil
+	}
 	if n := min(len(data), len(start)); string(data[:n]) != start[:n] {
 		return false, ErrStatusLine
 	}

@@ -55,7 +55,8 @@ func (s *sniffer) Ready() {
 	}
 	finding := s.detector.Examine(data)
 	deadline, limited := s.deadline(finding)
-	late := limited && now >= deadline || len(data) >= s.worker.Limits.MaxHeadBytes
+	late := limited && now >= deadline || len(data) >= s.worker.Limits.MaxHeadBytes ||
+		len(data) > 0 && s.worker.Loop.Buffers().Scarce()
 	switch {
 	case finding == detect.HTTP1, finding == detect.Likely && late: // to be refused by name
 		s.serveHTTP1()

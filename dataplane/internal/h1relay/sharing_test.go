@@ -1,0 +1,89 @@
+package h1relay_test
+
+import (
+	"testing"
+
+	"github.com/weirmesh/weir/dataplane/internal/rig"
+)
+
+func TestCallerThatAsksToCloseLeavesItsConnectionToOthers(t *testing.T) {
+	_, s, e := rig.HTTP(t, "")
+	first := s.Call(request("GET /", "Connection: close"))
+	server := e.Receive(request("GET /"))
+	server.Send(ok)
+	first.Expect(rig.Reply(200, "a", "Connection: close"))
+	first.ExpectFIN()
+	s.Call(get)
+	server.Expect(get)
+}
+
+func TestLoggedInConnectionServesNoOtherCaller(t *testing.T) {
+	for name, fields := range map[string][]string{"kept": {"Authorization: NTLM x"}, "closed": {"Authorization: NTLM x", "Connection: close"}} {
+		t.Run(name, func(t *testing.T) {
+			_, s, e := rig.HTTP(t, "pool.maxConnections=1")
+			alice := s.Call(request("GET /", fields...))
+			asAlice := e.Receive(request("GET /", fields...))
+			asAlice.Relay(ok, alice)
+
+			bob := s.Call(get)
+			e.Receive(get).Relay(ok, bob)
+			alice.Close()
+			asAlice.ExpectFIN()
+		})
+	}
+}
+
+func TestBytesBeyondAReplyReachNoOtherCaller(t *testing.T) {
+	for name, c := range map[string]struct{ request, reply string }{
+		"sized":   {get, ok},
+		"chunked": {get, reply("200 OK", chunked) + lastChunk},
+		"HEAD":    {request("HEAD /"), reply("200 OK", length(len(ok)))},
+		"304":     {get, reply("304 Not Modified", length(len(ok)))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, s, e := rig.HTTP(t, "pool.maxConnections=1")
+			first := s.Call(c.request)
+			server := e.Receive(c.request)
+			waiting := s.Call(get)
+			server.Send(c.reply + rig.OK("forged"))
+			first.Expect(c.reply)
+			first.ExpectSilence()
+			server.ExpectFIN()
+			e.Receive(get).Relay(rig.OK("own"), waiting)
+		})
+	}
+}
+
+func TestServerThatHalfClosesInsideAnUploadHoldsNoSlot(t *testing.T) {
+	_, s, e := rig.HTTP(t, "pool.maxConnections=1")
+	upload := request("POST /", length(4))
+	first := s.Call(upload)
+	server := e.Receive(upload)
+	server.Relay(ok, first)
+	server.CloseWrite()
+	first.ExpectFIN()
+	second := s.Call(get)
+	e.Receive(get).Relay(ok, second)
+
+	first.Send("body" + get)
+	server.Expect("body")
+	server.ExpectFIN()
+}
+
+func TestEarlyReplyReachesACallerThatIsStillUploading(t *testing.T) {
+	const size = 20 << 20
+	denied := rig.Reply(403, "no", "Connection: close")
+	for name, end := range map[string]func(*rig.Peer){"close": (*rig.Peer).Close, "reset": (*rig.Peer).Reset} {
+		t.Run(name, func(t *testing.T) {
+			_, s, e := rig.HTTP(t, "")
+			caller := s.Call(request("POST /", length(size)))
+			server := e.Receive(request("POST /", length(size)))
+			sent := caller.Fill(make([]byte, 64<<10))
+			server.Send(denied)
+			end(server)
+			caller.Send(string(make([]byte, size-sent))) // as a client does that reads only when it has written
+			caller.Expect(denied)
+			caller.ExpectFIN()
+		})
+	}
+}
