@@ -53,9 +53,11 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 
 // Serve answers requests until the listener is closed.
 func (s *Server) Serve(ln net.Listener) error {
+	clients := newClients(ln)
 	server := &fasthttp.Server{
 		Handler:               s.handle,
-		Concurrency:           maxClients,
+		ConnState:             clients.track,
+		Concurrency:           4 * maxClients, // a closed client's goroutine takes a moment to end
 		GetOnly:               true,
 		ReadTimeout:           ioTimeout,
 		WriteTimeout:          ioTimeout,
@@ -64,7 +66,7 @@ func (s *Server) Serve(ln net.Listener) error {
 		SecureErrorLogMessage: true,
 		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
-	if err := server.Serve(ln); err != nil {
+	if err := server.Serve(clients); err != nil {
 		return fmt.Errorf("admin server: %w", err)
 	}
 	return nil

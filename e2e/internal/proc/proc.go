@@ -99,6 +99,9 @@ func (p *Process) Kill() {
 	<-p.ended
 }
 
+// ID is the process's id.
+func (p *Process) ID() int { return p.process.Pid }
+
 // Signal sends a signal to the process, and not to its children.
 func (p *Process) Signal(s os.Signal) error { return p.process.Signal(s) }
 
