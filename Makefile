@@ -82,7 +82,7 @@ mkimage:
 
 ##@ Checks
 
-.PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench
+.PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench deps-peers
 check: lint vet test race cross drift ## Run all that CI runs, except e2e
 
 lint: deps-lint ## Run golangci-lint, buf lint and shellcheck
@@ -107,8 +107,8 @@ drift: ## Fail if a generated file or a go.mod is out of date
 	$(MAKE) generate; \
 	diff <(echo "$$before") <($(checksums)) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
 
-deps: deps-lint deps-cluster deps-bench ## Install the linters and the cluster's and benchmarks' programs
-deps-lint deps-cluster deps-bench: deps-%:
+deps: deps-lint deps-cluster deps-bench deps-peers ## Install the linters and the programs that tests and benchmarks run
+deps-lint deps-cluster deps-bench deps-peers: deps-%:
 	@tools/deps $*
 
 ##@ On a real cluster, as root (see docs/testing.md)
@@ -116,14 +116,14 @@ deps-lint deps-cluster deps-bench: deps-%:
 CLUSTER = e2e/cluster/control
 E2E_IMAGES = dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar
 E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout 20m -run '$(value RUN)' $(TESTFLAGS)
-CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 4
+CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 8
 
 .PHONY: e2e e2e-host e2e-up e2e-test e2e-down e2e-images e2e-external
 e2e: e2e-host e2e-images dist/sandbox.tar ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
 	$(GO_TEST) -tags e2e -c -o /dev/null ./e2e
 	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test
 
-e2e-host: deps-cluster deps-bench ## Run the tests that need root or other programs, but no cluster
+e2e-host: deps-cluster deps-bench deps-peers ## Run the tests that need root or other programs, but no cluster
 	$(E2E_TEST) $(filter-out ./e2e/,$(call packages-with,^//go:build.*e2e))
 
 e2e-up: deps-cluster dist/sandbox.tar ## Boot a cluster and leave it up
