@@ -49,7 +49,7 @@ var importRules = []importRule{
 	{
 		packages: []string{
 			"./dataplane/internal/http1", "./dataplane/internal/detect", "./dataplane/internal/balance",
-			"./dataplane/internal/health", "./dataplane/internal/pool",
+			"./dataplane/internal/health", "./dataplane/internal/pool", "./dataplane/internal/http2",
 		},
 		forbidden: []string{"net", "os", "io", "bufio", "log", "syscall", "context", "crypto", "golang.org/x/sys"},
 		except:    []string{"net/netip"},
@@ -59,7 +59,7 @@ var importRules = []importRule{
 	{
 		packages: []string{
 			"./dataplane/internal/http1", "./dataplane/internal/detect", "./dataplane/internal/balance",
-			"./dataplane/internal/health", "./dataplane/internal/pool",
+			"./dataplane/internal/health", "./dataplane/internal/pool", "./dataplane/internal/http2",
 		},
 		forbidden: []string{"./netpoll"},
 		reason:    "decisions know no sockets, so that they serve any transport",

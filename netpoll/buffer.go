@@ -44,6 +44,10 @@ func (p *BufferPool) Free() int { return p.free }
 // Past the limit, one that would have to keep input fails with [ErrNoBuffers].
 func (p *BufferPool) Scarce() bool { return p.inUse > p.limit/4*3 }
 
+// Reserve counts memory that is held elsewhere as on loan, so that it shares the
+// limit. A negative size ends that.
+func (p *BufferPool) Reserve(size int) { p.inUse += size }
+
 func (p *BufferPool) tight() bool     { return p.inUse > p.limit/2 }
 func (p *BufferPool) exhausted() bool { return p.inUse > p.limit }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -27,6 +28,7 @@ type collector struct {
 
 	requests, errors, latency, queueWait       *prometheus.Desc
 	pool, bound, pending, endpoints, ejections *prometheus.Desc
+	calls, streams, streamBound                *prometheus.Desc
 	connections, bufferBytes                   *prometheus.Desc
 }
 
@@ -41,11 +43,14 @@ func newCollector(p *proxy.Proxy) *collector {
 		return global(name, help, slices.Concat(serviceLabels, labels)...)
 	}
 	c.requests = each("requests_total", `Requests, by the status that the caller got; "none" if it got no reply.`, "status_class")
+	c.calls = each("grpc_calls_total", "gRPC calls, by the status that the caller got.", "grpc_status")
 	c.errors = each("errors_total", "Requests and connections that the proxy itself failed, by cause.", "cause")
 	c.latency = each("request_duration_seconds", "Time from a request's head to its reply's head, with queueing and retries.")
 	c.queueWait = each("queue_wait_seconds", "Time in the queue, of requests that waited and were then served or shed.")
 	c.pool = each("pool_connections", "Connections that count against the endpoints' bounds, by state.", "state")
 	c.bound = each("pool_max_connections", "The bound on each endpoint's connections (pool.maxConnections).")
+	c.streams = each("pool_streams", "HTTP/2 streams that count against the endpoints' bounds, abandoned ones included.")
+	c.streamBound = each("pool_max_streams", "The bound on each endpoint's streams (pool.maxStreams).")
 	c.pending = each("pool_pending_requests", "Requests that are waiting for a slot.")
 	c.endpoints = each("endpoints", "Known endpoints, by health.", "state")
 	c.ejections = each("ejections_total", "Times that a healthy endpoint was ejected.")
@@ -106,6 +111,11 @@ func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
 	for i, desc := range c.counters {
 		to.counter(desc, s.Stats.Counts[i])
 	}
+	for status := range grpc.Statuses {
+		if n := s.Stats.GRPC[status]; n > 0 {
+			to.counter(c.calls, n, status.String())
+		}
+	}
 	c.collectErrors(to, &s.Stats)
 	to.histogram(c.latency, &s.Stats.Latency)
 	to.histogram(c.queueWait, &s.Stats.QueueWait)
@@ -114,6 +124,8 @@ func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
 	to.gauge(c.pool, s.Pool.Draining, "draining")
 	to.gauge(c.pool, s.Pool.Idle, "idle")
 	to.gauge(c.bound, s.Policy.Pool.MaxConnections)
+	to.gauge(c.streams, s.Pool.Streams)
+	to.gauge(c.streamBound, s.Policy.Pool.MaxStreams)
 	to.gauge(c.pending, s.Pool.Waiting)
 	for state := range health.States {
 		to.gauge(c.endpoints, s.Pool.Endpoints[state], state.String())

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
 )
 
 // Finding is what the bytes so far show.
@@ -22,8 +23,7 @@ const (
 	Other
 )
 
-// preface opens an HTTP/2 connection (RFC 9113 §3.4).
-const preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+const preface = http2.Preface
 
 // longestMethod is well above the longest registered name, UPDATEREDIRECTREF.
 const longestMethod = 32

@@ -76,6 +76,9 @@ func (x *Exchange) Reject(f fault.Fault) {
 	x.carryOnAlone(x.policy.OnDisconnect)
 }
 
+// Withhold refuses a request from within [Call.Send], without having sent any of it.
+func (x *Exchange) Withhold(f fault.Fault) { x.fail(f) }
+
 // carryOnAlone does what is left to do once the caller is gone.
 func (x *Exchange) carryOnAlone(mode endpoints.Abandon) {
 	x.count(0)
@@ -112,7 +115,14 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 	if mode == endpoints.AbandonClose {
 		x.Unpool()
 		x.cancel()
-	} else if x.drain.held = x.ticket.Abandon(mode); x.drain.held || uploading {
+		return
+	}
+	switch x.drain.held = x.ticket.Abandon(mode); {
+	case !x.drain.held && !uploading:
+	case x.isStream(): // a reset ends the stream, with no word on whether the work has stopped
+		x.cancel()
+		x.Complete(true)
+	default:
 		x.link.Retire()
 		x.cancel()
 	}

@@ -15,6 +15,7 @@
 package exchange
 
 import (
+	"cmp"
 	"log/slog"
 	"time"
 
@@ -43,6 +44,9 @@ type Call interface {
 	// Done is the last call. The exchange may be started again.
 	Done()
 }
+
+// MaxHeldBody is how much of a request's body a [Call] keeps for a retry.
+const MaxHeldBody = 64 << 10
 
 // Progress is what decides whether an attempt may be repeated.
 type Progress struct {
@@ -84,18 +88,20 @@ type request struct {
 	stats      *stats.Service
 	idempotent bool
 
-	state   state
-	caller  callerState
-	link    *Link
-	hasSlot bool
-	retries int
-	result  pool.Result // of this attempt, until it is reported
-	judged  bool        // it has been reported
-	counted bool
+	state    state
+	caller   callerState
+	link     *Link
+	hasSlot  bool
+	retries  int
+	refusals int         // by endpoints, that cost no attempt
+	result   pool.Result // of this attempt, until it is reported
+	judged   bool        // it has been reported
+	counted  bool
 
 	started  time.Duration
 	queuedAt time.Duration
 	sentAt   time.Duration
+	headAt   time.Duration // when the reply's head went to the caller
 	movedAt  time.Duration // when a body last made progress
 	drain    drain
 }
@@ -138,8 +144,10 @@ func (x *Exchange) Link() *Link {
 	return x.link
 }
 
-// First reports whether the link's input is this exchange's to read.
-func (x *Exchange) First() bool { return x.Link() != nil && x.link.users.Front() == x }
+// First reports that no other reply is to come on the link before this one.
+func (x *Exchange) First() bool {
+	return x.Link() != nil && (x.isStream() || x.link.users.Front() == x)
+}
 
 // Stats is where the exchange's traffic is counted.
 func (x *Exchange) Stats() *stats.Service { return x.stats }
@@ -147,6 +155,8 @@ func (x *Exchange) Stats() *stats.Service { return x.stats }
 func (x *Exchange) now() time.Duration { return x.worker.Loop.Now() }
 
 func (x *Exchange) isTunnel() bool { return x.ticket.Kind == pool.Tunnel }
+
+func (x *Exchange) isStream() bool { return x.ticket.Kind == pool.Stream }
 
 func (x *Exchange) acquire() {
 	x.result, x.judged = pool.Result{}, false
@@ -175,7 +185,7 @@ func (x *Exchange) useTicket() {
 	if exists {
 		x.stats.Counts[stats.Reuses]++
 	} else {
-		link = x.worker.dial(x.route.Service, entry, x.isTunnel())
+		link = x.worker.dial(x.route.Service, entry, x.ticket.Kind)
 	}
 	if link.worker != x.worker {
 		x.setTimer()
@@ -188,8 +198,8 @@ func (x *Exchange) useTicket() {
 // board puts the exchange on its link, which may have ended since it was granted.
 func (x *Exchange) board(link *Link) {
 	x.link, x.state = link, connecting
-	if link.dialFault != fault.None {
-		x.lost(fault.Fault{Cause: link.dialFault}, true)
+	if link.dialFault.Cause != fault.None {
+		x.Lost(link.dialFault, true)
 		return
 	}
 	if link.state > linkOpen {
@@ -248,7 +258,7 @@ func (x *Exchange) count(status int) {
 	x.counted = true
 	x.stats.CountRequest(status)
 	if status != 0 {
-		x.stats.Latency.Observe(x.now() - x.started)
+		x.stats.Latency.Observe(cmp.Or(x.headAt, x.now()) - x.started)
 	}
 }
 
@@ -267,14 +277,8 @@ func (x *Exchange) leaveLink() {
 	x.node.Remove()
 	x.releaseSlot()
 	x.link = nil
-	switch {
-	case !aboard:
-	case link.state == linkUnpooled:
-		link.Close()
-	case link.users.Len() == 0:
-		link.rest()
-	case link.state != linkClosed:
-		link.Conn.Wake() // the next reply may already be here
+	if aboard {
+		link.lostUser()
 	}
 }
 

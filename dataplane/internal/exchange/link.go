@@ -16,6 +16,8 @@ import (
 // exchange, so a dial outlives a request that gives up on it.
 type Link struct {
 	Conn *netpoll.Conn
+	// Session is nil unless the link is for streams, and connected.
+	Session Session
 
 	worker   *Worker
 	service  *Service
@@ -25,8 +27,19 @@ type Link struct {
 	timer    *netpoll.Timer // the connect timeout, and then idle expiry
 
 	state     linkState
-	tunnel    bool        // dialled outside the bound
-	dialFault fault.Cause // why it never opened
+	kind      pool.Kind   // of the ticket that it was dialled for
+	dialFault fault.Fault // why it never opened
+}
+
+// Session multiplexes exchanges over a link. It reads for all of them, and
+// ends the dial by calling [Link.SetMaxStreams].
+type Session interface {
+	netpoll.Handler
+	// Close is called just before the connection closes.
+	Close()
+	// Leave and Join are called on the old loop and on the new, when an idle link moves.
+	Leave()
+	Join(*Worker)
 }
 
 type linkState uint8
@@ -39,18 +52,18 @@ const (
 	linkClosed
 )
 
-func (w *Worker) dial(s *Service, entry *pool.Link, tunnel bool) *Link {
+func (w *Worker) dial(s *Service, entry *pool.Link, kind pool.Kind) *Link {
 	if old, ok := entry.TakeReplaced().(*Link); ok {
 		old.Close()
 	}
-	l := &Link{worker: w, service: s, entry: entry, tunnel: tunnel}
+	l := &Link{worker: w, service: s, entry: entry, kind: kind}
 	l.timer = w.Loop.NewTimer(l.onTimer)
 	entry.Owner = l
 	if w.AdmitDial() {
 		l.Conn, _ = w.Loop.Dial(entry.Endpoint().Address, l) // fails only for want of descriptors or memory
 	}
 	if l.Conn == nil {
-		l.dialFault = fault.OutOfResources
+		l.dialFault.Cause = fault.OutOfResources
 		l.Close()
 		return l
 	}
@@ -76,19 +89,25 @@ func DialCause(err error) fault.Cause {
 
 // Ready implements [netpoll.Handler].
 func (l *Link) Ready() {
-	if l.state == linkDialing {
+	if l.state == linkDialing && l.Session == nil {
 		if l.Conn.Connecting() {
 			return
 		}
 		// An endpoint may speak and reset before we look, and that was a connection.
 		if err := l.Conn.WriteErr(); err != nil && len(l.Conn.Input()) == 0 {
-			l.failDial(DialCause(err))
+			l.Fail(fault.Fault{Cause: DialCause(err)})
 			return
 		}
-		l.connected()
+		if l.kind == pool.Stream {
+			l.greet()
+		} else {
+			l.connected(l.users.Len())
+		}
 	}
 	switch x := l.users.Front(); {
 	case l.state == linkClosed:
+	case l.Session != nil:
+		l.Session.Ready()
 	case x != nil:
 		x.call.Ready()
 	case len(l.Conn.Input()) > 0 || l.Conn.ReadErr() != nil || l.Conn.WriteErr() != nil:
@@ -97,23 +116,58 @@ func (l *Link) Ready() {
 	}
 }
 
-func (l *Link) connected() {
+// greet opens a session. No request is sent until the endpoint has answered, so
+// one that is frozen, or speaks something else, has provably run none.
+func (l *Link) greet() {
+	l.Session = l.worker.OpenSession(l)
+	l.timer.Stop()
+	if timeout := l.service.Pool.Policy().Timeouts.TLSHandshake; timeout > 0 {
+		l.timer.Set(l.worker.Loop.Now() + timeout)
+	}
+}
+
+// SetMaxStreams takes the number of streams that the endpoint allows.
+func (l *Link) SetMaxStreams(n int) {
+	switch {
+	case n == 0 && l.state == linkDialing:
+		l.Fail(fault.Fault{Cause: fault.StreamRefused, Detail: "it allows no streams"})
+	case n == 0:
+		l.Retire()
+	default:
+		l.entry.SetMaxStreams(l.worker.Loop.Now(), n)
+		if l.state == linkDialing {
+			l.connected(n)
+		}
+	}
+}
+
+// connected sends the requests that there is room for, and the rest elsewhere.
+func (l *Link) connected(room int) {
 	l.state = linkOpen
 	l.timer.Stop()
 	l.entry.Connected(l.worker.Loop.Now())
 	if l.users.Len() == 0 {
 		l.rest()
 	}
-	for x := l.users.Front(); x != nil; {
+	for l.users.Len() > room {
+		l.users.Back().Displace()
+	}
+	for x := l.users.Front(); x != nil && x.state == connecting; {
 		next := x.node.Next()
 		x.send()
 		x = next
 	}
 }
 
-func (l *Link) failDial(cause fault.Cause) {
-	l.dialFault = cause
-	l.Fail(fault.Fault{Cause: cause})
+func (l *Link) lostUser() {
+	switch {
+	case l.state == linkUnpooled:
+		l.Close()
+	case l.users.Len() == 0:
+		l.rest()
+	case l.state != linkClosed && l.Session == nil:
+		l.Conn.Wake() // the next reply may already be here
+	}
 }
 
 // rest follows the release of the last exchange's slot. The timer is set at
@@ -123,8 +177,8 @@ func (l *Link) rest() {
 	if l.state != linkOpen {
 		return
 	}
-	if l.tunnel {
-		if l.tunnel = false; !l.entry.Adopt(w.Loop.Now()) {
+	if l.kind == pool.Tunnel {
+		if l.kind = pool.Exclusive; !l.entry.Adopt(w.Loop.Now()) {
 			l.Close()
 			return
 		}
@@ -145,8 +199,10 @@ func (l *Link) setExpiry() {
 
 func (l *Link) onTimer() {
 	now := l.worker.Loop.Now()
-	if l.state == linkDialing {
-		l.failDial(fault.ConnectTimeout)
+	if l.state == linkDialing && l.Session != nil {
+		l.Fail(fault.Fault{Cause: fault.HandshakeTimeout})
+	} else if l.state == linkDialing {
+		l.Fail(fault.Fault{Cause: fault.ConnectTimeout})
 	} else if when, idle := l.entry.Expiry(); idle && when > now {
 		l.timer.Set(when)
 	} else if idle && l.entry.Withdraw(now, false) {
@@ -157,8 +213,9 @@ func (l *Link) onTimer() {
 // Evict implements [pool.Owner].
 func (l *Link) Evict() { l.worker.Loop.Post(l.Close) }
 
-// Shared reports whether more than one exchange is on the link.
-func (l *Link) Shared() bool { return l.users.Len() > 1 }
+// Shared reports whether several exchanges are pipelined on the link, so that
+// none can be broken off without the others.
+func (l *Link) Shared() bool { return l.Session == nil && l.users.Len() > 1 }
 
 // Retire gives the link no more requests.
 func (l *Link) Retire() {
@@ -177,7 +234,10 @@ func (l *Link) Close() {
 	l.state = linkClosed
 	l.timer.Stop()
 	l.idleNode.Remove()
-	if l.Conn != nil && l.Conn.Congested() && !l.tunnel {
+	if l.Session != nil {
+		l.Session.Close()
+	}
+	if l.Conn != nil && l.Conn.Congested() && l.kind != pool.Tunnel {
 		l.Conn.Abort() // or it could stay open, uncounted, for as long as the endpoint does not read
 	} else if l.Conn != nil {
 		l.Conn.Close()
@@ -188,6 +248,9 @@ func (l *Link) Close() {
 // Fail closes the link and ends the attempt of every exchange on it. Only the
 // first counts against the endpoint, since it was one failure.
 func (l *Link) Fail(f fault.Fault) {
+	if l.state == linkDialing {
+		l.dialFault = f
+	}
 	first := l.users.Front()
 	if first != nil {
 		first.outlastIfSuspect()
@@ -196,7 +259,7 @@ func (l *Link) Fail(f fault.Fault) {
 	l.Close()
 	for l.users.Len() > 0 {
 		x := l.users.Front()
-		x.lost(f, x == first)
+		x.Lost(f, x == first)
 	}
 }
 
@@ -217,8 +280,14 @@ func (l *Link) handOver(w *Worker, arrived func()) {
 		}
 		l.timer.Stop()
 		l.idleNode.Remove()
+		if l.Session != nil {
+			l.Session.Leave()
+		}
 		l.Conn.MoveTo(w.Loop, func() {
 			l.worker, l.timer = w, w.Loop.NewTimer(l.onTimer)
+			if l.Session != nil {
+				l.Session.Join(w)
+			}
 			l.Conn.SetHandler(l)
 			l.Conn.Wake()
 			l.entry.Arrived(w.Loop.Now())

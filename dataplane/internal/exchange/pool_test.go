@@ -63,8 +63,8 @@ func TestLifetimesAreJittered(t *testing.T) {
 	r, s, e := rig.HTTP(t, "pool.maxLifetime=100s pool.idleTimeout=0s")
 	finish(fill(s, e, 20))
 	var left []int
-	for _, step := range []time.Duration{79, 11, 10} {
-		r.Advance(step * time.Second)
+	for _, step := range []int{79, 11, 10} {
+		r.Advance(time.Duration(step) * time.Second)
 		left = append(left, s.Figures().Pool.Idle)
 	}
 	if left[0] != 20 || left[1] == 0 || left[1] == 20 || left[2] != 0 {

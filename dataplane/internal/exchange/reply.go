@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"log/slog"
+	"net/http"
 	"slices"
 	"time"
 
@@ -23,11 +24,33 @@ const (
 // Replied takes the final reply's head. idleTimeout is how long the endpoint
 // says that it keeps an idle connection, or zero.
 func (x *Exchange) Replied(status int, idleTimeout time.Duration) Verdict {
-	x.state, x.movedAt = replying, x.now()
-	x.result = pool.Result{Outcome: health.Success, Latency: x.now() - x.sentAt, IdleTimeout: idleTimeout}
-	if status >= 500 {
-		x.result.Outcome = health.ServerError
+	verdict := x.takeHead(status, idleTimeout)
+	if verdict == Deliver {
+		x.count(status)
 	}
+	return verdict
+}
+
+// RepliedSoFar is [Exchange.Replied] for a reply whose status comes at its end,
+// in a call of [Exchange.Settle].
+func (x *Exchange) RepliedSoFar() Verdict { return x.takeHead(http.StatusOK, 0) }
+
+// Settle takes the status that a reply ended with.
+func (x *Exchange) Settle(status int) {
+	x.result.Outcome = outcomeOf(status)
+	x.count(status)
+}
+
+func outcomeOf(status int) health.Outcome {
+	if status >= http.StatusInternalServerError {
+		return health.ServerError
+	}
+	return health.Success
+}
+
+func (x *Exchange) takeHead(status int, idleTimeout time.Duration) Verdict {
+	x.state, x.movedAt = replying, x.now()
+	x.result = pool.Result{Outcome: outcomeOf(status), Latency: x.now() - x.sentAt, IdleTimeout: idleTimeout}
 	if x.drain.active {
 		x.answeredWhileDraining()
 	}
@@ -44,7 +67,7 @@ func (x *Exchange) Replied(status int, idleTimeout time.Duration) Verdict {
 			return Retry
 		}
 	}
-	x.count(status)
+	x.headAt = x.now()
 	x.setTimer()
 	return Deliver
 }
@@ -98,15 +121,19 @@ func (x *Exchange) Retry(reusable bool) {
 	x.retry()
 }
 
+// discardLink leaves a session alone: its calls reset their own streams.
 func (x *Exchange) discardLink() {
-	x.link.Close()
-	x.link.displaceOthers(x)
+	if !x.isStream() {
+		x.link.Close()
+		x.link.displaceOthers(x)
+	}
 }
 
 // conclude ends an exchange whose endpoint has had its last word.
 func (x *Exchange) conclude() {
 	if x.state == outlasting {
 		x.node.Remove()
+		x.link.lostUser()
 		x.setTimer()
 		return
 	}

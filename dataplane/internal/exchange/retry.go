@@ -56,8 +56,20 @@ func (x *Exchange) Displace() {
 	}
 }
 
-// lost ends an attempt whose link has failed.
-func (x *Exchange) lost(f fault.Fault, blame bool) {
+// Refused ends an attempt whose stream the endpoint says it did not look at.
+// Servers do that whenever they renew a connection, so the first few are free.
+func (x *Exchange) Refused() {
+	const free = 4
+	if x.refusals++; x.refusals <= free && x.call.Progress().Replayable {
+		x.Displace()
+	} else {
+		x.Lost(fault.Fault{Cause: fault.StreamRefused}, x.refusals > free)
+	}
+}
+
+// Lost ends an attempt whose link or stream has failed. blame says that this may
+// count against the endpoint.
+func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure
 		if x.caller != gone {
 			x.caller = gone
@@ -72,7 +84,7 @@ func (x *Exchange) lost(f fault.Fault, blame bool) {
 	}
 	// A reused connection that ends before any reply was most likely being closed
 	// as idle while the request was on its way.
-	stale := x.state == sent && x.hasSlot && x.ticket.Reused() && !p.Answered && f.Cause == fault.ConnectionLost
+	stale := x.state == sent && x.hasSlot && !x.isStream() && x.ticket.Reused() && !p.Answered && f.Cause == fault.ConnectionLost
 	switch {
 	case !blame, !f.Cause.BlamesEndpoint():
 	case stale:

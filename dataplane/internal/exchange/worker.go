@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
@@ -23,6 +24,8 @@ type Worker struct {
 	Limits Limits
 	// Stats counts traffic that belongs to no service.
 	Stats stats.Service
+	// OpenSession starts to speak HTTP/2 on a link that has just connected.
+	OpenSession func(*Link) Session
 
 	group   *netpoll.Group
 	all     []*Worker
@@ -49,6 +52,14 @@ func (w *Worker) Log(level slog.Level, s *Service, message string, attrs ...slog
 		attrs = append(attrs, slog.String("service", s.ID.String()))
 	}
 	w.log.LogAttrs(context.Background(), level, message, attrs...)
+}
+
+// Reject counts and logs a request that is refused before it becomes an exchange.
+func (w *Worker) Reject(s *Service, f fault.Fault) {
+	counts := w.StatsOf(s)
+	counts.Errors[f.Cause]++
+	counts.CountRequest(f.Cause.Status())
+	w.Log(slog.LevelWarn, s, "Request refused", slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
 }
 
 // AdmitCaller reports whether a connection that was just accepted may stay. An

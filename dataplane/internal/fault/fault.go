@@ -21,8 +21,11 @@ const (
 	OutOfResources
 	ConnectRefused
 	ConnectTimeout
+	HandshakeTimeout
 	Unreachable
 	ConnectionLost
+	StreamRefused
+	StreamReset
 	BadReply
 	ReplyHeadTooLarge
 	RequestTimeout
@@ -53,8 +56,11 @@ var causes = [Count]struct {
 	OutOfResources:    {"out_of_resources", 503, "proxy_internal_error", false, "the proxy is at its limit of connections or memory"},
 	ConnectRefused:    {"connect_refused", 502, "connection_refused", true, "the endpoint refused the connection"},
 	ConnectTimeout:    {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection within timeouts.connect"},
+	HandshakeTimeout:  {"handshake_timeout", 504, "connection_timeout", true, "the endpoint did not finish its handshake within timeouts.tlsHandshake"},
 	Unreachable:       {"unreachable", 502, "destination_ip_unroutable", true, "the endpoint is unreachable"},
 	ConnectionLost:    {"connection_lost", 502, "connection_terminated", true, "the endpoint closed the connection before its reply was complete"},
+	StreamRefused:     {"stream_refused", 502, "connection_refused", true, "the endpoint refused the stream"},
+	StreamReset:       {"stream_reset", 502, "http_response_incomplete", true, "the endpoint reset the stream"},
 	BadReply:          {"bad_reply", 502, "http_protocol_error", true, "bad reply from the endpoint"},
 	ReplyHeadTooLarge: {"reply_head_too_large", 502, "http_response_header_section_size", false, "the reply head is larger than maxHeadBytes"},
 	RequestTimeout:    {"request_timeout", 504, "http_response_timeout", true, "no reply within timeouts.request"},

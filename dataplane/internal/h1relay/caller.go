@@ -10,7 +10,6 @@ package h1relay
 import (
 	"errors"
 	"io"
-	"log/slog"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
@@ -80,7 +79,7 @@ func (c *caller) readHead() {
 	route := c.destination.Route()
 	// When the address is no longer HTTP, or no longer there, the caller must
 	// connect again, and perhaps look its name up again.
-	if route == nil || route.Protocol == endpoints.ProtocolTCP || route.Protocol == endpoints.ProtocolHTTP2 ||
+	if route == nil || route.Protocol == endpoints.ProtocolTCP ||
 		c.conn.WriteErr() != nil || len(data) == 0 && c.served && w.ShuttingDown() {
 		c.close()
 		return
@@ -131,11 +130,7 @@ func (c *caller) endHead() {
 // reject refuses a request that never became an exchange, and closes.
 func (c *caller) reject(f fault.Fault) {
 	if route := c.destination.Route(); route != nil {
-		w := c.server.worker
-		counts := w.StatsOf(route.Service)
-		counts.Errors[f.Cause]++
-		counts.CountRequest(f.Cause.Status())
-		w.Log(slog.LevelWarn, route.Service, "Request refused", slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
+		c.server.worker.Reject(route.Service, f)
 	}
 	c.conn.Write(refusal(f, http1.MethodOther, true))
 	c.close()

@@ -11,9 +11,6 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// maxHeldBody is how much of a request's body is kept for a retry.
-const maxHeldBody = 64 << 10
-
 // call is the HTTP/1.x half of an exchange. This file moves the request, and
 // reply.go the reply.
 type call struct {
@@ -170,7 +167,7 @@ func (c *call) takeBody() error {
 	from, link := c.caller.conn, c.x.Link()
 	data := from.Input()
 	if link == nil {
-		data = data[:min(len(data), maxHeldBody-c.heldBody)]
+		data = data[:min(len(data), exchange.MaxHeldBody-c.heldBody)]
 	}
 	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && link.Conn.Congested() {
 		return nil
@@ -182,7 +179,7 @@ func (c *call) takeBody() error {
 		return err
 	}
 	if link != nil {
-		if c.heldBody+n > maxHeldBody || c.buffers().Scarce() || !c.request.Method.Idempotent() && c.delivered() {
+		if c.heldBody+n > exchange.MaxHeldBody || c.buffers().Scarce() || !c.request.Method.Idempotent() && c.delivered() {
 			c.dropHeld()
 		}
 		link.Conn.Write(data[:n])

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/weirmesh/weir/endpoints"
@@ -113,7 +114,7 @@ func (h *host) newLink(t *Ticket, now time.Duration) *Link {
 		state:      gone,
 		kind:       t.Kind,
 		loop:       t.Loop,
-		maxStreams: assumedStreams,
+		maxStreams: cmp.Or(h.peerStreams, assumedStreams),
 		born:       now,
 		lifeShare:  1 - h.service.rng.Float32()/5,
 	}

@@ -25,6 +25,7 @@ type host struct {
 	told          int // those of them whose cancellation was passed on
 	idleLinks     [protocols]int
 	sharedLinks   [protocols]int
+	peerStreams   int // the limit that its last HTTP/2 connection stated
 	loops         []shelf
 	open          [kinds]bool // whether it has room, as its members last heard
 

@@ -185,7 +185,7 @@ func (l *Link) Retire(now time.Duration) {
 func (l *Link) SetMaxStreams(now time.Duration, n int) {
 	l.host.service.mu.Lock()
 	defer l.host.service.mu.Unlock()
-	l.change(func() { l.maxStreams = n })
+	l.change(func() { l.maxStreams, l.host.peerStreams = n, n })
 	l.host.settle(now)
 }
 

@@ -95,7 +95,8 @@ func (b *Backends) dispatch(now time.Duration) {
 			t = next
 		}
 		q.review(b.service.Policy(), now)
-		for q.first.Len() > 0 && b.offer(q.next(), now) {
+		for served := true; served && q.first.Len() > 0; {
+			served = b.offer(q.next(), now)
 		}
 	}
 }

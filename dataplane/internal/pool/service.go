@@ -35,6 +35,8 @@ type Counts struct {
 	Dialing, Busy, Draining, Idle int
 	// Slots is the number of granted tickets, and Waiting of queued ones.
 	Slots, Waiting int
+	// Streams is the number of those slots that count against maxStreams.
+	Streams int
 	// Endpoints counts those in use by some address, by [health.State].
 	Endpoints [health.States]int
 	Ejections uint64
@@ -90,6 +92,7 @@ func (s *Service) Counts() Counts {
 		c.Draining += h.drainingLinks + h.phantoms
 		c.Idle += h.links[idle] + h.links[closing]
 		c.Slots += h.slots
+		c.Streams += h.streams
 		if len(h.members) > 0 && h.endpoint.UID != fallbackUID {
 			c.Endpoints[h.health.State()]++
 		}

@@ -58,9 +58,7 @@ func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination) {
 		d.Release()
 	case route == nil:
 		tunnel.Direct(w.Worker, c, d)
-	case route.Protocol == endpoints.ProtocolHTTP:
-		w.http1.Serve(c, d, w.Loop.Now())
-	case route.Protocol == endpoints.ProtocolAuto:
+	case route.Protocol == endpoints.ProtocolAuto, route.Protocol == endpoints.ProtocolHTTP, route.Protocol == endpoints.ProtocolHTTP2:
 		w.sniff(c, d, route)
 	default:
 		tunnel.Dial(w.Worker, route, c).Commit(d)

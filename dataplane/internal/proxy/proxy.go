@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/h1relay"
+	"github.com/weirmesh/weir/dataplane/internal/h2relay"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -35,6 +36,7 @@ type Proxy struct {
 type worker struct {
 	*exchange.Worker
 	http1 *h1relay.Server
+	http2 *h2relay.Server
 }
 
 // New makes a proxy. The loops write to log, which must never block.
@@ -44,8 +46,9 @@ func New(group *netpoll.Group, limits exchange.Limits, log *slog.Logger, seed ui
 		services: make(map[endpoints.ServiceID]*service),
 		rng:      rand.New(rand.NewPCG(seed, 0)),
 	}
-	for _, w := range exchange.NewWorkers(group, limits, log) {
-		p.workers = append(p.workers, worker{w, h1relay.NewServer(w)})
+	workers := exchange.NewWorkers(group, limits, log)
+	for i, http2 := range h2relay.NewServers(workers) {
+		p.workers = append(p.workers, worker{workers[i], h1relay.NewServer(workers[i]), http2})
 	}
 	return p
 }
@@ -84,10 +87,14 @@ func (p *Proxy) each(ctx context.Context, task func(*worker)) error {
 // Ping waits until every loop has taken a turn.
 func (p *Proxy) Ping(ctx context.Context) error { return p.each(ctx, func(*worker) {}) }
 
+// BeginShutdown has connections close as soon as they have nothing to do. Any
+// goroutine but a loop's may call it.
+func (p *Proxy) BeginShutdown(ctx context.Context) error { return p.each(ctx, (*worker).BeginShutdown) }
+
 // Shutdown lets work in progress finish, and returns when no connection is left
 // or ctx ends. Any goroutine but a loop's may call it.
 func (p *Proxy) Shutdown(ctx context.Context) error {
-	if err := p.each(ctx, (*worker).BeginShutdown); err != nil {
+	if err := p.BeginShutdown(ctx); err != nil {
 		return err
 	}
 	tick := time.NewTicker(shutdownPoll)

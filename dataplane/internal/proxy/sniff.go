@@ -6,6 +6,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/detect"
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -18,9 +19,14 @@ const (
 	// refusalPause delays the reset of a silent caller that no endpoint takes,
 	// because if it turns out to speak HTTP it can be told why.
 	refusalPause = 250 * time.Millisecond
+	// prefacePause is how long a caller may be silent though its endpoint has
+	// opened like an HTTP/2 server, as gRPC servers do without being asked.
+	prefacePause = time.Second
 )
 
-// sniffer holds a connection until one side shows what protocol it speaks.
+// sniffer holds a connection until one side shows what protocol it speaks. On a
+// port that is declared HTTP it only tells the versions apart, since many
+// servers take both.
 type sniffer struct {
 	worker      *worker
 	conn        *netpoll.Conn
@@ -60,8 +66,14 @@ func (s *sniffer) Ready() {
 	switch {
 	case finding == detect.HTTP1, finding == detect.Likely && late: // to be refused by name
 		s.serveHTTP1()
-	case finding > detect.HTTP1, late, s.conn.ReadErr() != nil, s.tunnel != nil && s.tunnel.Spoke():
-		s.serveTunnel()
+	case finding == detect.HTTP2:
+		s.serveHTTP2()
+	case finding == detect.Other, late, s.conn.ReadErr() != nil, s.endpointSpoke() && !s.tunnel.OpenedLikeHTTP2():
+		s.serveUndetected()
+	case s.route.Protocol != endpoints.ProtocolAuto && limited:
+		s.timer.Set(deadline)
+	case s.route.Protocol != endpoints.ProtocolAuto:
+		s.timer.Stop()
 	case s.tunnel == nil && now < s.accepted+headStart:
 		s.timer.Set(s.accepted + headStart)
 	case s.tunnel == nil:
@@ -77,6 +89,8 @@ func (s *sniffer) Ready() {
 // deadline is when to stop waiting for the caller to say more.
 func (s *sniffer) deadline(finding detect.Finding) (when time.Duration, limited bool) {
 	switch {
+	case s.seen == 0 && s.endpointSpoke():
+		return s.accepted + prefacePause, true
 	case s.seen == 0:
 		return s.accepted + refusalPause, s.tunnel != nil && s.tunnel.Failed()
 	case finding == detect.Likely:
@@ -86,6 +100,8 @@ func (s *sniffer) deadline(finding detect.Finding) (when time.Duration, limited 
 	}
 	return s.lastByte + headStart, true
 }
+
+func (s *sniffer) endpointSpoke() bool { return s.tunnel != nil && s.tunnel.Spoke() }
 
 // currentRoute keeps the old route if there is none, and that refuses everything.
 func (s *sniffer) currentRoute() *exchange.Route {
@@ -103,9 +119,28 @@ func (s *sniffer) end() {
 func (s *sniffer) serveHTTP1() {
 	s.end()
 	if s.tunnel != nil {
-		s.tunnel.Yield()
+		s.tunnel.Yield(true)
 	}
 	s.worker.http1.Serve(s.conn, s.destination, s.firstByte)
+}
+
+func (s *sniffer) serveHTTP2() {
+	s.end()
+	if s.tunnel != nil {
+		s.tunnel.Yield(false)
+	}
+	s.worker.http2.Serve(s.conn, s.destination)
+}
+
+func (s *sniffer) serveUndetected() {
+	switch s.route.Protocol {
+	case endpoints.ProtocolHTTP:
+		s.serveHTTP1()
+	case endpoints.ProtocolHTTP2:
+		s.serveHTTP2()
+	default:
+		s.serveTunnel()
+	}
 }
 
 func (s *sniffer) serveTunnel() {

@@ -143,6 +143,14 @@ func (r *Rig) Snapshot() *proxy.Snapshot {
 	return <-taken
 }
 
+// BeginShutdown has the proxy start to shut down.
+func (r *Rig) BeginShutdown() {
+	begun := make(chan error, 1)
+	go func() { begun <- r.Proxy.BeginShutdown(context.Background()) }()
+	r.Await(func() bool { return len(begun) > 0 })
+	r.must(<-begun)
+}
+
 func (r *Rig) end() {
 	defer r.Group.Close()
 	for _, e := range r.endpoints {

@@ -24,7 +24,7 @@ func (c *caller) act() {
 	case w.chance(5):
 		w.log("the caller of %q resets", c.pending)
 		c.Reset()
-	case w.chance(4):
+	case w.chance(3):
 		w.log("the caller of %q closes", c.pending)
 		c.Close()
 	case w.chance(4):

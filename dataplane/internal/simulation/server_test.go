@@ -74,7 +74,9 @@ func (s *server) observe() {
 	}
 	s.orphans = slices.DeleteFunc(s.orphans, func(until time.Duration) bool { return until <= w.rig.Now() })
 	for _, c := range s.conns {
-		for c.Poll(); s.takeRequest(c); {
+		c.Poll()
+		for more := true; more; {
+			more = s.takeRequest(c)
 		}
 		if c.Err != nil && !c.sawEnd {
 			s.noticeEnd(c)

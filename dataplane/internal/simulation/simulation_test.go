@@ -107,7 +107,7 @@ func (w *world) step() {
 	case n < 82:
 		oneOf(w, w.servers...).act()
 	case n < 97:
-		d := oneOf[time.Duration](w, 1, 1, 1, 5, 5, 20, 20, 60, 300, 1500) * time.Millisecond
+		d := time.Duration(oneOf(w, 1, 1, 1, 5, 5, 20, 20, 60, 300, 1500)) * time.Millisecond
 		w.log("%v passes", d)
 		w.rig.Skip(d)
 	case n < 99:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/grpc"
 )
 
 // Counter names a simple count.
@@ -33,6 +34,7 @@ var StatusClasses = [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx"}
 type Service struct {
 	Counts    [Counters]uint64
 	Requests  [len(StatusClasses)]uint64
+	GRPC      [grpc.Statuses]uint64 // calls, by the status that their caller got
 	Errors    [fault.Count]uint64
 	Latency   Histogram // from the request's head to the reply's
 	QueueWait Histogram // of requests that had to wait
@@ -47,6 +49,7 @@ func (s *Service) CountRequest(status int) {
 func (s *Service) Add(other *Service) {
 	addAll(s.Counts[:], other.Counts[:])
 	addAll(s.Requests[:], other.Requests[:])
+	addAll(s.GRPC[:], other.GRPC[:])
 	addAll(s.Errors[:], other.Errors[:])
 	s.Latency.add(&other.Latency)
 	s.QueueWait.add(&other.QueueWait)

@@ -3,6 +3,7 @@ package tunnel
 import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
@@ -34,18 +35,21 @@ func (t *Balanced) Spoke() bool {
 	return t.upstream != nil && (len(t.upstream.Input()) > 0 || t.upstream.ReadErr() != nil)
 }
 
+// OpenedLikeHTTP2 reports that what the endpoint has sent is a SETTINGS frame.
+func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upstream.Input()) }
+
 // Failed reports that no endpoint took the connection.
 func (t *Balanced) Failed() bool { return t.failed }
 
-// Yield gives the unused connection to the pool, where the caller's first
-// request may well find it.
-func (t *Balanced) Yield() {
+// Yield ends the tunnel. With keep, its unused connection goes to the pool, where
+// the caller's first HTTP/1.1 request may well find it.
+func (t *Balanced) Yield(keep bool) {
 	switch {
 	case t.failed:
 	case t.upstream == nil:
 		t.x.CallerGone()
 	default:
-		t.x.Complete(!t.Spoke())
+		t.x.Complete(keep && !t.Spoke())
 	}
 }
 

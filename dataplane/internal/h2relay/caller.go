@@ -1,0 +1,199 @@
+package h2relay
+
+import (
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// farewellWait is how long a caller gets to answer the PING behind a first GOAWAY.
+const farewellWait = time.Second
+
+// farewell is how far a graceful close has come (RFC 9113 §6.8).
+type farewell uint8
+
+const (
+	serving   farewell = iota
+	announced          // streams that are already on their way are still taken
+	lastCall           // no more are, and the connection closes after the last
+)
+
+// caller is the server's end of a connection.
+type caller struct {
+	conn
+	destination *exchange.Destination
+	headTimer   *netpoll.Timer // while the preface or a header block is arriving in pieces
+	closeTimer  *netpoll.Timer
+	lastServed  uint32
+	farewell    farewell
+	prefaced    bool
+}
+
+// Serve takes over a connection and its hold on its destination.
+func (s *Server) Serve(socket *netpoll.Conn, d *exchange.Destination) {
+	c := &caller{destination: d}
+	c.headTimer = s.worker.Loop.NewTimer(func() {
+		c.fail(fault.HeadTimeout, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.HeadTimeout}.Error()})
+	})
+	c.closeTimer = s.worker.Loop.NewTimer(c.stopTaking)
+	c.open(s, socket, c, http2.Setting{ID: http2.MaxConcurrentStreams, Value: maxCallerStreams}, s.listLimit())
+	socket.SetHandler(c)
+	c.Ready()
+}
+
+// Ready implements [netpoll.Handler].
+func (c *caller) Ready() {
+	scarce := c.server.buffers().Scarce()
+	if c.backlogged() && scarce || errors.Is(c.socket.ReadErr(), netpoll.ErrNoBuffers) || !c.prefaced && scarce {
+		c.fail(fault.OutOfResources, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.OutOfResources}.Error()})
+		return
+	}
+	if c.backlogged() && c.socket.WriteErr() == nil { // it must read its replies before it gets more
+		return
+	}
+	err := c.takePreface()
+	if err == nil && c.prefaced {
+		err = c.progress()
+	}
+	switch {
+	case err != nil:
+		c.fail(fault.BadRequest, err)
+	case c.socket.ReadErr() != nil, c.socket.WriteErr() != nil, c.farewell == lastCall && len(c.streams) == 0:
+		c.close()
+	default:
+		c.watchHead()
+		if c.farewell == serving && (c.server.worker.ShuttingDown() || c.route() == nil) {
+			c.announceClose()
+		}
+	}
+}
+
+// route is nil when the address is no longer HTTP, or no longer there.
+func (c *caller) route() *exchange.Route {
+	if route := c.destination.Route(); route != nil && route.Protocol != endpoints.ProtocolTCP {
+		return route
+	}
+	return nil
+}
+
+func (c *caller) takePreface() *http2.Error {
+	if c.prefaced {
+		return nil
+	}
+	data := c.socket.Input()
+	n := min(len(data), len(http2.Preface))
+	if string(data[:n]) != http2.Preface[:n] {
+		return http2.Violation("the connection does not begin with the HTTP/2 preface")
+	}
+	if c.prefaced = n == len(http2.Preface); c.prefaced {
+		c.socket.Consume(n)
+	}
+	return nil
+}
+
+// watchHead limits the time from a head's first byte to its last.
+func (c *caller) watchHead() {
+	rest, limit := c.socket.Input(), c.server.worker.Limits.HeadTimeout
+	inHead := !c.greeted || c.block.open() || len(rest) > 0 && (len(rest) < http2.HeaderSize || http2.Type(rest[3]) != http2.Data)
+	if !inHead {
+		c.headTimer.Stop()
+	} else if !c.headTimer.Active() && limit > 0 {
+		c.headTimer.Set(c.server.now() + limit)
+	}
+}
+
+func (c *caller) stray(id uint32, h *headerList) *http2.Error {
+	switch {
+	case id%2 == 0:
+		return http2.Violation("a client opened an even-numbered stream")
+	case id <= c.lastReset:
+		return c.spend(1)
+	case id <= c.lastID:
+		return &http2.Error{Code: http2.StreamClosed, Reason: "HEADERS for a stream that is closed"}
+	}
+	c.lastID = id
+	c.headTimer.Stop()
+	route := c.route()
+	if route == nil || c.farewell == lastCall || len(c.streams) >= maxCallerStreams {
+		c.writeReset(id, http2.RefusedStream)
+		return c.spend(1)
+	}
+	c.lastServed = id
+	return c.server.newCall().start(c, id, route, h)
+}
+
+func (c *caller) settingsChanged() {}
+
+// goneAway is no news: a client's GOAWAY is about pushed streams, and there are none.
+func (c *caller) goneAway(uint32) {}
+
+func (c *caller) answered(t http2.Type) {
+	if t == http2.Ping && c.farewell == announced {
+		c.stopTaking()
+	}
+}
+
+func (c *caller) streamClosed() {
+	if c.farewell == lastCall && len(c.streams) == 0 || c.backlogged() {
+		c.socket.Wake()
+	}
+}
+
+func (c *caller) writeGoAway(lastStream uint32, why *http2.Error) {
+	c.socket.Write(http2.AppendGoAway(c.server.outgoing, lastStream, why))
+}
+
+func (c *caller) announceClose() {
+	c.farewell = announced
+	c.writeGoAway(http2.MaxStreamID, &http2.Error{})
+	c.write(http2.Ping, 0, 0, []byte("farewell"))
+	c.closeTimer.Set(c.server.now() + farewellWait)
+}
+
+func (c *caller) stopTaking() {
+	c.farewell = lastCall
+	c.closeTimer.Stop()
+	c.writeGoAway(c.lastServed, &http2.Error{})
+	c.socket.Wake()
+}
+
+// fail ends the connection and says why.
+func (c *caller) fail(cause fault.Cause, why *http2.Error) {
+	if route := c.destination.Route(); route != nil {
+		w := c.server.worker
+		w.StatsOf(route.Service).Errors[cause]++
+		w.Log(slog.LevelWarn, route.Service, "HTTP/2 connection ended", slog.String("cause", cause.String()), slog.String("error", why.Reason))
+	}
+	c.writeGoAway(c.lastServed, why)
+	if c.backlogged() {
+		c.socket.Abort()
+	}
+	c.close()
+}
+
+// close abandons the calls that are left. HTTP/2 has no use for a half-close,
+// so a FIN means that the caller is gone.
+func (c *caller) close() {
+	c.headTimer.Stop()
+	c.closeTimer.Stop()
+	if c.socket.ReadErr() == nil {
+		c.socket.Linger(lingerTime)
+	}
+	c.socket.Close()
+	for _, id := range slices.Sorted(maps.Keys(c.streams)) {
+		if s := c.streams[id]; s != nil {
+			s.close()
+			_ = s.listener.reset(http2.Cancel) // a flood no longer matters
+		}
+	}
+	c.shut()
+	c.destination.Release()
+}

@@ -1,0 +1,206 @@
+package h2relay
+
+import (
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// role is what differs between the two ends of a connection.
+type role interface {
+	// stray takes a header list for a stream that is not open.
+	stray(id uint32, h *headerList) *http2.Error
+	// settingsChanged follows each SETTINGS of the peer's.
+	settingsChanged()
+	// answered says that the peer has acknowledged a PING or a SETTINGS.
+	answered(http2.Type)
+	goneAway(lastStream uint32)
+	// streamClosed follows the end of any stream.
+	streamClosed()
+}
+
+// conn is what both ends of a connection have in common.
+type conn struct {
+	server *Server
+	socket *netpoll.Conn
+	role   role
+
+	streams   map[uint32]*stream
+	lastID    uint32            // streams above it are idle
+	lastReset uint32            // the highest that we have reset
+	ready     list.List[stream] // those with data and window of their own, in turn
+
+	peer       http2.Limits
+	sendWindow int
+	received   int // since the connection's window was last given back
+	budget     http2.Budget
+
+	decoder      *hpack.Decoder
+	encoder      *hpack.Encoder
+	block        headerBlock
+	largestField int // which the encoder keeps room for
+	charged      int // as buffer memory
+
+	greeted bool // the peer's first SETTINGS has come
+	closed  bool
+}
+
+func (c *conn) open(s *Server, socket *netpoll.Conn, r role, settings ...http2.Setting) {
+	*c = conn{
+		server: s, socket: socket, role: r,
+		streams: make(map[uint32]*stream), peer: http2.DefaultLimits(), sendWindow: http2.DefaultWindow,
+	}
+	c.openTables()
+	c.charge(connBytes)
+	socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
+	socket.Write(http2.AppendSettings(s.outgoing, settings...))
+	c.writeNumber(http2.WindowUpdate, 0, connectionWindow-http2.DefaultWindow)
+}
+
+func (c *conn) charge(bytes int) {
+	c.charged += bytes
+	c.server.buffers().Reserve(bytes)
+}
+
+// shut marks the connection closed, and its streams with it. It tells nobody.
+func (c *conn) shut() {
+	c.closed = true
+	c.charge(-c.charged)
+	for _, s := range c.streams {
+		s.close()
+	}
+}
+
+func (c *conn) write(t http2.Type, flags http2.Flags, stream uint32, payload []byte) {
+	c.socket.Write(http2.AppendHeader(c.server.outgoing, t, flags, stream, len(payload)))
+	c.socket.Write(payload)
+}
+
+func (c *conn) writeNumber(t http2.Type, stream uint32, n int) {
+	c.socket.Write(http2.AppendNumber(c.server.outgoing, t, stream, uint32(n)))
+}
+
+func (c *conn) writeReset(stream uint32, code http2.Code) {
+	c.lastReset = max(c.lastReset, stream)
+	c.writeNumber(http2.Reset, stream, int(code))
+}
+
+func (c *conn) backlogged() bool { return c.socket.Written()-c.socket.Sent() > maxBacklog }
+
+// spend pays for frames that moved no message.
+func (c *conn) spend(frames int) *http2.Error { return c.budget.Spend(c.server.now(), frames) }
+
+// progress handles the frames that have come whole, and sends what has been
+// waiting. An error ends the connection. It may also have closed meanwhile.
+func (c *conn) progress() *http2.Error {
+	for !c.closed {
+		f, err := http2.Parse(c.socket.Input())
+		if f.Size == 0 {
+			c.pump()
+			return err
+		}
+		if err := c.handle(&f); err != nil {
+			return err
+		}
+		c.socket.Consume(f.Size)
+	}
+	return nil
+}
+
+func (c *conn) handle(f *http2.Frame) *http2.Error {
+	switch {
+	case !c.greeted && (f.Type != http2.Settings || f.Has(http2.Ack)):
+		return http2.Violation("the first frame is not SETTINGS")
+	case c.block.open() != (f.Type == http2.Continuation), c.block.open() && f.Stream != c.block.stream:
+		return http2.Violation("a header block and its CONTINUATION frames are not in one run")
+	}
+	switch f.Type {
+	case http2.Headers, http2.Continuation:
+		return c.takeFragment(f)
+	case http2.Data, http2.Reset, http2.WindowUpdate:
+		return c.handleStreamFrame(f)
+	case http2.Settings:
+		if f.Has(http2.Ack) {
+			c.role.answered(f.Type)
+		} else if err := c.takeSettings(f); err != nil {
+			return err
+		}
+	case http2.Ping:
+		if f.Has(http2.Ack) {
+			c.role.answered(f.Type)
+		} else {
+			c.write(http2.Ping, http2.Ack, 0, f.Payload)
+		}
+	case http2.GoAway:
+		c.role.goneAway(f.Number())
+	default:
+	}
+	return c.spend(1)
+}
+
+func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
+	if f.Stream == 0 {
+		if c.sendWindow += int(f.Number()); c.sendWindow > http2.MaxWindow {
+			return &http2.Error{Code: http2.FlowControlError, Reason: "the connection's window has overflowed"}
+		}
+		return nil
+	}
+	if f.Stream > c.lastID || f.Stream%2 == 0 {
+		return http2.Violation("a frame for a stream that was never opened")
+	}
+	if f.Type == http2.Data {
+		c.giveBack(f.Size - http2.HeaderSize)
+	}
+	switch s := c.streams[f.Stream]; {
+	case s != nil:
+		return s.handle(f)
+	case f.Type == http2.WindowUpdate:
+		return nil
+	case f.Type == http2.Data && f.Stream > c.lastReset:
+		c.writeReset(f.Stream, http2.StreamClosed)
+	case f.Type == http2.Data && len(f.Payload) > 0: // sent before the peer heard of our reset
+		return nil
+	}
+	return c.spend(1)
+}
+
+// giveBack returns the connection's window before the peer can have used it up.
+func (c *conn) giveBack(n int) {
+	if c.received += n; c.received >= connectionWindow/4 {
+		c.writeNumber(http2.WindowUpdate, 0, c.received)
+		c.received = 0
+	}
+}
+
+func (c *conn) takeSettings(f *http2.Frame) *http2.Error {
+	before := c.peer
+	if err := c.peer.Apply(f.Payload); err != nil {
+		return err
+	}
+	c.resizeTable(before.TableSize)
+	if change := c.peer.InitialWindow - before.InitialWindow; change != 0 { // §6.9.2
+		for _, s := range c.streams {
+			if !s.widen(change) {
+				return &http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"}
+			}
+		}
+		if err := c.spend(len(c.streams) / 1000); err != nil {
+			return err
+		}
+	}
+	c.write(http2.Settings, http2.Ack, 0, nil)
+	c.greeted = true
+	c.role.settingsChanged()
+	return nil
+}
+
+func (c *conn) maySend() bool { return c.sendWindow > 0 && !c.socket.Congested() }
+
+// pump gives each waiting stream a frame in turn, for as long as any can go.
+func (c *conn) pump() {
+	for c.ready.Len() > 0 && c.maySend() {
+		c.ready.Front().sendQueued()
+	}
+}

@@ -1,0 +1,150 @@
+package h2relay
+
+import (
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+)
+
+// headerList is a decoded header block, valid until the loop decodes another.
+type headerList struct {
+	fields    []http2.Field
+	size      int
+	limit     int
+	endStream bool
+}
+
+// tooLarge says that fields lacks some.
+func (h *headerList) tooLarge() bool { return h.size > h.limit }
+
+func (h *headerList) add(f http2.Field) {
+	if h.size += int(f.Size()); !h.tooLarge() {
+		h.fields = append(h.fields, f)
+	}
+}
+
+// headerBlock is one that is arriving in pieces.
+type headerBlock struct {
+	stream    uint32
+	endStream bool
+	pieces    []byte
+}
+
+func (b *headerBlock) open() bool { return b.stream != 0 }
+
+// A list over the limit is refused on its own stream, so that its caller learns
+// why. One of twice the limit is not worth decoding, and ends the connection.
+var errHugeList = &http2.Error{Code: http2.EnhanceYourCalm, Reason: "a header list is far larger than maxHeadBytes"}
+
+func (c *conn) hugeList() int { return 2 * c.server.worker.Limits.MaxHeadBytes }
+
+func (c *conn) openTables() {
+	c.decoder = hpack.NewDecoder(http2.DefaultTableSize, func(f http2.Field) { c.server.decoded.add(f) })
+	c.decoder.SetMaxStringLength(c.hugeList())
+	c.encoder = hpack.NewEncoder(encoderOutput{c})
+}
+
+func (c *conn) resizeTable(before uint32) {
+	if c.peer.SmallestTable != before || c.peer.TableSize != before {
+		c.encoder.SetMaxDynamicTableSize(c.peer.SmallestTable)
+		c.encoder.SetMaxDynamicTableSize(c.peer.TableSize) // which it caps at the default
+	}
+}
+
+func (c *conn) takeFragment(f *http2.Frame) *http2.Error {
+	if f.Type == http2.Headers && f.Has(http2.EndHeaders) {
+		return c.takeBlock(f.Stream, f.Payload, f.Has(http2.EndStream))
+	}
+	b := &c.block
+	if f.Type == http2.Headers {
+		b.stream, b.endStream = f.Stream, f.Has(http2.EndStream)
+	}
+	if len(b.pieces)+len(f.Payload) > c.hugeList() || c.server.buffers().Scarce() && len(b.pieces) > 0 {
+		return errHugeList
+	}
+	b.pieces = append(b.pieces, f.Payload...)
+	c.charge(len(f.Payload))
+	if !f.Has(http2.EndHeaders) {
+		if len(f.Payload) < http2.MaxPayload/16 {
+			return c.spend(1)
+		}
+		return nil
+	}
+	whole := *b
+	*b = headerBlock{}
+	c.charge(-len(whole.pieces))
+	return c.takeBlock(whole.stream, whole.pieces, whole.endStream)
+}
+
+// takeBlock decodes every block, even of a closed stream, to keep the table in step.
+func (c *conn) takeBlock(id uint32, block []byte, endStream bool) *http2.Error {
+	h := &c.server.decoded
+	clear(h.fields)
+	*h = headerList{fields: h.fields[:0], limit: c.server.worker.Limits.MaxHeadBytes, endStream: endStream}
+	if _, err := c.decoder.Write(block); err != nil || c.decoder.Close() != nil {
+		return &http2.Error{Code: http2.CompressionError, Reason: "a header block cannot be decoded"}
+	}
+	if h.size > c.hugeList() {
+		return errHugeList
+	}
+	if h.tooLarge() {
+		if err := c.spend(100); err != nil {
+			return err
+		}
+	}
+	if s := c.streams[id]; s != nil {
+		return s.takeHeaders(h)
+	}
+	return c.role.stray(id, h)
+}
+
+type encoderOutput struct{ conn *conn }
+
+func (o encoderOutput) Write(field []byte) (int, error) {
+	c := o.conn
+	c.server.encoded = append(c.server.encoded, field...)
+	if len(field) > c.largestField {
+		c.charge(len(field) - c.largestField)
+		c.largestField = len(field)
+	}
+	return len(field), nil
+}
+
+func (c *conn) writeHeaders(id uint32, fields []http2.Field, endStream bool) {
+	c.server.encoded = c.server.encoded[:0]
+	for _, f := range fields {
+		_ = c.encoder.WriteField(f) // fails only if its output does
+	}
+	c.budget.Earn()
+	block, t, flags := c.server.encoded, http2.Headers, http2.Flags(0)
+	if endStream {
+		flags = http2.EndStream
+	}
+	for len(block) > http2.MaxPayload {
+		c.write(t, flags, id, block[:http2.MaxPayload])
+		block, t, flags = block[http2.MaxPayload:], http2.Continuation, 0
+	}
+	c.write(t, flags|http2.EndHeaders, id, block)
+}
+
+// heldList is a copy of a header list, counted as buffer memory.
+type heldList struct {
+	fields []http2.Field
+	size   int
+}
+
+// smallList is the most fields that a heldList keeps room for between uses.
+const smallList = 32
+
+func (l *heldList) hold(s *Server, fields []http2.Field) {
+	l.fields, l.size = append(l.fields, fields...), http2.ListSize(fields)
+	s.buffers().Reserve(l.size)
+}
+
+func (l *heldList) release(s *Server) {
+	s.buffers().Reserve(-l.size)
+	clear(l.fields)
+	if l.fields, l.size = l.fields[:0], 0; cap(l.fields) > smallList {
+		l.fields = nil
+	}
+}

@@ -1,0 +1,142 @@
+package h2relay
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// An endpoint that has streams open and says nothing is probed. The probe is an
+// empty SETTINGS frame, which must be acknowledged like a PING (RFC 9113
+// §6.5.3) but which gRPC servers do not count against their limit on pings.
+const (
+	probeAfter  = 10 * time.Second
+	retireAfter = probeAfter + 5*time.Second  // it gets no new streams
+	deadAfter   = probeAfter + 20*time.Second // its streams fail
+	// lastOpenable leaves identifiers for the streams that have already been granted.
+	lastOpenable = http2.MaxStreamID - 1<<22
+)
+
+// session is the client's end of a connection. It implements [exchange.Session].
+type session struct {
+	conn
+	link   *exchange.Link
+	timer  *netpoll.Timer
+	quiet  time.Duration // since when the endpoint has been silent with streams open
+	owed   bool          // it has said nothing since a request was sent
+	probed bool
+}
+
+func (s *Server) openSession(link *exchange.Link) exchange.Session {
+	e := &session{link: link}
+	e.timer = s.worker.Loop.NewTimer(e.checkPulse)
+	link.Conn.Write([]byte(http2.Preface))
+	e.open(s, link.Conn, e, http2.Setting{ID: http2.EnablePush}, s.listLimit())
+	return e
+}
+
+// Ready implements [exchange.Session].
+func (e *session) Ready() {
+	pending := len(e.socket.Input())
+	err := e.progress()
+	switch readErr := e.socket.ReadErr(); {
+	case e.closed:
+	case err != nil && !e.greeted:
+		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: "it does not speak HTTP/2"})
+	case errors.Is(err, errHugeList):
+		e.link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
+	case err != nil:
+		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Reason})
+	case errors.Is(readErr, netpoll.ErrNoBuffers), e.backlogged() && e.server.buffers().Scarce():
+		e.link.Fail(fault.Fault{Cause: fault.OutOfResources})
+	case readErr != nil:
+		e.link.Fail(fault.Fault{Cause: fault.ConnectionLost})
+	case len(e.socket.Input()) < pending:
+		e.quiet, e.owed, e.probed = e.server.now(), false, false
+	}
+}
+
+// Close implements [exchange.Session].
+func (e *session) Close() {
+	e.timer.Stop()
+	e.socket.Write(http2.AppendGoAway(e.server.outgoing, 0, &http2.Error{}))
+	e.shut()
+}
+
+// Leave implements [exchange.Session].
+func (e *session) Leave() {
+	e.timer.Stop()
+	e.server.buffers().Reserve(-e.charged)
+}
+
+// Join implements [exchange.Session].
+func (e *session) Join(w *exchange.Worker) {
+	e.server = e.server.all[w.Loop.Index()]
+	e.server.buffers().Reserve(e.charged)
+	e.timer = w.Loop.NewTimer(e.checkPulse)
+}
+
+func (e *session) openStream(s *stream) {
+	if e.atRest() {
+		e.quiet = e.server.now()
+	}
+	e.owed = true
+	if !e.timer.Active() {
+		e.timer.Set(e.quiet + probeAfter)
+	}
+	e.lastID = (e.lastID + 1) | 1
+	s.open(&e.conn, e.lastID)
+	if e.lastID >= lastOpenable {
+		e.link.Retire()
+	}
+}
+
+func (e *session) atRest() bool { return len(e.streams) == 0 && !e.owed && !e.probed }
+
+func (e *session) checkPulse() {
+	switch now := e.server.now(); {
+	case e.atRest():
+	case now < e.quiet+probeAfter:
+		e.timer.Set(e.quiet + probeAfter)
+	case !e.probed:
+		e.quiet, e.probed = now-probeAfter, true // a late timer must not shorten the wait
+		e.socket.Write(http2.AppendSettings(e.server.outgoing))
+		e.timer.Set(e.quiet + retireAfter)
+	case now < e.quiet+deadAfter:
+		e.timer.Set(e.quiet + deadAfter)
+		e.link.Retire()
+	default:
+		e.link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it has been silent for 30 s and answers no probe"})
+	}
+}
+
+func (e *session) stray(id uint32, _ *headerList) *http2.Error {
+	if id > e.lastID || id%2 == 0 {
+		return http2.Violation("HEADERS for a stream that was never opened")
+	}
+	return e.spend(1) // sent before the endpoint heard of our reset
+}
+
+func (e *session) settingsChanged() { e.link.SetMaxStreams(e.peer.Streams) }
+
+func (e *session) answered(http2.Type) {}
+
+func (e *session) streamClosed() {}
+
+// goneAway lets the streams that the endpoint has taken finish. It has not
+// looked at the rest, so they can go elsewhere (RFC 9113 §6.8).
+func (e *session) goneAway(lastStream uint32) {
+	e.link.Retire()
+	for _, id := range slices.Sorted(maps.Keys(e.streams)) {
+		if s := e.streams[id]; s != nil && id > lastStream {
+			s.close()
+			_ = s.listener.reset(http2.RefusedStream) // an endpoint's resets are never a flood
+		}
+	}
+}

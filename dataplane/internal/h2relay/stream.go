@@ -1,0 +1,229 @@
+package h2relay
+
+import (
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// listener hears what happens on a stream. The stream may have closed before
+// the call, and is not touched after it, so the listener may use it anew.
+type listener interface {
+	// headers and data return an error to end the whole connection.
+	headers(h *headerList) *http2.Error
+	data(payload []byte, endStream bool) *http2.Error
+	// reset says that the peer has reset the stream.
+	reset(code http2.Code) *http2.Error
+	// broke says that the peer has broken a rule, and the stream has been reset for it.
+	broke(err *http2.Error)
+	// drained says that some of what was queued has been sent.
+	drained()
+}
+
+// stream is one connection's half of a call. It is open from [stream.open]
+// until both sides have ended it or one has reset it. Sending on a closed
+// stream does nothing.
+type stream struct {
+	listener listener
+	conn     *conn // nil while closed
+	id       uint32
+
+	sendWindow int
+	queued     netpoll.Buffer // waiting for a window, or for the socket
+	trailers   heldList       // behind that
+	readyNode  list.Node[stream]
+	ending     bool // nothing is to follow what is queued
+	sentEnd    bool
+	unwanted   bool // once our side has ended, the peer is asked to stop
+
+	window      int // that the peer may use
+	windowSize  int // what it is topped up to
+	receivedEnd bool
+}
+
+func (s *stream) open(c *conn, id uint32) {
+	*s = stream{
+		listener: s.listener, trailers: s.trailers, conn: c, id: id,
+		sendWindow: c.peer.InitialWindow, window: http2.DefaultWindow, windowSize: http2.DefaultWindow,
+	}
+	c.streams[id] = s
+}
+
+func (s *stream) isOpen() bool { return s.conn != nil }
+
+func (s *stream) close() {
+	c := s.conn
+	if c == nil {
+		return
+	}
+	s.queued.Release(c.server.buffers())
+	s.trailers.release(c.server)
+	s.readyNode.Remove()
+	delete(c.streams, s.id)
+	s.conn = nil
+	c.role.streamClosed()
+}
+
+func (s *stream) reset(code http2.Code) {
+	if s.isOpen() {
+		s.conn.writeReset(s.id, code)
+		s.close()
+	}
+}
+
+// finish has the stream close once all is sent, even if the peer has more to
+// say. RFC 9113 §8.1 gives a server NO_ERROR for that.
+func (s *stream) finish() {
+	s.unwanted = true
+	s.closeIfEnded()
+}
+
+func (s *stream) closeIfEnded() {
+	if s.sentEnd && s.receivedEnd {
+		s.close()
+	} else if s.sentEnd && s.unwanted {
+		s.reset(http2.NoError)
+	}
+}
+
+// sendHeaders sends a head at once, and trailers after any queued data.
+func (s *stream) sendHeaders(fields []http2.Field, endStream bool) {
+	switch {
+	case !s.isOpen():
+	case s.queued.Len() > 0:
+		s.trailers.hold(s.conn.server, fields)
+		s.ending = true
+	default:
+		s.conn.writeHeaders(s.id, fields, endStream)
+		s.ending, s.sentEnd = endStream, endStream
+		s.closeIfEnded()
+	}
+}
+
+// sendData sends what the windows allow, and queues a copy of the rest.
+func (s *stream) sendData(data []byte, endStream bool) {
+	if !s.isOpen() || len(data) == 0 && !endStream {
+		return
+	}
+	s.ending = endStream
+	if s.queued.Len() == 0 && len(data) == 0 {
+		s.writeData(nil)
+	}
+	for s.queued.Len() == 0 && len(data) > 0 && s.sendWindow > 0 && s.conn.maySend() && s.conn.ready.Len() == 0 {
+		data = data[s.writeData(data):]
+	}
+	s.queued.Append(s.conn.server.buffers(), data)
+	s.review()
+	s.closeIfEnded()
+}
+
+// writeData writes one frame of rest, which is all that the stream has to send.
+func (s *stream) writeData(rest []byte) (n int) {
+	c, flags := s.conn, http2.Flags(0)
+	n = max(min(len(rest), http2.MaxPayload, s.sendWindow, c.sendWindow), 0)
+	if n == len(rest) && s.ending && len(s.trailers.fields) == 0 {
+		flags, s.sentEnd = http2.EndStream, true
+	}
+	c.write(http2.Data, flags, s.id, rest[:n])
+	c.budget.Earn()
+	s.sendWindow -= n
+	c.sendWindow -= n
+	return n
+}
+
+// sendQueued takes the stream's turn.
+func (s *stream) sendQueued() {
+	c := s.conn
+	s.queued.Discard(c.server.buffers(), s.writeData(s.queued.Bytes()))
+	if s.queued.Len() == 0 && len(s.trailers.fields) > 0 {
+		c.writeHeaders(s.id, s.trailers.fields, true)
+		s.trailers.release(c.server)
+		s.sentEnd = true
+	}
+	s.readyNode.Remove()
+	s.review()
+	s.closeIfEnded()
+	s.listener.drained()
+}
+
+// review keeps the stream's place among those that are ready to send.
+func (s *stream) review() {
+	if s.queued.Len() == 0 || s.sendWindow <= 0 {
+		s.readyNode.Remove()
+	} else if !s.readyNode.Listed() {
+		s.conn.ready.PushBack(&s.readyNode, s)
+	}
+}
+
+// widen changes the send window, and reports false if it overflows.
+func (s *stream) widen(by int) bool {
+	s.sendWindow += by
+	s.review()
+	return s.sendWindow <= http2.MaxWindow
+}
+
+// topUp lets the peer send more, given how much of its data the proxy still
+// holds. The window doubles while none is held, and starts over when memory is scarce.
+func (s *stream) topUp(held int) {
+	if !s.isOpen() || s.receivedEnd || s.window+held > s.windowSize/2 {
+		return
+	}
+	if s.conn.server.buffers().Scarce() {
+		s.windowSize = http2.DefaultWindow
+	} else if held == 0 {
+		s.windowSize = min(2*s.windowSize, maxWindow)
+	}
+	if more := s.windowSize - s.window - held; more > 0 {
+		s.conn.writeNumber(http2.WindowUpdate, s.id, more)
+		s.window += more
+	}
+}
+
+func (s *stream) handle(f *http2.Frame) *http2.Error {
+	switch size := f.Size - http2.HeaderSize; {
+	case f.Type == http2.Reset:
+		s.close()
+		return s.listener.reset(f.Code())
+	case f.Type == http2.WindowUpdate:
+		if !s.widen(int(f.Number())) {
+			return s.fail(&http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"})
+		}
+		return nil
+	case s.receivedEnd:
+		return s.fail(errAfterEnd)
+	case size > s.window:
+		return s.fail(&http2.Error{Code: http2.FlowControlError, Reason: "more DATA than the stream's window"})
+	case len(f.Payload) == 0 && !f.Has(http2.EndStream):
+		if err := s.conn.spend(1); err != nil {
+			return err
+		}
+	default:
+		s.conn.budget.Earn()
+	}
+	s.window -= f.Size - http2.HeaderSize
+	s.receivedEnd = f.Has(http2.EndStream)
+	s.closeIfEnded()
+	return s.listener.data(f.Payload, f.Has(http2.EndStream))
+}
+
+var errAfterEnd = &http2.Error{Code: http2.StreamClosed, Reason: "a frame after END_STREAM"}
+
+func (s *stream) takeHeaders(h *headerList) *http2.Error {
+	if s.receivedEnd {
+		return s.fail(errAfterEnd)
+	}
+	s.receivedEnd = h.endStream
+	s.closeIfEnded()
+	return s.listener.headers(h)
+}
+
+// fail resets the stream for a fault of the peer's (RFC 9113 §5.4.2).
+func (s *stream) fail(why *http2.Error) *http2.Error {
+	var flood *http2.Error
+	if s.isOpen() {
+		flood = s.conn.spend(1)
+		s.reset(why.Code)
+	}
+	s.listener.broke(why)
+	return flood
+}
