@@ -25,8 +25,13 @@ type Load struct {
 	estimate float64 // nanoseconds, as of observed
 	observed time.Duration
 	previous time.Duration // the last sample
-	warming  bool
-	joined   time.Duration
+
+	failures float64 // requests that failed and still count as load, as of failedAt
+	failedAt time.Duration
+	failFor  time.Duration
+
+	warming bool
+	joined  time.Duration
 }
 
 // Observe records how long a reply took. The estimate jumps up to meet slow
@@ -47,6 +52,22 @@ func (l *Load) latency(now time.Duration) float64 {
 	return l.estimate * math.Exp(-float64(age)/float64(decay))
 }
 
+// Fail has a failed request count as load for about hold. An endpoint that fails
+// at once has none at work, and would otherwise look the idlest of all.
+func (l *Load) Fail(now, hold time.Duration) {
+	l.failures, l.failedAt, l.failFor = l.lingering(now)+1, now, hold
+}
+
+func (l *Load) lingering(now time.Duration) float64 {
+	age := max(now-l.failedAt, 0)
+	if age >= 8*l.failFor {
+		return 0
+	}
+	return l.failures * math.Exp(-float64(age)/float64(l.failFor))
+}
+
+func (l *Load) requests(now time.Duration) float64 { return float64(l.Active) + l.lingering(now) }
+
 // WarmUp starts the endpoint's slow start.
 func (l *Load) WarmUp(now time.Duration) { l.warming, l.joined = true, now }
 
@@ -59,5 +80,5 @@ func (l *Load) share(now, slowStart time.Duration) float64 {
 }
 
 func (l *Load) cost(now time.Duration) float64 {
-	return (l.latency(now) + float64(latencyFloor)) * float64(l.Active+1)
+	return (l.latency(now) + float64(latencyFloor)) * (l.requests(now) + 1)
 }

@@ -92,7 +92,7 @@ func (s *Set[T]) choose(algorithm endpoints.Algorithm, now time.Duration, rng *r
 	switch {
 	case second == nil:
 	case algorithm == endpoints.LeastRequest:
-		if second.Load.Active < first.Load.Active {
+		if second.Load.requests(now) < first.Load.requests(now) {
 			return second
 		}
 	case second.Load.cost(now)*tolerance < first.Load.cost(now):

@@ -117,8 +117,8 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 		x.cancel()
 		return
 	}
-	switch x.drain.held = x.ticket.Abandon(mode); {
-	case !x.drain.held && !uploading:
+	switch x.drain.held = x.ticket.Abandon(mode) || uploading; {
+	case !x.drain.held:
 	case x.isStream(): // a reset ends the stream, with no word on whether the work has stopped
 		x.cancel()
 		x.Complete(true)

@@ -103,9 +103,11 @@ func TestTimeoutInsideAnUploadTellsTheEndpointAndKeepsTheBound(t *testing.T) {
 	caller.ExpectFIN()
 	server.ExpectFIN()
 
+	server.Close() // and it may work on, with what it has
+	r.Advance(29950 * ms)
 	next := s.Call(rig.Get("next"))
 	e.ExpectNoDial()
-	server.Close()
+	r.Advance(50 * ms)
 	e.Receive(rig.Get("next")).Relay(rig.OK("next"), next)
 }
 

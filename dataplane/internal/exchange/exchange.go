@@ -206,7 +206,7 @@ func (x *Exchange) board(link *Link) {
 		x.Displace()
 		return
 	}
-	link.idleNode.Remove()
+	x.worker.setIdle(link, false)
 	link.users.PushBack(&x.node, x)
 	switch {
 	case x.caller == gone:

@@ -183,7 +183,7 @@ func (l *Link) rest() {
 			return
 		}
 	}
-	w.idle.PushBack(&l.idleNode, l)
+	w.setIdle(l, true)
 	if w.closing {
 		w.closeOldestIdle()
 	} else if !l.timer.Active() {
@@ -233,7 +233,7 @@ func (l *Link) Close() {
 	}
 	l.state = linkClosed
 	l.timer.Stop()
-	l.idleNode.Remove()
+	l.worker.setIdle(l, false)
 	if l.Session != nil {
 		l.Session.Close()
 	}
@@ -279,7 +279,7 @@ func (l *Link) handOver(w *Worker, arrived func()) {
 			return
 		}
 		l.timer.Stop()
-		l.idleNode.Remove()
+		l.worker.setIdle(l, false)
 		if l.Session != nil {
 			l.Session.Leave()
 		}

@@ -269,3 +269,17 @@ func TestLongLivedRepliesHoldNoSlot(t *testing.T) {
 		})
 	}
 }
+
+func TestCallerIsAdmittedAtTheCapWhileAnotherLoopHasAnIdleConnection(t *testing.T) {
+	r := rig.New(t, rig.Config{Loops: 2, MaxConnections: 8})
+	e := r.Endpoint()
+	s := r.Service(endpoints.ProtocolHTTP, "", e)
+	s.Dial()
+	callers, servers := fill(s, e, 1) // on the second loop
+	finish(callers, servers)
+	for range 5 {
+		s.Dial().ExpectSilence()
+	}
+	servers[0].ExpectFIN()
+	s.Dial().ExpectReset()
+}

@@ -82,9 +82,10 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	if x.state >= sent {
 		p = x.call.Progress()
 	}
-	// A reused connection that ends before any reply was most likely being closed
-	// as idle while the request was on its way.
-	stale := x.state == sent && x.hasSlot && !x.isStream() && x.ticket.Reused() && !p.Answered && f.Cause == fault.ConnectionLost
+	// A reused connection that ends at once, before any reply, was most likely
+	// being closed as idle while the request was on its way.
+	stale := x.state == sent && x.hasSlot && !x.isStream() && x.ticket.Reused() && !p.Answered &&
+		f.Cause == fault.ConnectionLost && x.now()-x.sentAt <= reflex
 	switch {
 	case !blame, !f.Cause.BlamesEndpoint():
 	case stale:
@@ -95,7 +96,7 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 		x.result = pool.Result{Outcome: health.Failure, Latency: x.now() - x.sentAt}
 	}
 	switch {
-	case stale && !p.Delivered:
+	case stale && !p.Delivered && p.Replayable:
 		x.Displace()
 	case f.Cause == fault.ConnectRefused && x.mayPassOver():
 		x.stats.Counts[stats.Retries]++

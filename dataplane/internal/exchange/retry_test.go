@@ -290,3 +290,71 @@ func TestUnansweredPipelinedRequestsAreRetried(t *testing.T) {
 		})
 	}
 }
+
+func TestUploadThatIsGrantedADeadConnectionKeepsItsHead(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.maxConnections=1")
+	callers, servers := fill(s, e, 1)
+	body := strings.Repeat("x", 65<<10)
+	upload := fmt.Sprintf("POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	s.Call(upload)
+	if _, err := servers[0].Offer([]byte(rig.OK("done"))); err != nil {
+		t.Fatal(err)
+	}
+	servers[0].Reset()
+	r.Settle()
+	callers[0].Expect(rig.OK("done"))
+	e.Receive(upload)
+}
+
+func TestOneOffCloseDoesNotSpoilReuseInAFullPool(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.maxConnections=1")
+	callers, servers := fill(s, e, 1)
+	finish(callers, servers)
+	servers[0].Close()
+	r.Advance(time.Second)
+	callers[0].Send(rig.Post("a"))
+	server := e.Receive(rig.Post("a"))
+	server.Relay(rig.OK("a"), callers[0])
+	callers[0].Relay(rig.Post("b"), server)
+}
+
+func TestCloseLongAfterAPostWasSentIsAFailureAndNoIdleClose(t *testing.T) {
+	r, s, e := rig.HTTP(t, "")
+	callers, servers := fill(s, e, 1)
+	finish(callers, servers)
+	callers[0].Relay(rig.Post("a"), servers[0])
+	r.Advance(time.Second)
+	servers[0].Close()
+	callers[0].ExpectRefusal(fault.ConnectionLost)
+}
+
+func TestLoweredBoundAppliesToPipelinedConnectionsThatAreNeverIdle(t *testing.T) {
+	_, s, e := rig.HTTP(t, "pool.maxConnections=2 pool.pipelineDepth=4")
+	s.Call(rig.Get("a"))
+	first := e.Receive(rig.Get("a"))
+	s.SetPolicy("pool.maxConnections=2")
+	s.Call(rig.Post("b"))
+	second := e.Receive(rig.Post("b"))
+	s.SetPolicy("pool.maxConnections=1 pool.pipelineDepth=4")
+	s.Call(rig.Get("c"))
+	first.ExpectSilence()
+	first.Send(rig.OK("a"))
+	first.ExpectFIN()
+	second.Send(rig.OK("b"))
+	second.Expect(rig.Get("c"))
+}
+
+func TestPipelinedRequestDoesNotWaitForAnotherLoopBesideAFreeEndpoint(t *testing.T) {
+	r := rig.New(t, rig.Config{Loops: 2})
+	a, b := r.Endpoint(), r.Endpoint()
+	s := r.Service(endpoints.ProtocolHTTP, inTurn+"pool.maxConnections=1 pool.pipelineDepth=4", a, b)
+	s.Call(rig.Get("slow"))
+	r.AcceptAny(a, b)
+	caller := s.Call(rig.Get("quick"))
+	_, server := r.AcceptAny(a, b)
+	server.Expect(rig.Get("quick"))
+	for range 4 {
+		server.Relay(rig.OK("quick"), caller)
+		caller.Relay(rig.Get("quick"), server)
+	}
+}

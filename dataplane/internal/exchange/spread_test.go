@@ -312,3 +312,21 @@ func TestServiceRecoversAsSoonAsItsEndpointsDo(t *testing.T) {
 		f.call(20, "a")
 	}
 }
+
+func TestEndpointThatFailsFastAttractsNoTrafficFromBusySiblings(t *testing.T) {
+	for _, algorithm := range []string{"PeakEWMA", "LeastRequest"} {
+		f := newFarm(t, 2, "ejection.consecutiveFailures=0 balancer.algorithm="+algorithm)
+		sick, busy := f.members[0], f.members[1]
+		sick.latency, busy.latency = 20*ms, 20*ms
+		f.call(50, "a")
+		sick.status, sick.latency, sick.requests = 503, 0, 0
+		for range 40 { // in the time of one reply
+			f.Call(rig.Get("a"))
+			f.rig.Advance(ms / 2)
+			f.serve(sick)
+		}
+		if sick.requests > 24 {
+			t.Errorf("%s gave it %d of 40 requests", algorithm, sick.requests)
+		}
+	}
+}

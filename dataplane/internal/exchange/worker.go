@@ -3,6 +3,7 @@ package exchange
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
@@ -10,6 +11,9 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
 )
+
+// maxOverdraft is well within the descriptors that the process keeps in reserve.
+const maxOverdraft = 128
 
 // Limits are the proxy's own, as opposed to a service's.
 type Limits struct {
@@ -32,6 +36,10 @@ type Worker struct {
 	log     *slog.Logger
 	idle    list.List[Link] // of every service, oldest first
 	closing bool
+
+	// Other loops use these two.
+	idleCount atomic.Int32
+	trimming  atomic.Bool // one has asked for room
 }
 
 // NewWorkers makes one for each loop. Writing to log must never block.
@@ -73,25 +81,49 @@ func (w *Worker) AdmitCaller() bool {
 func (w *Worker) AdmitDial() bool { return w.makeRoom(w.Limits.MaxConnections - 1) }
 
 // makeRoom closes this loop's oldest idle connections until at most limit
-// connections are open. If it has too few, the other loops make room for next time.
+// connections are open. If it has too few, it counts on those of the other
+// loops, and the limit is passed by up to maxOverdraft until they have acted.
 func (w *Worker) makeRoom(limit int) bool {
-	for w.group.Conns() > limit {
-		if !w.closeOldestIdle() {
-			for _, other := range w.all {
-				if other != w {
-					other.Loop.Post(func() { other.closeOldestIdle() })
-				}
+	excess, promised := w.trim(limit), 0
+	if excess <= 0 {
+		return true
+	}
+	for _, other := range w.all {
+		if idle := int(other.idleCount.Load()); other != w && idle > 0 {
+			promised += idle
+			if !other.trimming.Swap(true) {
+				other.Loop.Post(func() {
+					other.trimming.Store(false)
+					other.trim(limit)
+				})
 			}
-			return false
 		}
 	}
-	return true
+	return excess <= min(promised, maxOverdraft)
+}
+
+// trim returns by how many the open connections still pass limit.
+func (w *Worker) trim(limit int) (excess int) {
+	for closed := true; closed && w.group.Conns() > limit; {
+		closed = w.closeOldestIdle()
+	}
+	return w.group.Conns() - limit
+}
+
+// setIdle puts a link among the idle ones, or takes it out.
+func (w *Worker) setIdle(l *Link, idle bool) {
+	if l.idleNode.Remove(); idle {
+		w.idle.PushBack(&l.idleNode, l)
+	}
+	if len(w.all) > 1 {
+		w.idleCount.Store(int32(w.idle.Len()))
+	}
 }
 
 func (w *Worker) closeOldestIdle() bool {
 	for w.idle.Len() > 0 {
 		l := w.idle.Front()
-		l.idleNode.Remove()
+		w.setIdle(l, false)
 		if l.entry.Withdraw(w.Loop.Now(), false) {
 			l.Close()
 			return true
@@ -103,8 +135,7 @@ func (w *Worker) closeOldestIdle() bool {
 // BeginShutdown has connections close as soon as they have nothing to do.
 func (w *Worker) BeginShutdown() {
 	w.closing = true
-	for w.closeOldestIdle() {
-	}
+	w.trim(0)
 	w.Loop.WakeAll()
 }
 

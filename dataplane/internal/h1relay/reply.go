@@ -183,7 +183,7 @@ func (c *call) stillUploading(upstream *netpoll.Conn) bool {
 // leavesLinkClean reports whether another caller could safely use the connection.
 func (c *call) leavesLinkClean(link *exchange.Link) bool {
 	upstream, r := link.Conn, &c.reply
-	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular {
+	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular || upstream.WriteErr() != nil && !link.Shared() {
 		return false
 	}
 	// With requests pipelined behind this one, more input and output are theirs.

@@ -169,7 +169,7 @@ func (c *call) takeBody() error {
 	if link == nil {
 		data = data[:min(len(data), exchange.MaxHeldBody-c.heldBody)]
 	}
-	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && link.Conn.Congested() {
+	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && (link.Conn.Congested() || link.Conn.WriteErr() != nil) {
 		return nil
 	}
 	before := c.request.Body

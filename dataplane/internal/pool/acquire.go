@@ -45,16 +45,21 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 		m.trialNode.Remove()
 		b.trials.PushBack(&m.trialNode, m)
 	}
-	h := b.pick(t, now, t.avoid())
+	h := b.pick(t.Kind, now, t.avoid())
 	// A retry waits for an untried endpoint before it goes back to where it failed.
 	if h == nil && t.attempts > 0 && !b.hasOtherThan(t.avoid()) {
 		if b.claimEarlyTrial(t, now) {
 			return true
 		}
-		h = b.pick(t, now, nil)
+		h = b.pick(t.Kind, now, nil)
 	}
-	if h == nil || !h.claim(t, now, t.fresh) {
+	if h == nil {
 		return false
+	}
+	if !h.claim(t, now, t.fresh) { // its room is another loop's, so look for a connection of t's own
+		if h = b.pick(Exclusive, now, t.avoid()); h == nil || !h.claim(t, now, t.fresh) {
+			return false
+		}
 	}
 	if b.affinity > 0 && b.sticky == nil {
 		b.sticky, b.stuck = b.members[h.endpoint], now
@@ -62,8 +67,8 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 	return true
 }
 
-func (b *Backends) pick(t *Ticket, now time.Duration, avoid []*host) *host {
-	if e := b.open[t.Kind].Pick(b.service.Policy().Balancer, now, b.service.rng, avoid); e != nil {
+func (b *Backends) pick(kind Kind, now time.Duration, avoid []*host) *host {
+	if e := b.open[kind].Pick(b.service.Policy().Balancer, now, b.service.rng, avoid); e != nil {
 		return e.Value
 	}
 	return nil

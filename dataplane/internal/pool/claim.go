@@ -101,7 +101,7 @@ func (h *host) idleLink(loop int, kind Kind, p *endpoints.PoolPolicy, now time.D
 func (h *host) sharedLink(t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
 	for {
 		link := h.loops[t.Loop].shared[t.Kind.protocol()].Back()
-		if link == nil || !link.tooOld(p, now) {
+		if link == nil || !link.tooOld(p, now) && !h.overBound(p) {
 			return link
 		}
 		link.change(func() { link.retired = true })

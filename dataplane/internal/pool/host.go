@@ -49,6 +49,11 @@ func (h *host) connections() int {
 	return h.links[dialing] + h.links[active] + h.links[idle] + h.links[closing] + h.phantoms
 }
 
+// overBound can hold only after the bound was lowered.
+func (h *host) overBound(p *endpoints.PoolPolicy) bool {
+	return h.connections()-h.links[closing] > p.MaxConnections
+}
+
 func (h *host) mayDial(p *endpoints.PoolPolicy) bool {
 	return h.links[dialing]+h.tunnelDials < p.MaxDialing
 }
@@ -75,8 +80,17 @@ func (h *host) refresh() {
 // settle follows anything that may have freed room.
 func (h *host) settle(now time.Duration) {
 	h.refresh()
-	for _, m := range h.members {
-		m.backends.dispatch(now)
+	if h.service.counts.Waiting > 0 {
+		var longest *Backends // so that one address's queue cannot starve another's
+		for _, m := range h.members {
+			longest = m.backends.orLongerWaiting(longest)
+		}
+		if longest != nil {
+			longest.dispatch(now)
+		}
+		for _, m := range h.members {
+			m.backends.dispatch(now)
+		}
 	}
 	if len(h.members) == 0 && h.slots == 0 && h.connections() == 0 && h.service.hosts[h.endpoint] == h {
 		h.ejectedNode.Remove()

@@ -3,8 +3,11 @@ package pool
 import "time"
 
 const (
-	// closeMemory is how long a close is believed without being seen again.
-	closeMemory = 10 * time.Minute
+	// A close is believed for a hundred times its age, within these bounds. In a
+	// full pool no connection gets the chance to outlive it, so only time can undo
+	// a one-off, and the younger the close the more reuse it spoils.
+	shortestMemory = time.Second
+	longestMemory  = 10 * time.Minute
 	// closeSlack covers timer granularity and a trip across the cluster.
 	closeSlack = 2 * time.Millisecond
 )
@@ -30,7 +33,7 @@ type idleClose struct {
 
 // closed records that the endpoint closed a connection that was idle for age.
 func (k *idleLimit) closed(now, age time.Duration) {
-	k.closes[k.next] = idleClose{age, now + closeMemory}
+	k.closes[k.next] = idleClose{age, now + min(max(100*age, shortestMemory), longestMemory)}
 	k.next = (k.next + 1) % uint8(len(k.closes))
 	k.known = true
 }

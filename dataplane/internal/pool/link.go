@@ -136,7 +136,7 @@ func (l *Link) rest(now time.Duration) {
 		h.settle(now)
 		return
 	}
-	if l.retired || len(h.members) == 0 || l.tooOld(p, now) || h.connections()-h.links[closing] > p.MaxConnections {
+	if l.retired || len(h.members) == 0 || l.tooOld(p, now) || h.overBound(p) {
 		l.evict()
 	} else {
 		l.change(func() { l.state, l.since = idle, now })

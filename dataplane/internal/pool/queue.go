@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"math"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
@@ -83,6 +84,26 @@ func (b *Backends) refuse(t *Ticket, cause fault.Cause) {
 	t.refusal = cause
 	b.leaveQueue(t)
 	t.Notify()
+}
+
+// orLongerWaiting is whichever of b and other, which may be nil, has the oldest waiter.
+func (b *Backends) orLongerWaiting(other *Backends) *Backends {
+	if other == nil || b.waitingSince() < other.waitingSince() {
+		return b
+	}
+	return other
+}
+
+func (b *Backends) waitingSince() time.Duration {
+	since := time.Duration(math.MaxInt64)
+	for i := range b.queues {
+		for _, t := range [...]*Ticket{b.queues[i].first.Front(), b.queues[i].retries.Front()} {
+			if t != nil {
+				since = min(since, t.queued)
+			}
+		}
+	}
+	return since
 }
 
 // dispatch gives whatever room there is to the waiters.

@@ -137,6 +137,7 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 	case r.Outcome.Bad():
 		// Or an endpoint that fails fast would look the best of all.
 		h.load.Observe(now, max(r.Latency, 2*s.typical+time.Millisecond))
+		h.load.Fail(now, 4*s.typical+time.Millisecond)
 	case r.Outcome == health.Success:
 		h.idleLimit.advertised = r.IdleTimeout
 		h.load.Observe(now, r.Latency)

@@ -231,3 +231,17 @@ func TestDialToTheProxysOwnPortMakesNoLoop(t *testing.T) {
 		t.Errorf("%d loops were counted, and %d addresses followed", s.Other.Errors[fault.Loop], len(p.subscribed))
 	}
 }
+
+func TestWaiterForAPodIPIsNotOvertakenByThoseForTheClusterIP(t *testing.T) {
+	p := newPod(t)
+	clusterIP, member := p.Endpoint(), p.Endpoint()
+	p.call(clusterIP, rig.Get("busy"))
+	p.announce(clusterIP, web, "pool.maxConnections=1", member)
+	server := member.Receive(rig.Get("busy"))
+	p.call(member, rig.Get("direct"))
+	p.announce(member, web, "pool.maxConnections=1", member)
+	p.Advance(ms)
+	p.call(clusterIP, rig.Get("later"))
+	server.Send(rig.OK("done"))
+	server.Expect(rig.Get("direct"))
+}
