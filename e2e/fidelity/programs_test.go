@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -83,7 +84,7 @@ func curl(t *testing.T, server netip.AddrPort, calls []call) string {
 			expect += " 100-continue"
 		}
 		switch {
-		case call.Method == "HEAD":
+		case call.Method == http.MethodHead:
 			args = append(args, "--head")
 		case call.Upload == "chunked":
 			args = append(args, "--upload-file", upload, "--header", expect, "--header", "Transfer-Encoding: chunked")
@@ -94,7 +95,7 @@ func curl(t *testing.T, server netip.AddrPort, calls []call) string {
 	}
 	transcript := run(t, "curl", args[:len(args)-1]...)
 	for i, call := range calls {
-		if call.Method == "GET" {
+		if call.Method == http.MethodGet {
 			body, err := os.ReadFile(group.Path(fmt.Sprint(i)))
 			must(t, err)
 			transcript += digest(body) + "\n"

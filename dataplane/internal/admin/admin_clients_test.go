@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 	"time"
 )
@@ -49,6 +50,12 @@ func TestConnectionInUseOutlastsNewerSilentOnes(t *testing.T) {
 		check(t, err)
 		check(t, reply.Body.Close())
 	}
+}
+
+func TestLargeHeadIsRefused(t *testing.T) {
+	r := newRig(t)
+	r.want("GET /live?"+strings.Repeat("a", 4000), 200, "live")
+	r.want("GET /live?"+strings.Repeat("a", 4096), 431, "")
 }
 
 // dial opens a connection that gives up before the server's own timeout.

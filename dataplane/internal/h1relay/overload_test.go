@@ -113,6 +113,44 @@ func TestReadersThatStallHoldBoundedMemoryAndLoseNothing(t *testing.T) {
 	e.Receive(get).Relay(ok, caller)
 }
 
+func TestUploadsThatOverrunTheBuffersAreRefusedAndTheProxyRecovers(t *testing.T) {
+	t.Parallel()
+	const limit, uploads, allowance = 128 << 10, 24, 16 << 10 // each connection may queue a read past the limit
+	r, s, e := start(t, endpoints.ProtocolHTTP, rig.Config{BufferLimit: limit})
+	upload, piece := request("POST /", length(1<<30)), make([]byte, 64<<10)
+	var callers, servers []*rig.Peer
+	for range uploads {
+		callers, servers = append(callers, s.Call(upload)), append(servers, e.Receive(upload))
+	}
+	refused := 0
+	for _, p := range callers {
+		for n := 1; n > 0 && len(p.In) == 0 && p.Err == nil; p.Poll() {
+			n, _ = p.Offer(piece) // fails once it has been refused
+			r.Settle()
+		}
+		if len(p.In) > 0 || p.Err != nil {
+			p.ExpectRefusal(fault.OutOfResources)
+			refused++
+		}
+		if held := r.Snapshot().BufferBytes; held > limit+uploads*allowance {
+			t.Fatalf("the proxy holds %d bytes", held)
+		}
+	}
+	if refused == 0 || refused == uploads {
+		t.Errorf("%d of %d were refused", refused, uploads)
+	}
+	s.Dial().ExpectReset()
+
+	for _, p := range servers {
+		p.Reset()
+	}
+	r.Settle()
+	e = r.Endpoint()
+	s.SetEndpoints(e)
+	caller := s.Call(get)
+	e.Receive(get).Relay(ok, caller)
+}
+
 func TestCallerThatNeverReadsItsRefusalsIsNotReadEither(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Config{})

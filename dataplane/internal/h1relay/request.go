@@ -169,7 +169,7 @@ func (c *call) takeBody() error {
 	if link == nil {
 		data = data[:min(len(data), exchange.MaxHeldBody-c.heldBody)]
 	}
-	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && (link.Conn.Congested() || link.Conn.WriteErr() != nil) {
+	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && !c.takesBody(link.Conn) {
 		return nil
 	}
 	before := c.request.Body
@@ -191,6 +191,13 @@ func (c *call) takeBody() error {
 	}
 	from.Consume(n)
 	return nil
+}
+
+// takesBody reports whether more of the body may be written. After a failed
+// write it waits for a retry. Once a reply has begun there will be none, and the
+// rest is discarded, because the caller may not read until it has sent it all.
+func (c *call) takesBody(upstream *netpoll.Conn) bool {
+	return !upstream.Congested() && (upstream.WriteErr() == nil || c.answered)
 }
 
 func (c *call) dropHeld() {

@@ -87,3 +87,18 @@ func TestEarlyReplyReachesACallerThatIsStillUploading(t *testing.T) {
 		})
 	}
 }
+
+func TestCallerThatReadsOnlyAfterItsUploadIsNotLeftHangingByAReset(t *testing.T) {
+	const size = 32 << 20
+	_, s, e := rig.HTTP(t, "")
+	caller := s.Call(request("POST /", length(size)))
+	server := e.Receive(request("POST /", length(size)))
+	server.Send(reply("200 OK", length(size)))
+	server.Fill(make([]byte, 64<<10))
+	sent := caller.Fill(make([]byte, 64<<10))
+	server.Reset()
+	caller.Send(string(make([]byte, size-sent)))
+	if caller.Await(func() bool { return false }); caller.Err == nil || len(caller.In) >= size {
+		t.Errorf("received %d bytes and then %v, want a reply that breaks off", len(caller.In), caller.Err)
+	}
+}
