@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"slices"
@@ -38,6 +39,8 @@ func allScenarios() []scenario {
 		faultScenarios(),
 		[]scenario{idleCloseScenario()},
 		overloadScenarios(),
+		memoryScenarios(),
+		[]scenario{trickleScenario()},
 	)
 }
 
@@ -162,6 +165,7 @@ type layout struct {
 	backends  int
 	config    backend.Config // an empty Body means replyBody
 	behaviour backend.Behaviour
+	handler   http.Handler // if set, an endpoint inside this process
 	needs     needs
 }
 
@@ -177,6 +181,16 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 			return nil, err
 		}
 		r.backends, s.Endpoints = append(r.backends, server), append(s.Endpoints, server.Address)
+	}
+	if l.handler != nil {
+		listener, address, err := proc.Listen()
+		if err != nil {
+			return nil, err
+		}
+		server := &http.Server{Handler: l.handler}
+		go func() { _ = server.Serve(listener) }() // a failure shows in the replies
+		context.AfterFunc(ctx, func() { server.Close() })
+		s.Endpoints = append(s.Endpoints, address)
 	}
 	var err, adminErr error
 	s.Listen, err = proc.FreeAddress()

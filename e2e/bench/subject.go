@@ -43,6 +43,9 @@ type needs struct {
 	Failover bool
 	Bound    int           // requests at work on an endpoint; 0 for the default
 	Timeout  time.Duration // until the reply's head; 0 for the default
+	// LargeBodies asks it to stream bodies of any size, and LargeHeads to take
+	// heads of up to 128 KiB.
+	LargeBodies, LargeHeads bool
 }
 
 // site is all that a subject's configuration depends on.

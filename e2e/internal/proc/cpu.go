@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,18 +19,12 @@ import (
 // children have used, on all their threads, as the scheduler counts it. Unlike
 // the ticks in /proc it is not sampled.
 func (p *Process) CPUTime() (time.Duration, error) {
-	if err := p.Err(); err != nil {
-		return 0, err
-	}
-	all, err := procfs.AllProcs()
+	members, err := p.members()
 	if err != nil {
 		return 0, err
 	}
 	var total time.Duration
-	for _, member := range all {
-		if group, err := unix.Getpgid(member.PID); err != nil || group != p.process.Pid {
-			continue
-		}
+	for _, member := range members {
 		var used unix.Timespec
 		if err := unix.ClockGettime(cpuClock(member.PID), &used); err != nil {
 			return 0, fmt.Errorf("read the CPU clock of %s: %w", p.name, err)
@@ -37,6 +32,18 @@ func (p *Process) CPUTime() (time.Duration, error) {
 		total += time.Duration(used.Nano())
 	}
 	return total, nil
+}
+
+// members is the process and its living children.
+func (p *Process) members() (procfs.Procs, error) {
+	if err := p.Err(); err != nil {
+		return nil, err
+	}
+	all, err := procfs.AllProcs()
+	return slices.DeleteFunc(all, func(other procfs.Proc) bool {
+		group, err := unix.Getpgid(other.PID)
+		return err != nil || group != p.process.Pid
+	}), err
 }
 
 // cpuClock is clock_getcpuclockid(3): the kernel's make_process_cpuclock.
