@@ -34,24 +34,15 @@ type discoveryCaller struct {
 	t      *testing.T
 	c      *harness.Cluster
 	ns     *harness.Namespace
+	node   string
 	client discoveryv1.DiscoveryServiceClient
 }
 
-// dialDiscovery binds the pod to a Node in zone b that is named after the
-// namespace. That Node has no kubelet, so the pod never runs.
+// dialDiscovery binds the pod to a Node in zone b, where it never runs.
 func dialDiscovery(t *testing.T, c *harness.Cluster, ns *harness.Namespace) *discoveryCaller {
 	t.Helper()
-	t.Cleanup(func() { c.Kubectl("delete", "node", ns.Name, "--ignore-not-found") })
-	ns.Apply(fmt.Sprintf(`
-apiVersion: v1
-kind: Node
-metadata: {name: %[1]s, labels: {topology.kubernetes.io/zone: b}}
-spec: {unschedulable: true}
----
-apiVersion: v1
-kind: Pod
-metadata: {name: caller}
-spec: {nodeName: %[1]s, terminationGracePeriodSeconds: 0, containers: [{name: app, image: unused}]}`, ns.Name))
+	node := c.AddNode("b")
+	ns.StartPod("caller", onNode(node))
 
 	forward := exec.CommandContext(t.Context(), "kubectl", "--kubeconfig", os.Getenv("WEIR_E2E_KUBECONFIG"),
 		"-n", harness.SystemNamespace, "port-forward", "--address", "127.0.0.1", "service/weir-controller", ":discovery")
@@ -77,7 +68,7 @@ spec: {nodeName: %[1]s, terminationGracePeriodSeconds: 0, containers: [{name: ap
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	return &discoveryCaller{t: t, c: c, ns: ns, client: discoveryv1.NewDiscoveryServiceClient(conn)}
+	return &discoveryCaller{t: t, c: c, ns: ns, node: node, client: discoveryv1.NewDiscoveryServiceClient(conn)}
 }
 
 func (d *discoveryCaller) token(audience string, boundToPod bool) string {
@@ -191,7 +182,7 @@ spec: {ipFamilies: [IPv4], ports: [{name: sql, port: 80, appProtocol: postgresql
 	balanced("db PROTOCOL_TCP 192.0.2.2:5432 192.0.2.3:5432")
 	direct("db PROTOCOL_TCP 192.0.2.1:5432")
 
-	setEndpoints("[{addresses: [192.0.2.2], nodeName: " + ns.Name + ", hints: {forZones: [{name: a}]}}, {addresses: [192.0.2.3], hints: {forZones: [{name: b}]}}]")
+	setEndpoints("[{addresses: [192.0.2.2], nodeName: " + caller.node + ", hints: {forZones: [{name: a}]}}, {addresses: [192.0.2.3], hints: {forZones: [{name: b}]}}]")
 	balanced("db PROTOCOL_TCP 192.0.2.3:5432")
 	direct("")
 

@@ -4,9 +4,9 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,136 +18,18 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/internal/inject"
-	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/testenv"
 )
-
-// admitPod returns a pod as admission would leave it, and stores nothing.
-func admitPod(t *testing.T, c *harness.Cluster, namespace string, options ...harness.Option) (*corev1.Pod, error) {
-	template := corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Name: "trial", Labels: map[string]string{}},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: harness.AppContainer, Image: harness.AppImage()}}},
-	}
-	for _, option := range options {
-		option(&template)
-	}
-	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	return c.API.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-}
-
-func hasSidecar(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == mesh.ProxyContainer })
-}
-
-func TestOnlyPodsThatOptInAreInjected(t *testing.T) {
-	t.Parallel()
-	c := harness.Connect(t)
-	meshed, plain := c.MeshedNamespace().Name, c.Namespace(nil).Name
-	for _, want := range []struct {
-		namespace, label string
-		sidecar          bool
-	}{
-		{meshed, "", true},
-		{meshed, inject.Enabled, true},
-		{meshed, inject.Disabled, false},
-		{plain, "", false},
-		{plain, inject.Enabled, true},
-		{metav1.NamespaceSystem, inject.Enabled, false},
-		{harness.SystemNamespace, inject.Enabled, false},
-	} {
-		var options []harness.Option
-		if want.label != "" {
-			options = append(options, harness.WithLabel(inject.Label, want.label))
-		}
-		if pod, err := admitPod(t, c, want.namespace, options...); err != nil || hasSidecar(pod) != want.sidecar {
-			t.Errorf("want %+v, got sidecar %t and error %v", want, hasSidecar(pod), err)
-		}
-	}
-
-	pod, err := admitPod(t, c, meshed, func(pod *corev1.PodTemplateSpec) { pod.Spec.HostNetwork = true })
-	if err != nil || hasSidecar(pod) || pod.Annotations[inject.SkippedAnnotation] == "" {
-		t.Errorf("a pod on the host's network has sidecar %t, annotations %v and error %v", hasSidecar(pod), pod.Annotations, err)
-	}
-}
-
-func TestPodThatIsAdmittedAgainHasTheSidecarOnceAndFirst(t *testing.T) {
-	t.Parallel()
-	c := harness.Connect(t)
-	ns := c.MeshedNamespace().Name
-	first, err := admitPod(t, c, ns)
-	if err != nil {
-		t.Fatal(err)
-	}
-	second, err := admitPod(t, c, ns, func(pod *corev1.PodTemplateSpec) {
-		pod.Spec = first.Spec
-		pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, corev1.Container{Name: "later", Image: harness.AppImage()})
-	})
-	var got []string
-	for _, container := range second.Spec.InitContainers {
-		got = append(got, container.Name)
-	}
-	if want := []string{mesh.InitContainer, mesh.ProxyContainer, "later"}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %v and error %v, want %v", got, err, want)
-	}
-}
-
-func TestRefusedPodsAreToldWhy(t *testing.T) {
-	t.Parallel()
-	c := harness.Connect(t)
-	ns := c.MeshedNamespace()
-	refusal := func(cause string, options ...harness.Option) error {
-		if _, err := admitPod(t, c, ns.Name, options...); err == nil || !strings.Contains(err.Error(), cause) {
-			return fmt.Errorf("want a refusal with %q, got: %w", cause, err)
-		}
-		return nil
-	}
-	if err := errors.Join(
-		refusal(`weirmesh.io/skip-outbound-ports: "smtp"`, harness.WithAnnotation("weirmesh.io/skip-outbound-ports", "smtp")),
-		refusal("want enabled or disabled", harness.WithLabel(inject.Label, "false")),
-	); err != nil {
-		t.Error(err)
-	}
-	c.Kubectl("label", "namespace", ns.Name, "pod-security.kubernetes.io/enforce=restricted")
-	harness.Eventually(t, "advice on Pod Security", func() error { return refusal("enforce=privileged") })
-}
-
-func TestInjectedPodIsAdmittedUnderAResourceQuota(t *testing.T) {
-	t.Parallel()
-	c := harness.Connect(t)
-	ns := c.MeshedNamespace()
-	ns.Kubectl("create", "quota", "compute", "--hard", "requests.cpu=4,limits.cpu=4,requests.memory=4Gi,limits.memory=4Gi")
-	harness.Eventually(t, "the quota to apply, and to the application alone", func() error {
-		if _, err := admitPod(t, c, ns.Name); err == nil || !strings.Contains(err.Error(), "limits.cpu for: app;") || strings.Contains(err.Error(), "weir-") {
-			return fmt.Errorf("a pod with no resources gives: %w", err)
-		}
-		return nil
-	})
-}
-
-func TestWithoutTheControllerOnlyPodsThatOptInAreRefused(t *testing.T) {
-	c := harness.Connect(t)
-	meshed, plain := c.MeshedNamespace().Name, c.Namespace(nil).Name
-	c.StopController()
-	if _, err := admitPod(t, c, meshed); err == nil || !strings.Contains(err.Error(), "inject.weirmesh.io") {
-		t.Errorf("a pod that opts in gives %v", err)
-	}
-	_, unmeshed := admitPod(t, c, plain)
-	_, optedOut := admitPod(t, c, meshed, harness.WithLabel(inject.Label, inject.Disabled))
-	if err := errors.Join(unmeshed, optedOut); err != nil {
-		t.Error(err)
-	}
-}
 
 func storedRoots(t *testing.T, c *harness.Cluster) []byte {
 	t.Helper()
 	var roots []byte
 	harness.Eventually(t, "the controller's Secret", func() error {
-		secret, err := c.API.CoreV1().Secrets(harness.SystemNamespace).Get(t.Context(), "weir-controller-ca", metav1.GetOptions{})
+		secret, err := c.API.CoreV1().Secrets(harness.SystemNamespace).Get(context.WithoutCancel(t.Context()), "weir-controller-ca", metav1.GetOptions{})
 		roots = secret.Data["ca.crt"]
 		return err
 	})
@@ -215,24 +97,14 @@ func keepAdmitting(t *testing.T, c *harness.Cluster, namespace string) (stop fun
 	return func() { close(done); running.Wait() }
 }
 
-func TestUpgradeKeepsTheRootsAndRefusesNoPod(t *testing.T) {
-	c := harness.Connect(t)
-	ns := c.MeshedNamespace()
-	before := storedRoots(t, c)
-	defer keepAdmitting(t, c, ns.Name)()
-
-	upgradeChart(t, c, "proxy.logLevel=warn")
-	if pod, err := admitPod(t, c, ns.Name); err != nil || !slices.Contains(pod.Spec.InitContainers[1].Args, "warn") {
-		t.Errorf("after the upgrade a pod gets %v and error %v", pod.Spec.InitContainers, err)
-	}
-	if !bytes.Equal(storedRoots(t, c), before) {
-		t.Error("the upgrade changed the roots")
-	}
-}
-
 func TestRootsAreReplacedAndRenewedWithNoRestart(t *testing.T) {
 	c := harness.Connect(t)
 	ns := c.MeshedNamespace()
+	// The pods of later tests must not start with a root that is about to expire.
+	t.Cleanup(func() {
+		c.System().Kubectl("delete", "secret", "weir-controller-ca", "--wait=false")
+		c.MeshedNamespace()
+	})
 	upgradeChart(t, c, "controller.rootLifetime=1m")
 	replicas := harness.Names(c.Controller().Pods())
 

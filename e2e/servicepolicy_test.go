@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
@@ -77,7 +78,7 @@ func TestPolicyIsEnforcedChangedAndRemovedInARunningSidecar(t *testing.T) {
 	}
 }
 
-func TestPortServiceAndChartMergeFieldByFieldUnderLoad(t *testing.T) {
+func TestUpgradeUnderLoadRefusesNoPodAndItsPolicyMergesFieldByField(t *testing.T) {
 	c := harness.Connect(t)
 	ns := c.MeshedNamespace()
 	server, clients := ns.Server("server", 1), ns.Client("client")
@@ -95,7 +96,18 @@ func TestPortServiceAndChartMergeFieldByFieldUnderLoad(t *testing.T) {
 	}
 	expectAttempts(1)
 
-	upgradeChart(t, c, "policy.pool.maxConnections=30,policy.retries.onStatus={429}")
+	// These outlast the upgrade and the rollback that ends the test.
+	roots, stopAdmitting := storedRoots(t, c), keepAdmitting(t, c, ns.Name)
+	t.Cleanup(func() {
+		stopAdmitting()
+		if !bytes.Equal(storedRoots(t, c), roots) {
+			t.Error("an upgrade changed the roots")
+		}
+	})
+	upgradeChart(t, c, "proxy.logLevel=warn,policy.pool.maxConnections=30,policy.retries.onStatus={429}")
+	if pod, err := admitPod(t, c, ns.Name); err != nil || !slices.Contains(pod.Spec.InitContainers[1].Args, "warn") {
+		t.Errorf("after the upgrade a pod gets %v and error %v", pod.Spec.InitContainers, err)
+	}
 	awaitBound(ns, client, 30)
 	expectAttempts(3)
 	applyPolicy(ns, "service", "targetRefs: [{name: server}], pool: {maxConnections: 20}, retries: {attempts: 1}")
@@ -157,4 +169,20 @@ func TestBlackholedPodIsExcludedAndReadmitted(t *testing.T) {
 	if got := report.ByPod[pods[0].Name]; got < load.Requests/4 {
 		t.Errorf("the readmitted pod got %d of %d requests, want a third", got, load.Requests)
 	}
+
+	// When every pod fails, requests are still tried, and they recover with the pods.
+	var restores []func()
+	for _, pod := range pods {
+		restores = append(restores, pod.Blackhole())
+	}
+	if report = client.Load(harness.Load{URL: load.URL, Callers: 12, Requests: 24}); report.ByStatus[http.StatusGatewayTimeout] != report.Requests {
+		t.Errorf("want every request to be tried and time out, got %+v", report)
+	}
+	for _, restore := range restores {
+		restore()
+	}
+	expectNoFailure(t, client.Load(load))
+	stop = client.StartLoad(steadyLoad(server))
+	client.AwaitMetric("weir_endpoints", healthy, 3)
+	expectUndisturbed(t, stop())
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -16,37 +17,71 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-func TestOneConnectionIsSpreadOverAllPods(t *testing.T) {
+func TestDemoWorkloadsInTheMesh(t *testing.T) {
 	t.Parallel()
-	server, client := deployDemo(t, harness.Connect(t).MeshedNamespace())
+	ns := harness.Connect(t).MeshedNamespace()
+	ns.StartPod("plain", harness.Unmeshed())
+	deployDemo(t, ns)
+	run := func(name string, test func(*testing.T, *harness.Namespace, *harness.Workload, *harness.Pod)) {
+		t.Run(name, func(t *testing.T) {
+			ns := ns.For(t)
+			test(t, ns, ns.Workload("server"), ns.Workload("client").Pod())
+		})
+	}
+	run("metrics account for every request", metricsAccountForEveryRequest) // first, since it counts from zero
+	run("one connection is spread over all pods", oneConnectionIsSpread)
+}
 
+func oneConnectionIsSpread(t *testing.T, ns *harness.Namespace, server *harness.Workload, client *harness.Pod) {
 	for _, pod := range append(server.Pods(), client) {
-		var injected []string
-		for _, container := range pod.Spec.InitContainers {
-			injected = append(injected, container.Name)
-		}
-		if want := []string{mesh.InitContainer, mesh.ProxyContainer}; !slices.Equal(injected, want) {
-			t.Fatalf("%s has the init containers %v, want %v", pod.Name, injected, want)
+		if got, want := initContainers(pod.Pod), []string{mesh.InitContainer, mesh.ProxyContainer}; !slices.Equal(got, want) {
+			t.Fatalf("%s has the init containers %v, want %v", pod.Name, got, want)
 		}
 	}
-
-	report := client.Load(harness.Load{URL: "http://server", Requests: 3000})
+	load := harness.Load{URL: "http://server", Requests: 3000}
+	report := client.Load(load)
 	expectNoFailure(t, report)
 	if got, want := answerers(report), harness.Names(server.Pods()); report.Connections != 1 || !slices.Equal(got, want) {
 		t.Errorf("%d connections reached %v, want one that reaches %v", report.Connections, got, want)
 	}
+
+	// The spread is the mesh's doing.
+	plain := ns.Pod("plain")
+	awaitKubeProxy(t, plain, server)
+	report = plain.Load(load)
+	expectNoFailure(t, report)
+	if hasSidecar(plain.Pod) || len(report.ByPod) != 1 {
+		t.Errorf("the plain client has %v and reached %v, want no sidecar and one pod", initContainers(plain.Pod), report.ByPod)
+	}
 }
 
-// The control for the test above: the spread is the mesh's doing.
-func TestWithoutTheMeshOneConnectionStaysOnOnePod(t *testing.T) {
-	t.Parallel()
-	server, client := deployDemo(t, harness.Connect(t).Namespace(nil))
-	awaitKubeProxy(t, client, server)
+func metricsAccountForEveryRequest(t *testing.T, ns *harness.Namespace, server *harness.Workload, client *harness.Pod) {
+	sent := map[int]int{200: 500, 404: 30, 500: 3}
+	for status, requests := range sent {
+		report := client.Load(harness.Load{URL: server.URL(fmt.Sprintf("/?status=%d", status)), Callers: 3, Requests: requests})
+		if report.ByStatus[status] != requests {
+			t.Fatalf("asked for %d replies of %d, got %+v", requests, status, report)
+		}
+		class := fmt.Sprintf("%dxx", status/100)
+		client.AwaitMetric("weir_requests_total", toServer(ns, harness.Labels{"status_class": class}), float64(requests))
+	}
 
-	report := client.Load(harness.Load{URL: server.URL("/"), Requests: 3000})
-	expectNoFailure(t, report)
-	if len(client.Spec.InitContainers) > 0 || len(report.ByPod) != 1 {
-		t.Errorf("the client has %d init containers and reached %v, want none and one pod", len(client.Spec.InitContainers), report.ByPod)
+	var seen wire.Stats
+	for _, pod := range server.Pods() {
+		stats := pod.Stats()
+		seen.Requests += stats.Requests
+		seen.Connections += stats.Connections
+	}
+	if want := sent[200] + sent[404] + sent[500]; seen.Requests != want {
+		t.Errorf("the servers saw %d requests, want %d", seen.Requests, want)
+	}
+	client.AwaitMetric("weir_requests_total", toServer(ns, nil), float64(seen.Requests))
+
+	// The callers have gone; the sidecar keeps its connections for the next ones.
+	metrics := client.Metrics()
+	idle := metrics.Sum("weir_pool_connections", toServer(ns, harness.Labels{"state": "idle"}))
+	if all := metrics.Sum("weir_pool_connections", toServer(ns, nil)); idle == 0 || idle != all || all > float64(seen.Connections) {
+		t.Errorf("the pools hold %v connections, %v of them idle; the servers accepted %d", all, idle, seen.Connections)
 	}
 }
 
@@ -90,44 +125,10 @@ func TestRollingRestartUnderLoadFailsNoRequest(t *testing.T) {
 	client.AwaitMetric("weir_requests_total", toServer(ns, nil), float64(report.Requests))
 }
 
-func TestMetricsAccountForEveryRequest(t *testing.T) {
-	t.Parallel()
-	ns := harness.Connect(t).MeshedNamespace()
-	server, client := deployDemo(t, ns)
-
-	sent := map[int]int{200: 500, 404: 30, 500: 3}
-	for status, requests := range sent {
-		report := client.Load(harness.Load{URL: server.URL(fmt.Sprintf("/?status=%d", status)), Callers: 3, Requests: requests})
-		if report.ByStatus[status] != requests {
-			t.Fatalf("asked for %d replies of %d, got %+v", requests, status, report)
-		}
-		class := fmt.Sprintf("%dxx", status/100)
-		client.AwaitMetric("weir_requests_total", toServer(ns, harness.Labels{"status_class": class}), float64(requests))
-	}
-
-	var seen wire.Stats
-	for _, pod := range server.Pods() {
-		stats := pod.Stats()
-		seen.Requests += stats.Requests
-		seen.Connections += stats.Connections
-	}
-	if want := sent[200] + sent[404] + sent[500]; seen.Requests != want {
-		t.Errorf("the servers saw %d requests, want %d", seen.Requests, want)
-	}
-	client.AwaitMetric("weir_requests_total", toServer(ns, nil), float64(seen.Requests))
-
-	// The callers have gone; the sidecar keeps its connections for the next ones.
-	metrics := client.Metrics()
-	idle := metrics.Sum("weir_pool_connections", toServer(ns, harness.Labels{"state": "idle"}))
-	if all := metrics.Sum("weir_pool_connections", toServer(ns, nil)); idle == 0 || idle != all || all > float64(seen.Connections) {
-		t.Errorf("the pools hold %v connections, %v of them idle; the servers accepted %d", all, idle, seen.Connections)
-	}
-}
-
-func TestTrafficGoesOnWithoutTheController(t *testing.T) {
+func TestWithoutTheControllerTrafficGoesOnAndOnlyPodsThatOptInAreRefused(t *testing.T) {
 	cluster := harness.Connect(t)
 	ns := cluster.MeshedNamespace()
-	stranger := ns.Server("stranger", 1, harness.WithLabel(harness.InjectLabel, "disabled"))
+	stranger := ns.Server("stranger", 1, harness.Unmeshed())
 	server, client := deployDemo(t, ns)
 	awaitKubeProxy(t, stranger.Pod(), stranger)
 	stop := client.StartLoad(steadyLoad(server))
@@ -135,6 +136,12 @@ func TestTrafficGoesOnWithoutTheController(t *testing.T) {
 
 	resume := cluster.StopController()
 	client.AwaitMetric("weir_discovery_connected", nil, 0)
+
+	_, unmeshed := admitPod(t, cluster, cluster.Namespace(nil).Name)
+	_, optedOut := admitPod(t, cluster, ns.Name, harness.Unmeshed())
+	if err := errors.Join(refusal(t, cluster, ns.Name, "inject.weirmesh.io"), unmeshed, optedOut); err != nil {
+		t.Error(err)
+	}
 
 	// A known Service is still balanced by request, for a new connection too.
 	report := client.Load(harness.Load{URL: server.URL("/"), Requests: 3000})
@@ -145,12 +152,41 @@ func TestTrafficGoesOnWithoutTheController(t *testing.T) {
 	// One that the sidecar has never heard of is reached through kube-proxy.
 	expectNoFailure(t, client.Load(harness.Load{URL: stranger.URL("/")}))
 
-	// What changed in the controller's absence arrives when it is back.
+	// A controller that has yet to list the slices must not say that there are none.
+	restore := withholdSlices(t, cluster)
+	cluster.System().Kubectl("scale", "deployment", cluster.Controller().Name, "--replicas", "1")
 	server.Scale(2)
+	harness.Eventually(t, "the controller to ask for slices again", func() error {
+		for _, pod := range cluster.Controller().Pods() {
+			if pod.Container("weir-controller").State.Running != nil && strings.Count(pod.Logs("weir-controller"), "endpointslices.discovery.k8s.io is forbidden") > 1 {
+				return nil
+			}
+		}
+		return errors.New("it has not")
+	})
+	if cluster.Controller().Pod().Container("weir-controller").Ready {
+		t.Error("the controller is ready with no slices")
+	}
+	client.AwaitMetric("weir_discovery_connected", nil, 0)
+
+	// What changed in the controller's absence arrives when it is back.
+	restore()
 	resume()
 	client.AwaitMetric("weir_discovery_connected", nil, 1)
 	client.AwaitMetric("weir_endpoints", toServer(ns, nil), 2)
 	expectNoFailure(t, stop())
+}
+
+// withholdSlices takes away the controller's right to list EndpointSlices.
+func withholdSlices(t *testing.T, c *harness.Cluster) (restore func()) {
+	rules := c.Kubectl("get", "clusterrole", "weir-controller", "--output", "jsonpath={.rules}")
+	set := func(rules string) {
+		c.Kubectl("patch", "clusterrole", "weir-controller", "--patch", `{"rules": `+rules+`}`)
+	}
+	restore = func() { set(rules) }
+	t.Cleanup(restore)
+	set(strings.ReplaceAll(rules, "endpointslices", "nothing"))
+	return restore
 }
 
 // deployDemo applies config/demo, whose manifests do not mention the mesh.
@@ -196,13 +232,18 @@ func awaitKubeProxy(t *testing.T, from *harness.Pod, to *harness.Workload) {
 func awaitTrafficAtEveryPod(t *testing.T, server *harness.Workload) {
 	t.Helper()
 	for _, pod := range server.Pods() {
-		harness.Eventually(t, "a request to reach "+pod.Name, func() error {
-			if stats := pod.Stats(); stats.Requests == 0 {
-				return fmt.Errorf("it has seen %+v", stats)
-			}
-			return nil
-		})
+		awaitTraffic(t, pod)
 	}
+}
+
+func awaitTraffic(t *testing.T, pod *harness.Pod) {
+	t.Helper()
+	harness.Eventually(t, "a request to reach "+pod.Name, func() error {
+		if stats := pod.Stats(); stats.Requests == 0 {
+			return fmt.Errorf("it has seen %+v", stats)
+		}
+		return nil
+	})
 }
 
 func answerers(report wire.Report) []string {

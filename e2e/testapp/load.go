@@ -24,6 +24,7 @@ const maxCauses = 20
 type load struct {
 	callers, requests int
 	pause, timeout    time.Duration
+	fresh, giveUp     bool
 	request           *http.Request
 	onFirstOutcome    func()
 
@@ -43,6 +44,8 @@ func runLoad(ctx context.Context, args []string) error {
 	flags.IntVar(&l.callers, "callers", 1, "concurrent callers, each with one keep-alive connection")
 	flags.DurationVar(&l.pause, "pause", 0, "each caller's rest between requests")
 	flags.DurationVar(&l.timeout, "timeout", 10*time.Second, "give up on a request, and close its connection, after this long")
+	flags.BoolVar(&l.fresh, "fresh", false, "open a connection for each request")
+	flags.BoolVar(&l.giveUp, "give-up", false, "stop each caller at its first failure")
 	err := flags.Parse(args)
 	if err != nil {
 		return err
@@ -75,7 +78,11 @@ func (l *load) run(ctx context.Context) wire.Report {
 			c := caller{load: l}
 			defer c.hangUp()
 			for ctx.Err() == nil && l.begun.Add(1) <= int64(l.requests) {
-				l.record(c.call(context.WithoutCancel(ctx)))
+				o := c.call(context.WithoutCancel(ctx))
+				l.record(o)
+				if l.giveUp && o.status != http.StatusOK {
+					return
+				}
 				time.Sleep(l.pause)
 			}
 		})
@@ -159,7 +166,7 @@ func (c *caller) exchange(deadline time.Time, o *outcome) error {
 		return err
 	}
 	o.status, o.pod = reply.StatusCode, reply.Header.Get(wire.PodHeader)
-	if reply.Close {
+	if reply.Close || c.fresh {
 		c.hangUp()
 	}
 	return nil

@@ -1,11 +1,15 @@
 // The test application is the workload of the cluster tests and of config/demo.
 // It serves with net/http and knows nothing of the mesh.
 //
-//	weir-testapp              do nothing until told to stop
-//	weir-testapp serve        answer requests with the pod's name
-//	weir-testapp load [flags] send a bounded load, and print a report as JSON
-//	weir-testapp get URL      print the body of one reply
-//	weir-testapp drop|undrop  start or stop dropping packets to the pod's traffic port
+//	weir-testapp               do nothing until told to stop
+//	weir-testapp serve [flags] answer requests and datagrams with the pod's name
+//	weir-testapp load [flags]  send a bounded load, and print a report as JSON
+//	weir-testapp dial [flags]  send text on plain connections, and print their outcomes as JSON
+//	weir-testapp get URL       print the body of one reply
+//	weir-testapp job [flags]   make one call and exit; a failed call exits with 70
+//	weir-testapp webhook       add an init container to the pods under admission
+//	weir-testapp drop|undrop   start or stop dropping packets to the pod's traffic port
+//	weir-testapp abort         crash the container whose processes this one shares
 package main
 
 import (
@@ -23,7 +27,9 @@ import (
 func main() {
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "weir-testapp:", err)
-		os.Exit(1)
+		code := exitCode(70)
+		errors.As(err, &code)
+		os.Exit(int(code))
 	}
 }
 
@@ -34,8 +40,16 @@ func run(args []string) error {
 	case len(args) == 0:
 		<-ctx.Done()
 		return nil
-	case args[0] == "serve" && len(args) == 1:
-		return serve(ctx)
+	case args[0] == "serve":
+		return serve(ctx, args[1:])
+	case args[0] == "dial":
+		return runDialogues(ctx, args[1:])
+	case args[0] == "job":
+		return runJob(ctx, args[1:])
+	case args[0] == "webhook" && len(args) == 1:
+		return serveWebhook(ctx)
+	case args[0] == "abort" && len(args) == 1:
+		return abortFirstProcess()
 	case args[0] == "load":
 		return runLoad(ctx, args[1:])
 	case args[0] == "get" && len(args) == 2:
@@ -43,7 +57,20 @@ func run(args []string) error {
 	case (args[0] == "drop" || args[0] == "undrop") && len(args) == 1:
 		return dropPackets(args[0] == "drop")
 	}
-	return errors.New("usage: weir-testapp [serve | load FLAGS | get URL | drop | undrop]")
+	return errors.New("usage: weir-testapp [serve FLAGS | load FLAGS | dial FLAGS | get URL | job FLAGS | webhook | drop | undrop | abort]")
+}
+
+// abortFirstProcess uses SIGABRT, which the Go runtime handles by crashing. The
+// first process of a namespace gets no SIGKILL from inside it.
+func abortFirstProcess() error {
+	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" || os.Getuid() == 0 {
+		return errors.New("this ends process 1, so it runs only in a pod, and not as root")
+	}
+	first, err := os.FindProcess(1)
+	if err != nil {
+		return err
+	}
+	return first.Signal(syscall.SIGABRT)
 }
 
 func get(ctx context.Context, url string) error {

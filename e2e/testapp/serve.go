@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -49,7 +50,13 @@ type server struct {
 
 // serve shuts down as most servers do: it closes its listener and idle
 // connections at once, and finishes the requests at work.
-func serve(ctx context.Context) error {
+func serve(ctx context.Context, args []string) error {
+	flags := flag.NewFlagSet("serve", flag.ExitOnError)
+	network := flags.String("network", "tcp", "tcp4 or tcp6, to take requests in one family only")
+	address := flags.String("listen", fmt.Sprintf(":%d", wire.TrafficPort), "where to take requests and datagrams")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
 	pod, err := os.Hostname()
 	if err != nil {
 		return err
@@ -57,7 +64,11 @@ func serve(ctx context.Context) error {
 	s := &server{pod: pod, usual: behaviour{status: http.StatusOK}}
 
 	// Listen before the control port can answer a readiness probe.
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", wire.TrafficPort))
+	listener, err := new(net.ListenConfig).Listen(ctx, *network, *address)
+	if err != nil {
+		return err
+	}
+	datagrams, err := new(net.ListenConfig).ListenPacket(ctx, "udp", *address)
 	if err != nil {
 		return err
 	}
@@ -67,7 +78,8 @@ func serve(ctx context.Context) error {
 	routes.HandleFunc("/behave", s.serveBehave)
 	control := &http.Server{Addr: fmt.Sprintf(":%d", wire.ControlPort), Handler: routes, ReadHeaderTimeout: time.Minute}
 
-	failed := make(chan error, 2)
+	failed := make(chan error, 3)
+	go func() { failed <- s.answerDatagrams(datagrams) }()
 	go func() { failed <- traffic.Serve(listener) }()
 	go func() { failed <- control.ListenAndServe() }()
 	select {
@@ -75,6 +87,16 @@ func serve(ctx context.Context) error {
 		return err
 	case <-ctx.Done():
 		return traffic.Shutdown(context.WithoutCancel(ctx))
+	}
+}
+
+func (s *server) answerDatagrams(conn net.PacketConn) error {
+	for {
+		_, from, err := conn.ReadFrom(make([]byte, 1))
+		if err != nil {
+			return err
+		}
+		_, _ = conn.WriteTo([]byte(s.pod), from) // the caller notices a lost one
 	}
 }
 

@@ -7,6 +7,8 @@ cgroupDriver: cgroupfs
 cgroupRoot: /weir-e2e
 clusterDNS: [10.244.0.1]
 clusterDomain: cluster.local
+# One test turns IPv6 off in its pod.
+allowedUnsafeSysctls: [net.ipv6.conf.all.disable_ipv6]
 # The machine's name servers cannot be reached.
 resolvConf: ""
 # The default would create a folder on the machine.

@@ -33,6 +33,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -87,6 +89,25 @@ func Connect(t *testing.T) *Cluster {
 	t.Cleanup(c.System().dumpIfFailed)
 	c.must(installOnce())
 	return c
+}
+
+// For returns the cluster for a subtest to use.
+func (c *Cluster) For(t *testing.T) *Cluster {
+	return &Cluster{API: c.API, t: t}
+}
+
+// AddNode makes a Node in a zone, and removes it when the test ends. It has no
+// kubelet, so the pods that name it never run.
+func (c *Cluster) AddNode(zone string) (name string) {
+	c.t.Helper()
+	nodes := c.API.CoreV1().Nodes()
+	node, err := nodes.Create(c.context(), &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "absent-", Labels: map[string]string{corev1.LabelTopologyZone: zone}},
+		Spec:       corev1.NodeSpec{Unschedulable: true},
+	}, metav1.CreateOptions{})
+	c.must(err)
+	c.t.Cleanup(func() { c.must(nodes.Delete(c.context(), node.Name, metav1.DeleteOptions{})) })
+	return node.Name
 }
 
 func install() error {

@@ -22,6 +22,8 @@ type Load struct {
 	Requests int           // in all; unless set, 100 for Pod.Load and a million for Pod.StartLoad
 	Pause    time.Duration // each caller's rest between requests
 	Timeout  time.Duration // the caller's own; 10 s unless set
+	Fresh    bool          // a new connection for each request
+	GiveUp   bool          // each caller stops at its first failure
 }
 
 func (l Load) command(defaultRequests int) []string {
@@ -33,6 +35,8 @@ func (l Load) command(defaultRequests int) []string {
 		"-requests", strconv.Itoa(cmp.Or(l.Requests, defaultRequests)),
 		"-pause", l.Pause.String(),
 		"-timeout", cmp.Or(l.Timeout, 10*time.Second).String(),
+		"-fresh=" + strconv.FormatBool(l.Fresh),
+		"-give-up=" + strconv.FormatBool(l.GiveUp),
 	}
 }
 

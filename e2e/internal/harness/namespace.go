@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,12 +60,17 @@ func (c *Cluster) Namespace(labels map[string]string) *Namespace {
 func (ns *Namespace) awaitInjection() {
 	c := ns.cluster
 	c.t.Helper()
-	template := podTemplate("trial", nil)
+	template := PodTemplate("trial")
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "trial"}, Spec: template.Spec}
 	Eventually(c.t, "the webhook to admit a pod", func() error {
 		_, err := c.API.CoreV1().Pods(ns.Name).Create(c.context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err
 	})
+}
+
+// For returns the namespace for a subtest to use.
+func (ns *Namespace) For(t *testing.T) *Namespace {
+	return &Namespace{Name: ns.Name, cluster: ns.cluster.For(t)}
 }
 
 // Kubectl runs kubectl in the namespace and returns its standard output.

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weirmesh/weir/e2e/testapp/wire"
 )
@@ -19,6 +20,58 @@ type Pod struct {
 	*corev1.Pod
 
 	ns *Namespace
+}
+
+// StartPod makes a pod with no owner, and does not wait for it.
+func (ns *Namespace) StartPod(name string, options ...Option) {
+	c := ns.cluster
+	c.t.Helper()
+	template := PodTemplate(name, options...)
+	template.Name = name
+	_, err := c.API.CoreV1().Pods(ns.Name).Create(c.context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{})
+	c.must(err)
+}
+
+// AwaitPod returns the only pod labelled app=name once it has a property.
+func (ns *Namespace) AwaitPod(name string, has func(*Pod) bool) (pod *Pod) {
+	t := ns.cluster.t
+	t.Helper()
+	Eventually(t, "the pod "+name, func() error {
+		pods := ns.Pods("app=" + name)
+		if len(pods) != 1 {
+			return fmt.Errorf("there are %d", len(pods))
+		}
+		if pod = pods[0]; !has(pod) {
+			return fmt.Errorf("it has %v", &pod.Status)
+		}
+		return nil
+	})
+	return pod
+}
+
+// Pod returns the only pod labelled app=name once all its containers are ready.
+func (ns *Namespace) Pod(name string) *Pod {
+	ns.cluster.t.Helper()
+	return ns.AwaitPod(name, func(p *Pod) bool {
+		return slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.ContainersReady && c.Status == corev1.ConditionTrue
+		})
+	})
+}
+
+// Ended reports whether all of the pod's containers have stopped for good.
+func (p *Pod) Ended() bool {
+	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
+// Container returns the status of a container or an init container.
+func (p *Pod) Container(name string) corev1.ContainerStatus {
+	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if status.Name == name {
+			return status
+		}
+	}
+	return corev1.ContainerStatus{}
 }
 
 // Names returns the pods' names, sorted.

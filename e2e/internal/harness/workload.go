@@ -42,6 +42,24 @@ func WithAnnotation(key, value string) Option {
 	return func(pod *corev1.PodTemplateSpec) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }
 
+// Unmeshed opts the pods out of the mesh.
+func Unmeshed() Option {
+	return WithLabel(InjectLabel, "disabled")
+}
+
+// WithArgs gives the test application its command.
+func WithArgs(args ...string) Option {
+	return func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Args = args }
+}
+
+// WithEnv sets a variable for the test application.
+func WithEnv(name, value string) Option {
+	return func(pod *corev1.PodTemplateSpec) {
+		app := &pod.Spec.Containers[0]
+		app.Env = append(app.Env, corev1.EnvVar{Name: name, Value: value})
+	}
+}
+
 // WithNetAdmin lets the application change its own pod's network.
 func WithNetAdmin() Option {
 	return func(pod *corev1.PodTemplateSpec) {
@@ -65,7 +83,7 @@ func (ns *Namespace) Server(name string, replicas int, options ...Option) *Workl
 		},
 	}, metav1.CreateOptions{})
 	c.must(err)
-	return ns.deploy(name, replicas, append([]Option{serving}, options...))
+	return ns.deploy(name, replicas, append([]Option{Serving()}, options...))
 }
 
 // Client deploys one idle pod to send load from. It does not wait for the pod.
@@ -74,17 +92,21 @@ func (ns *Namespace) Client(name string, options ...Option) *Workload {
 	return ns.deploy(name, 1, options)
 }
 
-func serving(pod *corev1.PodTemplateSpec) {
-	app := &pod.Spec.Containers[0]
-	app.Args = []string{"serve"}
-	app.ReadinessProbe = &corev1.Probe{
-		ProbeHandler:   corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/stats", Port: intstr.FromInt32(wire.ControlPort)}},
-		PeriodSeconds:  1,
-		TimeoutSeconds: 10,
+// Serving runs the test server with these flags, and gives it a readiness probe.
+func Serving(flags ...string) Option {
+	return func(pod *corev1.PodTemplateSpec) {
+		app := &pod.Spec.Containers[0]
+		app.Args = append([]string{"serve"}, flags...)
+		app.ReadinessProbe = &corev1.Probe{
+			ProbeHandler:   corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/stats", Port: intstr.FromInt32(wire.ControlPort)}},
+			PeriodSeconds:  1,
+			TimeoutSeconds: 10,
+		}
 	}
 }
 
-func podTemplate(name string, options []Option) corev1.PodTemplateSpec {
+// PodTemplate describes an idle pod of the test application, labelled app=name.
+func PodTemplate(name string, options ...Option) corev1.PodTemplateSpec {
 	template := corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": name}},
 		Spec: corev1.PodSpec{
@@ -105,7 +127,7 @@ func (ns *Namespace) deploy(name string, replicas int, options []Option) *Worklo
 		Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(replicas)),
 			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}},
-			Template: podTemplate(name, options),
+			Template: PodTemplate(name, options...),
 		},
 	}, metav1.CreateOptions{})
 	c.must(err)

@@ -33,3 +33,20 @@ type Report struct {
 func (r Report) Failed() int {
 	return r.Requests - r.ByStatus[200]
 }
+
+// Outcome is what became of one plain connection.
+type Outcome struct {
+	Received string `json:"received"`
+	End      End    `json:"end"`
+}
+
+// End is how a connection ended: one of these, or the text of another error.
+type End string
+
+// The ends.
+const (
+	Closed   End = "closed"
+	Refused  End = "refused" // connect failed
+	Reset    End = "reset"
+	TimedOut End = "timed out"
+)
