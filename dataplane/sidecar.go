@@ -4,15 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"runtime/debug"
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/proxy"
-	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -40,6 +37,11 @@ type Sidecar struct {
 	MaxHeadBytes int
 	// HeadTimeout limits how long a request's head may take. Zero is no limit.
 	HeadTimeout time.Duration
+	// Strict is the mesh-wide default until the controller has been heard.
+	Strict bool
+	// ClusterNetworks may hold pods and Services. Under a Strict default, an
+	// address in them is refused while the controller cannot be asked about it.
+	ClusterNetworks []netip.Prefix
 }
 
 // shareMemory divides the container's limit. Buffers get a quarter. There is a
@@ -55,7 +57,7 @@ func (s *Sidecar) shareMemory() (connections, bufferBytes int, err error) {
 }
 
 // RunSidecar serves the pod's redirected connections until ctx ends. It turns
-// ready once it has reached the controller, or after five seconds without.
+// ready once it has its certificate and its rules, or after five seconds without.
 func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 	connections, bufferBytes, err := config.shareMemory()
 	if err != nil {
@@ -75,18 +77,14 @@ func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 		running, stop := context.WithCancel(running)
 		defer stop()
 
-		sidecar, client := p.newSidecar(running, &config)
-		var refused error
-		if err := p.proxy.Do(running, func() { refused = sidecar.Listen(mesh.OutboundPort) }); err != nil {
+		pod := &pod{process: p, running: running, config: &config}
+		if err := pod.listen(); err != nil {
 			return err
 		}
-		if refused != nil {
-			return refused
-		}
-		following.Go(func() { client.Run(running) })
+		following.Go(func() { pod.client.Run(running) })
 		impatient := time.AfterFunc(controllerWait, func() {
 			if !p.admin.Ready.Swap(true) {
-				log.Warn("Ready without a controller; connections go to their original addresses until there is one")
+				log.Warn("Ready without a controller; until there is one, callers are refused and outgoing connections are not balanced")
 			}
 		})
 		select {
@@ -97,37 +95,4 @@ func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 		p.shutDown(running, sidecarGrace)
 		return nil
 	})
-}
-
-// newSidecar wires the controller's stream to the first loop. Each callback
-// waits for the loop, so a flood of updates slows the stream and queues nowhere.
-func (p *process) newSidecar(running context.Context, config *Sidecar) (sidecar *proxy.Sidecar, client *endpoints.Client) {
-	connected := prometheus.NewGauge(prometheus.GaugeOpts{
-		Name: "weir_discovery_connected", Help: "1 while the sidecar has a stream from the controller.",
-	})
-	updates := prometheus.NewCounter(prometheus.CounterOpts{
-		Name: "weir_discovery_updates_total", Help: "Snapshots and deltas received from the controller.",
-	})
-	p.admin.Metrics.MustRegister(connected, updates)
-	client = endpoints.NewClient(endpoints.ClientConfig{
-		Address:   config.Controller,
-		TrustFile: config.TrustFile,
-		TokenFile: config.TokenFile,
-		Log:       p.log,
-		OnUpdate: func(u endpoints.Update) {
-			if p.proxy.Do(running, func() { sidecar.Apply(&u) }) == nil {
-				updates.Inc()
-			}
-		},
-		OnConnection: func(up bool) {
-			if p.proxy.Do(running, func() { sidecar.SetConnected(up) }) != nil || !up {
-				connected.Set(0)
-				return
-			}
-			connected.Set(1)
-			p.admin.Ready.Store(true)
-		},
-	})
-	sidecar = proxy.NewSidecar(p.proxy, client)
-	return sidecar, client
 }

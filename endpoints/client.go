@@ -50,6 +50,12 @@ type ClientConfig struct {
 	// OnConnection, which may be nil, is called with true when the controller
 	// has accepted a stream, and with false when that stream has ended.
 	OnConnection func(connected bool)
+	// OnInbound, which may be nil, receives the pod's rules at the start of each
+	// stream and whenever they change. It owns what it is given.
+	OnInbound func(*Inbound)
+	// OnCredentials, which may be nil, receives the first certificate, and again
+	// whenever it is renewed or the roots change. It may be called from any goroutine.
+	OnCredentials func(Credentials)
 }
 
 // Client is a sidecar's stream from the controller.

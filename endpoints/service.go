@@ -1,6 +1,7 @@
 package endpoints
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net/netip"
 	"time"
@@ -24,6 +25,9 @@ type Endpoint struct {
 	// UID tells apart the pods that hold one address over time. It is empty
 	// for an endpoint that is not a pod.
 	UID string
+	// Identity is the SPIFFE ID of the pod's sidecar, if that takes this port's
+	// traffic. Such an endpoint is only ever reached over the mesh's TLS.
+	Identity string
 }
 
 // ServiceID names a service. Namespace and Port are empty outside a cluster.
@@ -51,6 +55,8 @@ type Service struct {
 	// Affinity, when positive, keeps the pod's traffic to this address on one
 	// endpoint until it has paused for this long (sessionAffinity: ClientIP).
 	Affinity time.Duration
+	// TLS, if set, is how endpoints outside the mesh are reached. It must not be changed.
+	TLS *tls.Config
 }
 
 // Update is news about one address that callers dial: an original destination

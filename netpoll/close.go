@@ -3,6 +3,8 @@ package netpoll
 import (
 	"net"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // ending is how a connection that its handler has let go of is to be closed.
@@ -27,7 +29,12 @@ type lingering struct {
 // [Conn.Linger]: input that meets a closed socket resets the connection, which
 // can destroy the last output. A dial that is still under way is given up, with
 // its output.
-func (c *Conn) Close() { c.end(closeEnding) }
+func (c *Conn) Close() {
+	if c.coding != nil && c.readErr == nil { // even the peer's own close will come as input
+		c.Linger(codecLinger)
+	}
+	c.end(closeEnding)
+}
 
 // Reset is like [Conn.Close], but the peer gets a reset in place of a FIN, so
 // it cannot take what it has received for complete. What the kernel has yet to
@@ -39,6 +46,19 @@ func (c *Conn) Abort() {
 	if c.fd >= 0 {
 		c.ending = resetEnding
 		c.destroy()
+	}
+}
+
+// Break makes the connection fail as if its peer had reset it, which its handler
+// then sees. It is for a third party, which does not know who else holds it.
+func (c *Conn) Break() {
+	if c.ending == open {
+		resetOnClose(int(c.fd))
+		c.dropInput()
+		c.failWriting(unix.ECONNABORTED)
+		c.readErr = unix.ECONNABORTED
+		c.reviewInterest()
+		c.Wake()
 	}
 }
 
@@ -57,6 +77,7 @@ func (c *Conn) end(how ending) {
 	}
 	c.ending, c.handler, c.finWanted = how, nil, true
 	c.dropInput()
+	c.seal()
 	if c.connecting || c.out.Len() == 0 && how.closesWhenFlushed() {
 		c.destroy()
 	} else {
@@ -85,6 +106,7 @@ func (c *Conn) destroy() {
 	}
 	c.dropInput()
 	c.out.Release(&c.loop.buffers)
+	c.coding.release(&c.loop.buffers)
 	c.loop.disown(int(c.fd))
 	c.loop.group.conns.Add(-1)
 	closeFD(int(c.fd))

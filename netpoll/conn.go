@@ -39,6 +39,7 @@ type Conn struct {
 	writeErr error
 	sent     uint64
 	linger   *lingering
+	coding   *coding
 
 	fd        int32 // -1 once closed
 	readLimit int32

@@ -60,12 +60,20 @@ func (c *Conn) receive() {
 	case errno != 0:
 		c.fail(errno)
 	case n == 0:
-		c.readErr = c.endOfInput()
+		c.endInput(c.endOfInput())
 	case c.ending != open: // nobody wants it
-	case c.in.Len() == 0:
-		c.in, c.borrowed = Buffer{block: space[:n]}, true
-	case c.mayKeepInput():
-		c.in.Append(&c.loop.buffers, space[:n])
+	case c.coding != nil:
+		c.addInput(c.decode(space[:n]))
+	default:
+		c.addInput(space[:n])
+	}
+}
+
+func (c *Conn) addInput(loan []byte) {
+	if c.in.Len() == 0 {
+		c.in, c.borrowed = Buffer{block: loan}, true
+	} else if c.mayKeepInput() {
+		c.in.Append(&c.loop.buffers, loan)
 	}
 }
 

@@ -82,4 +82,4 @@ func (t *transit) landAll() {
 	clear(t.conns)
 }
 
-func (c *Conn) memory() int { return cap(c.in.block) + cap(c.out.block) }
+func (c *Conn) memory() int { return cap(c.in.block) + cap(c.out.block) + c.coding.memory() }

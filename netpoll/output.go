@@ -17,6 +17,14 @@ func (c *Conn) Write(data []byte) {
 	if c.writeErr != nil || c.finWanted || len(data) == 0 {
 		return
 	}
+	if c.coding != nil {
+		c.encode(data)
+	} else {
+		c.queue(data)
+	}
+}
+
+func (c *Conn) queue(data []byte) {
 	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= highWater) && !c.blocked && !c.connecting {
 		c.send(data)
 		return
@@ -37,7 +45,7 @@ func (c *Conn) WriteErr() error { return c.writeErr }
 func (c *Conn) Sent() uint64 { return c.sent }
 
 // Written counts the bytes that were sent or are queued.
-func (c *Conn) Written() uint64 { return c.sent + uint64(c.out.Len()) }
+func (c *Conn) Written() uint64 { return c.sent + uint64(c.out.Len()+c.coding.pending()) }
 
 // CloseWrite sends a FIN after the queued output. Input goes on.
 func (c *Conn) CloseWrite() {
@@ -56,6 +64,9 @@ func (c *Conn) markDirty() {
 
 // flush brings the socket up to date with what was asked of it in this turn.
 func (c *Conn) flush() {
+	if c.fd >= 0 {
+		c.seal()
+	}
 	if c.fd >= 0 && !c.blocked && !c.connecting {
 		c.send(nil)
 		if c.out.Len() == 0 && c.ending.closesWhenFlushed() {

@@ -45,8 +45,17 @@ func sockaddr(a netip.AddrPort) unix.Sockaddr {
 	return &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
 }
 
-func localAddress(fd int) (netip.AddrPort, error) {
-	name, err := unix.Getsockname(fd)
+func localAddress(fd int) (netip.AddrPort, error) { return addressOf(unix.Getsockname(fd)) }
+
+// Addresses returns the connection's two ends. It fails once the peer has reset it.
+func (c *Conn) Addresses() (local, remote netip.AddrPort, err error) {
+	if local, err = localAddress(int(c.fd)); err == nil {
+		remote, err = addressOf(unix.Getpeername(int(c.fd)))
+	}
+	return local, remote, err
+}
+
+func addressOf(name unix.Sockaddr, err error) (netip.AddrPort, error) {
 	switch a := name.(type) {
 	case *unix.SockaddrInet4:
 		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port)), nil

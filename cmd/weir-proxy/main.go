@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"os/signal"
 	"strconv"
@@ -85,6 +86,7 @@ const memoryLimitVariable = "WEIR_MEMORY_LIMIT"
 
 func sidecarCommand(log *slog.Logger) *cobra.Command {
 	var config dataplane.Sidecar
+	var clusterNetworks []string
 	cmd := &cobra.Command{
 		Use:   "sidecar",
 		Short: "Serve a pod's redirected connections (the injector sets this up)",
@@ -98,6 +100,13 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 				}
 				config.MemoryLimit = int(limit)
 			}
+			for _, text := range clusterNetworks {
+				network, err := netip.ParsePrefix(text)
+				if err != nil {
+					return fmt.Errorf("--cluster-networks: %w", err)
+				}
+				config.ClusterNetworks = append(config.ClusterNetworks, network)
+			}
 			return dataplane.RunSidecar(cmd.Context(), config, log)
 		},
 	}
@@ -108,6 +117,8 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 	flags.IntVar(&config.Workers, "workers", 1, "number of event loops")
 	flags.IntVar(&config.MaxHeadBytes, "max-head-bytes", 128<<10, "the largest head of a request or a reply")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", 30*time.Second, "how long a request's head may take; 0s for no limit")
+	flags.BoolVar(&config.Strict, "strict", false, "take the mesh-wide default for Strict until the controller has been heard")
+	flags.StringSliceVar(&clusterNetworks, "cluster-networks", nil, "`CIDRs` that may hold pods and Services")
 	for _, name := range []string{"controller", "trust-file", "token-file"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}

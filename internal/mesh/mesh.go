@@ -5,7 +5,7 @@ package mesh
 // Ports that a sidecar listens on.
 const (
 	OutboundPort = 16001 // the pod's redirected outgoing connections; loopback only
-	InboundPort  = 16006 // reserved for redirected incoming connections
+	InboundPort  = 16006 // the pod's redirected incoming connections
 	AdminPort    = 16020 // /live, /ready and /metrics
 	DebugPort    = 16021 // reserved for debug routes; loopback only
 )

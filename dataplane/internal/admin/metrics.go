@@ -29,6 +29,7 @@ type collector struct {
 	requests, errors, latency, queueWait       *prometheus.Desc
 	pool, bound, pending, endpoints, ejections *prometheus.Desc
 	calls, streams, streamBound                *prometheus.Desc
+	expiry, maxRequests                        *prometheus.Desc
 	connections, bufferBytes                   *prometheus.Desc
 }
 
@@ -51,6 +52,7 @@ func newCollector(p *proxy.Proxy) *collector {
 	c.bound = each("pool_max_connections", "The bound on each endpoint's connections (pool.maxConnections).")
 	c.streams = each("pool_streams", "HTTP/2 streams that count against the endpoints' bounds, abandoned ones included.")
 	c.streamBound = each("pool_max_streams", "The bound on each endpoint's streams (pool.maxStreams).")
+	c.maxRequests = each("max_requests", "The bound on requests at work in the pod (maxRequests), on the inbound ports that have one.")
 	c.pending = each("pool_pending_requests", "Requests that are waiting for a slot.")
 	c.endpoints = each("endpoints", "Known endpoints, by health.", "state")
 	c.ejections = each("ejections_total", "Times that a healthy endpoint was ejected.")
@@ -62,11 +64,15 @@ func newCollector(p *proxy.Proxy) *collector {
 		stats.DrainsCompleted:     each("drains_completed_total", "Abandoned requests that the endpoint finished."),
 		stats.DrainsGivenUp:       each("drains_given_up_total", "Abandoned requests that passed timeouts.drain or 1 MiB of reply."),
 		stats.Fallbacks:           each("fallbacks_total", "Requests and connections sent to their original address for want of the controller's news."),
+		stats.Handshakes:          each("tls_connections_total", "Connections secured with TLS: outbound to endpoints, inbound from callers."),
+		stats.PlaintextCallers:    each("plaintext_callers_total", "Inbound connections admitted without the mesh's TLS."),
+		stats.Audited:             each("audited_callers_total", "Inbound connections that only an InboundPolicy's audit mode let in."),
 		stats.Tunnels:             each("tunnels_total", "Connections carried as plain bytes, upgraded ones included."),
 		stats.TunnelBytesSent:     each("tunnel_sent_bytes_total", "Bytes that tunnels carried away from callers."),
 		stats.TunnelBytesReceived: each("tunnel_received_bytes_total", "Bytes that tunnels carried to callers."),
 	}
 	c.connections = global("open_connections", "Open connections of callers and to endpoints.")
+	c.expiry = global("certificate_expiration_timestamp_seconds", "When the sidecar's certificate expires; absent while it has none.")
 	c.bufferBytes = global("buffer_bytes", "Memory that holds bytes in transit.")
 	return c
 }
@@ -90,6 +96,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	global := series{out: out}
 	global.gauge(c.connections, snapshot.Connections)
 	global.gauge(c.bufferBytes, snapshot.BufferBytes)
+	if expiry := c.proxy.Identity().Expiry(); !expiry.IsZero() {
+		global.gauge(c.expiry, int(expiry.Unix()))
+	}
 	other := series{out, []string{"outbound", "", "", ""}}
 	c.collectErrors(other, &snapshot.Other)
 	for _, i := range []stats.Counter{stats.Fallbacks, stats.Tunnels, stats.TunnelBytesSent, stats.TunnelBytesReceived} {
@@ -100,7 +109,14 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		if s.ID.Port != 0 {
 			port = strconv.Itoa(int(s.ID.Port))
 		}
-		c.collectService(series{out, []string{"outbound", s.ID.Namespace, s.ID.Name, port}}, s)
+		switch {
+		case !s.Inbound:
+			c.collectService(series{out, []string{"outbound", s.ID.Namespace, s.ID.Name, port}}, s)
+		case s.Pool.EverConnected || s.Pool.Slots > 0:
+			c.collectService(series{out, []string{"inbound", "", "", port}}, s)
+		default: // as after a port scan
+			c.collectErrors(series{out, []string{"inbound", "", "", port}}, &s.Stats)
+		}
 	}
 }
 
@@ -126,6 +142,9 @@ func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
 	to.gauge(c.bound, s.Policy.Pool.MaxConnections)
 	to.gauge(c.streams, s.Pool.Streams)
 	to.gauge(c.streamBound, s.Policy.Pool.MaxStreams)
+	if s.Pool.MaxRequests > 0 {
+		to.gauge(c.maxRequests, s.Pool.MaxRequests)
+	}
 	to.gauge(c.pending, s.Pool.Waiting)
 	for state := range health.States {
 		to.gauge(c.endpoints, s.Pool.Endpoints[state], state.String())

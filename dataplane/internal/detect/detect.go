@@ -21,6 +21,8 @@ const (
 	HTTP1
 	HTTP2
 	Other
+	Hello // part of a TLS ClientHello
+	Mesh  // a whole one, of a sidecar
 )
 
 const preface = http2.Preface

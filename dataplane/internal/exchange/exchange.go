@@ -88,15 +88,15 @@ type request struct {
 	stats      *stats.Service
 	idempotent bool
 
-	state    state
-	caller   callerState
-	link     *Link
-	hasSlot  bool
-	retries  int
-	refusals int         // by endpoints, that cost no attempt
-	result   pool.Result // of this attempt, until it is reported
-	judged   bool        // it has been reported
-	counted  bool
+	state   state
+	caller  callerState
+	link    *Link
+	hasSlot bool
+	retries int
+	mishaps int         // that cost no attempt
+	result  pool.Result // of this attempt, until it is reported
+	judged  bool        // it has been reported
+	counted bool
 
 	started  time.Duration
 	queuedAt time.Duration
@@ -129,6 +129,10 @@ func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool) {
 		started:    x.now(),
 	}
 	x.ticket.Reset(kind)
+	if route.Refusal != fault.None {
+		x.fail(fault.Fault{Cause: route.Refusal})
+		return
+	}
 	if route.Fallback.preferred(x.now()) {
 		x.backends = route.Fallback.Backends
 		x.stats.Counts[stats.Fallbacks]++
@@ -185,7 +189,7 @@ func (x *Exchange) useTicket() {
 	if exists {
 		x.stats.Counts[stats.Reuses]++
 	} else {
-		link = x.worker.dial(x.route.Service, entry, x.ticket.Kind)
+		link = x.worker.dial(x.route, entry, x.ticket.Kind)
 	}
 	if link.worker != x.worker {
 		x.setTimer()
@@ -239,6 +243,8 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 	}
 	x.caller = gone
 	x.stats.Errors[f.Cause]++
+	// A pod whose application is away or hangs up looks that way with a sidecar too.
+	quietly = quietly || x.route.Service.Inbound && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
 	if !quietly {
 		x.count(f.Cause.Status())
 	}

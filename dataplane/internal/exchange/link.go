@@ -1,21 +1,17 @@
 package exchange
 
 import (
-	"errors"
-
-	"golang.org/x/sys/unix"
-
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
-	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/netpoll"
 )
 
 // Link is a connection to an endpoint. It belongs to the pool and not to an
 // exchange, so a dial outlives a request that gives up on it.
 type Link struct {
-	Conn *netpoll.Conn
+	Conn *netpoll.Conn // nil early in a dial
 	// Session is nil unless the link is for streams, and connected.
 	Session Session
 
@@ -26,6 +22,10 @@ type Link struct {
 	idleNode list.Node[Link]
 	timer    *netpoll.Timer // the connect timeout, and then idle expiry
 
+	handshake *secure.Handshake
+	secured   bool // so a tunnel's has named its protocol, and is of no use for HTTP
+	meshed    bool
+	step      dialStep
 	state     linkState
 	kind      pool.Kind   // of the ticket that it was dialled for
 	dialFault fault.Fault // why it never opened
@@ -52,110 +52,21 @@ const (
 	linkClosed
 )
 
-func (w *Worker) dial(s *Service, entry *pool.Link, kind pool.Kind) *Link {
-	if old, ok := entry.TakeReplaced().(*Link); ok {
-		old.Close()
-	}
-	l := &Link{worker: w, service: s, entry: entry, kind: kind}
-	l.timer = w.Loop.NewTimer(l.onTimer)
-	entry.Owner = l
-	if w.AdmitDial() {
-		l.Conn, _ = w.Loop.Dial(entry.Endpoint().Address, l) // fails only for want of descriptors or memory
-	}
-	if l.Conn == nil {
-		l.dialFault.Cause = fault.OutOfResources
-		l.Close()
-		return l
-	}
-	w.StatsOf(s).Counts[stats.Dials]++
-	if timeout := s.Pool.Policy().Timeouts.Connect; timeout > 0 {
-		l.timer.Set(w.Loop.Now() + timeout)
-	}
-	return l
-}
-
-// DialCause sorts the error of a failed dial.
-func DialCause(err error) fault.Cause {
-	switch {
-	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.ECONNRESET):
-		return fault.ConnectRefused
-	case errors.Is(err, unix.ETIMEDOUT):
-		return fault.ConnectTimeout
-	case errors.Is(err, unix.EADDRNOTAVAIL), errors.Is(err, unix.ENOBUFS), errors.Is(err, unix.ENOMEM):
-		return fault.OutOfResources
-	}
-	return fault.Unreachable
-}
-
 // Ready implements [netpoll.Handler].
 func (l *Link) Ready() {
-	if l.state == linkDialing && l.Session == nil {
-		if l.Conn.Connecting() {
-			return
-		}
-		// An endpoint may speak and reset before we look, and that was a connection.
-		if err := l.Conn.WriteErr(); err != nil && len(l.Conn.Input()) == 0 {
-			l.Fail(fault.Fault{Cause: DialCause(err)})
-			return
-		}
-		if l.kind == pool.Stream {
-			l.greet()
-		} else {
-			l.connected(l.users.Len())
-		}
+	if l.state == linkDialing {
+		l.continueDial()
 	}
 	switch x := l.users.Front(); {
 	case l.state == linkClosed:
 	case l.Session != nil:
 		l.Session.Ready()
+	case l.state == linkDialing:
 	case x != nil:
 		x.call.Ready()
 	case len(l.Conn.Input()) > 0 || l.Conn.ReadErr() != nil || l.Conn.WriteErr() != nil:
 		l.entry.Withdraw(l.worker.Loop.Now(), true)
 		l.Close()
-	}
-}
-
-// greet opens a session. No request is sent until the endpoint has answered, so
-// one that is frozen, or speaks something else, has provably run none.
-func (l *Link) greet() {
-	l.Session = l.worker.OpenSession(l)
-	l.timer.Stop()
-	if timeout := l.service.Pool.Policy().Timeouts.TLSHandshake; timeout > 0 {
-		l.timer.Set(l.worker.Loop.Now() + timeout)
-	}
-}
-
-// SetMaxStreams takes the number of streams that the endpoint allows.
-func (l *Link) SetMaxStreams(n int) {
-	switch {
-	case n == 0 && l.state == linkDialing:
-		l.Fail(fault.Fault{Cause: fault.StreamRefused, Detail: "it allows no streams"})
-	case n == 0:
-		l.Retire()
-	default:
-		l.entry.SetMaxStreams(l.worker.Loop.Now(), n)
-		if l.state == linkDialing {
-			l.connected(n)
-		}
-	}
-}
-
-// connected sends the requests that there is room for, and the rest elsewhere.
-func (l *Link) connected(room int) {
-	l.state = linkOpen
-	l.timer.Stop()
-	l.entry.Connected(l.worker.Loop.Now())
-	if l.users.Len() == 0 {
-		l.rest()
-	}
-	for l.users.Len() > room {
-		l.users.Back().Displace()
-	}
-	for x := l.users.Front(); x != nil && x.state == connecting; {
-		next := x.node.Next()
-		x.send()
-		x = next
 	}
 }
 
@@ -178,7 +89,7 @@ func (l *Link) rest() {
 		return
 	}
 	if l.kind == pool.Tunnel {
-		if l.kind = pool.Exclusive; !l.entry.Adopt(w.Loop.Now()) {
+		if l.kind = pool.Exclusive; l.secured || !l.entry.Adopt(w.Loop.Now()) {
 			l.Close()
 			return
 		}
@@ -199,10 +110,8 @@ func (l *Link) setExpiry() {
 
 func (l *Link) onTimer() {
 	now := l.worker.Loop.Now()
-	if l.state == linkDialing && l.Session != nil {
-		l.Fail(fault.Fault{Cause: fault.HandshakeTimeout})
-	} else if l.state == linkDialing {
-		l.Fail(fault.Fault{Cause: fault.ConnectTimeout})
+	if l.state == linkDialing {
+		l.dialTimedOut()
 	} else if when, idle := l.entry.Expiry(); idle && when > now {
 		l.timer.Set(when)
 	} else if idle && l.entry.Withdraw(now, false) {
@@ -216,6 +125,9 @@ func (l *Link) Evict() { l.worker.Loop.Post(l.Close) }
 // Shared reports whether several exchanges are pipelined on the link, so that
 // none can be broken off without the others.
 func (l *Link) Shared() bool { return l.Session == nil && l.users.Len() > 1 }
+
+// Meshed reports that the peer is a sidecar that has proved its identity.
+func (l *Link) Meshed() bool { return l.meshed }
 
 // Retire gives the link no more requests.
 func (l *Link) Retire() {
@@ -234,6 +146,9 @@ func (l *Link) Close() {
 	l.state = linkClosed
 	l.timer.Stop()
 	l.worker.setIdle(l, false)
+	if l.handshake != nil {
+		l.handshake.Abort()
+	}
 	if l.Session != nil {
 		l.Session.Close()
 	}
@@ -255,7 +170,11 @@ func (l *Link) Fail(f fault.Fault) {
 	if first != nil {
 		first.outlastIfSuspect()
 	}
-	l.Conn.Abort() // what is still queued must not arrive after all
+	if l.Conn != nil && f.Cause.IsOfCertificate() {
+		l.Conn.Close() // so that the alert tells the peer why
+	} else if l.Conn != nil {
+		l.Conn.Abort() // what is still queued must not arrive after all
+	}
 	l.Close()
 	for l.users.Len() > 0 {
 		x := l.users.Front()

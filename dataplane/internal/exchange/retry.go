@@ -59,11 +59,38 @@ func (x *Exchange) Displace() {
 // Refused ends an attempt whose stream the endpoint says it did not look at.
 // Servers do that whenever they renew a connection, so the first few are free.
 func (x *Exchange) Refused() {
-	const free = 4
-	if x.refusals++; x.refusals <= free && x.call.Progress().Replayable {
+	if replayable := x.call.Progress().Replayable; replayable && x.mayRepeat() {
 		x.Displace()
 	} else {
-		x.Lost(fault.Fault{Cause: fault.StreamRefused}, x.refusals > free)
+		x.Lost(fault.Fault{Cause: fault.StreamRefused}, replayable)
+	}
+}
+
+// mayRepeat counts a mishap that is nobody's fault unless it keeps happening.
+func (x *Exchange) mayRepeat() bool {
+	const free = 4
+	x.mishaps++
+	return x.mishaps <= free
+}
+
+// TurnedAway ends an attempt that the endpoint's sidecar says it did not deliver.
+// [Call.Progress] must say so too. reusable is as for [Exchange.Complete].
+func (x *Exchange) TurnedAway(cause fault.Cause, reusable bool) {
+	if !reusable {
+		x.discardLink()
+	}
+	x.Lost(fault.Fault{Cause: cause}, true)
+}
+
+// mayHelp reports whether another attempt could go better.
+func (x *Exchange) mayHelp(cause fault.Cause) bool {
+	switch cause {
+	case fault.OutOfResources, fault.NoIdentity, fault.Denied:
+		return false
+	case fault.PeerBusy, fault.NoPolicy:
+		return x.ticket.HasAlternative()
+	default:
+		return true
 	}
 }
 
@@ -87,6 +114,8 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	stale := x.state == sent && x.hasSlot && !x.isStream() && x.ticket.Reused() && !p.Answered &&
 		f.Cause == fault.ConnectionLost && x.now()-x.sentAt <= reflex
 	switch {
+	case f.Cause == fault.PeerBusy, f.Cause == fault.NoPolicy:
+		x.result = pool.Result{Shed: true}
 	case !blame, !f.Cause.BlamesEndpoint():
 	case stale:
 		x.result = pool.Result{Stale: true}
@@ -98,10 +127,12 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	switch {
 	case stale && !p.Delivered && p.Replayable:
 		x.Displace()
-	case f.Cause == fault.ConnectRefused && x.mayPassOver():
+	case f == bannerFirst && x.link.meshed && x.mayRepeat():
+		x.Displace()
+	case f.Cause == fault.ConnectRefused && p.Replayable && x.mayPassOver():
 		x.stats.Counts[stats.Retries]++
 		x.restart()
-	case f.Cause != fault.OutOfResources && x.mayRetry(p):
+	case x.mayHelp(f.Cause) && x.mayRetry(p):
 		x.retry()
 	case x.state == connecting && x.fallBack():
 	default:

@@ -1,10 +1,12 @@
 package exchange
 
 import (
+	"crypto/tls"
 	"net/netip"
 	"sync/atomic"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
@@ -12,9 +14,11 @@ import (
 
 // Service is a service's ledger and counts.
 type Service struct {
-	ID    endpoints.ServiceID
-	Pool  *pool.Service
-	Stats []stats.Service // by loop, and touched only by that loop
+	ID endpoints.ServiceID
+	// Inbound marks a port of the pod's own application. Its ID has only that port.
+	Inbound bool
+	Pool    *pool.Service
+	Stats   []stats.Service // by loop, and touched only by that loop
 }
 
 // Route is where an address leads. It does not change, but its Backends do.
@@ -22,7 +26,10 @@ type Route struct {
 	Service  *Service
 	Protocol endpoints.Protocol
 	Backends *pool.Backends
-	Fallback *Fallback // optional
+	Fallback *Fallback   // optional
+	TLS      *tls.Config // optional, for endpoints outside the mesh
+	// Refusal, if set, is what every exchange fails with.
+	Refusal fault.Cause
 }
 
 // fallbackHold is how long traffic goes straight to a fallback before the known
@@ -33,12 +40,21 @@ const fallbackHold = 10 * time.Second
 // date and none of them takes it.
 type Fallback struct {
 	Backends *pool.Backends
-	// Outdated is set while there is no controller.
-	Outdated *atomic.Bool
-	until    atomic.Int64
+	Mesh     *MeshState
+	// Secured says that Backends is reached over the mesh's TLS.
+	Secured atomic.Bool
+	until   atomic.Int64
 }
 
-func (f *Fallback) allowed() bool { return f != nil && f.Outdated.Load() }
+// MeshState is what a sidecar knows of the mesh as a whole.
+type MeshState struct {
+	Outdated atomic.Bool // there is no controller
+	Strict   atomic.Bool // plaintext goes only to endpoints that are known to be unmeshed
+}
+
+func (f *Fallback) allowed() bool {
+	return f != nil && f.Mesh.Outdated.Load() && (f.Secured.Load() || !f.Mesh.Strict.Load())
+}
 
 func (f *Fallback) preferred(now time.Duration) bool {
 	return f.allowed() && now < time.Duration(f.until.Load())
@@ -52,6 +68,11 @@ type Destination struct {
 	Address netip.AddrPort
 	// Listening says that the address is the proxy's own, and must never be dialled.
 	Listening bool
+	// Meshed says that the one caller is a sidecar, which takes a [secure.Verdict]
+	// for a request that was not delivered.
+	Meshed bool
+	// OnRelease is optional. It runs on the caller's loop.
+	OnRelease func()
 
 	route   atomic.Pointer[Route]
 	holders atomic.Int32
@@ -67,7 +88,11 @@ func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }
 func (d *Destination) Hold() { d.holders.Add(1) }
 
 // Release ends a [Destination.Hold].
-func (d *Destination) Release() { d.holders.Add(-1) }
+func (d *Destination) Release() {
+	if d.holders.Add(-1); d.OnRelease != nil {
+		d.OnRelease()
+	}
+}
 
 // Held reports whether any caller is connected.
 func (d *Destination) Held() bool { return d.holders.Load() > 0 }

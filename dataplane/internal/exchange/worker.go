@@ -3,11 +3,13 @@ package exchange
 import (
 	"context"
 	"log/slog"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -30,6 +32,11 @@ type Worker struct {
 	Stats stats.Service
 	// OpenSession starts to speak HTTP/2 on a link that has just connected.
 	OpenSession func(*Link) Session
+	// Detour, if set, gives the address to dial for a meshed endpoint.
+	Detour func(netip.AddrPort) netip.AddrPort
+	// All workers share these two.
+	Identity   *secure.Identity
+	Handshakes *secure.Handshakes
 
 	group   *netpoll.Group
 	all     []*Worker
@@ -45,8 +52,9 @@ type Worker struct {
 // NewWorkers makes one for each loop. Writing to log must never block.
 func NewWorkers(group *netpoll.Group, limits Limits, log *slog.Logger) []*Worker {
 	all := make([]*Worker, len(group.Loops()))
+	identity, handshakes := new(secure.Identity), secure.NewHandshakes(len(all))
 	for i, loop := range group.Loops() {
-		all[i] = &Worker{Loop: loop, Limits: limits, group: group, all: all, log: log}
+		all[i] = &Worker{Loop: loop, Limits: limits, Identity: identity, Handshakes: handshakes, group: group, all: all, log: log}
 	}
 	return all
 }
@@ -56,7 +64,9 @@ func (w *Worker) StatsOf(s *Service) *stats.Service { return &s.Stats[w.Loop.Ind
 
 // Log writes a line about a service, which may be nil.
 func (w *Worker) Log(level slog.Level, s *Service, message string, attrs ...slog.Attr) {
-	if s != nil {
+	if s != nil && s.Inbound {
+		attrs = append(attrs, slog.Int("inboundPort", int(s.ID.Port)))
+	} else if s != nil {
 		attrs = append(attrs, slog.String("service", s.ID.String()))
 	}
 	w.log.LogAttrs(context.Background(), level, message, attrs...)

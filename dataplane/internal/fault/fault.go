@@ -32,6 +32,16 @@ const (
 	DrainTimeout
 	Stalled
 	Loop
+	NoIdentity
+	WrongIdentity
+	UntrustedCertificate
+	ExpiredCertificate
+	HandshakeFailed
+	Plaintext
+	Denied
+	NoPolicy
+	PeerBusy
+	Unverified
 	Count // the number of causes
 )
 
@@ -44,29 +54,39 @@ var causes = [Count]struct {
 	endpoint bool
 	text     string
 }{
-	None:              {label: "none"},
-	BadRequest:        {"bad_request", 400, "http_request_error", false, "bad request"},
-	HeadTooLarge:      {"head_too_large", 431, "http_request_error", false, "the request head is larger than maxHeadBytes"},
-	HeadTimeout:       {"head_timeout", 408, "http_request_error", false, "the request head did not arrive within headTimeout"},
-	NoEndpoints:       {"no_endpoints", 503, "destination_unavailable", false, "the service has no ready endpoints"},
-	QueueFull:         {"queue_full", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is full (pool.maxPending)"},
-	QueueTimeout:      {"queue_timeout", 503, "connection_limit_reached", false, "every endpoint stayed at its limit (pool.maxConnections) for pool.pendingTimeout"},
-	QueueShed:         {"queue_shed", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is shedding its oldest requests"},
-	CallerLeft:        {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while every endpoint was at its limit (pool.maxConnections)"},
-	OutOfResources:    {"out_of_resources", 503, "proxy_internal_error", false, "the proxy is at its limit of connections or memory"},
-	ConnectRefused:    {"connect_refused", 502, "connection_refused", true, "the endpoint refused the connection"},
-	ConnectTimeout:    {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection within timeouts.connect"},
-	HandshakeTimeout:  {"handshake_timeout", 504, "connection_timeout", true, "the endpoint did not finish its handshake within timeouts.tlsHandshake"},
-	Unreachable:       {"unreachable", 502, "destination_ip_unroutable", true, "the endpoint is unreachable"},
-	ConnectionLost:    {"connection_lost", 502, "connection_terminated", true, "the endpoint closed the connection before its reply was complete"},
-	StreamRefused:     {"stream_refused", 502, "connection_refused", true, "the endpoint refused the stream"},
-	StreamReset:       {"stream_reset", 502, "http_response_incomplete", true, "the endpoint reset the stream"},
-	BadReply:          {"bad_reply", 502, "http_protocol_error", true, "bad reply from the endpoint"},
-	ReplyHeadTooLarge: {"reply_head_too_large", 502, "http_response_header_section_size", false, "the reply head is larger than maxHeadBytes"},
-	RequestTimeout:    {"request_timeout", 504, "http_response_timeout", true, "no reply within timeouts.request"},
-	DrainTimeout:      {"drain_timeout", 504, "http_response_timeout", true, "no reply within timeouts.drain after the caller closed its side"},
-	Stalled:           {"stalled", 504, "connection_read_timeout", false, "a body made no progress within timeouts.stall"},
-	Loop:              {"loop", 502, "proxy_loop_detected", false, "the destination is the proxy's own listener"},
+	None:                 {label: "none"},
+	BadRequest:           {"bad_request", 400, "http_request_error", false, "bad request"},
+	HeadTooLarge:         {"head_too_large", 431, "http_request_error", false, "the request head is larger than maxHeadBytes"},
+	HeadTimeout:          {"head_timeout", 408, "http_request_error", false, "the request head did not arrive within headTimeout"},
+	NoEndpoints:          {"no_endpoints", 503, "destination_unavailable", false, "the service has no ready endpoints"},
+	QueueFull:            {"queue_full", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is full (pool.maxPending)"},
+	QueueTimeout:         {"queue_timeout", 503, "connection_limit_reached", false, "every endpoint stayed at its limit (pool.maxConnections) for pool.pendingTimeout"},
+	QueueShed:            {"queue_shed", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is shedding its oldest requests"},
+	CallerLeft:           {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while every endpoint was at its limit (pool.maxConnections)"},
+	OutOfResources:       {"out_of_resources", 503, "proxy_internal_error", false, "the proxy is at its limit of connections or memory"},
+	ConnectRefused:       {"connect_refused", 502, "connection_refused", true, "the endpoint refused the connection"},
+	ConnectTimeout:       {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection within timeouts.connect"},
+	HandshakeTimeout:     {"handshake_timeout", 504, "connection_timeout", true, "the endpoint did not finish its handshake within timeouts.tlsHandshake"},
+	Unreachable:          {"unreachable", 502, "destination_ip_unroutable", true, "the endpoint is unreachable"},
+	ConnectionLost:       {"connection_lost", 502, "connection_terminated", true, "the endpoint closed the connection before its reply was complete"},
+	StreamRefused:        {"stream_refused", 502, "connection_refused", true, "the endpoint refused the stream"},
+	StreamReset:          {"stream_reset", 502, "http_response_incomplete", true, "the endpoint reset the stream"},
+	BadReply:             {"bad_reply", 502, "http_protocol_error", true, "bad reply from the endpoint"},
+	ReplyHeadTooLarge:    {"reply_head_too_large", 502, "http_response_header_section_size", false, "the reply head is larger than maxHeadBytes"},
+	RequestTimeout:       {"request_timeout", 504, "http_response_timeout", true, "no reply within timeouts.request"},
+	DrainTimeout:         {"drain_timeout", 504, "http_response_timeout", true, "no reply within timeouts.drain after the caller closed its side"},
+	Stalled:              {"stalled", 504, "connection_read_timeout", false, "a body made no progress within timeouts.stall"},
+	Loop:                 {"loop", 502, "proxy_loop_detected", false, "the destination is the proxy's own listener"},
+	NoIdentity:           {"no_identity", 503, "destination_unavailable", false, "this sidecar has no valid certificate, and cannot get one without the controller"},
+	WrongIdentity:        {"wrong_identity", 502, "tls_certificate_error", true, "the endpoint's certificate is for another identity than it should have"},
+	UntrustedCertificate: {"untrusted_certificate", 502, "tls_certificate_error", true, "the peer's certificate is not from a trusted authority"},
+	ExpiredCertificate:   {"expired_certificate", 502, "tls_certificate_error", true, "the peer's certificate has expired or is not yet valid"},
+	HandshakeFailed:      {"handshake_failed", 502, "tls_protocol_error", true, "the TLS handshake failed"},
+	Plaintext:            {"plaintext_refused", 403, "http_request_denied", false, "this port takes only meshed callers (mtls: Strict)"},
+	Denied:               {"denied", 403, "http_request_denied", false, "the pod's InboundPolicy does not allow this caller"},
+	NoPolicy:             {"no_policy", 503, "destination_unavailable", false, "the pod's sidecar has not yet had its policy from the controller"},
+	PeerBusy:             {"peer_busy", 503, "connection_limit_reached", false, "the pod is at its limit (maxRequests) or its sidecar is out of resources"},
+	Unverified:           {"unverified_destination", 502, "destination_ip_prohibited", false, "the mesh is Strict, and without the controller this address cannot be told to be outside it"},
 }
 
 // String is the cause's metric label.
@@ -77,6 +97,9 @@ func (c Cause) Status() int { return causes[c].status }
 
 // BlamesEndpoint reports whether the cause counts towards ejection.
 func (c Cause) BlamesEndpoint() bool { return causes[c].endpoint }
+
+// IsOfCertificate reports whether the peer's certificate was refused.
+func (c Cause) IsOfCertificate() bool { return causes[c].proxy == "tls_certificate_error" }
 
 // Fault is one failure.
 type Fault struct { //nolint:errname // Error is its explanation; it is passed by value and never as an error

@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-// registered is the error types of RFC 9209 §2.3 that have to do with plain
-// HTTP, by the status that it recommends. Zero stands for any 4xx.
+// registered is the error types of RFC 9209 §2.3 that have to do with HTTP
+// and TLS, by the status that it recommends. Zero stands for any 4xx.
 var registered = map[string]int{
 	"destination_not_found":              500,
 	"destination_unavailable":            503,
@@ -19,6 +19,8 @@ var registered = map[string]int{
 	"connection_read_timeout":            504,
 	"connection_write_timeout":           504,
 	"connection_limit_reached":           503,
+	"tls_protocol_error":                 502,
+	"tls_certificate_error":              502,
 	"http_request_error":                 0,
 	"http_request_denied":                403,
 	"http_response_incomplete":           502,

@@ -132,8 +132,20 @@ func (c *caller) reject(f fault.Fault) {
 	if route := c.destination.Route(); route != nil {
 		c.server.worker.Reject(route.Service, f)
 	}
-	c.conn.Write(refusal(f, http1.MethodOther, true))
-	c.close()
+	if c.destination.Meshed && f.Cause == fault.OutOfResources {
+		c.answer(verdict(f, true), false)
+	} else {
+		c.answer(refusal(f, http1.MethodOther, true), false)
+	}
+}
+
+// answer gives a reply of the proxy's own.
+func (c *caller) answer(reply []byte, keep bool) {
+	if c.conn.Write(reply); keep {
+		c.resume()
+	} else {
+		c.close()
+	}
 }
 
 // resume goes on to the next request, if any has come.

@@ -7,9 +7,19 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 )
 
 const closeField = "Connection: close\r\n"
+
+// verdict tells the caller's sidecar that a request was not delivered.
+func verdict(f fault.Fault, closing bool) []byte {
+	v := secure.VerdictFor(f.Cause)
+	if closing {
+		v |= secure.Closing
+	}
+	return v.Bytes()
+}
 
 // refusal is a reply of the proxy's own.
 func refusal(f fault.Fault, method http1.Method, closing bool) []byte {

@@ -1,12 +1,14 @@
 package h1relay
 
 import (
+	"cmp"
 	"errors"
 	"io"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/tunnel"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -29,6 +31,10 @@ func (c *call) relayReply() {
 			link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it sent bytes unasked"})
 			return
 		}
+		if link.Meshed() && link.Conn.Input()[0] == secure.VerdictMark {
+			c.takeVerdict(link)
+			return
+		}
 		c.answered = true
 	}
 	for !c.final {
@@ -37,6 +43,20 @@ func (c *call) relayReply() {
 		}
 	}
 	c.relayBody(link)
+}
+
+func (c *call) takeVerdict(link *exchange.Link) {
+	upstream := link.Conn
+	if len(upstream.Input()) < secure.VerdictSize {
+		if upstream.ReadErr() != nil {
+			link.Fail(inputFault(upstream))
+		}
+		return
+	}
+	v := secure.Verdict(upstream.Input()[1])
+	upstream.Consume(secure.VerdictSize)
+	c.turnedAway, c.reply.Persistent = true, v&secure.Closing == 0
+	c.x.TurnedAway(cmp.Or(v.Cause(), fault.PeerBusy), c.leavesLinkClean(link))
 }
 
 func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }

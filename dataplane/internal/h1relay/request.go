@@ -38,6 +38,7 @@ type attempt struct {
 	offset      uint64 // of the request among the bytes written to the link
 	parser      http1.Parser
 	reply       http1.Reply
+	turnedAway  bool // the endpoint's sidecar says that it delivered nothing
 	answered    bool // a byte of a reply has come
 	final       bool // the final head has been taken
 	closeCaller bool // after this reply
@@ -124,7 +125,7 @@ func (c *call) Progress() exchange.Progress {
 	}
 }
 
-func (c *call) delivered() bool { return c.x.Link().Conn.Sent() > c.offset }
+func (c *call) delivered() bool { return !c.turnedAway && c.x.Link().Conn.Sent() > c.offset }
 
 // Cancel implements [exchange.Call].
 func (c *call) Cancel() { c.x.Link().Conn.CloseWrite() }
@@ -179,7 +180,7 @@ func (c *call) takeBody() error {
 		return err
 	}
 	if link != nil {
-		if c.heldBody+n > exchange.MaxHeldBody || c.buffers().Scarce() || !c.request.Method.Idempotent() && c.delivered() {
+		if c.heldBody+n > exchange.MaxHeldBody || c.buffers().Scarce() || !c.request.Method.Idempotent() && c.delivered() && !link.Meshed() {
 			c.dropHeld()
 		}
 		link.Conn.Write(data[:n])
@@ -216,7 +217,11 @@ func (c *call) detach() *caller {
 // Refuse implements [exchange.Call].
 func (c *call) Refuse(f fault.Fault, quietly bool) {
 	from := c.detach()
+	keep := c.request.Persistent && !c.request.HTTP10 && c.request.Body.Ended() && c.request.Method != http1.MethodConnect &&
+		!c.server.worker.ShuttingDown()
 	switch {
+	case from.destination.Meshed && c.x.Link() == nil:
+		from.answer(verdict(f, !keep), keep)
 	case c.final && c.reply.Body.Ended(), quietly && !c.final:
 		from.close()
 	case c.final && f.Cause == fault.Stalled: // it may be the one that is not reading
@@ -227,12 +232,7 @@ func (c *call) Refuse(f fault.Fault, quietly bool) {
 		from.release()
 	case c.final:
 		from.close()
-	case c.request.Persistent && !c.request.HTTP10 && c.request.Body.Ended() && c.request.Method != http1.MethodConnect &&
-		!c.server.worker.ShuttingDown():
-		from.conn.Write(refusal(f, c.request.Method, false))
-		from.resume()
 	default:
-		from.conn.Write(refusal(f, c.request.Method, true))
-		from.close()
+		from.answer(refusal(f, c.request.Method, !keep), keep)
 	}
 }

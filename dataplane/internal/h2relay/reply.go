@@ -7,6 +7,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 )
 
@@ -124,6 +125,13 @@ func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 		c.review()
 		return nil
 	}
+	if v, ok := secure.VerdictOfCode(uint32(code)); ok && c.x.Link().Meshed() && !c.answered {
+		c.sent, c.refused = false, true
+		c.x.TurnedAway(v.Cause(), true)
+		return nil
+	} else if ok { // no application may speak for a sidecar
+		code = http2.InternalError
+	}
 	c.wasReset, c.resetCode = true, code
 	if c.refused = code == http2.RefusedStream && !c.answered; c.refused {
 		c.sent = false
@@ -162,15 +170,17 @@ func (c *call) Refuse(f fault.Fault, _ bool) {
 		c.caller.reset(c.resetCode)
 		return
 	}
-	c.answerWith(f, c.x.Stats())
+	c.answerWith(f, c.x.Stats(), c.x.Link() == nil)
 }
 
 // answerWith gives the caller a failure of the proxy's own.
-func (c *call) answerWith(f fault.Fault, counts *stats.Service) {
+func (c *call) answerWith(f fault.Fault, counts *stats.Service, undelivered bool) {
 	const plainText = "text/plain; charset=utf-8"
 	why, text := http2.Field{Name: "proxy-status", Value: f.ProxyStatus()}, "weir: "+f.Error()
 	switch {
 	case !c.wanted():
+	case undelivered && c.from.destination.Meshed:
+		c.caller.reset(http2.Code(secure.VerdictFor(f.Cause).Code()))
 	case c.caller.queued.Len() > 0 && (f.Cause == fault.Stalled || f.Cause == fault.OutOfResources), c.final && !c.isGRPC:
 		c.caller.reset(http2.InternalError)
 	case c.isGRPC:

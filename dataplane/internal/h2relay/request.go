@@ -106,7 +106,7 @@ var errLength = http2.Violation("the body does not match its Content-Length")
 // reject refuses a request that never became an exchange.
 func (c *call) reject(route *exchange.Route, f fault.Fault) {
 	c.server.worker.Reject(route.Service, f)
-	c.answerWith(f, c.server.worker.StatsOf(route.Service))
+	c.answerWith(f, c.server.worker.StatsOf(route.Service), f.Cause == fault.OutOfResources)
 	c.Done()
 }
 

@@ -34,6 +34,9 @@ func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
 
 // serve chooses an endpoint for t and claims a slot on it.
 func (b *Backends) serve(t *Ticket, now time.Duration) bool {
+	if t.Kind != Tunnel && b.service.atMaxRequests() {
+		return false
+	}
 	if m := b.stickyFor(t, now); m != nil {
 		b.stuck = now
 		return m.host.claim(t, now, t.fresh)

@@ -21,6 +21,8 @@ type Backends struct {
 	open    [kinds]balance.Set[*host] // those that have room, by kind of ticket
 	queues  [lanes]queue
 	waiting int
+	// identities counts the meshed members of each.
+	identities map[string]int
 
 	affinity time.Duration
 	sticky   *member
@@ -39,17 +41,28 @@ type member struct {
 func (s *Service) NewBackends() *Backends {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	b := &Backends{service: s, members: make(map[endpoints.Endpoint]*member)}
+	b := &Backends{service: s, members: make(map[endpoints.Endpoint]*member), identities: make(map[string]int)}
 	s.backends[b] = struct{}{}
 	return b
 }
 
-// NewFallback adds a set whose one endpoint is an address of the service
-// itself. It has a pool like any other, but is not counted among the endpoints.
-func (s *Service) NewFallback(now time.Duration, address netip.AddrPort) *Backends {
-	b := s.NewBackends()
-	b.Apply(now, &endpoints.Update{Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID}}})
-	return b
+// StandIn makes b's one endpoint an address of the service itself. That has a
+// pool like any other, but is not counted among the endpoints.
+func (b *Backends) StandIn(now time.Duration, address netip.AddrPort, identity string) {
+	b.Apply(now, &endpoints.Update{Snapshot: true, Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID, Identity: identity}}})
+}
+
+// Identity is the commonest among the meshed endpoints, or empty if none is
+// meshed. known is false if there are no endpoints to tell by.
+func (b *Backends) Identity() (identity string, known bool) {
+	b.service.mu.Lock()
+	defer b.service.mu.Unlock()
+	for id, n := range b.identities {
+		if most := b.identities[identity]; n > most || n == most && id < identity {
+			identity = id
+		}
+	}
+	return identity, len(b.members) > 0
 }
 
 // fallbackUID is no pod's.
@@ -133,7 +146,9 @@ func (b *Backends) add(e endpoints.Endpoint, now time.Duration, established bool
 	for kind := range m.entries {
 		m.entries[kind] = balance.Entry[*host]{Value: h, Load: &h.load}
 	}
-	b.members[e] = m
+	if b.members[e] = m; e.Identity != "" {
+		b.identities[e.Identity]++
+	}
 	h.members = append(h.members, m)
 	if h.health.State() != health.Healthy {
 		b.unwell++
@@ -144,6 +159,11 @@ func (b *Backends) add(e endpoints.Endpoint, now time.Duration, established bool
 func (b *Backends) remove(m *member, now time.Duration) {
 	h := m.host
 	delete(b.members, h.endpoint)
+	if id := h.endpoint.Identity; b.identities[id] > 1 {
+		b.identities[id]--
+	} else {
+		delete(b.identities, id)
+	}
 	h.members = slices.DeleteFunc(h.members, func(other *member) bool { return other == m })
 	for kind := range m.entries {
 		b.open[kind].Include(&m.entries[kind], false)

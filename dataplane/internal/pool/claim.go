@@ -31,7 +31,9 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 		link.users++
 		link.since = now
 	})
-	h.slots++
+	if h.slots++; t.Kind != Tunnel {
+		h.service.requests++
+	}
 	h.load.Active++
 	if t.Kind == Stream {
 		h.streams++

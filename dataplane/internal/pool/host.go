@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"maps"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/balance"
@@ -34,12 +35,18 @@ type host struct {
 	health      health.Record
 	ejectedNode list.Node[host]
 	onTrial     bool
+	connected   bool // ever
 }
 
 // shelf holds one loop's links that can take a request, most recent last.
 type shelf struct {
 	idle   [protocols]list.List[Link]
 	shared [protocols]list.List[Link] // in use, with room for more
+}
+
+func (h *host) countTold(delta int) {
+	h.told += delta
+	h.service.told += delta
 }
 
 func (h *host) idle() int { return h.links[idle] }
@@ -80,21 +87,24 @@ func (h *host) refresh() {
 // settle follows anything that may have freed room.
 func (h *host) settle(now time.Duration) {
 	h.refresh()
-	if h.service.counts.Waiting > 0 {
-		var longest *Backends // so that one address's queue cannot starve another's
-		for _, m := range h.members {
-			longest = m.backends.orLongerWaiting(longest)
-		}
-		if longest != nil {
-			longest.dispatch(now)
-		}
-		for _, m := range h.members {
-			m.backends.dispatch(now)
-		}
+	switch s := h.service; {
+	case s.counts.Waiting == 0:
+	case s.maxRequests > 0:
+		s.dispatch(now, maps.Keys(s.backends))
+	default:
+		s.dispatch(now, h.backends)
 	}
 	if len(h.members) == 0 && h.slots == 0 && h.connections() == 0 && h.service.hosts[h.endpoint] == h {
 		h.ejectedNode.Remove()
 		delete(h.service.hosts, h.endpoint)
+	}
+}
+
+func (h *host) backends(yield func(*Backends) bool) {
+	for _, m := range h.members {
+		if !yield(m.backends) {
+			return
+		}
 	}
 }
 

@@ -160,7 +160,7 @@ func (l *Link) update(now time.Duration, edit func()) {
 // Connected ends the dial. A tunnel's link leaves the ledger here.
 func (l *Link) Connected(now time.Duration) {
 	l.update(now, func() {
-		l.state = active
+		l.state, l.host.connected = active, true
 		if l.kind == Tunnel {
 			l.state = gone
 		}

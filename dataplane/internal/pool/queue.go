@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"iter"
 	"math"
 	"time"
 
@@ -86,39 +87,45 @@ func (b *Backends) refuse(t *Ticket, cause fault.Cause) {
 	t.Notify()
 }
 
-// orLongerWaiting is whichever of b and other, which may be nil, has the oldest waiter.
-func (b *Backends) orLongerWaiting(other *Backends) *Backends {
-	if other == nil || b.waitingSince() < other.waitingSince() {
-		return b
-	}
-	return other
-}
-
-func (b *Backends) waitingSince() time.Duration {
-	since := time.Duration(math.MaxInt64)
-	for i := range b.queues {
-		for _, t := range [...]*Ticket{b.queues[i].first.Front(), b.queues[i].retries.Front()} {
-			if t != nil {
-				since = min(since, t.queued)
+// dispatch gives whatever room there is to the waiters of several addresses. The
+// queue with the oldest waiter goes first, so that none can starve another.
+func (s *Service) dispatch(now time.Duration, among iter.Seq[*Backends]) {
+	var first *Backends
+	lane, since := 0, time.Duration(math.MaxInt64)
+	for b := range among {
+		for i := range b.queues {
+			for _, t := range [...]*Ticket{b.queues[i].first.Front(), b.queues[i].retries.Front()} {
+				if t != nil && t.queued < since {
+					first, lane, since = b, i, t.queued
+				}
 			}
 		}
 	}
-	return since
+	if first == nil {
+		return
+	}
+	first.dispatchLane(&first.queues[lane], now)
+	for b := range among {
+		b.dispatch(now)
+	}
 }
 
 // dispatch gives whatever room there is to the waiters.
 func (b *Backends) dispatch(now time.Duration) {
 	for lane := 0; lane < lanes && b.waiting > 0; lane++ {
-		q := &b.queues[lane]
-		for t := q.retries.Front(); t != nil; {
-			next := t.node.Next()
-			b.offer(t, now)
-			t = next
-		}
-		q.review(b.service.Policy(), now)
-		for served := true; served && q.first.Len() > 0; {
-			served = b.offer(q.next(), now)
-		}
+		b.dispatchLane(&b.queues[lane], now)
+	}
+}
+
+func (b *Backends) dispatchLane(q *queue, now time.Duration) {
+	for t := q.retries.Front(); t != nil; {
+		next := t.node.Next()
+		b.offer(t, now)
+		t = next
+	}
+	q.review(b.service.Policy(), now)
+	for served := true; served && q.first.Len() > 0; {
+		served = b.offer(q.next(), now)
 	}
 }
 

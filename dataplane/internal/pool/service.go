@@ -1,7 +1,9 @@
 package pool
 
 import (
+	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +28,9 @@ type Service struct {
 	nextTrial time.Duration // no ejected host is due before this
 	typical   time.Duration // the running mean latency of successes
 	counts    Counts
+
+	requests, maxRequests int // slots of any kind but tunnels, and their bound if it is not zero
+	told                  int // the sum of the hosts'
 }
 
 // Counts is a snapshot of a service's ledger.
@@ -40,6 +45,9 @@ type Counts struct {
 	// Endpoints counts those in use by some address, by [health.State].
 	Endpoints [health.States]int
 	Ejections uint64
+	// MaxRequests is as [Service.SetMaxRequests] left it.
+	MaxRequests   int
+	EverConnected bool
 }
 
 // NewService makes an empty ledger. It keeps rng for its own use.
@@ -81,12 +89,42 @@ func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
 	}
 }
 
-// Counts returns the present figures.
-func (s *Service) Counts() Counts {
+// SetMaxRequests bounds the requests of all endpoints and protocols together.
+// Zero is no bound.
+func (s *Service) SetMaxRequests(now time.Duration, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.maxRequests = n
+	s.dispatch(now, maps.Keys(s.backends))
+}
+
+func (s *Service) atMaxRequests() bool { return s.maxRequests > 0 && s.requests >= s.maxRequests }
+
+// EverConnected reports whether a dial to an endpoint with only an address has succeeded.
+func (s *Service) EverConnected(address netip.AddrPort) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.hosts[endpoints.Endpoint{Address: address}]
+	return h != nil && h.connected
+}
+
+// Counts returns the present figures. With a port other than zero, they are
+// only of the endpoints that have it.
+func (s *Service) Counts(port uint16) Counts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.counts
+	if c.MaxRequests = s.maxRequests; port != 0 {
+		c.Waiting = 0
+	}
 	for _, h := range s.hosts {
+		if port != 0 && h.endpoint.Address.Port() != port {
+			continue
+		}
+		for i := 0; port != 0 && i < len(h.members); i++ {
+			c.Waiting += h.members[i].backends.waiting
+		}
+		c.EverConnected = c.EverConnected || h.connected
 		c.Dialing += h.links[dialing]
 		c.Busy += h.links[active] - h.drainingLinks
 		c.Draining += h.drainingLinks + h.phantoms

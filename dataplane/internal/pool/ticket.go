@@ -119,6 +119,8 @@ type Result struct {
 	// Stale says that a reused connection ended before any reply, as one does
 	// when the request crosses an idle close.
 	Stale bool
+	// Shed says that the endpoint's sidecar had no room. That is load, and no failure.
+	Shed bool
 }
 
 // Trial reports whether the attempt decides if an ejected endpoint comes back.
@@ -134,7 +136,7 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 	case r.Stale:
 		h.idleLimit.closed(now, t.idleFor)
 		t.fresh = true
-	case r.Outcome.Bad():
+	case r.Outcome.Bad(), r.Shed:
 		// Or an endpoint that fails fast would look the best of all.
 		h.load.Observe(now, max(r.Latency, 2*s.typical+time.Millisecond))
 		h.load.Fail(now, 4*s.typical+time.Millisecond)
@@ -164,9 +166,13 @@ func (t *Ticket) Abandon(mode endpoints.Abandon) (tell bool) {
 	if t.Kind == Stream {
 		slots = s.Policy().Pool.MaxStreams
 	}
-	if mode == endpoints.AbandonAuto && t.state == draining && h.told < slots/5 {
+	alreadyTold := h.told
+	if s.maxRequests > 0 {
+		slots, alreadyTold = s.maxRequests, s.told
+	}
+	if mode == endpoints.AbandonAuto && t.state == draining && alreadyTold < slots/5 {
 		t.state = told
-		h.told++
+		h.countTold(+1)
 	}
 	return t.state == told
 }
@@ -211,12 +217,14 @@ func (t *Ticket) Release(now time.Duration) {
 		h.phantoms--
 	}
 	if t.state == told {
-		h.told--
+		h.countTold(-1)
 	}
 	if t.Kind == Stream {
 		h.streams--
 	}
-	h.slots--
+	if h.slots--; t.Kind != Tunnel {
+		h.service.requests--
+	}
 	t.tried[t.attempts%len(t.tried)] = h
 	t.attempts++
 	t.state, t.host = unused, nil
@@ -244,6 +252,6 @@ func (t *Ticket) stopDraining() {
 		t.link.change(func() { t.link.abandoned-- })
 	}
 	if t.state == told {
-		t.host.told--
+		t.host.countTold(-1)
 	}
 }

@@ -42,12 +42,17 @@ func (p *Proxy) countTurnedAway(f fault.Fault) {
 // dispatch gives a caller, with a hold on its destination, to the next loop.
 func (p *Proxy) dispatch(c *netpoll.Conn, d *exchange.Destination) {
 	d.Hold()
+	p.deal(c, func(w *worker) { w.serve(c, d) })
+}
+
+// deal calls serve on the loop whose turn it is, once the caller has got there.
+func (p *Proxy) deal(c *netpoll.Conn, serve func(*worker)) {
 	w := &p.workers[p.next]
 	p.next = (p.next + 1) % len(p.workers)
 	if w == p.first() {
-		w.serve(c, d)
+		serve(w)
 	} else {
-		c.MoveTo(w.Loop, func() { w.serve(c, d) })
+		c.MoveTo(w.Loop, func() { serve(w) })
 	}
 }
 
@@ -59,7 +64,7 @@ func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination) {
 	case route == nil:
 		tunnel.Direct(w.Worker, c, d)
 	case route.Protocol == endpoints.ProtocolAuto, route.Protocol == endpoints.ProtocolHTTP, route.Protocol == endpoints.ProtocolHTTP2:
-		w.sniff(c, d, route)
+		w.sniff(&sniffer{conn: c, destination: d, route: route})
 	default:
 		tunnel.Dial(w.Worker, route, c).Commit(d)
 	}

@@ -15,6 +15,8 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/h1relay"
 	"github.com/weirmesh/weir/dataplane/internal/h2relay"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -29,14 +31,16 @@ type Proxy struct {
 	workers  []worker
 	next     int // the worker that gets the next caller
 	services map[endpoints.ServiceID]*service
+	inbound  *Inbound // optional
 	rng      *rand.Rand
 }
 
 // worker is one loop's protocol servers.
 type worker struct {
 	*exchange.Worker
-	http1 *h1relay.Server
-	http2 *h2relay.Server
+	http1  *h1relay.Server
+	http2  *h2relay.Server
+	visits list.List[visit]
 }
 
 // New makes a proxy. The loops write to log, which must never block.
@@ -48,10 +52,13 @@ func New(group *netpoll.Group, limits exchange.Limits, log *slog.Logger, seed ui
 	}
 	workers := exchange.NewWorkers(group, limits, log)
 	for i, http2 := range h2relay.NewServers(workers) {
-		p.workers = append(p.workers, worker{workers[i], h1relay.NewServer(workers[i]), http2})
+		p.workers = append(p.workers, worker{Worker: workers[i], http1: h1relay.NewServer(workers[i]), http2: http2})
 	}
 	return p
 }
+
+// Identity is what the proxy shows to other sidecars.
+func (p *Proxy) Identity() *secure.Identity { return p.first().Identity }
 
 func (p *Proxy) first() *worker { return &p.workers[0] }
 

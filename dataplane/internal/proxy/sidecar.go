@@ -4,7 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -41,7 +41,8 @@ type Sidecar struct {
 	directory     Directory
 	subscriptions map[netip.AddrPort]*subscription
 	byUse         list.List[subscription] // least recently used first
-	outdated      atomic.Bool             // there is no controller
+	mesh          exchange.MeshState
+	networks      []netip.Prefix // that may be the cluster's
 }
 
 type subscription struct {
@@ -57,8 +58,15 @@ type subscription struct {
 // NewSidecar starts without a controller.
 func NewSidecar(p *Proxy, d Directory) *Sidecar {
 	s := &Sidecar{proxy: p, directory: d, subscriptions: make(map[netip.AddrPort]*subscription)}
-	s.outdated.Store(true)
+	s.mesh.Outdated.Store(true)
 	return s
+}
+
+// SetStrict says whether the mesh-wide default is Strict. An address in one of
+// the cluster's networks is then refused while nothing is known of it.
+func (s *Sidecar) SetStrict(strict bool, clusterNetworks []netip.Prefix) {
+	s.mesh.Strict.Store(strict)
+	s.networks = clusterNetworks
 }
 
 // Listen takes redirected connections on both loopback addresses, or on the
@@ -102,6 +110,10 @@ func (s *Sidecar) admit(c *netpoll.Conn, sub *subscription) {
 }
 
 func (s *Sidecar) passThrough(c *netpoll.Conn, d *exchange.Destination) {
+	if s.mesh.Strict.Load() && slices.ContainsFunc(s.networks, func(p netip.Prefix) bool { return p.Contains(d.Address.Addr()) }) {
+		s.proxy.turnAway(c, fault.Fault{Cause: fault.Unverified, Detail: d.Address.String()})
+		return
+	}
 	w := s.proxy.first()
 	w.Stats.Counts[stats.Fallbacks]++
 	w.Log(slog.LevelWarn, nil, "No news of this address from the controller; dialling it as it is", slog.String("address", d.Address.String()))
@@ -116,7 +128,7 @@ func (s *Sidecar) subscribe(address netip.AddrPort) *subscription {
 			return nil
 		}
 		loop := s.proxy.first().Loop
-		sub = &subscription{Destination: exchange.Destination{Address: address}, asking: !s.outdated.Load()}
+		sub = &subscription{Destination: exchange.Destination{Address: address}, asking: !s.mesh.Outdated.Load()}
 		sub.timer = loop.NewTimer(func() { s.review(sub) })
 		sub.timer.Set(loop.Now() + lookupTimeout)
 		s.subscriptions[address] = sub
@@ -155,7 +167,7 @@ func (s *Sidecar) drop(sub *subscription) {
 // review expires nothing without a controller, since it could not be had again.
 func (s *Sidecar) review(sub *subscription) {
 	s.stopAsking(sub)
-	if sub.Held() || s.outdated.Load() {
+	if sub.Held() || s.mesh.Outdated.Load() {
 		s.touch(sub)
 	}
 	if expiry := sub.used + subscriptionIdle; expiry > s.proxy.first().Loop.Now() {
@@ -181,13 +193,13 @@ func (s *Sidecar) Apply(u *endpoints.Update) {
 		return
 	}
 	sub.known = true
-	s.proxy.route(&sub.Destination, u, &s.outdated)
+	s.proxy.route(&sub.Destination, u, &s.mesh)
 	s.stopAsking(sub)
 }
 
 // SetConnected says whether there is a controller.
 func (s *Sidecar) SetConnected(connected bool) {
-	s.outdated.Store(!connected)
+	s.mesh.Outdated.Store(!connected)
 	if !connected {
 		for _, sub := range s.subscriptions {
 			s.stopAsking(sub)

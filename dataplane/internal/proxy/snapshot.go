@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
@@ -19,15 +20,16 @@ type Snapshot struct {
 
 // ServiceSnapshot is one service's figures.
 type ServiceSnapshot struct {
-	ID     endpoints.ServiceID
-	Policy *endpoints.Policy
-	Stats  stats.Service
-	Pool   pool.Counts
+	ID      endpoints.ServiceID
+	Inbound bool
+	Policy  *endpoints.Policy
+	Stats   stats.Service
+	Pool    pool.Counts
 }
 
 // Snapshot asks each loop in turn for its figures. Any goroutine but a loop's may call it.
 func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
-	var services []*service
+	var services []*exchange.Service
 	if err := p.Do(ctx, func() { services = p.listServices() }); err != nil {
 		return nil, err
 	}
@@ -38,26 +40,33 @@ func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
 	return all, nil
 }
 
-func (p *Proxy) listServices() []*service {
-	services := make([]*service, 0, len(p.services))
+func (p *Proxy) listServices() []*exchange.Service {
+	services := make([]*exchange.Service, 0, len(p.services))
 	for _, s := range p.services {
-		services = append(services, s)
+		services = append(services, &s.Service)
+	}
+	if p.inbound != nil {
+		services = append(services, p.inbound.services()...)
 	}
 	return services
 }
 
-func (p *Proxy) newSnapshot(services []*service) *Snapshot {
+func (p *Proxy) newSnapshot(services []*exchange.Service) *Snapshot {
 	all := &Snapshot{Services: make([]ServiceSnapshot, len(services)), Connections: p.group.Conns()}
 	for i, s := range services {
-		all.Services[i] = ServiceSnapshot{ID: s.ID, Policy: s.Pool.Policy(), Pool: s.Pool.Counts()}
+		var port uint16 // several of the application's ports may share a ledger
+		if s.Inbound {
+			port = s.ID.Port
+		}
+		all.Services[i] = ServiceSnapshot{ID: s.ID, Inbound: s.Inbound, Policy: s.Pool.Policy(), Pool: s.Pool.Counts(port)}
 	}
 	return all
 }
 
 // add must run on w's loop.
-func (all *Snapshot) add(w *worker, services []*service) {
+func (all *Snapshot) add(w *worker, services []*exchange.Service) {
 	for i, s := range services {
-		all.Services[i].Stats.Add(w.StatsOf(&s.Service))
+		all.Services[i].Stats.Add(w.StatsOf(s))
 	}
 	all.Other.Add(&w.Stats)
 	all.BufferBytes += w.Loop.Buffers().InUse()

@@ -5,6 +5,8 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/detect"
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/tunnel"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
@@ -22,6 +24,8 @@ const (
 	// prefacePause is how long a caller may be silent though its endpoint has
 	// opened like an HTTP/2 server, as gRPC servers do without being asked.
 	prefacePause = time.Second
+	// helloPause is how long a ClientHello may take, which allows for a lost segment.
+	helloPause = time.Second
 )
 
 // sniffer holds a connection until one side shows what protocol it speaks. On a
@@ -35,6 +39,7 @@ type sniffer struct {
 	detector    detect.Detector
 	timer       *netpoll.Timer
 	tunnel      *tunnel.Balanced // once the head start is over
+	visit       *visit           // while an inbound caller may yet turn out to be a sidecar
 
 	seen      int // bytes of input
 	accepted  time.Duration
@@ -42,8 +47,9 @@ type sniffer struct {
 	lastByte  time.Duration
 }
 
-func (w *worker) sniff(c *netpoll.Conn, d *exchange.Destination, route *exchange.Route) {
-	s := &sniffer{worker: w, conn: c, destination: d, route: route, accepted: w.Loop.Now()}
+func (w *worker) sniff(s *sniffer) {
+	c := s.conn
+	s.worker, s.accepted = w, w.Loop.Now()
 	s.timer = w.Loop.NewTimer(c.Wake)
 	c.SetHandler(s)
 	c.SetReadLimit(w.Limits.MaxHeadBytes)
@@ -59,24 +65,22 @@ func (s *sniffer) Ready() {
 		}
 		s.seen, s.lastByte = len(data), now
 	}
-	finding := s.detector.Examine(data)
+	finding := s.examine(data)
 	deadline, limited := s.deadline(finding)
 	late := limited && now >= deadline || len(data) >= s.worker.Limits.MaxHeadBytes ||
 		len(data) > 0 && s.worker.Loop.Buffers().Scarce()
 	switch {
+	case finding == detect.Mesh:
+		s.serveMesh()
 	case finding == detect.HTTP1, finding == detect.Likely && late: // to be refused by name
 		s.serveHTTP1()
 	case finding == detect.HTTP2:
 		s.serveHTTP2()
-	case finding == detect.Other, late, s.conn.ReadErr() != nil, s.endpointSpoke() && !s.tunnel.OpenedLikeHTTP2():
+	case finding == detect.Other, late, s.conn.ReadErr() != nil, s.endpointSpoke() && !s.awaitsPreface():
 		s.serveUndetected()
-	case s.route.Protocol != endpoints.ProtocolAuto && limited:
-		s.timer.Set(deadline)
-	case s.route.Protocol != endpoints.ProtocolAuto:
-		s.timer.Stop()
-	case s.tunnel == nil && now < s.accepted+headStart:
+	case s.mayDial(finding) && now < s.accepted+headStart:
 		s.timer.Set(s.accepted + headStart)
-	case s.tunnel == nil:
+	case s.mayDial(finding):
 		s.tunnel = tunnel.Dial(s.worker.Worker, s.currentRoute(), s.conn)
 		s.conn.Wake()
 	case limited:
@@ -86,15 +90,37 @@ func (s *sniffer) Ready() {
 	}
 }
 
+func (s *sniffer) examine(data []byte) detect.Finding {
+	if s.visit != nil {
+		if finding := detect.ExamineHello(data, secure.IsMesh); finding != detect.Other {
+			return finding
+		}
+	}
+	if s.route.Protocol == endpoints.ProtocolTCP && len(data) > 0 {
+		return detect.Other
+	}
+	return s.detector.Examine(data)
+}
+
+// mayDial reports whether the endpoint may be the one to speak first.
+func (s *sniffer) mayDial(finding detect.Finding) bool {
+	return s.tunnel == nil && finding != detect.Hello && s.currentRoute().Refusal == fault.None &&
+		(s.route.Protocol == endpoints.ProtocolAuto || s.route.Protocol == endpoints.ProtocolTCP)
+}
+
 // deadline is when to stop waiting for the caller to say more.
 func (s *sniffer) deadline(finding detect.Finding) (when time.Duration, limited bool) {
 	switch {
 	case s.seen == 0 && s.endpointSpoke():
 		return s.accepted + prefacePause, true
+	case s.seen == 0 && s.currentRoute().Refusal != fault.None:
+		return s.accepted + greetingTimeout, true
 	case s.seen == 0:
 		return s.accepted + refusalPause, s.tunnel != nil && s.tunnel.Failed()
 	case finding == detect.Likely:
 		return s.firstByte + s.worker.Limits.HeadTimeout, s.worker.Limits.HeadTimeout > 0
+	case finding == detect.Hello:
+		return s.firstByte + helloPause, true
 	case finding == detect.Possible:
 		return s.lastByte + possiblePause, true
 	}
@@ -102,6 +128,10 @@ func (s *sniffer) deadline(finding detect.Finding) (when time.Duration, limited 
 }
 
 func (s *sniffer) endpointSpoke() bool { return s.tunnel != nil && s.tunnel.Spoke() }
+
+func (s *sniffer) awaitsPreface() bool {
+	return s.route.Protocol != endpoints.ProtocolTCP && s.tunnel.OpenedLikeHTTP2()
+}
 
 // currentRoute keeps the old route if there is none, and that refuses everything.
 func (s *sniffer) currentRoute() *exchange.Route {
@@ -114,6 +144,19 @@ func (s *sniffer) currentRoute() *exchange.Route {
 func (s *sniffer) end() {
 	s.timer.Stop()
 	s.conn.SetReadLimit(netpoll.DefaultReadLimit)
+	if s.visit != nil {
+		s.visit.admit()
+	}
+}
+
+func (s *sniffer) serveMesh() {
+	v := s.visit
+	s.visit = nil
+	s.end()
+	if s.tunnel != nil {
+		s.tunnel.Yield(false)
+	}
+	v.shakeHands()
 }
 
 func (s *sniffer) serveHTTP1() {
@@ -145,6 +188,10 @@ func (s *sniffer) serveUndetected() {
 
 func (s *sniffer) serveTunnel() {
 	s.end()
+	if s.tunnel != nil && s.currentRoute().Refusal != fault.None { // the terms have changed since the dial
+		s.tunnel.Yield(false)
+		s.tunnel = nil
+	}
 	if s.tunnel == nil || s.tunnel.Failed() && s.seen > 0 {
 		s.tunnel = tunnel.Dial(s.worker.Worker, s.currentRoute(), s.conn)
 	}

@@ -3,7 +3,6 @@ package proxy
 import (
 	"math/rand/v2"
 	"reflect"
-	"sync/atomic"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -17,9 +16,9 @@ type service struct {
 	routes int
 }
 
-// route applies an update to a destination. With outdated set, the route falls
-// back on the address itself whenever that says so.
-func (p *Proxy) route(d *exchange.Destination, u *endpoints.Update, outdated *atomic.Bool) {
+// route applies an update to a destination. With mesh set, the route falls back
+// on the address itself whenever that allows.
+func (p *Proxy) route(d *exchange.Destination, u *endpoints.Update, mesh *exchange.MeshState) {
 	now, old := p.first().Loop.Now(), d.Route()
 	if u.Service == nil {
 		p.unroute(d)
@@ -29,39 +28,45 @@ func (p *Proxy) route(d *exchange.Destination, u *endpoints.Update, outdated *at
 	if old != nil && old.Service.ID == u.Service.ID {
 		r = *old
 	} else {
-		r = p.newRoute(d, u.Service, outdated)
+		r = p.newRoute(d, u.Service, mesh)
 		defer p.release(old)
 	}
-	r.Protocol = u.Service.Protocol
+	r.Protocol, r.TLS = u.Service.Protocol, u.Service.TLS
 	if ledger := r.Service.Pool; !reflect.DeepEqual(ledger.Policy(), &u.Service.Policy) {
 		ledger.SetPolicy(now, u.Service.Policy)
 	}
 	r.Backends.Apply(now, u)
+	// Whoever kube-proxy leads to must be who the last known endpoints were.
+	if identity, known := r.Backends.Identity(); known && r.Fallback != nil {
+		r.Fallback.Backends.StandIn(now, d.Address, identity)
+		r.Fallback.Secured.Store(identity != "")
+	}
 	if old == nil || r != *old {
 		d.SetRoute(&r)
 	}
 }
 
-func (p *Proxy) newRoute(d *exchange.Destination, to *endpoints.Service, outdated *atomic.Bool) exchange.Route {
+func (p *Proxy) newRoute(d *exchange.Destination, to *endpoints.Service, mesh *exchange.MeshState) exchange.Route {
 	s := p.services[to.ID]
 	if s == nil {
-		rng := rand.New(rand.NewPCG(p.rng.Uint64(), 0))
 		s = &service{Service: exchange.Service{
 			ID:    to.ID,
-			Pool:  pool.NewService(to.Policy, len(p.workers), rng),
+			Pool:  p.newLedger(to.Policy),
 			Stats: make([]stats.Service, len(p.workers)),
 		}}
 		p.services[to.ID] = s
 	}
 	s.routes++
 	r := exchange.Route{Service: &s.Service, Backends: s.Pool.NewBackends()}
-	if outdated != nil {
-		r.Fallback = &exchange.Fallback{
-			Backends: s.Pool.NewFallback(p.first().Loop.Now(), d.Address),
-			Outdated: outdated,
-		}
+	if mesh != nil {
+		r.Fallback = &exchange.Fallback{Backends: s.Pool.NewBackends(), Mesh: mesh}
+		r.Fallback.Backends.StandIn(p.first().Loop.Now(), d.Address, "")
 	}
 	return r
+}
+
+func (p *Proxy) newLedger(policy endpoints.Policy) *pool.Service {
+	return pool.NewService(policy, len(p.workers), rand.New(rand.NewPCG(p.rng.Uint64(), 0)))
 }
 
 // unroute has the destination's HTTP callers closed as they fall idle.

@@ -38,6 +38,8 @@ type Rig struct {
 	Group *netpoll.Group
 
 	t          testing.TB
+	config     Config
+	proxies    []*proxy.Proxy
 	now        time.Duration
 	standalone *proxy.Standalone
 	log        bytes.Buffer
@@ -50,18 +52,25 @@ type Rig struct {
 // New starts a proxy with no services.
 func New(t testing.TB, cfg Config) *Rig {
 	t.Helper()
-	r := &Rig{t: t, now: time.Hour, peers: make(map[*Peer]struct{})}
+	r := &Rig{t: t, config: cfg, now: time.Hour, peers: make(map[*Peer]struct{})}
 	var err error
 	r.Group, err = netpoll.NewGroup(netpoll.Config{Loops: cfg.Loops, BufferLimit: cfg.BufferLimit, Clock: r.Now, Scribble: true})
 	r.must(err)
-	r.Proxy = proxy.New(r.Group, exchange.Limits{
-		MaxConnections: cmp.Or(cfg.MaxConnections, 10000),
-		MaxHeadBytes:   cmp.Or(cfg.MaxHeadBytes, 128<<10),
-		HeadTimeout:    30 * time.Second,
-	}, slog.New(slog.NewTextHandler(logTail{&r.log}, nil)), cfg.Seed)
+	r.Proxy = r.NewProxy()
 	r.standalone = proxy.NewStandalone(r.Proxy)
 	t.Cleanup(r.end)
 	return r
+}
+
+// NewProxy adds a proxy on the same loops, such as another pod's.
+func (r *Rig) NewProxy() *proxy.Proxy {
+	p := proxy.New(r.Group, exchange.Limits{
+		MaxConnections: cmp.Or(r.config.MaxConnections, 10000),
+		MaxHeadBytes:   cmp.Or(r.config.MaxHeadBytes, 128<<10),
+		HeadTimeout:    30 * time.Second,
+	}, slog.New(slog.NewTextHandler(logTail{&r.log}, nil)), r.config.Seed)
+	r.proxies = append(r.proxies, p)
+	return p
 }
 
 func (r *Rig) must(err error) {
@@ -130,11 +139,14 @@ func (r *Rig) Await(done func() bool) bool {
 }
 
 // Snapshot is the proxy's figures once it has come to rest.
-func (r *Rig) Snapshot() *proxy.Snapshot {
+func (r *Rig) Snapshot() *proxy.Snapshot { return r.SnapshotOf(r.Proxy) }
+
+// SnapshotOf is [Rig.Snapshot] for any of the proxies.
+func (r *Rig) SnapshotOf(p *proxy.Proxy) *proxy.Snapshot {
 	r.Settle()
 	taken := make(chan *proxy.Snapshot, 1)
 	go func() {
-		snapshot, _ := r.Proxy.Snapshot(context.Background()) // fails only when its context ends
+		snapshot, _ := p.Snapshot(context.Background()) // fails only when its context ends
 		taken <- snapshot
 	}()
 	if !r.Await(func() bool { return len(taken) > 0 }) {
@@ -166,7 +178,12 @@ func (r *Rig) end() {
 	for range 4 { // one deadline can lead to another
 		r.Advance(time.Hour)
 	}
-	s := r.Snapshot()
+	for _, p := range r.proxies {
+		r.checkEmpty(r.SnapshotOf(p))
+	}
+}
+
+func (r *Rig) checkEmpty(s *proxy.Snapshot) {
 	if s.Connections != 0 || s.BufferBytes != 0 {
 		r.t.Errorf("with every peer gone the proxy holds %d connections and %d bytes", s.Connections, s.BufferBytes)
 	}

@@ -24,7 +24,10 @@ const (
 	Tunnels
 	TunnelBytesSent
 	TunnelBytesReceived
-	Counters // the number of counters
+	Handshakes       // connections that were secured with TLS
+	PlaintextCallers // inbound connections that were admitted without it
+	Audited          // inbound connections that only audit mode let in
+	Counters         // the number of counters
 )
 
 // StatusClasses label [Service.Requests]. "none" is a request whose caller got no reply.

@@ -16,12 +16,12 @@ type Balanced struct {
 	x exchange.Exchange
 	pipe
 	destination *exchange.Destination // once committed
-	failed      bool
+	failure     fault.Cause
 }
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
 // leaves the caller's connection alone. The caller's handler is woken when
-// [Balanced.Spoke] or [Balanced.Failed] turns true. Follow it with Commit or Yield.
+// Connected, Spoke or Failed turns true. Follow it with Commit or Yield.
 func Dial(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
 	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}}
 	t.x.Init(w, t)
@@ -39,13 +39,19 @@ func (t *Balanced) Spoke() bool {
 func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upstream.Input()) }
 
 // Failed reports that no endpoint took the connection.
-func (t *Balanced) Failed() bool { return t.failed }
+func (t *Balanced) Failed() bool { return t.failure != fault.None }
+
+// Cause is why not.
+func (t *Balanced) Cause() fault.Cause { return t.failure }
+
+// Connected reports that one did.
+func (t *Balanced) Connected() bool { return t.upstream != nil }
 
 // Yield ends the tunnel. With keep, its unused connection goes to the pool, where
 // the caller's first HTTP/1.1 request may well find it.
 func (t *Balanced) Yield(keep bool) {
 	switch {
-	case t.failed:
+	case t.Failed():
 	case t.upstream == nil:
 		t.x.CallerGone()
 	default:
@@ -57,7 +63,7 @@ func (t *Balanced) Yield(keep bool) {
 func (t *Balanced) Commit(d *exchange.Destination) {
 	t.destination = d
 	t.caller.SetHandler(t)
-	if t.failed {
+	if t.Failed() {
 		t.end()
 	} else if t.upstream != nil {
 		t.establish()
@@ -82,6 +88,8 @@ func (t *Balanced) Send() {
 	t.upstream = t.x.Link().Conn
 	if t.committed() {
 		t.establish()
+	} else {
+		t.caller.Wake()
 	}
 }
 
@@ -105,8 +113,8 @@ func (t *Balanced) Ready() {
 }
 
 // Refuse implements [exchange.Call]. A reset is all that TCP can say.
-func (t *Balanced) Refuse(fault.Fault, bool) {
-	t.failed = true
+func (t *Balanced) Refuse(f fault.Fault, _ bool) {
+	t.failure = f.Cause
 	if t.committed() {
 		t.end()
 	} else {

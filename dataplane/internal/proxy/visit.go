@@ -1,0 +1,204 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+const (
+	// greetingTimeout limits a handshake, and how long a caller that would be
+	// refused in plaintext may be silent.
+	greetingTimeout = 10 * time.Second
+	// refusalLinger is how long a refused sidecar gets to read why.
+	refusalLinger = time.Second
+)
+
+// visit is one inbound connection, and who is behind it. Its route is its own,
+// and refuses everything if its caller is not admitted.
+//
+//	sniffed ─ plaintext ───────────────────────────────────────────▶ served
+//	   └─ the mesh's ClientHello ─▶ handshake ─▶ [dial] ─▶ verdict ─▶ served
+type visit struct {
+	exchange.Destination
+	worker *worker
+	conn   *netpoll.Conn
+	target *target
+	node   list.Node[visit]
+
+	source  netip.Addr
+	account endpoints.Account
+	secured bool
+	served  bool
+	audited bool
+}
+
+func (w *worker) receive(c *netpoll.Conn, source netip.Addr, t *target) {
+	v := &visit{worker: w, conn: c, target: t, source: source}
+	v.Address, v.Listening, v.OnRelease = t.address, true, v.leave
+	w.visits.PushBack(&v.node, v)
+	v.judge()
+	w.sniff(&sniffer{conn: c, destination: &v.Destination, route: v.Route(), visit: v})
+}
+
+func (v *visit) leave() {
+	v.node.Remove()
+	v.target.visits.Add(-1)
+}
+
+// judge sets the route by the present terms.
+func (v *visit) judge() {
+	terms := v.target.terms.Load()
+	route, rule := terms.route, terms.rule
+	if v.Meshed && route.Protocol != endpoints.ProtocolHTTP2 {
+		route.Protocol = endpoints.ProtocolHTTP
+	}
+	switch {
+	case rule == nil:
+		route.Refusal = fault.NoPolicy
+	case rule.Strict && !v.secured:
+		route.Refusal = fault.Plaintext
+	case !rule.Audit && !rule.Allow.Admits(v.account, v.source):
+		route.Refusal = fault.Denied
+	}
+	v.SetRoute(&route)
+}
+
+func (v *visit) stats() *stats.Service { return v.worker.StatsOf(v.Route().Service) }
+
+func (v *visit) log(message string, attrs ...slog.Attr) {
+	attrs = append(attrs, slog.String("source", v.source.String()))
+	if v.secured {
+		attrs = append(attrs, slog.String("account", v.account.Namespace+"/"+v.account.Name))
+	}
+	if rule := v.target.terms.Load().rule; rule != nil && rule.Policy != "" {
+		attrs = append(attrs, slog.String("policy", rule.Policy))
+	}
+	v.worker.Log(slog.LevelWarn, v.Route().Service, message, attrs...)
+}
+
+func (v *visit) logRefusal(f fault.Fault) {
+	v.log("Caller refused", slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
+}
+
+// admit counts the caller, once it is known who that is. One in plaintext is
+// served even if it is refused, so that each of its requests can be told why.
+func (v *visit) admit() {
+	v.served = true
+	switch refusal := v.Route().Refusal; {
+	case refusal != fault.None:
+		v.logRefusal(fault.Fault{Cause: refusal})
+		return
+	case v.secured:
+		v.stats().Counts[stats.Handshakes]++
+	default:
+		v.stats().Counts[stats.PlaintextCallers]++
+	}
+	v.audit()
+}
+
+func (v *visit) audit() {
+	if rule := v.target.terms.Load().rule; !v.audited && !rule.Allow.Admits(v.account, v.source) {
+		v.audited = true
+		v.stats().Counts[stats.Audited]++
+		v.log("Caller let in by audit mode")
+	}
+}
+
+// reviewVisits applies new terms to open connections.
+func (w *worker) reviewVisits() {
+	for v := w.visits.Front(); v != nil; v = v.node.Next() {
+		wasAdmitted := v.served && v.Route().Refusal == fault.None
+		v.judge()
+		if refusal := v.Route().Refusal; refusal == fault.None && v.served {
+			v.audit()
+		} else if wasAdmitted {
+			v.stats().Errors[refusal]++
+			v.logRefusal(fault.Fault{Cause: refusal})
+			v.conn.Break()
+		}
+	}
+}
+
+// turnAway ends a visit that nothing serves yet. Any alert or verdict that has
+// been written still gets to the caller.
+func (v *visit) turnAway(f fault.Fault) {
+	v.stats().Errors[f.Cause]++
+	v.conn.Linger(refusalLinger)
+	v.Release()
+}
+
+func (v *visit) shakeHands() {
+	refuse := func(f fault.Fault, attrs ...slog.Attr) {
+		v.log("TLS handshake failed", append(attrs, slog.String("cause", f.Cause.String()))...)
+		v.turnAway(f)
+	}
+	config := v.worker.Identity.ServerConfig()
+	if config == nil {
+		refuse(fault.Fault{Cause: fault.NoIdentity})
+		return
+	}
+	var handshake *secure.Handshake
+	timer := v.worker.Loop.NewTimer(func() {
+		handshake.Abort()
+		refuse(fault.Fault{Cause: fault.HandshakeTimeout})
+	})
+	handshake = v.worker.Handshakes.Server(v.conn, config, func(state *tls.ConnectionState, err error) {
+		if timer.Stop(); err != nil {
+			refuse(secure.FaultOf(err), slog.String("error", err.Error()))
+		} else {
+			v.shookHands(state)
+		}
+	})
+	if handshake == nil {
+		refuse(fault.Fault{Cause: fault.OutOfResources})
+		return
+	}
+	v.conn.SetHandler(handshake)
+	timer.Set(v.worker.Loop.Now() + greetingTimeout)
+}
+
+func (v *visit) shookHands(state *tls.ConnectionState) {
+	v.secured, v.account, v.Meshed = true, secure.Peer(state), state.NegotiatedProtocol == secure.ProtocolHTTP
+	v.judge()
+	v.admit()
+	route := v.Route()
+	switch {
+	case route.Refusal != fault.None:
+		v.conn.Write(secure.VerdictFor(route.Refusal).Bytes())
+		v.turnAway(fault.Fault{Cause: route.Refusal})
+	case v.Meshed:
+		v.conn.Write(secure.Accepted.Bytes())
+		v.worker.sniff(&sniffer{conn: v.conn, destination: &v.Destination, route: route})
+	default:
+		v.reachApplication(route)
+	}
+}
+
+// reachApplication dials before the verdict, so that the caller's sidecar can
+// take a TCP connection elsewhere if nothing listens here.
+func (v *visit) reachApplication(route *exchange.Route) {
+	t := tunnel.Dial(v.worker.Worker, route, v.conn)
+	v.conn.SetHandler(netpoll.HandlerFunc(func() {
+		switch {
+		case t.Failed():
+			v.conn.Write(secure.VerdictFor(t.Cause()).Bytes())
+			v.conn.Linger(refusalLinger)
+			v.Release()
+		case t.Connected():
+			v.conn.Write(secure.Accepted.Bytes())
+			v.worker.sniff(&sniffer{conn: v.conn, destination: &v.Destination, route: route, tunnel: t})
+		}
+	}))
+	v.conn.Wake()
+}

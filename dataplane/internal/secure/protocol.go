@@ -1,0 +1,85 @@
+package secure
+
+import "github.com/weirmesh/weir/dataplane/internal/fault"
+
+// The ALPN names that mark a connection as the mesh's. This file is all of the
+// protocol between sidecars, and running pods depend on it.
+const (
+	// ProtocolHTTP carries HTTP/1.1 or HTTP/2, and a request may get a [Verdict].
+	ProtocolHTTP = "weir.v1.http"
+	// ProtocolTCP carries any bytes.
+	ProtocolTCP = "weir.v1.tcp"
+)
+
+// IsMesh reports whether an ALPN name is one of the mesh's.
+func IsMesh(protocol string) bool { return protocol == ProtocolHTTP || protocol == ProtocolTCP }
+
+// Verdict is the receiving sidecar's word on whether its application was reached.
+// One follows each handshake, before any byte of the applications'. On HTTP/1.1
+// one can stand in place of a reply, and on HTTP/2 it is a reset's code.
+//
+// It cannot begin an HTTP reply, and a sidecar relays nothing else from its
+// application. So no application can forge one, and no caller sees one.
+type Verdict byte
+
+// The verdicts. Any but the first says that nothing was delivered.
+const (
+	Accepted Verdict = iota
+	busy
+	notListening
+	denied
+	notReady
+
+	// Closing is added when the connection takes no further request.
+	Closing Verdict = 0x80
+)
+
+const (
+	// VerdictMark comes before a verdict on the wire.
+	VerdictMark = 0xF7
+	// VerdictSize is the length of both.
+	VerdictSize = 2
+	// verdictCodes is far from the registered HTTP/2 error codes.
+	verdictCodes = 0x57454900
+)
+
+// VerdictFor tells a caller's sidecar of a failure that kept a request from the application.
+func VerdictFor(cause fault.Cause) Verdict {
+	switch cause {
+	case fault.ConnectRefused, fault.ConnectTimeout, fault.HandshakeTimeout, fault.Unreachable:
+		return notListening
+	case fault.Denied:
+		return denied
+	case fault.NoPolicy:
+		return notReady
+	default:
+		return busy
+	}
+}
+
+// Cause is what a verdict means to the caller's sidecar. One of a later release counts as busy.
+func (v Verdict) Cause() fault.Cause {
+	switch v &^ Closing {
+	case Accepted:
+		return fault.None
+	case notListening:
+		return fault.ConnectRefused
+	case denied:
+		return fault.Denied
+	case notReady:
+		return fault.NoPolicy
+	default:
+		return fault.PeerBusy
+	}
+}
+
+// Bytes is the verdict on the wire.
+func (v Verdict) Bytes() []byte { return []byte{VerdictMark, byte(v)} }
+
+// Code is the verdict as the code of an HTTP/2 reset.
+func (v Verdict) Code() uint32 { return verdictCodes | uint32(v) }
+
+// VerdictOfCode undoes [Verdict.Code], if the code is a verdict's.
+func VerdictOfCode(code uint32) (v Verdict, ok bool) {
+	return Verdict(code), code&^0xff == verdictCodes && Verdict(code).Cause() != fault.None
+}
