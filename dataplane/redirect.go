@@ -7,9 +7,9 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-// Redirect describes the kernel rules that send a pod's outgoing TCP
-// connections to its sidecar. The zero value redirects all of them, except
-// those to the pod itself and the sidecar's own.
+// Redirect describes the kernel rules that send a pod's TCP connections to its
+// sidecar. The zero value redirects all of them, except those within the pod,
+// the sidecar's own, and those to its admin port.
 type Redirect struct {
 	// SkipOutboundPorts lists destination ports that bypass the sidecar, such
 	// as "25,8000-8100".
@@ -17,6 +17,8 @@ type Redirect struct {
 	// SkipOutboundCIDRs lists destination networks and addresses that bypass
 	// the sidecar, such as "10.0.0.0/8,fd00::1".
 	SkipOutboundCIDRs string
+	// SkipInboundPorts lists the pod's own ports whose callers bypass the sidecar.
+	SkipInboundPorts string
 }
 
 // Install puts the rules in the caller's network namespace, in place of any
@@ -31,5 +33,9 @@ func (r Redirect) Install() error {
 	if err != nil {
 		return fmt.Errorf("outbound CIDRs to skip: %w", err)
 	}
-	return redirect.Install(redirect.Config{SkipOutboundPorts: ports, SkipOutboundCIDRs: networks})
+	inbound, err := mesh.ParsePorts(r.SkipInboundPorts)
+	if err != nil {
+		return fmt.Errorf("inbound ports to skip: %w", err)
+	}
+	return redirect.Install(redirect.Config{SkipOutboundPorts: ports, SkipOutboundCIDRs: networks, SkipInboundPorts: inbound})
 }

@@ -19,6 +19,7 @@ import (
 // Who can answer a connection.
 const (
 	sidecar = "sidecar"
+	inbound = "inbound"
 	remote  = "remote"
 	local   = "local"
 )
@@ -45,6 +46,7 @@ func newIPv4Network(t *testing.T) *network {
 	n.host.Run("ip", "address", "add", "192.0.2.2/24", "dev", "eth0")
 	n.host.Run("ip", "address", "add", "192.0.2.130/24", "dev", "eth0")
 	n.serve(n.pod, fmt.Sprintf("127.0.0.1:%d", mesh.OutboundPort), sidecar)
+	n.serve(n.pod, fmt.Sprintf(":%d", mesh.InboundPort), inbound)
 	return n
 }
 
@@ -129,6 +131,16 @@ func (n *network) expectPaths(paths map[string]string) {
 	for address, want := range paths {
 		n.serve(n.host, address, remote)
 		n.expectPeer(n.dial(n.pod, appUID, address), want)
+	}
+}
+
+// expectInboundPaths starts a server in the pod at each address, and checks who
+// answers when the remote host dials it.
+func (n *network) expectInboundPaths(paths map[string]string) {
+	n.t.Helper()
+	for address, want := range paths {
+		n.serve(n.pod, address, local)
+		n.expectPeer(n.dial(n.host, appUID, address), want)
 	}
 }
 

@@ -1,6 +1,6 @@
-// Package redirect installs the nftables rules that send a pod's outgoing TCP
-// connections to its sidecar. It speaks netlink, so the image needs neither a
-// shell nor the nft program. In nft's notation, the rules are:
+// Package redirect installs the nftables rules that send a pod's TCP connections
+// to its sidecar. It speaks netlink, so the image needs neither a shell nor the
+// nft program. In nft's notation, the rules are:
 //
 //	table inet weir {
 //		chain outbound {
@@ -11,12 +11,21 @@
 //			ip daddr 10.0.0.0/8 return       # one for each skipped network
 //			tcp flags syn / syn,ack redirect to :16001
 //		}
+//		chain inbound {
+//			type nat hook prerouting priority -100
+//			fib daddr type != local return   # what the pod only forwards
+//			tcp dport 16020 return           # the admin port
+//			tcp dport 9000-9100 return       # one for each skipped range
+//			tcp flags syn / syn,ack redirect to :16006
+//		}
 //	}
 //
-// A redirected connection arrives on 127.0.0.1 or ::1, and SO_ORIGINAL_DST
-// gives the address that the application dialled. An inet table covers both
-// families and names no address of the pod, so the same rules serve IPv4-only,
-// IPv6-only and dual-stack pods.
+// An outgoing connection arrives on 127.0.0.1 or ::1, and an incoming one on its
+// interface's address. SO_ORIGINAL_DST gives the address that was dialled. What
+// the pod sends to itself meets only the first chain, since NAT settles a
+// connection's destination once. An inet table covers both families and names no
+// address of the pod, so the same rules serve IPv4-only, IPv6-only and
+// dual-stack pods.
 package redirect
 
 import (
@@ -35,6 +44,7 @@ import (
 type Config struct {
 	SkipOutboundPorts []mesh.PortRange
 	SkipOutboundCIDRs []netip.Prefix
+	SkipInboundPorts  []mesh.PortRange
 }
 
 // chain is a NAT base chain and its rules, in order.
@@ -45,7 +55,10 @@ type chain struct {
 }
 
 func (c Config) chains() []chain {
-	return []chain{{name: "outbound", hook: nftables.ChainHookOutput, rules: c.outbound()}}
+	return []chain{
+		{name: "outbound", hook: nftables.ChainHookOutput, rules: c.outbound()},
+		{name: "inbound", hook: nftables.ChainHookPrerouting, rules: c.inbound()},
+	}
 }
 
 func (c Config) outbound() []rule {
@@ -59,6 +72,14 @@ func (c Config) outbound() []rule {
 	// NAT also sees a packet from the middle of a connection that conntrack has
 	// forgotten or never saw. Redirecting that would reset the connection.
 	return append(rules, redirect(opensConnection(), mesh.OutboundPort))
+}
+
+func (c Config) inbound() []rule {
+	rules := []rule{skip(toAnotherHost()), skip(toPorts(mesh.PortRange{First: mesh.AdminPort, Last: mesh.AdminPort}))}
+	for _, ports := range c.SkipInboundPorts {
+		rules = append(rules, skip(toPorts(ports)))
+	}
+	return append(rules, redirect(opensConnection(), mesh.InboundPort))
 }
 
 // Install replaces Weir's table in the calling thread's network namespace and
@@ -93,7 +114,7 @@ func Install(config Config) error {
 	case errors.Is(err, os.ErrPermission):
 		return fmt.Errorf("install redirect rules: this needs the NET_ADMIN capability: %w", err)
 	case err != nil:
-		return fmt.Errorf("install redirect rules (the node's kernel needs nf_tables and nft_redir, from Linux 5.2 or later): %w", err)
+		return fmt.Errorf("install redirect rules (the node's kernel needs nf_tables, nft_redir and nft_fib_inet, from Linux 5.2 or later): %w", err)
 	}
 	return nil
 }

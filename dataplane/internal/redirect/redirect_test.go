@@ -42,13 +42,32 @@ func TestPodReachesItselfDirectly(t *testing.T) {
 	}
 }
 
-func TestIncomingConnectionsAreLeftAlone(t *testing.T) {
+func TestIncomingConnectionsReachTheSidecarExceptOnItsAdminPortAndSkippedOnes(t *testing.T) {
 	n := newNetwork(t)
-	n.install(Config{})
-	for _, address := range []string{"192.0.2.1:80", "[2001:db8::1]:80"} {
-		n.serve(n.pod, address, local)
-		n.expectPeer(n.dial(n.host, appUID, address), local)
+	n.install(Config{SkipInboundPorts: []mesh.PortRange{{First: 8000, Last: 8100}}, SkipOutboundPorts: []mesh.PortRange{{First: 80, Last: 80}}})
+	n.pod.Run("ip", "address", "add", "192.0.2.9/24", "dev", "eth0")
+	for _, ip := range []string{"192.0.2.1", "192.0.2.9", "[2001:db8::1]"} {
+		n.expectInboundPaths(map[string]string{
+			ip + ":80": inbound, ip + ":7999": inbound, ip + ":8000": local, ip + ":8100": local, ip + ":8101": inbound, ip + ":16020": local,
+		})
 	}
+	n.expectPaths(map[string]string{"192.0.2.2:8000": sidecar})
+}
+
+// A VPN gateway, or a pod that runs virtual machines, does this.
+func TestConnectionsThatThePodOnlyForwardsAreLeftAlone(t *testing.T) {
+	n := newNetwork(t)
+	guest := testenv.NewNetns(t)
+	n.pod.Run("ip", "link", "add", "eth1", "up", "type", "veth", "peer", "name", "eth0", "netns", guest.Path())
+	guest.Run("ip", "link", "set", "eth0", "up")
+	n.pod.Run("ip", "address", "add", "198.51.100.1/24", "dev", "eth1")
+	guest.Run("ip", "address", "add", "198.51.100.2/24", "dev", "eth0")
+	guest.Run("ip", "route", "add", "192.0.2.0/24", "via", "198.51.100.1")
+	n.host.Run("ip", "route", "add", "198.51.100.0/24", "via", "192.0.2.1")
+	n.must(n.pod.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }))
+	n.install(Config{})
+	n.serve(guest, "198.51.100.2:80", remote)
+	n.expectPeer(n.dial(n.host, appUID, "198.51.100.2:80"), remote)
 }
 
 func TestUDPIsLeftAlone(t *testing.T) {
@@ -112,6 +131,7 @@ func TestLongestSkipListsInstall(t *testing.T) {
 		config.SkipOutboundCIDRs = append(config.SkipOutboundCIDRs, netip.PrefixFrom(network, 128))
 		network = network.Next()
 	}
+	config.SkipInboundPorts = config.SkipOutboundPorts
 	n := newNetwork(t)
 	n.install(config)
 	n.expectPaths(map[string]string{"192.0.2.2:1000": remote, "[2001:db8::8002]:80": remote, "192.0.2.2:80": sidecar})

@@ -51,6 +51,13 @@ func toLoopback() match {
 	return metaIs(expr.MetaKeyOIF, binary.NativeEndian.AppendUint32(nil, loopbackIndex))
 }
 
+func toAnotherHost() match {
+	return match{
+		&expr.Fib{Register: register, FlagDADDR: true, ResultADDRTYPE: true},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
+	}
+}
+
 func fromUser(uid uint32) match {
 	return metaIs(expr.MetaKeySKUID, binary.NativeEndian.AppendUint32(nil, uid))
 }
