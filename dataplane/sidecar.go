@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -42,6 +43,9 @@ type Sidecar struct {
 	// ClusterNetworks may hold pods and Services. Under a Strict default, an
 	// address in them is refused while the controller cannot be asked about it.
 	ClusterNetworks []netip.Prefix
+	// Probes is the injector's list, in JSON, of the probes and hooks that the
+	// admin port relays to the application.
+	Probes string
 }
 
 // shareMemory divides the container's limit. Buffers get a quarter. There is a
@@ -59,6 +63,10 @@ func (s *Sidecar) shareMemory() (connections, bufferBytes int, err error) {
 // RunSidecar serves the pod's redirected connections until ctx ends. It turns
 // ready once it has its certificate and its rules, or after five seconds without.
 func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
+	probes, err := mesh.ParseProbes(config.Probes)
+	if err != nil {
+		return err
+	}
 	connections, bufferBytes, err := config.shareMemory()
 	if err != nil {
 		return err
@@ -71,6 +79,7 @@ func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	p.admin.Probes = probe.NewRelay(probes, log)
 	return p.run(ctx, fmt.Sprintf(":%d", mesh.AdminPort), func(running context.Context) error {
 		var following sync.WaitGroup
 		defer following.Wait()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/version"
 )
 
@@ -84,14 +85,19 @@ func checkCommand() *cobra.Command {
 
 const memoryLimitVariable = "WEIR_MEMORY_LIMIT"
 
+// privateNetworks is the ranges of RFC 1918, RFC 6598 and RFC 4193, from which
+// most clusters take their addresses.
+var privateNetworks = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
+
 func sidecarCommand(log *slog.Logger) *cobra.Command {
 	var config dataplane.Sidecar
 	var clusterNetworks []string
 	cmd := &cobra.Command{
 		Use:   "sidecar",
 		Short: "Serve a pod's redirected connections (the injector sets this up)",
-		Long:  "Serve a pod's redirected connections. " + memoryLimitVariable + " gives the container's memory limit in bytes.",
-		Args:  cobra.NoArgs,
+		Long: "Serve a pod's redirected connections. " + memoryLimitVariable + " gives the container's memory limit in bytes, and " +
+			mesh.ProbesVariable + " the probes to relay.",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if text := os.Getenv(memoryLimitVariable); text != "" {
 				limit, err := strconv.ParseUint(text, 10, 63)
@@ -107,6 +113,7 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 				}
 				config.ClusterNetworks = append(config.ClusterNetworks, network)
 			}
+			config.Probes = os.Getenv(mesh.ProbesVariable)
 			return dataplane.RunSidecar(cmd.Context(), config, log)
 		},
 	}
@@ -118,7 +125,7 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 	flags.IntVar(&config.MaxHeadBytes, "max-head-bytes", 128<<10, "the largest head of a request or a reply")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", 30*time.Second, "how long a request's head may take; 0s for no limit")
 	flags.BoolVar(&config.Strict, "strict", false, "take the mesh-wide default for Strict until the controller has been heard")
-	flags.StringSliceVar(&clusterNetworks, "cluster-networks", nil, "`CIDRs` that may hold pods and Services")
+	flags.StringSliceVar(&clusterNetworks, "cluster-networks", privateNetworks, "`CIDRs` that may hold pods and Services")
 	for _, name := range []string{"controller", "trust-file", "token-file"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}
@@ -129,11 +136,12 @@ func initCommand() *cobra.Command {
 	var redirect dataplane.Redirect
 	cmd := &cobra.Command{
 		Use:   "init",
-		Short: "Redirect this network namespace's outgoing TCP to the sidecar (the injector sets this up)",
+		Short: "Redirect this network namespace's TCP to the sidecar (the injector sets this up)",
 		Args:  cobra.NoArgs,
 		RunE:  func(*cobra.Command, []string) error { return redirect.Install() },
 	}
 	cmd.Flags().StringVar(&redirect.SkipOutboundPorts, "skip-outbound-ports", "", "destination ports to leave alone, such as 25,8000-8100")
 	cmd.Flags().StringVar(&redirect.SkipOutboundCIDRs, "skip-outbound-cidrs", "", "destination networks to leave alone, such as 10.0.0.0/8")
+	cmd.Flags().StringVar(&redirect.SkipInboundPorts, "skip-inbound-ports", "", "the pod's own ports to leave alone, such as 80,443")
 	return cmd
 }

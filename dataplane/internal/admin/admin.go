@@ -1,4 +1,5 @@
-// Package admin serves /live, /ready and /metrics, on goroutines of its own.
+// Package admin serves /live, /ready, /metrics and the application's probes, on
+// goroutines of its own.
 package admin
 
 import (
@@ -15,6 +16,7 @@ import (
 	"github.com/valyala/fasthttp"
 	"github.com/valyala/fasthttp/fasthttpadaptor"
 
+	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 )
 
@@ -35,6 +37,8 @@ type Server struct {
 	Ready atomic.Bool
 	// Metrics takes collectors beyond the proxy's own.
 	Metrics *prometheus.Registry
+	// Probes answers on its own paths. It may be replaced before Serve is called.
+	Probes *probe.Relay
 
 	proxy  *proxy.Proxy
 	scrape fasthttp.RequestHandler
@@ -48,7 +52,7 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// A gzip writer takes most of a megabyte, which is much for a sidecar.
 	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true})
-	return &Server{Metrics: registry, proxy: p, scrape: fasthttpadaptor.NewFastHTTPHandler(scrape), log: log}
+	return &Server{Metrics: registry, Probes: probe.NewRelay(nil, log), proxy: p, scrape: fasthttpadaptor.NewFastHTTPHandler(scrape), log: log}
 }
 
 // Serve answers requests until the listener is closed.
@@ -81,7 +85,9 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 	case "/metrics":
 		s.scrape(c)
 	default:
-		c.Error("not found; try /live, /ready or /metrics\n", fasthttp.StatusNotFound)
+		if !s.Probes.Serve(c) {
+			c.Error("not found; try /live, /ready or /metrics\n", fasthttp.StatusNotFound)
+		}
 	}
 }
 
