@@ -115,7 +115,7 @@ func (c *caller) stray(id uint32, h *headerList) *http2.Error {
 	case id%2 == 0:
 		return http2.Violation("a client opened an even-numbered stream")
 	case id <= c.lastReset:
-		return c.spend(1)
+		return c.spendLate()
 	case id <= c.lastID:
 		return &http2.Error{Code: http2.StreamClosed, Reason: "HEADERS for a stream that is closed"}
 	}

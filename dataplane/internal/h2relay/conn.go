@@ -92,6 +92,9 @@ func (c *conn) backlogged() bool { return c.socket.Written()-c.socket.Sent() > m
 // spend pays for frames that moved no message.
 func (c *conn) spend(frames int) *http2.Error { return c.budget.Spend(c.server.now(), frames) }
 
+// spendLate pays for a frame of a closed stream.
+func (c *conn) spendLate() *http2.Error { return c.budget.SpendLate(c.server.now()) }
+
 // progress handles the frames that have come whole, and sends what has been
 // waiting. An error ends the connection. It may also have closed meanwhile.
 func (c *conn) progress() *http2.Error {
@@ -160,10 +163,11 @@ func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 		return nil
 	case f.Type == http2.Data && f.Stream > c.lastReset:
 		c.writeReset(f.Stream, http2.StreamClosed)
+		return c.spend(1)
 	case f.Type == http2.Data && len(f.Payload) > 0: // sent before the peer heard of our reset
 		return nil
 	}
-	return c.spend(1)
+	return c.spendLate()
 }
 
 // giveBack returns the connection's window before the peer can have used it up.

@@ -25,12 +25,16 @@ func TestFloodEndsThatConnectionAlone(t *testing.T) {
 		return func(h *rig.H2, i int) error { h.Write(frames(2*i + 3)...); return nil }
 	}
 	for name, write := range map[string]func(h *rig.H2, i int) error{
-		"resets":             say(func(id int) []string { return []string{get(id), fmt.Sprintf("reset %d CANCEL", id)} }),
-		"provoked resets":    say(func(id int) []string { return []string{get(id), fmt.Sprintf("window %d %d", id, 1<<31-1)} }),
-		"malformed requests": say(func(id int) []string { return []string{post(id) + " A=b"} }),
-		"PING":               say(func(int) []string { return []string{"ping"} }),
-		"empty DATA":         say(func(int) []string { return []string{"data 1"} }),
-		"oversized lists":    say(func(id int) []string { return []string{post(id) + strings.Repeat(" a="+strings.Repeat("b", 4000), 40)} }),
+		"resets": say(func(id int) []string { return []string{get(id), fmt.Sprintf("reset %d CANCEL", id)} }),
+		"resets behind DATA": say(func(id int) []string {
+			return []string{rpc(id), fmt.Sprintf("data %d m end", id), fmt.Sprintf("reset %d CANCEL", id)}
+		}),
+		"resets of one stream": say(func(int) []string { return []string{"reset 1 CANCEL"} }),
+		"provoked resets":      say(func(id int) []string { return []string{get(id), fmt.Sprintf("window %d %d", id, 1<<31-1)} }),
+		"malformed requests":   say(func(id int) []string { return []string{post(id) + " A=b"} }),
+		"PING":                 say(func(int) []string { return []string{"ping"} }),
+		"empty DATA":           say(func(int) []string { return []string{"data 1"} }),
+		"oversized lists":      say(func(id int) []string { return []string{post(id) + strings.Repeat(" a="+strings.Repeat("b", 4000), 40)} }),
 		"an HPACK bomb": say(func(id int) []string {
 			return []string{post(id) + strings.Repeat(" a="+strings.Repeat("b", 4000), 400)}
 		}),
@@ -84,6 +88,38 @@ func TestCancellingManyCallsAndPingingAlongWithDataAreNoFlood(t *testing.T) {
 		s.caller.Say("ping")
 		server.Say("data 1 m")
 		s.caller.Hear("ping ack", "data 1 m")
+	}
+}
+
+// Both ends of a gRPC call act on its deadline, so their frames cross.
+func TestFramesThatCrossManyResetsAreNoFlood(t *testing.T) {
+	const streams = 3000
+	for _, first := range []string{"caller", "server"} {
+		t.Run("the "+first+" is first", func(t *testing.T) {
+			s := newScene(t, "")
+			server := s.begin(get(1))
+			each := func(h *rig.H2, format string) {
+				for i := 1; i <= streams; i++ {
+					h.Write(fmt.Sprintf(format, 2*i+1))
+				}
+				h.Flush()
+			}
+			each(s.caller, "headers %d :method=POST :scheme=http :path=/")
+			s.Advance(10 * ms)
+			early, late, lateHead := s.caller, server, "headers %d :status=200 end"
+			if first == "server" {
+				early, late, lateHead = server, s.caller, "headers %d x-sum=1 end"
+			}
+			each(early, "reset %d CANCEL")
+			each(late, lateHead)
+			each(late, "reset %d CANCEL")
+			server.Say(ok(1))
+			for frame := s.caller.Next(); frame != ok(1); frame = s.caller.Next() {
+				if !strings.HasPrefix(frame, "reset") {
+					t.Fatalf("the stream that was left alone came to %q", frame)
+				}
+			}
+		})
 	}
 }
 

@@ -103,6 +103,8 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 	}
 	if endStream {
 		c.endReply(nil)
+	} else if len(payload) > 0 {
+		c.endpoint.conn.budget.Earn()
 	}
 	if c.wanted() {
 		c.caller.sendData(payload, endStream)

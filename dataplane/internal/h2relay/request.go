@@ -197,6 +197,9 @@ func (c *call) hoarding(held int) bool {
 	return held > http2.MaxPayload && c.server.buffers().Scarce()
 }
 
+// young reports a call that its caller can hardly have waited for.
+func (c *call) young() bool { return !c.final && c.server.now()-c.started < hastyReset }
+
 // fromCaller is a call as the listener of its caller's stream.
 type fromCaller call
 
@@ -210,6 +213,9 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 	if c.done {
 		c.review()
 		return nil
+	}
+	if len(payload) > 0 && !c.young() { // or a byte of DATA would pay for a hasty reset
+		c.from.budget.Earn()
 	}
 	c.uploaded = endStream
 	if c.endpoint.isOpen() {
@@ -253,7 +259,7 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 
 func (l *fromCaller) reset(code http2.Code) (flood *http2.Error) {
 	c := (*call)(l)
-	if !c.final && c.server.now()-c.started < hastyReset {
+	if c.young() {
 		flood = c.from.spend(1)
 	}
 	if c.done {

@@ -120,7 +120,7 @@ func (e *session) stray(id uint32, _ *headerList) *http2.Error {
 	if id > e.lastID || id%2 == 0 {
 		return http2.Violation("HEADERS for a stream that was never opened")
 	}
-	return e.spend(1) // sent before the endpoint heard of our reset
+	return e.spendLate() // sent before the endpoint heard of our reset
 }
 
 func (e *session) settingsChanged() { e.link.SetMaxStreams(e.peer.Streams) }

@@ -67,6 +67,7 @@ func (s *stream) close() {
 func (s *stream) reset(code http2.Code) {
 	if s.isOpen() {
 		s.conn.writeReset(s.id, code)
+		s.conn.budget.ExpectLate()
 		s.close()
 	}
 }
@@ -197,8 +198,6 @@ func (s *stream) handle(f *http2.Frame) *http2.Error {
 		if err := s.conn.spend(1); err != nil {
 			return err
 		}
-	default:
-		s.conn.budget.Earn()
 	}
 	s.window -= f.Size - http2.HeaderSize
 	s.receivedEnd = f.Has(http2.EndStream)
