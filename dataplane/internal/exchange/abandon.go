@@ -117,8 +117,10 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 		x.cancel()
 		return
 	}
-	switch x.drain.held = x.ticket.Abandon(mode) || uploading; {
-	case !x.drain.held:
+	// Callers give up on uploads every day, and most servers have begun no work by
+	// then. Holding all those slots would shut off a healthy endpoint.
+	switch x.drain.held = x.ticket.Abandon(mode) || uploading && x.timedOut; {
+	case !x.drain.held && !uploading:
 	case x.isStream(): // a reset ends the stream, with no word on whether the work has stopped
 		x.cancel()
 		x.Complete(true)

@@ -332,3 +332,29 @@ func TestFortyImpatientCallersNeverPutMoreThanTenToWork(t *testing.T) {
 		})
 	}
 }
+
+func TestAutoPassesOnOneCancellationAfterAnother(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.maxConnections=5")
+	for range 3 {
+		callers, servers := fill(s, e, 1)
+		callers[0].Reset()
+		servers[0].ExpectFIN()
+		r.Advance(time.Second)
+		servers[0].Close()
+	}
+}
+
+func TestAbortedUploadsDoNotShutOffAnEndpoint(t *testing.T) {
+	const half = "POST / HTTP/1.1\r\nContent-Length: 10\r\n\r\n12345"
+	_, s, e := rig.HTTP(t, "pool.maxConnections=10")
+	for range 20 {
+		caller := s.Call(half)
+		server := e.Receive(half)
+		caller.Close()
+		server.ExpectFIN()
+		server.Close()
+	}
+	if slots := s.Figures().Pool.Slots; slots != 2 {
+		t.Errorf("%d slots are held, want a fifth", slots)
+	}
+}

@@ -97,6 +97,7 @@ type request struct {
 	result   pool.Result // of this attempt, until it is reported
 	judged   bool        // it has been reported
 	counted  bool
+	timedOut bool
 
 	started  time.Duration
 	queuedAt time.Duration

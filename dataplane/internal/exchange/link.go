@@ -9,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -24,7 +25,8 @@ type Link struct {
 	entry    *pool.Link
 	users    list.List[Exchange] // in the order that their replies come
 	idleNode list.Node[Link]
-	timer    *netpoll.Timer // the connect timeout, and then idle expiry
+	timer    *netpoll.Timer    // the connect timeout, and then idle expiry
+	timedBy  *endpoints.Policy // that the expiry was set by
 
 	state     linkState
 	kind      pool.Kind   // of the ticket that it was dialled for
@@ -186,7 +188,8 @@ func (l *Link) rest() {
 	w.setIdle(l, true)
 	if w.closing {
 		w.closeOldestIdle()
-	} else if !l.timer.Active() {
+	} else if policy := l.service.Pool.Policy(); !l.timer.Active() || policy != l.timedBy {
+		l.timedBy = policy
 		l.setExpiry()
 	}
 }

@@ -283,3 +283,14 @@ func TestCallerIsAdmittedAtTheCapWhileAnotherLoopHasAnIdleConnection(t *testing.
 	servers[0].ExpectFIN()
 	s.Dial().ExpectReset()
 }
+
+func TestLoweredIdleTimeoutReachesAConnectionThatWasBusy(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.idleTimeout=1h")
+	callers, servers := fill(s, e, 1)
+	finish(callers, servers)
+	callers[0].Relay(rig.Get("a"), servers[0])
+	s.SetPolicy("pool.idleTimeout=1s")
+	finish(callers, servers)
+	r.Advance(time.Second)
+	servers[0].ExpectFIN()
+}

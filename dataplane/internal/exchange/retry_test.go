@@ -358,3 +358,15 @@ func TestPipelinedRequestDoesNotWaitForAnotherLoopBesideAFreeEndpoint(t *testing
 		caller.Relay(rig.Get("quick"), server)
 	}
 }
+
+func TestReplayAfterAnIdleCloseTakesANewConnection(t *testing.T) {
+	r, s, e := rig.HTTP(t, "")
+	callers, servers := fill(s, e, 2)
+	finish(callers, servers)
+	r.Advance(time.Second)
+	callers[0].Relay(rig.Get("lost"), servers[1])
+	callers[1].Relay(rig.Get("b"), servers[0])
+	servers[0].Relay(rig.OK("b"), callers[1]) // now too young for the close to cast doubt on it
+	servers[1].Close()
+	e.Receive(rig.Get("lost"))
+}

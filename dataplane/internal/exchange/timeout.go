@@ -70,6 +70,7 @@ func (x *Exchange) onTimer() {
 		if cause == fault.RequestTimeout && x.now()-x.sentAt >= x.policy.Timeouts.Request/2 {
 			x.blameSlowness()
 		}
+		x.timedOut = cause == fault.RequestTimeout
 		x.refuse(f, false)
 		x.carryOnAlone(x.policy.OnTimeout)
 	}

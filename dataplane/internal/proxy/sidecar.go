@@ -20,6 +20,9 @@ import (
 const (
 	// maxSubscriptions bounds the addresses that a sidecar follows.
 	maxSubscriptions = 4096
+	// connectionsPerSubscription lowers that where memory is short. An address
+	// costs about 6 KB, and several times that while it is being scraped.
+	connectionsPerSubscription = 5
 	// lookupTimeout is how long callers wait for the first news of an address
 	// before they are sent to it unbalanced.
 	lookupTimeout = 2 * time.Second
@@ -112,7 +115,7 @@ func (s *Sidecar) passThrough(c *netpoll.Conn, d *exchange.Destination) {
 func (s *Sidecar) subscribe(address netip.AddrPort) *subscription {
 	sub := s.subscriptions[address]
 	if sub == nil {
-		if len(s.subscriptions) >= maxSubscriptions && !s.dropLeastUsed() {
+		if len(s.subscriptions) >= min(maxSubscriptions, s.proxy.first().Limits.MaxConnections/connectionsPerSubscription) && !s.dropLeastUsed() {
 			return nil
 		}
 		loop := s.proxy.first().Loop

@@ -55,7 +55,7 @@ func New(t testing.TB, cfg Config) *Rig {
 	r.Group, err = netpoll.NewGroup(netpoll.Config{Loops: cfg.Loops, BufferLimit: cfg.BufferLimit, Clock: r.Now, Scribble: true})
 	r.must(err)
 	r.Proxy = proxy.New(r.Group, exchange.Limits{
-		MaxConnections: cmp.Or(cfg.MaxConnections, 10000),
+		MaxConnections: cmp.Or(cfg.MaxConnections, 100_000),
 		MaxHeadBytes:   cmp.Or(cfg.MaxHeadBytes, 128<<10),
 		HeadTimeout:    30 * time.Second,
 	}, slog.New(slog.NewTextHandler(logTail{&r.log}, nil)), cfg.Seed)
