@@ -29,11 +29,7 @@ func httpCost(name string, connections int) scenario {
 		name:     name,
 		title:    fmt.Sprintf("HTTP/1.1, %d connections, %d-byte replies", connections, len(replyBody)),
 		programs: []string{"wrk"},
-		measures: []measure{
-			{name: "CPU per request, µs", compare: true, target: ofBestPeer(1)},
-			{name: "requests a second", higherIsBetter: true},
-			{name: "proxy's core busy, %"},
-		},
+		measures: costMeasures(),
 		trial: func(ctx context.Context, t *trial) ([]float64, error) {
 			r, err := t.start(ctx, layout{backends: 1})
 			if err != nil {
@@ -46,10 +42,21 @@ func httpCost(name string, connections int) scenario {
 			if err != nil {
 				return nil, err
 			}
-			requests, cpu, elapsed := float64(run.Requests), float64(run.cpu.Microseconds()), float64(run.Microseconds)
-			return []float64{cpu / requests, requests / elapsed * 1e6, 100 * cpu / elapsed}, nil
+			return costValues(run.Requests, run.cpu, time.Duration(run.Microseconds)*time.Microsecond), nil
 		},
 	}
+}
+
+func costMeasures() []measure {
+	return []measure{
+		{name: "CPU per request, µs", compare: true, target: ofBestPeer(1)},
+		{name: "requests a second", higherIsBetter: true},
+		{name: "proxy's core busy, %"},
+	}
+}
+
+func costValues(requests int, cpu, elapsed time.Duration) []float64 {
+	return []float64{cpu.Seconds() * 1e6 / float64(requests), float64(requests) / elapsed.Seconds(), 100 * cpu.Seconds() / elapsed.Seconds()}
 }
 
 // wrkScript makes wrk end with its totals as JSON. It has no hook per reply,

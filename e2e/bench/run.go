@@ -31,11 +31,13 @@ type scenario struct {
 	// together runs a round's trials at once. It suits a scenario that mostly
 	// waits, and counts events rather than time.
 	together bool
+	// without names a subject that cannot take part.
+	without string
 }
 
 func allScenarios() []scenario {
 	return slices.Concat(
-		[]scenario{httpCost("http1-64", 64)},
+		[]scenario{httpCost("http1-64", 64), http2Cost()},
 		faultScenarios(),
 		[]scenario{idleCloseScenario()},
 		overloadScenarios(),
@@ -73,7 +75,9 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 	r.printHeader(os.Stdout)
 	for i, s := range scenarios {
 		fmt.Fprintf(os.Stderr, "\nRunning %s (%d of %d)...\n", s.name, i+1, len(scenarios))
-		result, err := b.runScenario(ctx, s)
+		able := *b
+		able.subjects = slices.DeleteFunc(slices.Clone(b.subjects), func(subject subject) bool { return subject.name == s.without })
+		result, err := able.runScenario(ctx, s)
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
@@ -165,7 +169,8 @@ type layout struct {
 	backends  int
 	config    backend.Config // an empty Body means replyBody
 	behaviour backend.Behaviour
-	handler   http.Handler // if set, an endpoint inside this process
+	handler   http.Handler     // if set, an endpoint inside this process
+	running   []netip.AddrPort // endpoints that the scenario has started
 	needs     needs
 }
 
@@ -174,7 +179,7 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 		l.config.Body = replyBody
 	}
 	r := &rig{}
-	s := site{needs: l.needs, Dir: t.group.Path("")}
+	s := site{needs: l.needs, Dir: t.group.Path(""), Endpoints: l.running}
 	for range l.backends {
 		server, err := backend.Start(t.group, l.config, l.behaviour)
 		if err != nil {

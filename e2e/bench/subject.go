@@ -46,6 +46,7 @@ type needs struct {
 	// LargeBodies asks it to stream bodies of any size, and LargeHeads to take
 	// heads of up to 128 KiB.
 	LargeBodies, LargeHeads bool
+	HTTP2                   bool // in cleartext, on both sides
 }
 
 // site is all that a subject's configuration depends on.

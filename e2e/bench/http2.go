@@ -1,0 +1,174 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/standalone"
+)
+
+const (
+	h2Connections = 8
+	h2Streams     = 8
+)
+
+// http2Cost is [httpCost] for HTTP/2.
+func http2Cost() scenario {
+	return scenario{
+		name:     "http2-8x8",
+		title:    fmt.Sprintf("HTTP/2, %d connections of %d streams, %d-byte replies", h2Connections, h2Streams, len(replyBody)),
+		programs: []string{"h2load", "nginx"},
+		without:  "nginx", // it does not share an HTTP/2 connection among requests
+		measures: costMeasures(),
+		trial: func(ctx context.Context, t *trial) ([]float64, error) {
+			server, err := startH2Backend(ctx, t.group)
+			if err != nil {
+				return nil, err
+			}
+			r, err := t.start(ctx, layout{running: []netip.AddrPort{server.Listen}, needs: needs{HTTP2: true}})
+			if err != nil {
+				return nil, err
+			}
+			if err := sampleH2Reply(ctx, r.address); err != nil {
+				return nil, err
+			}
+			if _, err := runH2load(ctx, r, server, warmUp); err != nil {
+				return nil, fmt.Errorf("warming up: %w", err)
+			}
+			run, err := runH2load(ctx, r, server, t.duration)
+			if err != nil {
+				return nil, err
+			}
+			return costValues(run.succeeded, run.cpu, t.duration), nil
+		},
+	}
+}
+
+// h2Backend is nginx, and what its configuration depends on.
+type h2Backend struct {
+	Dir, Body      string
+	Listen, Status netip.AddrPort
+}
+
+func startH2Backend(ctx context.Context, group *proc.Group) (b h2Backend, err error) {
+	var statusErr error
+	b = h2Backend{Dir: group.Path(""), Body: replyBody}
+	b.Listen, err = proc.FreeAddress()
+	b.Status, statusErr = proc.FreeAddress()
+	var config strings.Builder
+	if err := errors.Join(err, statusErr, configs.ExecuteTemplate(&config, "h2-backend.conf.tmpl", b)); err != nil {
+		return b, err
+	}
+	path, err := group.WriteFile("h2-backend.conf", config.String())
+	if err != nil {
+		return b, err
+	}
+	process, err := group.Start("the backend", exec.CommandContext(context.WithoutCancel(ctx), "nginx", "-e", "stderr", "-c", path))
+	if err != nil {
+		return b, err
+	}
+	return b, process.AwaitListening(ctx, b.Status)
+}
+
+var nginxRequests = regexp.MustCompile(`requests\n \d+ \d+ (\d+)`)
+
+// requests counts those that ask for the count too.
+func (b h2Backend) requests(ctx context.Context) (n int, err error) {
+	_, text, err := standalone.Get(ctx, b.Status, "/")
+	if err != nil {
+		return 0, err
+	}
+	err = scan(text, nginxRequests, &n)
+	return n, err
+}
+
+// scan reads a number for each of a pattern's groups.
+func scan(text string, pattern *regexp.Regexp, numbers ...*int) (err error) {
+	match := pattern.FindStringSubmatch(text)
+	if match == nil {
+		return fmt.Errorf("nothing matches %q in:\n%s", pattern, text)
+	}
+	for i := 0; i < len(numbers) && err == nil; i++ {
+		*numbers[i], err = strconv.Atoi(match[i+1])
+	}
+	return err
+}
+
+// h2loadRun is h2load's totals, and what they cost the proxy.
+type h2loadRun struct {
+	succeeded, failed, ok, dataBytes int
+
+	cpu    time.Duration
+	served int // requests that the backend counted
+}
+
+var h2loadTotals = regexp.MustCompile(`(?s)(\d+) succeeded, (\d+) failed.*status codes: (\d+) 2xx.*\((\d+)\) data`)
+
+func runH2load(ctx context.Context, r *rig, server h2Backend, duration time.Duration) (run h2loadRun, err error) {
+	cmd := exec.CommandContext(ctx, "h2load", "--clients", strconv.Itoa(h2Connections), "--max-concurrent-streams", strconv.Itoa(h2Streams),
+		"--duration", strconv.Itoa(int(duration.Seconds())), "http://"+r.address.String()+"/")
+
+	servedBefore, err1 := server.requests(ctx)
+	cpuBefore, err2 := r.proxy.CPUTime()
+	output, err3 := cmd.CombinedOutput()
+	cpuAfter, err4 := r.proxy.CPUTime()
+	servedAfter, err5 := server.requests(ctx)
+	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+		return run, fmt.Errorf("%w\n%s", err, output)
+	}
+	run.cpu, run.served = cpuAfter-cpuBefore, servedAfter-servedBefore-1
+	if err := scan(string(output), h2loadTotals, &run.succeeded, &run.failed, &run.ok, &run.dataBytes); err != nil {
+		return run, err
+	}
+	if err := run.check(); err != nil {
+		return run, fmt.Errorf("%w\n%s", err, output)
+	}
+	return run, nil
+}
+
+// check is as [wrkRun.check].
+func (r h2loadRun) check() error {
+	const underWay = h2Connections * h2Streams
+	switch size := len(replyBody); {
+	case r.succeeded == 0 || r.failed > 0 || r.ok < r.succeeded:
+		return fmt.Errorf("h2load counted %d replies, %d of them 2xx, and %d failures", r.succeeded, r.ok, r.failed)
+	case r.served < r.succeeded || r.served > r.succeeded+2*underWay:
+		return fmt.Errorf("h2load counted %d replies, but the backend %d requests", r.succeeded, r.served)
+	case r.dataBytes < r.succeeded*size || r.dataBytes > (r.succeeded+underWay)*size:
+		return fmt.Errorf("h2load read %d bytes, which is not %d bodies of %d", r.dataBytes, r.succeeded, size)
+	}
+	return nil
+}
+
+func sampleH2Reply(ctx context.Context, address netip.AddrPort) error {
+	var h2c http.Protocols
+	h2c.SetUnencryptedHTTP2(true)
+	client := http.Client{Transport: &http.Transport{Protocols: &h2c}, Timeout: patience}
+	defer client.CloseIdleConnections()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address.String(), http.NoBody)
+	if err != nil {
+		return err
+	}
+	reply, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	if err == nil && (reply.StatusCode != http.StatusOK || string(body) != replyBody) {
+		return fmt.Errorf("the sample reply is not the backend's: %s %.300q", reply.Status, body)
+	}
+	return err
+}
