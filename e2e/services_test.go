@@ -322,9 +322,9 @@ const standInPort = httpPort + ", publishNotReadyAddresses: true"
 
 // standIn makes a pod on a Node in zone "far" that claims a real pod's IP, so
 // that Kubernetes publishes the real one as if it ran there.
-func (s *scene) standIn(name, real string, phase corev1.PodPhase) {
+func (s *scene) standIn(name, actual string, phase corev1.PodPhase) {
 	s.t.Helper()
-	ip := s.ip(real)
+	ip := s.ip(actual)
 	s.StartPod(name, onNode(s.c.AddNode("far")), harness.Unmeshed())
 	s.Kubectl("patch", "pod", name, "--subresource", "status", "--patch", fmt.Sprintf(`{"status": {"phase": %q, "podIP": %q, "podIPs": [{"ip": %[2]q}],
 		"conditions": [{"type": "Ready", "status": "True"}, {"type": "ContainersReady", "status": "True"}]}}`, phase, ip))
