@@ -88,15 +88,16 @@ type request struct {
 	stats      *stats.Service
 	idempotent bool
 
-	state   state
-	caller  callerState
-	link    *Link
-	hasSlot bool
-	retries int
-	mishaps int         // that cost no attempt
-	result  pool.Result // of this attempt, until it is reported
-	judged  bool        // it has been reported
-	counted bool
+	state    state
+	caller   callerState
+	link     *Link
+	hasSlot  bool
+	retries  int
+	mishaps  int         // that cost no attempt
+	result   pool.Result // of this attempt, until it is reported
+	judged   bool        // it has been reported
+	counted  bool
+	timedOut bool
 
 	started  time.Duration
 	queuedAt time.Duration

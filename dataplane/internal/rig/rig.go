@@ -65,7 +65,7 @@ func New(t testing.TB, cfg Config) *Rig {
 // NewProxy adds a proxy on the same loops, such as another pod's.
 func (r *Rig) NewProxy() *proxy.Proxy {
 	p := proxy.New(r.Group, exchange.Limits{
-		MaxConnections: cmp.Or(r.config.MaxConnections, 10000),
+		MaxConnections: cmp.Or(r.config.MaxConnections, 100_000),
 		MaxHeadBytes:   cmp.Or(r.config.MaxHeadBytes, 128<<10),
 		HeadTimeout:    30 * time.Second,
 	}, slog.New(slog.NewTextHandler(logTail{&r.log}, nil)), r.config.Seed)
