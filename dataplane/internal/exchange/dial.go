@@ -38,7 +38,7 @@ func (w *Worker) dial(route *Route, entry *pool.Link, kind pool.Kind) *Link {
 	l := &Link{worker: w, service: route.Service, entry: entry, kind: kind, meshed: entry.Endpoint().Identity != ""}
 	l.timer = w.Loop.NewTimer(l.onTimer)
 	entry.Owner = l
-	switch config := l.tlsConfig(route); {
+	switch config := l.tlsConfig(); {
 	case config != nil:
 		l.allow(l.service.Pool.Policy().Timeouts.TLSHandshake)
 		if l.handshake = w.Handshakes.Client(w.Loop, config, l.openSocket, l.shookHands); l.handshake == nil {
@@ -52,16 +52,19 @@ func (w *Worker) dial(route *Route, entry *pool.Link, kind pool.Kind) *Link {
 	return l
 }
 
-func (l *Link) tlsConfig(route *Route) *tls.Config {
+func (l *Link) tlsConfig() *tls.Config {
+	origin := l.entry.Origin()
 	switch peer := l.entry.Endpoint().Identity; {
 	case l.meshed && l.kind == pool.Tunnel:
 		return l.worker.Identity.ClientConfig(peer, secure.ProtocolTCP)
 	case l.meshed:
 		return l.worker.Identity.ClientConfig(peer, secure.ProtocolHTTP)
-	case route.TLS == nil || l.kind == pool.Tunnel:
-		return route.TLS
+	case origin == nil:
+		return nil
+	case origin.TLS == nil || l.kind == pool.Tunnel:
+		return origin.TLS
 	}
-	config := route.TLS.Clone()
+	config := origin.TLS.Clone()
 	if config.NextProtos = []string{"http/1.1"}; l.kind == pool.Stream {
 		config.NextProtos = []string{"h2"}
 	}

@@ -1,7 +1,6 @@
 package exchange
 
 import (
-	"crypto/tls"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -26,8 +25,7 @@ type Route struct {
 	Service  *Service
 	Protocol endpoints.Protocol
 	Backends *pool.Backends
-	Fallback *Fallback   // optional
-	TLS      *tls.Config // optional, for endpoints outside the mesh
+	Fallback *Fallback // optional
 	// Refusal, if set, is what every exchange fails with.
 	Refusal fault.Cause
 }

@@ -92,7 +92,7 @@ func (b *Backends) Apply(now time.Duration, u *endpoints.Update) {
 	established := len(b.members) > 0
 	for _, e := range u.Added {
 		if b.members[e] == nil {
-			b.add(e, now, established)
+			b.add(e, u.Service, now, established)
 		}
 	}
 	if len(b.members) > 1 || len(gone) > 0 {
@@ -131,11 +131,11 @@ func (b *Backends) departures(u *endpoints.Update) []*member {
 }
 
 // add starts a slow start only beside endpoints that are already serving.
-func (b *Backends) add(e endpoints.Endpoint, now time.Duration, established bool) {
+func (b *Backends) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Duration, established bool) {
 	s := b.service
 	h := s.hosts[e]
 	if h == nil {
-		h = &host{service: s, endpoint: e, loops: make([]shelf, s.loops)}
+		h = &host{service: s, endpoint: e, origin: origin, loops: make([]shelf, s.loops)}
 		s.hosts[e] = h
 		h.refresh()
 		if established {

@@ -15,7 +15,8 @@ import (
 type host struct {
 	service  *Service
 	endpoint endpoints.Endpoint
-	members  []*member // its places in the service's Backends
+	origin   *endpoints.Service // as it was when the endpoint was added; may be nil
+	members  []*member          // its places in the service's Backends
 
 	links         [linkStates]int
 	drainingLinks int // active links all of whose requests are abandoned

@@ -55,6 +55,10 @@ type Link struct {
 // Endpoint is where the link leads.
 func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
 
+// Origin is the service as it was when the endpoint was added, or nil. Its TLS
+// settings hold for all of the endpoint's links, whichever request dials one.
+func (l *Link) Origin() *endpoints.Service { return l.host.origin }
+
 // TakeReplaced returns the owner, if any, of an idle connection of the same
 // loop that gave up its place to this new link. Close that before dialling.
 func (l *Link) TakeReplaced() Owner {

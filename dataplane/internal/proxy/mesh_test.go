@@ -382,3 +382,19 @@ func TestEndpointOutsideTheMeshIsReachedOverItsOwnTLS(t *testing.T) {
 		}
 	}
 }
+
+func TestRequestThatWaitedWhileTLSWasTurnedOnUsesIt(t *testing.T) {
+	r, s, plain := rig.HTTP(t, "pool.maxConnections=1")
+	s.Call(rig.Get("first"))
+	plain.Accept().Expect(rig.Get("first"))
+	waiting := s.Call(rig.Get("a"))
+	if !r.Await(func() bool { return s.Figures().Pool.Waiting == 1 }) {
+		t.Fatal("the second request did not wait")
+	}
+	authority := r.Authority()
+	client, roots := authority.Issue(clientAccount), x509.NewCertPool()
+	roots.AddCert(client.Roots[0])
+	s.TLS = &tls.Config{RootCAs: roots, ServerName: "server.test", Certificates: []tls.Certificate{client.Certificate}}
+	s.SetEndpoints(tlsServer(t, authority.Issue(serverAccount), rig.Get("a")))
+	waiting.Expect("HTTP/1.1 200 OK\r\n\r\nhttp/1.1 " + rig.SPIFFE(clientAccount))
+}

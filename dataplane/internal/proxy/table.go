@@ -31,7 +31,7 @@ func (p *Proxy) route(d *exchange.Destination, u *endpoints.Update, mesh *exchan
 		r = p.newRoute(d, u.Service, mesh)
 		defer p.release(old)
 	}
-	r.Protocol, r.TLS = u.Service.Protocol, u.Service.TLS
+	r.Protocol = u.Service.Protocol
 	if ledger := r.Service.Pool; !reflect.DeepEqual(ledger.Policy(), &u.Service.Policy) {
 		ledger.SetPolicy(now, u.Service.Policy)
 	}
