@@ -33,6 +33,7 @@ type File struct {
 
 	path     string
 	text     []byte
+	pems     pemFiles
 	services []fileService
 }
 
@@ -41,6 +42,7 @@ type fileService struct {
 	Service
 	listen    netip.AddrPort
 	endpoints []hostPort
+	tls       fileTLS
 }
 
 // hostPort is an address as the file gives it: ip or name is set, never both.
@@ -61,9 +63,9 @@ func (h hostPort) String() string {
 // endpoints.
 const maxFileBytes = 1 << 20
 
-// LoadFile reads and validates a YAML or JSON file. It resolves no names and
-// binds no ports. The error has a line for each fault found, giving the file,
-// the line, the field and what would be valid.
+// LoadFile reads and validates a YAML or JSON file, and the certificates and keys
+// that it names. It resolves no names and binds no ports. The error has a line for
+// each fault found, giving the file, the line, the field and what would be valid.
 func LoadFile(path string) (*File, error) {
 	text, err := readFile(path)
 	if err != nil {
@@ -103,6 +105,9 @@ func (f *File) String() string {
 		fmt.Fprintf(&b, "  - name: %q\n    listen: %q\n    protocol: %s\n    endpoints:\n", s.ID.Name, s.listen, s.Protocol)
 		for _, e := range s.endpoints {
 			fmt.Fprintf(&b, "      - %q\n", e)
+		}
+		if s.TLS != nil {
+			s.tls.write(&b)
 		}
 		b.WriteString("    policy:\n")
 		writePolicy(&b, "      ", s.Policy)

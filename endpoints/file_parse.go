@@ -33,6 +33,7 @@ type fileParser struct {
 	names     map[string]node
 	listeners []placedAddress
 	endpoints []placedAddress
+	pems      pemFiles
 }
 
 // placedAddress is an address and where the file gave it.
@@ -42,12 +43,17 @@ type placedAddress struct {
 }
 
 func parseFile(path string, text []byte) (*File, error) {
-	p := fileParser{reader: reader{path: path}, names: make(map[string]node)}
+	return parseFileWith(path, text, pemFiles{})
+}
+
+// parseFileWith adds the files that it reads to pems, even if it fails.
+func parseFileWith(path string, text []byte, pems pemFiles) (*File, error) {
+	p := fileParser{reader: reader{path: path}, names: make(map[string]node), pems: pems}
 	root, err := p.document(text)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Workers: 1, MaxHeadBytes: defaultMaxHeadBytes, HeadTimeout: defaultHeadTimeout, path: path, text: text}
+	f := &File{Workers: 1, MaxHeadBytes: defaultMaxHeadBytes, HeadTimeout: defaultHeadTimeout, path: path, text: text, pems: pems}
 	values := p.mapping(root, "admin", "workers", "limits", "services")
 	if n, ok := values["admin"]; ok {
 		f.Admin = p.listener(n).addrPort()
@@ -99,7 +105,7 @@ func (p *fileParser) services(n node) []fileService {
 
 func (p *fileParser) service(item node) fileService {
 	s := fileService{Service: Service{Protocol: ProtocolAuto}}
-	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "policy")
+	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "tls", "policy")
 	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field{want: wantName, set: serviceName.MatchString}) {
 		if first, taken := p.names[n.Value]; taken {
 			p.faultf(n, "%s is already the name on line %d: want a name of its own", n, first.Line)
@@ -114,6 +120,9 @@ func (p *fileParser) service(item node) fileService {
 	}
 	if n, ok := p.required(item, values, "endpoints", wantEndpoints); ok {
 		s.endpoints = p.endpointList(n)
+	}
+	if n, ok := values["tls"]; ok {
+		s.tls, s.TLS = p.tls(n, s.endpoints)
 	}
 	var settings []Setting
 	if n, ok := values["policy"]; ok {

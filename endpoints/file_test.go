@@ -33,7 +33,7 @@ func mustParse(t *testing.T, text string) *File {
 // meaning is a file without its spelling.
 func meaning(f *File) File {
 	m := *f
-	m.path, m.text = "", nil
+	m.path, m.text, m.pems = "", nil, nil
 	return m
 }
 
@@ -162,7 +162,7 @@ func TestBadFileNamesTheLineTheFieldAndWhatIsValid(t *testing.T) {
 		"Latin-1":              {"# caf\xe9\n" + smallFile, `: not valid text: `},
 		"not a mapping":        {"- web", `:1: a list is not valid: want a mapping with the keys admin, workers, limits, services`},
 		"unknown key":          {smallFile + "worker: 2", `:5: unknown key "worker": want one of admin, workers, limits, services`},
-		"key in another case":  {smallFile + "    Policy: {}", `:5: services[0]: unknown key "Policy": want one of name, listen, protocol, endpoints, policy`},
+		"key in another case":  {smallFile + "    Policy: {}", `:5: services[0]: unknown key "Policy": want one of name, listen, protocol, endpoints, tls, policy`},
 		"unknown policy key":   {smallFile + "    policy:\n      balancer: {algo: x}", `:6: services[0].policy.balancer: unknown key "algo": want one of algorithm, slowStart`},
 		"control characters":   {smallFile + `"a\e[2J\n": 1`, `:5: unknown key "a\x1b[2J\n"`},
 		"repeated key":         {smallFile + "    name: api", `:5: services[0]: the key "name" is already on line 2`},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -26,8 +27,8 @@ type watchOptions struct {
 
 // Watch calls apply with every service, and returns the error if that fails.
 // It then blocks until ctx ends, and returns nil. Meanwhile it calls apply with
-// what has changed whenever a DNS name has new addresses, the file has been
-// edited, or a signal comes on reload.
+// what has changed whenever a DNS name has new addresses, the file or a
+// certificate that it names has been edited, or a signal comes on reload.
 //
 // Calls come one at a time, on the caller's goroutine. Removals come first in a
 // batch, and every other update is a snapshot. apply must take all of a batch
@@ -61,10 +62,11 @@ type watcher struct {
 type reading struct {
 	text []byte
 	err  error
+	pems pemFiles // those that the file named when it was last parsed
 }
 
 func (r reading) equal(other reading) bool {
-	return bytes.Equal(r.text, other.text) && fmt.Sprint(r.err) == fmt.Sprint(other.err)
+	return bytes.Equal(r.text, other.text) && fmt.Sprint(r.err) == fmt.Sprint(other.err) && maps.EqualFunc(r.pems, other.pems, reading.equal)
 }
 
 func (f *File) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]Update) error, options watchOptions) error {
@@ -74,8 +76,8 @@ func (f *File) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Sig
 		log:          log,
 		apply:        apply,
 		names:        newNameCache(options.dns, log),
-		polled:       reading{text: f.text},
-		judged:       reading{text: f.text},
+		polled:       reading{text: f.text, pems: f.pems},
+		judged:       reading{text: f.text, pems: f.pems},
 	}
 	defer w.names.close()
 	if err := w.adopt(ctx, f.services); err != nil && ctx.Err() == nil {
@@ -109,19 +111,20 @@ func (f *File) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Sig
 func (w *watcher) read() reading {
 	// A pipe gives its text once, and opening it again could block for ever.
 	if info, err := os.Stat(w.started.path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
-		return w.judged
+		return reading{w.judged.text, w.judged.err, w.judged.pems.again()}
 	}
 	text, err := readFile(w.started.path)
-	return reading{text, err}
+	return reading{text, err, w.judged.pems.again()}
 }
 
 func (w *watcher) reload(ctx context.Context, r reading) {
+	r.pems = pemFiles{}
 	w.judged = r
 	log := w.log.With("file", w.started.path)
 	var next *File
 	err := r.err
 	if err == nil {
-		next, err = parseFile(w.started.path, r.text)
+		next, err = parseFileWith(w.started.path, r.text, r.pems)
 	}
 	if err == nil {
 		err = w.adopt(ctx, next.services)
@@ -200,13 +203,13 @@ func (w *watcher) snapshots(services []fileService) []Update {
 		var set []Endpoint
 		for _, e := range s.endpoints {
 			if e.name == "" {
-				set = append(set, Endpoint{Address: e.addrPort()})
+				set = append(set, Endpoint{Address: e.addrPort(), UID: s.tls.digest})
 				continue
 			}
 			for _, ip := range w.names.addresses(e.name) {
 				address := netip.AddrPortFrom(ip, e.port)
 				if _, isOwn := own.find(address); !isOwn {
-					set = append(set, Endpoint{Address: address})
+					set = append(set, Endpoint{Address: address, UID: s.tls.digest})
 					continue
 				}
 				if !w.loops[address] && !loops[address] {
@@ -232,7 +235,7 @@ func changes(from, to []Update) []Update {
 	}
 	var removed, changed []Update
 	for _, u := range to {
-		if !reflect.DeepEqual(u, old[u.Address]) {
+		if !reflect.DeepEqual(withoutTLS(u), withoutTLS(old[u.Address])) {
 			service := *u.Service
 			service.Policy.Retries.OnStatus = slices.Clone(service.Policy.Retries.OnStatus)
 			u.Service, u.Added = &service, slices.Clone(u.Added)
@@ -246,4 +249,14 @@ func changes(from, to []Update) []Update {
 		}
 	}
 	return append(removed, changed...)
+}
+
+// withoutTLS keeps a comparison out of settings that handshakes are using. A
+// change to them shows in the endpoints' UIDs.
+func withoutTLS(u Update) Update {
+	if u.Service != nil {
+		service := *u.Service
+		service.TLS, u.Service = nil, &service
+	}
+	return u
 }

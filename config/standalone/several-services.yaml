@@ -23,6 +23,7 @@ services:
     protocol: http
     endpoints:
       - search.internal:9200 # every address of the name is an endpoint
+    tls: {} # checked against the system's roots; caFile names others
     policy:
       <<: *web
       balancer:

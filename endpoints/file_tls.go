@@ -1,0 +1,141 @@
+package endpoints
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	wantServerName = "the DNS name or IP address in the endpoints' certificates, with no port"
+	wantPEMFile    = "the path of a PEM file"
+)
+
+// fileTLS is a service's "tls" as the file gives it, with absolute paths.
+type fileTLS struct {
+	serverName, caFile, certFile, keyFile string
+	// digest covers the name and what the files hold. As the endpoints' UID, it
+	// gives changed settings new connections.
+	digest string
+}
+
+func (t fileTLS) write(w io.Writer) {
+	fmt.Fprintf(w, "    tls:\n      serverName: %q\n", t.serverName)
+	for _, file := range [][2]string{{"caFile", t.caFile}, {"certFile", t.certFile}, {"keyFile", t.keyFile}} {
+		if file[1] != "" {
+			fmt.Fprintf(w, "      %s: %q\n", file[0], file[1])
+		}
+	}
+}
+
+// pemFiles is what was found in files of certificates and keys, by path.
+type pemFiles map[string]reading
+
+func (files pemFiles) read(path string) reading {
+	r, known := files[path]
+	if known {
+		return r
+	}
+	// Each is read again and again, which a pipe would not bear.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		r.err = fmt.Errorf("%s is not a regular file", path)
+	} else {
+		r.text, r.err = readFile(path)
+	}
+	files[path] = r
+	return r
+}
+
+func (files pemFiles) again() pemFiles {
+	now := make(pemFiles, len(files))
+	for path := range files {
+		now.read(path)
+	}
+	return now
+}
+
+func (p *fileParser) tls(n node, endpoints []hostPort) (t fileTLS, config *tls.Config) {
+	values := p.mapping(n, "caFile", "serverName", "certFile", "keyFile")
+	if name, ok := values["serverName"]; ok {
+		p.set(name, serverNameField(&t.serverName))
+	} else if t.serverName = sharedHost(endpoints); t.serverName == "" && len(endpoints) > 0 {
+		p.required(n, values, "serverName", wantServerName)
+	}
+	config = &tls.Config{ServerName: t.serverName, MinVersion: tls.VersionTLS12}
+
+	var roots, chain, key []byte
+	if file, ok := values["caFile"]; ok {
+		t.caFile, roots = p.pemFile(file)
+		if config.RootCAs = x509.NewCertPool(); t.caFile != "" && !config.RootCAs.AppendCertsFromPEM(roots) {
+			p.faultf(file, "%q holds no certificate: want PEM, which begins with -----BEGIN CERTIFICATE-----", t.caFile)
+		}
+	}
+	if values["certFile"].Node != nil || values["keyFile"].Node != nil {
+		if file, ok := p.required(n, values, "certFile", wantPEMFile+" with the certificate of keyFile"); ok {
+			t.certFile, chain = p.pemFile(file)
+		}
+		if file, ok := p.required(n, values, "keyFile", wantPEMFile+" with the key of certFile"); ok {
+			t.keyFile, key = p.pemFile(file)
+		}
+	}
+	if t.certFile != "" && t.keyFile != "" {
+		pair, err := tls.X509KeyPair(chain, key)
+		if err != nil {
+			p.faultf(values["certFile"], "%q and %q are not a certificate and its unencrypted key, in PEM: %q", t.certFile, t.keyFile, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	t.digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", t.serverName, roots, chain)))
+	return t, config
+}
+
+// pemFile returns no path after a fault.
+func (p *fileParser) pemFile(n node) (path string, text []byte) {
+	if !p.set(n, field{want: wantPEMFile, set: func(value string) bool { return value != "" }}) {
+		return "", nil
+	}
+	if path = n.Value; !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(p.path), path)
+	}
+	path, err := filepath.Abs(path)
+	if err == nil {
+		r := p.pems.read(path)
+		text, err = r.text, r.err
+	}
+	if err != nil {
+		p.faultf(n, "%q: want %s", err, wantPEMFile)
+		return "", nil
+	}
+	// A byte order mark would hide a bundle's first certificate, and no error would say so.
+	return path, bytes.TrimPrefix(text, []byte("\ufeff"))
+}
+
+func serverNameField(to *string) field {
+	return field{want: wantServerName, set: func(value string) bool {
+		*to = strings.ToLower(value)
+		ip, err := netip.ParseAddr(value)
+		return err == nil && ip.Zone() == "" || len(value) <= maxDNSName && dnsName.MatchString(*to)
+	}}
+}
+
+// sharedHost is empty unless all the endpoints have one name or address.
+func sharedHost(endpoints []hostPort) string {
+	hosts := make([]string, len(endpoints))
+	for i, e := range endpoints {
+		if hosts[i] = e.name; e.name == "" {
+			hosts[i] = e.ip.String()
+		}
+	}
+	if hosts = slices.Compact(hosts); len(hosts) != 1 {
+		return ""
+	}
+	return hosts[0]
+}
