@@ -47,13 +47,16 @@ func (s *sidecar) initContainer() corev1.Container {
 	if s.skipCIDRs != "" {
 		args = append(args, "--skip-outbound-cidrs", s.skipCIDRs)
 	}
+	if s.skipInbound != "" {
+		args = append(args, mesh.SkipInboundFlag, s.skipInbound)
+	}
 	// Kubernetes grants no ambient capabilities, so only root keeps an added one.
 	c := s.container(mesh.InitContainer, 0, args)
 	c.SecurityContext.Capabilities.Add = []corev1.Capability{"NET_ADMIN"}
 	return c
 }
 
-func (s *sidecar) proxyContainer() corev1.Container {
+func (s *sidecar) proxyArgs() []string {
 	args := []string{
 		"sidecar",
 		"--controller", s.Controller,
@@ -64,16 +67,32 @@ func (s *sidecar) proxyContainer() corev1.Container {
 	if s.workers > 0 {
 		args = append(args, "--workers", strconv.Itoa(s.workers))
 	}
-	c := s.container(mesh.ProxyContainer, mesh.ProxyUID, args)
+	if s.maxHeadBytes > 0 {
+		args = append(args, "--max-head-bytes", strconv.FormatInt(s.maxHeadBytes, 10))
+	}
+	if s.headTimeout != "" {
+		args = append(args, "--head-timeout", s.headTimeout)
+	}
+	if s.Strict {
+		args = append(args, "--strict")
+	}
+	for _, network := range s.ClusterNetworks {
+		args = append(args, "--cluster-networks", network.String())
+	}
+	return args
+}
+
+func (s *sidecar) proxyContainer(probes mesh.Probes) corev1.Container {
+	c := s.container(mesh.ProxyContainer, mesh.ProxyUID, s.proxyArgs())
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways) // a native sidecar
 	c.Ports = []corev1.ContainerPort{{Name: "weir-admin", ContainerPort: mesh.AdminPort, Protocol: corev1.ProtocolTCP}}
 	c.VolumeMounts = []corev1.VolumeMount{{Name: volumeName, MountPath: mountPath, ReadOnly: true}}
-	c.Env = []corev1.EnvVar{{
+	c.Env = withProbes([]corev1.EnvVar{{
 		Name: "WEIR_MEMORY_LIMIT",
 		ValueFrom: &corev1.EnvVarSource{
 			ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory", Divisor: resource.MustParse("1")},
 		},
-	}}
+	}}, probes)
 	// The application starts only when this passes, so it is asked every second.
 	c.StartupProbe = &corev1.Probe{ProbeHandler: adminGet("/ready"), PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 60}
 	// A restart cuts every connection of the pod, so this one is patient.

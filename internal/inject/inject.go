@@ -1,7 +1,7 @@
 // Package inject decides whether a pod gets a sidecar, and returns the JSON
 // patch that adds it. The patch touches only what Weir adds, so fields that
 // this release does not know are kept. The package does no I/O beyond
-// [LoadConfig].
+// [LoadConfig], and only the paths of relayed hooks are random.
 package inject
 
 import (
@@ -81,7 +81,11 @@ func Pod(pod *corev1.Pod, namespace *corev1.Namespace, config Config) (Result, e
 	}
 	label := setEntry("/metadata/labels", pod.Labels, InjectedLabel, "true")
 	if present {
-		return Result{Outcome: Present, Patch: append(moveToFront(pod.Spec.InitContainers), label...)}, nil
+		spec := pod.Spec
+		var moves []jsonpatch.Operation
+		spec.InitContainers, moves = moveToFront(spec.InitContainers)
+		late, err := relayLateProbes(&spec)
+		return Result{Outcome: Present, Patch: slices.Concat(moves, late, label)}, err
 	}
 	if err := checkPodSecurity(namespace); err != nil {
 		return Result{}, err
@@ -91,7 +95,7 @@ func Pod(pod *corev1.Pod, namespace *corev1.Namespace, config Config) (Result, e
 		return Result{}, err
 	}
 	if pod.Spec.DNSPolicy == corev1.DNSDefault {
-		warnings = append(warnings, "with dnsPolicy Default, Weir's sidecar cannot look up the controller, and will only pass traffic through")
+		warnings = append(warnings, "with dnsPolicy Default, Weir's sidecar cannot look up the controller: it will refuse the pod's callers, and neither balance nor secure its calls")
 	}
 	var pullSecrets []corev1.LocalObjectReference
 	for _, secret := range config.ImagePullSecrets {
@@ -99,8 +103,11 @@ func Pod(pod *corev1.Pod, namespace *corev1.Namespace, config Config) (Result, e
 			pullSecrets = append(pullSecrets, secret)
 		}
 	}
+	first, probes := s.initContainer(), mesh.Probes{}
+	relayed := relayProbes(&pod.Spec, first, probes)
 	patch := slices.Concat(
-		insert("/spec/initContainers", pod.Spec.InitContainers, 0, s.initContainer(), s.proxyContainer()),
+		relayed,
+		insert("/spec/initContainers", pod.Spec.InitContainers, 0, first, s.proxyContainer(probes)),
 		insert("/spec/volumes", pod.Spec.Volumes, len(pod.Spec.Volumes), credentialsVolume()),
 		insert("/spec/imagePullSecrets", pod.Spec.ImagePullSecrets, len(pod.Spec.ImagePullSecrets), pullSecrets...),
 		label,
@@ -110,7 +117,7 @@ func Pod(pod *corev1.Pod, namespace *corev1.Namespace, config Config) (Result, e
 
 // moveToFront undoes the work of a later webhook that put its init container
 // first, where it would run with no mesh, or between ours, with no network.
-func moveToFront(containers []corev1.Container) []jsonpatch.Operation {
+func moveToFront(containers []corev1.Container) ([]corev1.Container, []jsonpatch.Operation) {
 	// A JSON patch can move, but the admission library's operations cannot name
 	// a source. Our own containers hold nothing that this release does not know.
 	var patch []jsonpatch.Operation
@@ -124,7 +131,7 @@ func moveToFront(containers []corev1.Container) []jsonpatch.Operation {
 				jsonpatch.NewOperation("add", fmt.Sprintf("/spec/initContainers/%d", to), moved))
 		}
 	}
-	return patch
+	return containers, patch
 }
 
 func indexOf(containers []corev1.Container, name string) int {

@@ -128,13 +128,16 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		annotated("weirmesh.io/proxy-cpu-request: '2', weirmesh.io/proxy-cpu-limit: '1'"):    "2 is above weirmesh.io/proxy-cpu-limit",
 	}
 	for name, values := range map[string][]string{
-		"skip-outbound-ports": {"0", "65536", "http", "90-80", "80-", "-1", "--help"},
-		"skip-outbound-cidrs": {"10.0.0", "10.0.0.0/33", "::ffff:10.0.0.0/104"},
-		"proxy-workers":       {"0", "257", "", "1.5"},
-		"proxy-log-level":     {"trace"},
-		"proxy-image":         {"", "two words"},
-		"proxy-cpu-request":   {"-1", "fast"},
-		"proxy-memory-limit":  {"128m", "64MB", "0"},
+		"skip-outbound-ports":  {"0", "65536", "http", "90-80", "80-", "-1", "--help"},
+		"skip-outbound-cidrs":  {"10.0.0", "10.0.0.0/33", "::ffff:10.0.0.0/104"},
+		"skip-inbound-ports":   {"0", "http"},
+		"proxy-max-head-bytes": {"1023", "16777217", "64KB", "9E"},
+		"proxy-head-timeout":   {"10", "-1s", ""},
+		"proxy-workers":        {"0", "257", "", "1.5"},
+		"proxy-log-level":      {"trace"},
+		"proxy-image":          {"", "two words"},
+		"proxy-cpu-request":    {"-1", "fast"},
+		"proxy-memory-limit":   {"128m", "64MB", "0"},
 	} {
 		for _, value := range values {
 			cases[annotated(prefix+name+": '"+value+"'")] = prefix + name + `: "` + value + `" is not valid: want `
@@ -184,11 +187,24 @@ func TestDefaultRequestGivesWayToAnAnnotatedLimit(t *testing.T) {
 	}
 }
 
+func TestStrictMeshTellsTheSidecarWhereTheClusterIs(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "sidecar.yaml")
+	must(t, os.WriteFile(file, []byte(read(t, "testdata/sidecar.yaml")+"strict: true\nclusterNetworks: [240.0.0.0/4, 'fd00::/8']"), 0o600))
+	config, err := LoadConfig(file, "")
+	must(t, err)
+	got := strings.Join((&sidecar{Config: config}).proxyArgs(), " ")
+	if want := "--strict --cluster-networks 240.0.0.0/4 --cluster-networks fd00::/8"; !strings.HasSuffix(got, want) {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestBadConfigNamesTheFileAndTheField(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
 		{"logLevel: info", "logLevl: info", "logLevl"},
 		{"logLevel: info", "logLevel: loud", "logLevel"},
 		{", memory: 256Mi", "", "resources.limits.memory"},
+		{"logLevel: info", "logLevel: info\nclusterNetworks: [10.0.0.1]", "10.0.0.1"},
+		{"logLevel: info", "logLevel: info\nclusterNetworks: ['']", "clusterNetworks"},
 		{"cpu: 20m", "cpu: 2", "resources.requests.cpu"},
 	} {
 		file := filepath.Join(t.TempDir(), "sidecar.yaml")

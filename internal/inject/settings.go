@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +20,10 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-const maxWorkers = 256
+const (
+	maxWorkers                 = 256
+	minHeadLimit, maxHeadLimit = 1 << 10, 16 << 20
+)
 
 var (
 	logLevels = []string{"debug", "info", "warn", "error"}
@@ -36,6 +41,11 @@ type Config struct {
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets"`
 	LogLevel         string                        `json:"logLevel"`
 	Resources        corev1.ResourceRequirements   `json:"resources"`
+	// Strict is the mesh-wide default, for a sidecar that has yet to hear the controller.
+	Strict bool `json:"strict"`
+	// ClusterNetworks may hold pods and Services. None leaves it to the proxy,
+	// which takes the private ranges.
+	ClusterNetworks []netip.Prefix `json:"clusterNetworks"`
 }
 
 // LoadConfig reads a Config from a YAML file, in which an unknown key is an error.
@@ -64,6 +74,9 @@ func (c *Config) validate() error {
 	if c.Resources.Limits.Memory().Cmp(minMemory) < 0 {
 		return fmt.Errorf("resources.limits.memory: want at least %s, since the sidecar sizes its buffers by it", &minMemory)
 	}
+	if slices.Contains(c.ClusterNetworks, netip.Prefix{}) {
+		return errors.New("clusterNetworks: an entry is empty: want a network such as 10.0.0.0/8")
+	}
 	for name, limit := range c.Resources.Limits {
 		if request := c.Resources.Requests[name]; request.Cmp(limit) > 0 {
 			return fmt.Errorf("resources.requests.%s: %s is above the limit of %s", name, &request, &limit)
@@ -76,6 +89,9 @@ func (c *Config) validate() error {
 type sidecar struct {
 	Config
 	skipPorts, skipCIDRs string
+	skipInbound          string
+	headTimeout          string
+	maxHeadBytes         int64
 	workers              int                 // 0 leaves it to the proxy
 	requests, limits     corev1.ResourceList // those that annotations set
 }
@@ -86,12 +102,11 @@ type annotation struct {
 	set  func(s *sidecar, value string) bool
 }
 
+var wantPorts = fmt.Sprintf("up to %d ports and ranges, such as 25,8000-8100", mesh.MaxSkipEntries)
+
 var annotations = map[string]annotation{
-	prefix + "skip-outbound-ports": {fmt.Sprintf("up to %d ports and ranges, such as 25,8000-8100", mesh.MaxSkipEntries), func(s *sidecar, value string) bool {
-		s.skipPorts = commaSeparated(value)
-		_, err := mesh.ParsePorts(s.skipPorts)
-		return err == nil
-	}},
+	prefix + "skip-inbound-ports":  {wantPorts, func(s *sidecar, value string) bool { return setPorts(&s.skipInbound, value) }},
+	prefix + "skip-outbound-ports": {wantPorts, func(s *sidecar, value string) bool { return setPorts(&s.skipPorts, value) }},
 	prefix + "skip-outbound-cidrs": {fmt.Sprintf("up to %d CIDRs and addresses, such as 10.0.0.0/8,fd00::1", mesh.MaxSkipEntries), func(s *sidecar, value string) bool {
 		s.skipCIDRs = commaSeparated(value)
 		_, err := mesh.ParseCIDRs(s.skipCIDRs)
@@ -101,6 +116,16 @@ var annotations = map[string]annotation{
 		n, err := strconv.Atoi(value)
 		s.workers = n
 		return err == nil && n >= 1 && n <= maxWorkers
+	}},
+	prefix + "proxy-max-head-bytes": {"a quantity from 1Ki to 16Mi", func(s *sidecar, value string) bool {
+		quantity, err := resource.ParseQuantity(value)
+		s.maxHeadBytes = quantity.Value()
+		return err == nil && quantity.CmpInt64(minHeadLimit) >= 0 && quantity.CmpInt64(maxHeadLimit) <= 0
+	}},
+	prefix + "proxy-head-timeout": {"a duration with a unit, such as 10s, or 0s for no limit", func(s *sidecar, value string) bool {
+		timeout, err := time.ParseDuration(value)
+		s.headTimeout = timeout.String()
+		return err == nil && timeout >= 0
 	}},
 	prefix + "proxy-log-level": {"one of " + strings.Join(logLevels, ", "), func(s *sidecar, value string) bool {
 		s.LogLevel = strings.ToLower(value)
@@ -179,6 +204,12 @@ func (s *sidecar) mergeResources() error {
 	}
 	s.Resources = corev1.ResourceRequirements{Requests: requests, Limits: limits}
 	return nil
+}
+
+func setPorts(to *string, value string) bool {
+	*to = commaSeparated(value)
+	_, err := mesh.ParsePorts(*to)
+	return err == nil
 }
 
 func setQuantity(list corev1.ResourceList, name corev1.ResourceName, value string) bool {

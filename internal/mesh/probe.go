@@ -18,10 +18,12 @@ type ProbeKind string
 
 // The kinds.
 const (
-	ProbeHTTP  ProbeKind = "http"
-	ProbeHTTPS ProbeKind = "https"
-	ProbeGRPC  ProbeKind = "grpc"
-	ProbeTCP   ProbeKind = "tcp"
+	ProbeHTTP    ProbeKind = "http"
+	ProbeHTTPS   ProbeKind = "https"
+	ProbeH2C     ProbeKind = "h2c"
+	ProbeGRPC    ProbeKind = "grpc"
+	ProbeGRPCTLS ProbeKind = "grpc-tls"
+	ProbeTCP     ProbeKind = "tcp"
 )
 
 // Probe is a container's probe or httpGet hook, as its author wrote it.

@@ -11,6 +11,7 @@ import (
 	"net/url"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
@@ -25,25 +26,35 @@ const (
 
 var errNotServing = errors.New("the gRPC health check failed")
 
+func unverified() *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true} //nolint:gosec // the kubelet verifies no probe's certificate
+}
+
 // client is net/http's, as the kubelet's is, so that both treat redirects, the
 // Host field and malformed replies alike.
-var client = &http.Client{
-	Transport: &http.Transport{
-		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // the kubelet verifies no probe's certificate
-		ForceAttemptHTTP2:      true,
-		DisableKeepAlives:      true,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: 1 << 20,
-	},
-	CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
-		switch {
-		case next.URL.Hostname() != earlier[0].URL.Hostname():
-			return http.ErrUseLastResponse
-		case len(earlier) >= maxRequests:
-			return errors.New("too many redirects")
-		}
-		return nil
-	},
+func (t target) client() *http.Client {
+	var protocols http.Protocols
+	protocols.SetHTTP1(t.Kind != mesh.ProbeH2C)
+	protocols.SetUnencryptedHTTP2(t.Kind == mesh.ProbeH2C)
+	protocols.SetHTTP2(true)
+	return &http.Client{
+		Transport: &http.Transport{
+			TLSClientConfig:        unverified(),
+			Protocols:              &protocols,
+			DisableKeepAlives:      true,
+			DisableCompression:     true,
+			MaxResponseHeaderBytes: 1 << 20,
+		},
+		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+			switch {
+			case next.URL.Hostname() != earlier[0].URL.Hostname():
+				return http.ErrUseLastResponse
+			case len(earlier) >= maxRequests:
+				return errors.New("too many redirects")
+			}
+			return nil
+		},
+	}
 }
 
 // target is one run of a probe.
@@ -57,7 +68,7 @@ func (t target) check(ctx context.Context) (status int, err error) {
 	switch {
 	case t.Kind == mesh.ProbeTCP:
 		return http.StatusOK, t.connect(ctx)
-	case t.Kind == mesh.ProbeGRPC:
+	case t.Kind == mesh.ProbeGRPC, t.Kind == mesh.ProbeGRPCTLS:
 		return http.StatusOK, t.askHealth(ctx)
 	case t.Hook:
 		return http.StatusOK, t.callHook(ctx)
@@ -74,8 +85,11 @@ func (t target) connect(ctx context.Context) error {
 }
 
 func (t target) askHealth(ctx context.Context) error {
-	conn, err := grpc.NewClient("passthrough:///"+t.address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUserAgent(t.agent), grpc.WithNoProxy())
+	security := insecure.NewCredentials()
+	if t.Kind == mesh.ProbeGRPCTLS {
+		security = credentials.NewTLS(unverified())
+	}
+	conn, err := grpc.NewClient("passthrough:///"+t.address, grpc.WithTransportCredentials(security), grpc.WithUserAgent(t.agent), grpc.WithNoProxy())
 	if err != nil {
 		return err
 	}
@@ -89,7 +103,7 @@ func (t target) askHealth(ctx context.Context) error {
 }
 
 func (t target) get(ctx context.Context) (status int, err error) {
-	reply, err := client.Do(t.request(ctx))
+	reply, err := t.client().Do(t.request(ctx))
 	if err != nil {
 		return 0, err
 	}
@@ -105,12 +119,12 @@ func (t target) get(ctx context.Context) (status int, err error) {
 // callHook tries an HTTPS hook again in plaintext, less its credentials, if
 // that is what the server speaks.
 func (t target) callHook(ctx context.Context) error {
-	reply, err := client.Do(t.request(ctx))
+	reply, err := t.client().Do(t.request(ctx))
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		plain := t.request(ctx)
 		plain.URL.Scheme = "http"
 		plain.Header.Del("Authorization")
-		reply, err = client.Do(plain)
+		reply, err = t.client().Do(plain)
 	}
 	if err == nil {
 		_ = discard(reply)
@@ -123,7 +137,9 @@ func (t target) request(ctx context.Context) *http.Request {
 	if err != nil {
 		where = &url.URL{Path: t.Path}
 	}
-	where.Scheme, where.Host = string(t.Kind), t.address
+	if where.Scheme, where.Host = "http", t.address; t.Kind == mesh.ProbeHTTPS {
+		where.Scheme = "https"
+	}
 	if rooted, err := url.Parse(where.String()); err == nil { // this gives a path its leading slash
 		where = rooted
 	}

@@ -130,6 +130,12 @@ func TestProbesGetTheAnswersThatTheKubeletWould(t *testing.T) {
 	health.RegisterHealthServer(server, states)
 	go func() { _ = server.Serve(ln) }()
 	t.Cleanup(server.Stop)
+	securedRPC := application(t, func(h http.Handler) *httptest.Server {
+		s := httptest.NewUnstartedServer(h)
+		s.EnableHTTP2 = true
+		s.StartTLS()
+		return s
+	}, server.ServeHTTP)
 
 	get := func(path string) mesh.Probe {
 		return mesh.Probe{Kind: mesh.ProbeHTTP, Port: plain, Path: path, TimeoutSeconds: 60}
@@ -154,6 +160,8 @@ func TestProbesGetTheAnswersThatTheKubeletWould(t *testing.T) {
 		"TCP":                        {mesh.Probe{Kind: mesh.ProbeTCP, Port: plain, TimeoutSeconds: 60}, 200},
 		"TCP, nobody listens":        {mesh.Probe{Kind: mesh.ProbeTCP, Port: closed, TimeoutSeconds: 60}, 502},
 		"gRPC":                       {mesh.Probe{Kind: mesh.ProbeGRPC, Port: rpc, TimeoutSeconds: 60}, 200},
+		"gRPC over TLS":              {mesh.Probe{Kind: mesh.ProbeGRPCTLS, Port: securedRPC, TimeoutSeconds: 60}, 200},
+		"h2c, to a gRPC server":      {mesh.Probe{Kind: mesh.ProbeH2C, Port: rpc, TimeoutSeconds: 60}, 415},
 		"gRPC, not serving":          {mesh.Probe{Kind: mesh.ProbeGRPC, Port: rpc, Service: "down", TimeoutSeconds: 60}, 503},
 		"gRPC, unknown service":      {mesh.Probe{Kind: mesh.ProbeGRPC, Port: rpc, Service: "other", TimeoutSeconds: 60}, 502},
 		"hook answered with 500":     {mesh.Probe{Kind: mesh.ProbeHTTP, Hook: true, Port: plain, Path: "/status?500"}, 200},

@@ -1,10 +1,13 @@
 metadata:
   annotations:
     prometheus.io/port: "9090"
+    weirmesh.io/proxy-head-timeout: 0s
     weirmesh.io/proxy-image: local.test/weir-proxy:canary
     weirmesh.io/proxy-log-level: Debug
+    weirmesh.io/proxy-max-head-bytes: 256Ki
     weirmesh.io/proxy-memory-request: 512Mi
     weirmesh.io/proxy-workers: "2"
+    weirmesh.io/skip-inbound-ports: 80, 443
     weirmesh.io/skip-outbound-cidrs: 10.1.2.3/8 FD00::/8
     weirmesh.io/skip-outbound-ports: "025, 8000-8100,\r\n"
   labels:
@@ -25,6 +28,8 @@ spec:
     - 025,8000-8100
     - --skip-outbound-cidrs
     - 10.1.2.3/8,FD00::/8
+    - --skip-inbound-ports
+    - 80,443
     image: local.test/weir-proxy:canary
     imagePullPolicy: IfNotPresent
     name: weir-init
@@ -61,6 +66,10 @@ spec:
     - debug
     - --workers
     - "2"
+    - --max-head-bytes
+    - "262144"
+    - --head-timeout
+    - 0s
     env:
     - name: WEIR_MEMORY_LIMIT
       valueFrom:
