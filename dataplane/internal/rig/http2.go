@@ -24,6 +24,8 @@ type H2 struct {
 	Framer *http2.Framer
 	// Credit is what the proxy has added to each stream's window.
 	Credit map[uint32]int
+	// Acks is how many SETTINGS the proxy has acknowledged.
+	Acks int
 
 	in, out, block bytes.Buffer
 	encoder        *hpack.Encoder
@@ -54,9 +56,15 @@ func (p *Peer) Client(settings ...http2.Setting) *H2 {
 func (p *Peer) Server(settings ...http2.Setting) *H2 {
 	p.rig.t.Helper()
 	p.Expect(http2.ClientPreface)
+	h := p.Greet(settings...)
+	h.Flush()
+	return h
+}
+
+// Greet queues a server's answer to a preface that has been taken.
+func (p *Peer) Greet(settings ...http2.Setting) *H2 {
 	h := newH2(p)
 	h.greet(settings)
-	h.Flush()
 	return h
 }
 
@@ -172,9 +180,12 @@ func (h *H2) tell(frame http2.Frame) string {
 	case *http2.WindowUpdateFrame:
 		h.Credit[id] += int(f.Increment)
 	case *http2.SettingsFrame:
-		if !f.IsAck() && f.NumSettings() == 0 {
+		switch {
+		case f.IsAck():
+			h.Acks++
+		case f.NumSettings() == 0:
 			return "probe"
-		} else if !f.IsAck() {
+		default:
 			h.rig.must(h.Framer.WriteSettingsAck())
 		}
 	}

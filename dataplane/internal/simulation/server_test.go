@@ -142,10 +142,9 @@ func (c *conn) offer(text string) {
 	_, _ = c.Offer([]byte(text)) // fails only after a reset, which observe then sees
 }
 
-func (s *server) act() {
-	w := s.world
-	busy := slices.DeleteFunc(slices.Clone(s.conns), func(c *conn) bool { return len(c.queue) == 0 })
-	switch {
+// startsOrStops does so now and then, and reports whether it did.
+func (s *server) startsOrStops() bool {
+	switch w := s.world; {
 	case s.stopped && w.chance(15):
 		w.log("%s starts", s.name)
 		s.stopped = false
@@ -154,6 +153,17 @@ func (s *server) act() {
 		w.log("%s stops listening", s.name)
 		s.stopped = true
 		s.Stop()
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *server) act() {
+	w := s.world
+	busy := slices.DeleteFunc(slices.Clone(s.conns), func(c *conn) bool { return len(c.queue) == 0 })
+	switch {
+	case s.startsOrStops():
 	case len(s.conns) > 0 && w.chance(8):
 		c := oneOf(w, s.conns...)
 		w.log("%s drops a connection with %v unanswered", s.name, c.queue)

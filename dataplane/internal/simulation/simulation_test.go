@@ -45,15 +45,37 @@ type world struct {
 	posts    map[string]bool // those that have run
 }
 
+// cast is the callers and servers of one version of HTTP.
+type cast interface {
+	callerActs()
+	serverActs()
+	changePolicy()
+	// observe has every peer read and check what has come for it.
+	observe()
+	// rest checks the ledger against what the peers see.
+	rest()
+	// finish lets the servers catch up, after which no caller may be left waiting.
+	finish()
+}
+
 func TestInvariantsHoldAtEveryStep(t *testing.T) {
+	simulate(t, func(w *world) cast { return w }, fault.CallerLeft)
+}
+
+// simulate runs the seeds, which between them must come to every common cause and to those given.
+func simulate(t *testing.T, newCast func(*world) cast, causes ...fault.Cause) {
 	var total stats.Service
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)
+			c := newCast(w)
+			c.changePolicy()
+			w.changeEndpoints()
 			for range *steps {
-				w.step()
+				w.step(c)
 			}
-			w.finish()
+			c.finish()
+			w.checkCounts()
 			total.Add(&w.service.Figures().Stats)
 		})
 	}
@@ -66,10 +88,10 @@ func TestInvariantsHoldAtEveryStep(t *testing.T) {
 			t.Errorf("no run moved counter %d", c)
 		}
 	}
-	for _, c := range []fault.Cause{
-		fault.NoEndpoints, fault.QueueFull, fault.QueueTimeout, fault.QueueShed, fault.CallerLeft,
+	for _, c := range append(causes,
+		fault.NoEndpoints, fault.QueueFull, fault.QueueTimeout, fault.QueueShed,
 		fault.ConnectRefused, fault.ConnectionLost, fault.BadReply, fault.RequestTimeout, fault.Stalled,
-	} {
+	) {
 		if total.Errors[c] == 0 {
 			t.Errorf("no run came to %s", c)
 		}
@@ -83,8 +105,6 @@ func newWorld(t *testing.T, seed uint64) *world {
 	for i := range 3 {
 		w.servers = append(w.servers, &server{world: w, Endpoint: w.rig.Endpoint(), name: fmt.Sprint("server", i)})
 	}
-	w.changePolicy()
-	w.changeEndpoints()
 	return w
 }
 
@@ -100,12 +120,12 @@ func (w *world) chance(percent int) bool { return w.rng.IntN(100) < percent }
 
 // step does one thing. Then either all loops come to rest, or one gets a turn,
 // or none does: the next step then races with this one.
-func (w *world) step() {
+func (w *world) step(c cast) {
 	switch n := w.rng.IntN(100); {
 	case n < 45:
-		w.someCaller().act()
+		c.callerActs()
 	case n < 82:
-		oneOf(w, w.servers...).act()
+		c.serverActs()
 	case n < 97:
 		d := time.Duration(oneOf(w, 1, 1, 1, 5, 5, 20, 20, 60, 300, 1500)) * time.Millisecond
 		w.log("%v passes", d)
@@ -113,18 +133,22 @@ func (w *world) step() {
 	case n < 99:
 		w.changeEndpoints()
 	default:
-		w.changePolicy()
+		c.changePolicy()
 	}
 	switch n := w.rng.IntN(100); {
 	case n < 40:
-		w.rest()
+		c.rest()
 	case n < 80:
 		loop := w.rng.IntN(w.loops)
 		w.log("loop %d turns", loop)
 		w.rig.Turn(loop)
 	}
-	w.observe()
+	c.observe()
 }
+
+func (w *world) callerActs() { w.someCaller().act() }
+
+func (w *world) serverActs() { oneOf(w, w.servers...).act() }
 
 func (w *world) someCaller() *caller {
 	w.callers = slices.DeleteFunc(w.callers, (*caller).Closed)
@@ -150,7 +174,10 @@ func (w *world) changeEndpoints() {
 // longestWork is how long a server stays on a request whose connection has closed.
 const longestWork = 2 * time.Second
 
-func (w *world) changePolicy() {
+func (w *world) changePolicy() { w.setPolicy(time.Hour) }
+
+// setPolicy is given a drain that outlasts any work.
+func (w *world) setPolicy(longDrain time.Duration, more ...string) {
 	settings := []string{
 		"pool.maxConnections=" + oneOf(w, "1", "2", "5", "5"),
 		"pool.maxIdle=" + oneOf(w, "0", "1", "9", "9"),
@@ -171,11 +198,12 @@ func (w *world) changePolicy() {
 		"timeouts.stall=" + oneOf(w, "0s", "200ms"),
 	}
 	if w.strict {
-		settings = append(settings, "timeouts.drain=1h", "onDisconnect="+oneOf(w, "Auto", "Drain"))
+		settings = append(settings, "timeouts.drain="+longDrain.String(), "onDisconnect="+oneOf(w, "Auto", "Drain"))
 	} else {
 		settings = append(settings, "timeouts.drain="+oneOf(w, "0s", "200ms", "2s"),
 			"onTimeout="+oneOf(w, "Drain", "Close"), "onDisconnect="+oneOf(w, "Auto", "Drain", "Close"))
 	}
+	settings = append(settings, more...)
 	w.log("the policy is %v", settings)
 	w.service.SetPolicy(strings.Join(settings, " "))
 	for _, s := range w.servers {
@@ -183,7 +211,6 @@ func (w *world) changePolicy() {
 	}
 }
 
-// observe has every peer read and check what has come for it.
 func (w *world) observe() {
 	for _, s := range w.servers {
 		s.observe()
@@ -193,7 +220,6 @@ func (w *world) observe() {
 	}
 }
 
-// rest checks the ledger against what the peers see.
 func (w *world) rest() {
 	w.log("the loops come to rest")
 	var snapshot *proxy.Snapshot
@@ -227,7 +253,6 @@ func (w *world) rest() {
 	}
 }
 
-// finish lets the servers catch up, after which no caller may be left waiting.
 func (w *world) finish() {
 	for round := 0; slices.ContainsFunc(w.callers, (*caller).waiting); round++ {
 		if round == 200 {
@@ -242,6 +267,9 @@ func (w *world) finish() {
 		}
 		w.rig.Skip(time.Duration(round) * time.Minute)
 	}
+}
+
+func (w *world) checkCounts() {
 	var counted uint64
 	for _, n := range w.service.Figures().Stats.Requests {
 		counted += n
