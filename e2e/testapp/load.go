@@ -26,6 +26,7 @@ type load struct {
 	pause, timeout    time.Duration
 	fresh, giveUp     bool
 	request           *http.Request
+	channel           *channel // which all callers share, if the URL is gRPC's
 	onFirstOutcome    func()
 
 	begun  atomic.Int64
@@ -36,7 +37,7 @@ type load struct {
 func runLoad(ctx context.Context, args []string) error {
 	l := &load{onFirstOutcome: func() {}}
 	flags := flag.NewFlagSet("load", flag.ExitOnError)
-	url := flags.String("url", "", "the http URL to call")
+	url := flags.String("url", "", "the http URL to call, or grpc://HOST:PORT")
 	method := flags.String("method", http.MethodGet, "the request method")
 	duration := flags.Duration("duration", 5*time.Minute, "begin no request after this long")
 	attended := flags.Bool("attended", false, "print a line after the first request, and stop when standard input ends")
@@ -53,8 +54,15 @@ func runLoad(ctx context.Context, args []string) error {
 	if l.request, err = http.NewRequestWithContext(ctx, *method, *url, http.NoBody); err != nil {
 		return err
 	}
-	if l.request.URL.Scheme != "http" {
-		return errors.New("-url must begin with http://")
+	switch l.request.URL.Scheme {
+	case "http":
+	case "grpc":
+		if l.channel, err = newChannel(l.request.URL.Host); err != nil {
+			return err
+		}
+		defer l.channel.Close()
+	default:
+		return errors.New("-url must begin with http:// or grpc://")
 	}
 
 	ctx, stop := context.WithTimeout(ctx, *duration)
@@ -133,6 +141,9 @@ type caller struct {
 
 func (c *caller) call(ctx context.Context) (o outcome) {
 	deadline := time.Now().Add(c.timeout)
+	if c.channel != nil {
+		return c.channel.call(ctx, deadline)
+	}
 	if c.conn == nil {
 		port := c.request.URL.Port()
 		if port == "" {

@@ -48,12 +48,18 @@ type server struct {
 	stats wire.Stats
 }
 
+type trafficServer interface {
+	Serve(net.Listener) error
+	Shutdown(context.Context) error
+}
+
 // serve shuts down as most servers do: it closes its listener and idle
 // connections at once, and finishes the requests at work.
 func serve(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	network := flags.String("network", "tcp", "tcp4 or tcp6, to take requests in one family only")
 	address := flags.String("listen", fmt.Sprintf(":%d", wire.TrafficPort), "where to take requests and datagrams")
+	useGRPC := flags.Bool("grpc", false, "serve gRPC's health check in place of HTTP/1.1")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -72,7 +78,10 @@ func serve(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	traffic := &http.Server{Handler: s, ConnState: s.countConnection, ReadHeaderTimeout: time.Minute}
+	var traffic trafficServer = &http.Server{Handler: s, ConnState: s.countConnection, ReadHeaderTimeout: time.Minute}
+	if *useGRPC {
+		traffic = newGRPCServer(s)
+	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("/stats", s.serveStats)
 	routes.HandleFunc("/behave", s.serveBehave)
