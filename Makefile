@@ -95,7 +95,8 @@ race: ## Run the tests under the race detector; needs a C compiler
 	CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS) ./...
 
 generate: deps-lint ## Regenerate the generated files
-	go -C tools build -o ../.tools/go/ tool
+	go -C tools build -o ../.tools/go/ google.golang.org/protobuf/cmd/protoc-gen-go \
+		google.golang.org/grpc/cmd/protoc-gen-go-grpc sigs.k8s.io/controller-tools/cmd/controller-gen
 	buf generate
 	go generate ./...
 
