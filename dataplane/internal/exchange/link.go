@@ -143,6 +143,9 @@ func (l *Link) SetMaxStreams(n int) {
 	}
 }
 
+// SetStarved is [pool.Link.SetStarved].
+func (l *Link) SetStarved(starved bool) { l.entry.SetStarved(starved) }
+
 // connected sends the requests that there is room for, and the rest elsewhere.
 func (l *Link) connected(room int) {
 	l.state = linkOpen

@@ -132,6 +132,8 @@ func (c *caller) stray(id uint32, h *headerList) *http2.Error {
 
 func (c *caller) settingsChanged() {}
 
+func (c *caller) starved(bool) {}
+
 // goneAway is no news: a client's GOAWAY is about pushed streams, and there are none.
 func (c *caller) goneAway(uint32) {}
 

@@ -14,6 +14,8 @@ type role interface {
 	stray(id uint32, h *headerList) *http2.Error
 	// settingsChanged follows each SETTINGS of the peer's.
 	settingsChanged()
+	// starved says that the connection's send window has shut, or opened again.
+	starved(bool)
 	// answered says that the peer has acknowledged a PING or a SETTINGS.
 	answered(http2.Type)
 	goneAway(lastStream uint32)
@@ -145,6 +147,9 @@ func (c *conn) handle(f *http2.Frame) *http2.Error {
 
 func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 	if f.Stream == 0 {
+		if c.sendWindow == 0 {
+			c.role.starved(false)
+		}
 		if c.sendWindow += int(f.Number()); c.sendWindow > http2.MaxWindow {
 			return &http2.Error{Code: http2.FlowControlError, Reason: "the connection's window has overflowed"}
 		}

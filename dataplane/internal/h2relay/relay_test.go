@@ -237,6 +237,35 @@ func TestStalledStreamSlowsItsWriterAndHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestUploadThatTakesAServersWholeWindowHoldsUpNoNewStream(t *testing.T) {
+	starve := func(policy string) (*scene, *rig.H2) {
+		s := newScene(t, policy)
+		s.caller.Say(post(1))
+		peer := s.endpoint.Accept()
+		peer.Expect(http2.ClientPreface)
+		server := peer.Greet()
+		peer.Send(string(server.Unsent()[:9])) // its SETTINGS, and no more window
+		server.Hear(post(1))
+		pour(s.caller, 1, 0)
+		drink(t, server, 1, 65535, false)
+		return s, server
+	}
+	s, starved := starve("")
+	other := s.service.Dial().Client()
+	other.Say(post(1), "data 1 unhindered")
+	second := s.endpoint.Accept().Server()
+	second.Hear(post(1), "data 1 unhindered")
+	starved.Say("window 0 1", "window 1 1") // which it uses up at once
+	s.caller.Pass(second, get(3))
+
+	s, starved = starve("pool.maxConnections=1")
+	s.caller.Pass(starved, get(3)) // as a last resort
+
+	s, starved = starve("")
+	starved.Say("window 0 1")
+	s.caller.Pass(starved, get(3))
+}
+
 func TestLongTransferOutrunsEveryWindow(t *testing.T) {
 	s := newScene(t, "")
 	s.caller = s.service.Dial().Client(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})

@@ -125,6 +125,10 @@ func (e *session) stray(id uint32, _ *headerList) *http2.Error {
 
 func (e *session) settingsChanged() { e.link.SetMaxStreams(e.peer.Streams) }
 
+// starved keeps other callers away from an upload that is not being read. Go's
+// server, for one, lets a single stream take all of the connection's window.
+func (e *session) starved(is bool) { e.link.SetStarved(is) }
+
 func (e *session) answered(http2.Type) {}
 
 func (e *session) streamClosed() {}

@@ -128,7 +128,9 @@ func (s *stream) writeData(rest []byte) (n int) {
 	c.write(http2.Data, flags, s.id, rest[:n])
 	c.budget.Earn()
 	s.sendWindow -= n
-	c.sendWindow -= n
+	if c.sendWindow -= n; c.sendWindow == 0 && n > 0 {
+		c.role.starved(true)
+	}
 	return n
 }
 

@@ -71,3 +71,15 @@ func (l *List[T]) PushBack(n *Node[T], value *T) {
 	l.back = n
 	l.size++
 }
+
+// PushFront prepends value, whose node is n.
+func (l *List[T]) PushFront(n *Node[T], value *T) {
+	*n = Node[T]{next: l.front, list: l, value: value}
+	if l.front == nil {
+		l.back = n
+	} else {
+		l.front.prev = n
+	}
+	l.front = n
+	l.size++
+}

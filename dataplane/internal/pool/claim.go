@@ -51,7 +51,7 @@ func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 	}
 	// A pipelined request joins one that was sent in this same turn, which saves
 	// a write. It queues behind older ones only as a last resort.
-	if shared != nil && !fresh && (t.Kind == Stream || shared.since == now) {
+	if shared != nil && !fresh && !shared.starved && (t.Kind == Stream || shared.since == now) {
 		return shared
 	}
 	if link := h.idleLink(t.Loop, t.Kind, p, now); link != nil && !fresh {

@@ -42,6 +42,7 @@ type Link struct {
 	state      linkState
 	kind       Kind
 	retired    bool // takes no more requests
+	starved    bool // see [Link.SetStarved]
 	moving     bool // on its way to another loop
 	users      int
 	abandoned  int // those of the users that are draining
@@ -98,10 +99,13 @@ func (l *Link) count(delta int) {
 }
 
 func (l *Link) shelve(on *list.List[Link], delta int) {
-	if delta > 0 {
-		on.PushBack(&l.node, l)
-	} else {
+	switch {
+	case delta < 0:
 		l.node.Remove()
+	case l.starved && l.state != idle:
+		on.PushFront(&l.node, l)
+	default:
+		on.PushBack(&l.node, l)
 	}
 }
 
@@ -187,6 +191,18 @@ func (l *Link) SetMaxStreams(now time.Duration, n int) {
 	defer l.host.service.mu.Unlock()
 	l.change(func() { l.maxStreams, l.host.peerStreams = n, n })
 	l.host.settle(now)
+}
+
+// SetStarved records whether an HTTP/2 peer takes no more data on the whole
+// connection. Such a link gets new streams only as a last resort.
+func (l *Link) SetStarved(starved bool) {
+	l.host.service.mu.Lock()
+	defer l.host.service.mu.Unlock()
+	if l.state == idle { // which keeps its place in the order of expiry
+		l.starved = starved
+	} else {
+		l.change(func() { l.starved = starved })
+	}
 }
 
 // Closed takes the link out of the ledger, because its connection is closed or
