@@ -13,7 +13,7 @@ type h2Caller struct {
 
 func newH2Caller(w *h2World) *h2Caller {
 	c := &h2Caller{h2Peer: h2Peer{world: w, name: fmt.Sprint("caller", w.requests)}}
-	c.H2 = w.service.Dial().Client(c.newWindow())
+	c.begin(w.service.Dial().Client(c.newWindow()))
 	return c
 }
 
@@ -24,7 +24,7 @@ func (c *h2Caller) act() {
 		oneOf(w, c.Close, c.Reset)()
 	case w.chance(3):
 		c.changeSettings()
-	case w.chance(2):
+	case w.chance(1):
 		c.say("ping")
 	case len(c.streams) == 0 || len(c.streams) < 12 && w.chance(45):
 		c.request()

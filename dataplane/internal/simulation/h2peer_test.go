@@ -22,6 +22,17 @@ type h2Peer struct {
 	out     []byte // written, and still on its way
 	windows []int  // the initial window in each SETTINGS so far
 	streams []*stream
+	room    int  // in the connection's window
+	tight   bool // which opens only along with a stream's
+}
+
+// begin takes over a connection whose greeting is queued.
+func (p *h2Peer) begin(h *rig.H2) {
+	p.H2, p.out, p.room = h, slices.Clone(h.Unsent()), defaultWindow
+	if p.tight = p.world.chance(40); p.tight {
+		const windowUpdate = 13
+		p.out = p.out[:len(p.out)-windowUpdate]
+	}
 }
 
 // stream is open until both sides have ended it or one has reset it.
@@ -134,7 +145,10 @@ func (p *h2Peer) sendSome(s *stream) {
 func (p *h2Peer) grant(s *stream) {
 	if n := oneOf(p.world.world, 2, 1000, 1<<17, 1<<17); !s.gotEnd {
 		p.say("window %d %d", s.id, n)
-		s.granted += n
+		if s.granted += n; p.tight {
+			p.say("window 0 %d", n/2)
+			p.room += n / 2
+		}
 	}
 }
 
@@ -159,6 +173,11 @@ func (p *h2Peer) take(handle func(frame)) {
 			_ = p.Framer.WriteSettingsAck() // into memory
 		case f.kind == "goaway" && f.rest != "NO_ERROR":
 			p.fatal("heard %s", text)
+		case f.kind == "data":
+			if p.room -= len(f.rest); p.tight && p.room < 0 {
+				p.fatal("the connection has had more than its window")
+			}
+			handle(f)
 		case f.kind != "ping" && f.kind != "goaway":
 			handle(f)
 		}

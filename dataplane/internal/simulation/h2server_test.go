@@ -82,7 +82,7 @@ func (s *h2Server) greet() {
 	s.ungreeted = slices.DeleteFunc(s.ungreeted, func(p *rig.Peer) (prefaced bool) {
 		if p.In, prefaced = bytes.CutPrefix(p.In, []byte(http2.ClientPreface)); prefaced {
 			c := &session{h2Peer: h2Peer{world: s.world, name: s.name}, arrivals: make(map[uint32]time.Duration)}
-			c.H2 = p.Greet(c.newLimit(), c.newWindow())
+			c.begin(p.Greet(c.newLimit(), c.newWindow()))
 			s.world.log("%s greets with a limit of %d", s.name, c.limit)
 			s.sessions = append(s.sessions, c)
 		}
@@ -100,7 +100,7 @@ func (s *h2Server) handle(c *session, f frame) {
 	case f.id > c.lastID && f.kind != "headers":
 		c.fatal("%+v is for no stream", f)
 	case f.id > c.lastID:
-		c.begin(f)
+		c.takeRequest(f)
 	case st == nil:
 	case f.kind == "reset":
 		if s.world.strict && st.gotEnd && !st.sentHead {
@@ -112,7 +112,7 @@ func (s *h2Server) handle(c *session, f frame) {
 	}
 }
 
-func (c *session) begin(f frame) {
+func (c *session) takeRequest(f frame) {
 	w, previous := c.world, c.lastID
 	c.lastID = f.id
 	switch {
