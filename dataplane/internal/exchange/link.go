@@ -132,6 +132,9 @@ func (l *Link) Shared() bool { return l.Session == nil && l.users.Len() > 1 }
 // Meshed reports that the peer is a sidecar that has proved its identity.
 func (l *Link) Meshed() bool { return l.meshed }
 
+// SetStarved is [pool.Link.SetStarved].
+func (l *Link) SetStarved(starved bool) { l.entry.SetStarved(starved) }
+
 // Retire gives the link no more requests.
 func (l *Link) Retire() {
 	if l.state == linkOpen {
