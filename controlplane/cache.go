@@ -6,11 +6,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/weirmesh/weir/controlplane/internal/authority"
+	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/internal/inject"
 )
 
@@ -25,7 +25,7 @@ func cacheOptions(namespace string) cache.Options {
 			&corev1.ConfigMap{}:                         {Field: named(inject.TrustConfigMap)},
 			&admissionv1.MutatingWebhookConfiguration{}: {Field: named(authority.WebhookName)},
 
-			&corev1.Pod{}:                {Transform: trim, Label: labels.SelectorFromSet(labels.Set{inject.InjectedLabel: "true"})},
+			&corev1.Pod{}:                {Transform: trim},
 			&corev1.Node{}:               {Transform: trim},
 			&corev1.Namespace{}:          {Transform: trim},
 			&corev1.Service{}:            {Transform: trim},
@@ -42,6 +42,8 @@ func trim(object any) (any, error) {
 		meta.SetOwnerReferences(nil)
 	}
 	switch object := object.(type) {
+	case *corev1.Pod:
+		return backends.TrimPod(object), nil
 	case *corev1.Service:
 		object.Spec.Selector, object.Status = nil, corev1.ServiceStatus{}
 	case *discoveryv1.EndpointSlice:

@@ -1,6 +1,7 @@
 // Package controlplane is Weir's controller. It injects sidecars into pods,
-// pushes them the endpoints and policies of the Services that they call, and
-// keeps the certificates for both. docs/control-plane.md describes it.
+// pushes them the endpoints and policies of the Services that they call and
+// the rules for their own callers, and is their certificate authority.
+// docs/control-plane.md describes it.
 package controlplane
 
 import (
@@ -15,6 +16,9 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -29,6 +33,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/authority"
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/controlplane/internal/discovery"
+	"github.com/weirmesh/weir/controlplane/internal/identity"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
@@ -55,9 +60,20 @@ type Config struct {
 	SidecarFile string
 	// PolicyFile holds the mesh-wide policy, as the chart writes it.
 	PolicyFile string
-	// RootLifetime is how long each root certificate lasts.
+	// RootLifetime is how long each root of the controller's own certificate lasts.
 	RootLifetime time.Duration
+	Identity     Identity
 	Log          *slog.Logger
+}
+
+// Identity describes sidecars' certificates.
+type Identity struct {
+	TrustDomain string
+	// Lifetime is how long a sidecar's certificate lasts, and RootLifetime each
+	// root that the controller makes for them.
+	Lifetime, RootLifetime time.Duration
+	// IssuerSecret, if set, names a Secret with the issuer to sign them with.
+	IssuerSecret string
 }
 
 // Run serves until ctx ends. A process may call it once, because
@@ -81,7 +97,22 @@ func Run(ctx context.Context, config Config) error {
 	if err := errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)); err != nil {
 		return err
 	}
-	certificates := authority.New(authority.Config{Namespace: config.Namespace, Host: host, Lifetime: config.RootLifetime}, metrics.Registry)
+	domain, err := spiffeid.TrustDomainFromString(config.Identity.TrustDomain)
+	if err != nil {
+		return fmt.Errorf("the trust domain %q is not valid: %w", config.Identity.TrustDomain, err)
+	}
+	expiry := promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "weir_controller_certificate_expiration_timestamp_seconds",
+		Help: "When certificates expire: this replica's serving one and the newest root of that, and the issuer that it signs sidecars' with and its root.",
+	}, []string{"certificate"})
+	certificates := authority.New(authority.Config{Namespace: config.Namespace, Host: host, Lifetime: config.RootLifetime}, expiry)
+	identities, err := identity.New(identity.Config{
+		Namespace: config.Namespace, TrustDomain: domain, IssuerSecret: config.Identity.IssuerSecret,
+		Lifetime: config.Identity.Lifetime, RootLifetime: config.Identity.RootLifetime,
+	}, expiry)
+	if err != nil {
+		return err
+	}
 
 	m, err := manager.New(config.Cluster, manager.Options{
 		Scheme:                 kinds,
@@ -103,10 +134,18 @@ func Run(ctx context.Context, config Config) error {
 	m.GetWebhookServer().Register(webhook.Path, webhook.New(sidecar, m.GetClient(), metrics.Registry))
 	err = errors.Join(
 		certificates.Register(m),
-		addDiscovery(m, catalog.New(meshWide...), certificates, config.Log),
+		identities.Register(m),
+		addDiscovery(m, certificates, discovery.Config{
+			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict, TrustDomain: domain}),
+			Authenticate: discovery.ReviewTokens(m.GetClient(), config.Log),
+			Signer:       identities,
+			TrustDomain:  domain,
+			Log:          config.Log,
+		}),
 		policy.KeepStatus(m),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
+		m.AddReadyzCheck("issuer", identities.Ready),
 	)
 	if err != nil {
 		return err
@@ -116,11 +155,11 @@ func Run(ctx context.Context, config Config) error {
 
 // addDiscovery listens only once the catalog has synced, so that no sidecar is
 // ever told that a Service is missing or empty because it is not loaded yet.
-func addDiscovery(m manager.Manager, addresses *catalog.Catalog, certificates *authority.Authority, log *slog.Logger) error {
-	server := discovery.NewServer(addresses, discovery.ReviewTokens(m.GetClient(), log), metrics.Registry)
+func addDiscovery(m manager.Manager, certificates *authority.Authority, config discovery.Config) error {
+	server := discovery.NewServer(config, metrics.Registry)
 	var serving atomic.Bool
 	run := func(ctx context.Context) error {
-		if err := addresses.Follow(ctx, m.GetCache()); err != nil {
+		if err := config.Catalog.Follow(ctx, m.GetCache()); err != nil {
 			return err
 		}
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+discoveryPort)
@@ -128,7 +167,7 @@ func addDiscovery(m manager.Manager, addresses *catalog.Catalog, certificates *a
 			return err
 		}
 		serving.Store(true)
-		log.Info("serving discovery", "address", listener.Addr().String())
+		config.Log.Info("serving discovery", "address", listener.Addr().String())
 		return server.Serve(ctx, listener, certificates.GetCertificate)
 	}
 	ready := func(*http.Request) error {

@@ -116,6 +116,9 @@ func (d *discoveryCaller) watch(addr string) (await func(want string)) {
 				d.t.Fatalf("%s leads to %q, want %q: %v", addr, got, want, err)
 			}
 			update := response.GetUpdate()
+			if update == nil {
+				continue
+			}
 			if update.GetSnapshot() {
 				clear(set)
 			}

@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -40,7 +41,8 @@ type ClientConfig struct {
 	// Address is host:port. The host is also the TLS server name.
 	Address string
 	// TrustFile holds the PEM roots of the controller's certificate, and
-	// TokenFile a service-account token. Both are read again at each dial.
+	// TokenFile a service-account token. Both are read again at each dial, and the
+	// token at each renewal of the certificate.
 	TrustFile, TokenFile string
 	// Log defaults to [slog.Default].
 	Log *slog.Logger
@@ -62,6 +64,7 @@ type ClientConfig struct {
 type Client struct {
 	config        ClientConfig
 	subscriptions *subscriptions
+	identity      identity
 }
 
 // NewClient returns a client that does no I/O until [Client.Run].
@@ -72,7 +75,15 @@ func NewClient(config ClientConfig) *Client {
 	if config.OnConnection == nil {
 		config.OnConnection = func(bool) {}
 	}
-	return &Client{config: config, subscriptions: newSubscriptions()}
+	if config.OnInbound == nil {
+		config.OnInbound = func(*Inbound) {}
+	}
+	wallClock := func() time.Time { return time.Now().Round(0) }
+	return &Client{
+		config:        config,
+		subscriptions: newSubscriptions(),
+		identity:      identity{log: config.Log, now: wallClock, deliver: config.OnCredentials},
+	}
 }
 
 // Subscribe asks for a snapshot of addr, even if it is subscribed already, and
@@ -84,8 +95,8 @@ func (c *Client) Subscribe(addr netip.AddrPort) { c.subscriptions.add(addr) }
 // blocks and may be called from any goroutine.
 func (c *Client) Unsubscribe(addr netip.AddrPort) { c.subscriptions.remove(addr) }
 
-// Run keeps a stream open until ctx ends. It calls the callbacks on its own
-// goroutine. Call it once.
+// Run keeps a stream open until ctx ends. It calls the callbacks, all but
+// OnCredentials, on its own goroutine. Call it once.
 func (c *Client) Run(ctx context.Context) {
 	ceiling := minBackoff
 	for {
@@ -117,8 +128,8 @@ func (c *Client) watch(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	defer conn.Close()
-	var sender sync.WaitGroup
-	defer sender.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
@@ -136,8 +147,12 @@ func (c *Client) watch(ctx context.Context) (time.Duration, error) {
 	c.config.OnConnection(true)
 	defer c.config.OnConnection(false)
 	c.subscriptions.restart()
-	sender.Go(func() { c.send(ctx, stream) })
-	err = c.receive(stream)
+	helpers.Go(func() { c.send(ctx, stream) })
+	trust := make(chan []*x509.Certificate, 1)
+	if c.config.OnCredentials != nil {
+		helpers.Go(func() { c.identity.keep(ctx, c.signer(conn), trust) })
+	}
+	err = c.receive(stream, trust)
 	return time.Since(accepted), err
 }
 
@@ -159,13 +174,35 @@ func (c *Client) newConn() (*grpc.ClientConn, error) {
 	)
 }
 
-// open returns a stream that the controller has accepted.
-func (c *Client) open(ctx context.Context, conn *grpc.ClientConn) (discoveryv1.DiscoveryService_WatchClient, error) {
+func (c *Client) withToken(ctx context.Context) (context.Context, error) {
 	token, err := os.ReadFile(c.config.TokenFile)
 	if err != nil {
 		return nil, fmt.Errorf("read the token: %w", err)
 	}
-	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+strings.TrimSpace(string(token)))
+	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+strings.TrimSpace(string(token))), nil
+}
+
+// signer uses the stream's connection, so the replica that signs is the one
+// that sends the roots.
+func (c *Client) signer(conn *grpc.ClientConn) signFunc {
+	return func(ctx context.Context, request []byte) ([][]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, acceptTimeout)
+		defer cancel()
+		ctx, err := c.withToken(ctx)
+		if err != nil {
+			return nil, err
+		}
+		response, err := discoveryv1.NewDiscoveryServiceClient(conn).Sign(ctx, &discoveryv1.SignRequest{CertificateRequest: request})
+		return response.GetChain(), err
+	}
+}
+
+// open returns a stream that the controller has accepted.
+func (c *Client) open(ctx context.Context, conn *grpc.ClientConn) (discoveryv1.DiscoveryService_WatchClient, error) {
+	ctx, err := c.withToken(ctx)
+	if err != nil {
+		return nil, err
+	}
 	stream, err := discoveryv1.NewDiscoveryServiceClient(conn).Watch(ctx)
 	if err != nil {
 		return nil, err
@@ -195,31 +232,51 @@ func (c *Client) send(ctx context.Context, stream discoveryv1.DiscoveryService_W
 	}
 }
 
-func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient) error {
+// receive leaves the latest roots in trust, which has room for one value.
+func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust chan []*x509.Certificate) error {
 	var update Update
 	for {
 		response, err := stream.Recv()
 		if err != nil {
 			return err
 		}
-		part := response.GetUpdate()
-		if part == nil {
-			continue // a kind of news from a later release
+		switch news := response.GetKind().(type) { // a later release may have other kinds
+		case *discoveryv1.WatchResponse_Update:
+			if err := c.collect(&update, news.Update); err != nil {
+				return err
+			}
+		case *discoveryv1.WatchResponse_Inbound:
+			c.config.OnInbound(decodeInbound(news.Inbound))
+		case *discoveryv1.WatchResponse_Trust:
+			roots, err := x509.ParseCertificates(slices.Concat(news.Trust.GetRoots()...))
+			if err != nil {
+				return fmt.Errorf("read the roots: %w", err)
+			}
+			select {
+			case <-trust:
+			default:
+			}
+			trust <- roots
 		}
-		update.Added = appendEndpoints(update.Added, part.GetAdded())
-		update.Removed = appendEndpoints(update.Removed, part.GetRemoved())
-		if len(update.Added)+len(update.Removed) > maxUpdateEndpoints {
-			return fmt.Errorf("an update has more than %d endpoints", maxUpdateEndpoints)
-		}
-		if part.GetMore() {
-			continue
-		}
-		if addr, ok := c.subscriptions.address(part.GetSubscriptionId()); ok {
-			update.Address = addr
-			update.Snapshot = part.GetSnapshot()
-			update.Service = decodeService(part.GetService(), c.config.Log)
-			c.config.OnUpdate(update)
-		}
-		update = Update{}
 	}
+}
+
+// collect adds a part to an update, and delivers that with its last part.
+func (c *Client) collect(update *Update, part *discoveryv1.Update) error {
+	update.Added = appendEndpoints(update.Added, part.GetAdded())
+	update.Removed = appendEndpoints(update.Removed, part.GetRemoved())
+	if len(update.Added)+len(update.Removed) > maxUpdateEndpoints {
+		return fmt.Errorf("an update has more than %d endpoints", maxUpdateEndpoints)
+	}
+	if part.GetMore() {
+		return nil
+	}
+	if addr, ok := c.subscriptions.address(part.GetSubscriptionId()); ok {
+		update.Address = addr
+		update.Snapshot = part.GetSnapshot()
+		update.Service = decodeService(part.GetService(), c.config.Log)
+		c.config.OnUpdate(*update)
+	}
+	*update = Update{}
+	return nil
 }

@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"log/slog"
+	"net/netip"
 	"time"
 
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -15,7 +16,7 @@ const maxUpdateEndpoints = 300_000
 func appendEndpoints(to []Endpoint, wire []*discoveryv1.Endpoint) []Endpoint {
 	for _, e := range wire {
 		if addr := e.GetAddress().AddrPort(); addr.IsValid() {
-			to = append(to, Endpoint{Address: addr, UID: e.GetUid()})
+			to = append(to, Endpoint{Address: addr, UID: e.GetUid(), Identity: e.GetIdentity()})
 		}
 	}
 	return to
@@ -46,6 +47,41 @@ func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
 		Policy:   policy,
 		Affinity: time.Duration(wire.GetAffinitySeconds()) * time.Second,
 	}
+}
+
+func decodeInbound(wire *discoveryv1.Inbound) *Inbound {
+	in := &Inbound{
+		MeshStrict: wire.GetMeshStrict(),
+		Default:    decodeRule(wire.GetDefaultRule()),
+		Ports:      map[uint16]InboundRule{},
+		Protocols:  map[uint16]Protocol{},
+	}
+	for port, rule := range wire.GetRules() {
+		in.Ports[uint16(port)] = decodeRule(rule)
+	}
+	for port, protocol := range wire.GetProtocols() {
+		in.Protocols[uint16(port)] = decodeProtocol(protocol)
+	}
+	return in
+}
+
+// decodeRule skips a network that it cannot read, which then admits nobody.
+func decodeRule(wire *discoveryv1.InboundRule) InboundRule {
+	rule := InboundRule{Policy: wire.GetPolicy(), Strict: wire.GetStrict(), Audit: wire.GetAudit(), MaxRequests: int(wire.GetMaxRequests())}
+	allow := wire.GetAllow()
+	if allow == nil {
+		return rule
+	}
+	rule.Allow = &AllowList{Namespaces: allow.GetNamespaces()}
+	for _, account := range allow.GetAccounts() {
+		rule.Allow.Accounts = append(rule.Allow.Accounts, Account{Namespace: account.GetNamespace(), Name: account.GetName()})
+	}
+	for _, text := range allow.GetNetworks() {
+		if network, err := netip.ParsePrefix(text); err == nil {
+			rule.Allow.Networks = append(rule.Allow.Networks, network)
+		}
+	}
+	return rule
 }
 
 func decodeProtocol(wire discoveryv1.Protocol) Protocol {

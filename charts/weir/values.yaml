@@ -12,8 +12,8 @@ controller:
   replicas: 2
   # debug, info, warn or error.
   logLevel: info
-  # How long each of the controller's root certificates lasts. It makes the next
-  # one by itself at half of this.
+  # How long each root of the controller's own certificate lasts. It makes the
+  # next one by itself at half of this.
   rootLifetime: 8760h
   resources:
     requests:
@@ -51,6 +51,40 @@ proxy:
 # as in {pool: {maxConnections: 100}}. A ServicePolicy overrides it field by
 # field. A change replaces the controller, and reaches sidecars as they run.
 policy: {}
+
+# Whether meshed pods serve callers outside the mesh (Permissive) or refuse them
+# (Strict), wherever no InboundPolicy says otherwise. Between meshed pods,
+# traffic is always encrypted.
+mtls: Permissive
+
+# The networks that hold the cluster's pods and Services. Under Strict, a sidecar
+# that has lost the controller sends no plaintext to an unknown address in them.
+# Empty means the private ranges. A change reaches pods as they are created.
+clusterNetworks: []
+
+# Sidecars' certificates.
+identity:
+  # Identities are spiffe://<trustDomain>/ns/<namespace>/sa/<service account>.
+  # Choose it before the first meshed pod: after a change, restart them all.
+  trustDomain: cluster.local
+  # A sidecar renews its certificate at half of this, so the mesh outlasts an
+  # outage of the controller that is shorter than the other half.
+  lifetime: 24h
+  # How long each of their roots lasts, at least four times the lifetime. The
+  # controller makes the next one by itself at half of this.
+  rootLifetime: 8760h
+  # To sign with an issuer of your own: the name of a Secret in Weir's namespace
+  # with tls.crt, tls.key and ca.crt, as cert-manager writes it.
+  issuerSecret: ""
+
+# The NetworkPolicy rules that Weir itself needs where traffic is denied by default.
+networkPolicy:
+  # Admits the API server, sidecars and scrapes to the controller, and lets that
+  # reach the API server.
+  enabled: false
+  # Lets the meshed pods of these namespaces reach the controller and DNS. Name
+  # only those that deny egress already: any egress rule denies all that no rule allows.
+  egressNamespaces: []
 
 webhook:
   # What happens to a pod that opted in while no controller answers. Fail refuses

@@ -53,6 +53,10 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&config.SidecarFile, "sidecar-config", "/etc/weir/sidecar.yaml", "the file with the defaults of injected sidecars")
 	flags.StringVar(&config.PolicyFile, "policy-config", "/etc/weir/policy.yaml", "the file with the mesh-wide policy")
 	flags.DurationVar(&config.RootLifetime, "root-lifetime", 365*24*time.Hour, "how long each of the controller's root certificates lasts")
+	flags.StringVar(&config.Identity.TrustDomain, "trust-domain", "cluster.local", "the SPIFFE trust domain of sidecars")
+	flags.DurationVar(&config.Identity.Lifetime, "identity-lifetime", 24*time.Hour, "how long a sidecar's certificate lasts")
+	flags.DurationVar(&config.Identity.RootLifetime, "identity-root-lifetime", 365*24*time.Hour, "how long each root of sidecars' certificates lasts")
+	flags.StringVar(&config.Identity.IssuerSecret, "issuer-secret", "", "a Secret with the issuer of sidecars' certificates, in place of the controller's own")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	return command
 }

@@ -25,6 +25,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 {{- define "weir.sidecarConfig" -}}
 image: {{ include "weir.image" (list . "weir-proxy") | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+strict: {{ eq .Values.mtls "Strict" }}
+clusterNetworks: {{ .Values.clusterNetworks | default list | toJson }}
 {{ toYaml .Values.proxy }}
 {{- end }}
 

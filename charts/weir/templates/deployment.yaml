@@ -58,6 +58,10 @@ spec:
             - --sidecar-config=/etc/weir/sidecar.yaml
             - --policy-config=/etc/weir/policy.yaml
             - --root-lifetime={{ .Values.controller.rootLifetime }}
+            - --trust-domain={{ .Values.identity.trustDomain }}
+            - --identity-lifetime={{ .Values.identity.lifetime }}
+            - --identity-root-lifetime={{ .Values.identity.rootLifetime }}
+            - --issuer-secret={{ .Values.identity.issuerSecret }}
             - --log-level={{ .Values.controller.logLevel }}
           ports:
             - {name: webhook, containerPort: 9443, protocol: TCP}

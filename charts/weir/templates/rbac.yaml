@@ -13,7 +13,7 @@ metadata:
   labels:
     {{- include "weir.labels" . | nindent 4 }}
 rules:
-  # Backend sets, callers' zones, and which namespaces have sidecars.
+  # Backend sets and their identities, callers' zones, and which namespaces have sidecars.
   - apiGroups: [""]
     resources: [services, nodes, namespaces, pods]
     verbs: [list, watch]
@@ -21,10 +21,10 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [weirmesh.io]
-    resources: [servicepolicies]
+    resources: [servicepolicies, inboundpolicies]
     verbs: [list, watch]
   - apiGroups: [weirmesh.io]
-    resources: [servicepolicies/status]
+    resources: [servicepolicies/status, inboundpolicies/status]
     verbs: [update]
   # Sidecars' tokens.
   - apiGroups: [authentication.k8s.io]
@@ -54,8 +54,14 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [weir-controller-ca]
+    resourceNames: [weir-controller-ca, weir-workload-ca]
     verbs: [list, watch, update]
+  {{- with .Values.identity.issuerSecret }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ quote . }}]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]

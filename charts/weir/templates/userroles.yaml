@@ -1,4 +1,4 @@
-{{- /* Whoever may see or edit a namespace's Services may do the same with their policies. Kubernetes folds view into edit, and edit into admin. */}}
+{{- /* Whoever may see or edit a namespace's Services and NetworkPolicies may do the same with Weir's policies. Kubernetes folds view into edit, and edit into admin. */}}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -10,6 +10,6 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [weirmesh.io]
-    resources: [servicepolicies]
+    resources: [servicepolicies, inboundpolicies]
     verbs: [{{ $verbs }}]
 {{- end }}

@@ -19,7 +19,7 @@ var GroupVersion = schema.GroupVersion{Group: "weirmesh.io", Version: "v1alpha1"
 
 // AddToScheme registers this package's types.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &ServicePolicy{}, &ServicePolicyList{})
+	scheme.AddKnownTypes(GroupVersion, &ServicePolicy{}, &ServicePolicyList{}, &InboundPolicy{}, &InboundPolicyList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

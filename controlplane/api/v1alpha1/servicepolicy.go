@@ -95,12 +95,12 @@ type ServicePolicyStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// The types of a ServicePolicy's conditions. One that is true has its own type
+// The types of a policy's conditions. One that is true has its own type
 // as its reason, and the last two are also reasons of Accepted.
 const (
 	// ConditionAccepted is true while the policy holds at least one target.
 	ConditionAccepted = "Accepted"
-	// ConditionConflicted is true while an older policy holds one of the targets.
+	// ConditionConflicted is true while another policy holds one of the targets.
 	ConditionConflicted = "Conflicted"
 	// ConditionTargetNotFound is true while one of the targets does not exist.
 	ConditionTargetNotFound = "TargetNotFound"
@@ -111,6 +111,8 @@ const (
 	// ReasonPartlyAccepted is for an accepted policy with a target that it does
 	// not hold, or a value that this release does not know.
 	ReasonPartlyAccepted = "PartlyAccepted"
+	// ReasonInvalid is for a policy that cannot be read, and so holds nothing.
+	ReasonInvalid = "Invalid"
 	// ReasonNoConflict is for a false Conflicted.
 	ReasonNoConflict = "NoConflict"
 	// ReasonTargetsFound is for a false TargetNotFound.

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,8 +33,8 @@ const (
 	WebhookName = "weir-injector" // the MutatingWebhookConfiguration
 )
 
-// managedBy marks the objects that the controller makes.
-func managedBy() map[string]string {
+// ManagedBy marks the objects that the controller makes.
+func ManagedBy() map[string]string {
 	return map[string]string{"app.kubernetes.io/managed-by": "weir-controller"}
 }
 
@@ -56,20 +55,14 @@ type Authority struct {
 	published atomic.Bool
 }
 
-// New returns an authority that has no certificate until its manager runs.
-func New(config Config, metrics prometheus.Registerer) *Authority {
-	return &Authority{
-		config: config,
-		expiry: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
-			Name: "weir_controller_certificate_expiration_timestamp_seconds",
-			Help: "When this replica's serving certificate, and the newest root, expire.",
-		}, []string{"certificate"}),
-	}
+// New returns an authority that has no certificate until its manager runs. It
+// reports to expiry under the labels "serving" and "root".
+func New(config Config, expiry *prometheus.GaugeVec) *Authority {
+	return &Authority{config: config, expiry: expiry}
 }
 
 // Register adds the reconcilers to a manager. Of Secrets, webhook
-// configurations and ConfigMaps, its cache must hold only Weir's own, and of
-// pods only those with a sidecar.
+// configurations and ConfigMaps, its cache must hold only Weir's own.
 func (a *Authority) Register(m manager.Manager) error {
 	a.api = m.GetClient()
 	secret := reconcile.Request{NamespacedName: types.NamespacedName{Namespace: a.config.Namespace, Name: SecretName}}
@@ -116,7 +109,7 @@ func (a *Authority) Ready(*http.Request) error {
 
 func (a *Authority) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	now := time.Now()
-	if err := a.sync(ctx, request.NamespacedName, now); err != nil && !lostRace(err) {
+	if err := a.sync(ctx, request.NamespacedName, now); err != nil && !LostRace(err) {
 		return reconcile.Result{}, err
 	}
 	var left time.Duration
@@ -133,9 +126,9 @@ func checkInterval(lifetime, left time.Duration) time.Duration {
 	return max(time.Second, min(time.Minute, lifetime/20, left/4))
 }
 
-// lostRace reports whether someone else wrote first. Their write is on its way
+// LostRace reports whether someone else wrote first. Their write is on its way
 // to the cache, and will start another reconcile.
-func lostRace(err error) bool {
+func LostRace(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
 }
 
@@ -165,7 +158,7 @@ func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now t
 // syncSecret returns the roots, once they are stored. It never overwrites a
 // Secret that it cannot read.
 func (a *Authority) syncSecret(ctx context.Context, name types.NamespacedName, now time.Time) (roots, error) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: managedBy()}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: ManagedBy()}}
 	if err := a.api.Get(ctx, name, secret); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}

@@ -25,8 +25,8 @@ const (
 	keysKey  = "ca.key"
 )
 
-// backdate lets a machine whose clock is behind accept a new certificate.
-const backdate = time.Hour
+// Backdate lets a machine whose clock is behind accept a new certificate.
+const Backdate = time.Hour
 
 // roots are the authorities that are trusted at one time, in order of expiry.
 // A rotation trusts old and new, switches, and then drops the old:
@@ -94,9 +94,9 @@ func (r roots) renewed(now time.Time, lifetime time.Duration) (_ roots, changed 
 	if len(live) > 0 && live[len(live)-1].Leaf.NotAfter.Sub(now) > lifetime/2 {
 		return live, len(live) != len(r), nil
 	}
-	root, err := issue(&x509.Certificate{
+	root, err := Issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Weir controller root " + now.UTC().Format(time.RFC3339)},
-		NotBefore:             now.Add(-backdate),
+		NotBefore:             now.Add(-Backdate),
 		NotAfter:              now.Add(lifetime),
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,
@@ -111,7 +111,7 @@ func (r roots) renewed(now time.Time, lifetime time.Duration) (_ roots, changed 
 // possible to spread and replicas as long as possible to switch.
 func (r roots) signer(now time.Time) *tls.Certificate {
 	for i := range len(r) - 1 {
-		made := r[i+1].Leaf.NotBefore.Add(backdate)
+		made := r[i+1].Leaf.NotBefore.Add(Backdate)
 		if now.Before(made.Add(r[i].Leaf.NotAfter.Sub(made) / 2)) {
 			return &r[i]
 		}
@@ -121,17 +121,17 @@ func (r roots) signer(now time.Time) *tls.Certificate {
 
 // issueServing returns a certificate for host that lasts as long as its root.
 func issueServing(root *tls.Certificate, host string, now time.Time) (tls.Certificate, error) {
-	return issue(&x509.Certificate{
+	return Issue(&x509.Certificate{
 		DNSNames:    []string{host},
-		NotBefore:   now.Add(-backdate),
+		NotBefore:   now.Add(-Backdate),
 		NotAfter:    root.Leaf.NotAfter,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}, root)
 }
 
-// issue makes a key and its certificate, which is self-signed if parent is nil.
-func issue(template *x509.Certificate, parent *tls.Certificate) (tls.Certificate, error) {
+// Issue makes a key and its certificate, which is self-signed if parent is nil.
+func Issue(template *x509.Certificate, parent *tls.Certificate) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, err

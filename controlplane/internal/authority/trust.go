@@ -31,11 +31,12 @@ func (t *trust) register(m manager.Manager) error {
 	itsNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: object.GetNamespace()}}}
 	})
-	ignoreUpdates := predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }}
+	newSidecars := predicate.NewPredicateFuncs(func(pod client.Object) bool { return pod.GetLabels()[inject.InjectedLabel] == "true" })
+	newSidecars.UpdateFunc = func(event.UpdateEvent) bool { return false }
 	return builder.ControllerManagedBy(m).Named("trust").WithOptions(retryPromptly()).
 		For(&corev1.Namespace{}).
 		Watches(&corev1.ConfigMap{}, itsNamespace).
-		WatchesMetadata(&corev1.Pod{}, itsNamespace, builder.WithPredicates(ignoreUpdates)).
+		Watches(&corev1.Pod{}, itsNamespace, builder.WithPredicates(newSidecars)).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(t.everyNamespace)).
 		Complete(reconcile.Func(t.reconcile))
 }
@@ -56,14 +57,14 @@ func (t *trust) reconcile(ctx context.Context, request reconcile.Request) (recon
 	err := t.sync(ctx, request.Name)
 	// The namespace is going or gone, or the Secret's arrival will bring us back.
 	moot := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
-	if err == nil || moot || lostRace(err) {
+	if err == nil || moot || LostRace(err) {
 		return reconcile.Result{}, nil
 	}
 	return reconcile.Result{}, fmt.Errorf("keep the ConfigMap %s/%s: %w", request.Name, inject.TrustConfigMap, err)
 }
 
 func (t *trust) sync(ctx context.Context, namespace string) error {
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: inject.TrustConfigMap, Labels: managedBy()}}
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: inject.TrustConfigMap, Labels: ManagedBy()}}
 	err := t.api.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 	if client.IgnoreNotFound(err) != nil {
 		return err
@@ -102,7 +103,7 @@ func (t *trust) meshed(ctx context.Context, name string) (bool, error) {
 	if namespace.Labels[inject.Label] == inject.Enabled {
 		return true, nil
 	}
-	pods := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
-	err := t.api.List(ctx, pods, client.InNamespace(name), client.Limit(1))
+	var pods corev1.PodList
+	err := t.api.List(ctx, &pods, client.InNamespace(name), client.MatchingLabels{inject.InjectedLabel: "true"}, client.Limit(1))
 	return len(pods.Items) > 0, err
 }

@@ -46,17 +46,39 @@ func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.Namespa
 	return best, best.Member != nil
 }
 
+// Declared returns the protocols that a namespace's Services declare for the
+// ports of slices. Where they differ, the oldest Service holds.
+func Declared(namespace string, slices []*Slice, services map[types.NamespacedName]*Service) map[uint16]endpoints.Protocol {
+	protocols, by := map[uint16]endpoints.Protocol{}, map[uint16]*Service{}
+	for _, slice := range slices {
+		service := services[slice.Service]
+		if service == nil || service.Name.Namespace != namespace {
+			continue
+		}
+		for _, port := range service.Ports {
+			number, ok := slice.Ports[port.Name]
+			if ok && port.Protocol != endpoints.ProtocolAuto && (by[number] == nil || compareAge(service, by[number]) < 0) {
+				protocols[number], by[number] = port.Protocol, service
+			}
+		}
+	}
+	return protocols
+}
+
+func compareAge(a, b *Service) int {
+	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name.Namespace, b.Name.Namespace), cmp.Compare(a.Name.Name, b.Name.Name))
+}
+
 func compareDirect(a, b Direct) int {
 	return cmp.Or(
 		trueFirst(a.Member.UID != "", b.Member.UID != ""),
 		// Slices learn one by one that a pod terminates, which is no reason to
 		// move it between Services.
 		trueFirst(!a.Member.Terminating || a.Member.UID == b.Member.UID, !b.Member.Terminating || a.Member.UID == b.Member.UID),
+		trueFirst(!a.Member.Withheld, !b.Member.Withheld),
 		trueFirst(a.Port.Protocol != endpoints.ProtocolAuto, b.Port.Protocol != endpoints.ProtocolAuto),
 		trueFirst(a.hasPolicy, b.hasPolicy),
-		a.Service.Created.Compare(b.Service.Created),
-		cmp.Compare(a.Service.Name.Namespace, b.Service.Name.Namespace),
-		cmp.Compare(a.Service.Name.Name, b.Service.Name.Name),
+		compareAge(a.Service, b.Service),
 		cmp.Compare(a.Port.Number, b.Port.Number),
 		compareMembers(a.Member, b.Member),
 	)

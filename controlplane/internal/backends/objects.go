@@ -21,6 +21,9 @@ import (
 // rules Weir cannot know.
 const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
 
+// sliceController is the part of Kubernetes that lists the pods that a Service selects.
+const sliceController = "endpointslice-controller.k8s.io"
+
 // Service is what routing needs of a Kubernetes Service. It is immutable.
 type Service struct {
 	Name       types.NamespacedName
@@ -90,6 +93,8 @@ func protocol(appProtocol string) endpoints.Protocol {
 
 // Slice is what routing needs of an EndpointSlice. It is immutable.
 type Slice struct {
+	Name    types.NamespacedName // set by whoever keeps it
+	OfPods  bool                 // Kubernetes keeps it, from the Service's selector
 	Service types.NamespacedName
 	Ports   map[string]uint16 // TCP only, by the name of the Service's port
 	Members []Member
@@ -105,6 +110,15 @@ type Member struct {
 	Node        string
 	ForZones    []string
 	ForNodes    []string
+
+	// Set by [Slice.WithPods].
+	Pod      *Pod // nil if no known pod has the IP
+	Withheld bool // sidecars must not hear of it, since it may be meshed
+}
+
+// Endpoint returns the member as the server at one of its addresses.
+func (m *Member) Endpoint(addr netip.AddrPort) endpoints.Endpoint {
+	return endpoints.Endpoint{Address: addr, UID: m.UID, Identity: m.Pod.IdentityAt(addr.Port())}
 }
 
 // NewSlice returns nil for a slice that belongs to no Service or holds names
@@ -115,6 +129,7 @@ func NewSlice(from *discoveryv1.EndpointSlice) *Slice {
 		return nil
 	}
 	s := &Slice{
+		OfPods:  from.Labels[discoveryv1.LabelManagedBy] == sliceController,
 		Service: types.NamespacedName{Namespace: from.Namespace, Name: service},
 		Ports:   make(map[string]uint16, len(from.Ports)),
 		Members: make([]Member, 0, len(from.Endpoints)),

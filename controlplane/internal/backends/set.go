@@ -107,7 +107,7 @@ func (s *Set) Replace(old, next *Slice) map[Group]Delta {
 		if now == nil {
 			delete(s.claims, addr)
 		}
-		if was == nil || now == nil || compareMembers(was, now) != 0 {
+		if was == nil || now == nil || compareMembers(was, now) != 0 || was.Endpoint(addr) != now.Endpoint(addr) {
 			s.regroup(addr, was, now, deltas)
 		}
 	}
@@ -144,6 +144,7 @@ func (s *Set) best(addr netip.AddrPort) *Member {
 func compareMembers(a, b *Member) int {
 	return cmp.Or(
 		trueFirst(!a.Terminating, !b.Terminating), // of two pods, the new holder of the IP
+		trueFirst(!a.Withheld, !b.Withheld),
 		trueFirst(a.Ready, b.Ready),
 		trueFirst(a.Serving, b.Serving),
 		trueFirst(a.UID != "", b.UID != ""),
@@ -171,10 +172,10 @@ func (s *Set) regroup(addr netip.AddrPort, was, now *Member, deltas map[Group]De
 	s.countHints(now, +1)
 	from, to := s.groupsOf(was), s.groupsOf(now)
 	for _, g := range from {
-		if slices.Contains(to, g) && was.UID == now.UID {
+		if slices.Contains(to, g) && was.Endpoint(addr) == now.Endpoint(addr) {
 			continue
 		}
-		e := endpoints.Endpoint{Address: addr, UID: was.UID}
+		e := was.Endpoint(addr)
 		delete(s.groups[g], e)
 		if len(s.groups[g]) == 0 {
 			delete(s.groups, g)
@@ -182,10 +183,10 @@ func (s *Set) regroup(addr netip.AddrPort, was, now *Member, deltas map[Group]De
 		deltas[g] = Delta{Added: deltas[g].Added, Removed: append(deltas[g].Removed, e)}
 	}
 	for _, g := range to {
-		if slices.Contains(from, g) && was.UID == now.UID {
+		if slices.Contains(from, g) && was.Endpoint(addr) == now.Endpoint(addr) {
 			continue
 		}
-		e := endpoints.Endpoint{Address: addr, UID: now.UID}
+		e := now.Endpoint(addr)
 		if s.groups[g] == nil {
 			s.groups[g] = map[endpoints.Endpoint]struct{}{}
 		}
@@ -208,7 +209,7 @@ func (s *Set) countHints(m *Member, by int) {
 
 // groupsOf names no group twice, since the API server refuses a repeated hint.
 func (s *Set) groupsOf(m *Member) []Group {
-	if m == nil {
+	if m == nil || m.Withheld {
 		return nil
 	}
 	if usable := m.Ready || (m.Serving && m.Terminating); !usable {

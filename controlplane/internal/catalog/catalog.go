@@ -15,48 +15,65 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
+// Config holds the mesh-wide settings.
+type Config struct {
+	Policy      []endpoints.Setting // that every service starts from
+	Strict      bool                // mutual TLS is required unless a policy says otherwise
+	TrustDomain spiffeid.TrustDomain
+}
+
 // Catalog is safe for concurrent use.
 type Catalog struct {
-	meshWide []endpoints.Setting
+	config Config
 
 	mu sync.Mutex
 
 	services map[types.NamespacedName]*backends.Service
 	slices   map[types.NamespacedName]*backends.Slice
 	policies map[types.NamespacedName]*policy.Policy
+	pods     map[types.NamespacedName]*backends.Pod
+	inbound  map[types.NamespacedName]*inbound.Policy
 	zones    map[string]string // by node
 
-	serviceByIP       map[netip.Addr]*backends.Service
-	slicesByService   map[types.NamespacedName][]*backends.Slice
-	slicesByIP        map[netip.Addr][]*backends.Slice
-	policiesByService map[types.NamespacedName][]*policy.Policy
+	serviceByIP        map[netip.Addr]*backends.Service
+	slicesByService    map[types.NamespacedName][]*backends.Slice
+	slicesByIP         map[netip.Addr][]*backends.Slice
+	policiesByService  map[types.NamespacedName][]*policy.Policy
+	podsByIP           map[netip.Addr][]*backends.Pod
+	inboundByNamespace map[string][]*inbound.Policy
 
-	sessions map[*Session]struct{}
-	topics   map[netip.Addr]map[uint16]*topic
+	sessionsByPod map[types.NamespacedName][]*Session
+	topics        map[netip.Addr]map[uint16]*topic
 }
 
-// New returns an empty catalog, whose services all start from the given settings.
-func New(meshWide ...endpoints.Setting) *Catalog {
+// New returns an empty catalog.
+func New(config Config) *Catalog {
 	return &Catalog{
-		meshWide:          meshWide,
-		services:          map[types.NamespacedName]*backends.Service{},
-		slices:            map[types.NamespacedName]*backends.Slice{},
-		policies:          map[types.NamespacedName]*policy.Policy{},
-		zones:             map[string]string{},
-		serviceByIP:       map[netip.Addr]*backends.Service{},
-		slicesByService:   map[types.NamespacedName][]*backends.Slice{},
-		slicesByIP:        map[netip.Addr][]*backends.Slice{},
-		policiesByService: map[types.NamespacedName][]*policy.Policy{},
-		sessions:          map[*Session]struct{}{},
-		topics:            map[netip.Addr]map[uint16]*topic{},
+		config:             config,
+		services:           map[types.NamespacedName]*backends.Service{},
+		slices:             map[types.NamespacedName]*backends.Slice{},
+		policies:           map[types.NamespacedName]*policy.Policy{},
+		zones:              map[string]string{},
+		serviceByIP:        map[netip.Addr]*backends.Service{},
+		slicesByService:    map[types.NamespacedName][]*backends.Slice{},
+		slicesByIP:         map[netip.Addr][]*backends.Slice{},
+		policiesByService:  map[types.NamespacedName][]*policy.Policy{},
+		pods:               map[types.NamespacedName]*backends.Pod{},
+		inbound:            map[types.NamespacedName]*inbound.Policy{},
+		podsByIP:           map[netip.Addr][]*backends.Pod{},
+		inboundByNamespace: map[string][]*inbound.Policy{},
+		sessionsByPod:      map[types.NamespacedName][]*Session{},
+		topics:             map[netip.Addr]map[uint16]*topic{},
 	}
 }
 
@@ -123,6 +140,11 @@ func (c *Catalog) SetPolicy(name types.NamespacedName, next *policy.Policy) {
 func (c *Catalog) SetSlice(name types.NamespacedName, next *backends.Slice) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.setSlice(name, next)
+}
+
+// setSlice joins a slice to the pods that are known now.
+func (c *Catalog) setSlice(name types.NamespacedName, next *backends.Slice) {
 	old := c.slices[name]
 	if old != nil {
 		delete(c.slices, name)
@@ -132,6 +154,8 @@ func (c *Catalog) SetSlice(name types.NamespacedName, next *backends.Slice) {
 		}
 	}
 	if next != nil {
+		next = next.WithPods(c.podsByIP)
+		next.Name = name
 		c.slices[name] = next
 		c.slicesByService[next.Service] = append(c.slicesByService[next.Service], next)
 		for i := range next.Members {
@@ -168,11 +192,13 @@ func (c *Catalog) SetZone(node, zone string) {
 	} else {
 		c.zones[node] = zone
 	}
-	for session := range c.sessions {
-		if session.locality.Node == node {
-			session.locality.Zone = zone
-			for _, sub := range session.subscriptions {
-				sub.follow(nil)
+	for _, sessions := range c.sessionsByPod {
+		for _, session := range sessions {
+			if session.locality.Node == node {
+				session.locality.Zone = zone
+				for _, sub := range session.subscriptions {
+					sub.follow(nil)
+				}
 			}
 		}
 	}
@@ -209,7 +235,11 @@ func (c *Catalog) resolveService(name types.NamespacedName) {
 func (c *Catalog) resolveMembers(slice *backends.Slice) {
 	if slice != nil {
 		for i := range slice.Members {
-			c.resolveIP(slice.Members[i].IP)
+			m := &slice.Members[i]
+			c.resolveIP(m.IP)
+			if m.Pod != nil {
+				c.reviewInbound(m.Pod.Name) // for its protocols
+			}
 		}
 	}
 }
@@ -230,10 +260,8 @@ func (c *Catalog) resolve(t *topic) {
 		} else {
 			c.resolveBalanced(t, service, service.Ports[i])
 		}
-	} else if d, ok := backends.FindDirect(t.address, c.slicesByIP[t.address.Addr()], c.services, c.hasPolicy); ok {
-		t.leadTo(c.describe(d.Service, d.Port), encode(endpoints.Endpoint{Address: t.address, UID: d.Member.UID}))
 	} else {
-		t.leadTo(nil, nil)
+		c.resolveDirect(t)
 	}
 }
 
@@ -259,16 +287,20 @@ func (c *Catalog) hasPolicy(service *backends.Service, port backends.Port) bool 
 // The layers of policy go unmerged, so that a sidecar that does not know one's
 // value is left with that of the layer below.
 func (c *Catalog) describe(service *backends.Service, port backends.Port) *discoveryv1.Service {
-	description := &discoveryv1.Service{
+	return &discoveryv1.Service{
 		Namespace: service.Name.Namespace,
 		Name:      service.Name.Name,
 		Port:      uint32(port.Number),
 		Protocol:  wireProtocols[port.Protocol],
+		Policy:    encodeSettings(slices.Concat(c.config.Policy, policy.Settings(c.policiesByService[service.Name], service, port))),
 	}
-	for _, s := range slices.Concat(c.meshWide, policy.Settings(c.policiesByService[service.Name], service, port)) {
-		description.Policy = append(description.Policy, &discoveryv1.Setting{Field: s.Field, Value: s.Value})
+}
+
+func encodeSettings(settings []endpoints.Setting) (wire []*discoveryv1.Setting) {
+	for _, s := range settings {
+		wire = append(wire, &discoveryv1.Setting{Field: s.Field, Value: s.Value})
 	}
-	return description
+	return wire
 }
 
 var wireProtocols = map[endpoints.Protocol]discoveryv1.Protocol{
@@ -279,5 +311,5 @@ var wireProtocols = map[endpoints.Protocol]discoveryv1.Protocol{
 }
 
 func encode(e endpoints.Endpoint) *discoveryv1.Endpoint {
-	return &discoveryv1.Endpoint{Address: discoveryv1.NewAddress(e.Address), Uid: e.UID}
+	return &discoveryv1.Endpoint{Address: discoveryv1.NewAddress(e.Address), Uid: e.UID, Identity: e.Identity}
 }

@@ -45,7 +45,7 @@ func slice(service string, pods ...int) *backends.Slice {
 
 func subscribe(t testing.TB, c *Catalog, addr netip.AddrPort) *Session {
 	t.Helper()
-	s := c.Open("node")
+	s := c.Open(Caller{Node: "node"})
 	t.Cleanup(s.Close)
 	if err := s.Subscribe(1, addr); err != nil {
 		t.Fatal(err)
@@ -85,7 +85,7 @@ func expect(t *testing.T, s *Session, want string) {
 }
 
 func TestAddressFollowsItsServiceFromBeforeCreationToAfterDeletion(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	s := subscribe(t, c, clusterAddr)
 	expect(t, s, "none snapshot")
 	c.SetSlice(named("a"), slice("web", 1, 2))
@@ -103,7 +103,7 @@ func TestAddressFollowsItsServiceFromBeforeCreationToAfterDeletion(t *testing.T)
 }
 
 func TestEndpointMovingBetweenSlicesIsNoNews(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	c.SetService(named("web"), service("web"))
 	c.SetSlice(named("a"), slice("web", 1, 2))
 	balanced, direct := subscribe(t, c, clusterAddr), subscribe(t, c, podAddr(2))
@@ -116,7 +116,7 @@ func TestEndpointMovingBetweenSlicesIsNoNews(t *testing.T) {
 }
 
 func TestReusedClusterIPSurvivesTheLateRemovalOfItsOldService(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	c.SetService(named("old"), service("old"))
 	s := subscribe(t, c, clusterAddr)
 	c.SetService(named("new"), service("new"))
@@ -125,7 +125,7 @@ func TestReusedClusterIPSurvivesTheLateRemovalOfItsOldService(t *testing.T) {
 }
 
 func TestPodAddressLeadsToThatPodUntilItIsGone(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	headless := service("web")
 	headless.ClusterIPs = nil
 	c.SetSlice(named("a"), slice("web", 1, 2))
@@ -158,7 +158,7 @@ func policyFor(service, name string, created int64) *policy.Policy {
 }
 
 func TestPolicyReachesCallersByClusterIPAndByPodIP(t *testing.T) {
-	c := New(endpoints.Setting{Field: "from", Value: "mesh"})
+	c := New(Config{Policy: []endpoints.Setting{{Field: "from", Value: "mesh"}}})
 	c.SetPolicy(named("first"), policyFor("web", "first", 1))
 	c.SetService(named("web"), service("web"))
 	c.SetSlice(named("a"), slice("web", 1))
@@ -181,7 +181,7 @@ func TestPolicyReachesCallersByClusterIPAndByPodIP(t *testing.T) {
 }
 
 func TestPodAddressMovesToTheServiceThatGetsAPolicy(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	for _, name := range []string{"headless", "web"} {
 		c.SetService(named(name), service(name))
 		c.SetSlice(named(name), slice(name, 1))
@@ -195,7 +195,7 @@ func TestPodAddressMovesToTheServiceThatGetsAPolicy(t *testing.T) {
 }
 
 func TestCallerFollowsItsNodesZone(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	hinted := slice("web", 1, 2)
 	hinted.Members[0].ForZones, hinted.Members[1].ForZones = []string{"a"}, []string{"b"}
 	c.SetService(named("web"), service("web"))
@@ -209,7 +209,7 @@ func TestCallerFollowsItsNodesZone(t *testing.T) {
 }
 
 func TestSessionThatIsBehindGetsTheSumOfTheChanges(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	c.SetService(named("web"), service("web"))
 	c.SetSlice(named("a"), slice("web", 0, 1))
 	slow, prompt := subscribe(t, c, clusterAddr), subscribe(t, c, clusterAddr)
@@ -224,7 +224,7 @@ func TestSessionThatIsBehindGetsTheSumOfTheChanges(t *testing.T) {
 
 func TestBacklogOverTheLimitBecomesASnapshot(t *testing.T) {
 	for _, changes := range []int{maxPending, maxPending + 1} {
-		c := New()
+		c := New(Config{})
 		c.SetService(named("web"), service("web"))
 		c.SetSlice(named("0"), slice("web", 0))
 		s := subscribe(t, c, clusterAddr)
@@ -243,11 +243,11 @@ func TestBacklogOverTheLimitBecomesASnapshot(t *testing.T) {
 }
 
 func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
-	c := New()
+	c := New(Config{})
 	c.SetService(named("web"), service("web"))
 	c.SetSlice(named("a"), slice("web", 1, 2))
 	c.SetPolicy(named("p"), policyFor("web", "p", 1))
-	s := c.Open("node")
+	s := c.Open(Caller{Node: "node"})
 	for n := range MaxSubscriptions {
 		if err := s.Subscribe(uint64(n), podAddr(n)); err != nil {
 			t.Fatal(err)
@@ -267,7 +267,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c.SetSlice(named("a"), nil)
 	c.SetService(named("web"), nil)
 	c.SetPolicy(named("p"), nil)
-	if !reflect.DeepEqual(c, New()) {
+	if !reflect.DeepEqual(c, New(Config{})) {
 		t.Errorf("the catalog still holds %+v", c)
 	}
 }
@@ -276,7 +276,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 func BenchmarkChange(b *testing.B) {
 	for _, size := range []struct{ endpoints, subscribers int }{{500, 1}, {5000, 1}, {5000, 200}, {5000, 2000}} {
 		b.Run(fmt.Sprintf("endpoints=%d/subscribers=%d", size.endpoints, size.subscribers), func(b *testing.B) {
-			c := New()
+			c := New(Config{})
 			c.SetService(named("web"), service("web"))
 			pods := make([]int, size.endpoints)
 			for i := range pods {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -21,9 +23,16 @@ const (
 // ErrTooManySubscriptions is returned past [MaxSubscriptions].
 var ErrTooManySubscriptions = fmt.Errorf("a stream may have at most %d subscriptions", MaxSubscriptions)
 
-// Session is one sidecar's subscriptions. It is safe for concurrent use.
+// Caller is the pod of a sidecar, as its token describes it.
+type Caller struct {
+	Pod                types.NamespacedName
+	UID, Account, Node string
+}
+
+// Session is one sidecar's subscriptions and rules. It is safe for concurrent use.
 type Session struct {
 	catalog *Catalog
+	caller  Caller
 	news    chan struct{}
 
 	// Guarded by the catalog's lock.
@@ -31,20 +40,24 @@ type Session struct {
 	subscriptions map[uint64]*subscription // nil once closed
 	changed       map[*subscription]struct{}
 	pending       int
+	inbound       *discoveryv1.Inbound // as last taken
+	inboundStale  bool
 }
 
-// Open starts a session for a sidecar on a node. The caller must close it.
-func (c *Catalog) Open(node string) *Session {
+// Open starts a session for a sidecar. It must be closed.
+func (c *Catalog) Open(caller Caller) *Session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := &Session{
 		catalog:       c,
+		caller:        caller,
 		news:          make(chan struct{}, 1),
-		locality:      backends.Locality{Node: node, Zone: c.zones[node]},
+		locality:      backends.Locality{Node: caller.Node, Zone: c.zones[caller.Node]},
 		subscriptions: map[uint64]*subscription{},
 		changed:       map[*subscription]struct{}{},
 	}
-	c.sessions[s] = struct{}{}
+	c.sessionsByPod[caller.Pod] = append(c.sessionsByPod[caller.Pod], s)
+	c.reviewInbound(caller.Pod)
 	return s
 }
 
@@ -56,7 +69,7 @@ func (s *Session) Close() {
 		s.end(id)
 	}
 	s.subscriptions = nil
-	delete(s.catalog.sessions, s)
+	unindex(s.catalog.sessionsByPod, s.caller.Pod, s)
 }
 
 // Subscribe starts a subscription, in place of any with the same id. An
@@ -114,8 +127,16 @@ func (s *Session) end(id uint64) {
 	}
 }
 
-// News receives a value when [Session.Take] may have something to return.
+// News receives a value when [Session.Take] or [Session.TakeInbound] may have
+// something to return.
 func (s *Session) News() <-chan struct{} { return s.news }
+
+func (s *Session) signal() {
+	select {
+	case s.news <- struct{}{}:
+	default:
+	}
+}
 
 // Take returns one update for each subscription that has changed since the
 // last call. What the updates point to is shared and must not be modified.
@@ -155,10 +176,7 @@ func (s *subscription) dropPending() {
 
 func (s *subscription) signal() {
 	s.session.changed[s] = struct{}{}
-	select {
-	case s.session.news <- struct{}{}:
-	default:
-	}
+	s.session.signal()
 }
 
 // follow notes what a change of the set or of the locality means to this sidecar.

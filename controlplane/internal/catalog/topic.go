@@ -25,7 +25,8 @@ type topic struct {
 	snapshots map[backends.Group][]*discoveryv1.Endpoint // made on demand
 }
 
-// leadTo points the topic at one endpoint or, with two nils, at no service.
+// leadTo points the topic at one endpoint, at a service that has none or, with
+// two nils, at no service.
 func (t *topic) leadTo(description *discoveryv1.Service, direct *discoveryv1.Endpoint) {
 	if t.set == nil && proto.Equal(t.description, description) && proto.Equal(t.direct, direct) {
 		return

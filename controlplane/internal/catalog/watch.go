@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 )
 
@@ -25,6 +26,10 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	if err != nil {
 		return fmt.Errorf("watch Services: %w", err)
 	}
+	err = follow(ctx, informers, &corev1.Pod{}, func(p *corev1.Pod) *backends.Pod { return backends.NewPod(p, c.config.TrustDomain) }, c.SetPod)
+	if err != nil {
+		return fmt.Errorf("watch Pods: %w", err)
+	}
 	err = follow(ctx, informers, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice)
 	if err != nil {
 		return fmt.Errorf("watch EndpointSlices: %w", err)
@@ -32,6 +37,10 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	err = follow(ctx, informers, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy)
 	if err != nil {
 		return fmt.Errorf("watch ServicePolicies: %w", err)
+	}
+	err = follow(ctx, informers, &v1alpha1.InboundPolicy{}, inbound.New, c.SetInboundPolicy)
+	if err != nil {
+		return fmt.Errorf("watch InboundPolicies: %w", err)
 	}
 	node := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
 	err = follow(ctx, informers, node,

@@ -1,4 +1,4 @@
-// Package discovery serves the catalog to sidecars over gRPC.
+// Package discovery serves the catalog and certificates to sidecars over gRPC.
 package discovery
 
 import (
@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"strings"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -38,34 +41,50 @@ const (
 	streamLifetime = 30 * time.Minute
 )
 
-// Caller is an authenticated sidecar.
-type Caller struct{ PodUID, Node string }
-
 // Authenticate checks a bearer token. Its error is a gRPC status.
-type Authenticate func(ctx context.Context, token string) (Caller, error)
+type Authenticate func(ctx context.Context, token string) (catalog.Caller, error)
 
-// Server serves one stream to each sidecar.
+// Config is what a server draws on.
+type Config struct {
+	Catalog      *catalog.Catalog // must have synced before [Server.Serve]
+	Authenticate Authenticate
+	Signer       Signer
+	TrustDomain  spiffeid.TrustDomain
+	Log          *slog.Logger
+}
+
+// Server serves one stream to each sidecar, and its certificates.
 type Server struct {
 	discoveryv1.UnimplementedDiscoveryServiceServer
 
-	catalog      *catalog.Catalog
-	authenticate Authenticate
-	open         prometheus.Gauge
+	config    Config
+	open      prometheus.Gauge
+	signed    prometheus.Counter
+	refusals  *prometheus.CounterVec
+	logRation *rate.Limiter
 
 	mu      sync.Mutex
 	streams map[string]int // by pod UID
 }
 
-// NewServer returns a server of c, which must have synced before [Server.Serve].
-func NewServer(c *catalog.Catalog, authenticate Authenticate, metrics prometheus.Registerer) *Server {
+// NewServer returns a server that does no I/O until [Server.Serve].
+func NewServer(config Config, metrics prometheus.Registerer) *Server {
 	return &Server{
-		catalog:      c,
-		authenticate: authenticate,
-		streams:      map[string]int{},
+		config:    config,
+		streams:   map[string]int{},
+		logRation: rate.NewLimiter(1, 50),
 		open: promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "weir_controller_streams",
 			Help: "Discovery streams that sidecars have open to this replica.",
 		}),
+		signed: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
+			Name: "weir_controller_certificates_issued_total",
+			Help: "Certificates that this replica has signed for sidecars.",
+		}),
+		refusals: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "weir_controller_refusals_total",
+			Help: "Calls for a stream or a certificate that this replica has refused, by reason.",
+		}, []string{"call", "reason"}),
 	}
 }
 
@@ -97,22 +116,18 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, certificate f
 	return nil
 }
 
-// Watch implements the protocol's one call.
+// Watch implements the protocol's stream.
 func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	ctx := stream.Context()
-	token, ok := bearerToken(ctx)
-	if !ok {
-		return status.Error(codes.Unauthenticated, "the stream has no bearer token")
+	caller, err := s.identify(ctx)
+	if err == nil && !s.admit(caller) {
+		err = refusalf("too_many_streams", codes.ResourceExhausted, "a pod may have at most %d streams", maxStreamsPerPod)
 	}
-	caller, err := s.authenticate(ctx, token)
 	if err != nil {
-		return err
-	}
-	if !s.admit(caller) {
-		return status.Errorf(codes.ResourceExhausted, "a pod may have at most %d streams", maxStreamsPerPod)
+		return s.refuse(ctx, "stream", err)
 	}
 	defer s.release(caller)
-	session := s.catalog.Open(caller.Node)
+	session := s.config.Catalog.Open(caller)
 	defer session.Close()
 
 	accepted := &discoveryv1.WatchResponse_Accepted{Accepted: &discoveryv1.Accepted{}}
@@ -122,48 +137,71 @@ func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	received := make(chan error, 1)
 	go func() { received <- receive(stream, session) }() // ends with the stream
 	expired := time.After(streamLifetime + rand.N(streamLifetime))
-	for {
+	rootsChanged, err := s.sendRoots(stream)
+	for err == nil {
 		select {
 		case <-session.News():
-			for _, update := range session.Take() {
-				if err := send(stream, update); err != nil {
-					return err
-				}
-			}
+			err = sendNews(stream, session)
+		case <-rootsChanged:
+			rootsChanged, err = s.sendRoots(stream)
 		case err := <-received:
 			return err
 		case <-expired:
 			return nil
 		}
 	}
+	return err
 }
 
-func bearerToken(ctx context.Context) (string, bool) {
-	values := metadata.ValueFromIncomingContext(ctx, "authorization")
-	if len(values) != 1 {
-		return "", false
+// sendRoots sends nothing while there are none, so a sidecar keeps those it has.
+func (s *Server) sendRoots(stream discoveryv1.DiscoveryService_WatchServer) (changed <-chan struct{}, err error) {
+	roots, changed := s.config.Signer.Roots()
+	if len(roots) > 0 {
+		err = stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Trust{Trust: &discoveryv1.Trust{Roots: roots}}})
 	}
-	token, ok := strings.CutPrefix(values[0], "Bearer ")
-	return token, ok && token != ""
+	return changed, err
 }
 
-func (s *Server) admit(caller Caller) bool {
+func sendNews(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session) error {
+	if rules := session.TakeInbound(); rules != nil {
+		if err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Inbound{Inbound: rules}}); err != nil {
+			return err
+		}
+	}
+	for _, update := range session.Take() {
+		if err := send(stream, update); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) identify(ctx context.Context) (catalog.Caller, error) {
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) == 1 {
+		if token, ok := strings.CutPrefix(values[0], "Bearer "); ok && token != "" {
+			return s.config.Authenticate(ctx, token)
+		}
+	}
+	return catalog.Caller{}, refusalf("bad_token", codes.Unauthenticated, "the call has no bearer token")
+}
+
+func (s *Server) admit(caller catalog.Caller) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.streams[caller.PodUID] == maxStreamsPerPod {
+	if s.streams[caller.UID] == maxStreamsPerPod {
 		return false
 	}
-	s.streams[caller.PodUID]++
+	s.streams[caller.UID]++
 	s.open.Inc()
 	return true
 }
 
-func (s *Server) release(caller Caller) {
+func (s *Server) release(caller catalog.Caller) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.streams[caller.PodUID]--
-	if s.streams[caller.PodUID] == 0 {
-		delete(s.streams, caller.PodUID)
+	s.streams[caller.UID]--
+	if s.streams[caller.UID] == 0 {
+		delete(s.streams, caller.UID)
 	}
 	s.open.Dec()
 }

@@ -63,6 +63,8 @@ type fixture struct {
 	listener             *net.TCPListener
 	trustFile, tokenFile string
 	stop                 func()
+	signer               oneRoot
+	server               *Server
 
 	updates     chan endpoints.Update
 	connections chan bool
@@ -79,7 +81,7 @@ func (l logLines) Write(line []byte) (int, error) {
 func newFixture(t *testing.T) *fixture {
 	dir := t.TempDir()
 	f := &fixture{
-		t: t, catalog: catalog.New(), trustFile: filepath.Join(dir, "ca.crt"), tokenFile: filepath.Join(dir, "token"),
+		t: t, catalog: catalog.New(catalog.Config{TrustDomain: domain}), trustFile: filepath.Join(dir, "ca.crt"), tokenFile: filepath.Join(dir, "token"),
 		updates: make(chan endpoints.Update, 1000), connections: make(chan bool, 100), logs: make(logLines, 100),
 	}
 	var err error
@@ -91,6 +93,7 @@ func newFixture(t *testing.T) *fixture {
 		Name: web, ClusterIPs: []netip.Addr{webAddr.Addr()}, Affinity: time.Hour,
 		Ports: []backends.Port{{Number: 80, Protocol: endpoints.ProtocolHTTP}},
 	})
+	f.signer.replace(t)
 	f.serve()
 	return f
 }
@@ -108,12 +111,16 @@ func (f *fixture) serve() {
 	listener, err := net.FileListener(file)
 	must(f.t, errors.Join(err, file.Close()))
 
-	server := NewServer(f.catalog, func(_ context.Context, token string) (Caller, error) {
+	authenticate := func(_ context.Context, token string) (catalog.Caller, error) {
 		if token != "good" {
-			return Caller{}, status.Error(codes.Unauthenticated, "a bad token")
+			return catalog.Caller{}, status.Error(codes.Unauthenticated, "a bad token")
 		}
-		return Caller{PodUID: "caller"}, nil
+		return caller, nil
+	}
+	server := NewServer(Config{
+		Catalog: f.catalog, Authenticate: authenticate, Signer: &f.signer, TrustDomain: domain, Log: slog.New(slog.DiscardHandler),
 	}, prometheus.NewRegistry())
+	f.server = server
 	f.stop = f.run(func(ctx context.Context) {
 		if err := server.Serve(ctx, listener, func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &pair, nil }); err != nil {
 			f.t.Error(err)
@@ -130,25 +137,33 @@ func (f *fixture) run(task func(context.Context)) (stop func()) {
 	return stop
 }
 
-func (f *fixture) sidecar() *endpoints.Client {
-	client := endpoints.NewClient(endpoints.ClientConfig{
+func (f *fixture) sidecar(options ...func(*endpoints.ClientConfig)) *endpoints.Client {
+	config := endpoints.ClientConfig{
 		Address: f.listener.Addr().String(), TrustFile: f.trustFile, TokenFile: f.tokenFile,
 		Log:          slog.New(slog.NewTextHandler(f.logs, nil)),
 		OnUpdate:     func(u endpoints.Update) { f.updates <- u },
 		OnConnection: func(connected bool) { f.connections <- connected },
-	})
+	}
+	for _, option := range options {
+		option(&config)
+	}
+	client := endpoints.NewClient(config)
 	f.run(client.Run)
 	return client
 }
 
-// rawStream returns a stream, and the error that came in place of its acceptance.
-func (f *fixture) rawStream() (discoveryv1.DiscoveryService_WatchClient, error) {
+func (f *fixture) rawClient() discoveryv1.DiscoveryServiceClient {
 	trust, err := credentials.NewClientTLSFromFile(f.trustFile, "")
 	must(f.t, err)
 	conn, err := grpc.NewClient(f.listener.Addr().String(), grpc.WithTransportCredentials(trust), grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(64<<10))
 	must(f.t, err)
 	f.t.Cleanup(func() { _ = conn.Close() })
-	stream, err := discoveryv1.NewDiscoveryServiceClient(conn).Watch(metadata.AppendToOutgoingContext(f.t.Context(), "authorization", "Bearer good"))
+	return discoveryv1.NewDiscoveryServiceClient(conn)
+}
+
+// rawStream returns a stream, and the error that came in place of its acceptance.
+func (f *fixture) rawStream() (discoveryv1.DiscoveryService_WatchClient, error) {
+	stream, err := f.rawClient().Watch(metadata.AppendToOutgoingContext(f.t.Context(), "authorization", "Bearer good"))
 	must(f.t, err)
 	_, err = stream.Recv()
 	return stream, err
@@ -272,8 +287,10 @@ func TestStuckSidecarDelaysNobody(t *testing.T) {
 	stuck, err := f.rawStream()
 	must(t, err)
 	must(t, stuck.Send(&discoveryv1.WatchRequest{Subscribe: []*discoveryv1.Subscription{{Id: 1, Address: discoveryv1.NewAddress(webAddr)}}}))
-	_, err = stuck.Recv()
-	must(t, err)
+	for response := new(discoveryv1.WatchResponse); response.GetUpdate() == nil; {
+		response, err = stuck.Recv()
+		must(t, err)
+	}
 
 	f.sidecar().Subscribe(webAddr)
 	f.expectSnapshot(pods)
@@ -312,8 +329,11 @@ func TestLimitsEndTheStreamAndNameTheCause(t *testing.T) {
 func TestTokenMustBeForTheControllerAndBoundToAPod(t *testing.T) {
 	type review = authenticationv1.TokenReviewStatus
 	audiences := []string{inject.TokenAudience}
-	user := authenticationv1.UserInfo{Extra: map[string]authenticationv1.ExtraValue{extraPodUID: {"uid"}, extraNode: {"node"}}}
-	if got, err := callerOf(&review{Authenticated: true, Audiences: audiences, User: user}); err != nil || got != (Caller{PodUID: "uid", Node: "node"}) {
+	user := authenticationv1.UserInfo{
+		Username: "system:serviceaccount:shop:till",
+		Extra:    map[string]authenticationv1.ExtraValue{extraPodUID: {"uid"}, extraPodName: {"till-0"}, extraNode: {"node"}},
+	}
+	if got, err := callerOf(&review{Authenticated: true, Audiences: audiences, User: user}); err != nil || got != (catalog.Caller{Pod: caller.Pod, UID: "uid", Account: "till", Node: "node"}) {
 		t.Errorf("a good token gives %+v, %v", got, err)
 	}
 	for cause, r := range map[string]*review{

@@ -4,13 +4,14 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/internal/inject"
 )
 
@@ -21,47 +22,50 @@ const (
 	reviewTimeout = 10 * time.Second
 
 	// What the API server reports of a token that is bound to a pod.
-	extraPodUID = "authentication.kubernetes.io/pod-uid"
-	extraNode   = "authentication.kubernetes.io/node-name"
+	extraPodUID  = "authentication.kubernetes.io/pod-uid"
+	extraPodName = "authentication.kubernetes.io/pod-name"
+	extraNode    = "authentication.kubernetes.io/node-name"
 )
 
 // ReviewTokens authenticates with the API server. It accepts a token that is
 // bound to a live pod and meant for the controller.
 func ReviewTokens(api client.Writer, log *slog.Logger) Authenticate {
 	turns := make(chan struct{}, maxReviews)
-	return func(ctx context.Context, token string) (Caller, error) {
+	return func(ctx context.Context, token string) (catalog.Caller, error) {
 		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 		defer cancel()
 		select {
 		case turns <- struct{}{}:
 			defer func() { <-turns }()
 		case <-ctx.Done():
-			return Caller{}, status.Error(codes.Unavailable, "the controller is busy reviewing other tokens")
+			return catalog.Caller{}, refusalf("no_review", codes.Unavailable, "the controller is busy reviewing other tokens")
 		}
 		review := &authenticationv1.TokenReview{
 			Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{inject.TokenAudience}},
 		}
 		if err := api.Create(ctx, review); err != nil {
 			log.Warn("could not review a sidecar's token", "error", err)
-			return Caller{}, status.Error(codes.Unavailable, "the controller could not have the API server review the token")
+			return catalog.Caller{}, refusalf("no_review", codes.Unavailable, "the controller could not have the API server review the token")
 		}
 		return callerOf(&review.Status)
 	}
 }
 
-func callerOf(review *authenticationv1.TokenReviewStatus) (Caller, error) {
+func callerOf(review *authenticationv1.TokenReviewStatus) (caller catalog.Caller, _ error) {
 	if !review.Authenticated {
-		return Caller{}, status.Errorf(codes.Unauthenticated, "the API server refused the token: %s", review.Error)
+		return caller, refusalf("bad_token", codes.Unauthenticated, "the API server refused the token: %.500s", review.Error)
 	}
 	// An authenticator that knows nothing of audiences passes any valid token.
 	if !slices.Contains(review.Audiences, inject.TokenAudience) {
-		return Caller{}, status.Errorf(codes.Unauthenticated, "the token is not for the audience %s", inject.TokenAudience)
+		return caller, refusalf("bad_token", codes.Unauthenticated, "the token is not for the audience %s", inject.TokenAudience)
 	}
-	pod := review.User.Extra[extraPodUID]
-	if len(pod) != 1 {
-		return Caller{}, status.Error(codes.Unauthenticated, "the token is not bound to a pod")
+	uid, name := review.User.Extra[extraPodUID], review.User.Extra[extraPodName]
+	account, isAccount := strings.CutPrefix(review.User.Username, "system:serviceaccount:")
+	if len(uid) != 1 || len(name) != 1 || !isAccount {
+		return caller, refusalf("bad_token", codes.Unauthenticated, "the token is not bound to a pod")
 	}
-	caller := Caller{PodUID: pod[0]}
+	caller.Pod.Namespace, caller.Account, _ = strings.Cut(account, ":")
+	caller.Pod.Name, caller.UID = name[0], uid[0]
 	if node := review.User.Extra[extraNode]; len(node) == 1 {
 		caller.Node = node[0]
 	}

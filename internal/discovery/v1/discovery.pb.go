@@ -75,6 +75,97 @@ func (Protocol) EnumDescriptor() ([]byte, []int) {
 	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
 }
 
+type SignRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// PKCS #10, in DER. The token decides the identity, so the request need name
+	// none. One that names any other is refused.
+	CertificateRequest []byte `protobuf:"bytes,1,opt,name=certificate_request,json=certificateRequest,proto3" json:"certificate_request,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *SignRequest) Reset() {
+	*x = SignRequest{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignRequest) ProtoMessage() {}
+
+func (x *SignRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignRequest.ProtoReflect.Descriptor instead.
+func (*SignRequest) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *SignRequest) GetCertificateRequest() []byte {
+	if x != nil {
+		return x.CertificateRequest
+	}
+	return nil
+}
+
+type SignResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In DER: the sidecar's certificate, and then its issuers short of the root.
+	Chain         [][]byte `protobuf:"bytes,1,rep,name=chain,proto3" json:"chain,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignResponse) Reset() {
+	*x = SignResponse{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignResponse) ProtoMessage() {}
+
+func (x *SignResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignResponse.ProtoReflect.Descriptor instead.
+func (*SignResponse) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SignResponse) GetChain() [][]byte {
+	if x != nil {
+		return x.Chain
+	}
+	return nil
+}
+
 // WatchRequest changes the stream's subscriptions: first it ends some, then it
 // starts others.
 type WatchRequest struct {
@@ -88,7 +179,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[0]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -100,7 +191,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[0]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -113,7 +204,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *WatchRequest) GetUnsubscribe() []uint64 {
@@ -143,7 +234,7 @@ type Subscription struct {
 
 func (x *Subscription) Reset() {
 	*x = Subscription{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[1]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -155,7 +246,7 @@ func (x *Subscription) String() string {
 func (*Subscription) ProtoMessage() {}
 
 func (x *Subscription) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[1]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -168,7 +259,7 @@ func (x *Subscription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscription.ProtoReflect.Descriptor instead.
 func (*Subscription) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Subscription) GetId() uint64 {
@@ -191,6 +282,8 @@ type WatchResponse struct {
 	//
 	//	*WatchResponse_Accepted
 	//	*WatchResponse_Update
+	//	*WatchResponse_Trust
+	//	*WatchResponse_Inbound
 	Kind          isWatchResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -198,7 +291,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[2]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -210,7 +303,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[2]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -223,7 +316,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{2}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *WatchResponse) GetKind() isWatchResponse_Kind {
@@ -251,6 +344,24 @@ func (x *WatchResponse) GetUpdate() *Update {
 	return nil
 }
 
+func (x *WatchResponse) GetTrust() *Trust {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchResponse_Trust); ok {
+			return x.Trust
+		}
+	}
+	return nil
+}
+
+func (x *WatchResponse) GetInbound() *Inbound {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchResponse_Inbound); ok {
+			return x.Inbound
+		}
+	}
+	return nil
+}
+
 type isWatchResponse_Kind interface {
 	isWatchResponse_Kind()
 }
@@ -263,9 +374,21 @@ type WatchResponse_Update struct {
 	Update *Update `protobuf:"bytes,2,opt,name=update,proto3,oneof"`
 }
 
+type WatchResponse_Trust struct {
+	Trust *Trust `protobuf:"bytes,3,opt,name=trust,proto3,oneof"`
+}
+
+type WatchResponse_Inbound struct {
+	Inbound *Inbound `protobuf:"bytes,4,opt,name=inbound,proto3,oneof"`
+}
+
 func (*WatchResponse_Accepted) isWatchResponse_Kind() {}
 
 func (*WatchResponse_Update) isWatchResponse_Kind() {}
+
+func (*WatchResponse_Trust) isWatchResponse_Kind() {}
+
+func (*WatchResponse_Inbound) isWatchResponse_Kind() {}
 
 // Accepted says that the token is good and that the controller has synced.
 type Accepted struct {
@@ -276,7 +399,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[3]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +411,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[3]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +424,321 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{3}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{5}
+}
+
+// Trust is all the roots of sidecars' certificates, in DER. It comes early in
+// each stream, and whenever they change.
+type Trust struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Roots         [][]byte               `protobuf:"bytes,1,rep,name=roots,proto3" json:"roots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trust) Reset() {
+	*x = Trust{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trust) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trust) ProtoMessage() {}
+
+func (x *Trust) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trust.ProtoReflect.Descriptor instead.
+func (*Trust) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Trust) GetRoots() [][]byte {
+	if x != nil {
+		return x.Roots
+	}
+	return nil
+}
+
+// Inbound is all that says how the sidecar's pod treats its callers. It comes
+// once the controller knows the pod, and whenever it changes.
+type Inbound struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The mesh-wide default is Strict.
+	MeshStrict bool `protobuf:"varint,1,opt,name=mesh_strict,json=meshStrict,proto3" json:"mesh_strict,omitempty"`
+	// For the ports that have no rule of their own.
+	DefaultRule *InboundRule            `protobuf:"bytes,2,opt,name=default_rule,json=defaultRule,proto3" json:"default_rule,omitempty"`
+	Rules       map[uint32]*InboundRule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The ports that a Service declares a protocol for.
+	Protocols     map[uint32]Protocol `protobuf:"bytes,4,rep,name=protocols,proto3" json:"protocols,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=weir.discovery.v1.Protocol"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inbound) Reset() {
+	*x = Inbound{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inbound) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inbound) ProtoMessage() {}
+
+func (x *Inbound) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inbound.ProtoReflect.Descriptor instead.
+func (*Inbound) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Inbound) GetMeshStrict() bool {
+	if x != nil {
+		return x.MeshStrict
+	}
+	return false
+}
+
+func (x *Inbound) GetDefaultRule() *InboundRule {
+	if x != nil {
+		return x.DefaultRule
+	}
+	return nil
+}
+
+func (x *Inbound) GetRules() map[uint32]*InboundRule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+func (x *Inbound) GetProtocols() map[uint32]Protocol {
+	if x != nil {
+		return x.Protocols
+	}
+	return nil
+}
+
+// InboundRule is what one InboundPolicy asks, or the mesh-wide default.
+type InboundRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The InboundPolicy's name, or empty.
+	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	Strict bool   `protobuf:"varint,2,opt,name=strict,proto3" json:"strict,omitempty"`
+	// Absent if anybody may call.
+	Allow *AllowList `protobuf:"bytes,3,opt,name=allow,proto3" json:"allow,omitempty"`
+	Audit bool       `protobuf:"varint,4,opt,name=audit,proto3" json:"audit,omitempty"`
+	// 0 is no bound.
+	MaxRequests   uint32 `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InboundRule) Reset() {
+	*x = InboundRule{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InboundRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InboundRule) ProtoMessage() {}
+
+func (x *InboundRule) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InboundRule.ProtoReflect.Descriptor instead.
+func (*InboundRule) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *InboundRule) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *InboundRule) GetStrict() bool {
+	if x != nil {
+		return x.Strict
+	}
+	return false
+}
+
+func (x *InboundRule) GetAllow() *AllowList {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *InboundRule) GetAudit() bool {
+	if x != nil {
+		return x.Audit
+	}
+	return false
+}
+
+func (x *InboundRule) GetMaxRequests() uint32 {
+	if x != nil {
+		return x.MaxRequests
+	}
+	return 0
+}
+
+// AllowList admits a caller that matches any entry.
+type AllowList struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Accounts   []*Account             `protobuf:"bytes,1,rep,name=accounts,proto3" json:"accounts,omitempty"`
+	Namespaces []string               `protobuf:"bytes,2,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	// Such as "10.0.0.0/8".
+	Networks      []string `protobuf:"bytes,3,rep,name=networks,proto3" json:"networks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllowList) Reset() {
+	*x = AllowList{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllowList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllowList) ProtoMessage() {}
+
+func (x *AllowList) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllowList.ProtoReflect.Descriptor instead.
+func (*AllowList) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AllowList) GetAccounts() []*Account {
+	if x != nil {
+		return x.Accounts
+	}
+	return nil
+}
+
+func (x *AllowList) GetNamespaces() []string {
+	if x != nil {
+		return x.Namespaces
+	}
+	return nil
+}
+
+func (x *AllowList) GetNetworks() []string {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
+// Account is a Kubernetes service account.
+type Account struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Account) Reset() {
+	*x = Account{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Account) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Account) ProtoMessage() {}
+
+func (x *Account) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Account.ProtoReflect.Descriptor instead.
+func (*Account) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Account) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Account) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // Update is news about one subscription.
@@ -324,7 +761,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +773,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +786,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{4}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Update) GetSubscriptionId() uint64 {
@@ -394,7 +831,8 @@ func (x *Update) GetMore() bool {
 	return false
 }
 
-// Service is one port of a Kubernetes Service.
+// Service is one port of a Kubernetes Service. With no name and no port, it
+// stands for the ports of a namespace's meshed pods that no Service lists.
 type Service struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -411,7 +849,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -423,7 +861,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +874,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{5}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Service) GetNamespace() string {
@@ -483,16 +921,18 @@ func (x *Service) GetAffinitySeconds() uint32 {
 
 // Setting is one policy field, such as pool.maxConnections, and its value.
 type Setting struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Field         string                 `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
-	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Field string                 `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	Value string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// Where it was set, for people to read, such as "chart values".
+	Origin        string `protobuf:"bytes,3,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +944,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +957,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{6}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Setting) GetField() string {
@@ -534,18 +974,27 @@ func (x *Setting) GetValue() string {
 	return ""
 }
 
+func (x *Setting) GetOrigin() string {
+	if x != nil {
+		return x.Origin
+	}
+	return ""
+}
+
 type Endpoint struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Address *Address               `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	// The pod's UID. Empty for an endpoint that is not a pod.
-	Uid           string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The SPIFFE ID of the pod's sidecar, if that takes this port's traffic.
+	Identity      string `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +1006,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +1019,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Endpoint) GetAddress() *Address {
@@ -587,6 +1036,13 @@ func (x *Endpoint) GetUid() string {
 	return ""
 }
 
+func (x *Endpoint) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
 // Address is a TCP address.
 type Address struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -599,7 +1055,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +1067,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +1080,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Address) GetIp() []byte {
@@ -645,19 +1101,55 @@ var File_discovery_v1_discovery_proto protoreflect.FileDescriptor
 
 const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdiscovery/v1/discovery.proto\x12\x11weir.discovery.v1\"o\n" +
+	"\x1cdiscovery/v1/discovery.proto\x12\x11weir.discovery.v1\">\n" +
+	"\vSignRequest\x12/\n" +
+	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\"$\n" +
+	"\fSignResponse\x12\x14\n" +
+	"\x05chain\x18\x01 \x03(\fR\x05chain\"o\n" +
 	"\fWatchRequest\x12 \n" +
 	"\vunsubscribe\x18\x01 \x03(\x04R\vunsubscribe\x12=\n" +
 	"\tsubscribe\x18\x02 \x03(\v2\x1f.weir.discovery.v1.SubscriptionR\tsubscribe\"T\n" +
 	"\fSubscription\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
-	"\aaddress\x18\x02 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\"\x87\x01\n" +
+	"\aaddress\x18\x02 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\"\xf1\x01\n" +
 	"\rWatchResponse\x129\n" +
 	"\baccepted\x18\x01 \x01(\v2\x1b.weir.discovery.v1.AcceptedH\x00R\baccepted\x123\n" +
-	"\x06update\x18\x02 \x01(\v2\x19.weir.discovery.v1.UpdateH\x00R\x06updateB\x06\n" +
+	"\x06update\x18\x02 \x01(\v2\x19.weir.discovery.v1.UpdateH\x00R\x06update\x120\n" +
+	"\x05trust\x18\x03 \x01(\v2\x18.weir.discovery.v1.TrustH\x00R\x05trust\x126\n" +
+	"\ainbound\x18\x04 \x01(\v2\x1a.weir.discovery.v1.InboundH\x00R\ainboundB\x06\n" +
 	"\x04kind\"\n" +
 	"\n" +
-	"\bAccepted\"\x81\x02\n" +
+	"\bAccepted\"\x1d\n" +
+	"\x05Trust\x12\x14\n" +
+	"\x05roots\x18\x01 \x03(\fR\x05roots\"\xa8\x03\n" +
+	"\aInbound\x12\x1f\n" +
+	"\vmesh_strict\x18\x01 \x01(\bR\n" +
+	"meshStrict\x12A\n" +
+	"\fdefault_rule\x18\x02 \x01(\v2\x1e.weir.discovery.v1.InboundRuleR\vdefaultRule\x12;\n" +
+	"\x05rules\x18\x03 \x03(\v2%.weir.discovery.v1.Inbound.RulesEntryR\x05rules\x12G\n" +
+	"\tprotocols\x18\x04 \x03(\v2).weir.discovery.v1.Inbound.ProtocolsEntryR\tprotocols\x1aX\n" +
+	"\n" +
+	"RulesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.weir.discovery.v1.InboundRuleR\x05value:\x028\x01\x1aY\n" +
+	"\x0eProtocolsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xaa\x01\n" +
+	"\vInboundRule\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
+	"\x06strict\x18\x02 \x01(\bR\x06strict\x122\n" +
+	"\x05allow\x18\x03 \x01(\v2\x1c.weir.discovery.v1.AllowListR\x05allow\x12\x14\n" +
+	"\x05audit\x18\x04 \x01(\bR\x05audit\x12!\n" +
+	"\fmax_requests\x18\x05 \x01(\rR\vmaxRequests\"\x7f\n" +
+	"\tAllowList\x126\n" +
+	"\baccounts\x18\x01 \x03(\v2\x1a.weir.discovery.v1.AccountR\baccounts\x12\x1e\n" +
+	"\n" +
+	"namespaces\x18\x02 \x03(\tR\n" +
+	"namespaces\x12\x1a\n" +
+	"\bnetworks\x18\x03 \x03(\tR\bnetworks\";\n" +
+	"\aAccount\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x81\x02\n" +
 	"\x06Update\x12'\n" +
 	"\x0fsubscription_id\x18\x01 \x01(\x04R\x0esubscriptionId\x124\n" +
 	"\aservice\x18\x02 \x01(\v2\x1a.weir.discovery.v1.ServiceR\aservice\x12\x1a\n" +
@@ -671,13 +1163,15 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x127\n" +
 	"\bprotocol\x18\x04 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\bprotocol\x122\n" +
 	"\x06policy\x18\x05 \x03(\v2\x1a.weir.discovery.v1.SettingR\x06policy\x12)\n" +
-	"\x10affinity_seconds\x18\x06 \x01(\rR\x0faffinitySeconds\"5\n" +
+	"\x10affinity_seconds\x18\x06 \x01(\rR\x0faffinitySeconds\"M\n" +
 	"\aSetting\x12\x14\n" +
 	"\x05field\x18\x01 \x01(\tR\x05field\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"R\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
+	"\x06origin\x18\x03 \x01(\tR\x06origin\"n\n" +
 	"\bEndpoint\x124\n" +
 	"\aaddress\x18\x01 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\tR\x03uid\"-\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1a\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\"-\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port*]\n" +
@@ -685,9 +1179,10 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPROTOCOL_TCP\x10\x01\x12\x11\n" +
 	"\rPROTOCOL_HTTP\x10\x02\x12\x12\n" +
-	"\x0ePROTOCOL_HTTP2\x10\x032b\n" +
+	"\x0ePROTOCOL_HTTP2\x10\x032\xab\x01\n" +
 	"\x10DiscoveryService\x12N\n" +
-	"\x05Watch\x12\x1f.weir.discovery.v1.WatchRequest\x1a .weir.discovery.v1.WatchResponse(\x010\x01B<Z:github.com/weirmesh/weir/internal/discovery/v1;discoveryv1b\x06proto3"
+	"\x05Watch\x12\x1f.weir.discovery.v1.WatchRequest\x1a .weir.discovery.v1.WatchResponse(\x010\x01\x12G\n" +
+	"\x04Sign\x12\x1e.weir.discovery.v1.SignRequest\x1a\x1f.weir.discovery.v1.SignResponseB<Z:github.com/weirmesh/weir/internal/discovery/v1;discoveryv1b\x06proto3"
 
 var (
 	file_discovery_v1_discovery_proto_rawDescOnce sync.Once
@@ -702,37 +1197,57 @@ func file_discovery_v1_discovery_proto_rawDescGZIP() []byte {
 }
 
 var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_discovery_v1_discovery_proto_goTypes = []any{
 	(Protocol)(0),         // 0: weir.discovery.v1.Protocol
-	(*WatchRequest)(nil),  // 1: weir.discovery.v1.WatchRequest
-	(*Subscription)(nil),  // 2: weir.discovery.v1.Subscription
-	(*WatchResponse)(nil), // 3: weir.discovery.v1.WatchResponse
-	(*Accepted)(nil),      // 4: weir.discovery.v1.Accepted
-	(*Update)(nil),        // 5: weir.discovery.v1.Update
-	(*Service)(nil),       // 6: weir.discovery.v1.Service
-	(*Setting)(nil),       // 7: weir.discovery.v1.Setting
-	(*Endpoint)(nil),      // 8: weir.discovery.v1.Endpoint
-	(*Address)(nil),       // 9: weir.discovery.v1.Address
+	(*SignRequest)(nil),   // 1: weir.discovery.v1.SignRequest
+	(*SignResponse)(nil),  // 2: weir.discovery.v1.SignResponse
+	(*WatchRequest)(nil),  // 3: weir.discovery.v1.WatchRequest
+	(*Subscription)(nil),  // 4: weir.discovery.v1.Subscription
+	(*WatchResponse)(nil), // 5: weir.discovery.v1.WatchResponse
+	(*Accepted)(nil),      // 6: weir.discovery.v1.Accepted
+	(*Trust)(nil),         // 7: weir.discovery.v1.Trust
+	(*Inbound)(nil),       // 8: weir.discovery.v1.Inbound
+	(*InboundRule)(nil),   // 9: weir.discovery.v1.InboundRule
+	(*AllowList)(nil),     // 10: weir.discovery.v1.AllowList
+	(*Account)(nil),       // 11: weir.discovery.v1.Account
+	(*Update)(nil),        // 12: weir.discovery.v1.Update
+	(*Service)(nil),       // 13: weir.discovery.v1.Service
+	(*Setting)(nil),       // 14: weir.discovery.v1.Setting
+	(*Endpoint)(nil),      // 15: weir.discovery.v1.Endpoint
+	(*Address)(nil),       // 16: weir.discovery.v1.Address
+	nil,                   // 17: weir.discovery.v1.Inbound.RulesEntry
+	nil,                   // 18: weir.discovery.v1.Inbound.ProtocolsEntry
 }
 var file_discovery_v1_discovery_proto_depIdxs = []int32{
-	2,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
-	9,  // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
-	4,  // 2: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
-	5,  // 3: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
-	6,  // 4: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
-	8,  // 5: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
-	8,  // 6: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
-	0,  // 7: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
-	7,  // 8: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
-	9,  // 9: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
-	1,  // 10: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
-	3,  // 11: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
-	11, // [11:12] is the sub-list for method output_type
-	10, // [10:11] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	4,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
+	16, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
+	6,  // 2: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
+	12, // 3: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
+	7,  // 4: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
+	8,  // 5: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
+	9,  // 6: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
+	17, // 7: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
+	18, // 8: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
+	10, // 9: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
+	11, // 10: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
+	13, // 11: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
+	15, // 12: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
+	15, // 13: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
+	0,  // 14: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
+	14, // 15: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
+	16, // 16: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
+	9,  // 17: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
+	0,  // 18: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
+	3,  // 19: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
+	1,  // 20: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
+	5,  // 21: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
+	2,  // 22: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
+	21, // [21:23] is the sub-list for method output_type
+	19, // [19:21] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_discovery_v1_discovery_proto_init() }
@@ -740,9 +1255,11 @@ func file_discovery_v1_discovery_proto_init() {
 	if File_discovery_v1_discovery_proto != nil {
 		return
 	}
-	file_discovery_v1_discovery_proto_msgTypes[2].OneofWrappers = []any{
+	file_discovery_v1_discovery_proto_msgTypes[4].OneofWrappers = []any{
 		(*WatchResponse_Accepted)(nil),
 		(*WatchResponse_Update)(nil),
+		(*WatchResponse_Trust)(nil),
+		(*WatchResponse_Inbound)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -750,7 +1267,7 @@ func file_discovery_v1_discovery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_v1_discovery_proto_rawDesc), len(file_discovery_v1_discovery_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

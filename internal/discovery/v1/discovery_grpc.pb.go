@@ -20,13 +20,15 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	DiscoveryService_Watch_FullMethodName = "/weir.discovery.v1.DiscoveryService/Watch"
+	DiscoveryService_Sign_FullMethodName  = "/weir.discovery.v1.DiscoveryService/Sign"
 )
 
 // DiscoveryServiceClient is the client API for DiscoveryService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// DiscoveryService tells a sidecar what the addresses that its pod dials lead to.
+// DiscoveryService tells a sidecar what the addresses that its pod dials lead
+// to and how to treat its pod's callers, and gives it an identity.
 //
 // Sidecars and controllers of different releases talk to each other, so each
 // side skips the fields and message kinds that it does not know.
@@ -35,6 +37,8 @@ type DiscoveryServiceClient interface {
 	// with a service-account token. The first response is Accepted. A stream
 	// that ends with OK asks the sidecar to open another.
 	Watch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WatchRequest, WatchResponse], error)
+	// Sign trades a token, carried as for Watch, for a certificate.
+	Sign(ctx context.Context, in *SignRequest, opts ...grpc.CallOption) (*SignResponse, error)
 }
 
 type discoveryServiceClient struct {
@@ -58,11 +62,22 @@ func (c *discoveryServiceClient) Watch(ctx context.Context, opts ...grpc.CallOpt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type DiscoveryService_WatchClient = grpc.BidiStreamingClient[WatchRequest, WatchResponse]
 
+func (c *discoveryServiceClient) Sign(ctx context.Context, in *SignRequest, opts ...grpc.CallOption) (*SignResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignResponse)
+	err := c.cc.Invoke(ctx, DiscoveryService_Sign_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DiscoveryServiceServer is the server API for DiscoveryService service.
 // All implementations must embed UnimplementedDiscoveryServiceServer
 // for forward compatibility.
 //
-// DiscoveryService tells a sidecar what the addresses that its pod dials lead to.
+// DiscoveryService tells a sidecar what the addresses that its pod dials lead
+// to and how to treat its pod's callers, and gives it an identity.
 //
 // Sidecars and controllers of different releases talk to each other, so each
 // side skips the fields and message kinds that it does not know.
@@ -71,6 +86,8 @@ type DiscoveryServiceServer interface {
 	// with a service-account token. The first response is Accepted. A stream
 	// that ends with OK asks the sidecar to open another.
 	Watch(grpc.BidiStreamingServer[WatchRequest, WatchResponse]) error
+	// Sign trades a token, carried as for Watch, for a certificate.
+	Sign(context.Context, *SignRequest) (*SignResponse, error)
 	mustEmbedUnimplementedDiscoveryServiceServer()
 }
 
@@ -83,6 +100,9 @@ type UnimplementedDiscoveryServiceServer struct{}
 
 func (UnimplementedDiscoveryServiceServer) Watch(grpc.BidiStreamingServer[WatchRequest, WatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedDiscoveryServiceServer) Sign(context.Context, *SignRequest) (*SignResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Sign not implemented")
 }
 func (UnimplementedDiscoveryServiceServer) mustEmbedUnimplementedDiscoveryServiceServer() {}
 func (UnimplementedDiscoveryServiceServer) testEmbeddedByValue()                          {}
@@ -112,13 +132,36 @@ func _DiscoveryService_Watch_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type DiscoveryService_WatchServer = grpc.BidiStreamingServer[WatchRequest, WatchResponse]
 
+func _DiscoveryService_Sign_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DiscoveryServiceServer).Sign(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DiscoveryService_Sign_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DiscoveryServiceServer).Sign(ctx, req.(*SignRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // DiscoveryService_ServiceDesc is the grpc.ServiceDesc for DiscoveryService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var DiscoveryService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "weir.discovery.v1.DiscoveryService",
 	HandlerType: (*DiscoveryServiceServer)(nil),
-	Methods:     []grpc.MethodDesc{},
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Sign",
+			Handler:    _DiscoveryService_Sign_Handler,
+		},
+	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Watch",

@@ -1,0 +1,53 @@
+{{- if .Values.networkPolicy.enabled }}
+# A rule cannot select the API server, so these name ports and no peers.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: weir-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "weir.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "weir.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - {port: webhook, protocol: TCP}
+        - {port: discovery, protocol: TCP}
+        - {port: metrics, protocol: TCP}
+  # The API server's port differs between clusters.
+  egress:
+    - ports:
+        - {protocol: TCP}
+{{- end }}
+{{- range .Values.networkPolicy.egressNamespaces }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: weir-sidecars
+  namespace: {{ quote . }}
+  labels:
+    {{- include "weir.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      weirmesh.io/injected: "true"
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}
+          podSelector:
+            matchLabels:
+              {{- include "weir.selector" $ | nindent 14 }}
+      ports:
+        - {port: 16010, protocol: TCP}
+    # To look the controller up. A cluster's resolver need not be a pod.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+{{- end }}

@@ -1,0 +1,296 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: inboundpolicies.weirmesh.io
+spec:
+  group: weirmesh.io
+  names:
+    categories:
+    - weir
+    kind: InboundPolicy
+    listKind: InboundPolicyList
+    plural: inboundpolicies
+    shortNames:
+    - inpol
+    singular: inboundpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mtls
+      name: mTLS
+      type: string
+    - jsonPath: .spec.maxRequests
+      name: Max-Requests
+      type: integer
+    - jsonPath: .status.pods
+      name: Pods
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          InboundPolicy says who may call meshed pods in its namespace, and how much
+          work they take on. Each pod's own sidecar enforces it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: |-
+              InboundPolicySpec is a rule and the ports that it is for. One policy governs a
+              port, and none merge: one that names the port wins, and then the oldest.
+            properties:
+              allow:
+                description: Who may call. Without it anybody may, and with {} nobody.
+                properties:
+                  cidrs:
+                    description: Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
+                    items:
+                      maxLength: 49
+                      type: string
+                      x-kubernetes-validations:
+                      - message: want a network such as 10.0.0.0/8, 10.1.2.3/32 or
+                          fd00::/8
+                        rule: isCIDR(self)
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  mode:
+                    description: |-
+                      Enforce, the default, refuses other callers. Audit counts and logs them,
+                      and lets them in.
+                    enum:
+                    - Enforce
+                    - Audit
+                    type: string
+                  namespaces:
+                    description: Meshed callers, by namespace.
+                    items:
+                      description: NamespaceName is the name of a namespace.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  serviceAccounts:
+                    description: Meshed callers, by service account.
+                    items:
+                      description: ServiceAccountRef names a service account.
+                      properties:
+                        name:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: The account's namespace. Without it, the policy's
+                            own.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              maxRequests:
+                description: |-
+                  The most HTTP requests at work in each pod at once, over all the ports
+                  that the policy governs. Without it there is no bound.
+                format: int32
+                maximum: 1000000
+                minimum: 1
+                type: integer
+              mtls:
+                description: |-
+                  Strict refuses callers that are not in the mesh, and Permissive serves
+                  them. Without it the chart's mesh-wide value holds.
+                enum:
+                - Permissive
+                - Strict
+                type: string
+              podSelector:
+                description: The pods, by their labels. {} selects all in the namespace.
+                properties:
+                  matchExpressions:
+                    description: Requirements that a pod must meet, all of them.
+                    items:
+                      description: LabelRequirement is a condition on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            description: LabelValue is the value of a label.
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist
+                          take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                          && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      description: LabelValue is the value of a label.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that a pod must have, all of them.
+                    maxProperties: 32
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              ports:
+                description: |-
+                  The numbers or names of the pods' TCP ports, not of a Service's. Without
+                  it the policy is for every port.
+                items:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  maxLength: 15
+                  x-kubernetes-int-or-string: true
+                  x-kubernetes-validations:
+                  - message: want a port's number, from 1 to 65535 and not in quotes,
+                      or its name
+                    rule: 'type(self) == int ? self >= 1 && self <= 65535 : self.matches(''^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'')
+                      && self.matches(''[a-z]'')'
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - podSelector
+            type: object
+          status:
+            description: InboundPolicyStatus says where the policy is in force.
+            properties:
+              conditions:
+                description: Accepted, Conflicted and TargetNotFound.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              pods:
+                description: How many pods have a port that the policy governs.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,197 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// InboundPolicy says who may call meshed pods in its namespace, and how much
+// work they take on. Each pod's own sidecar enforces it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=inpol,categories=weir
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Prune=false,Delete=false"
+// +kubebuilder:metadata:annotations="kustomize.toolkit.fluxcd.io/prune=disabled"
+// +kubebuilder:printcolumn:name=mTLS,type=string,JSONPath=`.spec.mtls`
+// +kubebuilder:printcolumn:name=Max-Requests,type=integer,JSONPath=`.spec.maxRequests`
+// +kubebuilder:printcolumn:name=Pods,type=integer,JSONPath=`.status.pods`
+// +kubebuilder:printcolumn:name=Accepted,type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].reason`
+// +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Accepted")].message`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type InboundPolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +required
+	Spec   InboundPolicySpec   `json:"spec"`
+	Status InboundPolicyStatus `json:"status,omitzero"`
+}
+
+// InboundPolicyList is a list of InboundPolicies.
+//
+// +kubebuilder:object:root=true
+type InboundPolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []InboundPolicy `json:"items"`
+}
+
+// InboundPolicySpec is a rule and the ports that it is for. One policy governs a
+// port, and none merge: one that names the port wins, and then the oldest.
+type InboundPolicySpec struct {
+	// The pods, by their labels. {} selects all in the namespace.
+	//
+	// +required
+	PodSelector PodSelector `json:"podSelector"`
+
+	// The numbers or names of the pods' TCP ports, not of a Service's. Without
+	// it the policy is for every port.
+	//
+	// +listType=atomic
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:XIntOrString
+	// +kubebuilder:validation:items:MaxLength=15
+	// +kubebuilder:validation:items:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$') && self.matches('[a-z]')",message="want a port's number, from 1 to 65535 and not in quotes, or its name"
+	Ports []intstr.IntOrString `json:"ports,omitempty"`
+
+	// Strict refuses callers that are not in the mesh, and Permissive serves
+	// them. Without it the chart's mesh-wide value holds.
+	MTLS MTLSMode `json:"mtls,omitempty"`
+
+	// Who may call. Without it anybody may, and with {} nobody.
+	Allow *Allow `json:"allow,omitempty"`
+
+	// The most HTTP requests at work in each pod at once, over all the ports
+	// that the policy governs. Without it there is no bound.
+	//
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	MaxRequests int32 `json:"maxRequests,omitempty"`
+}
+
+// PodSelector is a Kubernetes label selector, with a schema that refuses one
+// that could not be read and so would protect nothing.
+//
+// +structType=atomic
+type PodSelector struct {
+	// Labels that a pod must have, all of them.
+	//
+	// +kubebuilder:validation:MaxProperties=32
+	MatchLabels map[string]LabelValue `json:"matchLabels,omitempty"`
+
+	// Requirements that a pod must meet, all of them.
+	//
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	MatchExpressions []LabelRequirement `json:"matchExpressions,omitempty"`
+}
+
+// LabelRequirement is a condition on one label.
+//
+// +kubebuilder:validation:XValidation:rule="(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",message="In and NotIn need values, and Exists and DoesNotExist take none"
+type LabelRequirement struct {
+	// The label's key.
+	//
+	// +required
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+	Key string `json:"key"`
+
+	// +required
+	// +kubebuilder:validation:Enum=In;NotIn;Exists;DoesNotExist
+	Operator string `json:"operator"`
+
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	Values []LabelValue `json:"values,omitempty"`
+}
+
+// LabelValue is the value of a label.
+//
+// +kubebuilder:validation:MaxLength=63
+// +kubebuilder:validation:Pattern=`^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$`
+type LabelValue string
+
+// MTLSMode says whether callers must use the mesh's mutual TLS.
+//
+// +kubebuilder:validation:Enum=Permissive;Strict
+type MTLSMode string
+
+// The modes of mutual TLS.
+const (
+	MTLSPermissive MTLSMode = "Permissive"
+	MTLSStrict     MTLSMode = "Strict"
+)
+
+// Allow admits a caller that matches any one of its entries.
+type Allow struct {
+	// Enforce, the default, refuses other callers. Audit counts and logs them,
+	// and lets them in.
+	Mode AllowMode `json:"mode,omitempty"`
+
+	// Meshed callers, by service account.
+	//
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	ServiceAccounts []ServiceAccountRef `json:"serviceAccounts,omitempty"`
+
+	// Meshed callers, by namespace.
+	//
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	Namespaces []NamespaceName `json:"namespaces,omitempty"`
+
+	// Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
+	//
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=49
+	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="want a network such as 10.0.0.0/8, 10.1.2.3/32 or fd00::/8"
+	CIDRs []string `json:"cidrs,omitempty"`
+}
+
+// AllowMode says what becomes of a caller that is not allowed.
+//
+// +kubebuilder:validation:Enum=Enforce;Audit
+type AllowMode string
+
+// The modes of an allow list.
+const (
+	AllowEnforce AllowMode = "Enforce"
+	AllowAudit   AllowMode = "Audit"
+)
+
+// ServiceAccountRef names a service account.
+type ServiceAccountRef struct {
+	// The account's namespace. Without it, the policy's own.
+	Namespace NamespaceName `json:"namespace,omitempty"`
+
+	// +required
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name"`
+}
+
+// NamespaceName is the name of a namespace.
+//
+// +kubebuilder:validation:MaxLength=63
+// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+type NamespaceName string
+
+// InboundPolicyStatus says where the policy is in force.
+type InboundPolicyStatus struct {
+	// How many pods have a port that the policy governs.
+	Pods int32 `json:"pods"`
+
+	// Accepted, Conflicted and TargetNotFound.
+	//
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=8
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}

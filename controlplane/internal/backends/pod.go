@@ -1,0 +1,159 @@
+package backends
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+// Pod is what routing and inbound policy need of a Pod. It is immutable.
+type Pod struct {
+	Name        types.NamespacedName
+	UID         string
+	Created     time.Time
+	Labels      map[string]string
+	IPs         []netip.Addr // none once it has finished, for they are given out again
+	HostNetwork bool
+	Terminating bool
+	Finished    bool
+	Sidecar     *Sidecar // nil outside the mesh
+}
+
+// Sidecar is what a meshed pod has beyond any other.
+type Sidecar struct {
+	Identity string
+	Inbound  mesh.InboundPorts
+	Ports    []NamedPort // the containers', TCP only
+}
+
+// NamedPort is a container's port. Several containers may use one name.
+type NamedPort struct {
+	Name   string
+	Number uint16
+}
+
+// Identity returns the SPIFFE ID of a service account. Kubernetes allows no
+// character in either name that SPIFFE forbids.
+func Identity(domain spiffeid.TrustDomain, namespace, account string) string {
+	return domain.IDString() + "/ns/" + namespace + "/sa/" + account
+}
+
+// NewPod reads only what [TrimPod] keeps.
+func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
+	p := &Pod{
+		Name:        types.NamespacedName{Namespace: from.Namespace, Name: from.Name},
+		UID:         string(from.UID),
+		Created:     from.CreationTimestamp.UTC(),
+		Labels:      from.Labels,
+		HostNetwork: from.Spec.HostNetwork,
+		Terminating: from.DeletionTimestamp != nil,
+		Finished:    from.Status.Phase == corev1.PodSucceeded || from.Status.Phase == corev1.PodFailed,
+	}
+	for _, entry := range from.Status.PodIPs {
+		if ip, ok := parseIP(entry.IP); ok && !p.Finished {
+			p.IPs = append(p.IPs, ip)
+		}
+	}
+	if args, meshed := redirectArgs(from); meshed {
+		p.Sidecar = &Sidecar{Identity: Identity(domain, from.Namespace, from.Spec.ServiceAccountName), Inbound: mesh.InboundPortsOf(args)}
+		for _, port := range namedPorts(from) {
+			p.Sidecar.Ports = append(p.Sidecar.Ports, NamedPort{Name: port.Name, Number: portNumber(port.ContainerPort)})
+		}
+	}
+	return p
+}
+
+// TrimPod returns the little of a Pod that is worth keeping for every pod in a cluster.
+func TrimPod(from *corev1.Pod) *corev1.Pod {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: from.Namespace, Name: from.Name, UID: from.UID, ResourceVersion: from.ResourceVersion,
+			CreationTimestamp: from.CreationTimestamp, DeletionTimestamp: from.DeletionTimestamp, Labels: from.Labels,
+		},
+		Spec:   corev1.PodSpec{HostNetwork: from.Spec.HostNetwork},
+		Status: corev1.PodStatus{Phase: from.Status.Phase, PodIPs: from.Status.PodIPs},
+	}
+	if args, meshed := redirectArgs(from); meshed {
+		pod.Spec.ServiceAccountName = from.Spec.ServiceAccountName
+		pod.Spec.InitContainers = []corev1.Container{{Name: mesh.InitContainer, Args: args}, {Name: mesh.ProxyContainer, Ports: namedPorts(from)}}
+	}
+	return pod
+}
+
+// redirectArgs goes by the containers, since labels and annotations can be
+// edited while a pod runs.
+func redirectArgs(pod *corev1.Pod) (args []string, meshed bool) {
+	find := func(name string) int {
+		return slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
+	}
+	i := find(mesh.InitContainer)
+	if i < 0 || find(mesh.ProxyContainer) < 0 {
+		return nil, false
+	}
+	return pod.Spec.InitContainers[i].Args, true
+}
+
+func namedPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+		for i := range containers {
+			for _, port := range containers[i].Ports {
+				if port.Name != "" && port.Protocol == corev1.ProtocolTCP {
+					ports = append(ports, port)
+				}
+			}
+		}
+	}
+	return ports
+}
+
+// IdentityAt returns the identity that answers at a port, or "" if no sidecar
+// takes the port or p is nil.
+func (p *Pod) IdentityAt(port uint16) string {
+	if p == nil || p.Sidecar == nil || !p.Sidecar.Inbound.Takes(port) {
+		return ""
+	}
+	return p.Sidecar.Identity
+}
+
+// Owner picks from the pods that report one IP the one that has it now: not one
+// that terminates, and then the newest. It is nil for a node's IP.
+func Owner(holders []*Pod) *Pod {
+	if len(holders) == 0 {
+		return nil
+	}
+	owner := slices.MinFunc(holders, func(a, b *Pod) int {
+		return cmp.Or(trueFirst(!a.Terminating, !b.Terminating), b.Created.Compare(a.Created), cmp.Compare(a.UID, b.UID))
+	})
+	if owner.HostNetwork {
+		return nil
+	}
+	return owner
+}
+
+// WithPods returns a copy of the slice whose members are joined to their pods,
+// given the pods that report each IP.
+//
+// Kubernetes lists a pod only after the pod has reported its IP. So if it lists
+// one that is not known, either that has ended or the news of it is on its way,
+// and it may be meshed. Other slices can name pods that will never be known.
+func (s *Slice) WithPods(holders map[netip.Addr][]*Pod) *Slice {
+	joined := *s
+	joined.Members = slices.Clone(s.Members)
+	for i := range joined.Members {
+		m := &joined.Members[i]
+		if at := slices.IndexFunc(holders[m.IP], func(p *Pod) bool { return p.UID == m.UID }); at >= 0 {
+			m.Pod, m.Withheld = holders[m.IP][at], false
+		} else {
+			m.Pod, m.Withheld = Owner(holders[m.IP]), s.OfPods
+		}
+	}
+	return &joined
+}

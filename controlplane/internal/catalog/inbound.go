@@ -1,0 +1,69 @@
+package catalog
+
+import (
+	"reflect"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/inbound"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+// SetInboundPolicy adds or replaces an InboundPolicy, or removes it if next is nil.
+func (c *Catalog) SetInboundPolicy(name types.NamespacedName, next *inbound.Policy) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.inbound[name]
+	if reflect.DeepEqual(old, next) {
+		return
+	}
+	if old != nil {
+		delete(c.inbound, name)
+		unindex(c.inboundByNamespace, name.Namespace, old)
+	}
+	if next != nil {
+		c.inbound[name] = next
+		c.inboundByNamespace[name.Namespace] = append(c.inboundByNamespace[name.Namespace], next)
+	}
+	for pod := range c.sessionsByPod {
+		if pod.Namespace == name.Namespace {
+			c.reviewInbound(pod)
+		}
+	}
+}
+
+// reviewInbound has a pod's sessions work out its rules again.
+func (c *Catalog) reviewInbound(pod types.NamespacedName) {
+	for _, s := range c.sessionsByPod[pod] {
+		s.inboundStale = true
+		s.signal()
+	}
+}
+
+// TakeInbound returns the rules of the session's pod if they have changed since
+// the last call, or nil. There are none until the pod is known, for its labels
+// decide them. The result must not be modified.
+func (s *Session) TakeInbound() *discoveryv1.Inbound {
+	c := s.catalog
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pod := c.pod(s.caller.Pod, s.caller.UID)
+	if !s.inboundStale || pod == nil {
+		return nil
+	}
+	s.inboundStale = false
+	rules := inbound.Rules(pod, c.inboundByNamespace[pod.Name.Namespace], c.config.Strict)
+	rules.Protocols = map[uint32]discoveryv1.Protocol{}
+	for _, ip := range pod.IPs {
+		for port, protocol := range backends.Declared(pod.Name.Namespace, c.slicesByIP[ip], c.services) {
+			rules.Protocols[uint32(port)] = wireProtocols[protocol]
+		}
+	}
+	if proto.Equal(rules, s.inbound) {
+		return nil
+	}
+	s.inbound = rules
+	return rules
+}

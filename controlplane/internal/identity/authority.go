@@ -1,0 +1,142 @@
+package identity
+
+import (
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+)
+
+// minLifetime leaves time for a renewal, although certificates count whole seconds.
+const minLifetime = 5 * time.Second
+
+// Config describes sidecars' certificates.
+type Config struct {
+	Namespace    string // of the Secrets
+	TrustDomain  spiffeid.TrustDomain
+	Lifetime     time.Duration // of a sidecar's certificate
+	RootLifetime time.Duration // of the controller's own roots
+	IssuerSecret string        // the operator's, or empty
+}
+
+// Authority signs sidecars' certificates. Its exported methods are safe for concurrent use.
+type Authority struct {
+	config Config
+	expiry *prometheus.GaugeVec
+
+	// supplied is the last good content of the operator's Secret. Only the reconciler uses it.
+	supplied *supplied
+
+	mu      sync.Mutex
+	roots   ledger
+	changed chan struct{} // closed when the set of roots changes
+	issuer  *issuer
+}
+
+// New returns an authority that signs nothing until its manager runs. It reports
+// to expiry under the labels "workload_issuer" and "workload_root".
+func New(config Config, expiry *prometheus.GaugeVec) (*Authority, error) {
+	if config.Lifetime < minLifetime {
+		return nil, fmt.Errorf("a certificate lifetime of %s is too short: want at least %s", config.Lifetime, minLifetime)
+	}
+	if least := issuerLifetimes * config.Lifetime; config.IssuerSecret == "" && config.RootLifetime < least {
+		return nil, fmt.Errorf("an identity root lifetime of %s is too short for certificates of %s: want at least %s", config.RootLifetime, config.Lifetime, least)
+	}
+	return &Authority{config: config, expiry: expiry, changed: make(chan struct{})}, nil
+}
+
+// Roots returns what sidecars should trust, in DER, and a channel that is
+// closed when that is no longer so.
+func (a *Authority) Roots() (roots [][]byte, changed <-chan struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i := range a.roots {
+		roots = append(roots, a.roots[i].Leaf.Raw)
+	}
+	return roots, a.changed
+}
+
+// Sign returns a certificate for a SPIFFE ID and its issuers short of the root,
+// in DER. It outlives neither them nor the trust in that root.
+func (a *Authority) Sign(id *url.URL, key crypto.PublicKey, now time.Time) ([][]byte, error) {
+	signer, limit, err := a.signer(now)
+	if err != nil {
+		return nil, err
+	}
+	return signer.sign(leaf(id, now, earliest(now.Add(a.config.Lifetime), limit)), key)
+}
+
+func (a *Authority) signer(now time.Time) (_ *issuer, limit time.Time, _ error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.issuer == nil {
+		return nil, limit, errors.New("the controller has no issuer yet")
+	}
+	if limit = earliest(a.issuer.notAfter(), a.roots.find(a.issuer.root()).trustedUntil); !now.Before(limit) {
+		return nil, limit, fmt.Errorf("the controller's issuer expired at %s", limit.UTC().Format(time.RFC3339))
+	}
+	return a.issuer, limit, nil
+}
+
+// Ready fails until there has been an issuer, so that an upgrade to one that is
+// of no use leaves the old replicas at work. One that expires later does not
+// take discovery down with it.
+func (a *Authority) Ready(*http.Request) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.issuer == nil {
+		return errors.New("the controller has no issuer for sidecars' certificates")
+	}
+	return nil
+}
+
+// plan returns what the ledger should become.
+func (a *Authority) plan(stored ledger, now time.Time) (ledger, error) {
+	if a.config.IssuerSecret == "" {
+		return stored.withOwn(now, &a.config)
+	}
+	if a.supplied == nil {
+		return stored, nil
+	}
+	return stored.withSupplied(now, &a.config, a.supplied.roots), nil
+}
+
+// adopt publishes a ledger that is stored, and moves to the issuer that it allows.
+func (a *Authority) adopt(roots ledger, now time.Time) (err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !slices.EqualFunc(a.roots, roots, func(x, y root) bool { return x.Leaf.Equal(y.Leaf) }) {
+		close(a.changed)
+		a.changed = make(chan struct{})
+	}
+	a.roots = roots
+	if a.issuer != nil && roots.find(a.issuer.root()) == nil {
+		a.issuer = nil
+	}
+	if a.supplied != nil {
+		if r := roots.find(a.supplied.issuer.root()); r != nil && !now.Before(r.signsFrom) {
+			a.issuer = a.supplied.issuer
+		}
+	} else if own := roots.own(now); a.config.IssuerSecret == "" && len(own) > 0 && !now.Before(own[0].signsFrom) && a.issuer.due(own[0], now, &a.config) {
+		if a.issuer, err = newIssuer(own[0], now, &a.config); err != nil {
+			return fmt.Errorf("make an issuer: %w", err)
+		}
+	}
+	if a.issuer != nil {
+		a.report("workload_issuer", a.issuer.path[0])
+		a.report("workload_root", a.issuer.root())
+	}
+	return nil
+}
+
+func (a *Authority) report(name string, certificate *x509.Certificate) {
+	a.expiry.WithLabelValues(name).Set(float64(certificate.NotAfter.Unix()))
+}
