@@ -104,6 +104,7 @@ func (p *pod) onCredentials(c endpoints.Credentials) {
 
 func (p *pod) gained(what *atomic.Bool) {
 	if !what.Swap(true) && p.hasRules.Load() && p.hasIdentity.Load() {
+		p.admin.Refusing.Store(false)
 		p.admin.Ready.Store(true)
 	}
 }

@@ -80,6 +80,7 @@ func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 		return err
 	}
 	p.admin.Probes = probe.NewRelay(probes, log)
+	p.admin.Refusing.Store(true)
 	return p.run(ctx, fmt.Sprintf(":%d", mesh.AdminPort), func(running context.Context) error {
 		var following sync.WaitGroup
 		defer following.Wait()
@@ -93,7 +94,7 @@ func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 		following.Go(func() { pod.client.Run(running) })
 		impatient := time.AfterFunc(controllerWait, func() {
 			if !p.admin.Ready.Swap(true) {
-				log.Warn("Ready without a controller; until there is one, callers are refused and outgoing connections are not balanced")
+				log.Warn("Ready without a controller; until there is one, the pod is unready, callers are refused and outgoing connections are not balanced")
 			}
 		})
 		select {

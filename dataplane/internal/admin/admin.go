@@ -1,5 +1,5 @@
-// Package admin serves /live, /ready, /metrics and the application's probes, on
-// goroutines of its own.
+// Package admin serves /live, /ready, /serving, /metrics and the application's
+// probes, on goroutines of its own.
 package admin
 
 import (
@@ -35,6 +35,9 @@ const (
 type Server struct {
 	// Ready is what /ready reports.
 	Ready atomic.Bool
+	// Refusing is set while a sidecar lacks what it needs to admit callers. It
+	// fails /serving, which keeps the pod out of its Services.
+	Refusing atomic.Bool
 	// Metrics takes collectors beyond the proxy's own.
 	Metrics *prometheus.Registry
 	// Probes answers on its own paths. It may be replaced before Serve is called.
@@ -82,6 +85,8 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck\n")
 	case "/ready":
 		answer(c, s.Ready.Load(), "ready\n", "not ready\n")
+	case "/serving":
+		answer(c, !s.Refusing.Load(), "serving\n", "waiting for the controller\n")
 	case "/metrics":
 		s.scrape(c)
 	default:

@@ -65,6 +65,13 @@ spec:
     - containerPort: 16020
       name: weir-admin
       protocol: TCP
+    readinessProbe:
+      failureThreshold: 6
+      httpGet:
+        path: /serving
+        port: 16020
+      periodSeconds: 5
+      timeoutSeconds: 5
     resources:
       limits:
         cpu: "1"
