@@ -39,7 +39,7 @@ func TestPodsLiveAndEndAsWithoutTheMesh(t *testing.T) {
 	for name, test := range map[string]func(*stage){
 		"a Job ends with its application's result":         jobsEnd,
 		"the application waits for a sidecar that is late": lateSidecar,
-		"another webhook's init container is in the mesh":  secondWebhook,
+		"another webhook's containers are in the mesh":     secondWebhook,
 		"calls work until the application has exited":      callAfterStop,
 		"a crashed sidecar comes back into service":        crashedSidecar,
 		"annotations take effect in the running pod":       annotatedPod,
@@ -103,10 +103,18 @@ func jobsEnd(s *stage) {
 func lateSidecar(s *stage) {
 	url := "http://" + s.Kubectl("get", "service", "server", "--output", "jsonpath={.spec.clusterIP}")
 	s.StartPod("late", runOnce, harness.WithArgs("job", "-url", url), func(pod *corev1.PodTemplateSpec) { pod.Spec.DNSPolicy = corev1.DNSDefault })
+	s.StartPod("cut-off", harness.Serving(), func(pod *corev1.PodTemplateSpec) { pod.Spec.DNSPolicy = corev1.DNSDefault })
 	pod := s.AwaitPod("late", (*harness.Pod).Ended)
 	app, sidecar := s.expectExit(pod, harness.AppContainer, 0), s.expectExit(pod, mesh.ProxyContainer, 0)
 	if app.StartedAt.Sub(sidecar.StartedAt.Time) < 4*time.Second {
 		s.t.Errorf("the sidecar started at %s and the application at %s", sidecar.StartedAt, app.StartedAt)
+	}
+
+	// Such a sidecar refuses its callers, so its pod must get none.
+	cutOff := s.AwaitPod("cut-off", func(pod *harness.Pod) bool { return pod.Container(harness.AppContainer).Ready })
+	awaitAnswer(s.t, s.Pod("server"), request(at(cutOff.Status.PodIP, wire.TrafficPort)), "has not yet had its policy")
+	if s.Pods("app=cut-off")[0].Container(mesh.ProxyContainer).Ready {
+		s.t.Error("a sidecar that has never had its rules is ready")
 	}
 }
 
@@ -116,12 +124,14 @@ func secondWebhook(s *stage) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	container, err := json.Marshal(callingContainer())
+	agent := harness.PodTemplate("agent", harness.Serving()).Spec.Containers[0]
+	agent.Name, agent.RestartPolicy = "agent", new(corev1.ContainerRestartPolicyAlways)
+	containers, err := json.Marshal([]corev1.Container{callingContainer(), agent})
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	s.StartPod("webhook", harness.Unmeshed(), harness.WithArgs("webhook"),
-		harness.WithEnv("CERT", string(chain)), harness.WithEnv("KEY", string(key)), harness.WithEnv("CONTAINER", string(container)))
+		harness.WithEnv("CERT", string(chain)), harness.WithEnv("KEY", string(key)), harness.WithEnv("CONTAINERS", string(containers)))
 	applyService(s.Namespace, "webhook", "selector: {app: webhook}, ports: [{port: 443, targetPort: 8080}]")
 	s.Pod("webhook")
 
@@ -147,11 +157,12 @@ webhooks:
 			}
 			return err
 		})
+		governPods(s.Namespace, order, "mtls: Strict") // so that only a relayed probe can make the agent ready
 		s.StartPod(order)
 	}
 	for _, order := range orders {
 		pod := s.Pod(order)
-		if got, want := initContainers(pod.Pod), []string{mesh.InitContainer, mesh.ProxyContainer, "setup"}; !slices.Equal(got, want) {
+		if got, want := initContainers(pod.Pod), []string{mesh.InitContainer, mesh.ProxyContainer, "setup", "agent"}; !slices.Equal(got, want) {
 			s.t.Errorf("%s has %v, want %v", order, got, want)
 		}
 		s.expectExit(pod, "setup", 0)

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -21,9 +23,10 @@ const maxReceived = 4 << 10
 
 // dialogue sends some text on a connection of its own, and reads until that ends.
 type dialogue struct {
-	address, text  string
-	udp, halfClose bool
-	timeout        time.Duration
+	address, text          string
+	udp, halfClose, listen bool
+	asSidecar              string
+	timeout                time.Duration
 }
 
 func runDialogues(ctx context.Context, args []string) error {
@@ -33,6 +36,8 @@ func runDialogues(ctx context.Context, args []string) error {
 	flags.StringVar(&d.text, "send", "", "the text to send")
 	flags.BoolVar(&d.udp, "udp", false, "send one datagram and read one")
 	flags.BoolVar(&d.halfClose, "half-close", false, "send a FIN after the text")
+	flags.BoolVar(&d.listen, "listen", false, "send nothing until the server has spoken")
+	flags.StringVar(&d.asSidecar, "as-sidecar", "", "shake hands as a sidecar with this certificate and key, in PEM")
 	flags.DurationVar(&d.timeout, "timeout", 10*time.Second, "give up after this long")
 	padding := flags.Int("padding", 0, "letters to send after the text")
 	copies := flags.Int("copies", 1, "connections to hold at once")
@@ -68,6 +73,19 @@ func (d *dialogue) hold(ctx context.Context) (received []byte, err error) {
 	if err := conn.SetDeadline(dialer.Deadline); err != nil {
 		return nil, err
 	}
+	if d.asSidecar != "" {
+		config, err := sidecarTLS(d.asSidecar)
+		if err != nil {
+			return nil, err
+		}
+		conn = tls.Client(conn, config)
+	}
+	replies := bufio.NewReader(io.LimitReader(conn, maxReceived))
+	if d.listen {
+		if _, err := replies.Peek(1); err != nil {
+			return nil, err
+		}
+	}
 	if _, err := io.WriteString(conn, d.text); err != nil {
 		return nil, err
 	}
@@ -81,7 +99,7 @@ func (d *dialogue) hold(ctx context.Context) (received []byte, err error) {
 			return nil, err
 		}
 	}
-	return io.ReadAll(io.LimitReader(conn, maxReceived))
+	return io.ReadAll(replies)
 }
 
 func ending(err error) wire.End {

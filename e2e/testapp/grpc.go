@@ -34,7 +34,7 @@ func (s *grpcServer) Check(ctx context.Context, _ *health.HealthCheckRequest) (*
 	usual := s.app.begin()
 	defer s.app.finish()
 	time.Sleep(usual.work)
-	return &health.HealthCheckResponse{}, grpc.SetHeader(ctx, metadata.Pairs(wire.PodHeader, s.app.pod))
+	return &health.HealthCheckResponse{Status: health.HealthCheckResponse_SERVING}, grpc.SetHeader(ctx, metadata.Pairs(wire.PodHeader, s.app.pod))
 }
 
 func (s *grpcServer) Shutdown(context.Context) error {

@@ -26,7 +26,7 @@ func runJob(ctx context.Context, args []string) error {
 		<-ctx.Done()
 		time.Sleep(*afterStop)
 	}
-	if err := get(context.WithoutCancel(ctx), *url); err != nil || *code == 0 {
+	if err := get(context.WithoutCancel(ctx), *url, false); err != nil || *code == 0 {
 		return err
 	}
 	return exitCode(*code)

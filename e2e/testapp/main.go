@@ -1,19 +1,25 @@
 // The test application is the workload of the cluster tests and of config/demo.
 // It serves with net/http and knows nothing of the mesh.
 //
-//	weir-testapp               do nothing until told to stop
-//	weir-testapp serve [flags] answer requests and datagrams with the pod's name
-//	weir-testapp load [flags]  send a bounded load, and print a report as JSON
-//	weir-testapp dial [flags]  send text on plain connections, and print their outcomes as JSON
-//	weir-testapp get URL       print the body of one reply
-//	weir-testapp job [flags]   make one call and exit; a failed call exits with 70
-//	weir-testapp webhook       add an init container to the pods under admission
-//	weir-testapp drop|undrop   start or stop dropping packets to the pod's traffic port
-//	weir-testapp abort         crash the container whose processes this one shares
+//	weir-testapp                     do nothing until told to stop
+//	weir-testapp serve [flags]       answer requests and datagrams with the pod's name
+//	weir-testapp load [flags]        send a bounded load, and print a report as JSON
+//	weir-testapp dial [flags]        send text on plain connections, and print their outcomes as JSON
+//	weir-testapp get [-insecure] URL print the body of one reply
+//	weir-testapp job [flags]         make one call and exit; a failed call exits with 70
+//	weir-testapp webhook             add init containers to the pods under admission
+//	weir-testapp drop                drop packets to the pod's traffic port
+//	weir-testapp admit IP:PORT       drop packets from an address, except to one port
+//	weir-testapp undrop              stop dropping
+//	weir-testapp unredirect          take the pod's sidecar out of its callers' way
+//	weir-testapp impersonate ARG...  shake hands as a sidecar would, with given certificates
+//	weir-testapp capture LAST        print the markers seen in packets, until the last
+//	weir-testapp abort               crash the container whose processes this one shares
 package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -52,12 +58,23 @@ func run(args []string) error {
 		return abortFirstProcess()
 	case args[0] == "load":
 		return runLoad(ctx, args[1:])
-	case args[0] == "get" && len(args) == 2:
-		return get(ctx, args[1])
-	case (args[0] == "drop" || args[0] == "undrop") && len(args) == 1:
-		return dropPackets(args[0] == "drop")
+	case args[0] == "get" && len(args) > 1:
+		return get(ctx, args[len(args)-1], args[1] == "-insecure")
+	case args[0] == "drop":
+		return dropTraffic()
+	case args[0] == "admit" && len(args) == 2:
+		return admitOnly(args[1])
+	case args[0] == "undrop":
+		return stopDropping()
+	case args[0] == "unredirect":
+		return unredirect()
+	case args[0] == "impersonate":
+		return impersonate(ctx, args[1:])
+	case args[0] == "capture" && len(args) == 2:
+		stop() // it blocks, so a signal must end it
+		return capture(args[1])
 	}
-	return errors.New("usage: weir-testapp [serve FLAGS | load FLAGS | dial FLAGS | get URL | job FLAGS | webhook | drop | undrop | abort]")
+	return fmt.Errorf("%q is no command; e2e/testapp/main.go lists them", args)
 }
 
 // abortFirstProcess uses SIGABRT, which the Go runtime handles by crashing. The
@@ -73,12 +90,13 @@ func abortFirstProcess() error {
 	return first.Signal(syscall.SIGABRT)
 }
 
-func get(ctx context.Context, url string) error {
+func get(ctx context.Context, url string, insecure bool) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
 	if err != nil {
 		return err
 	}
-	reply, err := (&http.Client{Timeout: 30 * time.Second}).Do(request)
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: insecure}} //nolint:gosec // for the test server's own certificate
+	reply, err := (&http.Client{Transport: transport, Timeout: 30 * time.Second}).Do(request)
 	if err != nil {
 		return err
 	}

@@ -54,12 +54,13 @@ type trafficServer interface {
 }
 
 // serve shuts down as most servers do: it closes its listener and idle
-// connections at once, and finishes the requests at work.
+// connections at once, and finishes the requests at work. It then prints its stats.
 func serve(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	network := flags.String("network", "tcp", "tcp4 or tcp6, to take requests in one family only")
 	address := flags.String("listen", fmt.Sprintf(":%d", wire.TrafficPort), "where to take requests and datagrams")
 	useGRPC := flags.Bool("grpc", false, "serve gRPC's health check in place of HTTP/1.1")
+	everyProtocol := flags.Bool("every-protocol", false, "serve gRPC, HTTPS and a protocol that greets, each on a port of its own")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -82,7 +83,13 @@ func serve(ctx context.Context, args []string) error {
 	if *useGRPC {
 		traffic = newGRPCServer(s)
 	}
+	if *everyProtocol {
+		if err := s.serveEveryProtocol(ctx); err != nil {
+			return err
+		}
+	}
 	routes := http.NewServeMux()
+	routes.HandleFunc("/caller", serveCaller)
 	routes.HandleFunc("/stats", s.serveStats)
 	routes.HandleFunc("/behave", s.serveBehave)
 	control := &http.Server{Addr: fmt.Sprintf(":%d", wire.ControlPort), Handler: routes, ReadHeaderTimeout: time.Minute}
@@ -95,8 +102,14 @@ func serve(ctx context.Context, args []string) error {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
+		defer s.writeStats(os.Stdout)
 		return traffic.Shutdown(context.WithoutCancel(ctx))
 	}
+}
+
+func serveCaller(w http.ResponseWriter, r *http.Request) {
+	ip, _, _ := net.SplitHostPort(r.RemoteAddr)
+	fmt.Fprint(w, ip)
 }
 
 func (s *server) answerDatagrams(conn net.PacketConn) error {
@@ -150,7 +163,9 @@ func (s *server) countConnection(_ net.Conn, state http.ConnState) {
 	}
 }
 
-func (s *server) serveStats(w http.ResponseWriter, _ *http.Request) {
+func (s *server) serveStats(w http.ResponseWriter, _ *http.Request) { s.writeStats(w) }
+
+func (s *server) writeStats(w io.Writer) {
 	s.mu.Lock()
 	stats := s.stats
 	s.mu.Unlock()

@@ -8,21 +8,26 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/weirmesh/weir/e2e/testapp/wire"
 )
 
-// serveWebhook is another product's injector: it puts an init container ahead of
-// all others. The environment gives CONTAINER as JSON, and CERT and KEY as PEM.
+// serveWebhook is another product's injector: it puts init containers ahead of
+// all others. The environment gives CONTAINERS as JSON, and CERT and KEY as PEM.
 func serveWebhook(ctx context.Context) error {
 	pair, err := tls.X509KeyPair([]byte(os.Getenv("CERT")), []byte(os.Getenv("KEY")))
 	if err != nil {
 		return err
 	}
+	var containers prepender
+	if err := json.Unmarshal([]byte(os.Getenv("CONTAINERS")), &containers); err != nil {
+		return err
+	}
 	server := &http.Server{
 		Addr:              fmt.Sprintf(":%d", wire.TrafficPort),
-		Handler:           prepender(os.Getenv("CONTAINER")),
+		Handler:           containers,
 		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{pair}},
 		ReadHeaderTimeout: time.Minute,
 	}
@@ -33,10 +38,10 @@ func serveWebhook(ctx context.Context) error {
 	return nil
 }
 
-// prepender is the container to add.
-type prepender string
+// prepender is the containers to add.
+type prepender []json.RawMessage
 
-func (container prepender) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (containers prepender) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var review struct {
 		Request struct {
 			UID    string `json:"uid"`
@@ -51,10 +56,8 @@ func (container prepender) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	form := `[{"op": "add", "path": "/spec/initContainers/0", "value": %s}]`
-	if len(review.Request.Object.Spec.InitContainers) == 0 {
-		form = `[{"op": "add", "path": "/spec/initContainers", "value": [%s]}]`
-	}
+	all, _ := json.Marshal(slices.Concat(containers, review.Request.Object.Spec.InitContainers)) // each has been decoded
+	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/spec/initContainers", "value": %s}]`, all)
 	type response struct {
 		UID       string `json:"uid"`
 		Allowed   bool   `json:"allowed"`
@@ -66,5 +69,5 @@ func (container prepender) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		APIVersion string   `json:"apiVersion"`
 		Kind       string   `json:"kind"`
 		Response   response `json:"response"`
-	}{"admission.k8s.io/v1", "AdmissionReview", response{review.Request.UID, true, "JSONPatch", fmt.Appendf(nil, form, container)}})
+	}{"admission.k8s.io/v1", "AdmissionReview", response{review.Request.UID, true, "JSONPatch", patch}})
 }

@@ -65,7 +65,8 @@ var (
 type Cluster struct {
 	API kubernetes.Interface
 
-	t *testing.T
+	streams kubernetes.Interface // with no timeout
+	t       *testing.T
 }
 
 // Connect returns the cluster with the chart installed. The first call in a run
@@ -82,6 +83,8 @@ func Connect(t *testing.T) *Cluster {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	c.must(err)
 	config.QPS = -1
+	c.streams, err = kubernetes.NewForConfig(config)
+	c.must(err)
 	config.Timeout = time.Minute
 	c.API, err = kubernetes.NewForConfig(config)
 	c.must(err)
@@ -93,7 +96,7 @@ func Connect(t *testing.T) *Cluster {
 
 // For returns the cluster for a subtest to use.
 func (c *Cluster) For(t *testing.T) *Cluster {
-	return &Cluster{API: c.API, t: t}
+	return &Cluster{API: c.API, streams: c.streams, t: t}
 }
 
 // AddNode makes a Node in a zone, and removes it when the test ends. It has no

@@ -16,6 +16,8 @@ type Dial struct {
 	Padding   int  // letters that follow Send
 	UDP       bool // one datagram each way
 	HalfClose bool
+	Listen    bool          // send nothing until the server has spoken
+	AsSidecar string        // a certificate and key, in PEM, to shake hands with
 	Copies    int           // held at once; 1 unless set
 	Timeout   time.Duration // 10 s unless set
 }
@@ -29,6 +31,8 @@ func (d Dial) Args() []string {
 		"-padding", strconv.Itoa(d.Padding),
 		"-udp=" + strconv.FormatBool(d.UDP),
 		"-half-close=" + strconv.FormatBool(d.HalfClose),
+		"-listen=" + strconv.FormatBool(d.Listen),
+		"-as-sidecar", d.AsSidecar,
 		"-copies", strconv.Itoa(cmp.Or(d.Copies, 1)),
 		"-timeout", cmp.Or(d.Timeout, 10*time.Second).String(),
 	}

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -122,6 +123,31 @@ func (p *Pod) Blackhole() (restore func()) {
 	p.ns.cluster.t.Helper()
 	p.Exec(appProgram, "drop")
 	return func() { p.Exec(appProgram, "undrop") }
+}
+
+// AdmitOnly has the pod's kernel drop a caller's IPv4 packets to any other port,
+// as a NetworkPolicy would, until restore is called. It needs WithNetAdmin.
+func (p *Pod) AdmitOnly(caller *Pod, port int) (restore func()) {
+	p.ns.cluster.t.Helper()
+	p.Exec(appProgram, "admit", net.JoinHostPort(caller.Status.PodIP, strconv.Itoa(port)))
+	return func() { p.Exec(appProgram, "undrop") }
+}
+
+// LastStats follows the test server's log. The result waits for the server to
+// exit, and returns all that it saw.
+func (p *Pod) LastStats() func() wire.Stats {
+	c := p.ns.cluster
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(c.t.Context(), commandTimeout)
+	c.t.Cleanup(cancel)
+	log, err := c.streams.CoreV1().Pods(p.Namespace).GetLogs(p.Name, &corev1.PodLogOptions{Container: AppContainer, Follow: true}).Stream(ctx)
+	c.must(err)
+	return func() (stats wire.Stats) {
+		c.t.Helper()
+		defer log.Close()
+		c.must(json.NewDecoder(log).Decode(&stats))
+		return stats
+	}
 }
 
 // URL returns the address of a path, with any query, on the pod's own IP.

@@ -9,6 +9,16 @@ const (
 	ControlPort = 8081
 )
 
+// The further ports of a server that is asked for every protocol.
+const (
+	GRPCPort    = 8082
+	GreeterPort = 8083 // speaks first, and then echoes
+	HTTPSPort   = 8443
+)
+
+// Greeting is the first line on [GreeterPort].
+func Greeting(pod, caller string) string { return pod + " greets " + caller + "\n" }
+
 // PodHeader names, in every reply, the pod that made it.
 const PodHeader = "X-Pod"
 
