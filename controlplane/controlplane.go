@@ -34,6 +34,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/controlplane/internal/discovery"
 	"github.com/weirmesh/weir/controlplane/internal/identity"
+	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
@@ -143,6 +144,7 @@ func Run(ctx context.Context, config Config) error {
 			Log:          config.Log,
 		}),
 		policy.KeepStatus(m),
+		inbound.KeepStatus(m),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
 		m.AddReadyzCheck("issuer", identities.Ready),

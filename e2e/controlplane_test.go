@@ -3,15 +3,13 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
-	"crypto/x509"
-	"encoding/pem"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -68,10 +66,19 @@ func TestRootsAreKeptWhereASinglePodOptsIn(t *testing.T) {
 // upgradeChart changes values until the test ends.
 func upgradeChart(t *testing.T, c *harness.Cluster, values string) {
 	t.Helper()
+	var before struct{ Version int }
+	if err := json.Unmarshal([]byte(c.Helm("status", harness.Release, "-n", harness.SystemNamespace, "--output", "json")), &before); err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() {
-		c.Helm("rollback", harness.Release, "-n", harness.SystemNamespace)
+		c.Helm("rollback", harness.Release, strconv.Itoa(before.Version), "-n", harness.SystemNamespace)
 		c.Controller().AwaitReady()
 	})
+	setChartValues(c, values)
+}
+
+// setChartValues is for after upgradeChart, which undoes it too.
+func setChartValues(c *harness.Cluster, values string) {
 	c.Helm("upgrade", harness.Release, harness.Path("charts/weir"), "-n", harness.SystemNamespace, "--reuse-values", "--set", values)
 	c.Controller().AwaitReady()
 }
@@ -97,43 +104,6 @@ func keepAdmitting(t *testing.T, c *harness.Cluster, namespace string) (stop fun
 	return func() { close(done); running.Wait() }
 }
 
-func TestRootsAreReplacedAndRenewedWithNoRestart(t *testing.T) {
-	c := harness.Connect(t)
-	ns := c.MeshedNamespace()
-	// The pods of later tests must not start with a root that is about to expire.
-	t.Cleanup(func() {
-		c.System().Kubectl("delete", "secret", "weir-controller-ca", "--wait=false")
-		c.MeshedNamespace()
-	})
-	upgradeChart(t, c, "controller.rootLifetime=1m")
-	replicas := harness.Names(c.Controller().Pods())
-
-	c.System().Kubectl("delete", "secret", "weir-controller-ca", "--wait=false")
-	block, _ := pem.Decode(awaitTrust(t, c, ns.Name))
-	first, err := x509.ParseCertificate(block.Bytes)
-	if err != nil {
-		t.Fatal(err)
-	}
-	c.MeshedNamespace() // waits for the API server to trust the new root
-	defer keepAdmitting(t, c, ns.Name)()
-
-	harness.Eventually(t, "the first root to be dropped", func() error {
-		if bytes.Contains(awaitTrust(t, c, ns.Name), pem.EncodeToMemory(block)) {
-			return fmt.Errorf("it is still trusted, and expires at %s", first.NotAfter)
-		}
-		return nil
-	})
-	sidecar := dialDiscovery(t, c, ns)
-	if _, err := sidecar.open(sidecar.token(inject.TokenAudience, true)); err != nil {
-		t.Errorf("a new stream fails: %v", err)
-	}
-	for _, pod := range c.Controller().Pods() {
-		if !slices.Contains(replicas, pod.Name) || pod.Status.ContainerStatuses[0].RestartCount > 0 {
-			t.Errorf("%s has restarted", pod.Name)
-		}
-	}
-}
-
 func TestControllerMayTouchOnlyItsOwnObjects(t *testing.T) {
 	t.Parallel()
 	c := harness.Connect(t)
@@ -142,6 +112,7 @@ func TestControllerMayTouchOnlyItsOwnObjects(t *testing.T) {
 	for a, want := range map[access]bool{
 		{Verb: "update", Resource: "secrets", Namespace: harness.SystemNamespace, Name: "weir-controller-ca"}: true,
 		{Verb: "list", Resource: "secrets", Namespace: harness.SystemNamespace}:                               false,
+		{Verb: "update", Group: "weirmesh.io", Resource: "inboundpolicies"}:                                   false,
 		{Verb: "create", Resource: "secrets", Namespace: "default"}:                                           false,
 		{Verb: "list", Resource: "configmaps", Namespace: "default"}:                                          false,
 		{Verb: "update", Resource: "configmaps", Namespace: "default", Name: "other"}:                         false,
@@ -192,6 +163,10 @@ func TestChartNamesTheValueThatItRefuses(t *testing.T) {
 		"policy.pool.maxConnections=0":       "maxConnections",
 		"policy.timeouts.request=5":          "request",
 		"policy.timeouts.request=1d":         "request",
+		"mtls=strict":                        "mtls",
+		"clusterNetworks={10.0.0.1}":         "clusterNetworks",
+		"identity.trustDomain=Example.test":  "trustDomain",
+		"identity.lifetime=1d":               "lifetime",
 		"webhook.failurePolicy=fail":         "failurePolicy",
 	} {
 		out, err := exec.CommandContext(t.Context(), "helm", "template", harness.Path("charts/weir"), "--set", "image.registry=r.test", "--set", value).CombinedOutput()

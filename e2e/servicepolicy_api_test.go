@@ -72,14 +72,19 @@ func TestConditionsFollowServicesAndRivalPolicies(t *testing.T) {
 	awaitConditions(t, ns, "second", "TargetNotFound")
 }
 
-// admitPolicy has the API server judge a spec, and stores nothing.
 func admitPolicy(t *testing.T, c *harness.Cluster, spec string) error {
 	t.Helper()
-	body, err := yaml.YAMLToJSON([]byte("{apiVersion: weirmesh.io/v1alpha1, kind: ServicePolicy, metadata: {name: trial}, spec: {" + spec + "}}"))
+	return admit(t, c, "ServicePolicy", spec)
+}
+
+// admit has the API server judge the spec of a kind of policy, and stores nothing.
+func admit(t *testing.T, c *harness.Cluster, kind, spec string) error {
+	t.Helper()
+	body, err := yaml.YAMLToJSON([]byte("{apiVersion: weirmesh.io/v1alpha1, kind: " + kind + ", metadata: {name: trial}, spec: {" + spec + "}}"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return c.API.Discovery().RESTClient().Post().AbsPath("/apis/weirmesh.io/v1alpha1/namespaces/default/servicepolicies").
+	return c.API.Discovery().RESTClient().Post().AbsPath("/apis/weirmesh.io/v1alpha1/namespaces/default", strings.ToLower(strings.TrimSuffix(kind, "y"))+"ies").
 		Param("dryRun", metav1.DryRunAll).Param("fieldValidation", metav1.FieldValidationStrict).
 		SetHeader("Content-Type", "application/json").Body(body).Do(t.Context()).Error()
 }
@@ -150,8 +155,9 @@ func TestSamplePoliciesAreAccepted(t *testing.T) {
 		ns.Kubectl("create", "service", "clusterip", name, "--tcp", "80")
 	}
 	for made := range strings.FieldsSeq(ns.Kubectl("apply", "--validate=strict", "--filename", harness.Path("config/policies"), "--output", "name")) {
-		_, name, _ := strings.Cut(made, "/")
-		awaitConditions(t, ns, name, "Accepted")
+		if name, ok := strings.CutPrefix(made, "servicepolicy.weirmesh.io/"); ok { // an InboundPolicy waits for pods
+			awaitConditions(t, ns, name, "Accepted")
+		}
 	}
 }
 

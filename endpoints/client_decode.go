@@ -46,7 +46,22 @@ func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
 		Protocol: decodeProtocol(wire.GetProtocol()),
 		Policy:   policy,
 		Affinity: time.Duration(wire.GetAffinitySeconds()) * time.Second,
+		Origins:  decodeOrigins(wire.GetPolicy()),
 	}
+}
+
+// decodeOrigins leaves out the settings that this release ignores.
+func decodeOrigins(settings []*discoveryv1.Setting) (origins map[string]string) {
+	for _, s := range settings {
+		if _, err := NewPolicy(Setting{Field: s.GetField(), Value: s.GetValue()}); err != nil || s.GetOrigin() == "" {
+			continue
+		}
+		if origins == nil {
+			origins = map[string]string{}
+		}
+		origins[s.GetField()] = s.GetOrigin()
+	}
+	return origins
 }
 
 func decodeInbound(wire *discoveryv1.Inbound) *Inbound {

@@ -15,12 +15,16 @@ func TestClientUsesWhatItKnowsOfALaterControllersUpdate(t *testing.T) {
 		Protocol: 99,
 		Policy: []*discoveryv1.Setting{
 			{Field: "pool.future", Value: "1"},
-			{Field: "balancer.algorithm", Value: "Future"},
-			{Field: "pool.maxConnections", Value: "10"},
+			{Field: "balancer.algorithm", Value: "Future", Origin: "port"},
+			{Field: "pool.maxConnections", Value: "20", Origin: "chart"},
+			{Field: "pool.maxConnections", Value: "10", Origin: "port"},
 		},
 	}, slog.New(slog.DiscardHandler))
 	if service.Protocol != ProtocolTCP || service.Policy.Pool.MaxConnections != 10 || service.Policy.Balancer.Algorithm != PeakEWMA {
 		t.Errorf("got %+v, want a tunnel with the one known setting", service)
+	}
+	if len(service.Origins) != 1 || service.Origins["pool.maxConnections"] != "port" {
+		t.Errorf("the origins are %v, want that of the one setting in force", service.Origins)
 	}
 	known := netip.MustParseAddrPort("10.0.0.1:80")
 	got := appendEndpoints(nil, []*discoveryv1.Endpoint{{Uid: "no address"}, {Address: discoveryv1.NewAddress(known)}})

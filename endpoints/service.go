@@ -55,6 +55,9 @@ type Service struct {
 	// Affinity, when positive, keeps the pod's traffic to this address on one
 	// endpoint until it has paused for this long (sessionAffinity: ClientIP).
 	Affinity time.Duration
+	// Origins says where fields of Policy were set, such as "chart values" for
+	// "pool.maxIdle". Defaults have none. It must not be changed.
+	Origins map[string]string
 	// TLS, if set, is how endpoints outside the mesh are reached. It must not be changed.
 	TLS *tls.Config
 }

@@ -28,6 +28,14 @@ func NewRoot() Pair {
 	})
 }
 
+// NewIssuer makes an authority below p.
+func (p Pair) NewIssuer(lifetime time.Duration) Pair {
+	return p.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "issuer"}, IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign, NotAfter: time.Now().Add(lifetime),
+	})
+}
+
 // Issue makes a certificate for a URI, such as a SPIFFE ID. A lifetime below
 // zero gives one that has expired.
 func (p Pair) Issue(uri string, lifetime time.Duration) Pair {

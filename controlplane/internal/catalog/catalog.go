@@ -280,7 +280,7 @@ func (c *Catalog) resolveBalanced(t *topic, service *backends.Service, port back
 }
 
 func (c *Catalog) hasPolicy(service *backends.Service, port backends.Port) bool {
-	return len(policy.Settings(c.policiesByService[service.Name], service, port)) > 0
+	return len(policy.Layers(c.policiesByService[service.Name], service, port)) > 0
 }
 
 // describe returns what every address of a Service's port has in common.
@@ -292,13 +292,16 @@ func (c *Catalog) describe(service *backends.Service, port backends.Port) *disco
 		Name:      service.Name.Name,
 		Port:      uint32(port.Number),
 		Protocol:  wireProtocols[port.Protocol],
-		Policy:    encodeSettings(slices.Concat(c.config.Policy, policy.Settings(c.policiesByService[service.Name], service, port))),
+		Policy:    c.encodePolicy(policy.Layers(c.policiesByService[service.Name], service, port)...),
 	}
 }
 
-func encodeSettings(settings []endpoints.Setting) (wire []*discoveryv1.Setting) {
-	for _, s := range settings {
-		wire = append(wire, &discoveryv1.Setting{Field: s.Field, Value: s.Value})
+// encodePolicy puts the mesh-wide settings below the given layers.
+func (c *Catalog) encodePolicy(layers ...policy.Layer) (wire []*discoveryv1.Setting) {
+	for _, layer := range slices.Insert(layers, 0, policy.Layer{Origin: "chart values", Settings: c.config.Policy}) {
+		for _, s := range layer.Settings {
+			wire = append(wire, &discoveryv1.Setting{Field: s.Field, Value: s.Value, Origin: layer.Origin})
+		}
 	}
 	return wire
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
@@ -86,6 +87,9 @@ func (c *Catalog) describeUnlisted(namespace string) *discoveryv1.Service {
 	return &discoveryv1.Service{
 		Namespace: namespace,
 		Protocol:  discoveryv1.Protocol_PROTOCOL_TCP,
-		Policy:    encodeSettings(slices.Concat(c.config.Policy, []endpoints.Setting{{Field: "timeouts.connect", Value: "0s"}})),
+		Policy: c.encodePolicy(policy.Layer{
+			Origin:   "a port that no Service lists",
+			Settings: []endpoints.Setting{{Field: "timeouts.connect", Value: "0s"}},
+		}),
 	}
 }

@@ -5,6 +5,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -94,14 +95,25 @@ func holder(policies []*Policy, service *backends.Service, port uint16) *Policy 
 	return oldest
 }
 
-// Settings returns what the policies set for a port: the whole Service's
-// settings and then the port's own, for a later one overrides an earlier.
-func Settings(policies []*Policy, service *backends.Service, port backends.Port) []endpoints.Setting {
-	var settings []endpoints.Setting
+// Layer is the settings from one source.
+type Layer struct {
+	Origin   string // for people to read
+	Settings []endpoints.Setting
+}
+
+// Layers returns what the policies set for a port: the whole Service's settings
+// and then the port's own, for a later one overrides an earlier.
+func Layers(policies []*Policy, service *backends.Service, port backends.Port) (layers []Layer) {
 	for _, scope := range []uint16{wholeService, port.Number} {
-		if p := holder(policies, service, scope); p != nil {
-			settings = append(settings, p.Settings...)
+		p := holder(policies, service, scope)
+		if p == nil || len(p.Settings) == 0 {
+			continue
 		}
+		origin := "ServicePolicy " + p.Name.String()
+		if scope != wholeService {
+			origin += fmt.Sprintf(", port %d", scope)
+		}
+		layers = append(layers, Layer{Origin: origin, Settings: p.Settings})
 	}
-	return settings
+	return layers
 }

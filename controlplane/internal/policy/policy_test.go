@@ -37,9 +37,16 @@ func object(t *testing.T, name string, created int64, spec string) *v1alpha1.Ser
 	return o.DeepCopy() // as a cache hands it out
 }
 
+func settings(policies []*Policy, port backends.Port) (all []endpoints.Setting) {
+	for _, layer := range Layers(policies, web, port) {
+		all = append(all, layer.Settings...)
+	}
+	return all
+}
+
 func merged(t *testing.T, port backends.Port, policies ...*Policy) endpoints.Policy {
 	t.Helper()
-	p, err := endpoints.NewPolicy(Settings(policies, web, port)...)
+	p, err := endpoints.NewPolicy(settings(policies, port)...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,7 +75,7 @@ func TestOldestPolicyHoldsATargetWholeInAnyOrder(t *testing.T) {
 		reversed := slices.Clone(ranked[i:])
 		slices.Reverse(reversed)
 		for _, order := range [][]*Policy{ranked[i:], reversed} {
-			if got := Settings(order, web, web.Ports[0]); !slices.Equal(got, want.Settings) {
+			if got := settings(order, web.Ports[0]); !slices.Equal(got, want.Settings) {
 				t.Errorf("got %v, want the settings of %s alone", got, want.Name)
 			}
 		}

@@ -26,21 +26,33 @@ import (
 // differ undo each other's status, and this keeps them from doing it flat out.
 const recheckDelay = time.Second
 
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+func namespaceOf(object client.Object) reconcile.Request {
+	return reconcile.Request{NamespacedName: types.NamespacedName{Name: object.GetNamespace()}}
+}
+
+// ItsNamespaceSoon asks for an object's namespace to be reconciled, once for
+// all the events of a second.
+func ItsNamespaceSoon() handler.EventHandler {
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { q.AddAfter(namespaceOf(e.Object), recheckDelay) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
+			q.AddAfter(namespaceOf(e.ObjectNew), recheckDelay)
+		},
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { q.AddAfter(namespaceOf(e.Object), recheckDelay) },
+	}
+}
+
 // KeepStatus has the manager keep the status of every ServicePolicy. The unit
 // of work is a namespace, since a policy's status depends on its neighbours.
 func KeepStatus(m manager.Manager) error {
-	request := func(object client.Object) reconcile.Request {
-		return reconcile.Request{NamespacedName: types.NamespacedName{Name: object.GetNamespace()}}
-	}
 	now := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
-		return []reconcile.Request{request(object)}
+		return []reconcile.Request{namespaceOf(object)}
 	})
-	later := handler.Funcs{UpdateFunc: func(_ context.Context, e event.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
-		queue.AddAfter(request(e.ObjectNew), recheckDelay)
-	}}
 	return builder.ControllerManagedBy(m).Named("servicepolicy").
 		Watches(&v1alpha1.ServicePolicy{}, now, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&v1alpha1.ServicePolicy{}, later).
+		Watches(&v1alpha1.ServicePolicy{}, ItsNamespaceSoon()).
 		Watches(&corev1.Service{}, now).
 		Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
 			return reconcile.Result{}, syncStatus(ctx, m.GetClient(), r.Name)

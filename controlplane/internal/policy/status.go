@@ -2,11 +2,8 @@ package policy
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
@@ -56,40 +53,6 @@ func (v *verdict) record(in *v1alpha1.ServicePolicy) (changed bool) {
 	targets := strings.Join(v.held, ",")
 	changed = in.Status.Targets != targets
 	in.Status.Targets = targets
-	for _, condition := range []metav1.Condition{
-		v.accepted(),
-		problem(v1alpha1.ConditionConflicted, v1alpha1.ReasonNoConflict, v.conflicts),
-		problem(v1alpha1.ConditionTargetNotFound, v1alpha1.ReasonTargetsFound, v.missing),
-	} {
-		condition.ObservedGeneration = in.Generation
-		changed = meta.SetStatusCondition(&in.Status.Conditions, condition) || changed
-	}
-	return changed
-}
-
-func (v *verdict) accepted() metav1.Condition {
-	c := metav1.Condition{Type: v1alpha1.ConditionAccepted, Status: metav1.ConditionFalse}
-	sentences := slices.Concat(v.conflicts, v.missing, v.ignored)
-	switch {
-	case len(v.held) > 0:
-		c.Status, c.Reason = metav1.ConditionTrue, v1alpha1.ConditionAccepted
-		if len(sentences) > 0 {
-			c.Reason = v1alpha1.ReasonPartlyAccepted
-		}
-		sentences = slices.Insert(sentences, 0, "In force for "+strings.Join(v.held, ", ")+".")
-	case len(v.conflicts) > 0:
-		c.Reason = v1alpha1.ConditionConflicted
-	default:
-		c.Reason = v1alpha1.ConditionTargetNotFound
-	}
-	c.Message = strings.Join(sentences, " ")
-	return c
-}
-
-// problem returns a condition that is true when there is something to say.
-func problem(kind, otherwise string, sentences []string) metav1.Condition {
-	if len(sentences) == 0 {
-		return metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: otherwise}
-	}
-	return metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: kind, Message: strings.Join(sentences, " ")}
+	outcome := Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing, Ignored: v.ignored}
+	return outcome.Record(&in.Status.Conditions, in.Generation) || changed
 }
