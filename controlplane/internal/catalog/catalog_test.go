@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -69,10 +70,10 @@ func expect(t *testing.T, s *Session, want string) {
 			}
 			var changes []string
 			for _, e := range update.GetAdded() {
-				changes = append(changes, "+"+e.GetUid())
+				changes = append(changes, "+"+e.GetUid()+e.GetIdentity())
 			}
 			for _, e := range update.GetRemoved() {
-				changes = append(changes, "-"+e.GetUid())
+				changes = append(changes, "-"+e.GetUid()+e.GetIdentity())
 			}
 			slices.Sort(changes)
 			words = append(words, changes...)
@@ -247,6 +248,8 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c.SetService(named("web"), service("web"))
 	c.SetSlice(named("a"), slice("web", 1, 2))
 	c.SetPolicy(named("p"), policyFor("web", "p", 1))
+	setPod(c, pod("1", 1, "@web"))
+	c.SetInboundPolicy(named("p"), &inbound.Policy{})
 	s := c.Open(Caller{Node: "node"})
 	for n := range MaxSubscriptions {
 		if err := s.Subscribe(uint64(n), podAddr(n)); err != nil {
@@ -267,6 +270,8 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c.SetSlice(named("a"), nil)
 	c.SetService(named("web"), nil)
 	c.SetPolicy(named("p"), nil)
+	c.SetPod(named("1"), nil)
+	c.SetInboundPolicy(named("p"), nil)
 	if !reflect.DeepEqual(c, New(Config{})) {
 		t.Errorf("the catalog still holds %+v", c)
 	}

@@ -13,6 +13,9 @@ import (
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
+// maxCertificateRequest fits any usual key, and none that is slow to check.
+const maxCertificateRequest = 4096
+
 // Signer is the certificate authority of sidecars. Certificates are in DER.
 type Signer interface {
 	// Roots returns what to trust, and a channel that is closed when that changes.
@@ -43,6 +46,9 @@ func (s *Server) sign(ctx context.Context, der []byte) ([][]byte, error) {
 		return nil, refusalf("unknown_pod", codes.Unavailable, "the controller does not know the pod %s: it is gone, or very new", caller.Pod)
 	case pod.Finished:
 		return nil, refusalf("finished_pod", codes.PermissionDenied, "the pod %s has finished", caller.Pod)
+	}
+	if len(der) > maxCertificateRequest {
+		return nil, refusalf("bad_request", codes.InvalidArgument, "the certificate request of the pod %s is over %d bytes", caller.Pod, maxCertificateRequest)
 	}
 	request, err := x509.ParseCertificateRequest(der)
 	if err == nil {

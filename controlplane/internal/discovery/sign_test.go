@@ -129,6 +129,7 @@ func TestCertificateIsRefusedCountedAndExplained(t *testing.T) {
 		{"a host name", "good", caller.UID, false, request(callerIdentity, "bank.test"), codes.PermissionDenied, "wrong_identity", "bank.test"},
 		{"a key that it does not hold", "good", caller.UID, false, forged, codes.InvalidArgument, "bad_request", "not valid"},
 		{"no request", "good", caller.UID, false, nil, codes.InvalidArgument, "bad_request", "not valid"},
+		{"a large request", "good", caller.UID, false, make([]byte, maxCertificateRequest+1), codes.InvalidArgument, "bad_request", "over 4096 bytes"},
 		{"a finished pod", "good", caller.UID, true, own, codes.PermissionDenied, "finished_pod", "shop/till-0 has finished"},
 		{"a replaced pod", "good", "successor", false, own, codes.Unavailable, "unknown_pod", "shop/till-0"},
 		{"no token", "", caller.UID, false, own, codes.Unauthenticated, "bad_token", "no bearer token"},

@@ -10,15 +10,15 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 )
 
-// maxSentences of each kind keep a condition readable, and within its schema's limit.
-const maxSentences = 8
+// maxSentences of each kind keep a condition within its schema's limit.
+const maxSentences = 64
 
 // verdict is how a policy fares. Its sentences name no pod, so that they stay
 // the same while pods are replaced.
 type verdict struct {
-	pods               int32
-	selected           bool
-	conflicts, missing []string
+	pods                     int32
+	selected                 bool
+	held, conflicts, missing []string
 }
 
 // judge needs a namespace's policies and pods.
@@ -52,8 +52,11 @@ func (v *verdict) add(p *Policy, pod *backends.Pod, held map[uint16]*Policy) {
 	holds := false
 	for _, port := range p.ports(pod.Sidecar) {
 		switch winner := held[port]; {
+		case winner == p && port == everyPort:
+			holds, v.held = true, []string{"every port that no other policy names"}
 		case winner == p:
 			holds = true
+			say(&v.held, fmt.Sprint("port ", port))
 		case port == everyPort:
 			say(&v.conflicts, fmt.Sprintf("The older policy %s holds pods that it selects.", winner.name))
 		default:
@@ -77,25 +80,12 @@ func say(sentences *[]string, sentence string) {
 func (v *verdict) record(p *Policy, in *v1alpha1.InboundPolicy) (changed bool) {
 	changed = in.Status.Pods != v.pods
 	in.Status.Pods = v.pods
-	outcome := policy.Outcome{Conflicts: v.conflicts, Missing: v.missing}
+	outcome := policy.Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing}
 	switch {
 	case p.invalid != nil:
 		outcome.Invalid = fmt.Sprintf("The podSelector is not valid: %.1000s.", p.invalid)
 	case !v.selected:
 		outcome.Missing = []string{"It selects no pod."}
-	case v.pods > 0:
-		outcome.InForce = describePorts(p)
 	}
 	return outcome.Record(&in.Status.Conditions, in.Generation) || changed
-}
-
-func describePorts(p *Policy) string {
-	if len(p.spec.Ports) == 0 {
-		return "every port that no other policy names"
-	}
-	names := make([]string, len(p.spec.Ports))
-	for i := range p.spec.Ports {
-		names[i] = "port " + p.spec.Ports[i].String()
-	}
-	return strings.Join(names, ", ")
 }

@@ -1,0 +1,38 @@
+package backends
+
+import (
+	"reflect"
+	"testing"
+
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	corev1 "k8s.io/api/core/v1"
+)
+
+func TestPodIsMeshedByItsContainersAndSurvivesTrimming(t *testing.T) {
+	const (
+		head = `{metadata: {namespace: shop, name: a, uid: u, labels: {weirmesh.io/injected: "true"}}, spec: {serviceAccountName: till,
+			containers: [{name: app, image: app, ports: [{name: web, containerPort: 80, protocol: TCP}, {name: dns, containerPort: 53, protocol: UDP}]}], `
+		sidecar = `initContainers: [{name: weir-init, args: [init, --skip-inbound-ports, "443"]}, {name: weir-proxy}]`
+	)
+	read := func(spec, phase string) *Pod {
+		whole := decode[corev1.Pod](t, head+spec+"}, status: {phase: "+phase+", podIPs: [{ip: 10.0.0.1}, {ip: 'fd00::1'}]}}")
+		domain := spiffeid.RequireTrustDomainFromString("example.test")
+		pod := NewPod(whole, domain)
+		// An informer may trim an object twice.
+		if trimmed := NewPod(TrimPod(TrimPod(whole)), domain); !reflect.DeepEqual(pod, trimmed) {
+			t.Errorf("trimming turns %+v into %+v", pod, trimmed)
+		}
+		return pod
+	}
+	pod := read(sidecar, "Running")
+	if pod.IdentityAt(80) != "spiffe://example.test/ns/shop/sa/till" || pod.IdentityAt(443) != "" || len(pod.IPs) != 2 ||
+		!reflect.DeepEqual(pod.Sidecar.Ports, []NamedPort{{"web", 80}}) {
+		t.Errorf("got %+v with %+v", pod, pod.Sidecar)
+	}
+	if pod := read("", "Running"); pod.Sidecar != nil {
+		t.Error("a label alone makes a pod meshed")
+	}
+	if pod := read(sidecar, "Succeeded"); !pod.Finished || len(pod.IPs) > 0 {
+		t.Errorf("a finished pod keeps %v", pod.IPs)
+	}
+}
