@@ -99,7 +99,8 @@ func TestSidecarGetsItsIdentityAndFollowsAReplacedRootWithAFreshToken(t *testing
 	if got := next(t, credentials); got.Certificate.Leaf != leaf || got.Roots[0].Equal(first.Roots[0]) {
 		t.Fatal("want the new root with the old certificate")
 	}
-	for !strings.Contains(next(t, f.logs), "a bad token") {
+	for line := ""; !strings.Contains(line, "a bad token"); {
+		line = next(t, f.logs)
 	}
 	must(t, os.WriteFile(f.tokenFile, []byte("good"), 0o600))
 	renewed := next(t, credentials)

@@ -71,7 +71,7 @@ func (p *Policy) ports(sidecar *backends.Sidecar) (ports []uint16) {
 
 // find returns the numbers that a port stands for, of those that the sidecar takes.
 func find(port intstr.IntOrString, sidecar *backends.Sidecar) (numbers []uint16) {
-	if number := uint16(port.IntVal); port.Type == intstr.Int && sidecar.Inbound.Takes(number) { //nolint:gosec // the schema checks the range
+	if number := uint16(port.IntVal); port.Type == intstr.Int && sidecar.Inbound.Takes(number) {
 		return []uint16{number}
 	}
 	for _, named := range sidecar.Ports {
