@@ -52,8 +52,9 @@ var interopCases = []string{
 
 var interopTools = flag.String("interop-tools", "", "set by the test itself, when it runs again in a network namespace")
 
+// It runs alone. Entering a namespace uses up a thread, and any program that
+// another test had started from that thread would take it for its parent's death.
 func TestGRPCInteropPassesAsItDoesWithoutTheProxy(t *testing.T) {
-	t.Parallel()
 	if *interopTools == "" { // the server cannot be told to listen on loopback alone
 		ns := testenv.NewNetns(t)
 		folder := buildTools(t, "google.golang.org/grpc/interop/client", "google.golang.org/grpc/interop/server")
