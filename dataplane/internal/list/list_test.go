@@ -32,13 +32,14 @@ func TestListsKeepTheirOrderAsElementsComeAndGo(t *testing.T) {
 		for i := range want {
 			want[i] = slices.DeleteFunc(want[i], func(other *item) bool { return other == it })
 		}
-		if to < len(lists) && step%3 == 0 {
+		switch {
+		case to < len(lists) && step%3 == 0:
 			lists[to].PushFront(&it.node, it)
 			want[to] = slices.Insert(want[to], 0, it)
-		} else if to < len(lists) {
+		case to < len(lists):
 			lists[to].PushBack(&it.node, it)
 			want[to] = append(want[to], it)
-		} else if it.node.Next() != nil || it.node.Prev() != nil {
+		case it.node.Next() != nil || it.node.Prev() != nil:
 			t.Fatalf("step %d: a removed node has neighbours", step)
 		}
 		if it.node.Listed() != (to < len(lists)) {
