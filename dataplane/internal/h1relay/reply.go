@@ -50,6 +50,8 @@ func (c *call) relayHead(link *exchange.Link) bool {
 	case errors.Is(err, http1.ErrHeadTooLarge):
 		link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case err != nil:
+		// On a used connection, what is no reply at all is likely the late tail of the last one.
+		c.answered = !c.x.Reused() || c.reply.Status != 0 || !errors.Is(err, http1.ErrStatusLine)
 		link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
 	case whole:
 		upstream.SetReadLimit(netpoll.DefaultReadLimit)
@@ -110,6 +112,9 @@ func (c *call) relayFinal(link *exchange.Link) bool {
 	if r.EventStream && !r.Body.Ended() {
 		c.x.Unpool()
 	}
+	if c.hidClose && r.Body.UntilClose() && !r.HTTP10 && r.Connection.Empty() { // it may close only if it is asked to
+		upstream.CloseWrite()
+	}
 	return true
 }
 
@@ -138,11 +143,7 @@ func (c *call) relayBody(link *exchange.Link) {
 		if c.callerCongested() {
 			return
 		}
-		n, err := body.Scan(data)
-		if c.caller != nil {
-			c.caller.conn.Write(data[:n])
-			c.x.Moved()
-		}
+		n, err := c.passBody(data)
 		upstream.Consume(n)
 		if err != nil {
 			link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
@@ -165,6 +166,20 @@ func (c *call) relayBody(link *exchange.Link) {
 		c.caller.conn.CloseWrite()
 		c.x.Unpool()
 	}
+}
+
+// passBody gives the caller, if there is one, what of data is the body's.
+func (c *call) passBody(data []byte) (n int, err error) {
+	if c.caller == nil {
+		return c.reply.Body.Scan(data)
+	}
+	c.x.Moved()
+	if c.reply.Unchunk {
+		return c.reply.Body.Unchunk(data, c.caller.conn)
+	}
+	n, err = c.reply.Body.Scan(data)
+	c.caller.conn.Write(data[:n])
+	return n, err
 }
 
 // stillUploading reports that an endpoint which has answered early may still be

@@ -72,7 +72,9 @@ func (c *call) start(from *caller, route *exchange.Route, head *http1.Request) {
 	c.caller, c.request = from, *head
 	r := &c.request
 	plain := !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade && r.Method != http1.MethodConnect
-	c.hidClose = plain && !r.Persistent && !r.Connection.Empty()
+	// A server that is to close need not read the body, which it would otherwise
+	// take for the start of the next caller's request.
+	c.hidClose = plain && !r.Persistent && !r.Connection.Empty() && r.Body.Ended()
 	c.pipelined = plain && route.Service.Pool.Policy().Pool.PipelineDepth > 1 && c.keepsLink() &&
 		(r.Method == http1.MethodGet || r.Method == http1.MethodHead) && r.Body.Ended()
 	if raw := from.conn.Input()[:r.Size]; c.hidClose {
@@ -222,7 +224,7 @@ func (c *call) Refuse(f fault.Fault, quietly bool) {
 	case c.final && f.Cause == fault.Stalled: // it may be the one that is not reading
 		from.conn.Abort()
 		from.release()
-	case c.final && c.reply.Body.UntilClose(): // a FIN would make the reply look whole
+	case c.final && (c.reply.Body.UntilClose() || c.reply.Unchunk): // a FIN would make the reply look whole
 		from.conn.Reset()
 		from.release()
 	case c.final:

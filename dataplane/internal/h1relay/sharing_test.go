@@ -102,3 +102,48 @@ func TestCallerThatReadsOnlyAfterItsUploadIsNotLeftHangingByAReset(t *testing.T)
 		t.Errorf("received %d bytes and then %v, want a reply that breaks off", len(caller.In), caller.Err)
 	}
 }
+
+func TestBodyThatAClosingServerNeedNotReadReachesNoOtherCaller(t *testing.T) {
+	_, s, e := rig.HTTP(t, "")
+	upload := request("POST /", "Connection: close", length(len(get))) + get
+	caller := s.Call(upload)
+	server := e.Receive(upload)
+	server.Relay(ok, caller)
+	server.ExpectFIN()
+}
+
+func TestServerThatEndsItsReplyOnlyByAnAskedForCloseIsAsked(t *testing.T) {
+	_, s, e := rig.HTTP(t, "")
+	caller := s.Call(request("GET /", "Connection: close"))
+	server := e.Receive(request("GET /"))
+	server.Relay(reply("200 OK"), caller)
+	server.ExpectFIN()
+	server.Relay("body", caller)
+	server.Close()
+	caller.ExpectFIN()
+}
+
+func TestLateBytesOfTheLastReplyFailNoGet(t *testing.T) {
+	_, s, e := rig.HTTP(t, "")
+	first := s.Call(request("HEAD /"))
+	server := e.Receive(request("HEAD /"))
+	server.Relay(reply("200 OK", length(4)), first)
+	second := s.Call(get)
+	server.Expect(get)
+	server.Send("body")
+	e.Receive(get).Relay(ok, second)
+}
+
+func TestHTTP10CallerNeverSeesChunks(t *testing.T) {
+	old := head("GET / HTTP/1.0", "Connection: keep-alive")
+	for rest, expectEnd := range map[string]func(*rig.Peer){lastChunk: (*rig.Peer).ExpectFIN, "broken": (*rig.Peer).ExpectReset} {
+		_, s, e := rig.HTTP(t, "")
+		caller := s.Call(old)
+		server := e.Receive(old)
+		server.Send(reply("200 OK", chunked) + chunk("one") + "3\r\nt")
+		server.Send("wo\r\n")
+		caller.Expect(reply("200 OK") + "onetwo")
+		server.Send(rest)
+		expectEnd(caller)
+	}
+}

@@ -18,6 +18,9 @@ type Reply struct {
 	// Misleading is a framing field's line that does not apply to this reply
 	// and must not be forwarded.
 	Misleading Span
+	// Unchunk says that the caller cannot read the body's chunks, and must be
+	// given their content and then a close (RFC 9112 §6.1).
+	Unchunk bool
 }
 
 // Interim reports whether the final reply is still to come.
@@ -118,7 +121,7 @@ func (r *Reply) frame(f *fields, to *Request) error {
 		r.Irregular = f.lengthIs > 0 // the body may follow all the same
 	case r.Status == 304, to.Method == MethodHead: // rule 1
 	case f.coding.count > 0:
-		return r.frameCoded(f)
+		return r.frameCoded(f, to)
 	case f.length.count > 0: // rules 5 and 6
 		r.Body = sizedBody(f.lengthIs)
 		return f.lengthErr
@@ -128,7 +131,7 @@ func (r *Reply) frame(f *fields, to *Request) error {
 	return nil
 }
 
-func (r *Reply) frameCoded(f *fields) error {
+func (r *Reply) frameCoded(f *fields, to *Request) error {
 	switch {
 	case r.HTTP10: // §6.1
 		return ErrCodingInHTTP10
@@ -143,5 +146,8 @@ func (r *Reply) frameCoded(f *fields) error {
 	}
 	// Rule 3: the coding wins, and the length must go.
 	r.Misleading, r.Irregular = f.length.only(), f.length.count > 0
+	if to.HTTP10 && f.endChunked && f.codings == 1 && f.length.count == 0 {
+		r.Misleading, r.Unchunk, r.Persistent = f.coding.only(), true, false
+	}
 	return nil
 }
