@@ -48,7 +48,9 @@ func (p *BufferPool) Scarce() bool { return p.inUse > p.limit/4*3 }
 // limit. A negative size ends that.
 func (p *BufferPool) Reserve(size int) { p.inUse += size }
 
-func (p *BufferPool) tight() bool     { return p.inUse > p.limit/2 }
+// Tight reports that half of the limit is on loan.
+func (p *BufferPool) Tight() bool { return p.inUse > p.limit/2 }
+
 func (p *BufferPool) exhausted() bool { return p.inUse > p.limit }
 
 func sizeShift(size int) int { return max(bits.Len(uint(size-1)), smallestShift) }

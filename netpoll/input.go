@@ -51,7 +51,7 @@ func (c *Conn) wantsInput() bool {
 // there is no second read just to see EAGAIN, and no connection can hog a turn.
 func (c *Conn) receive() {
 	space := c.loop.scratch
-	if c.loop.buffers.tight() {
+	if c.loop.buffers.Tight() {
 		space = space[:tightReadSize]
 	}
 	n, errno := recv(c.fd, space)

@@ -76,6 +76,14 @@ func (c *Conn) OriginalDestination(ipv6 bool) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(raw[2:])), nil
 }
 
+// Unacknowledged counts the bytes that have been on the wire and that the peer's
+// kernel has not confirmed. It is zero on a closed connection.
+func (c *Conn) Unacknowledged() int {
+	queued, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQ)
+	unsent, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQNSD)
+	return queued - unsent
+}
+
 // socketError takes the error that the kernel holds for a socket, if any.
 func socketError(fd int) error {
 	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)

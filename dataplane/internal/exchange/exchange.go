@@ -150,6 +150,9 @@ func (x *Exchange) First() bool {
 	return x.Link() != nil && (x.isStream() || x.link.users.Front() == x)
 }
 
+// Reused reports whether the link had been idle before this attempt.
+func (x *Exchange) Reused() bool { return x.ticket.Reused() }
+
 // Stats is where the exchange's traffic is counted.
 func (x *Exchange) Stats() *stats.Service { return x.stats }
 

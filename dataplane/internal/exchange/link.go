@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -142,6 +143,9 @@ func (l *Link) SetMaxStreams(n int) {
 		}
 	}
 }
+
+// ProvenHead is [pool.Link.ProvenHead].
+func (l *Link) ProvenHead() *atomic.Pointer[pool.HeadSize] { return l.entry.ProvenHead() }
 
 // SetStarved is [pool.Link.SetStarved].
 func (l *Link) SetStarved(starved bool) { l.entry.SetStarved(starved) }

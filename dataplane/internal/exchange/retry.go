@@ -56,6 +56,12 @@ func (x *Exchange) Displace() {
 	}
 }
 
+// Isolate is [Exchange.Displace] to a new link, if the pool has room for one.
+func (x *Exchange) Isolate() {
+	x.ticket.WantFresh()
+	x.Displace()
+}
+
 // Refused ends an attempt whose stream the endpoint says it did not look at.
 // Servers do that whenever they renew a connection, so the first few are free.
 func (x *Exchange) Refused() {

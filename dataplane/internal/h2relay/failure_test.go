@@ -203,6 +203,8 @@ func TestMalformedRequestIsResetAndReachesNoEndpoint(t *testing.T) {
 	for name, head := range map[string]string{
 		"upper case":          post(1) + " X-A=1 end",
 		"connection field":    post(1) + " connection=close end",
+		"brackets":            post(1) + " a[0]=1 end",
+		"control byte":        post(1) + " a=\x01 end",
 		"TE":                  post(1) + " te=gzip end",
 		"line feed":           post(1) + " a=b\nc end",
 		"late pseudo-header":  "headers 1 :method=GET :scheme=http a=b :path=/ end",
@@ -261,4 +263,28 @@ func TestHeadOverTheEndpointsOwnLimitIsKeptFromIt(t *testing.T) {
 	s.caller.Say("headers 1 :method="+http.MethodHead+" :scheme=http :path=/"+strings.Repeat("a", 1000)+" end", get(3))
 	s.endpoint.Accept().Server(http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: 1000}).Hear(get(1))
 	s.caller.Hear("headers 1 :status=431 ... end")
+}
+
+func TestHeadThatMightEndAConnectionGetsOneOfItsOwnUntilItIsProven(t *testing.T) {
+	big := func(id int) string { return post(id) + " cookie=" + strings.Repeat("x", 10<<10) + " end" }
+	s := newScene(t, "")
+	shared := s.begin(get(1))
+	s.caller.Say(big(3), get(5))
+	alone := s.endpoint.Accept().Server()
+	alone.Hear(big(1))
+	alone.HearNothing()
+	shared.Hear(get(3))
+	alone.Say(ok(1))
+	s.caller.Hear(ok(3))
+
+	s.caller.Say(big(7))
+	shared.Hear(big(5))
+}
+
+func TestConnectionThatAsksForCalmGetsNoNewStreams(t *testing.T) {
+	s := newScene(t, "")
+	server := s.begin(get(1), get(3))
+	server.Say("reset 3 ENHANCE_YOUR_CALM")
+	s.endpoint.Accept().Server().Hear(get(1))
+	server.Pass(s.caller, ok(1))
 }

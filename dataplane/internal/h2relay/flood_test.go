@@ -158,7 +158,19 @@ func TestStalledStreamsAreShedBeforeMemoryRunsOut(t *testing.T) {
 	if shed := s.service.Figures().Stats.Errors[fault.OutOfResources]; shed == 0 || shed == streams {
 		t.Errorf("%d of %d streams were shed", shed, streams)
 	}
-	server.Hear("reset ... CANCEL")
+	server.Hear("reset 1 CANCEL") // the longest stalled
+
+	s.Advance(5 * time.Second)
+	if held := s.Snapshot().BufferBytes; held > limit/2 {
+		t.Errorf("stalled streams still hold %d bytes", held)
+	}
+	healthy := s.service.Dial().Client(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+	healthy.Say(get(1))
+	data := fmt.Sprintf("data %d %s", 2*streams+1, strings.Repeat("x", 16000))
+	server.Say(fmt.Sprintf("headers %d :status=200", 2*streams+1), data, data, data, data)
+	healthy.Hear("headers 1 :status=200")
+	healthy.Say("window 1 64000")
+	drink(t, healthy, 1, 64000, false)
 }
 
 // FuzzCaller and FuzzEndpoint look for a panic, a spin or a leak; see package rig.

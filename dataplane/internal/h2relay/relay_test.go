@@ -328,9 +328,8 @@ func TestSilentStreamLivesForAsLongAsItsEndpointAnswersProbes(t *testing.T) {
 
 func TestEndpointThatAnswersNoProbeGetsNoNewStreamsAndThenFails(t *testing.T) {
 	s := newScene(t, "")
-	server := s.begin(rpc(1))
+	s.begin(rpc(1)).Vanish()
 	s.Advance(10 * time.Second)
-	server.Hear("probe")
 	s.Advance(5 * time.Second)
 	s.caller.Say(get(3))
 	replacement := s.endpoint.Accept().Server()
@@ -342,6 +341,18 @@ func TestEndpointThatAnswersNoProbeGetsNoNewStreamsAndThenFails(t *testing.T) {
 	s.caller.HearNothing()
 	s.Advance(time.Second)
 	s.caller.Hear("headers 1 ...grpc-status=14...answers no probe... end", "reset 1 NO_ERROR")
+}
+
+func TestServerThatIsTooBusyForAProbeKeepsItsStreams(t *testing.T) {
+	s := newScene(t, "")
+	server := s.begin(get(1))
+	s.Advance(10 * time.Second)
+	server.Hear("probe")
+	server.Acknowledge()
+	for range 20 {
+		s.Advance(time.Minute)
+	}
+	server.Pass(s.caller, ok(1))
 }
 
 func TestIdleSessionIsNotProbedAndClosesWithAGoAway(t *testing.T) {

@@ -40,6 +40,7 @@ func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 }
 
 func (c *call) takeFinal(status int, h *headerList) {
+	c.proveHead(status)
 	var verdict exchange.Verdict
 	isGRPC := c.isGRPC && status == 200
 	switch {
@@ -112,11 +113,7 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 	} else if !c.x.Discarded(len(payload)) {
 		return nil
 	}
-	if !endStream && c.hoarding(c.caller.queued.Len()) {
-		c.x.Reject(fault.Fault{Cause: fault.OutOfResources})
-	} else {
-		c.review()
-	}
+	c.makeRoom()
 	return nil
 }
 
@@ -125,6 +122,9 @@ func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 	if c.ended { // it wants no more of the request
 		c.review()
 		return nil
+	}
+	if code == http2.EnhanceYourCalm { // Node says so when a connection holds too much memory
+		c.x.Link().Retire()
 	}
 	c.wasReset, c.resetCode = true, code
 	if c.refused = code == http2.RefusedStream && !c.answered; c.refused {

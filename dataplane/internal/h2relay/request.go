@@ -42,6 +42,7 @@ type messages struct {
 	isHead     bool
 	uploaded   bool // the request has ended
 	dropped    bool // it is no longer held
+	isolated   bool // it has asked for a link of its own
 	done       bool // the exchange has finished
 	cancelCode http2.Code
 
@@ -50,13 +51,14 @@ type messages struct {
 
 // attempt is the part that starts afresh on each link.
 type attempt struct {
-	sent      bool   // the endpoint's stream has been opened, and its end not yet acted on
-	offset    uint64 // of the request among the bytes written to the link
-	refused   bool   // the endpoint says that it did not look at it
-	answered  bool   // a head has come
-	final     bool   // the final one has
-	ended     bool   // and the reply's end
-	unsettled bool   // the gRPC status is still to come
+	sent      bool          // the endpoint's stream has been opened, and its end not yet acted on
+	offset    uint64        // of the request among the bytes written to the link
+	refused   bool          // the endpoint says that it did not look at it
+	answered  bool          // a head has come
+	final     bool          // the final one has
+	ended     bool          // and the reply's end
+	unsettled bool          // the gRPC status is still to come
+	unproven  pool.HeadSize // of a request that has its link to itself
 	wasReset  bool
 	resetCode http2.Code
 }
@@ -117,6 +119,9 @@ func (c *call) Send() {
 	c.attempt = attempt{offset: link.Conn.Written()}
 	if c.head.size > to.peer.ListSize { // some servers would end the connection for it
 		c.x.Withhold(fault.Fault{Cause: fault.HeadTooLarge, Detail: "the endpoint's own limit is lower"})
+		return
+	}
+	if !c.mayShare(to) {
 		return
 	}
 	c.sent = true
@@ -191,12 +196,6 @@ func (c *call) review() {
 	}
 }
 
-// hoarding reports a stream that is piling up data while memory is scarce. Its
-// peer was promised the room, so all that can be done is to end it.
-func (c *call) hoarding(held int) bool {
-	return held > http2.MaxPayload && c.server.buffers().Scarce()
-}
-
 // young reports a call that its caller can hardly have waited for.
 func (c *call) young() bool { return !c.final && c.server.now()-c.started < hastyReset }
 
@@ -228,11 +227,7 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 	if !c.dropped {
 		c.body.Append(c.server.buffers(), payload)
 	}
-	if c.hoarding(c.body.Len() + c.endpoint.queued.Len()) {
-		c.x.Reject(fault.Fault{Cause: fault.OutOfResources})
-	} else {
-		c.review()
-	}
+	c.makeRoom()
 	return nil
 }
 

@@ -21,6 +21,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -53,6 +54,9 @@ type Server struct {
 	all    []*Server // by loop
 	spare  []*call
 
+	heavy  list.List[stream] // those with more than a frame queued, longest stalled first
+	relief *netpoll.Timer
+
 	decoded  headerList // the last one that any connection received
 	encoded  []byte     // the last one that any sent
 	outgoing []byte     // scratch space for a frame
@@ -63,6 +67,7 @@ func NewServers(workers []*exchange.Worker) []*Server {
 	all := make([]*Server, len(workers))
 	for i, w := range workers {
 		all[i] = &Server{worker: w, all: all, outgoing: make([]byte, 0, 256)}
+		all[i].relief = w.Loop.NewTimer(all[i].relieve)
 		w.OpenSession = all[i].openSession
 	}
 	return all

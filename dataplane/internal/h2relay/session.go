@@ -18,7 +18,7 @@ import (
 const (
 	probeAfter  = 10 * time.Second
 	retireAfter = probeAfter + 5*time.Second  // it gets no new streams
-	deadAfter   = probeAfter + 20*time.Second // its streams fail
+	deadAfter   = probeAfter + 20*time.Second // its streams fail, unless TCP shows it alive
 	// lastOpenable leaves identifiers for the streams that have already been granted.
 	lastOpenable = http2.MaxStreamID - 1<<22
 )
@@ -31,6 +31,7 @@ type session struct {
 	quiet  time.Duration // since when the endpoint has been silent with streams open
 	owed   bool          // it has said nothing since a request was sent
 	probed bool
+	solo   bool // it is kept for one request, see [call.mayShare]
 }
 
 func (s *Server) openSession(link *exchange.Link) exchange.Session {
@@ -111,6 +112,8 @@ func (e *session) checkPulse() {
 	case now < e.quiet+deadAfter:
 		e.timer.Set(e.quiet + deadAfter)
 		e.link.Retire()
+	case e.socket.Unacknowledged() == 0: // its kernel has the probe, so the server is only busy
+		e.timer.Set(now + deadAfter)
 	default:
 		e.link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it has been silent for 30 s and answers no probe"})
 	}

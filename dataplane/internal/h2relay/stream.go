@@ -1,6 +1,8 @@
 package h2relay
 
 import (
+	"time"
+
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/netpoll"
@@ -18,6 +20,8 @@ type listener interface {
 	broke(err *http2.Error)
 	// drained says that some of what was queued has been sent.
 	drained()
+	// shed asks for an end to a call whose queue has stood too long while memory is tight.
+	shed()
 }
 
 // stream is one connection's half of a call. It is open from [stream.open]
@@ -32,7 +36,9 @@ type stream struct {
 	queued     netpoll.Buffer // waiting for a window, or for the socket
 	trailers   heldList       // behind that
 	readyNode  list.Node[stream]
-	ending     bool // nothing is to follow what is queued
+	heavyNode  list.Node[stream]
+	movedAt    time.Duration // when its queue last moved, or became heavy
+	ending     bool          // nothing is to follow what is queued
 	sentEnd    bool
 	unwanted   bool // once our side has ended, the peer is asked to stop
 
@@ -59,6 +65,7 @@ func (s *stream) close() {
 	s.queued.Release(c.server.buffers())
 	s.trailers.release(c.server)
 	s.readyNode.Remove()
+	s.heavyNode.Remove()
 	delete(c.streams, s.id)
 	s.conn = nil
 	c.role.streamClosed()
@@ -114,6 +121,7 @@ func (s *stream) sendData(data []byte, endStream bool) {
 		data = data[s.writeData(data):]
 	}
 	s.queued.Append(s.conn.server.buffers(), data)
+	s.conn.server.weigh(s)
 	s.review()
 	s.closeIfEnded()
 }
@@ -144,6 +152,8 @@ func (s *stream) sendQueued() {
 		s.sentEnd = true
 	}
 	s.readyNode.Remove()
+	s.heavyNode.Remove()
+	c.server.weigh(s)
 	s.review()
 	s.closeIfEnded()
 	s.listener.drained()

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/weirmesh/weir/dataplane/internal/http1"
 )
 
 // Field is one field of a header list.
@@ -95,7 +97,7 @@ func ReadStatus(list []Field) (int, *Error) {
 }
 
 // CheckFields checks a list that may have no pseudo-header field, such as
-// trailers (§8.2.1). Whitespace around a value passes: real clients send it, and
+// trailers (§8.2.1), by the rules of RFC 9110 §5 that servers apply. Whitespace around a value passes: real clients send it, and
 // it cannot change framing in HTTP/2.
 func CheckFields(list []Field) *Error {
 	for _, f := range list {
@@ -103,7 +105,7 @@ func CheckFields(list []Field) *Error {
 			return Violation("a malformed or misplaced field name")
 		}
 		if !validValue(f.Value) {
-			return Violation("NUL, CR or LF in a field's value")
+			return Violation("a control byte in a field's value")
 		}
 	}
 	return nil
@@ -137,7 +139,7 @@ func split(list []Field) (pseudo, regular []Field) {
 
 func validName(name string) bool {
 	for i := range len(name) {
-		if c := name[i]; c <= ' ' || c >= 0x7f || c == ':' || c-'A' <= 'Z'-'A' {
+		if c := name[i]; !http1.IsToken(c) || c-'A' <= 'Z'-'A' {
 			return false
 		}
 	}
@@ -146,7 +148,7 @@ func validName(name string) bool {
 
 func validValue(value string) bool {
 	for i := range len(value) {
-		if c := value[i]; c <= '\r' && (c == 0 || c == '\r' || c == '\n') {
+		if c := value[i]; c < ' ' && c != '\t' || c == 0x7f {
 			return false
 		}
 	}

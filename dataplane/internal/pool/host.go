@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/balance"
@@ -31,6 +32,7 @@ type host struct {
 
 	load        balance.Load
 	idleLimit   idleLimit
+	provenHead  atomic.Pointer[HeadSize]
 	health      health.Record
 	ejectedNode list.Node[host]
 	onTrial     bool

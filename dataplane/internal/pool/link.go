@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/list"
@@ -55,6 +56,12 @@ type Link struct {
 
 // Endpoint is where the link leads.
 func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
+
+// HeadSize measures an HTTP/2 header list, in bytes.
+type HeadSize struct{ Total, LargestField int }
+
+// ProvenHead is the largest that the endpoint is known to take, or nil.
+func (l *Link) ProvenHead() *atomic.Pointer[HeadSize] { return &l.host.provenHead }
 
 // TakeReplaced returns the owner, if any, of an idle connection of the same
 // loop that gave up its place to this new link. Close that before dialling.

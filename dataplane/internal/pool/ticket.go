@@ -76,6 +76,9 @@ func (t *Ticket) Reset(kind Kind) { *t = Ticket{Kind: kind, Loop: t.Loop, Notify
 // Link is the granted connection, or nil if the ticket was refused.
 func (t *Ticket) Link() *Link { return t.link }
 
+// WantFresh has further attempts prefer a new connection.
+func (t *Ticket) WantFresh() { t.fresh = true }
+
 // Refusal is why the ticket was refused.
 func (t *Ticket) Refusal() fault.Cause { return t.refusal }
 

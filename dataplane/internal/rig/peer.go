@@ -219,5 +219,16 @@ func (p *Peer) Reset() {
 	}
 }
 
+// Acknowledge has the kernel confirm what has arrived, without its usual delay.
+func (p *Peer) Acknowledge() {
+	p.rig.must(unix.SetsockoptInt(p.fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1))
+}
+
+// Vanish drops every packet that comes for the socket from now on.
+func (p *Peer) Vanish() {
+	drop := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	p.rig.must(unix.SetsockoptSockFprog(p.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, drop))
+}
+
 // Closed reports whether the test has closed the socket.
 func (p *Peer) Closed() bool { return p.fd < 0 }
