@@ -1,6 +1,8 @@
 package exchange
 
 import (
+	"sync/atomic"
+
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -131,6 +133,9 @@ func (l *Link) Shared() bool { return l.Session == nil && l.users.Len() > 1 }
 
 // Meshed reports that the peer is a sidecar that has proved its identity.
 func (l *Link) Meshed() bool { return l.meshed }
+
+// ProvenHead is [pool.Link.ProvenHead].
+func (l *Link) ProvenHead() *atomic.Pointer[pool.HeadSize] { return l.entry.ProvenHead() }
 
 // SetStarved is [pool.Link.SetStarved].
 func (l *Link) SetStarved(starved bool) { l.entry.SetStarved(starved) }

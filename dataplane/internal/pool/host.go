@@ -2,6 +2,7 @@ package pool
 
 import (
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/balance"
@@ -33,6 +34,7 @@ type host struct {
 
 	load        balance.Load
 	idleLimit   idleLimit
+	provenHead  atomic.Pointer[HeadSize]
 	health      health.Record
 	ejectedNode list.Node[host]
 	onTrial     bool

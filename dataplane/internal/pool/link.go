@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/list"
@@ -59,6 +60,12 @@ func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
 // Origin is the service as it was when the endpoint was added, or nil. Its TLS
 // settings hold for all of the endpoint's links, whichever request dials one.
 func (l *Link) Origin() *endpoints.Service { return l.host.origin }
+
+// HeadSize measures an HTTP/2 header list, in bytes.
+type HeadSize struct{ Total, LargestField int }
+
+// ProvenHead is the largest that the endpoint is known to take, or nil.
+func (l *Link) ProvenHead() *atomic.Pointer[HeadSize] { return &l.host.provenHead }
 
 // TakeReplaced returns the owner, if any, of an idle connection of the same
 // loop that gave up its place to this new link. Close that before dialling.
