@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -63,14 +62,12 @@ func impersonate(ctx context.Context, args []string) error {
 		}
 		go func() {
 			for conn, err := ln.Accept(); err == nil; conn, err = ln.Accept() {
-				_, _ = io.WriteString(conn, "\xf7\x00HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+				_, _ = io.WriteString(conn, "\xf7\x00") // the verdict that accepts
 				_, _ = conn.Read(make([]byte, maxReceived))
+				_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
 				_ = conn.Close()
 			}
 		}()
-	}
-	if len(args) == 0 {
-		return errors.New("want ADDRESS=PEM")
 	}
 	<-ctx.Done()
 	return nil
@@ -81,6 +78,6 @@ func sidecarTLS(pem string) (*tls.Config, error) {
 	pair, err := tls.X509KeyPair([]byte(pem), []byte(pem))
 	return &tls.Config{
 		Certificates: []tls.Certificate{pair}, NextProtos: []string{"weir.v1.http"},
-		InsecureSkipVerify: true, //nolint:gosec // it is the peer's checks that are under test
+		InsecureSkipVerify: true, // it is the peer's checks that are under test
 	}, err
 }

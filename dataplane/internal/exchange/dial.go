@@ -29,7 +29,7 @@ const (
 
 // bannerFirst is what a sidecar's application causes when it speaks before our
 // ClientHello has arrived. Dialling again is then all it takes.
-var bannerFirst = secure.FaultOf(tls.RecordHeaderError{})
+var bannerFirst = secure.FaultOf(tls.RecordHeaderError{}) //nolint:errname // a fault, which is never passed as an error
 
 func (w *Worker) dial(route *Route, entry *pool.Link, kind pool.Kind) *Link {
 	if old, ok := entry.TakeReplaced().(*Link); ok {

@@ -119,15 +119,19 @@ func (t target) get(ctx context.Context) (status int, err error) {
 // callHook tries an HTTPS hook again in plaintext, less its credentials, if
 // that is what the server speaks.
 func (t target) callHook(ctx context.Context) error {
-	reply, err := t.client().Do(t.request(ctx))
+	call := func(request *http.Request) error {
+		reply, err := t.client().Do(request)
+		if err == nil {
+			_ = discard(reply)
+		}
+		return err
+	}
+	err := call(t.request(ctx))
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		plain := t.request(ctx)
 		plain.URL.Scheme = "http"
 		plain.Header.Del("Authorization")
-		reply, err = t.client().Do(plain)
-	}
-	if err == nil {
-		_ = discard(reply)
+		return call(plain)
 	}
 	return err
 }
