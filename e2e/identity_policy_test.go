@@ -68,3 +68,16 @@ func TestAPIServerRefusesAnInboundPolicyAndNamesTheField(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+// The test cluster enforces no NetworkPolicy, so the API server only judges their form.
+func TestChartRendersNetworkPoliciesThatTheAPIServerTakes(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	ns := c.Namespace(nil)
+	ns.Apply(c.Helm("template", harness.Path("charts/weir"), "--namespace", ns.Name, "--show-only", "templates/networkpolicy.yaml",
+		"--set", "image.registry=r.test,networkPolicy.enabled=true,networkPolicy.egressNamespaces={"+ns.Name+"}"))
+	got := ns.Kubectl("get", "networkpolicies", "--output", "jsonpath={range .items[*]}{.metadata.name} {..port};{end}")
+	if want := "weir-controller webhook discovery metrics;weir-sidecars 16010 53 53;"; got != want {
+		t.Errorf("the policies and their ports are %q, want %q", got, want)
+	}
+}
