@@ -8,9 +8,11 @@ package dataplane
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"runtime"
 	"time"
 
@@ -22,6 +24,17 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/netpoll"
 )
+
+// Observation is what a proxy shows beyond its usual metrics and log.
+type Observation struct {
+	// Debug is a loopback address for the debug routes and pprof, or invalid for none.
+	Debug netip.AddrPort
+	// AccessLog, if set, gets a line of JSON for each exchange. Lines that it is
+	// too slow for are dropped, and counted in the next.
+	AccessLog io.Writer
+	// EndpointMetrics adds series for each endpoint.
+	EndpointMetrics bool
+}
 
 // process is what both ways of running have in common.
 type process struct {
@@ -48,18 +61,39 @@ func newProcess(workers, bufferBytes int, limits exchange.Limits, log *slog.Logg
 
 // run keeps the loops and the admin server going for as long as serve does.
 // The context of serve ends only if one of them fails.
-func (p *process) run(ctx context.Context, adminAddress string, serve func(running context.Context) error) error {
+func (p *process) run(ctx context.Context, adminAddress string, o Observation, serve func(running context.Context) error) error {
 	defer p.group.Close()
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	parts, running := errgroup.WithContext(running)
-	if adminAddress != "" {
-		ln, err := new(net.ListenConfig).Listen(ctx, "tcp", adminAddress)
+	listen := func(name, address string, serve func(net.Listener) error) error {
+		ln, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 		if err != nil {
-			return fmt.Errorf("admin: %w", err)
+			return fmt.Errorf("%s: %w", name, err)
 		}
 		context.AfterFunc(running, func() { _ = ln.Close() })
-		parts.Go(func() error { return p.admin.Serve(ln) })
+		parts.Go(func() error { return serve(ln) })
+		return nil
+	}
+	if o.EndpointMetrics {
+		p.admin.ExportEndpoints()
+	}
+	if adminAddress != "" {
+		if err := listen("admin", adminAddress, p.admin.Serve); err != nil {
+			return err
+		}
+	}
+	if o.Debug.IsValid() && !o.Debug.Addr().IsLoopback() {
+		return fmt.Errorf("debug: %s is not a loopback address", o.Debug)
+	} else if o.Debug.IsValid() {
+		if err := listen("debug", o.Debug.String(), p.admin.ServeDebug); err != nil {
+			return err
+		}
+	}
+	if o.AccessLog != nil {
+		started := make(chan struct{})
+		parts.Go(func() error { return p.admin.LogAccess(running, o.AccessLog, func() { close(started) }) })
+		<-started
 	}
 	parts.Go(func() error { return p.group.Run(running) })
 	parts.Go(func() error { p.loopLog.Run(running); return nil })

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -27,6 +28,7 @@ type pod struct {
 	inbound  *proxy.Inbound
 
 	hasRules, hasIdentity atomic.Bool
+	lostAt                atomic.Pointer[time.Time] // nil while there is a controller
 	connected             prometheus.Gauge
 	updates               prometheus.Counter
 }
@@ -42,7 +44,16 @@ func (p *pod) listen() error {
 	p.updates = prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "weir_discovery_updates_total", Help: "Snapshots and deltas received from the controller.",
 	})
-	p.admin.Metrics.MustRegister(p.connected, p.updates)
+	p.lostAt.Store(new(time.Now()))
+	staleness := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "weir_discovery_staleness_seconds", Help: "How long the sidecar has been without the controller; 0 while it has a stream.",
+	}, func() float64 {
+		if since := p.lostAt.Load(); since != nil {
+			return time.Since(*since).Seconds()
+		}
+		return 0
+	})
+	p.admin.Metrics.MustRegister(p.connected, p.updates, staleness)
 	p.client = endpoints.NewClient(endpoints.ClientConfig{
 		Address: p.config.Controller, TrustFile: p.config.TrustFile, TokenFile: p.config.TokenFile, Log: p.log,
 		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnCredentials: p.onCredentials,
@@ -80,8 +91,10 @@ func (p *pod) onUpdate(u endpoints.Update) {
 func (p *pod) onConnection(up bool) {
 	if p.proxy.Do(p.running, func() { p.outbound.SetConnected(up) }) == nil && up {
 		p.connected.Set(1)
+		p.lostAt.Store(nil)
 	} else {
 		p.connected.Set(0)
+		p.lostAt.Store(new(time.Now()))
 	}
 }
 

@@ -62,7 +62,7 @@ func (s *Sidecar) shareMemory() (connections, bufferBytes int, err error) {
 
 // RunSidecar serves the pod's redirected connections until ctx ends. It turns
 // ready once it has its certificate and its rules, or after five seconds without.
-func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
+func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Logger) error {
 	probes, err := mesh.ParseProbes(config.Probes)
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func RunSidecar(ctx context.Context, config Sidecar, log *slog.Logger) error {
 	}
 	p.admin.Probes = probe.NewRelay(probes, log)
 	p.admin.Refusing.Store(true)
-	return p.run(ctx, fmt.Sprintf(":%d", mesh.AdminPort), func(running context.Context) error {
+	return p.run(ctx, fmt.Sprintf(":%d", mesh.AdminPort), o, func(running context.Context) error {
 		var following sync.WaitGroup
 		defer following.Wait()
 		running, stop := context.WithCancel(running)

@@ -18,7 +18,7 @@ const standaloneGrace = 10 * time.Second
 // RunStandalone serves the services of a file until ctx ends, and then lets
 // work in progress finish for up to ten seconds. It follows edits of the file,
 // and reads it again on each signal from reload, which may be nil.
-func RunStandalone(ctx context.Context, file *endpoints.File, reload <-chan os.Signal, log *slog.Logger) error {
+func RunStandalone(ctx context.Context, file *endpoints.File, reload <-chan os.Signal, o Observation, log *slog.Logger) error {
 	connections, err := connectionsByDescriptors()
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func RunStandalone(ctx context.Context, file *endpoints.File, reload <-chan os.S
 		adminAddress = file.Admin.String()
 	}
 	standalone := proxy.NewStandalone(p.proxy)
-	return p.run(ctx, adminAddress, func(running context.Context) error {
+	return p.run(ctx, adminAddress, o, func(running context.Context) error {
 		watching, stop := either(ctx, running)
 		defer stop()
 		err := file.Watch(watching, log, reload, func(updates []endpoints.Update) error {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -115,23 +114,19 @@ func (f *File) String() string {
 	return b.String()
 }
 
-// writePolicy finds each setting's value by its name, which is the path of its
-// Go field but for letter case, so that a new setting cannot be left out.
 func writePolicy(b *strings.Builder, indent string, p Policy) {
 	var lastSection string
-	for _, f := range p.fields() {
-		value := reflect.ValueOf(p)
-		for part := range strings.SplitSeq(f.name, ".") {
-			value = value.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, part) })
+	for _, s := range p.Settings() {
+		key, value := s.Field, s.Value
+		if key == "retries.onStatus" {
+			value = "[" + strings.ReplaceAll(value, ",", ", ") + "]"
 		}
-		key := f.name
-		if section, rest, nested := strings.Cut(f.name, "."); nested {
+		if section, rest, nested := strings.Cut(s.Field, "."); nested {
 			if section != lastSection {
 				fmt.Fprintf(b, "%s%s:\n", indent, section)
 			}
 			key, lastSection = "  "+rest, section
 		}
-		// Only a list has spaces, and YAML wants commas there.
-		fmt.Fprintf(b, "%s%s: %s\n", indent, key, strings.ReplaceAll(fmt.Sprint(value), " ", ", "))
+		fmt.Fprintf(b, "%s%s: %s\n", indent, key, value)
 	}
 }

@@ -3,6 +3,7 @@ package endpoints
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,6 +54,21 @@ func NewPolicy(settings ...Setting) (Policy, error) {
 	}
 	p.Ejection.MaxDuration = max(p.Ejection.MaxDuration, p.Ejection.BaseDuration)
 	return p, errors.Join(errs...)
+}
+
+// Settings is the whole policy as [NewPolicy] takes it. It finds each value by
+// its name, which is the path of its Go field but for letter case, so that a new
+// setting cannot be left out.
+func (p *Policy) Settings() []Setting {
+	var settings []Setting
+	for _, f := range p.fields() {
+		value := reflect.ValueOf(*p)
+		for part := range strings.SplitSeq(f.name, ".") {
+			value = value.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, part) })
+		}
+		settings = append(settings, Setting{f.name, strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",")})
+	}
+	return settings
 }
 
 // field parses one setting into its place. set changes nothing when it fails.

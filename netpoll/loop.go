@@ -50,6 +50,7 @@ type Loop struct {
 	woken   connQueue // their handlers are to be called
 	dirty   connQueue // they have output to write or an interest to change
 	moves   []move
+	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
 	decoded []byte // the same, for what a codec makes of that
 	buffers BufferPool
@@ -84,6 +85,10 @@ func (l *Loop) Now() time.Duration { return l.now }
 
 // Buffers is the loop's buffer pool.
 func (l *Loop) Buffers() *BufferPool { return &l.buffers }
+
+// OnTurn has the loop say how long each turn with work took, which is how long
+// an event that came meanwhile may have waited.
+func (l *Loop) OnTurn(report func(took time.Duration)) { l.onTurn = report }
 
 // WakeAll calls [Conn.Wake] on every connection, for news that any may care about.
 func (l *Loop) WakeAll() {
@@ -123,6 +128,9 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		l.dirty.drain((*Conn).flush)
 	}
 	l.sendMoves()
+	if worked && l.onTurn != nil {
+		l.onTurn(l.clock() - l.now)
+	}
 	return worked, nil
 }
 

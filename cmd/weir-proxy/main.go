@@ -69,11 +69,33 @@ func fileCommand(name, short string, act func(*cobra.Command, *endpoints.File) e
 }
 
 func runCommand(log *slog.Logger) *cobra.Command {
-	return fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, file *endpoints.File) error {
+	var o observation
+	cmd := fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, file *endpoints.File) error {
 		reload := make(chan os.Signal, 1)
 		signal.Notify(reload, syscall.SIGHUP)
-		return dataplane.RunStandalone(cmd.Context(), file, reload, log)
+		return dataplane.RunStandalone(cmd.Context(), file, reload, o.get(), log)
 	})
+	o.addFlags(cmd)
+	cmd.Flags().TextVar(&o.Debug, "debug", netip.AddrPort{}, "a loopback `ADDRESS` for the debug routes and pprof")
+	return cmd
+}
+
+// observation is the flags that both ways of running have.
+type observation struct {
+	dataplane.Observation
+	accessLog bool
+}
+
+func (o *observation) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&o.accessLog, "access-log", false, "write a line of JSON for each exchange to standard output")
+	cmd.Flags().BoolVar(&o.EndpointMetrics, "endpoint-metrics", false, "export series for each endpoint")
+}
+
+func (o *observation) get() dataplane.Observation {
+	if o.accessLog {
+		o.AccessLog = os.Stdout
+	}
+	return o.Observation
 }
 
 func checkCommand() *cobra.Command {
@@ -92,6 +114,8 @@ var privateNetworks = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", 
 func sidecarCommand(log *slog.Logger) *cobra.Command {
 	var config dataplane.Sidecar
 	var clusterNetworks []string
+	var o observation
+	o.Debug = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), mesh.DebugPort)
 	cmd := &cobra.Command{
 		Use:   "sidecar",
 		Short: "Serve a pod's redirected connections (the injector sets this up)",
@@ -114,9 +138,10 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 				config.ClusterNetworks = append(config.ClusterNetworks, network)
 			}
 			config.Probes = os.Getenv(mesh.ProbesVariable)
-			return dataplane.RunSidecar(cmd.Context(), config, log)
+			return dataplane.RunSidecar(cmd.Context(), config, o.get(), log)
 		},
 	}
+	o.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&config.Controller, "controller", "", "`HOST:PORT` of the controller's discovery server")
 	flags.StringVar(&config.TrustFile, "trust-file", "", "`FILE` with the certificates that vouch for the controller")

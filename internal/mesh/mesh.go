@@ -7,7 +7,7 @@ const (
 	OutboundPort = 16001 // the pod's redirected outgoing connections; loopback only
 	InboundPort  = 16006 // the pod's redirected incoming connections
 	AdminPort    = 16020 // /live, /ready and /metrics
-	DebugPort    = 16021 // reserved for debug routes; loopback only
+	DebugPort    = 16021 // debug routes and pprof; loopback only
 )
 
 // ProxyUID is the user that the sidecar runs as. Its connections are exempt

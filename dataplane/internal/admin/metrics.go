@@ -12,6 +12,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/internal/version"
 )
 
 // serviceLabels are empty, direction aside, for traffic that is no service's.
@@ -30,6 +31,7 @@ type collector struct {
 	pool, bound, pending, endpoints, ejections *prometheus.Desc
 	calls, streams, streamBound                *prometheus.Desc
 	expiry, maxRequests                        *prometheus.Desc
+	retryBudget, lag, connectionLimit, info    *prometheus.Desc
 	connections, bufferBytes                   *prometheus.Desc
 }
 
@@ -54,6 +56,7 @@ func newCollector(p *proxy.Proxy) *collector {
 	c.streamBound = each("pool_max_streams", "The bound on each endpoint's streams (pool.maxStreams).")
 	c.maxRequests = each("max_requests", "The bound on requests at work in the pod (maxRequests), on the inbound ports that have one.")
 	c.pending = each("pool_pending_requests", "Requests that are waiting for a slot.")
+	c.retryBudget = each("retry_budget", "Retries that the budget would allow now.")
 	c.endpoints = each("endpoints", "Known endpoints, by health.", "state")
 	c.ejections = each("ejections_total", "Times that a healthy endpoint was ejected.")
 	c.counters = [stats.Counters]*prometheus.Desc{
@@ -73,6 +76,9 @@ func newCollector(p *proxy.Proxy) *collector {
 	}
 	c.connections = global("open_connections", "Open connections of callers and to endpoints.")
 	c.expiry = global("certificate_expiration_timestamp_seconds", "When the sidecar's certificate expires; absent while it has none.")
+	c.connectionLimit = global("max_connections", "The limit on open connections.")
+	c.lag = global("loop_lag_seconds", "How long the event loops' turns take, and so how long an event may wait.")
+	c.info = global("build_info", "Always 1.", "version")
 	c.bufferBytes = global("buffer_bytes", "Memory that holds bytes in transit.")
 	return c
 }
@@ -95,6 +101,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 	global := series{out: out}
 	global.gauge(c.connections, snapshot.Connections)
+	global.gauge(c.connectionLimit, c.proxy.Limits().MaxConnections)
+	global.gauge(c.info, 1, version.String())
+	global.histogram(c.lag, &snapshot.Lag)
 	global.gauge(c.bufferBytes, snapshot.BufferBytes)
 	if expiry := c.proxy.Identity().Expiry(); !expiry.IsZero() {
 		global.gauge(c.expiry, int(expiry.Unix()))
@@ -105,10 +114,8 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		other.counter(c.counters[i], snapshot.Other.Counts[i])
 	}
 	for i := range snapshot.Services {
-		s, port := &snapshot.Services[i], ""
-		if s.ID.Port != 0 {
-			port = strconv.Itoa(int(s.ID.Port))
-		}
+		s := &snapshot.Services[i]
+		port := portLabel(s.ID.Port)
 		switch {
 		case !s.Inbound:
 			c.collectService(series{out, []string{"outbound", s.ID.Namespace, s.ID.Name, port}}, s)
@@ -118,6 +125,13 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 			c.collectErrors(series{out, []string{"inbound", "", "", port}}, &s.Stats)
 		}
 	}
+}
+
+func portLabel(port uint16) string {
+	if port == 0 {
+		return ""
+	}
+	return strconv.Itoa(int(port))
 }
 
 func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
@@ -145,6 +159,7 @@ func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
 	if s.Pool.MaxRequests > 0 {
 		to.gauge(c.maxRequests, s.Pool.MaxRequests)
 	}
+	to.gauge(c.retryBudget, s.RetryBudget)
 	to.gauge(c.pending, s.Pool.Waiting)
 	for state := range health.States {
 		to.gauge(c.endpoints, s.Pool.Endpoints[state], state.String())

@@ -44,6 +44,9 @@ func (l *Load) Observe(now, latency time.Duration) {
 	l.estimate, l.observed = max(sample, current+(sample-current)/4), now
 }
 
+// Latency is the present estimate.
+func (l *Load) Latency(now time.Duration) time.Duration { return time.Duration(l.latency(now)) }
+
 func (l *Load) latency(now time.Duration) float64 {
 	age := now - l.observed
 	if age < decay/100 { // spares busy endpoints the exponential

@@ -20,9 +20,11 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -105,6 +107,9 @@ type request struct {
 	headAt   time.Duration // when the reply's head went to the caller
 	movedAt  time.Duration // when a body last made progress
 	drain    drain
+
+	grpcStatus grpc.Status
+	story
 }
 
 // Init ties an exchange to its worker and call for good.
@@ -112,6 +117,7 @@ func (x *Exchange) Init(w *Worker, call Call) {
 	x.worker, x.call = w, call
 	x.timer = w.Loop.NewTimer(x.onTimer)
 	x.granted = func() {
+		x.queueWait += x.now() - x.queuedAt
 		x.stats.QueueWait.Observe(x.now() - x.queuedAt)
 		x.useTicket()
 	}
@@ -119,8 +125,9 @@ func (x *Exchange) Init(w *Worker, call Call) {
 }
 
 // Start looks for a connection. Like every other method it may call back into
-// the [Call], up to Done, before it returns.
-func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool) {
+// the [Call], up to Done, before it returns. subject is nil unless the worker is
+// watched.
+func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool, subject *tap.Subject) {
 	x.request = request{
 		route:      route,
 		backends:   route.Backends,
@@ -128,6 +135,7 @@ func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool) {
 		stats:      x.worker.StatsOf(route.Service),
 		idempotent: idempotent,
 		started:    x.now(),
+		story:      story{subject: subject},
 	}
 	x.ticket.Reset(kind)
 	if route.Refusal != fault.None {
@@ -205,7 +213,7 @@ func (x *Exchange) useTicket() {
 
 // board puts the exchange on its link, which may have ended since it was granted.
 func (x *Exchange) board(link *Link) {
-	x.link, x.state = link, connecting
+	x.link, x.state, x.boardedAt = link, connecting, x.now()
 	if link.dialFault.Cause != fault.None {
 		x.Lost(link.dialFault, true)
 		return
@@ -227,6 +235,7 @@ func (x *Exchange) board(link *Link) {
 }
 
 func (x *Exchange) send() {
+	x.dialWait += x.now() - x.boardedAt
 	x.state, x.sentAt, x.movedAt = sent, x.now(), x.now()
 	x.setTimer()
 	x.call.Send()
@@ -245,7 +254,7 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 	if x.caller == gone {
 		return
 	}
-	x.caller = gone
+	x.caller, x.cause = gone, f.Cause
 	x.stats.Errors[f.Cause]++
 	// A pod whose application is away or hangs up looks that way with a sidecar too.
 	quietly = quietly || x.route.Service.Inbound && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
@@ -262,10 +271,14 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 
 // count counts the request once, by the status that its caller got.
 func (x *Exchange) count(status int) {
+	if x.isTunnel() && x.cause != fault.None {
+		x.publish(0)
+	}
 	if x.counted || x.isTunnel() {
 		return
 	}
 	x.counted = true
+	x.publish(status)
 	x.stats.CountRequest(status)
 	if status != 0 {
 		x.stats.Latency.Observe(cmp.Or(x.headAt, x.now()) - x.started)

@@ -76,6 +76,7 @@ func (x *Exchange) takeHead(status int, idleTimeout time.Duration) Verdict {
 func (x *Exchange) Established() {
 	x.state = replying
 	x.result = pool.Result{Outcome: health.Connected}
+	x.publish(0)
 	x.report()
 }
 

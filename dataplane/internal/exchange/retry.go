@@ -40,6 +40,9 @@ func (x *Exchange) retry() {
 }
 
 func (x *Exchange) restart() {
+	if x.state == connecting {
+		x.dialWait += x.now() - x.boardedAt
+	}
 	x.leaveLink()
 	x.drain = drain{}
 	x.acquire()
@@ -126,9 +129,9 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	case stale:
 		x.result = pool.Result{Stale: true}
 	case x.state == connecting:
-		x.result = pool.Result{Outcome: health.DialFailure}
+		x.result = pool.Result{Outcome: health.DialFailure, Cause: f.Cause}
 	default:
-		x.result = pool.Result{Outcome: health.Failure, Latency: x.now() - x.sentAt}
+		x.result = pool.Result{Outcome: health.Failure, Cause: f.Cause, Latency: x.now() - x.sentAt}
 	}
 	switch {
 	case stale && !p.Delivered && p.Replayable:

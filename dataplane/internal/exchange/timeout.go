@@ -79,7 +79,7 @@ func (x *Exchange) onTimer() {
 // blameSlowness counts a timeout against an endpoint that had the whole request.
 func (x *Exchange) blameSlowness() {
 	if x.state == sent && x.hasSlot && !x.call.Progress().Uploading {
-		x.result = pool.Result{Outcome: health.Failure, Latency: x.now() - x.sentAt}
+		x.result = pool.Result{Outcome: health.Failure, Cause: fault.RequestTimeout, Latency: x.now() - x.sentAt}
 		x.report()
 	}
 }

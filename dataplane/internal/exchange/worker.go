@@ -11,6 +11,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -34,7 +35,10 @@ type Worker struct {
 	OpenSession func(*Link) Session
 	// Detour, if set, gives the address to dial for a meshed endpoint.
 	Detour func(netip.AddrPort) netip.AddrPort
-	// All workers share these two.
+	// Lag counts how long the loop's turns take.
+	Lag stats.Histogram
+	// All workers share these.
+	Taps       *tap.Hub
 	Identity   *secure.Identity
 	Handshakes *secure.Handshakes
 
@@ -52,9 +56,10 @@ type Worker struct {
 // NewWorkers makes one for each loop. Writing to log must never block.
 func NewWorkers(group *netpoll.Group, limits Limits, log *slog.Logger) []*Worker {
 	all := make([]*Worker, len(group.Loops()))
-	identity, handshakes := new(secure.Identity), secure.NewHandshakes(len(all))
+	taps, identity, handshakes := new(tap.Hub), new(secure.Identity), secure.NewHandshakes(len(all))
 	for i, loop := range group.Loops() {
-		all[i] = &Worker{Loop: loop, Limits: limits, Identity: identity, Handshakes: handshakes, group: group, all: all, log: log}
+		all[i] = &Worker{Loop: loop, Limits: limits, Taps: taps, Identity: identity, Handshakes: handshakes, group: group, all: all, log: log}
+		loop.OnTurn(all[i].Lag.Observe)
 	}
 	return all
 }
@@ -73,7 +78,10 @@ func (w *Worker) Log(level slog.Level, s *Service, message string, attrs ...slog
 }
 
 // Reject counts and logs a request that is refused before it becomes an exchange.
-func (w *Worker) Reject(s *Service, f fault.Fault) {
+func (w *Worker) Reject(s *Service, protocol string, f fault.Fault) {
+	if w.Watched() {
+		w.Taps.Publish(newEvent(s, &tap.Subject{Protocol: protocol}, f.Cause.Status(), f.Cause))
+	}
 	counts := w.StatsOf(s)
 	counts.Errors[f.Cause]++
 	counts.CountRequest(f.Cause.Status())

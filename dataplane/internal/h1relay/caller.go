@@ -130,7 +130,7 @@ func (c *caller) endHead() {
 // reject refuses a request that never became an exchange, and closes.
 func (c *caller) reject(f fault.Fault) {
 	if route := c.destination.Route(); route != nil {
-		c.server.worker.Reject(route.Service, f)
+		c.server.worker.Reject(route.Service, "http1", f)
 	}
 	if c.destination.Meshed && f.Cause == fault.OutOfResources {
 		c.answer(verdict(f, true), false)

@@ -1,6 +1,7 @@
 package h1relay
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -96,7 +98,16 @@ func (c *call) start(from *caller, route *exchange.Route, head *http1.Request) {
 	if c.pipelined {
 		kind = pool.Pipelined
 	}
-	c.x.Start(route, kind, r.Method.Idempotent())
+	c.x.Start(route, kind, r.Method.Idempotent(), c.subject())
+}
+
+func (c *call) subject() *tap.Subject {
+	if !c.server.worker.Watched() {
+		return nil
+	}
+	method, rest, _ := bytes.Cut(c.held.Bytes(), []byte(" "))
+	target, _, _ := bytes.Cut(rest, []byte(" "))
+	return tap.NewSubject("http1", string(method), string(target))
 }
 
 // keepsLink reports whether the request leaves its connection fit for others.

@@ -71,6 +71,7 @@ func (c *call) countGRPC(trailers []http2.Field) grpc.Status {
 	status := grpc.ParseStatus(http2.Value(trailers, "grpc-status"))
 	if c.wanted() {
 		c.x.Stats().GRPC[status]++
+		c.x.SetGRPCStatus(status)
 	}
 	return status
 }

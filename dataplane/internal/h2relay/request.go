@@ -10,6 +10,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -98,16 +99,27 @@ func (c *call) start(from *caller, id uint32, route *exchange.Route, h *headerLi
 		c.reject(route, fault.Fault{Cause: fault.OutOfResources})
 	default:
 		c.head.hold(c.server, h.fields)
-		c.x.Start(route, pool.Stream, http1.MethodOf([]byte(r.Method)).Idempotent())
+		c.x.Start(route, pool.Stream, http1.MethodOf([]byte(r.Method)).Idempotent(), c.subject())
 	}
 	return nil
+}
+
+func (c *call) subject() *tap.Subject {
+	if !c.server.worker.Watched() {
+		return nil
+	}
+	protocol := "http2"
+	if c.isGRPC {
+		protocol = "grpc"
+	}
+	return tap.NewSubject(protocol, http2.Value(c.head.fields, ":method"), http2.Value(c.head.fields, ":path"))
 }
 
 var errLength = http2.Violation("the body does not match its Content-Length")
 
 // reject refuses a request that never became an exchange.
 func (c *call) reject(route *exchange.Route, f fault.Fault) {
-	c.server.worker.Reject(route.Service, f)
+	c.server.worker.Reject(route.Service, "http2", f)
 	c.answerWith(f, c.server.worker.StatsOf(route.Service), f.Cause == fault.OutOfResources)
 	c.Done()
 }

@@ -63,6 +63,9 @@ type Record struct {
 // State is the endpoint's state.
 func (r *Record) State() State { return r.state }
 
+// Run counts the bad outcomes since the last success.
+func (r *Record) Run() int { return r.run }
+
 // Until is when an ejected endpoint is due for its trial.
 func (r *Record) Until() time.Duration { return r.until }
 

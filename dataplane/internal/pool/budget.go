@@ -33,17 +33,26 @@ func (b *budget) current(now time.Duration) *budgetSecond {
 
 func (b *budget) earn(now time.Duration) { b.current(now).requests++ }
 
-func (b *budget) spend(now time.Duration, percent int) bool {
-	current := b.current(now)
+// earned is what recent requests have paid for and no retry has used.
+func (b *budget) earned(now time.Duration, percent int) int {
 	requests, retries := 0, 0
 	for _, s := range b.seconds {
-		if current.second-s.second < budgetWindow {
+		if int64(now/time.Second)-s.second < budgetWindow {
 			requests += s.requests
 			retries += s.retries
 		}
 	}
-	if (retries+1)*100 <= requests*percent {
-		current.retries++
+	return max(requests*percent/100-retries, 0)
+}
+
+func (b *budget) left(now time.Duration, percent int) int {
+	reserve := (time.Second - max(b.reserveFull-now, 0)) * reservePerSecond / time.Second
+	return b.earned(now, percent) + int(reserve)
+}
+
+func (b *budget) spend(now time.Duration, percent int) bool {
+	if b.earned(now, percent) > 0 {
+		b.current(now).retries++
 		return true
 	}
 	full := max(b.reserveFull, now) + time.Second/reservePerSecond

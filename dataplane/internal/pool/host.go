@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/balance"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/endpoints"
@@ -39,6 +40,9 @@ type host struct {
 	ejectedNode list.Node[host]
 	onTrial     bool
 	connected   bool // ever
+
+	attempts, failures uint64
+	lastFailure        fault.Cause
 }
 
 // shelf holds one loop's links that can take a request, most recent last.

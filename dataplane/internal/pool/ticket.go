@@ -79,6 +79,9 @@ func (t *Ticket) Link() *Link { return t.link }
 // WantFresh has further attempts prefer a new connection.
 func (t *Ticket) WantFresh() { t.fresh = true }
 
+// Attempts counts those that have ended.
+func (t *Ticket) Attempts() int { return t.attempts }
+
 // Refusal is why the ticket was refused.
 func (t *Ticket) Refusal() fault.Cause { return t.refusal }
 
@@ -116,6 +119,7 @@ func (t *Ticket) Cancel(now time.Duration) bool {
 // Result is what an attempt showed of its endpoint.
 type Result struct {
 	Outcome health.Outcome
+	Cause   fault.Cause // of a bad outcome other than a 5xx reply
 	Latency time.Duration
 	// IdleTimeout is what the endpoint advertised, or zero.
 	IdleTimeout time.Duration
@@ -147,6 +151,9 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 		h.idleLimit.advertised = r.IdleTimeout
 		h.load.Observe(now, r.Latency)
 		s.typical += (r.Latency - s.typical) / 16
+	}
+	if h.attempts++; r.Outcome.Bad() {
+		h.failures, h.lastFailure = h.failures+1, r.Cause
 	}
 	before = h.health.State()
 	h.judge(t, now, r.Outcome)

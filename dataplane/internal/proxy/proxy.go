@@ -57,6 +57,9 @@ func New(group *netpoll.Group, limits exchange.Limits, log *slog.Logger, seed ui
 	return p
 }
 
+// Limits are those that the proxy was made with.
+func (p *Proxy) Limits() exchange.Limits { return p.first().Limits }
+
 // Identity is what the proxy shows to other sidecars.
 func (p *Proxy) Identity() *secure.Identity { return p.first().Identity }
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -16,24 +17,27 @@ type Snapshot struct {
 	Other       stats.Service
 	Connections int
 	BufferBytes int // on loan
+	Lag         stats.Histogram
 }
 
 // ServiceSnapshot is one service's figures.
 type ServiceSnapshot struct {
-	ID      endpoints.ServiceID
-	Inbound bool
-	Policy  *endpoints.Policy
-	Stats   stats.Service
-	Pool    pool.Counts
+	ID          endpoints.ServiceID
+	Inbound     bool
+	Policy      *endpoints.Policy
+	Stats       stats.Service
+	Pool        pool.Counts
+	RetryBudget int
 }
 
 // Snapshot asks each loop in turn for its figures. Any goroutine but a loop's may call it.
 func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
 	var services []*exchange.Service
-	if err := p.Do(ctx, func() { services = p.listServices() }); err != nil {
+	var now time.Duration
+	if err := p.Do(ctx, func() { services, now = p.listServices(), p.first().Loop.Now() }); err != nil {
 		return nil, err
 	}
-	all := p.newSnapshot(services)
+	all := p.newSnapshot(services, now)
 	if err := p.each(ctx, func(w *worker) { all.add(w, services) }); err != nil {
 		return nil, err
 	}
@@ -51,14 +55,14 @@ func (p *Proxy) listServices() []*exchange.Service {
 	return services
 }
 
-func (p *Proxy) newSnapshot(services []*exchange.Service) *Snapshot {
+func (p *Proxy) newSnapshot(services []*exchange.Service, now time.Duration) *Snapshot {
 	all := &Snapshot{Services: make([]ServiceSnapshot, len(services)), Connections: p.group.Conns()}
 	for i, s := range services {
 		var port uint16 // several of the application's ports may share a ledger
 		if s.Inbound {
 			port = s.ID.Port
 		}
-		all.Services[i] = ServiceSnapshot{ID: s.ID, Inbound: s.Inbound, Policy: s.Pool.Policy(), Pool: s.Pool.Counts(port)}
+		all.Services[i] = ServiceSnapshot{ID: s.ID, Inbound: s.Inbound, Policy: s.Pool.Policy(), Pool: s.Pool.Counts(port), RetryBudget: s.Pool.RetryBudget(now)}
 	}
 	return all
 }
@@ -68,6 +72,7 @@ func (all *Snapshot) add(w *worker, services []*exchange.Service) {
 	for i, s := range services {
 		all.Services[i].Stats.Add(w.StatsOf(s))
 	}
+	all.Lag.Add(&w.Lag)
 	all.Other.Add(&w.Stats)
 	all.BufferBytes += w.Loop.Buffers().InUse()
 }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"math/rand/v2"
 	"reflect"
+	"slices"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -13,7 +14,8 @@ import (
 // service lives, with its pools and its metrics, while some route leads to it.
 type service struct {
 	exchange.Service
-	routes int
+	destinations []*exchange.Destination // that lead to it
+	origins      map[string]string
 }
 
 // route applies an update to a destination. With mesh set, the route falls back
@@ -29,8 +31,9 @@ func (p *Proxy) route(d *exchange.Destination, u *endpoints.Update, mesh *exchan
 		r = *old
 	} else {
 		r = p.newRoute(d, u.Service, mesh)
-		defer p.release(old)
+		defer p.release(d, old)
 	}
+	p.services[u.Service.ID].origins = u.Service.Origins
 	r.Protocol = u.Service.Protocol
 	if ledger := r.Service.Pool; !reflect.DeepEqual(ledger.Policy(), &u.Service.Policy) {
 		ledger.SetPolicy(now, u.Service.Policy)
@@ -56,7 +59,7 @@ func (p *Proxy) newRoute(d *exchange.Destination, to *endpoints.Service, mesh *e
 		}}
 		p.services[to.ID] = s
 	}
-	s.routes++
+	s.destinations = append(s.destinations, d)
 	r := exchange.Route{Service: &s.Service, Backends: s.Pool.NewBackends()}
 	if mesh != nil {
 		r.Fallback = &exchange.Fallback{Backends: s.Pool.NewBackends(), Mesh: mesh}
@@ -76,7 +79,7 @@ func (p *Proxy) unroute(d *exchange.Destination) {
 		return
 	}
 	d.SetRoute(nil)
-	p.release(old)
+	p.release(d, old)
 	if d.Held() {
 		for _, w := range p.workers {
 			w.Loop.Post(w.Loop.WakeAll)
@@ -84,7 +87,7 @@ func (p *Proxy) unroute(d *exchange.Destination) {
 	}
 }
 
-func (p *Proxy) release(r *exchange.Route) {
+func (p *Proxy) release(d *exchange.Destination, r *exchange.Route) {
 	if r == nil {
 		return
 	}
@@ -94,7 +97,8 @@ func (p *Proxy) release(r *exchange.Route) {
 		r.Fallback.Backends.Close(now)
 	}
 	s := p.services[r.Service.ID]
-	if s.routes--; s.routes == 0 {
+	s.destinations = slices.DeleteFunc(s.destinations, func(other *exchange.Destination) bool { return other == d })
+	if len(s.destinations) == 0 {
 		delete(p.services, s.ID)
 	}
 }

@@ -54,8 +54,8 @@ func (s *Service) Add(other *Service) {
 	addAll(s.Requests[:], other.Requests[:])
 	addAll(s.GRPC[:], other.GRPC[:])
 	addAll(s.Errors[:], other.Errors[:])
-	s.Latency.add(&other.Latency)
-	s.QueueWait.add(&other.QueueWait)
+	s.Latency.Add(&other.Latency)
+	s.QueueWait.Add(&other.QueueWait)
 }
 
 func addAll(to, from []uint64) {
@@ -89,7 +89,8 @@ func (h *Histogram) Observe(d time.Duration) {
 	h.Seconds += d.Seconds()
 }
 
-func (h *Histogram) add(other *Histogram) {
+// Add adds another's counts.
+func (h *Histogram) Add(other *Histogram) {
 	addAll(h.Buckets[:], other.Buckets[:])
 	h.Seconds += other.Seconds
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -25,7 +26,11 @@ type Balanced struct {
 func Dial(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
 	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}}
 	t.x.Init(w, t)
-	t.x.Start(route, pool.Tunnel, false)
+	var subject *tap.Subject
+	if w.Watched() {
+		subject = &tap.Subject{Protocol: "tcp"}
+	}
+	t.x.Start(route, pool.Tunnel, false, subject)
 	return t
 }
 

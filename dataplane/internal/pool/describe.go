@@ -1,0 +1,48 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/internal/debugapi"
+)
+
+// Describe returns the number of waiters, and the endpoints in order of address.
+func (b *Backends) Describe(now time.Duration) (waiting int, all []debugapi.Endpoint) {
+	b.service.mu.Lock()
+	all, waiting = make([]debugapi.Endpoint, 0, len(b.members)), b.waiting
+	for _, m := range b.members {
+		all = append(all, m.host.describe(now))
+	}
+	b.service.mu.Unlock()
+	slices.SortFunc(all, func(x, y debugapi.Endpoint) int { return x.Address.Compare(y.Address) })
+	return waiting, all
+}
+
+func (h *host) describe(now time.Duration) debugapi.Endpoint {
+	e := debugapi.Endpoint{
+		Address: h.endpoint.Address, UID: h.endpoint.UID, Identity: h.endpoint.Identity,
+		Health: h.health.State().String(), FailuresInARow: h.health.Run(),
+		Dialing: h.links[dialing], Busy: h.links[active] - h.drainingLinks, Draining: h.drainingLinks + h.phantoms,
+		Idle: h.links[idle] + h.links[closing], Streams: h.streams,
+		Latency: h.load.Latency(now).Seconds(), Attempts: h.attempts, Failures: h.failures,
+	}
+	if h.lastFailure != fault.None {
+		e.LastFailure = h.lastFailure.String()
+	} else if h.failures > 0 {
+		e.LastFailure = "server_error"
+	}
+	if h.health.State() == health.Ejected {
+		e.TrialIn = max(h.health.Until()-now, 0).Seconds()
+	}
+	return e
+}
+
+// RetryBudget is how many retries could be made now.
+func (s *Service) RetryBudget(now time.Duration) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.budget.left(now, s.Policy().Retries.BudgetPercent)
+}

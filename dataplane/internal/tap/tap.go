@@ -1,0 +1,112 @@
+// Package tap carries news of exchanges from the loops to whoever is watching.
+// With nobody watching it costs one atomic load, and it drops events rather than
+// hold up a loop.
+package tap
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weirmesh/weir/internal/debugapi"
+)
+
+const (
+	maxTaps   = 8
+	queueSize = 1024 // events, for each tap
+	maxText   = 256
+)
+
+// Hub is a proxy's taps. The zero value has none. Any goroutine may use it.
+type Hub struct {
+	mu   sync.Mutex
+	taps atomic.Pointer[[]*Tap] // nil if there are none
+}
+
+// Tap is one watcher.
+type Tap struct {
+	// Events is never closed.
+	Events  <-chan debugapi.Event
+	events  chan debugapi.Event
+	hub     *Hub
+	filter  debugapi.Filter
+	dropped atomic.Uint64
+}
+
+// ErrTooMany refuses a ninth tap.
+var ErrTooMany = errors.New("this proxy has too many taps open")
+
+// Open starts to watch, until [Tap.Close].
+func (h *Hub) Open(filter debugapi.Filter) (*Tap, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	taps := h.current()
+	if len(taps) >= maxTaps {
+		return nil, ErrTooMany
+	}
+	events := make(chan debugapi.Event, queueSize)
+	t := &Tap{Events: events, events: events, hub: h, filter: filter}
+	taps = append(slices.Clone(taps), t)
+	h.taps.Store(&taps)
+	return t, nil
+}
+
+// Close stops watching.
+func (t *Tap) Close() {
+	h := t.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if taps := slices.DeleteFunc(slices.Clone(h.current()), func(other *Tap) bool { return other == t }); len(taps) > 0 {
+		h.taps.Store(&taps)
+	} else {
+		h.taps.Store(nil)
+	}
+}
+
+func (h *Hub) current() []*Tap {
+	if taps := h.taps.Load(); taps != nil {
+		return *taps
+	}
+	return nil
+}
+
+// Watched reports whether events are worth making.
+func (h *Hub) Watched() bool { return h.taps.Load() != nil }
+
+// Publish never blocks.
+func (h *Hub) Publish(e *debugapi.Event) {
+	for _, t := range h.current() {
+		if !t.filter.Matches(e) {
+			continue
+		}
+		e.Dropped = t.dropped.Swap(0)
+		select {
+		case t.events <- *e:
+		default:
+			t.dropped.Add(e.Dropped + 1)
+		}
+	}
+}
+
+// Subject is what an exchange is about.
+type Subject struct{ Protocol, Method, Path string }
+
+// NewSubject keeps only the path of a request's target, since its query and
+// its authority can hold credentials.
+func NewSubject(protocol, method, target string) *Subject {
+	if end := strings.IndexAny(target, "?#"); end >= 0 {
+		target = target[:end]
+	}
+	if !strings.HasPrefix(target, "/") {
+		_, rest, _ := strings.Cut(target, "://")
+		_, path, found := strings.Cut(rest, "/")
+		if target = ""; found {
+			target = "/" + path
+		}
+	}
+	return &Subject{protocol, cut(method), cut(target)}
+}
+
+func cut(text string) string { return strings.Clone(text[:min(len(text), maxText)]) }

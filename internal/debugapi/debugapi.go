@@ -1,0 +1,124 @@
+// Package debugapi is what the proxy's debug routes and the CLI say to each
+// other. The two may be of different releases, so fields are only ever added.
+// Durations are in seconds.
+package debugapi
+
+import (
+	"net/netip"
+	"time"
+)
+
+// The routes.
+const (
+	// ServicesPath gives a [State].
+	ServicesPath = "/v1/services"
+	// TapPath gives one [Event] on each line for as long as it is read. Its query is a [Filter].
+	TapPath = "/v1/tap"
+)
+
+// Direction is which way traffic passes a sidecar.
+type Direction string
+
+// The directions.
+const (
+	Outbound Direction = "outbound"
+	Inbound  Direction = "inbound"
+)
+
+// ServiceID names a service. An inbound one has only the application's port.
+type ServiceID struct {
+	Direction Direction `json:"direction"`
+	Namespace string    `json:"namespace,omitempty"`
+	Name      string    `json:"name,omitempty"`
+	Port      uint16    `json:"port,omitempty"`
+}
+
+// State is what a proxy believes now.
+type State struct {
+	Version  string    `json:"version"`
+	Services []Service `json:"services"`
+}
+
+// Service is one port of a service that the pod calls.
+type Service struct {
+	ServiceID
+	Policy []Setting `json:"policy"`
+	// Addresses are those that the pod has dialled and that lead to the service.
+	Addresses []Address `json:"addresses"`
+}
+
+// Setting is one field of the policy in force.
+type Setting struct {
+	Field string `json:"field"`
+	Value string `json:"value"`
+	// Origin is where the value came from. It is empty for a default, and outside a cluster.
+	Origin string `json:"origin,omitempty"`
+}
+
+// Address is a cluster IP, a pod's IP or a listener, with the endpoints behind it.
+type Address struct {
+	Address   netip.AddrPort `json:"address"`
+	Protocol  string         `json:"protocol"`
+	Waiting   int            `json:"waiting"`
+	Endpoints []Endpoint     `json:"endpoints"`
+}
+
+// Endpoint is one server, as this proxy has found it.
+type Endpoint struct {
+	Address  netip.AddrPort `json:"address"`
+	UID      string         `json:"uid,omitempty"`
+	Identity string         `json:"identity,omitempty"`
+
+	// Health is healthy, ejected or probing.
+	Health string `json:"health"`
+	// LastFailure is a cause of weir_errors_total, or "server_error" for a 5xx reply.
+	LastFailure    string  `json:"lastFailure,omitempty"`
+	FailuresInARow int     `json:"failuresInARow"`
+	TrialIn        float64 `json:"trialIn,omitempty"`
+
+	// Connections by state, and HTTP/2 streams.
+	Dialing  int `json:"dialing"`
+	Busy     int `json:"busy"`
+	Draining int `json:"draining"`
+	Idle     int `json:"idle"`
+	Streams  int `json:"streams"`
+
+	// Latency is the balancer's estimate.
+	Latency  float64 `json:"latency"`
+	Attempts uint64  `json:"attempts"`
+	Failures uint64  `json:"failures"`
+}
+
+// Event is one exchange, as of when its caller got its status. It has no body,
+// no field's value and no query.
+type Event struct {
+	Time time.Time `json:"time"`
+	ServiceID
+	// Protocol is http1, http2, grpc or tcp.
+	Protocol string `json:"protocol"`
+	// Method and Path are the caller's own text, cut to 256 bytes. Escape them before showing them.
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	// Endpoint is that of the last attempt, if it got that far.
+	Endpoint netip.AddrPort `json:"endpoint,omitzero"`
+	TLS      bool           `json:"tls,omitempty"`
+
+	QueueWait float64 `json:"queueWait"`
+	DialWait  float64 `json:"dialWait"`
+	Duration  float64 `json:"duration"`
+	Retries   int     `json:"retries"`
+
+	// Status is zero for a tunnel, and if the caller got none. For gRPC it is the
+	// one that GRPCStatus counts as.
+	Status     int    `json:"status,omitempty"`
+	GRPCStatus string `json:"grpcStatus,omitempty"`
+	// Cause is set if the proxy itself failed the exchange.
+	Cause string `json:"cause,omitempty"`
+	// Dropped counts the events that were lost before this one, for being read too slowly.
+	Dropped uint64 `json:"dropped,omitempty"`
+}
+
+// Failed reports that the caller got a failure, or no answer.
+func (e *Event) Failed() bool {
+	return e.Cause != "" || e.Status >= 500 || e.Status == 0 && e.Protocol != "tcp"
+}

@@ -1,0 +1,78 @@
+package debugapi
+
+import (
+	"fmt"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Filter chooses events. Each field that is set must match.
+type Filter struct {
+	Direction Direction
+	Service   string // "name" or "namespace/name"
+	Endpoint  string // an IP address, with or without a port
+	Method    string
+	Path      string // a prefix
+	Status    string // such as "503" or "5xx"
+	Slower    time.Duration
+	Failed    bool
+}
+
+// Query is the filter as [TapPath] takes it.
+func (f *Filter) Query() url.Values {
+	return url.Values{
+		"direction": {string(f.Direction)}, "service": {f.Service}, "endpoint": {f.Endpoint}, "method": {f.Method},
+		"path": {f.Path}, "status": {f.Status}, "slower": {f.Slower.String()}, "failed": {strconv.FormatBool(f.Failed)},
+	}
+}
+
+var statusPattern = regexp.MustCompile(`^([1-5](\d\d|xx))?$`)
+
+// ParseFilter undoes [Filter.Query], and checks the values.
+func ParseFilter(query url.Values) (f Filter, err error) {
+	for key := range query {
+		switch value := query.Get(key); key {
+		case "direction":
+			if f.Direction = Direction(value); value != "" && f.Direction != Outbound && f.Direction != Inbound {
+				return f, fmt.Errorf("direction: %q is not valid: want outbound or inbound", value)
+			}
+		case "service":
+			f.Service = value
+		case "endpoint":
+			f.Endpoint = value
+		case "method":
+			f.Method = value
+		case "path":
+			f.Path = value
+		case "status":
+			if f.Status = strings.ToLower(value); !statusPattern.MatchString(f.Status) {
+				return f, fmt.Errorf("status: %q is not valid: want one such as 503, or a class such as 5xx", value)
+			}
+		case "slower":
+			f.Slower, err = time.ParseDuration(value)
+		case "failed":
+			f.Failed, err = strconv.ParseBool(value)
+		default:
+			return f, fmt.Errorf("%q is not a filter that this proxy knows", key)
+		}
+		if err != nil {
+			return f, fmt.Errorf("%s: %w", key, err)
+		}
+	}
+	return f, nil
+}
+
+// Matches reports whether the event is wanted.
+func (f *Filter) Matches(e *Event) bool {
+	return (f.Direction == "" || f.Direction == e.Direction) &&
+		(f.Service == "" || f.Service == e.Name || f.Service == e.Namespace+"/"+e.Name) &&
+		(f.Endpoint == "" || f.Endpoint == e.Endpoint.String() || f.Endpoint == e.Endpoint.Addr().String()) &&
+		(f.Method == "" || strings.EqualFold(f.Method, e.Method)) &&
+		strings.HasPrefix(e.Path, f.Path) &&
+		(f.Status == "" || strings.HasPrefix(strconv.Itoa(e.Status), strings.TrimSuffix(f.Status, "xx"))) &&
+		e.Duration >= f.Slower.Seconds() &&
+		(!f.Failed || e.Failed())
+}

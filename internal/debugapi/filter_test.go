@@ -1,0 +1,39 @@
+package debugapi
+
+import (
+	"net/netip"
+	"net/url"
+	"testing"
+	"time"
+)
+
+func TestEachFilterSurvivesTheQueryAndChooses(t *testing.T) {
+	event := &Event{
+		ServiceID: ServiceID{Outbound, "shop", "web", 80}, Protocol: "http1", Method: "GET", Path: "/a b/c",
+		Endpoint: netip.MustParseAddrPort("10.0.0.7:8080"), Duration: 0.2, Status: 404,
+	}
+	for f, want := range map[Filter]bool{
+		{}: true, {Failed: true}: false,
+		{Direction: Outbound}: true, {Direction: Inbound}: false,
+		{Service: "web"}: true, {Service: "shop/web"}: true, {Service: "other/web"}: false,
+		{Endpoint: "10.0.0.7"}: true, {Endpoint: "10.0.0.7:8080"}: true, {Endpoint: "10.0.0.70"}: false,
+		{Method: "get"}: true, {Method: "POST"}: false,
+		{Path: "/a b"}: true, {Path: "/c"}: false,
+		{Status: "404"}: true, {Status: "4xx"}: true, {Status: "400"}: false, {Status: "5xx"}: false,
+		{Slower: 100 * time.Millisecond}: true, {Slower: time.Second}: false,
+	} {
+		query, _ := url.ParseQuery(f.Query().Encode())
+		if got, err := ParseFilter(query); got != f || err != nil || got.Matches(event) != want {
+			t.Errorf("%+v came back as %+v, %v; want a match: %v", f, got, err, want)
+		}
+	}
+}
+
+func TestBadFilterIsRefused(t *testing.T) {
+	for _, text := range []string{"direction=up", "status=5", "status=50x", "slower=5", "failed=maybe", "colour=red"} {
+		query, _ := url.ParseQuery(text)
+		if _, err := ParseFilter(query); err == nil {
+			t.Errorf("%s was taken", text)
+		}
+	}
+}
