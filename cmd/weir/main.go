@@ -2,35 +2,102 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/internal/version"
 )
 
+// The exit codes, which scripts depend on.
+const (
+	exitError     = 1
+	exitUsage     = 2
+	exitProblem   = 3
+	exitForbidden = 4
+)
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+// problemError says that a command did its work, and found something wrong.
+type problemError struct{ error }
+
 func main() {
-	if err := newRootCommand().Execute(); err != nil {
-		os.Exit(1) // cobra has printed the error
+	klog.SetLogger(logr.Discard()) // client-go returns the errors that matter
+	// After the first signal the default action is back, so a second one ends the process at once.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) (exitCode int) {
+	root := newRootCommand()
+	program, args := strings.TrimSuffix(filepath.Base(args[0]), ".exe"), args[1:]
+	switch program { // the names under which kubectl looks for a plugin and its completion
+	case "kubectl-weir":
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl weir"}
+	case "kubectl_complete-weir":
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	understood := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { understood = true }
+
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case !understood || errors.As(err, new(usageError)):
+		fmt.Fprintf(stderr, "weir: %s\nSee '%s --help'.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		return exitUsage
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		fmt.Fprintln(stderr, "weir:", term.Text(line))
+	}
+	switch {
+	case errors.As(err, new(problemError)):
+		return exitProblem
+	case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
+		return exitForbidden
+	default:
+		return exitError
 	}
 }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:          "weir",
-		Short:        "The command-line tool of the Weir service mesh",
-		Version:      version.String(),
-		SilenceUsage: true,
+		Use:   "weir",
+		Short: "See what the Weir service mesh is doing",
+		Long: `See what the Weir service mesh is doing. The cluster is chosen as kubectl chooses it.
+
+Exit codes: 0 success, 1 an error, 2 a mistake on the command line,
+3 the command found a problem, 4 the cluster refused your credentials or rights.`,
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
 	}
-	root.AddCommand(&cobra.Command{
-		Use:   "version",
-		Short: "Print the version of this tool",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "weir version", version.String())
-			return err
-		},
-	})
+	o := newOptions(root)
+	root.AddCommand(checkCommand(o), statCommand(o), endpointsCommand(o), tapCommand(o), injectCommand(o), versionCommand(o))
 	return root
+}
+
+// note tells the user something that is no part of the output.
+func note(cmd *cobra.Command, format string, args ...any) {
+	cmd.PrintErrln(term.Text(fmt.Sprintf(format, args...)))
 }

@@ -41,6 +41,10 @@ type Config struct {
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets"`
 	LogLevel         string                        `json:"logLevel"`
 	Resources        corev1.ResourceRequirements   `json:"resources"`
+	AccessLog        bool                          `json:"accessLog"`
+	EndpointMetrics  bool                          `json:"endpointMetrics"`
+	// ScrapeAnnotations points prometheus.io annotations at the sidecar, on pods that have none.
+	ScrapeAnnotations bool `json:"scrapeAnnotations"`
 	// Strict is the mesh-wide default, for a sidecar that has yet to hear the controller.
 	Strict bool `json:"strict"`
 	// ClusterNetworks may hold pods and Services. None leaves it to the proxy,
@@ -54,14 +58,20 @@ func LoadConfig(file, controller string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	config := Config{Controller: controller}
-	if err = yaml.UnmarshalStrict(text, &config); err == nil {
-		err = config.validate()
-	}
+	config, err := ParseConfig(text, controller)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", file, err)
 	}
 	return config, nil
+}
+
+// ParseConfig is [LoadConfig] for a file's content.
+func ParseConfig(text []byte, controller string) (Config, error) {
+	config := Config{Controller: controller}
+	if err := yaml.UnmarshalStrict(text, &config); err != nil {
+		return Config{}, err
+	}
+	return config, config.validate()
 }
 
 func (c *Config) validate() error {
@@ -102,6 +112,8 @@ type annotation struct {
 	set  func(s *sidecar, value string) bool
 }
 
+const wantBool = "true or false"
+
 var wantPorts = fmt.Sprintf("up to %d ports and ranges, such as 25,8000-8100", mesh.MaxSkipEntries)
 
 var annotations = map[string]annotation{
@@ -131,6 +143,8 @@ var annotations = map[string]annotation{
 		s.LogLevel = strings.ToLower(value)
 		return slices.Contains(logLevels, s.LogLevel)
 	}},
+	prefix + "proxy-access-log":       {wantBool, func(s *sidecar, value string) bool { return setBool(&s.AccessLog, value) }},
+	prefix + "proxy-endpoint-metrics": {wantBool, func(s *sidecar, value string) bool { return setBool(&s.EndpointMetrics, value) }},
 	prefix + "proxy-image": {"an image reference", func(s *sidecar, value string) bool {
 		s.Image = value
 		return imagePattern.MatchString(value)
@@ -204,6 +218,11 @@ func (s *sidecar) mergeResources() error {
 	}
 	s.Resources = corev1.ResourceRequirements{Requests: requests, Limits: limits}
 	return nil
+}
+
+func setBool(to *bool, value string) bool {
+	*to = strings.EqualFold(value, "true")
+	return *to || strings.EqualFold(value, "false")
 }
 
 func setPorts(to *string, value string) bool {

@@ -1,0 +1,199 @@
+// Package check finds what keeps a cluster from running Weir well, and says what to do.
+package check
+
+import (
+	"context"
+	"fmt"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+)
+
+// Status is how a check came out.
+type Status string
+
+// The statuses.
+const (
+	OK      Status = "ok"
+	Warning Status = "warning"
+	Failed  Status = "failed"
+	Unknown Status = "unknown" // it could not be made
+)
+
+// Result is the outcome of one check.
+type Result struct {
+	Name     string   `json:"name"`
+	Status   Status   `json:"status"`
+	Problems []string `json:"problems,omitempty"`
+	Remedy   string   `json:"remedy,omitempty"`
+	// Err is why the status is Unknown.
+	Err error `json:"-"`
+}
+
+// A finder returns the problems that it found, and why it could not look for more.
+type finder func(context.Context) ([]string, error)
+
+type checker struct {
+	*cluster.Client
+	namespace string // empty for all
+	results   []Result
+}
+
+// run records a check, and returns its status.
+func (c *checker) run(ctx context.Context, name string, severity Status, find finder, remedy string) Status {
+	problems, err := find(ctx)
+	r := Result{Name: name, Status: OK}
+	switch {
+	case len(problems) > 0:
+		r = Result{Name: name, Status: severity, Problems: problems, Remedy: remedy}
+	case apierrors.IsForbidden(err):
+		r = Result{name, Unknown, []string{err.Error()}, "Run this as a user who has that right.", err}
+	case err != nil:
+		r = Result{name, Unknown, []string{err.Error()}, "Put that right, and run this again.", err}
+	}
+	c.results = append(c.results, r)
+	return r.Status
+}
+
+func problem(format string, args ...any) ([]string, error) {
+	return []string{fmt.Sprintf(format, args...)}, nil
+}
+
+// Before checks that Weir can be installed.
+func Before(ctx context.Context, client *cluster.Client) []Result {
+	c := &checker{Client: client}
+	if c.kubernetes(ctx) {
+		c.run(ctx, "A Linux node is ready", Failed, c.linuxNode, "Add one: Weir runs only on Linux.")
+		c.run(ctx, "You may install the chart", Failed, c.rights, "Install as a cluster administrator.")
+		c.run(ctx, "No other namespace has Weir", Failed, c.otherInstallation, "A cluster takes one installation: upgrade that one, or uninstall it.")
+	}
+	return c.results
+}
+
+// After checks the installation, and the workloads of a namespace, or of all if none is given.
+func After(ctx context.Context, client *cluster.Client, namespace string) []Result {
+	c := &checker{Client: client, namespace: namespace}
+	if !c.kubernetes(ctx) || c.run(ctx, "Weir is installed", Failed, c.installed,
+		"Install the chart, or name its namespace with --weir-namespace. Before installing, run: weir check --pre") == Failed {
+		return c.results
+	}
+	logs := fmt.Sprintf("kubectl -n %s logs deployment/%s", c.System, cluster.Controller)
+	c.run(ctx, "The controller is ready", Failed, c.controller, fmt.Sprintf("See why with: kubectl -n %s describe pods; %s", c.System, logs))
+	c.run(ctx, "The webhook is registered", Failed, c.webhook, "Run helm upgrade to restore it. The controller fills in caBundle; see: "+logs)
+	c.workloads(ctx)
+	return c.results
+}
+
+// kubernetes reports whether the API server answers.
+func (c *checker) kubernetes(ctx context.Context) bool {
+	return c.run(ctx, "Kubernetes is 1.33 or later", Failed, func(ctx context.Context) ([]string, error) {
+		info, err := cluster.Get[version.Info](ctx, c.Client, cluster.Version, "", "")
+		if err != nil {
+			return nil, err
+		}
+		v, err := utilversion.ParseGeneric(info.GitVersion)
+		if err != nil || v.AtLeast(utilversion.MajorMinor(1, 33)) {
+			return nil, err
+		}
+		return problem("the API server is %s", info.GitVersion)
+	}, "Upgrade the cluster: Weir needs native sidecars.") != Unknown
+}
+
+func (c *checker) linuxNode(ctx context.Context) ([]string, error) {
+	nodes, err := cluster.List[corev1.Node](ctx, c.Client, cluster.Nodes, "", corev1.LabelOSStable+"=linux")
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		for _, condition := range node.Status.Conditions {
+			if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+				return nil, nil
+			}
+		}
+	}
+	return problem("none of %d is", len(nodes))
+}
+
+func (c *checker) rights(ctx context.Context) (problems []string, _ error) {
+	for _, need := range []authorizationv1.ResourceAttributes{
+		{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"},
+		{Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations"},
+		{Group: "rbac.authorization.k8s.io", Resource: "clusterroles"},
+		{Group: "rbac.authorization.k8s.io", Resource: "clusterrolebindings"},
+		{Group: "apps", Resource: "deployments", Namespace: c.System},
+		{Resource: "secrets", Namespace: c.System},
+	} {
+		need.Verb = "create"
+		review, err := cluster.DryRun(ctx, c.Client, cluster.AccessReviews, "",
+			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &need}})
+		if err != nil {
+			return nil, err
+		}
+		if !review.Status.Allowed {
+			problems = append(problems, "you may not create "+need.Resource)
+		}
+	}
+	return problems, nil
+}
+
+func (c *checker) registration(ctx context.Context) (*admissionv1.MutatingWebhookConfiguration, error) {
+	return cluster.Get[admissionv1.MutatingWebhookConfiguration](ctx, c.Client, cluster.Webhooks, "", cluster.Webhook)
+}
+
+func (c *checker) otherInstallation(ctx context.Context) ([]string, error) {
+	registration, err := c.registration(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for _, hook := range registration.Webhooks {
+		if service := hook.ClientConfig.Service; service != nil && service.Namespace != c.System {
+			return problem("Weir is installed in %s", service.Namespace)
+		}
+	}
+	return nil, nil
+}
+
+func (c *checker) installed(ctx context.Context) ([]string, error) {
+	_, err := cluster.Get[metav1.PartialObjectMetadata](ctx, c.Client, cluster.Deployments, c.System, cluster.Controller)
+	if !apierrors.IsNotFound(err) {
+		return nil, err
+	}
+	elsewhere, _ := c.otherInstallation(ctx) // only a hint
+	return append([]string{fmt.Sprintf("namespace %s has no Deployment %s", c.System, cluster.Controller)}, elsewhere...), nil
+}
+
+func (c *checker) controller(ctx context.Context) ([]string, error) {
+	d, err := cluster.Get[appsv1.Deployment](ctx, c.Client, cluster.Deployments, c.System, cluster.Controller)
+	if err != nil {
+		return nil, err
+	}
+	if want := *d.Spec.Replicas; d.Status.ReadyReplicas < max(want, 1) {
+		return problem("%d of %d replicas are ready", d.Status.ReadyReplicas, want)
+	}
+	return nil, nil
+}
+
+func (c *checker) webhook(ctx context.Context) (problems []string, _ error) {
+	registration, err := c.registration(ctx)
+	if apierrors.IsNotFound(err) {
+		return problem("there is no MutatingWebhookConfiguration %s", cluster.Webhook)
+	} else if err != nil {
+		return nil, err
+	}
+	for _, hook := range registration.Webhooks {
+		if len(hook.ClientConfig.CABundle) == 0 {
+			problems = append(problems, hook.Name+" has no caBundle")
+		}
+	}
+	return problems, nil
+}

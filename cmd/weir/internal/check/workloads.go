@@ -1,0 +1,212 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/internal/inject"
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+const restart = "kubectl -n NAMESPACE rollout restart deployment NAME"
+
+// workloads is what the checks of pods share.
+type workloads struct {
+	*cluster.Client
+	settings   inject.Config
+	namespaces []corev1.Namespace
+	pods       []corev1.Pod // but for those that have ended or are ending
+}
+
+func (c *checker) workloads(ctx context.Context) {
+	c.run(ctx, "Policies are in force", Failed, c.policies, "Correct or delete each. If a kind is missing, run helm upgrade.")
+	w := &workloads{Client: c.Client}
+	if c.run(ctx, "Workloads can be read", Failed, func(ctx context.Context) ([]string, error) { return w.load(ctx, c.namespace) }, "Check --namespace.") != OK {
+		return
+	}
+	c.run(ctx, "New pods get the sidecar", Failed, w.admission,
+		"Do as the refusal says. If the webhook does not answer, let the API server reach the controller's pods on port 9443.")
+	c.run(ctx, "Pods that opted in have the sidecar", Failed, w.missing, "A pod gets it when it is created: "+restart)
+	c.run(ctx, "No pod that opted in was skipped", Warning, w.skipped, "Label each "+inject.Label+"="+inject.Disabled+" to say that this is meant.")
+	c.run(ctx, "Sidecars run the installed image", Warning, w.outdated, "A pod keeps its sidecar until it is replaced: "+restart)
+	c.run(ctx, "Sidecars are connected and have certificates", Failed, w.connected,
+		"See why with: kubectl -n NAMESPACE logs POD -c weir-proxy (or weir-init). Pods need cluster DNS, and the controller's port 16010.")
+}
+
+func (w *workloads) load(ctx context.Context, namespace string) (_ []string, err error) {
+	if namespace == "" {
+		w.namespaces, err = cluster.List[corev1.Namespace](ctx, w.Client, cluster.Namespaces, "", "")
+	} else {
+		var only *corev1.Namespace
+		if only, err = cluster.Get[corev1.Namespace](ctx, w.Client, cluster.Namespaces, "", namespace); apierrors.IsNotFound(err) {
+			return problem("there is no namespace %s", namespace)
+		} else if err == nil {
+			w.namespaces = []corev1.Namespace{*only}
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	w.pods, err = cluster.List[corev1.Pod](ctx, w.Client, cluster.Pods, namespace, "")
+	w.pods = slices.DeleteFunc(w.pods, func(p corev1.Pod) bool {
+		return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+	})
+	return nil, err
+}
+
+// admission has the API server admit a pod in each meshed namespace, without
+// storing it. With no such namespace it tries the default one.
+func (w *workloads) admission(ctx context.Context) (problems []string, unknown error) {
+	var names []string
+	for _, namespace := range w.namespaces {
+		if w.Selects(&namespace, nil) && namespace.DeletionTimestamp == nil {
+			names = append(names, namespace.Name)
+		}
+	}
+	meshed := len(names) > 0
+	if !meshed {
+		names = []string{metav1.NamespaceDefault}
+	}
+	for _, name := range names {
+		pod, err := cluster.DryRun(ctx, w.Client, cluster.Pods, name, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: "weir-check-", Labels: map[string]string{inject.Label: inject.Enabled}},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "check", Image: "check"}}},
+		})
+		switch {
+		case err == nil && cluster.Sidecar(pod) == nil:
+			problems = append(problems, name+": a pod would start with no sidecar")
+		case err == nil:
+		case strings.Contains(err.Error(), ".inject.weirmesh.io"): // the API server names the webhook
+			if meshed || !apierrors.IsForbidden(err) {
+				problems = append(problems, name+": "+err.Error())
+			}
+		case apierrors.IsForbidden(err) && !strings.Contains(err.Error(), "cannot create resource"):
+			// A quota or a policy dislikes the trial pod, which has passed the webhook by then.
+		default:
+			unknown = err
+		}
+	}
+	return problems, unknown
+}
+
+// each collects what describe has to say of each pod.
+func (w *workloads) each(describe func(*corev1.Pod) string) (problems []string) {
+	for i := range w.pods {
+		if text := describe(&w.pods[i]); text != "" {
+			problems = append(problems, cluster.Name(&w.pods[i])+" "+text)
+		}
+	}
+	return problems
+}
+
+func (w *workloads) missing(context.Context) ([]string, error) {
+	namespaces := map[string]*corev1.Namespace{}
+	for i := range w.namespaces {
+		namespaces[w.namespaces[i].Name] = &w.namespaces[i]
+	}
+	return w.each(func(pod *corev1.Pod) string {
+		if namespace := namespaces[pod.Namespace]; namespace != nil && w.Selects(namespace, pod.Labels) &&
+			cluster.Sidecar(pod) == nil && pod.Annotations[inject.SkippedAnnotation] == "" {
+			return "has none"
+		}
+		return ""
+	}), nil
+}
+
+func (w *workloads) skipped(context.Context) ([]string, error) {
+	return w.each(func(pod *corev1.Pod) string {
+		if reason := pod.Annotations[inject.SkippedAnnotation]; reason != "" && pod.Labels[inject.Label] != inject.Disabled {
+			return "was skipped: " + reason
+		}
+		return ""
+	}), nil
+}
+
+func (w *workloads) outdated(ctx context.Context) ([]string, error) {
+	settings, err := w.Settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return w.each(func(pod *corev1.Pod) string {
+		sidecar := cluster.Sidecar(pod)
+		if sidecar == nil || sidecar.Image == settings.Image {
+			return ""
+		}
+		text := fmt.Sprintf("runs %s, not %s", sidecar.Image, settings.Image)
+		if pod.Annotations["weirmesh.io/proxy-image"] != "" {
+			text += ", by its weirmesh.io/proxy-image annotation"
+		}
+		return text
+	}), nil
+}
+
+func (w *workloads) connected(ctx context.Context) (problems []string, unknown error) {
+	var running []corev1.Pod
+	problems = w.each(func(pod *corev1.Pod) string {
+		for _, status := range pod.Status.InitContainerStatuses {
+			if status.Name != mesh.InitContainer && status.Name != mesh.ProxyContainer {
+				continue
+			}
+			if wait := status.State.Waiting; wait != nil && wait.Reason != "PodInitializing" {
+				return fmt.Sprintf("has %s in %s", status.Name, wait.Reason)
+			}
+			if status.Name == mesh.ProxyContainer && status.State.Running != nil {
+				running = append(running, *pod)
+			}
+		}
+		return ""
+	})
+	found := make([]string, len(running))
+	errs := w.Scrape(ctx, running, func(i int, m cluster.Metrics) {
+		if m.Gauge("weir_discovery_connected") == 0 {
+			found[i] = "has no stream from the controller"
+		} else if m.Gauge("weir_certificate_expiration_timestamp_seconds") < float64(time.Now().Unix()) {
+			found[i] = "has no valid certificate"
+		}
+	})
+	for i, err := range errs {
+		if name := cluster.Name(&running[i]); apierrors.IsForbidden(err) {
+			unknown = err
+		} else if err != nil {
+			problems = append(problems, fmt.Sprintf("%s cannot be reached: %v", name, err))
+		} else if found[i] != "" {
+			problems = append(problems, name+" "+found[i])
+		}
+	}
+	return problems, unknown
+}
+
+func (c *checker) policies(ctx context.Context) (problems []string, unknown error) {
+	type policy struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   struct {
+			Conditions []metav1.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	for _, kind := range []cluster.Resource{cluster.ServicePolicies, cluster.InboundPolicies} {
+		policies, err := cluster.List[policy](ctx, c.Client, kind, c.namespace, "")
+		if apierrors.IsNotFound(err) {
+			problems = append(problems, fmt.Sprintf("the cluster does not know the kind %s", kind))
+		}
+		unknown = cmp.Or(unknown, err)
+		for _, p := range policies {
+			name := fmt.Sprintf("%s %s/%s", kind, p.Metadata.Namespace, p.Metadata.Name)
+			if accepted := meta.FindStatusCondition(p.Status.Conditions, "Accepted"); accepted == nil {
+				problems = append(problems, name+": the controller has not seen it")
+			} else if accepted.Reason != "Accepted" {
+				problems = append(problems, name+": "+accepted.Message)
+			}
+		}
+	}
+	return problems, unknown
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
+	"github.com/weirmesh/weir/internal/debugapi"
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+func tapCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "tap POD",
+		Short: "Show a pod's exchanges as they end",
+		Long: "Show a pod's exchanges as they end, until interrupted. It shows no bodies, headers or queries.\n" +
+			"A tap that cannot keep up loses events, and says how many; it never slows the traffic.",
+		Example:           "  weir tap -n shop deploy/web --service cart --slower 200ms\n  weir tap -n shop deploy/web --failed -o json",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: o.completeArguments,
+	}
+	var filter debugapi.Filter
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&filter.Direction), "direction", "", "Only outbound or only inbound")
+	flags.StringVar(&filter.Service, "service", "", "Only calls to this `NAME` or NAMESPACE/NAME")
+	flags.StringVar(&filter.Endpoint, "endpoint", "", "Only calls to this `IP` or IP:PORT")
+	flags.StringVar(&filter.Method, "method", "", "Only this `METHOD`")
+	flags.StringVar(&filter.Path, "path", "", "Only paths with this `PREFIX`")
+	flags.StringVar(&filter.Status, "status", "", "Only this `STATUS`, such as 503 or 5xx")
+	flags.DurationVar(&filter.Slower, "slower", 0, "Only exchanges that took at least this long")
+	flags.BoolVar(&filter.Failed, "failed", false, "Only exchanges that got a 5xx, an error of Weir's or no reply")
+	count := flags.Uint("count", 0, "Stop after `N` exchanges")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("direction", choices(string(debugapi.Outbound), string(debugapi.Inbound))))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if _, err := debugapi.ParseFilter(filter.Query()); err != nil {
+			return usageError{fmt.Errorf("--%w", err)}
+		}
+		ctx, cancel := context.WithCancel(cmd.Context())
+		defer cancel()
+		client, pod, err := o.meshedPod(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		body, err := client.Stream(ctx, pod, mesh.DebugPort, debugapi.TapPath+"?"+filter.Query().Encode())
+		if err != nil {
+			return fmt.Errorf("pod %s: %w", cluster.Name(pod), err)
+		}
+		note(cmd, "Tapping %s.", cluster.Name(pod))
+		if err := printEvents(o, cmd, body, *count); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	}
+	return cmd
+}
+
+func printEvents(o *options, cmd *cobra.Command, from io.Reader, count uint) error {
+	lines := bufio.NewScanner(from)
+	for n := uint(0); count == 0 || n < count; n++ {
+		var e tapEvent
+		if !lines.Scan() || json.Unmarshal(lines.Bytes(), &e) != nil {
+			return fmt.Errorf("the tap broke off, as when the pod stops: %w", cmp.Or(lines.Err(), io.ErrUnexpectedEOF))
+		}
+		if err := show(o, cmd, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type tapEvent struct{ debugapi.Event }
+
+// String puts the caller's own text last, where it cannot pass for another field.
+func (e tapEvent) String() string {
+	service, status := e.Namespace+"/"+e.Name, "-"
+	if e.Name == "" {
+		service = ""
+	}
+	if e.Status != 0 {
+		status = strconv.Itoa(e.Status)
+	}
+	fields := []string{e.Time.Local().Format("15:04:05.000"), string(e.Direction), fmt.Sprintf("%s:%d", service, e.Port), status, term.Seconds(e.Duration)}
+	add := func(wanted bool, field string) {
+		if wanted {
+			fields = append(fields, field)
+		}
+	}
+	add(e.Endpoint.IsValid(), "endpoint="+e.Endpoint.String())
+	add(e.TLS, "mtls")
+	add(e.QueueWait > 0, "queue="+term.Seconds(e.QueueWait))
+	add(e.DialWait > 0, "dial="+term.Seconds(e.DialWait))
+	add(e.Retries > 0, "retries="+strconv.Itoa(e.Retries))
+	add(e.GRPCStatus != "", "grpc="+e.GRPCStatus)
+	add(e.Cause != "", "error="+e.Cause)
+	line := term.Text(strings.TrimSpace(strings.Join(append(fields, e.Protocol, e.Method, e.Path), " "))) + "\n"
+	if e.Dropped > 0 {
+		return fmt.Sprintf("(%d dropped; narrow the filter)\n%s", e.Dropped, line)
+	}
+	return line
+}
