@@ -3,6 +3,7 @@ package catalog
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -33,7 +34,7 @@ type Caller struct {
 type Session struct {
 	catalog *Catalog
 	caller  Caller
-	news    chan struct{}
+	news    chan time.Time
 
 	// Guarded by the catalog's lock.
 	locality      backends.Locality
@@ -51,7 +52,7 @@ func (c *Catalog) Open(caller Caller) *Session {
 	s := &Session{
 		catalog:       c,
 		caller:        caller,
-		news:          make(chan struct{}, 1),
+		news:          make(chan time.Time, 1),
 		locality:      backends.Locality{Node: caller.Node, Zone: c.zones[caller.Node]},
 		subscriptions: map[uint64]*subscription{},
 		changed:       map[*subscription]struct{}{},
@@ -59,6 +60,18 @@ func (c *Catalog) Open(caller Caller) *Session {
 	c.sessionsByPod[caller.Pod] = append(c.sessionsByPod[caller.Pod], s)
 	c.reviewInbound(caller.Pod)
 	return s
+}
+
+// Subscriptions returns how many there are, over all sessions.
+func (c *Catalog) Subscriptions() (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, sessions := range c.sessionsByPod {
+		for _, s := range sessions {
+			n += len(s.subscriptions)
+		}
+	}
+	return n
 }
 
 // Close ends all subscriptions. Later calls on the session do nothing.
@@ -128,12 +141,12 @@ func (s *Session) end(id uint64) {
 }
 
 // News receives a value when [Session.Take] or [Session.TakeInbound] may have
-// something to return.
-func (s *Session) News() <-chan struct{} { return s.news }
+// something to return. The value is the time of the oldest such change.
+func (s *Session) News() <-chan time.Time { return s.news }
 
 func (s *Session) signal() {
 	select {
-	case s.news <- struct{}{}:
+	case s.news <- time.Now():
 	default:
 	}
 }

@@ -59,6 +59,7 @@ type Server struct {
 
 	config    Config
 	open      prometheus.Gauge
+	pushDelay prometheus.Histogram
 	signed    prometheus.Counter
 	refusals  *prometheus.CounterVec
 	logRation *rate.Limiter
@@ -69,13 +70,22 @@ type Server struct {
 
 // NewServer returns a server that does no I/O until [Server.Serve].
 func NewServer(config Config, metrics prometheus.Registerer) *Server {
-	return &Server{
+	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "weir_controller_subscriptions",
+		Help: "Addresses that sidecars follow through this replica, counted once for each sidecar.",
+	}, func() float64 { return float64(config.Catalog.Subscriptions()) })
+	s := &Server{
 		config:    config,
 		streams:   map[string]int{},
 		logRation: rate.NewLimiter(1, 50),
 		open: promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "weir_controller_streams",
 			Help: "Discovery streams that sidecars have open to this replica.",
+		}),
+		pushDelay: promauto.With(metrics).NewHistogram(prometheus.HistogramOpts{
+			Name:    "weir_controller_push_delay_seconds",
+			Help:    "Time from this replica's learning of a change or a subscription to its handing the news to a sidecar's stream.",
+			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10},
 		}),
 		signed: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
 			Name: "weir_controller_certificates_issued_total",
@@ -86,6 +96,9 @@ func NewServer(config Config, metrics prometheus.Registerer) *Server {
 			Help: "Calls for a stream or a certificate that this replica has refused, by reason.",
 		}, []string{"call", "reason"}),
 	}
+	// A rate needs a sample from before the first refusal.
+	s.refusals.WithLabelValues("stream", "bad_token")
+	return s
 }
 
 // Serve blocks until ctx ends, and then closes the listener and every stream.
@@ -140,8 +153,9 @@ func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	rootsChanged, err := s.sendRoots(stream)
 	for err == nil {
 		select {
-		case <-session.News():
+		case since := <-session.News():
 			err = sendNews(stream, session)
+			s.pushDelay.Observe(time.Since(since).Seconds())
 		case <-rootsChanged:
 			rootsChanged, err = s.sendRoots(stream)
 		case err := <-received:

@@ -20,6 +20,9 @@ import (
 // Path is where the chart's webhooks point.
 const Path = "/inject"
 
+// refused labels the pods that have no [inject.Outcome].
+const refused = "refused"
+
 type injector struct {
 	config     inject.Config
 	namespaces client.Reader
@@ -29,14 +32,19 @@ type injector struct {
 // New returns the handler of [Path]. The webhooks' selectors decide which pods
 // have opted in.
 func New(config inject.Config, namespaces client.Reader, metrics prometheus.Registerer) http.Handler {
-	hook := &admission.Webhook{Handler: &injector{
+	in := &injector{
 		config:     config,
 		namespaces: namespaces,
 		results: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "weir_controller_injections_total",
 			Help: "Admission requests for pods, by result: injected, present, skipped or refused.",
 		}, []string{"result"}),
-	}}
+	}
+	// A rate needs a sample from before the first request.
+	for _, result := range []inject.Outcome{inject.Injected, inject.Present, inject.Skipped, refused} {
+		in.results.WithLabelValues(string(result))
+	}
+	hook := &admission.Webhook{Handler: in}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The API server would keep its connection to a replica that is stopping,
 		// and does not send a review again when that closes under it.
@@ -57,7 +65,7 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 	}
 	result, err := inject.Pod(&pod, &namespace, in.config)
 	if err != nil {
-		in.results.WithLabelValues("refused").Inc()
+		in.results.WithLabelValues(refused).Inc()
 		return admission.Denied(err.Error())
 	}
 	in.results.WithLabelValues(string(result.Outcome)).Inc()
