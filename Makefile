@@ -11,7 +11,7 @@ ARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 30s
 
 export CGO_ENABLED := 0
-export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/prometheus/bin:$(PATH):/usr/sbin:/sbin
 
 # Only link flags differ between these two, so the Kubernetes libraries are
 # compiled once for both. Vetting is left to `make vet` for the same reason.
@@ -99,6 +99,7 @@ generate: deps-lint ## Regenerate the generated files
 		google.golang.org/grpc/cmd/protoc-gen-go-grpc sigs.k8s.io/controller-tools/cmd/controller-gen
 	buf generate
 	go generate ./...
+	go -C tools run ./dashboards ../charts/weir/dashboards
 
 checksums = git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
 drift: ## Fail if a generated file or a go.mod is out of date

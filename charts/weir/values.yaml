@@ -34,6 +34,11 @@ controller:
 proxy:
   # debug, info, warn or error.
   logLevel: info
+  # A line of JSON for each exchange, in the sidecar's log.
+  accessLog: false
+  # Series for each endpoint that a sidecar calls: eight for every pair of a
+  # calling pod and a called one.
+  endpointMetrics: false
   # For both weir-init and weir-proxy. All four are set so that a ResourceQuota
   # admits the pod. The sidecar sizes its buffers by the memory limit, which is
   # required; set the CPU limit to null to have none.
@@ -85,6 +90,30 @@ networkPolicy:
   # Lets the meshed pods of these namespaces reach the controller and DNS. Name
   # only those that deny egress already: any egress rule denies all that no rule allows.
   egressNamespaces: []
+
+# Prometheus and Grafana. Choose one way to scrape, or everything counts twice.
+metrics:
+  # Adds prometheus.io/scrape and /port to the controller and to meshed pods as
+  # they are created. A pod with a prometheus.io annotation is left as it is.
+  scrapeAnnotations: false
+  # The next two need the Prometheus Operator. Their labels are for its
+  # selectors, such as {release: kube-prometheus-stack}.
+  podMonitor:
+    enabled: false
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Where the people who get the alerts can read docs/runbook.md.
+    runbookURL: docs/runbook.md
+  # A ConfigMap for each dashboard, for Grafana's sidecar to load.
+  dashboards:
+    enabled: false
+    # Empty means Weir's.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
 
 webhook:
   # What happens to a pod that opted in while no controller answers. Fail refuses

@@ -73,6 +73,12 @@ func (s *sidecar) proxyArgs() []string {
 	if s.headTimeout != "" {
 		args = append(args, "--head-timeout", s.headTimeout)
 	}
+	if s.AccessLog {
+		args = append(args, "--access-log")
+	}
+	if s.EndpointMetrics {
+		args = append(args, "--endpoint-metrics")
+	}
 	if s.Strict {
 		args = append(args, "--strict")
 	}

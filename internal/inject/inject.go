@@ -112,6 +112,9 @@ func Pod(pod *corev1.Pod, namespace *corev1.Namespace, config Config) (Result, e
 		insert("/spec/imagePullSecrets", pod.Spec.ImagePullSecrets, len(pod.Spec.ImagePullSecrets), pullSecrets...),
 		label,
 	)
+	if config.ScrapeAnnotations {
+		patch = append(patch, annotateForScrapes(pod.Annotations)...)
+	}
 	return Result{Outcome: Injected, Patch: patch, Warnings: warnings}, nil
 }
 

@@ -27,6 +27,7 @@ image: {{ include "weir.image" (list . "weir-proxy") | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 strict: {{ eq .Values.mtls "Strict" }}
 clusterNetworks: {{ .Values.clusterNetworks | default list | toJson }}
+scrapeAnnotations: {{ .Values.metrics.scrapeAnnotations }}
 {{ toYaml .Values.proxy }}
 {{- end }}
 

@@ -20,6 +20,11 @@ spec:
       annotations:
         checksum/sidecar-config: {{ include "weir.sidecarConfig" . | sha256sum | quote }}
         checksum/policy-config: {{ include "weir.policyConfig" . | sha256sum | quote }}
+        {{- $own := keys (.Values.controller.podAnnotations | default dict) | join " " }}
+        {{- if and .Values.metrics.scrapeAnnotations (not (regexMatch "(^| )prometheus\\.io/" $own)) }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
+        {{- end }}
         {{- with .Values.controller.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,0 +1,106 @@
+# Prometheus rules for Weir. Each alert has an entry in the runbook.
+# A request between meshed pods is counted by both sidecars, so every rule on traffic names a direction.
+groups:
+  - name: weir-services
+    rules:
+      - alert: WeirServiceFailing
+        expr: |
+          sum by (service_namespace, service) (rate(weir_requests_total{direction="outbound", service!="", status_class=~"5xx|none"}[5m]))
+            / (sum by (service_namespace, service) (rate(weir_requests_total{direction="outbound", service!=""}[5m])) > 0.1)
+            > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.service_namespace }}/{{ $labels.service }} fail."
+          runbook_url: docs/runbook.md#weirservicefailing
+      - alert: WeirServiceSaturated
+        expr: |
+          sum by (service_namespace, service) (rate(weir_errors_total{direction="outbound", service!="", cause=~"queue_.+|caller_left|peer_busy"}[5m]))
+            / (sum by (service_namespace, service) (rate(weir_requests_total{direction="outbound", service!=""}[5m])) > 0.1)
+            > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service_namespace }}/{{ $labels.service }} is at its bound, and {{ $value | humanizePercentage }} of its requests are shed."
+          runbook_url: docs/runbook.md#weirservicesaturated
+      - alert: WeirDrainsGivenUp
+        expr: sum by (service_namespace, service) (rate(weir_drains_given_up_total{direction="outbound", service!=""}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Abandoned requests to {{ $labels.service_namespace }}/{{ $labels.service }} do not end, so its work may pass the bound."
+          runbook_url: docs/runbook.md#weirdrainsgivenup
+      # Only a request readmits an endpoint, so an idle caller's verdict may be old.
+      - alert: WeirEndpointsEjected
+        expr: |
+          max by (service_namespace, service) (
+            sum without (state) (weir_endpoints{direction="outbound", service!="", state!="healthy"}) > 0
+              and sum without (status_class) (rate(weir_requests_total{direction="outbound"}[5m])) > 0
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A caller keeps {{ $value }} of the endpoints of {{ $labels.service_namespace }}/{{ $labels.service }} out."
+          runbook_url: docs/runbook.md#weirendpointsejected
+      - alert: WeirRetryBudgetSpent
+        expr: sum by (service_namespace, service) (rate(weir_retries_denied_total{direction="outbound", service!=""}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Callers of {{ $labels.service_namespace }}/{{ $labels.service }} want more retries than their budget allows."
+          runbook_url: docs/runbook.md#weirretrybudgetspent
+  - name: weir-sidecars
+    rules:
+      - alert: WeirSidecarWithoutController
+        expr: weir_discovery_staleness_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has had no controller for {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#weirsidecarwithoutcontroller
+      # A sidecar renews at half of the lifetime, and the most that it has had left stands in for that.
+      - alert: WeirSidecarCertificateExpiring
+        expr: |
+          weir_certificate_expiration_timestamp_seconds - time()
+            < clamp_min(max_over_time((weir_certificate_expiration_timestamp_seconds - time())[1d:10m]), 0) / 4
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has not renewed its certificate, which has {{ $value | humanizeDuration }} left."
+          runbook_url: docs/runbook.md#weirsidecarcertificateexpiring
+      - alert: WeirSidecarLagging
+        expr: histogram_quantile(0.99, sum by (namespace, pod, le) (rate(weir_loop_lag_seconds_bucket[5m]))) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events in the sidecar of {{ $labels.namespace }}/{{ $labels.pod }} wait up to {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#weirsidecarlagging
+      - alert: WeirSidecarNearConnectionLimit
+        expr: weir_open_connections / weir_max_connections > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sidecar of {{ $labels.namespace }}/{{ $labels.pod }} is at {{ $value | humanizePercentage }} of its limit on connections."
+          runbook_url: docs/runbook.md#weirsidecarnearconnectionlimit
+  - name: weir-controller
+    rules:
+      - alert: WeirControllerDown
+        expr: absent(weir_controller_streams)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Weir's controller can be scraped.
+          runbook_url: docs/runbook.md#weircontrollerdown
+      - alert: WeirControllerPushesSlow
+        expr: histogram_quantile(0.99, sum by (pod, le) (rate(weir_controller_push_delay_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} takes up to {{ $value | humanizeDuration }} to tell sidecars of a change."
+          runbook_url: docs/runbook.md#weircontrollerpushesslow
+      - alert: WeirControllerCertificateExpiring
+        expr: min by (certificate) (weir_controller_certificate_expiration_timestamp_seconds{certificate!="serving"}) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Weir's {{ $labels.certificate }} has {{ $value | humanizeDuration }} left."
+          runbook_url: docs/runbook.md#weircontrollercertificateexpiring

@@ -1,0 +1,92 @@
+package main
+
+import "github.com/grafana/grafana-foundation-sdk/go/units"
+
+var health = board{
+	uid: healthUID, title: "Weir / Proxies and control plane",
+	description: "Whether Weir itself is well. The variables choose sidecars; the controller's panels are for the whole mesh.",
+	variables:   []variable{{"namespace", "weir_build_info", "namespace", ".*"}, pods},
+	rows: []row{{"Now", []panel{{
+		title: "Sidecars by version", unit: units.Short, figure: true,
+		description: "A pod keeps its sidecar's version until it is replaced.",
+		queries:     one("{{version}}", sum("version", "weir_build_info", ofPods)),
+	}, {
+		title: "Sidecars without a controller", unit: units.Short, figure: true,
+		description: "They work on with the endpoints and policies that they had.",
+		queries:     one("sidecars", "sum(1 - weir_discovery_connected{"+ofPods+"})"),
+	}, {
+		title: "Mutual TLS", unit: units.PercentUnit, figure: true,
+		description: "The share of the connections that these sidecars have admitted since they started. The rest came from outside the mesh.",
+		queries: one("share", share(sum("", "weir_tls_connections_total", intoPods),
+			"("+sum("", "weir_tls_connections_total", intoPods)+" + "+sum("", "weir_plaintext_callers_total", intoPods)+")")),
+	}, {
+		title: "First certificate to expire", unit: units.Seconds, figure: true,
+		description: "A sidecar renews at half of identity.lifetime, so less than that means that one cannot.",
+		queries:     one("left", "min(weir_certificate_expiration_timestamp_seconds{"+ofPods+"}) - time()"),
+	}}}, {"Sidecars' load: the ten highest", []panel{{
+		title: "CPU", unit: units.PercentUnit,
+		description: "100% is one core, which is all that one worker can use.",
+		queries:     one(podName, top(ofSidecars("rate(process_cpu_seconds_total{"+ofPods+"}[$__rate_interval])"))),
+	}, {
+		title: "Memory", unit: units.BytesIEC,
+		description: "Resident memory, and the part of it that holds bytes in transit.",
+		queries: []query{
+			{podName, top(ofSidecars("process_resident_memory_bytes{" + ofPods + "}"))},
+			{podName + " buffers", top(sum(byPod, "weir_buffer_bytes", ofPods))},
+		},
+	}, {
+		title: "Loop lag, p99", unit: units.Seconds,
+		description: "How long an event may wait for its loop. It grows when a sidecar is short of CPU.",
+		queries:     one(podName, top(quantile(.99, byPod, "weir_loop_lag_seconds", ofPods))),
+	}, {
+		title: "Open connections", unit: units.PercentUnit,
+		description: "Against the sidecar's limit, which follows from its memory limit.",
+		queries:     one(podName, top(share(sum(byPod, "weir_open_connections", ofPods), sum(byPod, "weir_max_connections", ofPods)))),
+	}}}, {"Sidecars' discovery and callers", []panel{{
+		title: "Staleness", unit: units.Seconds,
+		description: "How long a sidecar has been without the controller. The ten highest.",
+		queries:     one(podName, top(sum(byPod, "weir_discovery_staleness_seconds", ofPods))),
+	}, {
+		title: "Updates and fallbacks", unit: units.OpsPerSecond,
+		description: "News from the controller, and traffic that was left to kube-proxy for want of it.",
+		queries: []query{
+			{"updates", rate("", "weir_discovery_updates_total", ofPods)},
+			{"fallbacks", rate("", "weir_fallbacks_total", `direction="outbound", `+ofPods)},
+		},
+	}, {
+		title: "Callers' new connections", unit: units.OpsPerSecond,
+		description: "Strict would refuse those in plaintext, and an enforced InboundPolicy those that are audited.",
+		queries: []query{
+			{"mutual TLS", rate("", "weir_tls_connections_total", intoPods)},
+			{"plaintext", rate("", "weir_plaintext_callers_total", intoPods)},
+			{"audited", rate("", "weir_audited_callers_total", intoPods)},
+		},
+	}}}, {"Controller: discovery", []panel{{
+		title: "Subscribers", unit: units.Short,
+		description: "Sidecars' streams to each replica, and the addresses that they follow.",
+		queries: []query{
+			{"{{pod}} streams", sum("pod", "weir_controller_streams", "")},
+			{"{{pod}} subscriptions", sum("pod", "weir_controller_subscriptions", "")},
+		},
+	}, {
+		title: "Push delay", unit: units.Seconds,
+		description: "From the controller's learning of a change to its handing the news to a sidecar's stream.",
+		queries:     percentiles("weir_controller_push_delay_seconds", ""),
+	}, {
+		title: "Refused calls", unit: units.OpsPerSecond,
+		description: "Calls for a stream or a certificate. docs/control-plane.md explains each reason.",
+		queries:     one("{{call}} {{reason}}", rate("call, reason", "weir_controller_refusals_total", "")),
+	}}}, {"Controller: injection and certificates", []panel{{
+		title: "Injections", unit: units.OpsPerSecond,
+		description: "Admission requests for pods. A refusal's cause is in the events of the pod's owner.",
+		queries:     one("{{result}}", rate("result", "weir_controller_injections_total", "")),
+	}, {
+		title: "Certificates issued", unit: units.OpsPerSecond,
+		description: "One for each new sidecar, and one for each renewal.",
+		queries:     one("issued", rate("", "weir_controller_certificates_issued_total", "")),
+	}, {
+		title: "Controller's certificates", unit: units.Seconds,
+		description: "The time that each has left. The controller replaces its own; an issuer of yours is yours to renew.",
+		queries:     one("{{certificate}}", "min by (certificate) (weir_controller_certificate_expiration_timestamp_seconds) - time()"),
+	}}}},
+}

@@ -1,0 +1,87 @@
+package main
+
+import "fmt"
+
+// A request between meshed pods is counted by both sidecars, so every selector
+// of traffic names a direction. Only the caller's side knows the service.
+const (
+	toService = `direction="outbound", service_namespace=~"$namespace", service=~"$service"`
+	ofPods    = `namespace=~"$namespace", pod=~"$pod"`
+	intoPods  = `direction="inbound", ` + ofPods
+
+	failed = `, status_class=~"5xx|none"`
+	inUse  = `, state!="idle"`
+)
+
+// Groupings, and their legends.
+const (
+	byService, serviceName   = "service_namespace, service", "{{service_namespace}}/{{service}}"
+	byPod, podName           = "namespace, pod", "{{namespace}}/{{pod}}"
+	byEndpoint, endpointName = "endpoint_address", "{{endpoint_address}}"
+)
+
+var (
+	namespaces = variable{"namespace", `weir_endpoints{direction="outbound"}`, "service_namespace", ".*"}
+	services   = variable{"service", `weir_endpoints{direction="outbound", service_namespace=~"$namespace"}`, "service", ".+"}
+	pods       = variable{"pod", `weir_build_info{namespace=~"$namespace"}`, "pod", ".*"}
+
+	serviceLinks = []link{{"This service", serviceURL(serviceUID)}, {"Its pools", serviceURL(poolsUID)}}
+	podLinks     = []link{{"This sidecar", url(healthUID, "var-namespace=${__field.labels.namespace}&var-pod=${__field.labels.pod}")}}
+)
+
+func serviceURL(uid string) string {
+	return url(uid, "var-namespace=${__field.labels.service_namespace}&var-service=${__field.labels.service}")
+}
+
+func url(uid, variables string) string {
+	return "/d/" + uid + "?${datasource:queryparam}&${__url_time_range}&" + variables
+}
+
+// sum adds up a gauge. An empty by gives one series.
+func sum(by, metric, selector string) string {
+	return fmt.Sprintf("sum by (%s) (%s{%s})", by, metric, selector)
+}
+
+// rate adds up a counter's growth per second.
+func rate(by, metric, selector string) string {
+	return fmt.Sprintf("sum by (%s) (rate(%s{%s}[$__rate_interval]))", by, metric, selector)
+}
+
+func quantile(q float64, by, histogram, selector string) string {
+	if by != "" {
+		by += ", "
+	}
+	return fmt.Sprintf("histogram_quantile(%v, %s)", q, rate(by+"le", histogram+"_bucket", selector))
+}
+
+func percentiles(histogram, selector string) (queries []query) {
+	for _, percent := range []float64{50, 95, 99} {
+		queries = append(queries, query{fmt.Sprint("p", percent), quantile(percent/100, "", histogram, selector)})
+	}
+	return queries
+}
+
+// share has no value while the whole is zero.
+func share(part, whole string) string { return fmt.Sprintf("%s / (%s > 0)", part, whole) }
+
+func failureShare(by, selector string) string {
+	return share(rate(by, "weir_requests_total", selector+failed), rate(by, "weir_requests_total", selector))
+}
+
+// saturation is what a sidecar uses of the bounds of a service port's healthy
+// endpoints, in the sidecar where that is most.
+func saturation(by, used, usedSelector, bound string) string {
+	const pool = "job, instance, " + byPod + ", " + byService + ", port"
+	room := fmt.Sprintf("%s * %s", sum(pool, bound, toService), sum(pool, "weir_endpoints", toService+`, state="healthy"`))
+	return fmt.Sprintf("max by (%s) (%s)", by, share(sum(pool, used, usedSelector), room))
+}
+
+// ofSidecars keeps a metric that every Go program has to the chosen sidecars.
+func ofSidecars(expr string) string {
+	return fmt.Sprintf("sum by (%s) (%s and on (job, instance) weir_build_info{%s})", byPod, expr, ofPods)
+}
+
+// top keeps a graph readable in a large mesh.
+func top(expr string) string { return "topk(10, " + expr + ")" }
+
+func one(legend, expr string) []query { return []query{{legend, expr}} }
