@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/yaml"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/cmd/weir/internal/manifest"
@@ -96,8 +95,11 @@ type injector struct {
 
 func (in *injector) inject(object *manifest.Object) error {
 	pod, err := object.Pod()
-	if pod == nil {
+	if err != nil {
 		return err
+	} else if pod == nil {
+		note(in.cmd, "%s: unchanged: weir knows of no pod in a %s %s", object, object.APIVersion, object.Kind)
+		return nil
 	}
 	name := cmp.Or(object.Namespace, in.namespace)
 	namespace := in.namespaces[name]
@@ -132,7 +134,7 @@ func printManifests(o *options, cmd *cobra.Command, objects []*manifest.Object) 
 	}{APIVersion: "v1", Kind: "List"}
 	var documents []string
 	for _, object := range objects {
-		text, err := yaml.JSONToYAML(object.JSON)
+		text, err := object.YAML()
 		if err != nil {
 			return fmt.Errorf("%s: %w", object, err)
 		}

@@ -26,7 +26,7 @@ func TestInjectReadsFilesAsPeopleSaveThem(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	item := func(text string) string { return "- " + strings.ReplaceAll(text, "\n", "\n  ") + "\n" }
 	for name, text := range map[string]string{
-		"CRLF": crlf, "BOM": "\ufeff---\n" + plain, "UTF-16": utf16,
+		"CRLF": crlf, "CR": strings.ReplaceAll(plain, "\n", "\r"), "BOM": "\ufeff---\n" + plain, "UTF-16": utf16,
 		"empty documents": "---\n# a comment\n---\n\n---\n" + plain + "---\n",
 		"List":            "apiVersion: v1\nkind: List\nitems:\n" + item(service) + item(deployment),
 		"its own output":  want.stdout,
@@ -35,6 +35,14 @@ func TestInjectReadsFilesAsPeopleSaveThem(t *testing.T) {
 		if got := execute(t, text, "weir", "inject", "-"); got.stdout != want.stdout {
 			t.Errorf("%s: got %+v", name, got)
 		}
+	}
+}
+
+func TestInjectKnowsEveryEscapeOfJSON(t *testing.T) {
+	serveObjects(t, installed())
+	got := execute(t, `{"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "\/\ud83d\ude00"}}`, "weir", "inject", "-")
+	if !strings.Contains(got.stdout, `a: "/\U0001F600"`) || !strings.Contains(got.stderr, "no pod in a v1 ConfigMap") {
+		t.Errorf("got %+v", got)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	sigsyaml "sigs.k8s.io/yaml"
 
 	"github.com/weirmesh/weir/internal/inject"
 )
@@ -31,9 +32,24 @@ type Object struct {
 
 func (o *Object) String() string { return strings.ToLower(o.Kind) + "/" + o.Name + o.GenerateName }
 
+// YAML decodes the JSON first, since the YAML library does not know all of JSON's escapes.
+func (o *Object) YAML() ([]byte, error) {
+	var fields map[string]any
+	if err := utiljson.Unmarshal(o.JSON, &fields); err != nil {
+		return nil, err
+	}
+	return sigsyaml.Marshal(fields)
+}
+
 // Read takes YAML or JSON as kubectl does, and gives a List's items in its place.
 func Read(from io.Reader) (all []*Object, _ error) {
-	documents := yaml.NewYAMLOrJSONDecoder(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), 4096)
+	input, err := io.ReadAll(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, err
+	}
+	// YAML lets a lone CR end a line, but the decoder would miss the documents after it.
+	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(input))
+	documents := yaml.NewYAMLOrJSONDecoder(strings.NewReader(lines), 4096)
 	for n := 1; ; n++ {
 		var text json.RawMessage
 		err := documents.Decode(&text)
