@@ -131,13 +131,9 @@ func (c *checker) rights(ctx context.Context) (problems []string, _ error) {
 		{Group: "apps", Resource: "deployments", Namespace: c.System},
 		{Resource: "secrets", Namespace: c.System},
 	} {
-		need.Verb = "create"
-		review, err := cluster.DryRun(ctx, c.Client, cluster.AccessReviews, "",
-			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &need}})
-		if err != nil {
+		if allowed, err := c.MayCreate(ctx, need); err != nil {
 			return nil, err
-		}
-		if !review.Status.Allowed {
+		} else if !allowed {
 			problems = append(problems, "you may not create "+need.Resource)
 		}
 	}

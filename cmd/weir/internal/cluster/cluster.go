@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
@@ -44,7 +45,7 @@ var (
 	Deployments     = Resource{"/apis/apps/v1", "deployments"}
 	EndpointSlices  = Resource{"/apis/discovery.k8s.io/v1", "endpointslices"}
 	Webhooks        = Resource{"/apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"}
-	AccessReviews   = Resource{"/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews"}
+	accessReviews   = Resource{"/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews"}
 	ServicePolicies = Resource{"/apis/weirmesh.io/v1alpha1", "servicepolicies"}
 	InboundPolicies = Resource{"/apis/weirmesh.io/v1alpha1", "inboundpolicies"}
 	// Version is a single object with no name.
@@ -124,6 +125,14 @@ func DryRun[T any](ctx context.Context, c *Client, r Resource, namespace string,
 		return nil, err
 	}
 	return do[T](ctx, c.api.Post().AbsPath(r.path(namespace)).Param("dryRun", metav1.DryRunAll).SetHeader("Content-Type", "application/json").Body(body))
+}
+
+// MayCreate asks whether the user has that right.
+func (c *Client) MayCreate(ctx context.Context, what authorizationv1.ResourceAttributes) (bool, error) {
+	what.Verb = "create"
+	review, err := DryRun(ctx, c, accessReviews, "",
+		&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &what}})
+	return err == nil && review.Status.Allowed, err
 }
 
 func (c *Client) portForwardURL(pod *corev1.Pod) *url.URL {

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/portforward"
@@ -45,10 +46,17 @@ func (c *Client) dial(pod *corev1.Pod) (httpstream.Connection, error) {
 	conn, _, err := portforward.NewFallbackDialerForStreaming(modern, legacy, func(err error) bool {
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	}).Dial(portforward.PortForwardProtocolV1Name)
-	if apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("looking inside a sidecar takes the right to create pods/portforward in namespace %s: %w", pod.Namespace, err)
-	}
 	return conn, err
+}
+
+// explain tells a refusal from other failures to dial, whose status the dialers turn into text.
+func (c *Client) explain(ctx context.Context, pod *corev1.Pod, failure error) error {
+	need := authorizationv1.ResourceAttributes{Namespace: pod.Namespace, Name: pod.Name, Resource: "pods", Subresource: "portforward"}
+	if allowed, err := c.MayCreate(ctx, need); err == nil && !allowed {
+		return apierrors.NewForbidden(corev1.Resource("pods"), pod.Name,
+			fmt.Errorf("looking inside a sidecar takes the right to create pods/portforward in namespace %s", pod.Namespace))
+	}
+	return failure
 }
 
 // get asks a port on the pod's loopback. It opens no local port, which the
@@ -56,7 +64,7 @@ func (c *Client) dial(pod *corev1.Pod) (httpstream.Connection, error) {
 func (c *Client) get(ctx context.Context, pod *corev1.Pod, port int, target string) (io.Reader, error) {
 	conn, err := c.dial(pod)
 	if err != nil {
-		return nil, err
+		return nil, c.explain(ctx, pod, err)
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
 	open := func(kind string) (httpstream.Stream, error) {

@@ -1,0 +1,231 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/e2e/testapp/wire"
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+// cli runs the real program in one namespace.
+type cli struct{ program, namespace string }
+
+func (c cli) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, c.program, append([]string{"-n", c.namespace}, args...)...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+os.Getenv("WEIR_E2E_KUBECONFIG"))
+	return cmd
+}
+
+// expect checks the exit code, and that each pattern is in the output or the
+// errors. It returns the output.
+func (c cli) expect(t *testing.T, line string, exitCode int, patterns ...string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	var stderr strings.Builder
+	cmd := c.command(ctx, strings.Fields(line)...)
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	all := string(stdout) + stderr.String()
+	t.Logf("$ weir %s\n%.4000s", line, all)
+	if cmd.ProcessState.ExitCode() != exitCode {
+		t.Errorf("got %v, want exit code %d", err, exitCode)
+	}
+	expectPatterns(t, all, patterns...)
+	return string(stdout)
+}
+
+func expectPatterns(t *testing.T, text string, patterns ...string) {
+	t.Helper()
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
+			t.Errorf("nothing matches %s in:\n%s", pattern, text)
+		}
+	}
+}
+
+// follow returns once the command has printed a line. stop interrupts it after
+// n further lines, and returns those.
+func (c cli) follow(t *testing.T, line string) (stop func(n int) string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	t.Cleanup(cancel)
+	cmd := c.command(ctx, strings.Fields(line)...)
+	pipe, err := cmd.StdoutPipe()
+	if cmd.Stderr = cmd.Stdout; err != nil || cmd.Start() != nil {
+		t.Fatalf("weir %s did not start: %v", line, err)
+	}
+	lines := bufio.NewReader(pipe)
+	first, _ := lines.ReadString('\n')
+	return func(n int) (text string) {
+		t.Helper()
+		for range n {
+			next, _ := lines.ReadString('\n')
+			text += next
+		}
+		_ = cmd.Process.Signal(os.Interrupt)
+		_, _ = io.Copy(io.Discard, lines)
+		if err := cmd.Wait(); err != nil {
+			t.Errorf("weir %s: %v\n%s%s", line, err, first, text)
+		}
+		return text
+	}
+}
+
+func TestCLI(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Connect(t)
+	ns := cluster.MeshedNamespace()
+	servers, clients := ns.Server("cart", 2), ns.Client("web")
+	applyPolicy(ns, "cart", "targetRefs: [{name: cart}], balancer: {algorithm: RoundRobin}")
+	weir := cli{filepath.Join(t.TempDir(), "weir"), ns.Name}
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", weir.program, "../cmd/weir").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	// A user who may see the pods, but may not forward ports.
+	ns.Kubectl("create", "role", "viewer", "--verb", "get,list", "--resource", "pods,deployments")
+	ns.Kubectl("create", "rolebinding", "viewer", "--role", "viewer", "--user", "viewer")
+	ns.AwaitReady()
+	client, fast, slow := clients.Pod(), servers.Pods()[0], servers.Pods()[1]
+	slow.Behave("work=300ms")
+	stopLoad := client.StartLoad(harness.Load{URL: servers.URL("/items?token=secret"), Callers: 4, Pause: 50 * time.Millisecond})
+
+	t.Run("stat", func(t *testing.T) {
+		watch := weir.follow(t, "stat --watch --interval 1s -o json")
+		weir.expect(t, "stat --interval 2s", 0, `cart:80 +[1-9]\d*\.\d +100\.00% `)
+		var report struct {
+			Rows []struct {
+				Name string
+				P50  float64
+			}
+		}
+		err := json.Unmarshal([]byte(weir.expect(t, "stat --pods -l app=cart --interval 2s -o json", 0)), &report)
+		latency := map[string]float64{}
+		for _, row := range report.Rows {
+			latency[row.Name] = max(latency[row.Name], row.P50)
+		}
+		if err != nil || latency[slow.Name] < 0.25 || latency[fast.Name] == 0 || latency[fast.Name] >= latency[slow.Name] {
+			t.Errorf("got medians of %v, %v; want %s to be the slow one", latency, err, slow.Name)
+		}
+		expectPatterns(t, watch(1), `"name":"cart","port":80`)
+	})
+	t.Run("endpoints", func(t *testing.T) {
+		weir.expect(t, "endpoints deploy/web", 0, slow.Name+` +healthy +\d`, fast.Name+` +healthy`,
+			`EndpointSlices agree`, `balancer.algorithm +RoundRobin +.*cart`)
+		weir.expect(t, "endpoints "+client.Name+" cart -o json", 0, `"field":"timeouts.drain"`, `"differences":\[\]`)
+		weir.expect(t, "endpoints deploy/web absent", 1, `knows no service "absent"`)
+		weir.expect(t, "endpoints absent", 1, `"absent" not found`)
+		weir.expect(t, "__complete endpoints w", 0, "^"+client.Name+"$")
+	})
+	t.Run("tap", func(t *testing.T) {
+		weir.expect(t, "tap deploy/web --service cart --slower 300ms --count 3 --endpoint "+slow.Status.PodIP, 0,
+			`outbound \S+/cart:80 200 \S+ endpoint=\S*`+slow.Status.PodIP+`\S+ mtls .*GET /items$`)
+		weir.expect(t, "tap "+slow.Name+" --path /items --count 1 -o json", 0, `"direction":"inbound".*"path":"/items",`)
+		stop := weir.follow(t, "tap deploy/web --failed")
+		ns.For(t).Pod("web").Load(harness.Load{URL: servers.URL("/broken?status=500"), Requests: 1})
+		expectPatterns(t, stop(1), ` 500 .*GET /broken$`)
+	})
+	stopLoad()
+
+	t.Run("a user who may not forward ports is told so", func(t *testing.T) {
+		for _, line := range []string{"stat", "endpoints deploy/web", "tap deploy/web"} {
+			weir.expect(t, line+" --as viewer", 4, `takes the right to create pods/portforward in namespace `+ns.Name)
+		}
+		weir.expect(t, "check --pre --as viewer", 3, `may not create clusterroles`)
+		weir.expect(t, "check --as viewer", 4, `^unknown +The controller is ready`)
+	})
+	t.Run("another pod cannot reach the debug port", func(t *testing.T) {
+		for port, open := range map[int]bool{mesh.AdminPort: true, mesh.DebugPort: false} {
+			outcome := ns.For(t).Pod("web").Dial(harness.Dial{
+				Address: net.JoinHostPort(slow.Status.PodIP, strconv.Itoa(port)),
+				Send:    "GET /v1/services HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
+			})[0]
+			// Both of the sidecar's servers would give 200 or 404; the proxies on the way give neither.
+			if answered := regexp.MustCompile(`^HTTP/1.1 (200|40)`).MatchString(outcome.Received); answered != open {
+				t.Errorf("port %d: got %+v", port, outcome)
+			}
+		}
+	})
+	t.Run("version", func(t *testing.T) {
+		weir.expect(t, "version", 0, `^controller: .*/weir-controller:`+harness.Tag, `^sidecars: 3 of .*/weir-proxy:`+harness.Tag)
+	})
+	t.Run("inject", func(t *testing.T) { expectInjectToMatchTheWebhook(t, weir, cluster) })
+	t.Run("check", func(t *testing.T) {
+		ns := ns.For(t)
+		weir.expect(t, "check --pre", 0, `^ok +You may install`)
+		weir.expect(t, "check --pre --weir-namespace elsewhere", 3, `Weir is installed in weir-system`)
+		weir.expect(t, "check --weir-namespace elsewhere", 3, `^failed +Weir is installed`, `weir check --pre`)
+		weir.expect(t, "check", 0, `\A(ok .*\n)+\z`, `Sidecars are connected`)
+
+		// The idle test application stands in for a sidecar of another release that does not answer.
+		ns.StartPod("old", harness.Unmeshed(), harness.WithLabel("weirmesh.io/injected", "true"), func(pod *corev1.PodTemplateSpec) {
+			sidecar := pod.Spec.Containers[0]
+			sidecar.Name, sidecar.RestartPolicy = mesh.ProxyContainer, new(corev1.ContainerRestartPolicyAlways)
+			pod.Spec.InitContainers = []corev1.Container{sidecar}
+		})
+		ns.StartPod("bare", harness.Unmeshed(), func(pod *corev1.PodTemplateSpec) { pod.Spec.SchedulerName = "none" })
+		ns.Kubectl("label", "pod", "bare", harness.InjectLabel+"-")
+		applyPolicy(ns, "stray", "targetRefs: [{name: absent}]")
+		ns.Pod("old")
+		weir.expect(t, "check", 3, `/bare has none\n.*rollout restart`, `/old runs \S+testapp\S+, not`, `/old cannot be reached`,
+			`servicepolicies \S+/stray: `, `3 of \d+ checks failed`)
+		weir.expect(t, "stat --interval 1s", 3, `cart:80`, `/old is left out: no answer on port 16020`)
+		weir.expect(t, "tap bare", 1, `has no sidecar`)
+	})
+}
+
+// expectInjectToMatchTheWebhook has the API server admit a pod both as it was
+// written and as weir inject printed it, which the webhook then leaves alone.
+func expectInjectToMatchTheWebhook(t *testing.T, weir cli, cluster *harness.Cluster) {
+	write := func(pod *corev1.Pod) string {
+		text, _ := json.Marshal(pod)
+		file := filepath.Join(t.TempDir(), "pod.json")
+		if err := os.WriteFile(file, text, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return file
+	}
+	admit := func(pod *corev1.Pod) *corev1.Pod {
+		admitted, err := cluster.API.CoreV1().Pods(weir.namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return admitted
+	}
+	template := harness.PodTemplate("sample", harness.WithAnnotation("weirmesh.io/proxy-workers", "2"))
+	template.Name, template.Spec.AutomountServiceAccountToken = "sample", new(false) // its volume has a random name
+	template.Spec.Containers[0].LivenessProbe = &corev1.Probe{
+		ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(wire.ControlPort)}},
+	}
+	pod := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	var printed corev1.PodList
+	if err := json.Unmarshal([]byte(weir.expect(t, "inject -o json "+write(pod), 0, `pod/sample: injected`, mesh.ProxyContainer)), &printed); err != nil {
+		t.Fatal(err)
+	}
+	got, want := admit(&printed.Items[0]), admit(pod)
+	if !reflect.DeepEqual(got.Spec, want.Spec) || !reflect.DeepEqual(got.Labels, want.Labels) || !reflect.DeepEqual(got.Annotations, want.Annotations) {
+		t.Errorf("weir inject gives\n%v\nand the webhook\n%v", got, want)
+	}
+	pod.Annotations["weirmesh.io/proxy-workers"] = "many"
+	weir.expect(t, "inject -f "+write(pod), 3, `would refuse it: annotation weirmesh.io/proxy-workers`)
+}
