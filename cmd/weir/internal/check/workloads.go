@@ -23,7 +23,6 @@ const restart = "kubectl -n NAMESPACE rollout restart deployment NAME"
 // workloads is what the checks of pods share.
 type workloads struct {
 	*cluster.Client
-	settings   inject.Config
 	namespaces []corev1.Namespace
 	pods       []corev1.Pod // but for those that have ended or are ending
 }
