@@ -48,8 +48,9 @@ type query struct{ legend, expr string }
 
 type link struct{ title, url string }
 
+//nolint:staticcheck // the SDK would have Grafana's second schema, which older releases lack
 func (b board) build() (dashboard.Dashboard, error) {
-	d := dashboard.NewDashboardBuilder(b.title) //nolint:staticcheck // older releases of Grafana lack the second schema
+	d := dashboard.NewDashboardBuilder(b.title)
 	d.Uid(b.uid).Description(b.description).Tags([]string{tag}).
 		Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair)
 	d.Link(dashboard.NewDashboardLinkBuilder("Weir").Type(dashboard.DashboardLinkTypeDashboards).Tags([]string{tag}).IncludeVars(true).KeepTime(true))

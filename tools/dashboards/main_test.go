@@ -18,7 +18,7 @@ func TestDashboardsMeetGrafanasSchema(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", b.uid, err)
 		}
-		var read dashboard.Dashboard
+		var read dashboard.Dashboard //nolint:staticcheck // the schema that build uses
 		// The SDK reports success as an empty list of errors, which is not nil.
 		if err := errors.Join(read.UnmarshalJSONStrict(text), read.Validate()); err != nil && err.Error() != "" {
 			t.Errorf("%s: %v", b.uid, err)
