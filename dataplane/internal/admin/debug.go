@@ -115,7 +115,7 @@ func writeEvents(ctx context.Context, t *tap.Tap, to io.Writer, flush func() err
 			}
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // that is how a tap ends
 		}
 	}
 }
