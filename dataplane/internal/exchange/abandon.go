@@ -20,6 +20,8 @@ const (
 	// longestOutlast applies when timeouts.drain sets no limit, since nothing
 	// else would ever free such a slot.
 	longestOutlast = 30 * time.Second
+	// overrun is how many times its deadline a call's work is taken to go on.
+	overrun = 10
 )
 
 type callerState uint8
@@ -37,6 +39,7 @@ type drain struct {
 	held      bool // and this is one of the slots that may outlast their connection
 	suspect   bool // and it reacted too quickly to have stopped
 	since     time.Duration
+	hold      time.Duration // how long the slot outlasts its stream, if less than timeouts.drain
 	discarded int
 }
 
@@ -128,6 +131,20 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 		x.link.Retire()
 		x.cancel()
 	}
+}
+
+// DeadlinePassed ends a gRPC call that its server has reset at the caller's
+// deadline. The handler may work on, and nothing will say when it stops, so the
+// slot is kept for a time that follows the deadline.
+func (x *Exchange) DeadlinePassed(f fault.Fault) {
+	if x.state != sent || x.policy.OnDisconnect == endpoints.AbandonClose {
+		x.Lost(f, false)
+		return
+	}
+	x.refuse(f, false)
+	x.ticket.Abandon(endpoints.AbandonDrain)
+	x.drain = drain{suspect: true, since: x.now(), hold: max(overrun*(x.now()-x.sentAt), time.Millisecond)}
+	x.Complete(true)
 }
 
 func (x *Exchange) cancel() {

@@ -57,6 +57,8 @@ func (l *Link) tlsConfig() *tls.Config {
 	switch peer := l.entry.Endpoint().Identity; {
 	case l.meshed && l.kind == pool.Tunnel:
 		return l.worker.Identity.ClientConfig(peer, secure.ProtocolTCP)
+	case l.meshed && l.kind == pool.Stream:
+		return l.worker.Identity.ClientConfig(peer, secure.ProtocolHTTP2)
 	case l.meshed:
 		return l.worker.Identity.ClientConfig(peer, secure.ProtocolHTTP)
 	case origin == nil:

@@ -165,6 +165,9 @@ func (x *Exchange) First() bool {
 // Reused reports whether the link had been idle before this attempt.
 func (x *Exchange) Reused() bool { return x.ticket.Reused() }
 
+// Unsent reports that this attempt has not been sent.
+func (x *Exchange) Unsent() bool { return x.state < sent }
+
 // Stats is where the exchange's traffic is counted.
 func (x *Exchange) Stats() *stats.Service { return x.stats }
 

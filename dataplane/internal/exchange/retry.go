@@ -141,7 +141,8 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	case f.Cause == fault.ConnectRefused && p.Replayable && x.mayPassOver():
 		x.stats.Counts[stats.Retries]++
 		x.restart()
-	case x.mayHelp(f.Cause) && x.mayRetry(p):
+	// Inbound, retrying is for the caller's own sidecar, unless our pool caused the failure.
+	case (stale || !p.Delivered || !x.route.Service.Inbound) && x.mayHelp(f.Cause) && x.mayRetry(p):
 		x.retry()
 	case x.state == connecting && x.fallBack():
 	default:

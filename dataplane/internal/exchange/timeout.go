@@ -20,7 +20,8 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 	}
 	limits := &x.policy.Timeouts
 	if x.state == outlasting {
-		return fault.DrainTimeout, x.drain.since + cmp.Or(limits.Drain, longestOutlast)
+		longest := cmp.Or(limits.Drain, longestOutlast)
+		return fault.DrainTimeout, x.drain.since + min(cmp.Or(x.drain.hold, longest), longest)
 	}
 	if x.drain.active && (x.state == sent || x.caller == gone) {
 		consider(fault.DrainTimeout, x.drain.since, limits.Drain)

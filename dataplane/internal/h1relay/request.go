@@ -233,7 +233,7 @@ func (c *call) Refuse(f fault.Fault, quietly bool) {
 	keep := c.request.Persistent && !c.request.HTTP10 && c.request.Body.Ended() && c.request.Method != http1.MethodConnect &&
 		!c.server.worker.ShuttingDown()
 	switch {
-	case from.destination.Meshed && c.x.Link() == nil:
+	case from.destination.Meshed && c.x.Unsent():
 		from.answer(verdict(f, !keep), keep)
 	case c.final && c.reply.Body.Ended(), quietly && !c.final:
 		from.close()

@@ -141,6 +141,11 @@ func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 		c.x.Refused()
 		return nil
 	}
+	if c.isGRPC && code == http2.Cancel {
+		c.sent = false
+		c.x.DeadlinePassed(fault.Fault{Cause: fault.StreamReset, Detail: code.String()})
+		return nil
+	}
 	// These three are how servers say that the caller or its deadline was at fault.
 	innocent := code == http2.NoError || code == http2.Cancel || code == http2.ProtocolError
 	c.lose(fault.Fault{Cause: fault.StreamReset, Detail: code.String()}, !innocent)
@@ -173,7 +178,7 @@ func (c *call) Refuse(f fault.Fault, _ bool) {
 		c.caller.reset(c.resetCode)
 		return
 	}
-	c.answerWith(f, c.x.Stats(), c.x.Link() == nil)
+	c.answerWith(f, c.x.Stats(), c.x.Unsent())
 }
 
 // answerWith gives the caller a failure of the proxy's own.

@@ -14,6 +14,8 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -34,10 +36,10 @@ type Relay struct {
 type relayed struct {
 	mesh.Probe
 	log *slog.Logger
-	// running holds callers to one check at a time, so that a flood of them
+	// running holds callers to one check of each address at a time, so that a flood of them
 	// neither reaches the application nor crowds out the kubelet.
 	running singleflight.Group
-	failing bool // only the running check uses it
+	failing atomic.Bool
 }
 
 // NewRelay serves each probe on its path.
@@ -76,7 +78,9 @@ func (r *Relay) Serve(c *fasthttp.RequestCtx) bool {
 
 // share joins the check in progress, or else runs one of its own.
 func (p *relayed) share(to target) (status int, own bool) {
-	result, _, _ := p.running.Do("", func() (any, error) {
+	// A stranger's check of an address where nothing listens must not answer for the kubelet's.
+	agent, _, _ := strings.Cut(to.agent, "/")
+	result, _, _ := p.running.Do(to.address+" "+agent, func() (any, error) {
 		own = true
 		return p.run(to), nil
 	})
@@ -92,10 +96,9 @@ func (p *relayed) run(to target) int {
 	}
 	status, err := to.check(ctx)
 	// The kubelet's event has only our status, so the reason is told here.
-	if err != nil && !p.failing {
+	if failed := p.failing.Swap(err != nil); err != nil && !failed {
 		p.log.Info("A probe of the application fails", "error", err)
 	}
-	p.failing = err != nil
 	switch {
 	case err == nil:
 		return status

@@ -235,3 +235,23 @@ func TestCrowdOfCallersMakesOneCheckAtATimeAndGetsNoStaleFailure(t *testing.T) {
 		t.Errorf("%d callers got a failure, want only the one whose check failed", failures.Load())
 	}
 }
+
+func TestStrangersCheckOfAnotherAddressDoesNotAnswerForTheKubelet(t *testing.T) {
+	port := application(t, httptest.NewServer, func(http.ResponseWriter, *http.Request) {})
+	stuck, err := net.Listen("tcp", net.JoinHostPort("127.0.0.2", strconv.Itoa(int(port))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stuck.Close()
+	p := NewRelay(mesh.Probes{"/p": {Kind: mesh.ProbeHTTP, Port: port, Path: "/", TimeoutSeconds: 5}}, slog.New(slog.DiscardHandler)).probes["/p"]
+	go p.share(target{Probe: &p.Probe, address: stuck.Addr().String(), agent: "kube-probe/"})
+	conn, err := stuck.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	status, own := p.share(target{Probe: &p.Probe, address: net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))), agent: "kube-probe/"})
+	if status != http.StatusOK || !own {
+		t.Errorf("the kubelet got %d; from a check of its own: %v", status, own)
+	}
+}

@@ -138,7 +138,8 @@ func (in *Inbound) Serve(c *netpoll.Conn, source netip.Addr, original netip.Addr
 }
 
 // dropLeastUsed prefers a target where nothing has ever listened, so that a scan
-// does not reset the counts of a real one.
+// does not reset the counts of a real one. Callers cannot keep such a target by
+// staying connected: they are left with a route that has no endpoint.
 func (in *Inbound) dropLeastUsed() bool {
 	var least *target
 	rank := func(t *target) time.Duration {
@@ -148,7 +149,7 @@ func (in *Inbound) dropLeastUsed() bool {
 		return t.used
 	}
 	for _, t := range in.targets {
-		if t.visits.Load() == 0 && (least == nil || rank(t) < rank(least)) {
+		if spare := t.visits.Load() == 0 || !t.ledger.pool.EverConnected(t.address); spare && (least == nil || rank(t) < rank(least)) {
 			least = t
 		}
 	}
@@ -236,6 +237,9 @@ func inboundPolicy(maxRequests int) endpoints.Policy {
 	p, _ := endpoints.NewPolicy() // the defaults are valid
 	p.Pool.MaxConnections, p.Pool.MaxIdle, p.Pool.MaxStreams, p.Pool.MaxPending = noBound, noBound, noBound, 10_000
 	p.Timeouts.Connect = 2 * time.Second // a SYN that met a full backlog is sent again after one
+	// A caller's new connection must not meet the idle close of an old one, and a
+	// dial inside the pod costs little. Few servers close sooner than this.
+	p.Pool.IdleTimeout = time.Second
 	p.Ejection.ConsecutiveFailures = 0
 	p.Retries.Attempts = 1 // for a request that crosses an idle close
 	if maxRequests == 0 {

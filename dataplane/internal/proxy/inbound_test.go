@@ -324,3 +324,74 @@ func TestPortScanLeavesABoundedTableAndKeepsRealPorts(t *testing.T) {
 		t.Errorf("%d ports are known; the real one among them: %v", len(all), kept)
 	}
 }
+
+func TestRefusedCallerCannotShutAPodByHoldingUnusedPorts(t *testing.T) {
+	m, s, p := meshedPair(t, "")
+	scanned := &rig.Endpoint{}
+	door := p.port(scanned).Address
+	for port := range uint16(256) {
+		scanned.Address = netip.AddrPortFrom(door.Addr(), 1+port)
+		caller := m.Dial(door)
+		caller.Send(rig.Get("a"))
+		caller.ExpectRefusal(fault.Plaintext)
+	}
+	s.Call(rig.Get("a"))
+	p.app.Receive(rig.Get("a"))
+}
+
+func TestLargeUploadGetsPastAPodThatIsNotListening(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	willing, stopped := m.pod(endpoints.InboundRule{}), m.pod(endpoints.InboundRule{})
+	stopped.app.Stop()
+	upload := fmt.Sprintf("POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s", 100<<10, strings.Repeat("x", 100<<10))
+	m.Service(endpoints.ProtocolAuto, "balancer.algorithm=RoundRobin", willing.outside, stopped.outside).Call(upload)
+	willing.app.Receive(upload)
+	stopped.expectRefusals(fault.ConnectRefused)
+}
+
+func TestInboundSideRunsNothingTwiceAndKeepsNoOldConnection(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p := m.pod(endpoints.InboundRule{})
+	caller := p.callPlain(rig.Get("a"))
+	p.app.Receive(rig.Get("a")).Close()
+	caller.ExpectFIN()
+	p.app.ExpectNoDial()
+
+	caller = p.callPlain(rig.Get("b"))
+	server := p.app.Receive(rig.Get("b"))
+	server.Relay(rig.OK("b"), caller)
+	m.Advance(time.Second)
+	server.ExpectFIN()
+}
+
+func TestCancelledPostThatRanIsNotCalledUndelivered(t *testing.T) {
+	p := newMesh(t, rig.Config{}).pod(endpoints.InboundRule{Policy: "bound", MaxRequests: 10})
+	s := p.service("")
+	caller := s.Call(rig.Post("a"))
+	server := p.app.Receive(rig.Post("a"))
+	caller.CloseWrite()
+	server.ExpectFIN()
+	server.Close()
+	caller.ExpectFIN()
+	if pool := s.Figures().Pool; pool.Slots != 1 {
+		t.Errorf("the caller's ledger has %+v, want the slot still counted", pool)
+	}
+}
+
+func TestCallThatItsServerResetsAtTheDeadlineKeepsItsSlotForAWhile(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p := m.pod(endpoints.InboundRule{Policy: "bound", MaxRequests: 1})
+	call := h2Post + " content-type=application/grpc grpc-timeout=50m end"
+	client := m.Dial(p.outside.Address).Client()
+	client.Say(call)
+	server := p.app.Accept().Server()
+	server.Hear(call)
+	m.Advance(50 * ms)
+	server.Pass(client, "reset 1 CANCEL")
+	next := strings.Replace(call, " 1 ", " 3 ", 1)
+	client.Say(next)
+	m.Advance(499 * ms)
+	server.HearNothing()
+	m.Advance(ms)
+	server.Hear(next)
+}

@@ -161,10 +161,10 @@ func TestNothingButTLSIsOnTheWire(t *testing.T) {
 			wire, from.In = append(wire, from.In...), nil
 		}
 		if server == nil {
-			if server = p.app.Poll(); server != nil {
-				server.Expect(rig.Post("marker"))
-				server.Send(rig.OK("marker"))
-			}
+			server = p.app.Poll()
+		} else if server.Poll(); len(server.In) > 0 {
+			server.Expect(rig.Post("marker"))
+			server.Send(rig.OK("marker"))
 		}
 		return len(caller.In) > 0
 	})

@@ -169,7 +169,7 @@ func (v *visit) shakeHands() {
 }
 
 func (v *visit) shookHands(state *tls.ConnectionState) {
-	v.secured, v.account, v.Meshed = true, secure.Peer(state), state.NegotiatedProtocol == secure.ProtocolHTTP
+	v.secured, v.account, v.Meshed = true, secure.Peer(state), state.NegotiatedProtocol != secure.ProtocolTCP
 	v.judge()
 	v.admit()
 	route := v.Route()
@@ -177,16 +177,16 @@ func (v *visit) shookHands(state *tls.ConnectionState) {
 	case route.Refusal != fault.None:
 		v.conn.Write(secure.VerdictFor(route.Refusal).Bytes())
 		v.turnAway(fault.Fault{Cause: route.Refusal})
-	case v.Meshed:
+	case state.NegotiatedProtocol == secure.ProtocolHTTP2: // a stream's first window keeps it replayable
 		v.conn.Write(secure.Accepted.Bytes())
-		v.worker.sniff(&sniffer{conn: v.conn, destination: &v.Destination, route: route})
+		v.worker.http2.Serve(v.conn, &v.Destination)
 	default:
 		v.reachApplication(route)
 	}
 }
 
 // reachApplication dials before the verdict, so that the caller's sidecar can
-// take a TCP connection elsewhere if nothing listens here.
+// go elsewhere, with nothing sent, if nothing listens here.
 func (v *visit) reachApplication(route *exchange.Route) {
 	t := tunnel.Dial(v.worker.Worker, route, v.conn)
 	v.conn.SetHandler(netpoll.HandlerFunc(func() {

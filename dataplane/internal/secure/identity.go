@@ -104,7 +104,7 @@ func (i *Identity) ClientConfig(peer, protocol string) *tls.Config {
 // ServerConfig is for a connection from any sidecar of the trust domain. It is
 // nil if there is no valid certificate.
 func (i *Identity) ServerConfig() *tls.Config {
-	return i.config(func(string) error { return nil }, ProtocolHTTP, ProtocolTCP)
+	return i.config(func(string) error { return nil }, ProtocolHTTP, ProtocolHTTP2, ProtocolTCP)
 }
 
 // Peer is the service account of a sidecar that has shaken hands. It is the zero

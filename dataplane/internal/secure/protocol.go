@@ -5,14 +5,17 @@ import "github.com/weirmesh/weir/dataplane/internal/fault"
 // The ALPN names that mark a connection as the mesh's. This file is all of the
 // protocol between sidecars, and running pods depend on it.
 const (
-	// ProtocolHTTP carries HTTP/1.1 or HTTP/2, and a request may get a [Verdict].
-	ProtocolHTTP = "weir.v1.http"
+	// On ProtocolHTTP and ProtocolHTTP2, a request may get a [Verdict].
+	ProtocolHTTP  = "weir.v1.http"
+	ProtocolHTTP2 = "weir.v1.http2"
 	// ProtocolTCP carries any bytes.
 	ProtocolTCP = "weir.v1.tcp"
 )
 
 // IsMesh reports whether an ALPN name is one of the mesh's.
-func IsMesh(protocol string) bool { return protocol == ProtocolHTTP || protocol == ProtocolTCP }
+func IsMesh(protocol string) bool {
+	return protocol == ProtocolHTTP || protocol == ProtocolHTTP2 || protocol == ProtocolTCP
+}
 
 // Verdict is the receiving sidecar's word on whether its application was reached.
 // One follows each handshake, before any byte of the applications'. On HTTP/1.1

@@ -118,6 +118,10 @@ func install() error {
 	if _, err := run(ctx, "", "helm", "uninstall", Release, "-n", SystemNamespace, "--ignore-not-found", "--wait", "--cascade", "foreground"); err != nil {
 		return err
 	}
+	// An install adopts a Deployment that is still being deleted, and then loses it.
+	if _, err := run(ctx, "", "kubectl", "wait", "--for=delete", "deployment/weir-controller", "-n", SystemNamespace, "--timeout", Patience.String()); err != nil {
+		return err
+	}
 	_, err := run(ctx, "", "helm", "install", Release, Path("charts/weir"), "-n", SystemNamespace, "--create-namespace",
 		"--set", "image.registry="+Registry, "--set-string", "image.tag="+Tag, "--wait", "--timeout", Patience.String())
 	return err
