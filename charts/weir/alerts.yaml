@@ -13,6 +13,26 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.service_namespace }}/{{ $labels.service }} fail."
           runbook_url: docs/runbook.md#weirservicefailing
+      # These leave no 5xx: a TCP connection that fails, a reply that breaks off, a caller that is denied.
+      - alert: WeirConnectionsFailing
+        expr: |
+          (sum by (service_namespace, service) (rate(weir_errors_total{direction="outbound", service!="", cause!~"queue_.+|caller_left|peer_busy|request_timeout|bad_request"}[5m])) > 0.05)
+            > 0.05 * sum by (service_namespace, service) (
+              sum without (status_class) (rate(weir_requests_total{direction="outbound"}[5m])) + rate(weir_tunnels_total{direction="outbound"}[5m])
+            )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanize }} connections or calls a second to {{ $labels.service_namespace }}/{{ $labels.service }} fail or are denied."
+          runbook_url: docs/runbook.md#weirconnectionsfailing
+      - alert: WeirPodRefusingCallers
+        expr: |
+          sum by (namespace, pod, cause) (rate(weir_errors_total{direction="inbound", cause=~"connect_refused|denied|plaintext_refused|no_policy|no_identity"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} turns callers away: {{ $labels.cause }}."
+          runbook_url: docs/runbook.md#weirpodrefusingcallers
       - alert: WeirServiceSaturated
         expr: |
           sum by (service_namespace, service) (rate(weir_errors_total{direction="outbound", service!="", cause=~"queue_.+|caller_left|peer_busy"}[5m]))

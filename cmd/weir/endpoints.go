@@ -43,7 +43,7 @@ func endpointsCommand(o *options) *cobra.Command {
 			}
 			report := endpointsReport{Pod: cluster.Name(pod), Version: state.Version, Services: []serviceReport{}, defaults: len(args) > 1}
 			for _, s := range state.Services {
-				if s.Name != "" && (len(args) == 1 || args[1] == s.Name || args[1] == s.Namespace+"/"+s.Name) {
+				if s.Name != "" && (len(args) == 1 || s.IsCalled(args[1])) {
 					service := serviceReport{Service: s, Pods: map[netip.AddrPort]string{}, Differences: []string{}}
 					if err := service.lookUp(cmd.Context(), client); err != nil {
 						service.NotCompared = err.Error()

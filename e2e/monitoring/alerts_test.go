@@ -66,6 +66,22 @@ var cases = map[string]struct{ firing, quiet [][]series }{
 			{requests(outbound, "5xx", 1)},
 		},
 	},
+	"WeirConnectionsFailing": {
+		firing: [][]series{
+			{requests(outbound, "2xx", 0), counter("weir_tunnels_total", outbound, 0), counter("weir_errors_total", outbound+`, cause="connect_refused"`, 10)},
+			{requests(outbound, "4xx", 100), counter("weir_tunnels_total", outbound, 0), counter("weir_errors_total", outbound+`, cause="denied"`, 100)},
+		},
+		quiet: [][]series{{
+			requests(outbound, "2xx", 100), counter("weir_tunnels_total", outbound, 100),
+			counter("weir_errors_total", outbound+`, cause="connection_lost"`, 9), counter("weir_errors_total", outbound+`, cause="queue_full"`, 50),
+		}},
+	},
+	"WeirPodRefusingCallers": {
+		firing: [][]series{{counter("weir_errors_total", inbound+", "+pod+`, cause="plaintext_refused"`, 7)}},
+		quiet: [][]series{{
+			counter("weir_errors_total", inbound+", "+pod+`, cause="denied"`, 5), counter("weir_errors_total", outbound+", "+pod+`, cause="denied"`, 50),
+		}},
+	},
 	"WeirServiceSaturated": {
 		firing: [][]series{{requests(outbound, "2xx", 1000), counter("weir_errors_total", outbound+`, cause="queue_shed"`, 11)}},
 		quiet: [][]series{{

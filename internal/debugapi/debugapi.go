@@ -5,6 +5,8 @@ package debugapi
 
 import (
 	"net/netip"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -31,6 +33,12 @@ type ServiceID struct {
 	Namespace string    `json:"namespace,omitempty"`
 	Name      string    `json:"name,omitempty"`
 	Port      uint16    `json:"port,omitempty"`
+}
+
+// IsCalled reports whether text is "name" or "namespace/name", with or without ":port".
+func (id ServiceID) IsCalled(text string) bool {
+	text = strings.TrimSuffix(text, ":"+strconv.Itoa(int(id.Port)))
+	return text == id.Name || text == id.Namespace+"/"+id.Name
 }
 
 // State is what a proxy believes now.
@@ -96,7 +104,7 @@ type Event struct {
 	ServiceID
 	// Protocol is http1, http2, grpc or tcp.
 	Protocol string `json:"protocol"`
-	// Method and Path are the caller's own text, cut to 256 bytes. Escape them before showing them.
+	// Method and Path are the caller's own text, in visible ASCII and cut to 256 bytes.
 	Method string `json:"method,omitempty"`
 	Path   string `json:"path,omitempty"`
 	// Endpoint is that of the last attempt, if it got that far.

@@ -2,6 +2,7 @@ package debugapi
 
 import (
 	"fmt"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -12,7 +13,7 @@ import (
 // Filter chooses events. Each field that is set must match.
 type Filter struct {
 	Direction Direction
-	Service   string // "name" or "namespace/name"
+	Service   string // "name" or "namespace/name", with or without ":port"
 	Endpoint  string // an IP address, with or without a port
 	Method    string
 	Path      string // a prefix
@@ -42,7 +43,11 @@ func ParseFilter(query url.Values) (f Filter, err error) {
 		case "service":
 			f.Service = value
 		case "endpoint":
-			f.Endpoint = value
+			_, notAddress := netip.ParseAddr(value)
+			_, notAddressAndPort := netip.ParseAddrPort(value)
+			if f.Endpoint = value; value != "" && notAddress != nil && notAddressAndPort != nil {
+				return f, fmt.Errorf("endpoint: %q is not valid: want an IP address, with or without a port", value)
+			}
 		case "method":
 			f.Method = value
 		case "path":
@@ -68,7 +73,7 @@ func ParseFilter(query url.Values) (f Filter, err error) {
 // Matches reports whether the event is wanted.
 func (f *Filter) Matches(e *Event) bool {
 	return (f.Direction == "" || f.Direction == e.Direction) &&
-		(f.Service == "" || f.Service == e.Name || f.Service == e.Namespace+"/"+e.Name) &&
+		(f.Service == "" || e.IsCalled(f.Service)) &&
 		(f.Endpoint == "" || f.Endpoint == e.Endpoint.String() || f.Endpoint == e.Endpoint.Addr().String()) &&
 		(f.Method == "" || strings.EqualFold(f.Method, e.Method)) &&
 		strings.HasPrefix(e.Path, f.Path) &&

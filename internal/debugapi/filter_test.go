@@ -15,7 +15,7 @@ func TestEachFilterSurvivesTheQueryAndChooses(t *testing.T) {
 	for f, want := range map[Filter]bool{
 		{}: true, {Failed: true}: false,
 		{Direction: Outbound}: true, {Direction: Inbound}: false,
-		{Service: "web"}: true, {Service: "shop/web"}: true, {Service: "other/web"}: false,
+		{Service: "web"}: true, {Service: "shop/web"}: true, {Service: "other/web"}: false, {Service: "web:80"}: true, {Service: "web:81"}: false,
 		{Endpoint: "10.0.0.7"}: true, {Endpoint: "10.0.0.7:8080"}: true, {Endpoint: "10.0.0.70"}: false,
 		{Method: "get"}: true, {Method: "POST"}: false,
 		{Path: "/a b"}: true, {Path: "/c"}: false,
@@ -30,7 +30,7 @@ func TestEachFilterSurvivesTheQueryAndChooses(t *testing.T) {
 }
 
 func TestBadFilterIsRefused(t *testing.T) {
-	for _, text := range []string{"direction=up", "status=5", "status=50x", "slower=5", "failed=maybe", "colour=red"} {
+	for _, text := range []string{"direction=up", "status=5", "status=50x", "slower=5", "failed=maybe", "endpoint=web-1", "colour=red"} {
 		query, _ := url.ParseQuery(text)
 		if _, err := ParseFilter(query); err == nil {
 			t.Errorf("%s was taken", text)

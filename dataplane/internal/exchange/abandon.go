@@ -20,6 +20,9 @@ const (
 	// longestOutlast applies when timeouts.drain sets no limit, since nothing
 	// else would ever free such a slot.
 	longestOutlast = 30 * time.Second
+	// deliberateHalfClose is how soon a FIN follows its request if the caller still
+	// means to read. A later one counts as giving up, though the reply is delivered.
+	deliberateHalfClose = 10 * time.Millisecond
 	// overrun is how many times its deadline a call's work is taken to go on.
 	overrun = 10
 )
@@ -49,6 +52,9 @@ func (x *Exchange) CallerHalfClosed() {
 		return
 	}
 	x.caller = halfClosed
+	if x.state < replying && x.now()-x.started > deliberateHalfClose {
+		x.count(0)
+	}
 	switch {
 	case x.state == waiting:
 		x.leaveQueue()

@@ -72,6 +72,10 @@ const (
 
 // Exchange is one request and its reply, or one tunnel.
 type Exchange struct {
+	// Tentative keeps a failure out of the counts and the log, because the
+	// caller may yet turn out not to need the exchange.
+	Tentative bool
+
 	worker  *Worker
 	call    Call
 	timer   *netpoll.Timer
@@ -257,7 +261,11 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 	if x.caller == gone {
 		return
 	}
-	x.caller, x.cause = gone, f.Cause
+	if x.caller = gone; x.Tentative {
+		x.call.Refuse(f, quietly)
+		return
+	}
+	x.cause = f.Cause
 	x.stats.Errors[f.Cause]++
 	// A pod whose application is away or hangs up looks that way with a sidecar too.
 	quietly = quietly || x.route.Service.Inbound && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
@@ -283,9 +291,7 @@ func (x *Exchange) count(status int) {
 	x.counted = true
 	x.publish(status)
 	x.stats.CountRequest(status)
-	if status != 0 {
-		x.stats.Latency.Observe(cmp.Or(x.headAt, x.now()) - x.started)
-	}
+	x.stats.Latency.Observe(cmp.Or(x.headAt, x.now()) - x.started)
 }
 
 // releaseSlot reports the attempt and frees its slot, if that is still to do.

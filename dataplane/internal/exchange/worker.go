@@ -79,13 +79,19 @@ func (w *Worker) Log(level slog.Level, s *Service, message string, attrs ...slog
 
 // Reject counts and logs a request that is refused before it becomes an exchange.
 func (w *Worker) Reject(s *Service, protocol string, f fault.Fault) {
+	w.StatsOf(s).CountRequest(f.Cause.Status())
+	w.report(s, protocol, f.Cause.Status(), f, "Request refused")
+}
+
+// TunnelFailed counts and logs the failure of a tentative exchange that was needed after all.
+func (w *Worker) TunnelFailed(s *Service, f fault.Fault) { w.report(s, "tcp", 0, f, "Exchange failed") }
+
+func (w *Worker) report(s *Service, protocol string, status int, f fault.Fault, message string) {
 	if w.Watched() {
-		w.Taps.Publish(newEvent(s, &tap.Subject{Protocol: protocol}, f.Cause.Status(), f.Cause))
+		w.Taps.Publish(newEvent(s, &tap.Subject{Protocol: protocol}, status, f.Cause))
 	}
-	counts := w.StatsOf(s)
-	counts.Errors[f.Cause]++
-	counts.CountRequest(f.Cause.Status())
-	w.Log(slog.LevelWarn, s, "Request refused", slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
+	w.StatsOf(s).Errors[f.Cause]++
+	w.Log(slog.LevelWarn, s, message, slog.String("cause", f.Cause.String()), slog.String("error", f.Error()))
 }
 
 // AdmitCaller reports whether a connection that was just accepted may stay. An

@@ -77,6 +77,7 @@ func TestTapShowsNoCredentialsAndLittleText(t *testing.T) {
 	watcher := openTap(t, r, debugapi.Filter{})
 	for target, want := range map[string]string{
 		"/a?token=secret": "/a", "http://user:secret@host/a#secret": "/a", "http://user:secret@host": "", "user:secret@host:443": "",
+		"/a;jsessionid=secret": "/a", "/\u009b31m\u202e": "/%C2%9B31m%E2%80%AE",
 		"/" + strings.Repeat("a", 9999): "/" + strings.Repeat("a", 255),
 	} {
 		s.Call("GET " + target + " HTTP/1.1\r\nAuthorization: secret\r\n\r\n")
@@ -129,6 +130,21 @@ func TestDescriptionGivesHealthItsReasonAndWhereThePolicyCameFrom(t *testing.T) 
 		ejected := e.Health == "ejected" && e.LastFailure == "connect_refused" && e.FailuresInARow == 1 && e.TrialIn > 3
 		if e.Address == dead.Address && !ejected || e.Address == live.Address && (e.Health != "healthy" || e.Busy != 1) {
 			t.Errorf("%+v", e)
+		}
+	}
+}
+
+func TestCallerThatGivesUpIsNoSuccessAndOneThatOnlyHalfClosesIs(t *testing.T) {
+	for wait, class := range map[time.Duration]int{0: 2, 300 * ms: 0} {
+		r, s, e := detecting(t, "")
+		caller := s.Call(rig.Get("a"))
+		server := e.Receive(rig.Get("a"))
+		r.Advance(wait)
+		caller.CloseWrite()
+		r.Advance(time.Second - wait)
+		server.Relay(rig.OK("late"), caller)
+		if got := s.Figures().Stats; got.Requests[class] != 1 || got.Requests[2-class] != 0 || got.Latency.Seconds < 0.3 {
+			t.Errorf("after %s: requests %v, and %v s of latency", wait, got.Requests, got.Latency.Seconds)
 		}
 	}
 }

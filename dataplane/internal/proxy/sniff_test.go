@@ -106,6 +106,9 @@ func TestRefusedDialIsNamedToAnHTTPCallerAndResetsASilentOne(t *testing.T) {
 	late.ExpectRefusal(fault.ConnectRefused)
 	r.Advance(245 * ms)
 	silent.ExpectReset()
+	if n := s.Figures().Stats.Errors[fault.ConnectRefused]; n != 2 {
+		t.Errorf("%d errors were counted for two callers", n)
+	}
 }
 
 func TestCallerThatConnectsAndClosesReachesTheEndpoint(t *testing.T) {

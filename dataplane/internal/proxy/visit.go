@@ -189,6 +189,7 @@ func (v *visit) shookHands(state *tls.ConnectionState) {
 // go elsewhere, with nothing sent, if nothing listens here.
 func (v *visit) reachApplication(route *exchange.Route) {
 	t := tunnel.Dial(v.worker.Worker, route, v.conn)
+	t.Need()
 	v.conn.SetHandler(netpoll.HandlerFunc(func() {
 		switch {
 		case t.Failed():

@@ -5,6 +5,7 @@ package tap
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -93,10 +94,10 @@ func (h *Hub) Publish(e *debugapi.Event) {
 // Subject is what an exchange is about.
 type Subject struct{ Protocol, Method, Path string }
 
-// NewSubject keeps only the path of a request's target, since its query and
-// its authority can hold credentials.
+// NewSubject keeps only the path of a request's target, since its query, its
+// parameters and its authority can hold credentials.
 func NewSubject(protocol, method, target string) *Subject {
-	if end := strings.IndexAny(target, "?#"); end >= 0 {
+	if end := strings.IndexAny(target, "?#;"); end >= 0 {
 		target = target[:end]
 	}
 	if !strings.HasPrefix(target, "/") {
@@ -109,4 +110,15 @@ func NewSubject(protocol, method, target string) *Subject {
 	return &Subject{protocol, cut(method), cut(target)}
 }
 
-func cut(text string) string { return strings.Clone(text[:min(len(text), maxText)]) }
+// cut percent-encodes all but visible ASCII, so that the text is safe in any log or terminal.
+func cut(text string) string {
+	var safe []byte
+	for i := 0; i < len(text) && len(safe) < maxText; i++ {
+		if c := text[i]; c > ' ' && c <= '~' {
+			safe = append(safe, c)
+		} else {
+			safe = fmt.Appendf(safe, "%%%02X", c)
+		}
+	}
+	return string(safe[:min(len(safe), maxText)])
+}

@@ -17,14 +17,17 @@ type Balanced struct {
 	x exchange.Exchange
 	pipe
 	destination *exchange.Destination // once committed
-	failure     fault.Cause
+	failure     fault.Fault
+	worker      *exchange.Worker
+	service     *exchange.Service
 }
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
 // leaves the caller's connection alone. The caller's handler is woken when
 // Connected, Spoke or Failed turns true. Follow it with Commit or Yield.
 func Dial(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
-	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}}
+	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}, worker: w, service: route.Service}
+	t.x.Tentative = true
 	t.x.Init(w, t)
 	var subject *tap.Subject
 	if w.Watched() {
@@ -44,10 +47,10 @@ func (t *Balanced) Spoke() bool {
 func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upstream.Input()) }
 
 // Failed reports that no endpoint took the connection.
-func (t *Balanced) Failed() bool { return t.failure != fault.None }
+func (t *Balanced) Failed() bool { return t.failure.Cause != fault.None }
 
 // Cause is why not.
-func (t *Balanced) Cause() fault.Cause { return t.failure }
+func (t *Balanced) Cause() fault.Cause { return t.failure.Cause }
 
 // Connected reports that one did.
 func (t *Balanced) Connected() bool { return t.upstream != nil }
@@ -64,8 +67,17 @@ func (t *Balanced) Yield(keep bool) {
 	}
 }
 
+// Need says that the caller depends on this dial, so that its failure counts.
+func (t *Balanced) Need() {
+	if t.x.Tentative && t.Failed() {
+		t.worker.TunnelFailed(t.service, t.failure)
+	}
+	t.x.Tentative = false
+}
+
 // Commit takes over the caller's connection and its hold on its destination.
 func (t *Balanced) Commit(d *exchange.Destination) {
+	t.Need()
 	t.destination = d
 	t.caller.SetHandler(t)
 	if t.Failed() {
@@ -119,7 +131,7 @@ func (t *Balanced) Ready() {
 
 // Refuse implements [exchange.Call]. A reset is all that TCP can say.
 func (t *Balanced) Refuse(f fault.Fault, _ bool) {
-	t.failure = f.Cause
+	t.failure = f
 	if t.committed() {
 		t.end()
 	} else {

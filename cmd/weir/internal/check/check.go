@@ -173,7 +173,9 @@ func (c *checker) controller(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if want := *d.Spec.Replicas; d.Status.ReadyReplicas < max(want, 1) {
+	if want := *d.Spec.Replicas; want == 0 {
+		return problem("it is scaled to zero; first run: kubectl -n %s scale deployment/%s --replicas 2", c.System, cluster.Controller)
+	} else if d.Status.ReadyReplicas < want {
 		return problem("%d of %d replicas are ready", d.Status.ReadyReplicas, want)
 	}
 	return nil, nil

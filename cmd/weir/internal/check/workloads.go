@@ -77,10 +77,17 @@ func (w *workloads) admission(ctx context.Context) (problems []string, unknown e
 		names = []string{metav1.NamespaceDefault}
 	}
 	for _, name := range names {
-		pod, err := cluster.DryRun(ctx, w.Client, cluster.Pods, name, &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{GenerateName: "weir-check-", Labels: map[string]string{inject.Label: inject.Enabled}},
-			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "check", Image: "check"}}},
-		})
+		try := func(labels map[string]string) (*corev1.Pod, error) {
+			return cluster.DryRun(ctx, w.Client, cluster.Pods, name, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{GenerateName: "weir-check-", Labels: labels},
+				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "check", Image: "check"}}},
+			})
+		}
+		var optIn map[string]string // a labelled pod meets another webhook than a labelled namespace's do
+		if !meshed {
+			optIn = map[string]string{inject.Label: inject.Enabled}
+		}
+		pod, err := try(optIn)
 		switch {
 		case err == nil && cluster.Sidecar(pod) == nil:
 			problems = append(problems, name+": a pod would start with no sidecar")
@@ -90,7 +97,10 @@ func (w *workloads) admission(ctx context.Context) (problems []string, unknown e
 				problems = append(problems, name+": "+err.Error())
 			}
 		case apierrors.IsForbidden(err) && !strings.Contains(err.Error(), "cannot create resource"):
-			// A quota or a policy dislikes the trial pod, which has passed the webhook by then.
+			// A quota or a policy dislikes the trial pod, which matters only if it is for the sidecar.
+			if _, unmeshed := try(map[string]string{inject.Label: inject.Disabled}); meshed && unmeshed == nil {
+				problems = append(problems, name+": a pod is refused only with the sidecar: "+err.Error())
+			}
 		default:
 			unknown = err
 		}

@@ -86,6 +86,9 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 		c.tunnels += n
 	case "weir_errors_total":
 		c.errors[labels["cause"]] += n
+		if cause := labels["cause"]; cause == "denied" || cause == "plaintext_refused" { // the mesh's own 403s
+			c.failures += n
+		}
 	case "weir_pool_pending_requests":
 		c.waiting += series.GetGauge().GetValue()
 	case "weir_endpoints":
@@ -139,7 +142,7 @@ func Rows(before, after map[string]*Sample) []Row {
 			Errors: c.errors, P50: c.quantile(0.5), P95: c.quantile(0.95), P99: c.quantile(0.99),
 		}
 		if c.requests > 0 {
-			row.Success = new(1 - c.failures/c.requests)
+			row.Success = new(max(1-c.failures/c.requests, 0))
 		}
 		rows = append(rows, row)
 	}
