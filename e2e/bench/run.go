@@ -26,6 +26,9 @@ type scenario struct {
 	measures []measure
 	// trial returns a value for each measure, in order.
 	trial func(context.Context, *trial) ([]float64, error)
+	// whole replaces trial and measures in a scenario that sets up once for all its
+	// rounds, or whose subjects are its own.
+	whole func(context.Context, *bench) (scenarioResult, error)
 	// maxRounds, when positive, caps the rounds of a long scenario.
 	maxRounds int
 	// together runs a round's trials at once. It suits a scenario that mostly
@@ -94,6 +97,11 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 }
 
 func (b *bench) runScenario(ctx context.Context, s scenario) (scenarioResult, error) {
+	if s.whole != nil {
+		result, err := s.whole(ctx, b)
+		result.Name, result.Title = s.name, s.title
+		return result, err
+	}
 	rounds := b.rounds
 	if s.maxRounds > 0 {
 		rounds = min(rounds, s.maxRounds)
