@@ -110,7 +110,7 @@ func (c *Conn) destroy() {
 	c.loop.disown(int(c.fd))
 	c.loop.group.conns.Add(-1)
 	closeFD(int(c.fd))
-	c.fd, c.handler = -1, nil
+	c.fd, c.handler, c.splicing = -1, nil, nil
 	c.connecting, c.blocked = false, false
 	c.readErr, c.writeErr = net.ErrClosed, net.ErrClosed
 }

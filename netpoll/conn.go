@@ -40,6 +40,7 @@ type Conn struct {
 	sent     uint64
 	linger   *lingering
 	coding   *coding
+	splicing *splicing
 
 	fd        int32 // -1 once closed
 	readLimit int32

@@ -50,6 +50,9 @@ func (c *Conn) wantsInput() bool {
 // receive reads once. Epoll is level-triggered and reports what is left, so
 // there is no second read just to see EAGAIN, and no connection can hog a turn.
 func (c *Conn) receive() {
+	if c.maySplice() && c.splice() {
+		return
+	}
 	space := c.loop.scratch
 	if c.loop.buffers.Tight() {
 		space = space[:tightReadSize]

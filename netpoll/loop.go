@@ -53,6 +53,7 @@ type Loop struct {
 	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
 	decoded []byte // the same, for what a codec makes of that
+	pipe    pipe
 	buffers BufferPool
 }
 
@@ -70,7 +71,7 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 		scratch: make([]byte, readSize),
 	}
 	l.buffers.init(l, cfg.BufferLimit/cfg.Loops, cfg.Scribble)
-	if err := l.inbox.open(l); err != nil {
+	if err := errors.Join(l.pipe.open(), l.inbox.open(l)); err != nil {
 		l.close()
 		return nil, err
 	}
@@ -170,6 +171,7 @@ func (l *Loop) close() {
 			r.socket.destroy()
 		}
 	}
+	l.pipe.close()
 	closeFD(l.epoll)
 	l.epoll = -1
 }

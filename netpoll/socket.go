@@ -143,3 +143,9 @@ func send(fd int32, first, second []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
 	return max(int(n), 0), errno
 }
+
+// splice has no MSG_NOSIGNAL. The Go runtime ignores the SIGPIPE, and EPIPE is returned.
+func splice(from, to, size int) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK)
+	return max(int(n), 0), errno
+}

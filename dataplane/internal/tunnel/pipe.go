@@ -42,6 +42,9 @@ func forward(from, to *netpoll.Conn, count *uint64) {
 		to.Write(data)
 		*count += uint64(len(data))
 		from.Consume(len(data))
+		if len(data) >= netpoll.BulkSize {
+			from.SpliceTo(to, count)
+		}
 	}
 	if spent(from) && !wasReset(from) {
 		to.CloseWrite()
