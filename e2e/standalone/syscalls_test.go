@@ -1,0 +1,111 @@
+//go:build linux && e2e
+
+package standalone
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/standalone"
+	"github.com/weirmesh/weir/internal/testenv"
+)
+
+// tally counts system calls by name.
+type tally map[string]int
+
+// traced runs the proxy with one service for as long as load does, and counts
+// all its calls on sockets and descriptors. Waits are left out, since how many
+// events one of them finds is a matter of timing.
+func (r *rig) traced(service string, load func()) tally {
+	strace, summary := testenv.NeedProgram(r.t, "strace"), r.group.Path("summary")
+	r.write(service)
+	r.launch(exec.Command(strace, "--daemonize", "--follow-forks", "--seccomp-bpf", "--trace=%net,%desc",
+		"--summary-only", "--summary-columns=name,calls", "--output="+summary, r.program, "run", "--config", r.file))
+	must(r.t, standalone.AwaitReady(r.t.Context(), r.proxy, r.admin))
+	load()
+	must(r.t, r.proxy.Signal(syscall.SIGTERM))
+	r.wantExit(0)
+
+	calls := make(tally)
+	r.await("strace's summary", func() bool {
+		text, err := os.ReadFile(summary)
+		must(r.t, err)
+		for line := range strings.Lines(string(text)) {
+			var name string
+			var n int
+			if _, err := fmt.Sscan(line, &name, &n); err == nil {
+				calls[name] = n
+			}
+		}
+		return calls["total"] > 0
+	})
+	for _, name := range []string{"total", "epoll_wait", "epoll_pwait"} {
+		delete(calls, name)
+	}
+	return calls
+}
+
+func TestSystemCallsPerRequest(t *testing.T) {
+	const (
+		requests = 2000
+		// Starting, stopping and polling a file take fewer of any one call.
+		overhead = requests / 5
+	)
+	warm := tally{"recvfrom": 2, "sendto": 2}
+	for name, c := range map[string]struct {
+		protocol string
+		http2    bool
+		want     tally
+	}{
+		"HTTP 1.1": {protocol: "auto", want: warm},
+		"HTTP 2":   {protocol: "auto", http2: true, want: warm},
+		"tunnel":   {protocol: "tcp", want: warm},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			var protocols http.Protocols
+			protocols.SetHTTP1(!c.http2)
+			protocols.SetUnencryptedHTTP2(c.http2)
+			// With no body, each message is one write of its sender's.
+			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }))
+			server.Config.Protocols = &protocols
+			server.Start()
+			defer server.Close()
+			client := http.Client{Transport: &http.Transport{Protocols: &protocols}, Timeout: proc.Patience}
+
+			calls := r.traced(service("web", r.listen, c.protocol, server.Listener.Addr().String()), func() {
+				defer client.CloseIdleConnections()
+				for range requests {
+					r.wantNoContent(&client)
+				}
+			})
+			for call := range c.want {
+				calls[call] += 0
+			}
+			for call, n := range calls {
+				if extra := n - c.want[call]*requests; extra < 0 || extra > overhead {
+					t.Errorf("%d requests took %d calls of %s, want %d each", requests, n, call, c.want[call])
+				}
+			}
+		})
+	}
+}
+
+func (r *rig) wantNoContent(client *http.Client) {
+	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, "http://"+r.listen.String(), nil)
+	must(r.t, err)
+	reply, err := client.Do(request)
+	must(r.t, err)
+	defer reply.Body.Close()
+	if body, _ := io.ReadAll(reply.Body); reply.StatusCode != http.StatusNoContent {
+		r.t.Fatalf("got %s: %s", reply.Status, body)
+	}
+}
