@@ -50,6 +50,7 @@ func outcomeOf(status int) health.Outcome {
 
 func (x *Exchange) takeHead(status int, idleTimeout time.Duration) Verdict {
 	x.state, x.movedAt = replying, x.now()
+	x.route.Service.spokeHTTP(x.now())
 	x.result = pool.Result{Outcome: outcomeOf(status), Latency: x.now() - x.sentAt, IdleTimeout: idleTimeout}
 	if x.drain.active {
 		x.answeredWhileDraining()

@@ -18,6 +18,21 @@ type Service struct {
 	Inbound bool
 	Pool    *pool.Service
 	Stats   []stats.Service // by loop, and touched only by that loop
+
+	httpUntil atomic.Int64
+}
+
+// httpMemory is for how long, at most, a reply shows what a service speaks.
+const httpMemory = 2 * time.Second
+
+// SpeaksHTTP reports that an endpoint has given an HTTP reply in the last second or two.
+func (s *Service) SpeaksHTTP(now time.Duration) bool { return now < time.Duration(s.httpUntil.Load()) }
+
+// spokeHTTP seldom writes, because all loops share the memory.
+func (s *Service) spokeHTTP(now time.Duration) {
+	if !s.SpeaksHTTP(now + httpMemory/2) {
+		s.httpUntil.Store(int64(now + httpMemory))
+	}
 }
 
 // Route is where an address leads. It does not change, but its Backends do.

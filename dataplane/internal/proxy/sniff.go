@@ -16,6 +16,10 @@ const (
 	// headStart is how long the caller has the floor to itself. After that an
 	// endpoint is dialled too, in case it is the one that speaks first.
 	headStart = 5 * time.Millisecond
+	// httpHeadStart replaces it for a service that is answering HTTP, and so hardly
+	// speaks first. A busy caller often takes over 5 ms to write, and the needless
+	// dials then cost a sixth of the CPU with a connection for each request.
+	httpHeadStart = 50 * time.Millisecond
 	// possiblePause is how long a caller may pause inside a method's name.
 	possiblePause = 100 * time.Millisecond
 	// refusalPause delays the reset of a silent caller that no endpoint takes,
@@ -78,8 +82,8 @@ func (s *sniffer) Ready() {
 		s.serveHTTP2()
 	case finding == detect.Other, late, s.conn.ReadErr() != nil, s.endpointSpoke() && !s.awaitsPreface():
 		s.serveUndetected()
-	case s.mayDial(finding) && now < s.accepted+headStart:
-		s.timer.Set(s.accepted + headStart)
+	case s.mayDial(finding) && now < s.dialTime():
+		s.timer.Set(s.dialTime())
 	case s.mayDial(finding):
 		s.tunnel = tunnel.Dial(s.worker.Worker, s.currentRoute(), s.conn)
 		s.conn.Wake()
@@ -106,6 +110,13 @@ func (s *sniffer) examine(data []byte) detect.Finding {
 func (s *sniffer) mayDial(finding detect.Finding) bool {
 	return s.tunnel == nil && finding != detect.Hello && s.currentRoute().Refusal == fault.None &&
 		(s.route.Protocol == endpoints.ProtocolAuto || s.route.Protocol == endpoints.ProtocolTCP)
+}
+
+func (s *sniffer) dialTime() time.Duration {
+	if s.route.Service.SpeaksHTTP(s.accepted) {
+		return s.accepted + httpHeadStart
+	}
+	return s.accepted + headStart
 }
 
 // deadline is when to stop waiting for the caller to say more.

@@ -37,6 +37,20 @@ func TestServerThatSpeaksFirstIsHeardAfterFiveMilliseconds(t *testing.T) {
 	expectTunnels(t, s, 1)
 }
 
+func TestServiceThatAnswersHTTPIsDialledLaterForASilentCaller(t *testing.T) {
+	r, s, e := detecting(t, "")
+	caller := s.Call(rig.Get("a"))
+	e.Receive(rig.Get("a")).Relay(rig.OK("a"), caller)
+	for _, wait := range []time.Duration{50 * ms, 5 * ms} {
+		caller = s.Dial()
+		r.Advance(wait - ms)
+		e.ExpectNoDial()
+		r.Advance(ms)
+		e.Accept().Relay("220 ready\r\n", caller)
+		r.Advance(2 * time.Second)
+	}
+}
+
 func TestLateHTTPCallerUsesTheConnectionThatWasDialledForIt(t *testing.T) {
 	r, s, e := detecting(t, "")
 	caller := s.Dial()
