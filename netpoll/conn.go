@@ -128,7 +128,7 @@ func (c *Conn) handle(events uint32) {
 	}
 	if events&unix.EPOLLOUT != 0 || c.hungUp {
 		c.connecting = false
-		c.send(nil)
+		c.send(nil, 0)
 		c.markDirty()
 	}
 	if events&^unix.EPOLLOUT != 0 && c.wantsInput() {

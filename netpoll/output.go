@@ -26,7 +26,7 @@ func (c *Conn) Write(data []byte) {
 
 func (c *Conn) queue(data []byte) {
 	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= highWater) && !c.blocked && !c.connecting {
-		c.send(data)
+		c.send(data, 0)
 		return
 	}
 	c.out.Append(&c.loop.buffers, data)
@@ -68,12 +68,13 @@ func (c *Conn) flush() {
 		c.seal()
 	}
 	if c.fd >= 0 && !c.blocked && !c.connecting {
-		c.send(nil)
+		if c.finWanted && !c.finSent && c.ending != resetEnding {
+			c.sendWithFIN()
+		} else {
+			c.send(nil, 0)
+		}
 		if c.out.Len() == 0 && c.ending.closesWhenFlushed() {
 			c.destroy()
-		} else if c.out.Len() == 0 && c.finWanted && !c.finSent {
-			c.finSent = true
-			_ = unix.Shutdown(int(c.fd), unix.SHUT_WR) // fails only after a reset, which epoll reports
 		}
 	}
 	if c.fd >= 0 && c.ending == lingerEnding {
@@ -85,14 +86,23 @@ func (c *Conn) flush() {
 	c.dirty = false
 }
 
+// sendWithFIN has the kernel hold the last bytes until the FIN can go in the same
+// segment, which saves both ends a packet.
+func (c *Conn) sendWithFIN() {
+	if c.send(nil, unix.MSG_MORE); c.out.Len() == 0 {
+		c.finSent = true
+		shutdown(c.fd)
+	}
+}
+
 // send offers the queue and then more to the kernel in one call, and queues
 // what it does not take.
-func (c *Conn) send(more []byte) {
+func (c *Conn) send(more []byte, flags uintptr) {
 	queued := c.out.Len()
 	if queued+len(more) == 0 {
 		return
 	}
-	n, errno := send(c.fd, c.out.Bytes(), more)
+	n, errno := send(c.fd, c.out.Bytes(), more, flags)
 	if errno != 0 && errno != unix.EAGAIN {
 		c.failWriting(errno)
 		return

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -76,7 +77,7 @@ func (c *Conn) OriginalDestination(ipv6 bool) (netip.AddrPort, error) {
 	}
 	var raw [unix.SizeofSockaddrInet6]byte
 	size := uint32(len(raw))
-	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(c.fd), uintptr(level), unix.SO_ORIGINAL_DST,
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(c.fd), uintptr(level), unix.SO_ORIGINAL_DST,
 		uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), 0)
 	if errno != 0 {
 		return netip.AddrPort{}, fmt.Errorf("read SO_ORIGINAL_DST: %w", errno)
@@ -112,10 +113,13 @@ func resetOnClose(fd int) {
 // CPU of a bare relay.
 
 // closeFD has no error to return: Linux frees the descriptor whatever happens.
-func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+func closeFD(fd int) { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+// shutdown sends a FIN. It fails only after a reset, which epoll reports.
+func shutdown(fd int32) { _, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0) }
 
 func accept(listener int) (int, error) {
-	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	if errno != 0 {
 		return -1, errno
 	}
@@ -123,29 +127,29 @@ func accept(listener int) (int, error) {
 }
 
 func recv(fd int32, into []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
 	return max(int(n), 0), errno
 }
 
 // send writes first and then second, either of which may be empty.
-func send(fd int32, first, second []byte) (int, unix.Errno) {
+func send(fd int32, first, second []byte, flags uintptr) (int, unix.Errno) {
 	if len(first) == 0 {
 		first, second = second, nil
 	}
 	if len(second) == 0 {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&first[0])), uintptr(len(first)), unix.MSG_NOSIGNAL, 0, 0)
+		n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&first[0])), uintptr(len(first)), flags|unix.MSG_NOSIGNAL, 0, 0)
 		return max(int(n), 0), errno
 	}
 	parts := [2]unix.Iovec{{Base: &first[0]}, {Base: &second[0]}}
 	parts[0].SetLen(len(first))
 	parts[1].SetLen(len(second))
 	message := unix.Msghdr{Iov: &parts[0], Iovlen: 2}
-	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), flags|unix.MSG_NOSIGNAL)
 	return max(int(n), 0), errno
 }
 
 // splice has no MSG_NOSIGNAL. The Go runtime ignores the SIGPIPE, and EPIPE is returned.
 func splice(from, to, size int) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK)
 	return max(int(n), 0), errno
 }
