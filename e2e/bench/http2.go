@@ -24,14 +24,15 @@ const (
 	h2Streams     = 8
 )
 
-// http2Cost is [httpCost] for HTTP/2.
+// http2Cost measures CPU per request with HTTP/2 on both sides.
 func http2Cost() scenario {
 	return scenario{
 		name:     "http2-8x8",
 		title:    fmt.Sprintf("HTTP/2, %d connections of %d streams, %d-byte replies", h2Connections, h2Streams, len(replyBody)),
 		programs: []string{"h2load", "nginx"},
 		without:  "nginx", // it does not share an HTTP/2 connection among requests
-		measures: costMeasures(),
+		brief:    true,
+		measures: costMeasures(0.85),
 		trial: func(ctx context.Context, t *trial) ([]float64, error) {
 			server, err := startH2Backend(ctx, t.group)
 			if err != nil {
@@ -118,7 +119,7 @@ var h2loadTotals = regexp.MustCompile(`(?s)(\d+) succeeded, (\d+) failed.*status
 
 func runH2load(ctx context.Context, r *rig, server h2Backend, duration time.Duration) (run h2loadRun, err error) {
 	cmd := exec.CommandContext(ctx, "h2load", "--clients", strconv.Itoa(h2Connections), "--max-concurrent-streams", strconv.Itoa(h2Streams),
-		"--duration", strconv.Itoa(int(duration.Seconds())), "http://"+r.address.String()+"/")
+		"--duration", fmt.Sprintf("%dms", duration.Milliseconds()), "http://"+r.address.String()+"/")
 
 	servedBefore, err1 := server.requests(ctx)
 	cpuBefore, err2 := r.proxy.CPUTime()

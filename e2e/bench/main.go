@@ -1,8 +1,8 @@
 //go:build linux
 
-// Command bench measures Weir beside HAProxy and nginx, in one run, on
-// loopback. Run it from the root of the repository, on a quiet machine with
-// two cores or more; -help lists the flags.
+// Command bench measures Weir beside other proxies, in one run. Run it from
+// the root of the repository, on a quiet machine with two cores or more; -help
+// lists the flags.
 //
 // A scenario is a load and the measures taken under it. A subject is a proxy.
 // A trial is one scenario on one subject, with new processes. A round is a
@@ -30,6 +30,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weirmesh/weir/e2e/bench/internal/goproxy"
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
@@ -43,6 +44,7 @@ const (
 
 func main() {
 	backend.Main()
+	goproxy.Main()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx)
 	stop()
@@ -58,11 +60,11 @@ func run(ctx context.Context) (err error) {
 		scenarioNames = flag.String("scenarios", "", "comma-separated `names` of scenarios, or patterns such as 'overload-*' (default all)")
 		subjectNames  = flag.String("subjects", "", "comma-separated `names` of subjects (default all)")
 		binary        = flag.String("weir", "", "measure the weir-proxy at this `path` instead of building one")
-		out           = flag.String("out", "dist", "save bench.md and bench.json in this `folder`")
+		out           = flag.String("out", "dist", "save bench.md, bench.json and bench.svg in this `folder`")
 		list          = flag.Bool("list", false, "list the scenarios and subjects")
 	)
-	flag.IntVar(&b.rounds, "rounds", standardRounds, "trials of each subject in each scenario; scenarios that count events take fewer")
-	flag.DurationVar(&b.duration, "duration", standardDuration, "length of a trial; counted scenarios scale with it")
+	flag.IntVar(&b.rounds, "rounds", standardRounds, "trials of each subject in each scenario; brief scenarios take twice as many, and those that count events fewer")
+	flag.DurationVar(&b.duration, "duration", standardDuration, "length of a trial; brief ones last a tenth of it, and counted scenarios scale with it")
 	flag.Parse()
 	switch {
 	case flag.NArg() > 0:

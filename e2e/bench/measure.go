@@ -17,7 +17,8 @@ type measure struct {
 
 // target is what Weir's figure should be.
 type target struct {
-	text string
+	text  string
+	ratio float64 // the limit on the ratio to the best peer; 0 if it is no such limit
 	// met is given Weir's figure. known is false if the run lacks what it takes.
 	met func(figure) (met, known bool)
 }
@@ -25,20 +26,20 @@ type target struct {
 // Limits on behaviour are promises, so the worst round decides.
 
 func atMost(limit float64) *target {
-	return &target{fmt.Sprintf("at most %g in every round", limit), func(f figure) (bool, bool) { return f.Max <= limit, true }}
+	return &target{text: fmt.Sprintf("at most %g in every round", limit), met: func(f figure) (bool, bool) { return f.Max <= limit, true }}
 }
 
 func under(limit float64) *target {
-	return &target{fmt.Sprintf("under %g in every round", limit), func(f figure) (bool, bool) { return f.Max < limit, true }}
+	return &target{text: fmt.Sprintf("under %g in every round", limit), met: func(f figure) (bool, bool) { return f.Max < limit, true }}
 }
 
 func atLeast(limit float64) *target {
-	return &target{fmt.Sprintf("at least %g in every round", limit), func(f figure) (bool, bool) { return f.Min >= limit, true }}
+	return &target{text: fmt.Sprintf("at least %g in every round", limit), met: func(f figure) (bool, bool) { return f.Min >= limit, true }}
 }
 
 // ofBestPeer limits a cost. Costs are noisy, so the median round decides.
 func ofBestPeer(ratio float64) *target {
-	return &target{fmt.Sprintf("at most %.2f of the best peer", ratio), func(f figure) (bool, bool) {
+	return &target{text: fmt.Sprintf("at most %.2f of the best peer", ratio), ratio: ratio, met: func(f figure) (bool, bool) {
 		return f.Ratio != nil && f.Ratio.Median <= ratio, f.Ratio != nil
 	}}
 }
@@ -74,11 +75,12 @@ const (
 )
 
 type measureResult struct {
-	Name     string   `json:"name"`
-	Figures  []figure `json:"figures"`
-	BestPeer string   `json:"bestPeer,omitempty"`
-	Target   string   `json:"target,omitempty"`
-	Verdict  verdict  `json:"verdict,omitempty"`
+	Name        string   `json:"name"`
+	Figures     []figure `json:"figures"`
+	BestPeer    string   `json:"bestPeer,omitempty"`
+	Target      string   `json:"target,omitempty"`
+	TargetRatio float64  `json:"targetRatio,omitempty"`
+	Verdict     verdict  `json:"verdict,omitempty"`
 }
 
 // judge completes figures that have only their values.
@@ -103,7 +105,7 @@ func (m measure) judge(figures []figure) measureResult {
 		}
 	}
 	if m.target != nil {
-		result.Target, result.Verdict = m.target.text, m.target.verdict(figures)
+		result.Target, result.TargetRatio, result.Verdict = m.target.text, m.target.ratio, m.target.verdict(figures)
 	}
 	return result
 }

@@ -65,21 +65,23 @@ func newReport(ctx context.Context, b *bench, cores int) (*report, error) {
 	return r, nil
 }
 
-// save writes bench.json, with every figure, and bench.md, which is what the
-// run prints.
+// save writes bench.json, with every figure, bench.md, which is what the run
+// prints, and the chart bench.svg.
 func (r *report) save(folder string) error {
 	figures, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
 	}
-	var tables bytes.Buffer
+	var tables, picture bytes.Buffer
 	r.printHeader(&tables)
 	for _, s := range r.Scenarios {
 		s.print(&tables)
 	}
 	r.printSummary(&tables)
 	return errors.Join(
+		r.writeChart(&picture),
 		os.MkdirAll(folder, 0o750),
+		os.WriteFile(filepath.Join(folder, "bench.svg"), picture.Bytes(), 0o600),
 		os.WriteFile(filepath.Join(folder, "bench.json"), append(figures, '\n'), 0o600),
 		os.WriteFile(filepath.Join(folder, "bench.md"), tables.Bytes(), 0o600),
 	)
@@ -87,7 +89,7 @@ func (r *report) save(folder string) error {
 
 func (r *report) printHeader(w io.Writer) {
 	fmt.Fprintf(w, "%s, %d cores; %s.\n", r.CPU, r.Cores, strings.Join(r.Versions, "; "))
-	fmt.Fprintf(w, "Trials of %g s. Each figure is the median, then the range over the rounds.\n", r.Seconds)
+	fmt.Fprintf(w, "Trials of %g s, or a tenth of that if brief. Each figure is the median, then the range over the rounds.\n", r.Seconds)
 }
 
 func (r *report) printSummary(w io.Writer) {
@@ -137,6 +139,9 @@ func (s scenarioResult) print(w io.Writer) {
 func (s spread) format(number func(float64) string) string {
 	if number(s.Min) == number(s.Max) {
 		return number(s.Median)
+	}
+	if s.Min < 0 {
+		return fmt.Sprintf("%s (%s to %s)", number(s.Median), number(s.Min), number(s.Max))
 	}
 	return fmt.Sprintf("%s (%s-%s)", number(s.Median), number(s.Min), number(s.Max))
 }

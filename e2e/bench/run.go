@@ -36,16 +36,28 @@ type scenario struct {
 	together bool
 	// without names a subject that cannot take part.
 	without string
+	// guests names the subjects that take part besides the usual ones.
+	guests []string
+	// brief runs the scenario on [bench.brief].
+	brief bool
+}
+
+func (s scenario) leavesOut(subject subject) bool {
+	return subject.name == s.without || subject.guest && !slices.Contains(s.guests, subject.name)
 }
 
 func allScenarios() []scenario {
 	return slices.Concat(
-		[]scenario{httpCost("http1-64", 64), http2Cost()},
+		latencyScenarios(),
+		[]scenario{http2Cost(), bulkScenario(), workersScenario()},
+		costScenarios(),
 		faultScenarios(),
 		[]scenario{idleCloseScenario()},
 		overloadScenarios(),
+		[]scenario{idleMemoryScenario()},
 		memoryScenarios(),
 		[]scenario{trickleScenario()},
+		clusterScenarios(),
 	)
 }
 
@@ -55,6 +67,16 @@ type bench struct {
 	rounds    int
 	duration  time.Duration
 	proxyCore int
+	cores     []int // the first is the load's, and the last is proxyCore
+}
+
+// brief returns the settings for more and shorter rounds. A machine's speed
+// drifts from one second to the next, so the closer together the trials of a
+// round are, the steadier their ratio is.
+func (b *bench) brief() *bench {
+	brief := *b
+	brief.rounds, brief.duration = 2*b.rounds, b.duration/10
+	return &brief
 }
 
 func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error {
@@ -67,7 +89,7 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 	}
 	// Neighbouring numbers, or numbers half the count apart, can be threads of
 	// one core. The first and the last are neither, given more than two.
-	b.proxyCore = cores[len(cores)-1]
+	b.cores, b.proxyCore = cores, cores[len(cores)-1]
 	if err := proc.PinSelf(cores[0]); err != nil {
 		return err
 	}
@@ -79,8 +101,12 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 	for i, s := range scenarios {
 		fmt.Fprintf(os.Stderr, "\nRunning %s (%d of %d)...\n", s.name, i+1, len(scenarios))
 		able := *b
-		able.subjects = slices.DeleteFunc(slices.Clone(b.subjects), func(subject subject) bool { return subject.name == s.without })
+		able.subjects = slices.DeleteFunc(slices.Clone(b.subjects), s.leavesOut)
 		result, err := able.runScenario(ctx, s)
+		if errors.Is(err, errNoSubject) {
+			fmt.Fprintln(os.Stderr, "Skipped:", err)
+			continue
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
@@ -92,15 +118,23 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 		}
 	}
 	r.printSummary(os.Stdout)
-	fmt.Fprintf(os.Stderr, "\nThe folder %s has these tables in bench.md, and every figure in bench.json.\n", out)
+	fmt.Fprintf(os.Stderr, "\nThe folder %s has these tables in bench.md, every figure in bench.json and a chart in bench.svg.\n", out)
 	return nil
 }
 
+var errNoSubject = errors.New("none of the chosen subjects takes part")
+
 func (b *bench) runScenario(ctx context.Context, s scenario) (scenarioResult, error) {
+	if s.brief {
+		b = b.brief()
+	}
 	if s.whole != nil {
 		result, err := s.whole(ctx, b)
 		result.Name, result.Title = s.name, s.title
 		return result, err
+	}
+	if len(b.subjects) == 0 {
+		return scenarioResult{}, errNoSubject
 	}
 	rounds := b.rounds
 	if s.maxRounds > 0 {
@@ -150,7 +184,7 @@ func (b *bench) runTrial(ctx context.Context, s scenario, subject subject) ([]fl
 	if err != nil {
 		return nil, err
 	}
-	values, err := s.trial(ctx, &trial{group: group, subject: subject, proxyCore: b.proxyCore, duration: b.duration})
+	values, err := s.trial(ctx, &trial{group: group, subject: subject, proxyCore: b.proxyCore, cores: b.cores, duration: b.duration})
 	return values, errors.Join(err, ctx.Err(), group.Close())
 }
 
@@ -159,7 +193,17 @@ type trial struct {
 	group     *proc.Group
 	subject   subject
 	proxyCore int
+	cores     []int
 	duration  time.Duration
+}
+
+// proxyCores is a core for each of the subject's workers. On a machine with no
+// more than that, one of them is the load's.
+func (t *trial) proxyCores() []int {
+	if t.subject.workers > 1 {
+		return t.cores[len(t.cores)-t.subject.workers:]
+	}
+	return []int{t.proxyCore}
 }
 
 // replyBody is the small reply: 13 bytes.
@@ -169,7 +213,17 @@ const replyBody = "Hello, world!"
 type rig struct {
 	address  netip.AddrPort
 	proxy    *proc.Process
+	others   []*proc.Process // further proxies on the path, whose CPU counts too
 	backends []*backend.Server
+}
+
+func (r *rig) cpuTime() (time.Duration, error) {
+	total, err := r.proxy.CPUTime()
+	for _, p := range r.others {
+		used, usedErr := p.CPUTime()
+		total, err = total+used, errors.Join(err, usedErr)
+	}
+	return total, err
 }
 
 // layout is what a scenario wants running.
@@ -187,7 +241,7 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 		l.config.Body = replyBody
 	}
 	r := &rig{}
-	s := site{needs: l.needs, Dir: t.group.Path(""), Endpoints: l.running}
+	s := site{needs: l.needs, Workers: t.subject.workers, Dir: t.group.Path(""), Endpoints: l.running}
 	for range l.backends {
 		server, err := backend.Start(t.group, l.config, l.behaviour)
 		if err != nil {
@@ -205,6 +259,10 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 		context.AfterFunc(ctx, func() { server.Close() })
 		s.Endpoints = append(s.Endpoints, address)
 	}
+	if t.subject.program == "" {
+		r.address = s.Endpoints[0]
+		return r, nil
+	}
 	var err, adminErr error
 	s.Listen, err = proc.FreeAddress()
 	s.Admin, adminErr = proc.FreeAddress()
@@ -215,7 +273,7 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.proxy, err = t.group.Start(t.subject.name, proc.Pinned(t.proxyCore, argv...)); err != nil {
+	if r.proxy, err = t.group.Start(t.subject.name, proc.PinnedTo(t.proxyCores(), argv...)); err != nil {
 		return nil, err
 	}
 	r.address = s.Listen

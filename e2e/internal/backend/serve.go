@@ -58,6 +58,7 @@ func serve() error {
 	}
 	h := &handler{body: config.Body, changed: make(chan struct{}), posted: make(map[string]bool)}
 	server := &fasthttp.Server{Handler: h.handle, IdleTimeout: config.IdleTimeout, Logger: log.New(io.Discard, "", 0)}
+	server.WriteBufferSize = len(config.Body) + 4096 // a reply is one write
 	go func() { log.Fatal(server.Serve(laggingListener{listener.(*net.TCPListener), config.CloseLag})) }()
 	for {
 		var next *Behaviour

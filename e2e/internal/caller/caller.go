@@ -60,6 +60,9 @@ func (c *Caller) Close() {
 	}
 }
 
+// Connected reports whether the next request would reuse a connection.
+func (c *Caller) Connected() bool { return c.conn != nil }
+
 // Do sends a request for "/". A POST has a small body.
 func (c *Caller) Do(method string) Result {
 	id := strconv.FormatInt(lastID.Add(1), 10)

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -95,6 +96,13 @@ func PinSelf(core int) error {
 
 // Pinned returns a command that runs on one core from its first instruction,
 // so that it sizes its thread pools for one.
-func Pinned(core int, argv ...string) *exec.Cmd {
-	return exec.Command("taskset", append([]string{"--cpu-list", strconv.Itoa(core)}, argv...)...)
+func Pinned(core int, argv ...string) *exec.Cmd { return PinnedTo([]int{core}, argv...) }
+
+// PinnedTo is [Pinned] for several cores.
+func PinnedTo(cores []int, argv ...string) *exec.Cmd {
+	list := make([]string, len(cores))
+	for i, core := range cores {
+		list[i] = strconv.Itoa(core)
+	}
+	return exec.Command("taskset", append([]string{"--cpu-list", strings.Join(list, ",")}, argv...)...)
 }

@@ -28,3 +28,14 @@ func (p *Process) PeakMemory() (bytes int, err error) {
 	}
 	return bytes, err
 }
+
+// ResidentMemory is as [Process.PeakMemory], for the present. It comes from the
+// page tables, which are exact, and not from the kernel's running counts.
+func (p *Process) ResidentMemory() (bytes int, err error) {
+	members, err := p.members()
+	for _, member := range members {
+		pages, pagesErr := member.ProcSMapsRollup()
+		bytes, err = bytes+int(pages.Rss), errors.Join(err, pagesErr)
+	}
+	return bytes, err
+}
