@@ -12,7 +12,7 @@ spec:
   containers:
     - name: app
       image: local.test/shop/app:1.42.0
-      ports: [{name: http, containerPort: 8080}, {name: metrics, containerPort: 9090}]
+      ports: [{name: http, containerPort: 8000}, {name: metrics, containerPort: 9090}]
       env:
         - {name: LOG_LEVEL, value: info}
         - {name: DATABASE_URL, valueFrom: {secretKeyRef: {name: database, key: url}}}

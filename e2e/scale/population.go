@@ -33,7 +33,7 @@ const (
 	podsPerNode          = 50
 
 	servicePort  = 80
-	endpointPort = 8080
+	endpointPort = 8000 // the controller has 8080 on the same node
 )
 
 var (
@@ -180,7 +180,7 @@ var podYAML []byte
 func (c *cluster) modelPod(ctx context.Context) (*corev1.Pod, error) {
 	var plain, injected corev1.Pod
 	files, err := c.controllerFiles(ctx)
-	if err := errors.Join(err, yaml.UnmarshalStrict(podYAML, &plain)); err != nil {
+	if err := errors.Join(err, yaml.Unmarshal(podYAML, &plain)); err != nil {
 		return nil, err
 	}
 	config, err := inject.ParseConfig([]byte(files["sidecar.yaml"]), controllerAddress)
