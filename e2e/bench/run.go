@@ -57,6 +57,7 @@ func allScenarios() []scenario {
 		[]scenario{idleMemoryScenario()},
 		memoryScenarios(),
 		[]scenario{trickleScenario()},
+		sidecarScenarios(),
 		clusterScenarios(),
 	)
 }

@@ -2,8 +2,8 @@
 
 // Command scale takes the measurements of the benchmark's scenarios that need a
 // Kubernetes API server. e2e/bench runs it from the root of the repository, and
-// judges the figures that it prints as JSON: an object for each size, with each
-// measure's values by round.
+// judges the figures that it prints as JSON: an object for each size or subject, with
+// each measure's values by round.
 //
 // It needs root. It runs in network, mount and PID namespaces of its own, which
 // have no link to the machine's network and end with it. The first is the node:
@@ -17,9 +17,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -38,13 +40,18 @@ type figures map[string][]float64
 
 func (f figures) add(measure string, value float64) { f[measure] = append(f[measure], value) }
 
-// A scenario returns figures for its full size over each divisor.
+// A scenario returns figures for its full size over each divisor. One that has no
+// size returns them for each of its subjects.
 type scenario func(ctx context.Context, s settings, divisors []int) ([]figures, error)
 
 var scenarios = map[string]scenario{
 	"churn":     measureChurn,
 	"first-use": eachSize(measureFirstUse),
 	"fleet":     eachSize(measureFleet),
+
+	"footprint":  measureFootprint,
+	"cpu-limit":  measureCPULimit,
+	"mutual-tls": measureMutualTLS,
 }
 
 func main() {
@@ -76,7 +83,7 @@ func run() error {
 	measure := scenarios[flag.Arg(0)]
 	switch {
 	case measure == nil || flag.NArg() != 1:
-		return errors.New("want one scenario after the flags: churn, first-use or fleet")
+		return fmt.Errorf("want one scenario after the flags: %s", strings.Join(slices.Sorted(maps.Keys(scenarios)), ", "))
 	case os.Geteuid() != 0:
 		return errors.New("making namespaces needs root")
 	case os.Getenv(isolatedVariable) == "" || os.Getpid() != 1:

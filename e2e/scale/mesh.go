@@ -19,7 +19,6 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
 	"github.com/weirmesh/weir/internal/inject"
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const (
@@ -104,35 +103,25 @@ type meshedPod struct {
 // startSidecar runs weir-proxy as the injector would for a pod of addPods, after
 // the words of prefix.
 func (c *cluster) startSidecar(ctx context.Context, pod int, prefix ...string) (p meshedPod, err error) {
-	token, err := c.podToken(ctx, pod)
-	if err != nil {
-		return p, err
-	}
 	if p.network, err = newPodNetwork(); err != nil {
 		return p, err
 	}
-	argv := p.network.command(0, c.proxy, "init")
-	if err := execute(exec.Command(argv[0], argv[1:]...)); err != nil {
-		return p, err
-	}
-	argv = append(prefix, p.network.command(mesh.ProxyUID, c.proxy, "sidecar",
-		"--controller", controllerAddress, "--trust-file", trustFile, "--token-file", token)...)
-	if p.sidecar, err = c.group.Start("weir-proxy", exec.Command(argv[0], argv[1:]...)); err != nil {
-		return p, err
-	}
-	admin := netip.AddrPortFrom(p.network.address, mesh.AdminPort)
-	return p, proc.Await(ctx, "the sidecar to hear from the controller", func() (bool, error) {
-		status, _, _ := standalone.Get(ctx, admin, "/serving") // refused at first
-		return status == http.StatusOK, p.sidecar.Err()
-	})
+	p.sidecar, err = c.runInjected(ctx, p.network, pod, prefix...)
+	return p, err
 }
 
 // kubeProxyConfig has the quickest mode, and all but no pause between syncs: the
 // default is a second, and zero means the default. The other zeros leave the
 // machine's settings alone.
-const kubeProxyConfig = `{apiVersion: kubeproxy.config.k8s.io/v1alpha1, kind: KubeProxyConfiguration,
-  clientConnection: {kubeconfig: %q}, hostnameOverride: node, mode: nftables, nftables: {minSyncPeriod: 1us},
-  oomScoreAdj: 0, conntrack: {maxPerCore: 0, tcpCloseWaitTimeout: 0s, tcpEstablishedTimeout: 0s}}`
+const kubeProxyConfig = `apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+clientConnection: {kubeconfig: %q}
+hostnameOverride: node
+mode: nftables
+nftables: {minSyncPeriod: 1us}
+oomScoreAdj: 0
+conntrack: {maxPerCore: 0, tcpCloseWaitTimeout: 0s, tcpEstablishedTimeout: 0s}
+`
 
 // startKubeProxy returns once it has written its rules.
 func (c *cluster) startKubeProxy(ctx context.Context) error {
