@@ -10,26 +10,27 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/weirmesh/weir/controlplane/internal/authority"
-	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/internal/inject"
 )
 
 // cacheOptions narrows each watch to what the controller reads. The chart's
 // RBAC rules name single objects, and allow only a watch that selects by name.
-func cacheOptions(namespace string) cache.Options {
+func cacheOptions(namespace string, reducer records.Reducer) cache.Options {
 	named := func(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
 	return cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
+		NewInformer:      reducer.NewInformer,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Secret{}:                            {Field: named(authority.SecretName), Namespaces: map[string]cache.Config{namespace: {}}},
 			&corev1.ConfigMap{}:                         {Field: named(inject.TrustConfigMap)},
 			&admissionv1.MutatingWebhookConfiguration{}: {Field: named(authority.WebhookName)},
 
-			&corev1.Pod{}:                {Transform: trim},
+			&corev1.Pod{}:                {Transform: reducer.Transform},
 			&corev1.Node{}:               {Transform: trim},
 			&corev1.Namespace{}:          {Transform: trim},
 			&corev1.Service{}:            {Transform: trim},
-			&discoveryv1.EndpointSlice{}: {Transform: trim},
+			&discoveryv1.EndpointSlice{}: {Transform: reducer.Transform},
 		},
 	}
 }
@@ -41,19 +42,8 @@ func trim(object any) (any, error) {
 		meta.SetAnnotations(nil)
 		meta.SetOwnerReferences(nil)
 	}
-	switch object := object.(type) {
-	case *corev1.Pod:
-		return backends.TrimPod(object), nil
-	case *corev1.Service:
-		object.Spec.Selector, object.Status = nil, corev1.ServiceStatus{}
-	case *discoveryv1.EndpointSlice:
-		for i := range object.Endpoints {
-			e := &object.Endpoints[i]
-			e.Hostname, e.Zone, e.DeprecatedTopology = nil, nil, nil
-			if ref := e.TargetRef; ref != nil {
-				*ref = corev1.ObjectReference{Kind: ref.Kind, UID: ref.UID}
-			}
-		}
+	if service, ok := object.(*corev1.Service); ok {
+		service.Spec.Selector, service.Status = nil, corev1.ServiceStatus{}
 	}
 	return object, nil
 }

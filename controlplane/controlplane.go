@@ -12,6 +12,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +38,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/identity"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
 )
@@ -118,7 +121,7 @@ func Run(ctx context.Context, config Config) error {
 	m, err := manager.New(config.Cluster, manager.Options{
 		Scheme:                 kinds,
 		Logger:                 logr.FromSlogHandler(config.Log.Handler()),
-		Cache:                  cacheOptions(config.Namespace),
+		Cache:                  cacheOptions(config.Namespace, records.Reducer{TrustDomain: domain}),
 		Client:                 client.Options{FieldOwner: serviceName},
 		Metrics:                metricsserver.Options{BindAddress: ":" + metricsPort},
 		HealthProbeBindAddress: ":" + probePort,
@@ -137,7 +140,7 @@ func Run(ctx context.Context, config Config) error {
 		certificates.Register(m),
 		identities.Register(m),
 		addDiscovery(m, certificates, discovery.Config{
-			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict, TrustDomain: domain}),
+			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict}),
 			Authenticate: discovery.ReviewTokens(m.GetClient(), config.Log),
 			Signer:       identities,
 			TrustDomain:  domain,
@@ -155,6 +158,15 @@ func Run(ctx context.Context, config Config) error {
 	return m.Start(ctx)
 }
 
+// collectSooner lets the heap grow by a third between collections, and not
+// double, unless GOGC is set. Once the cluster is loaded the heap is large and
+// makes little garbage, so that costs little CPU.
+func collectSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(33)
+	}
+}
+
 // addDiscovery listens only once the catalog has synced, so that no sidecar is
 // ever told that a Service is missing or empty because it is not loaded yet.
 func addDiscovery(m manager.Manager, certificates *authority.Authority, config discovery.Config) error {
@@ -164,6 +176,7 @@ func addDiscovery(m manager.Manager, certificates *authority.Authority, config d
 		if err := config.Catalog.Follow(ctx, m.GetCache()); err != nil {
 			return err
 		}
+		collectSooner()
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+discoveryPort)
 		if err != nil {
 			return err

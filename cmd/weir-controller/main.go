@@ -45,6 +45,8 @@ func newCommand() *cobra.Command {
 				return err
 			}
 			config.Cluster.QPS = -1 // the API server's priority and fairness does the limiting
+			// Compressing a list of every pod would cost the API server more than sending it.
+			config.Cluster.DisableCompression = true
 			return controlplane.Run(command.Context(), config)
 		},
 	}

@@ -80,7 +80,7 @@ func (a *Authority) Register(m manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	return (&trust{api: a.api, secret: secret.NamespacedName}).register(m)
+	return (&trust{api: a.api, informers: m.GetCache(), secret: secret.NamespacedName}).register(m)
 }
 
 // retryPromptly lowers the default backoff's ceiling of 17 minutes, because

@@ -3,12 +3,14 @@ package authority
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -17,21 +19,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/internal/inject"
 )
 
 // trust keeps the roots in a ConfigMap of each namespace that has opted in or
 // has a pod with a sidecar. A copy that is no longer needed stays current.
 type trust struct {
-	api    client.Client
-	secret types.NamespacedName
+	api       client.Client
+	informers cache.Informers
+	secret    types.NamespacedName
 }
 
 func (t *trust) register(m manager.Manager) error {
 	itsNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: object.GetNamespace()}}}
 	})
-	newSidecars := predicate.NewPredicateFuncs(func(pod client.Object) bool { return pod.GetLabels()[inject.InjectedLabel] == "true" })
+	newSidecars := predicate.NewPredicateFuncs(func(pod client.Object) bool { return injected(pod.(*records.Pod).Value) })
 	newSidecars.UpdateFunc = func(event.UpdateEvent) bool { return false }
 	return builder.ControllerManagedBy(m).Named("trust").WithOptions(retryPromptly()).
 		For(&corev1.Namespace{}).
@@ -103,7 +108,8 @@ func (t *trust) meshed(ctx context.Context, name string) (bool, error) {
 	if namespace.Labels[inject.Label] == inject.Enabled {
 		return true, nil
 	}
-	var pods corev1.PodList
-	err := t.api.List(ctx, &pods, client.InNamespace(name), client.MatchingLabels{inject.InjectedLabel: "true"}, client.Limit(1))
-	return len(pods.Items) > 0, err
+	pods, err := records.PodsIn(ctx, t.informers, name)
+	return slices.ContainsFunc(pods, injected), err
 }
+
+func injected(pod *backends.Pod) bool { return pod.Labels.Get(inject.InjectedLabel) == "true" }

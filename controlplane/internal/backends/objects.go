@@ -3,6 +3,8 @@
 package backends
 
 import (
+	"iter"
+	"maps"
 	"math"
 	"net/netip"
 	"strings"
@@ -119,6 +121,29 @@ type Member struct {
 // Endpoint returns the member as the server at one of its addresses.
 func (m *Member) Endpoint(addr netip.AddrPort) endpoints.Endpoint {
 	return endpoints.Endpoint{Address: addr, UID: m.UID, Identity: m.Pod.IdentityAt(addr.Port())}
+}
+
+// Without yields the members that other does not have just so, behind the same
+// Service and ports. Either slice may be nil.
+func (s *Slice) Without(other *Slice) iter.Seq[*Member] {
+	return func(yield func(*Member) bool) {
+		if s == nil {
+			return
+		}
+		var others map[netip.Addr]*Member
+		if other != nil && other.Service == s.Service && maps.Equal(other.Ports, s.Ports) {
+			others = make(map[netip.Addr]*Member, len(other.Members))
+			for i := range other.Members {
+				others[other.Members[i].IP] = &other.Members[i]
+			}
+		}
+		for i := range s.Members {
+			m := &s.Members[i]
+			if twin := others[m.IP]; (twin == nil || twin.Pod != m.Pod || compareMembers(twin, m) != 0) && !yield(m) {
+				return
+			}
+		}
+	}
 }
 
 // NewSlice returns nil for a slice that belongs to no Service or holds names

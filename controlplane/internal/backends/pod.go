@@ -8,7 +8,6 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/internal/mesh"
@@ -19,7 +18,7 @@ type Pod struct {
 	Name        types.NamespacedName
 	UID         string
 	Created     time.Time
-	Labels      map[string]string
+	Labels      Labels
 	IPs         []netip.Addr // none once it has finished, for they are given out again
 	HostNetwork bool
 	Terminating bool
@@ -46,13 +45,13 @@ func Identity(domain spiffeid.TrustDomain, namespace, account string) string {
 	return domain.IDString() + "/ns/" + namespace + "/sa/" + account
 }
 
-// NewPod reads only what [TrimPod] keeps.
+// NewPod gives a meshed pod an identity in domain.
 func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 	p := &Pod{
 		Name:        types.NamespacedName{Namespace: from.Namespace, Name: from.Name},
 		UID:         string(from.UID),
 		Created:     from.CreationTimestamp.UTC(),
-		Labels:      from.Labels,
+		Labels:      NewLabels(from.Labels),
 		HostNetwork: from.Spec.HostNetwork,
 		Terminating: from.DeletionTimestamp != nil,
 		Finished:    from.Status.Phase == corev1.PodSucceeded || from.Status.Phase == corev1.PodFailed,
@@ -69,23 +68,6 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 		}
 	}
 	return p
-}
-
-// TrimPod returns the little of a Pod that is worth keeping for every pod in a cluster.
-func TrimPod(from *corev1.Pod) *corev1.Pod {
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: from.Namespace, Name: from.Name, UID: from.UID, ResourceVersion: from.ResourceVersion,
-			CreationTimestamp: from.CreationTimestamp, DeletionTimestamp: from.DeletionTimestamp, Labels: from.Labels,
-		},
-		Spec:   corev1.PodSpec{HostNetwork: from.Spec.HostNetwork},
-		Status: corev1.PodStatus{Phase: from.Status.Phase, PodIPs: from.Status.PodIPs},
-	}
-	if args, meshed := redirectArgs(from); meshed {
-		pod.Spec.ServiceAccountName = from.Spec.ServiceAccountName
-		pod.Spec.InitContainers = []corev1.Container{{Name: mesh.InitContainer, Args: args}, {Name: mesh.ProxyContainer, Ports: namedPorts(from)}}
-	}
-	return pod
 }
 
 // redirectArgs goes by the containers, since labels and annotations can be

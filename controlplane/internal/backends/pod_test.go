@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func TestPodIsMeshedByItsContainersAndSurvivesTrimming(t *testing.T) {
+func TestPodIsMeshedByItsContainers(t *testing.T) {
 	const (
 		head = `{metadata: {namespace: shop, name: a, uid: u, labels: {weirmesh.io/injected: "true"}}, spec: {serviceAccountName: till,
 			containers: [{name: app, image: app, ports: [{name: web, containerPort: 80, protocol: TCP}, {name: dns, containerPort: 53, protocol: UDP}]}], `
@@ -16,13 +16,7 @@ func TestPodIsMeshedByItsContainersAndSurvivesTrimming(t *testing.T) {
 	)
 	read := func(spec, phase string) *Pod {
 		whole := decode[corev1.Pod](t, head+spec+"}, status: {phase: "+phase+", podIPs: [{ip: 10.0.0.1}, {ip: 'fd00::1'}]}}")
-		domain := spiffeid.RequireTrustDomainFromString("example.test")
-		pod := NewPod(whole, domain)
-		// An informer may trim an object twice.
-		if trimmed := NewPod(TrimPod(TrimPod(whole)), domain); !reflect.DeepEqual(pod, trimmed) {
-			t.Errorf("trimming turns %+v into %+v", pod, trimmed)
-		}
-		return pod
+		return NewPod(whole, spiffeid.RequireTrustDomainFromString("example.test"))
 	}
 	pod := read(sidecar, "Running")
 	if pod.IdentityAt(80) != "spiffe://example.test/ns/shop/sa/till" || pod.IdentityAt(443) != "" || len(pod.IPs) != 2 ||

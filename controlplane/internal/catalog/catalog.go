@@ -10,12 +10,12 @@ package catalog
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
@@ -27,9 +27,8 @@ import (
 
 // Config holds the mesh-wide settings.
 type Config struct {
-	Policy      []endpoints.Setting // that every service starts from
-	Strict      bool                // mutual TLS is required unless a policy says otherwise
-	TrustDomain spiffeid.TrustDomain
+	Policy []endpoints.Setting // that every service starts from
+	Strict bool                // mutual TLS is required unless a policy says otherwise
 }
 
 // Catalog is safe for concurrent use.
@@ -169,8 +168,8 @@ func (c *Catalog) setSlice(name types.NamespacedName, next *backends.Slice) {
 	} else {
 		c.replace(old, next)
 	}
-	c.resolveMembers(old)
-	c.resolveMembers(next)
+	c.resolveMembers(old.Without(next))
+	c.resolveMembers(next.Without(old))
 }
 
 func unindex[K, V comparable](index map[K][]V, key K, value V) {
@@ -228,18 +227,15 @@ func (c *Catalog) resolveService(name types.NamespacedName) {
 		}
 	}
 	for _, slice := range c.slicesByService[name] {
-		c.resolveMembers(slice)
+		c.resolveMembers(slice.Without(nil))
 	}
 }
 
-func (c *Catalog) resolveMembers(slice *backends.Slice) {
-	if slice != nil {
-		for i := range slice.Members {
-			m := &slice.Members[i]
-			c.resolveIP(m.IP)
-			if m.Pod != nil {
-				c.reviewInbound(m.Pod.Name) // for its protocols
-			}
+func (c *Catalog) resolveMembers(members iter.Seq[*backends.Member]) {
+	for m := range members {
+		c.resolveIP(m.IP)
+		if m.Pod != nil {
+			c.reviewInbound(m.Pod.Name) // for its protocols
 		}
 	}
 }

@@ -49,8 +49,11 @@ func (s *Session) TakeInbound() *discoveryv1.Inbound {
 	c := s.catalog
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if !s.inboundStale {
+		return nil
+	}
 	pod := c.pod(s.caller.Pod, s.caller.UID)
-	if !s.inboundStale || pod == nil {
+	if pod == nil {
 		return nil
 	}
 	s.inboundStale = false

@@ -1,7 +1,9 @@
 package catalog
 
 import (
+	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -44,7 +46,7 @@ func TestEndpointIsWithheldUntilItsPodIsKnown(t *testing.T) {
 	expect(t, direct, "web snapshot +2@web")
 
 	relabelled := pod("2", 2, "@web")
-	relabelled.Labels = map[string]string{"a": "b"}
+	relabelled.Labels = backends.NewLabels(map[string]string{"a": "b"})
 	setPod(c, relabelled)
 	expect(t, balanced, "")
 	expect(t, direct, "")
@@ -122,4 +124,39 @@ func TestPodGetsRulesOnceKnownAndProtocolsFromItsOwnNamespace(t *testing.T) {
 	if got := s.TakeInbound(); got.GetProtocols()[8080] != wireProtocols[endpoints.ProtocolTCP] {
 		t.Errorf("its own namespace's gives %v", got)
 	}
+}
+
+func TestSliceChangeWakesOnlyThePodsThatItConcerns(t *testing.T) {
+	c := New(Config{})
+	c.SetService(named("web"), service("web"))
+	sessions := map[int]*Session{}
+	for n := 1; n <= 3; n++ {
+		p := pod(fmt.Sprint(n), n, "@web")
+		setPod(c, p)
+		sessions[n] = c.Open(Caller{Pod: p.Name, UID: p.UID})
+		defer sessions[n].Close()
+	}
+	change := func(next *backends.Slice, want ...int) {
+		t.Helper()
+		c.SetSlice(named("a"), next)
+		for n, s := range sessions {
+			select {
+			case <-s.News():
+				if !slices.Contains(want, n) {
+					t.Errorf("pod %d was woken, want only %v", n, want)
+				}
+			default:
+				if slices.Contains(want, n) {
+					t.Errorf("pod %d was not woken", n)
+				}
+			}
+		}
+	}
+	change(selected(1, 2), 1, 2, 3) // 3 for its new session
+	change(selected(3, 2), 1, 3)
+	change(selected(2, 3))
+	moved := selected(2, 3)
+	moved.Ports[""]++
+	change(moved, 2, 3)
+	change(nil, 2, 3)
 }

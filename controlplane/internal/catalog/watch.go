@@ -16,6 +16,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/records"
 )
 
 // Follow keeps the catalog up to date from informers, with no work queue in
@@ -26,11 +27,11 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	if err != nil {
 		return fmt.Errorf("watch Services: %w", err)
 	}
-	err = follow(ctx, informers, &corev1.Pod{}, func(p *corev1.Pod) *backends.Pod { return backends.NewPod(p, c.config.TrustDomain) }, c.SetPod)
+	err = follow(ctx, informers, &corev1.Pod{}, func(r *records.Pod) *backends.Pod { return r.Value }, c.SetPod)
 	if err != nil {
 		return fmt.Errorf("watch Pods: %w", err)
 	}
-	err = follow(ctx, informers, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice)
+	err = follow(ctx, informers, &discoveryv1.EndpointSlice{}, func(r *records.Slice) *backends.Slice { return r.Value }, c.SetSlice)
 	if err != nil {
 		return fmt.Errorf("watch EndpointSlices: %w", err)
 	}
@@ -52,9 +53,9 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	return nil
 }
 
-// follow calls set with each object's reduced form, or with the zero value
-// when the object is deleted.
-func follow[O client.Object, V any](ctx context.Context, informers cache.Informers, kind O, reduce func(O) V, set func(types.NamespacedName, V)) error {
+// follow calls set with the reduced form of each object of a kind, which the
+// cache holds as an O, or with the zero value when the object is deleted.
+func follow[O client.Object, V any](ctx context.Context, informers cache.Informers, kind client.Object, reduce func(O) V, set func(types.NamespacedName, V)) error {
 	informer, err := informers.GetInformer(ctx, kind)
 	if err != nil {
 		return err

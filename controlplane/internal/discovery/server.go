@@ -33,6 +33,9 @@ const (
 	partSize = 1000
 	// maxRequestBytes is several times a request that replaces every subscription.
 	maxRequestBytes = 1 << 20
+	// Every stream holds a writeBuffer at once when a change goes to all. gRPC's
+	// own 32 KiB would be 64 MB for 2,000 of them.
+	writeBuffer = 2 << 10
 	// maxStreamsPerPod leaves room for a sidecar's streams that were cut
 	// silently and have not yet been found dead.
 	maxStreamsPerPod = 8
@@ -110,6 +113,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, certificate f
 		grpc.MaxHeaderListSize(32<<10),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.ReadBufferSize(0), // crypto/tls buffers already
+		grpc.WriteBufferSize(writeBuffer),
 		grpc.WaitForHandlers(true),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{

@@ -81,7 +81,7 @@ func (l logLines) Write(line []byte) (int, error) {
 func newFixture(t *testing.T) *fixture {
 	dir := t.TempDir()
 	f := &fixture{
-		t: t, catalog: catalog.New(catalog.Config{TrustDomain: domain}), trustFile: filepath.Join(dir, "ca.crt"), tokenFile: filepath.Join(dir, "token"),
+		t: t, catalog: catalog.New(catalog.Config{}), trustFile: filepath.Join(dir, "ca.crt"), tokenFile: filepath.Join(dir, "token"),
 		updates: make(chan endpoints.Update, 1000), connections: make(chan bool, 100), logs: make(logLines, 100),
 	}
 	var err error

@@ -56,7 +56,7 @@ func texts[T ~string](values []T) (result []string) {
 	return result
 }
 
-func (p *Policy) selects(pod *backends.Pod) bool { return p.selector.Matches(labels.Set(pod.Labels)) }
+func (p *Policy) selects(pod *backends.Pod) bool { return p.selector.Matches(pod.Labels) }
 
 // ports returns those that the policy asks for in a meshed pod.
 func (p *Policy) ports(sidecar *backends.Sidecar) (ports []uint16) {

@@ -15,7 +15,7 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-var web = &backends.Pod{Labels: map[string]string{"app": "web"}, Sidecar: &backends.Sidecar{
+var web = &backends.Pod{Labels: backends.NewLabels(map[string]string{"app": "web"}), Sidecar: &backends.Sidecar{
 	Ports:   []backends.NamedPort{{Name: "http", Number: 8080}},
 	Inbound: mesh.InboundPortsOf([]string{mesh.SkipInboundFlag, "443"}),
 }}
@@ -64,7 +64,7 @@ func TestStatusSaysWhatKeepsAPolicyFromHolding(t *testing.T) {
 		"podSelector: {matchLabels: {'a b': c}}",
 		"podSelector: {}",
 		"podSelector: {matchLabels: {app: web}}")
-	verdicts := judge(all, []*backends.Pod{web, web, {}, {Labels: map[string]string{"app": "job"}, Finished: true}})
+	verdicts := judge(all, []*backends.Pod{web, web, {}, {Labels: backends.NewLabels(map[string]string{"app": "job"}), Finished: true}})
 	for i, want := range []string{
 		"2 True Accepted In force for port 8080.",
 		"0 False Conflicted The older policy a holds port 8080 of pods that it selects.",

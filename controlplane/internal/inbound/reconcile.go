@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
-	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/records"
 )
 
 // KeepStatus has the manager keep the status of every InboundPolicy. The unit
@@ -25,26 +25,22 @@ func KeepStatus(m manager.Manager) error {
 		Watches(&v1alpha1.InboundPolicy{}, policy.ItsNamespaceSoon()).
 		Watches(&corev1.Pod{}, policy.ItsNamespaceSoon()).
 		Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
-			return reconcile.Result{}, syncStatus(ctx, m.GetClient(), r.Name)
+			return reconcile.Result{}, syncStatus(ctx, m.GetClient(), m.GetCache(), r.Name)
 		}))
 }
 
-func syncStatus(ctx context.Context, api client.Client, namespace string) error {
+func syncStatus(ctx context.Context, api client.Client, informers cache.Informers, namespace string) error {
 	var list v1alpha1.InboundPolicyList
 	if err := api.List(ctx, &list, client.InNamespace(namespace)); err != nil || len(list.Items) == 0 {
 		return err
 	}
-	var podList corev1.PodList
-	if err := api.List(ctx, &podList, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+	pods, err := records.PodsIn(ctx, informers, namespace)
+	if err != nil {
 		return err
 	}
 	policies := make([]*Policy, len(list.Items))
 	for i := range list.Items {
 		policies[i] = New(&list.Items[i])
-	}
-	pods := make([]*backends.Pod, len(podList.Items))
-	for i := range podList.Items {
-		pods[i] = backends.NewPod(&podList.Items[i], spiffeid.TrustDomain{}) // identities play no part
 	}
 	verdicts := judge(policies, pods)
 	var errs []error
