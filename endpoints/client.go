@@ -34,6 +34,9 @@ const (
 	// minBackoff to maxBackoff, so that sidecars do not return all at once.
 	minBackoff = 500 * time.Millisecond
 	maxBackoff = 8 * time.Second
+	// receiveWindow is fixed because gRPC would size it by answering every update
+	// with a ping, which triples the system calls at both ends.
+	receiveWindow = 256 << 10
 )
 
 // ClientConfig says how to reach the controller and where its news goes.
@@ -170,6 +173,8 @@ func (c *Client) newConn() (*grpc.ClientConn, error) {
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13})),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(receiveWindow),
+		grpc.WithStaticConnWindowSize(receiveWindow),
 		grpc.WithReadBufferSize(0), // crypto/tls buffers already
 	)
 }
