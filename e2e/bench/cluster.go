@@ -21,6 +21,7 @@ const sameCost = 1.5
 func clusterScenarios() []scenario {
 	return []scenario{
 		sizedScenario("churn", "a sidecar's calls to one Service of 5,000 endpoints that changes 100 times a second", []sizedRow{
+			{"changes a second that the machine kept up", taken("changes a second"), atLeast(90)},
 			{"CPU per request to three steady endpoints, µs", taken("steady request"), nil},
 			{"CPU per request with updates, µs", taken("gross request"), nil},
 			{"CPU per request, updates aside, µs", taken("net request"), nil},

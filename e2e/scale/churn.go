@@ -58,18 +58,14 @@ func (r *rolling) replace(ctx context.Context, c *cluster, n int) error {
 	return err
 }
 
-// paced calls step at fixed times, or as soon after as it can, and returns how
-// often. It fails if the whole falls over a tenth behind.
-func paced(what string, length, pause time.Duration, step func() error) (int, error) {
+// paced calls step at fixed times, or as soon after as it can, and returns how often.
+func paced(length, pause time.Duration, step func() error) (int, error) {
 	start, steps := time.Now(), int(length/pause)
 	for i := range steps {
 		if err := step(); err != nil {
 			return 0, err
 		}
 		time.Sleep(time.Until(start.Add(time.Duration(i+1) * pause)))
-	}
-	if took := time.Since(start); took > length+length/10 {
-		return 0, fmt.Errorf("the machine is too slow or too busy: %d %s took %s, and not %s", steps, what, took, length)
 	}
 	return steps, nil
 }
@@ -78,7 +74,7 @@ func paced(what string, length, pause time.Duration, step func() error) (int, er
 // must be in the range from first up to end.
 func (r *rolling) load(length time.Duration, first, end int) (requests, used int, err error) {
 	answered := map[int]bool{}
-	bursts, err := paced("bursts of requests", length, burstPause, func() error {
+	bursts, err := paced(length, burstPause, func() error {
 		for _, c := range r.callers {
 			if err := c.send(); err != nil {
 				return err
@@ -205,7 +201,7 @@ func (ch *churn) underLoad(ctx context.Context, called, changing *rolling) (perR
 	total, err := ch.costOf(called, func() (err error) {
 		var changes errgroup.Group
 		changes.Go(func() error {
-			_, err := paced("changes", ch.trial(), changePause, func() error { return changing.replace(ctx, ch.cluster, 1) })
+			_, err := paced(ch.trial(), changePause, func() error { return changing.replace(ctx, ch.cluster, 1) })
 			return err
 		})
 		requests, used, err = called.load(ch.trial(), first, end)
@@ -223,10 +219,17 @@ func (ch *churn) measureSteady(ctx context.Context, results []figures) error {
 }
 
 func (ch *churn) measureLarge(ctx context.Context, r *rolling, f figures) error {
+	// The updates of the last round left endpoints with no connection. Dialling
+	// those is no part of this trial.
+	if _, _, err := r.load(ch.trial()/2, r.oldest, r.oldest+r.size); err != nil {
+		return err
+	}
+	start := time.Now()
 	perRequest, used, err := ch.underLoad(ctx, r, r)
 	if err != nil {
 		return err
 	}
+	f.add("changes a second", float64(ch.trial()/changePause)/time.Since(start).Seconds())
 	small, err1 := ch.updateCost(ctx, r, 1, ch.trial()/2)
 	large, err2 := ch.updateCost(ctx, r, 10, ch.trial()/4)
 	const requestsPerChange = connections * float64(changePause) / float64(burstPause)
@@ -245,7 +248,7 @@ func (ch *churn) measureLarge(ctx context.Context, r *rolling, f figures) error 
 func (ch *churn) updateCost(ctx context.Context, r *rolling, n int, length time.Duration) (cost, error) {
 	var writes int
 	total, err := ch.costOf(r, func() (err error) {
-		writes, err = paced("changes", length, changePause, func() error { return r.replace(ctx, ch.cluster, n) })
+		writes, err = paced(length, changePause, func() error { return r.replace(ctx, ch.cluster, n) })
 		return err
 	})
 	return cost{total.sidecar / float64(writes), total.controller / float64(writes)}, err
