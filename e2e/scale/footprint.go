@@ -73,7 +73,7 @@ func (p *pair) measureLoaded(ctx context.Context, visits []visit, length time.Du
 	err := p.visited(ctx, visits, footprintHaste, func() error {
 		var requests errgroup.Group
 		requests.Go(func() error { _, err := p.paced(ctx, length); return err })
-		_, err := paced("readings of memory", length, memoryPause, func() error {
+		_, err := paced(length, memoryPause, func() error {
 			return errors.Join(peaks[0].raise(p.client.sidecar), peaks[1].raise(p.server.sidecar))
 		})
 		return errors.Join(err, requests.Wait())
