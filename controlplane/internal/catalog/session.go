@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
-	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
@@ -39,7 +38,7 @@ type Session struct {
 	// Guarded by the catalog's lock.
 	locality      backends.Locality
 	subscriptions map[uint64]*subscription // nil once closed
-	changed       map[*subscription]struct{}
+	changed       []*subscription
 	pending       int
 	inbound       *discoveryv1.Inbound // as last taken
 	inboundStale  bool
@@ -55,7 +54,6 @@ func (c *Catalog) Open(caller Caller) *Session {
 		news:          make(chan time.Time, 1),
 		locality:      backends.Locality{Node: caller.Node, Zone: c.zones[caller.Node]},
 		subscriptions: map[uint64]*subscription{},
-		changed:       map[*subscription]struct{}{},
 	}
 	c.sessionsByPod[caller.Pod] = append(c.sessionsByPod[caller.Pod], s)
 	c.reviewInbound(caller.Pod)
@@ -128,7 +126,7 @@ func (s *Session) end(id uint64) {
 	}
 	sub.dropPending()
 	delete(s.subscriptions, id)
-	delete(s.changed, sub)
+	s.unlist(sub)
 	t := sub.topic
 	delete(t.subscribers, sub)
 	if len(t.subscribers) == 0 {
@@ -138,6 +136,16 @@ func (s *Session) end(id uint64) {
 			delete(s.catalog.topics, t.address.Addr())
 		}
 	}
+}
+
+func (s *Session) unlist(sub *subscription) {
+	if sub.place == 0 {
+		return
+	}
+	last := len(s.changed) - 1
+	s.changed[last].place = sub.place
+	s.changed[sub.place-1], s.changed[last] = s.changed[last], nil
+	s.changed = s.changed[:last]
 }
 
 // News receives a value when [Session.Take] or [Session.TakeInbound] may have
@@ -157,12 +165,13 @@ func (s *Session) Take() []*discoveryv1.Update {
 	s.catalog.mu.Lock()
 	defer s.catalog.mu.Unlock()
 	updates := make([]*discoveryv1.Update, 0, len(s.changed))
-	for sub := range s.changed {
-		if sub.stale || len(sub.pending) > 0 {
+	for _, sub := range s.changed {
+		sub.place = 0
+		if sub.stale || sub.pending.size() > 0 {
 			updates = append(updates, sub.take())
 		}
 	}
-	clear(s.changed)
+	s.changed = nil
 	return updates
 }
 
@@ -171,9 +180,10 @@ type subscription struct {
 	session *Session
 	topic   *topic
 
-	stale   bool                        // the sidecar needs a snapshot
-	group   backends.Group              // of the last snapshot
-	pending map[endpoints.Endpoint]bool // since the last update: true if added, false if removed
+	stale   bool           // the sidecar needs a snapshot
+	group   backends.Group // of the last snapshot
+	pending backlog        // since the last update
+	place   int            // index+1 in the session's changed, or zero
 }
 
 func (s *subscription) needSnapshot() {
@@ -183,50 +193,32 @@ func (s *subscription) needSnapshot() {
 }
 
 func (s *subscription) dropPending() {
-	s.session.pending -= len(s.pending)
-	s.pending = nil
+	s.session.pending -= s.pending.size()
+	s.pending = backlog{}
 }
 
 func (s *subscription) signal() {
-	s.session.changed[s] = struct{}{}
+	if s.place == 0 {
+		s.session.changed = append(s.session.changed, s)
+		s.place = len(s.session.changed)
+	}
 	s.session.signal()
 }
 
 // follow notes what a change of the set or of the locality means to this sidecar.
-func (s *subscription) follow(deltas map[backends.Group]backends.Delta) {
+func (s *subscription) follow(changes map[backends.Group]*change) {
 	if s.stale || s.topic.set == nil {
 		return
 	}
-	delta := deltas[s.group]
-	size := len(delta.Added) + len(delta.Removed)
-	if s.topic.set.Choose(s.session.locality) != s.group || s.session.pending+size > maxPending {
+	next := changes[s.group]
+	if s.topic.set.Choose(s.session.locality) != s.group || s.session.pending+next.size() > maxPending {
 		s.needSnapshot()
-		return
+	} else if next != nil {
+		before := s.pending.size()
+		s.pending.add(next)
+		s.session.pending += s.pending.size() - before
+		s.signal()
 	}
-	if size == 0 {
-		return
-	}
-	for _, e := range delta.Removed {
-		s.note(e, false)
-	}
-	for _, e := range delta.Added {
-		s.note(e, true)
-	}
-	s.signal()
-}
-
-// note records a change. Those of one endpoint alternate, so two cancel out.
-func (s *subscription) note(e endpoints.Endpoint, added bool) {
-	if _, undone := s.pending[e]; undone {
-		delete(s.pending, e)
-		s.session.pending--
-		return
-	}
-	if s.pending == nil {
-		s.pending = map[endpoints.Endpoint]bool{}
-	}
-	s.pending[e] = added
-	s.session.pending++
 }
 
 func (s *subscription) take() *discoveryv1.Update {
@@ -236,13 +228,8 @@ func (s *subscription) take() *discoveryv1.Update {
 			s.group = s.topic.set.Choose(s.session.locality)
 		}
 		update.Added = s.topic.snapshot(s.group)
-	}
-	for e, added := range s.pending {
-		if added {
-			update.Added = append(update.Added, encode(e))
-		} else {
-			update.Removed = append(update.Removed, encode(e))
-		}
+	} else {
+		update.Added, update.Removed = s.pending.encode()
 	}
 	s.stale = false
 	s.dropPending()

@@ -9,6 +9,10 @@ import (
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
+// minKeptSnapshot spares the memory of the many small ones, which are quick to
+// make again. It must be positive, for an empty group has no delta to evict it.
+const minKeptSnapshot = 32
+
 // topic is a subscribed address. Its wire messages are shared between streams
 // and never change once made.
 type topic struct {
@@ -58,11 +62,13 @@ func (t *topic) resend() {
 // apply passes on a change of the set. Even one with no delta can alter which
 // group a subscriber should use, by giving the last endpoint its hint.
 func (t *topic) apply(deltas map[backends.Group]backends.Delta) {
-	for group := range deltas {
+	changes := make(map[backends.Group]*change, len(deltas))
+	for group, delta := range deltas {
+		changes[group] = newChange(delta)
 		delete(t.snapshots, group)
 	}
 	for sub := range t.subscribers {
-		sub.follow(deltas)
+		sub.follow(changes)
 	}
 }
 
@@ -75,10 +81,8 @@ func (t *topic) snapshot(group backends.Group) []*discoveryv1.Endpoint {
 	}
 	snapshot, ok := t.snapshots[group]
 	if !ok {
-		for _, e := range t.set.Members(group) {
-			snapshot = append(snapshot, encode(e))
-		}
-		if snapshot != nil { // an empty group has no delta to evict it
+		snapshot = encodeAll(t.set.Members(group))
+		if len(snapshot) >= minKeptSnapshot {
 			t.snapshots[group] = snapshot
 		}
 	}
