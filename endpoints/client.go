@@ -240,6 +240,7 @@ func (c *Client) send(ctx context.Context, stream discoveryv1.DiscoveryService_W
 // receive leaves the latest roots in trust, which has room for one value.
 func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust chan []*x509.Certificate) error {
 	var update Update
+	var policies policyDecoder
 	for {
 		response, err := stream.Recv()
 		if err != nil {
@@ -247,7 +248,7 @@ func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust 
 		}
 		switch news := response.GetKind().(type) { // a later release may have other kinds
 		case *discoveryv1.WatchResponse_Update:
-			if err := c.collect(&update, news.Update); err != nil {
+			if err := c.collect(&update, news.Update, &policies); err != nil {
 				return err
 			}
 		case *discoveryv1.WatchResponse_Inbound:
@@ -267,7 +268,7 @@ func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust 
 }
 
 // collect adds a part to an update, and delivers that with its last part.
-func (c *Client) collect(update *Update, part *discoveryv1.Update) error {
+func (c *Client) collect(update *Update, part *discoveryv1.Update, policies *policyDecoder) error {
 	update.Added = appendEndpoints(update.Added, part.GetAdded())
 	update.Removed = appendEndpoints(update.Removed, part.GetRemoved())
 	if len(update.Added)+len(update.Removed) > maxUpdateEndpoints {
@@ -279,7 +280,7 @@ func (c *Client) collect(update *Update, part *discoveryv1.Update) error {
 	if addr, ok := c.subscriptions.address(part.GetSubscriptionId()); ok {
 		update.Address = addr
 		update.Snapshot = part.GetSnapshot()
-		update.Service = decodeService(part.GetService(), c.config.Log)
+		update.Service = decodeService(part.GetService(), policies, c.config.Log)
 		c.config.OnUpdate(*update)
 	}
 	*update = Update{}

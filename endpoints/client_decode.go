@@ -2,7 +2,9 @@ package endpoints
 
 import (
 	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -22,7 +24,7 @@ func appendEndpoints(to []Endpoint, wire []*discoveryv1.Endpoint) []Endpoint {
 	return to
 }
 
-func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
+func decodeService(wire *discoveryv1.Service, policies *policyDecoder, log *slog.Logger) *Service {
 	if wire == nil {
 		return nil
 	}
@@ -31,13 +33,9 @@ func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
 		Name:      wire.GetName(),
 		Port:      uint16(wire.GetPort()),
 	}
-	settings := make([]Setting, len(wire.GetPolicy()))
-	for i, s := range wire.GetPolicy() {
-		settings[i] = Setting{Field: s.GetField(), Value: s.GetValue()}
-	}
 	// The controller has validated the settings, so those that fail here are
 	// fields or values from a later release.
-	policy, err := NewPolicy(settings...)
+	policy, origins, err := policies.decode(wire.GetPolicy())
 	if err != nil {
 		log.Debug("ignoring policy that this release does not know", "namespace", id.Namespace, "service", id.Name, "error", err)
 	}
@@ -46,8 +44,37 @@ func decodeService(wire *discoveryv1.Service, log *slog.Logger) *Service {
 		Protocol: decodeProtocol(wire.GetProtocol()),
 		Policy:   policy,
 		Affinity: time.Duration(wire.GetAffinitySeconds()) * time.Second,
-		Origins:  decodeOrigins(wire.GetPolicy()),
+		Origins:  origins,
 	}
+}
+
+// policyDecoder remembers its last result. Every update carries its policy, which
+// is seldom new, and parsing even an empty one was a fifth of the cost of receiving.
+type policyDecoder struct {
+	known   bool
+	wire    []*discoveryv1.Setting
+	policy  Policy
+	origins map[string]string
+	err     error
+}
+
+// decode's results share no memory with earlier ones. As with [NewPolicy], they
+// are usable despite an error.
+func (d *policyDecoder) decode(wire []*discoveryv1.Setting) (Policy, map[string]string, error) {
+	same := func(a, b *discoveryv1.Setting) bool {
+		return a.GetField() == b.GetField() && a.GetValue() == b.GetValue() && a.GetOrigin() == b.GetOrigin()
+	}
+	if !d.known || !slices.EqualFunc(d.wire, wire, same) {
+		settings := make([]Setting, len(wire))
+		for i, s := range wire {
+			settings[i] = Setting{Field: s.GetField(), Value: s.GetValue()}
+		}
+		d.known, d.wire, d.origins = true, wire, decodeOrigins(wire)
+		d.policy, d.err = NewPolicy(settings...)
+	}
+	policy := d.policy
+	policy.Retries.OnStatus = slices.Clone(policy.Retries.OnStatus)
+	return policy, maps.Clone(d.origins), d.err
 }
 
 // decodeOrigins leaves out the settings that this release ignores.

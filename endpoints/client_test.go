@@ -3,6 +3,8 @@ package endpoints
 import (
 	"log/slog"
 	"net/netip"
+	"slices"
+	"strconv"
 	"testing"
 
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -19,7 +21,7 @@ func TestClientUsesWhatItKnowsOfALaterControllersUpdate(t *testing.T) {
 			{Field: "pool.maxConnections", Value: "20", Origin: "chart"},
 			{Field: "pool.maxConnections", Value: "10", Origin: "port"},
 		},
-	}, slog.New(slog.DiscardHandler))
+	}, new(policyDecoder), slog.New(slog.DiscardHandler))
 	if service.Protocol != ProtocolTCP || service.Policy.Pool.MaxConnections != 10 || service.Policy.Balancer.Algorithm != PeakEWMA {
 		t.Errorf("got %+v, want a tunnel with the one known setting", service)
 	}
@@ -30,6 +32,24 @@ func TestClientUsesWhatItKnowsOfALaterControllersUpdate(t *testing.T) {
 	got := appendEndpoints(nil, []*discoveryv1.Endpoint{{Uid: "no address"}, {Address: discoveryv1.NewAddress(known)}})
 	if len(got) != 1 || got[0].Address != known {
 		t.Errorf("got %v, want only %s", got, known)
+	}
+}
+
+func TestEachUpdateHasItsOwnPolicy(t *testing.T) {
+	var policies policyDecoder
+	for _, c := range []struct {
+		status int
+		origin string
+	}{{502, "chart"}, {502, "chart"}, {503, "chart"}, {503, "port"}} {
+		policy, origins, err := policies.decode([]*discoveryv1.Setting{{Field: "retries.onStatus", Value: strconv.Itoa(c.status), Origin: c.origin}})
+		if err != nil || !slices.Equal(policy.Retries.OnStatus, []int{c.status}) || origins["retries.onStatus"] != c.origin {
+			t.Fatalf("%+v gives %v from %v (%v)", c, policy.Retries.OnStatus, origins, err)
+		}
+		clear(policy.Retries.OnStatus)
+		clear(origins)
+	}
+	if policy, origins, _ := policies.decode(nil); policy.Retries.OnStatus != nil || origins != nil {
+		t.Errorf("no setting gives %v from %v", policy.Retries.OnStatus, origins)
 	}
 }
 
