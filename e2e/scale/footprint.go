@@ -17,7 +17,9 @@ const (
 	// Requests leave no garbage, but scrapes and probes do, and a sidecar's heap
 	// takes many of them to reach its size. At this haste a second has ten scrapes.
 	footprintHaste = 100
-	memoryPause    = 100 * time.Millisecond // between readings
+	memoryPause    = 17 * time.Millisecond // between readings, out of step with the scrapes
+	// windDown lets the server's sidecar close its idle connections to the application.
+	windDown = 1500 * time.Millisecond
 )
 
 // measureFootprint returns the memory and the CPU of the client's sidecar and of
@@ -31,6 +33,11 @@ func measureFootprint(ctx context.Context, s settings, _ []int) ([]figures, erro
 		}
 		visits, err := c.visits(ctx)
 		if err != nil {
+			return err
+		}
+		// Any stall of 64 ms would fill the pool so, and it stays full for half a minute.
+		burst := &closedLoop{pair: p}
+		if err := errors.Join(burst.open(), burst.measure(c.duration/10, figures{}), burst.close()); err != nil {
 			return err
 		}
 		if err := p.measureLoaded(ctx, visits, c.duration, []figures{{}, {}}); err != nil { // to warm up
@@ -63,12 +70,15 @@ func (f *footprint) raise(p *proc.Process) error {
 	}
 	pages, err := process.ProcSMapsRollup()
 	status, statusErr := process.NewStatus()
-	*f = footprint{max(f.resident, pages.Rss), max(f.private, pages.PrivateClean+pages.PrivateDirty), max(f.anonymous, status.RssAnon)}
+	*f = footprint{max(f.resident, pages.Rss, status.VmHWM), max(f.private, pages.PrivateClean+pages.PrivateDirty), max(f.anonymous, status.RssAnon)}
 	return errors.Join(err, statusErr)
 }
 
 // measureLoaded takes the most memory that any reading shows.
 func (p *pair) measureLoaded(ctx context.Context, visits []visit, length time.Duration, results []figures) error {
+	if err := errors.Join(p.client.sidecar.ResetPeakMemory(), p.server.sidecar.ResetPeakMemory()); err != nil {
+		return err
+	}
 	var peaks [2]footprint
 	err := p.visited(ctx, visits, footprintHaste, func() error {
 		var requests errgroup.Group
@@ -88,6 +98,9 @@ func (p *pair) measureLoaded(ctx context.Context, visits []visit, length time.Du
 
 // measureIdle takes thousandths of a core, with the visits at their real pace.
 func (p *pair) measureIdle(ctx context.Context, visits []visit, length time.Duration, results []figures) error {
+	if err := proc.Pause(ctx, windDown); err != nil {
+		return err
+	}
 	used, err := p.cpuTimes(func() error {
 		return p.visited(ctx, visits, 1, func() error { return proc.Pause(ctx, length) })
 	})

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -39,7 +38,7 @@ func measureMutualTLS(ctx context.Context, s settings, _ []int) ([]figures, erro
 		}
 		loads := []*closedLoop{{pair: weir}, {pair: haproxy}}
 		for _, l := range loads {
-			if err := errors.Join(l.connect(), l.measure(2*c.duration, figures{})); err != nil {
+			if err := errors.Join(l.open(), l.measure(2*c.duration, figures{})); err != nil {
 				return fmt.Errorf("warming up: %w", err)
 			}
 		}
@@ -61,15 +60,22 @@ type closedLoop struct {
 	callers []*caller
 }
 
-func (l *closedLoop) connect() error {
+func (l *closedLoop) open() error {
 	for range pairConnections {
-		c, err := newCaller(l.client.network, serviceAddress(calledService))
+		c, err := l.connect()
 		if err != nil {
 			return err
 		}
 		l.callers = append(l.callers, c)
 	}
 	return nil
+}
+
+func (l *closedLoop) close() (err error) {
+	for _, c := range l.callers {
+		err = errors.Join(err, c.Close())
+	}
+	return err
 }
 
 func (l *closedLoop) measure(length time.Duration, f figures) error {
@@ -104,11 +110,8 @@ func (c *caller) callUntil(end time.Time) (replies int64, err error) {
 		return 0, err
 	}
 	for ; time.Now().Before(end); replies++ {
-		if err := errors.Join(c.send(), c.reply.Read(c.reader)); err != nil {
+		if err := c.call(); err != nil {
 			return replies, err
-		}
-		if c.reply.StatusCode() != http.StatusOK || string(c.reply.Body()) != pairReply {
-			return replies, fmt.Errorf("the reply is not the application's: %.300q", c.reply.String())
 		}
 	}
 	return replies, nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	load "github.com/weirmesh/weir/e2e/internal/caller"
+	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
 )
 
@@ -102,27 +104,52 @@ func (c *cluster) setPodIP(ctx context.Context, pod int, ip netip.Addr) error {
 	return err
 }
 
+// connect makes a first request at once, as a real caller does. A sidecar would
+// take one that stays silent for the client of a server that speaks first.
+func (p *pair) connect() (*caller, error) {
+	c, err := newCaller(p.client.network, serviceAddress(calledService))
+	if err != nil {
+		return nil, err
+	}
+	return c, errors.Join(c.SetDeadline(time.Now().Add(proc.Patience)), c.call())
+}
+
+// call makes a request, and checks that the reply is the application's.
+func (c *caller) call() error {
+	if err := errors.Join(c.send(), c.reply.Read(c.reader)); err != nil {
+		return err
+	}
+	if c.reply.StatusCode() != http.StatusOK || string(c.reply.Body()) != pairReply {
+		return fmt.Errorf("the reply is not the application's: %.300q", c.reply.String())
+	}
+	return nil
+}
+
 // paced sends [pairRate] requests a second, open loop, and returns their latencies.
 func (p *pair) paced(ctx context.Context, length time.Duration) ([]time.Duration, error) {
 	return load.Paced{Connections: pairConnections, Rate: pairRate, Body: pairReply, Dial: func() (*net.TCPConn, error) {
-		conn, err := p.client.network.dial(serviceAddress(calledService))
+		c, err := p.connect()
 		if err != nil {
 			return nil, err
 		}
-		return conn.(*net.TCPConn), nil
+		return c.Conn.(*net.TCPConn), nil
 	}}.Run(ctx, length)
 }
 
-// checkSecured fails unless the server's sidecar has had callers with mutual TLS, and no others.
+// checkSecured fails unless all calls came to the server's sidecar with mutual
+// TLS, and were handled as HTTP.
 func (p *pair) checkSecured(ctx context.Context) error {
-	inbound := model.LabelSet{"direction": "inbound"}
-	secured, err1 := standalone.Metric(ctx, p.server.network.admin(), "weir_tls_connections_total", inbound)
-	plain, err2 := standalone.Metric(ctx, p.server.network.admin(), "weir_plaintext_callers_total", inbound)
-	if err := errors.Join(err1, err2); err != nil {
+	count := func(name string) (int, error) {
+		return standalone.Metric(ctx, p.server.network.admin(), name, model.LabelSet{"direction": "inbound"})
+	}
+	secured, err1 := count("weir_tls_connections_total")
+	plain, err2 := count("weir_plaintext_callers_total")
+	tunnels, err3 := count("weir_tunnels_total")
+	if err := errors.Join(err1, err2, err3); err != nil {
 		return err
 	}
-	if secured == 0 || plain > 0 {
-		return fmt.Errorf("the server's sidecar had %d connections with mutual TLS and %d without", secured, plain)
+	if secured == 0 || plain > 0 || tunnels > 0 {
+		return fmt.Errorf("the server's sidecar had %d connections with mutual TLS, %d without, and %d tunnels", secured, plain, tunnels)
 	}
 	progress("%d connections had mutual TLS", secured)
 	return nil
@@ -140,4 +167,3 @@ func (p *pair) cpuTimes(work func() error) (used [2]time.Duration, err error) {
 	err = errors.Join(add(-1), work(), add(1))
 	return used, err
 }
-
