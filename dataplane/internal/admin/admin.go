@@ -12,9 +12,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/common/expfmt"
 	"github.com/valyala/fasthttp"
-	"github.com/valyala/fasthttp/fasthttpadaptor"
 
 	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
@@ -31,6 +30,8 @@ const (
 	loopTimeout = 5 * time.Second
 )
 
+const plainText = "text/plain; charset=utf-8"
+
 // Server is the admin server of one proxy.
 type Server struct {
 	// Ready is what /ready reports.
@@ -42,10 +43,12 @@ type Server struct {
 	Metrics *prometheus.Registry
 	// Probes answers on its own paths. It may be replaced before Serve is called.
 	Probes *probe.Relay
+	// Scraped has a value if a scrape has ended since one was last taken.
+	Scraped chan struct{}
 
-	proxy  *proxy.Proxy
-	scrape fasthttp.RequestHandler
-	log    *slog.Logger
+	proxy   *proxy.Proxy
+	scrapes chan struct{} // one for each in progress
+	log     *slog.Logger
 }
 
 // New makes a server that is not ready.
@@ -53,9 +56,10 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(newCollector(p), collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	// A gzip writer takes most of a megabyte, which is much for a sidecar.
-	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true})
-	return &Server{Metrics: registry, Probes: probe.NewRelay(nil, log), proxy: p, scrape: fasthttpadaptor.NewFastHTTPHandler(scrape), log: log}
+	return &Server{
+		Metrics: registry, Probes: probe.NewRelay(nil, log), Scraped: make(chan struct{}, 1),
+		proxy: p, scrapes: make(chan struct{}, maxScrapes), log: log,
+	}
 }
 
 // Serve answers requests until the listener is closed.
@@ -70,6 +74,7 @@ func (s *Server) Serve(ln net.Listener) error {
 		WriteTimeout:          ioTimeout,
 		IdleTimeout:           idleTimeout,
 		NoDefaultServerHeader: true,
+		NoDefaultDate:         true, // its clock would wake an idle sidecar every second
 		SecureErrorLogMessage: true,
 		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
@@ -82,17 +87,41 @@ func (s *Server) Serve(ln net.Listener) error {
 func (s *Server) handle(c *fasthttp.RequestCtx) {
 	switch string(c.Path()) {
 	case "/live":
-		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck\n")
+		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck")
 	case "/ready":
-		answer(c, s.Ready.Load(), "ready\n", "not ready\n")
+		answer(c, s.Ready.Load(), "ready\n", "not ready")
 	case "/serving":
-		answer(c, !s.Refusing.Load(), "serving\n", "waiting for the controller\n")
+		answer(c, !s.Refusing.Load(), "serving\n", "waiting for the controller")
 	case "/metrics":
 		s.scrape(c)
 	default:
 		if !s.Probes.Serve(c) {
-			c.Error("not found; try /live, /ready or /metrics\n", fasthttp.StatusNotFound)
+			fail(c, fasthttp.StatusNotFound, "not found; try /live, /ready or /metrics")
 		}
+	}
+}
+
+// scrape answers in the text format, which every scraper reads. The other formats
+// would be resident in every pod, and a gzip writer takes most of a megabyte.
+func (s *Server) scrape(c *fasthttp.RequestCtx) {
+	select {
+	case s.scrapes <- struct{}{}:
+		defer func() { <-s.scrapes }()
+	default:
+		fail(c, fasthttp.StatusServiceUnavailable, "too many scrapes are in progress")
+		return
+	}
+	c.SetContentType(string(expfmt.NewFormat(expfmt.TypeTextPlain)))
+	families, err := s.Metrics.Gather()
+	for i := 0; i < len(families) && err == nil; i++ {
+		_, err = expfmt.MetricFamilyToText(c, families[i])
+	}
+	if err != nil {
+		fail(c, fasthttp.StatusInternalServerError, err.Error())
+	}
+	select {
+	case s.Scraped <- struct{}{}:
+	default:
 	}
 }
 
@@ -106,6 +135,13 @@ func answer(c *fasthttp.RequestCtx, ok bool, yes, no string) {
 	if ok {
 		c.SetBodyString(yes)
 	} else {
-		c.Error(no, fasthttp.StatusServiceUnavailable)
+		fail(c, fasthttp.StatusServiceUnavailable, no)
 	}
+}
+
+// fail stands in for c.Error, which would bring back the Date field and its clock.
+func fail(c *fasthttp.RequestCtx, status int, why string) {
+	c.SetStatusCode(status)
+	c.SetContentType(plainText)
+	c.SetBodyString(why + "\n")
 }

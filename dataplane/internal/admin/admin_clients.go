@@ -14,6 +14,20 @@ import (
 // connection keeps it readable, so trying on would spin.
 const acceptPause = 50 * time.Millisecond
 
+// patientListener fails only once it is closed. fasthttp stops serving at any
+// other error too, so a passing lack of descriptors would end the proxy.
+type patientListener struct{ net.Listener }
+
+func (l patientListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		time.Sleep(acceptPause)
+	}
+}
+
 // clients is a listener that makes room for each new connection by closing the
 // one that has gone longest without a reply. Refusing the newcomer would let
 // anyone who holds connections open fail the kubelet's probes.
@@ -26,19 +40,7 @@ type clients struct {
 }
 
 func newClients(ln net.Listener) *clients {
-	return &clients{Listener: ln, places: make(map[net.Conn]*list.Element)}
-}
-
-// Accept fails only once the listener is closed. fasthttp stops serving at any
-// other error too, so a passing lack of descriptors would end the proxy.
-func (c *clients) Accept() (net.Conn, error) {
-	for {
-		conn, err := c.Listener.Accept()
-		if err == nil || errors.Is(err, net.ErrClosed) {
-			return conn, err
-		}
-		time.Sleep(acceptPause)
-	}
+	return &clients{Listener: patientListener{ln}, places: make(map[net.Conn]*list.Element)}
 }
 
 // track is the server's ConnState hook.

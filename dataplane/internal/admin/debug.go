@@ -1,17 +1,19 @@
 package admin
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
-	"net/http/pprof"
 	"net/netip"
+	"net/url"
+	"strings"
+	"time"
 
+	"github.com/valyala/fasthttp"
 	"golang.org/x/net/netutil"
 
 	"github.com/weirmesh/weir/dataplane/internal/tap"
@@ -23,62 +25,104 @@ const maxDebugClients = 32
 
 // ServeDebug answers the debug routes and pprof until the listener is closed.
 // They have no authentication, so the listener must be on loopback.
+//
+// All of the program is resident in every pod, so this is the admin port's kind
+// of server: net/http's and its pprof would add 0.8 MB.
 func (s *Server) ServeDebug(ln net.Listener) error {
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+debugapi.ServicesPath, s.serveServices)
-	routes.HandleFunc("GET "+debugapi.TapPath, s.serveTap)
-	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
-	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-	routes.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	server := &http.Server{
-		Handler: onlyLocalhost(routes), ReadHeaderTimeout: ioTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: 8 << 10,
-		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	serving, stop := context.WithCancel(context.Background())
+	defer stop()
+	server := &fasthttp.Server{
+		Handler:               func(c *fasthttp.RequestCtx) { s.handleDebug(serving, c) },
+		GetOnly:               true,
+		DisableKeepalive:      true, // see whileConnected
+		ReadBufferSize:        8 << 10,
+		ReadTimeout:           ioTimeout,
+		NoDefaultServerHeader: true,
+		NoDefaultDate:         true,
+		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
-	defer server.Close()
-	if err := server.Serve(netutil.LimitListener(ln, maxDebugClients)); !errors.Is(err, net.ErrClosed) {
+	if err := server.Serve(netutil.LimitListener(patientListener{ln}, maxDebugClients)); err != nil {
 		return fmt.Errorf("debug server: %w", err)
 	}
 	return nil
 }
 
-// onlyLocalhost keeps out a web page whose own name has been made to lead to a forwarded port.
-func onlyLocalhost(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		host, _, _ := net.SplitHostPort(r.Host)
-		if ip, _ := netip.ParseAddr(host); !ip.IsLoopback() && host != "localhost" && r.Host != "localhost" {
-			http.Error(w, "the debug routes answer only to localhost", http.StatusForbidden)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
+func (s *Server) handleDebug(serving context.Context, c *fasthttp.RequestCtx) {
+	path := string(c.Path())
+	switch profile, isProfile := strings.CutPrefix(path, profilesPath); {
+	case !isLocalhost(string(c.Host())):
+		fail(c, fasthttp.StatusForbidden, "the debug routes answer only to localhost")
+	case path == debugapi.ServicesPath:
+		s.serveServices(serving, c)
+	case path == debugapi.TapPath:
+		s.serveTap(whileConnected(serving, c.Conn()), c)
+	case isProfile:
+		serveProfile(whileConnected(serving, c.Conn()), c, profile)
+	default:
+		fail(c, fasthttp.StatusNotFound, "not found")
+	}
 }
 
-func (s *Server) serveServices(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
+// isLocalhost keeps out a web page whose own name has been made to lead to a forwarded port.
+func isLocalhost(hostField string) bool {
+	host, _, _ := net.SplitHostPort(hostField)
+	ip, _ := netip.ParseAddr(host)
+	return ip.IsLoopback() || host == "localhost" || hostField == "localhost"
+}
+
+// whileConnected returns a context that ends when either side closes conn. It
+// takes over the reading, so conn can carry no further request.
+func whileConnected(ctx context.Context, conn net.Conn) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	_ = conn.SetReadDeadline(time.Time{}) // if it is closed, so the read finds
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, conn)
+	}()
+	return ctx
+}
+
+func (s *Server) serveServices(ctx context.Context, c *fasthttp.RequestCtx) {
+	ctx, cancel := context.WithTimeout(ctx, loopTimeout)
 	defer cancel()
 	services, err := s.proxy.Describe(ctx)
 	if err != nil {
-		http.Error(w, "an event loop is stuck", http.StatusServiceUnavailable)
+		fail(c, fasthttp.StatusServiceUnavailable, "an event loop is stuck")
 		return
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services}) // the client has left
+	stream(c, "application/json", func(w *bufio.Writer) error {
+		return json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services})
+	})
 }
 
-func (s *Server) serveTap(w http.ResponseWriter, r *http.Request) {
-	filter, err := debugapi.ParseFilter(r.URL.Query())
+func (s *Server) serveTap(ctx context.Context, c *fasthttp.RequestCtx) {
+	query, err := url.ParseQuery(string(c.URI().QueryString()))
 	if err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
+		fail(c, fasthttp.StatusBadRequest, err.Error())
+		return
+	}
+	filter, err := debugapi.ParseFilter(query)
+	if err != nil {
+		fail(c, fasthttp.StatusBadRequest, err.Error())
 		return
 	}
 	t, err := s.proxy.Taps().Open(filter)
 	if err != nil {
-		http.Error(w, err.Error(), http.StatusTooManyRequests)
+		fail(c, fasthttp.StatusTooManyRequests, err.Error())
 		return
 	}
-	defer t.Close()
-	w.Header().Set("Content-Type", "application/x-ndjson")
-	_ = writeEvents(r.Context(), t, w, http.NewResponseController(w).Flush) // the client has left
+	stream(c, "application/x-ndjson", func(w *bufio.Writer) error {
+		defer t.Close()
+		return writeEvents(ctx, t, w, w.Flush)
+	})
+}
+
+// stream sends the head of a 200 at once, and then what write writes. That runs
+// on a goroutine of its own, outlives the handler, and must not use c.
+func stream(c *fasthttp.RequestCtx, contentType string, write func(*bufio.Writer) error) {
+	c.SetContentType(contentType)
+	c.Response.ImmediateHeaderFlush = true
+	c.SetBodyStreamWriter(func(w *bufio.Writer) { _ = write(w) }) // the client has left
 }
 
 // LogAccess writes a line of JSON for each exchange until ctx ends. started is
