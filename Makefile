@@ -13,9 +13,12 @@ FUZZTIME ?= 30s
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/prometheus/bin:$(PATH):/usr/sbin:/sbin
 
-# Only link flags differ between these two, so the Kubernetes libraries are
+# No compiler flag differs between these two, so the Kubernetes libraries are
 # compiled once for both. Vetting is left to `make vet` for the same reason.
-GO_BUILD = go build -ldflags '-s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)'
+#
+# grpcnotrace drops gRPC's debug pages. Their templates call methods by name, which makes
+# the linker keep every exported method: 5 MB of weir-proxy, 3 MB of them resident.
+GO_BUILD = go build -tags grpcnotrace -ldflags '-s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)'
 GO_TEST = go test -vet=off
 
 # packages-with PATTERN: the folders that hold a test file with a matching line.
@@ -147,5 +150,5 @@ e2e-external: ## Run the tests on a disposable cluster of yours, such as kind (W
 ##@ Benchmarks
 
 .PHONY: bench
-bench: deps-bench ## Measure Weir beside HAProxy and nginx (BENCHFLAGS)
+bench: deps-bench $(if $(filter 0,$(shell id -u)),deps-cluster) ## Measure Weir beside HAProxy and nginx; as root, on an API server too (BENCHFLAGS)
 	go run ./e2e/bench $(BENCHFLAGS)
