@@ -13,19 +13,21 @@ const (
 	defaultBufferBytes = 256 << 20
 	// reservedDescriptors are for listeners, the admin server, DNS and files.
 	reservedDescriptors = 320
+	// loopDescriptors are a loop's epoll instance, its wake-up and the two ends of its pipe.
+	loopDescriptors = 4
 	// connectionBytes is roughly what a connection costs in the heap.
 	connectionBytes = 1 << 10
 	memoryReview    = 5 * time.Second
 )
 
 // connectionsByDescriptors is the most connections that the process may open.
-func connectionsByDescriptors() (int, error) {
+func connectionsByDescriptors(loops int) (int, error) {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return 0, fmt.Errorf("read the descriptor limit: %w", err)
 	}
 	descriptors := int(min(limit.Cur, 1<<20))
-	return max(descriptors-reservedDescriptors, descriptors/2), nil
+	return max(descriptors-reservedDescriptors-loops*loopDescriptors, descriptors/2), nil
 }
 
 // returnMemory hands memory back to the kernel after a burst. Requests allocate

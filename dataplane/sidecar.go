@@ -52,7 +52,7 @@ type Sidecar struct {
 // connection for every 12 KiB, since the kernel's share of each is charged to
 // the container too. The heap is collected hard from three fifths.
 func (s *Sidecar) shareMemory() (connections, bufferBytes int, err error) {
-	connections, err = connectionsByDescriptors()
+	connections, err = connectionsByDescriptors(s.Workers)
 	if s.MemoryLimit == 0 {
 		return connections, defaultBufferBytes, err
 	}
@@ -67,11 +67,13 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 	if err != nil {
 		return err
 	}
+	config.Workers = max(config.Workers, 1)
+	keepHeapSmall(log.Enabled(ctx, slog.LevelDebug))
 	connections, bufferBytes, err := config.shareMemory()
 	if err != nil {
 		return err
 	}
-	p, err := newProcess(max(config.Workers, 1), bufferBytes, exchange.Limits{
+	p, err := newProcess(config.Workers, bufferBytes, exchange.Limits{
 		MaxConnections: connections,
 		MaxHeadBytes:   config.MaxHeadBytes,
 		HeadTimeout:    config.HeadTimeout,
@@ -92,6 +94,7 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 			return err
 		}
 		following.Go(func() { pod.client.Run(running) })
+		following.Go(func() { collectAfterScrapes(running, p.admin.Scraped) })
 		impatient := time.AfterFunc(controllerWait, func() {
 			if !p.admin.Ready.Swap(true) {
 				log.Warn("Ready without a controller; until there is one, the pod is unready, callers are refused and outgoing connections are not balanced")

@@ -19,7 +19,7 @@ const standaloneGrace = 10 * time.Second
 // work in progress finish for up to ten seconds. It follows edits of the file,
 // and reads it again on each signal from reload, which may be nil.
 func RunStandalone(ctx context.Context, file *endpoints.File, reload <-chan os.Signal, o Observation, log *slog.Logger) error {
-	connections, err := connectionsByDescriptors()
+	connections, err := connectionsByDescriptors(file.Workers)
 	if err != nil {
 		return err
 	}
