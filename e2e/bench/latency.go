@@ -40,8 +40,8 @@ func latencyScenario(rate int) scenario {
 				return net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(r.address))
 			}}
 			interval := time.Second / time.Duration(rate)
-			stretch := max(1, latencySamples*interval/(standardDuration/10))
-			latencies, err := load.Run(ctx, warmUp+t.duration*stretch)
+			stretch := max(1, int(latencySamples*interval/(standardDuration/10)))
+			latencies, err := load.Run(ctx, warmUp+t.duration*time.Duration(stretch))
 			if err != nil {
 				return nil, err
 			}

@@ -157,13 +157,13 @@ func (p *pair) checkSecured(ctx context.Context) error {
 
 // cpuTimes is each proxy's CPU time during work, in the order of [pair.pods].
 func (p *pair) cpuTimes(work func() error) (used [2]time.Duration, err error) {
-	add := func(sign time.Duration) (err error) {
+	subtractFromTotals := func() (err error) {
 		for i, pod := range p.pods() {
 			total, readErr := pod.sidecar.CPUTime()
-			used[i], err = used[i]+sign*total, errors.Join(err, readErr)
+			used[i], err = total-used[i], errors.Join(err, readErr)
 		}
 		return err
 	}
-	err = errors.Join(add(-1), work(), add(1))
+	err = errors.Join(subtractFromTotals(), work(), subtractFromTotals())
 	return used, err
 }

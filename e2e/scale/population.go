@@ -71,7 +71,10 @@ func meta(namespace, name string, labels map[string]string) metav1.ObjectMeta {
 
 func each(n int, build func(int) object) iter.Seq[object] {
 	return func(yield func(object) bool) {
-		for i := 0; i < n && yield(build(i)); i++ {
+		for i := range n {
+			if !yield(build(i)) {
+				return
+			}
 		}
 	}
 }

@@ -24,11 +24,11 @@ type Record[V any] struct {
 	Value V
 }
 
-// The kinds of record.
-type (
-	Pod   = Record[*backends.Pod]
-	Slice = Record[*backends.Slice] // whose value is nil if it creates no route
-)
+// Pod is the record of a pod.
+type Pod = Record[*backends.Pod]
+
+// Slice is the record of an EndpointSlice. Its value is nil if it creates no route.
+type Slice = Record[*backends.Slice]
 
 func newRecord[V any](of *metav1.ObjectMeta, value V) *Record[V] {
 	return &Record[V]{ObjectMeta: metav1.ObjectMeta{Namespace: of.Namespace, Name: of.Name, ResourceVersion: of.ResourceVersion}, Value: value}
