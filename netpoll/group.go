@@ -4,16 +4,10 @@ import (
 	"context"
 	"errors"
 	"math"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 )
-
-// yieldInterval is how often a busy loop passes through the Go scheduler. The
-// runtime takes the processor from a goroutine that has not done so for 10 ms,
-// and then polls every 20 µs for a while, which cost up to a tenth of the CPU.
-const yieldInterval = 5 * time.Millisecond
 
 // Config describes a [Group]. The zero value is one loop on the real clock.
 type Config struct {
@@ -83,7 +77,7 @@ func (g *Group) Run(ctx context.Context) error {
 			for yielded := l.now; !stopped && errs[i] == nil; {
 				if l.now-yielded > yieldInterval {
 					yielded = l.now
-					runtime.Gosched()
+					yield()
 				}
 				_, errs[i] = l.Turn(true)
 			}
