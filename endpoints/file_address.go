@@ -3,7 +3,6 @@ package endpoints
 import (
 	"net"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,7 +15,7 @@ const (
 
 // dnsName admits underscores, as resolvers do. The last label cannot be all
 // digits (RFC 1123 §2.1), so a mistyped IPv4 address is not taken for a name.
-var dnsName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*([0-9][0-9_-]*)?[a-z_][a-z0-9_-]{0,62}\.?$`)
+var dnsName = matcher(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*([0-9][0-9_-]*)?[a-z_][a-z0-9_-]{0,62}\.?$`)
 
 const maxDNSName = 254 // with the final dot
 
@@ -44,7 +43,7 @@ func parseHostPort(value string) (hostPort, bool) {
 		h.ip = netip.IPv6Unspecified()
 	case name == "localhost":
 		h.ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case len(name) <= maxDNSName && dnsName.MatchString(name):
+	case len(name) <= maxDNSName && dnsName(name):
 		h.name = name
 	default:
 		return hostPort{}, false

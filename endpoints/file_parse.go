@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.yaml.in/yaml/v4"
@@ -25,7 +26,14 @@ const (
 )
 
 // serviceName is narrow because names appear in metrics, logs and headers.
-var serviceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var serviceName = matcher(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// matcher compiles its pattern at the first use. A sidecar reads no file, and would
+// otherwise allocate 140 KB for this package's patterns.
+func matcher(pattern string) func(string) bool {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	return func(text string) bool { return compiled().MatchString(text) }
+}
 
 // fileParser knows the file's keys, and the rules that span several of them.
 type fileParser struct {
@@ -106,7 +114,7 @@ func (p *fileParser) services(n node) []fileService {
 func (p *fileParser) service(item node) fileService {
 	s := fileService{Service: Service{Protocol: ProtocolAuto}}
 	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "tls", "policy")
-	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field{want: wantName, set: serviceName.MatchString}) {
+	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field{want: wantName, set: serviceName}) {
 		if first, taken := p.names[n.Value]; taken {
 			p.faultf(n, "%s is already the name on line %d: want a name of its own", n, first.Line)
 		}

@@ -122,7 +122,7 @@ func serverNameField(to *string) field {
 	return field{want: wantServerName, set: func(value string) bool {
 		*to = strings.ToLower(value)
 		ip, err := netip.ParseAddr(value)
-		return err == nil && ip.Zone() == "" || len(value) <= maxDNSName && dnsName.MatchString(*to)
+		return err == nil && ip.Zone() == "" || len(value) <= maxDNSName && dnsName(*to)
 	}}
 }
 
