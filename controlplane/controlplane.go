@@ -158,12 +158,12 @@ func Run(ctx context.Context, config Config) error {
 	return m.Start(ctx)
 }
 
-// collectSooner lets the heap grow by a third between collections, and not
+// collectSooner lets the heap grow by a fifth between collections, and not
 // double, unless GOGC is set. Once the cluster is loaded the heap is large and
 // makes little garbage, so that costs little CPU.
 func collectSooner() {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(33)
+		debug.SetGCPercent(20)
 	}
 }
 
