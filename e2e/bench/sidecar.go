@@ -21,7 +21,7 @@ func sidecarScenarios() []scenario {
 		},
 		{
 			name: "sidecar-cpu-limit", programs: programs, whole: sidecarCPULimit,
-			title: "the same two at 1,000 requests a second, open loop, each under a CPU limit; Weir's figure is under a tenth of the chart's",
+			title: "the same two at 1,000 requests a second, open loop, each under a CPU limit; Weir's figure is under a quarter of the chart's",
 		},
 		{
 			name: "mutual-tls", programs: programs, whole: mutualTLSCost, brief: true,
@@ -76,7 +76,7 @@ func sidecarCPULimit(ctx context.Context, b *bench) (scenarioResult, error) {
 	if err != nil {
 		return scenarioResult{}, err
 	}
-	subjects := []figure{{Subject: weirName}, {Subject: "the chart's limit"}, {Subject: "no limit"}}
+	subjects := []figure{{Subject: weirName}, {Subject: "a limit near its use"}, {Subject: "no limit"}}
 	return judgeColumns(subjects, limits, []keyedMeasure{
 		{"limit", measure{name: "limit, thousandths of a core"}},
 		{"used", measure{name: "used by the busier sidecar, thousandths of a core"}},

@@ -7,19 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const (
-	// tightLimit is a tenth of the chart's, in thousandths of a core.
-	tightLimit = 100
+	// The limits are in thousandths of a core. The first is a quarter of the
+	// chart's, and the second is about all that the load takes.
+	modestLimit, tightLimit = 250, 100
 	// At this haste each second has a scrape, and most trials a garbage collection.
 	limitHaste = 10
 )
 
 // measureCPULimit returns the latencies through a pair of sidecars, and how often
-// the kernel stopped them: under [tightLimit], under the chart's limit, and under none.
+// the kernel stopped them: under [modestLimit], under [tightLimit], and under none.
 // Nothing is pinned, since a process spends its quota on all cores at once.
 func measureCPULimit(ctx context.Context, s settings, _ []int) ([]figures, error) {
 	results := []figures{{}, {}, {}}
@@ -29,20 +28,19 @@ func measureCPULimit(ctx context.Context, s settings, _ []int) ([]figures, error
 			return err
 		}
 		l := &limitedPair{pair: p, length: c.duration}
-		container, err1 := c.injected(ctx, serverPod, mesh.ProxyContainer)
 		l.visits, err = c.visits(ctx)
 		for _, pod := range p.pods() {
 			group, groupErr := newCPUGroup("weir-bench-"+pod.network.name, pod.sidecar)
 			defer func() { err = errors.Join(err, group.close()) }()
 			l.groups, err = append(l.groups, group), errors.Join(err, groupErr)
 		}
-		if err := errors.Join(err, err1); err != nil {
+		if err != nil {
 			return err
 		}
 		if err := l.measure(ctx, 0, figures{}); err != nil { // to warm up
 			return err
 		}
-		limits := []int64{tightLimit, container.Resources.Limits.Cpu().MilliValue(), 0}
+		limits := []int64{modestLimit, tightLimit, 0}
 		for round := range c.rounds {
 			for turn := range limits {
 				i := (turn + round) % len(limits) // so that none always goes first
