@@ -31,6 +31,7 @@ type costCase struct {
 	target      float64 // of the best peer
 	guests      []string
 	without     string
+	repeats     int
 }
 
 func costScenarios() (scenarios []scenario) {
@@ -39,7 +40,7 @@ func costScenarios() (scenarios []scenario) {
 	for _, c := range []costCase{
 		{
 			name: "http1-64", title: "HTTP/1.1, 64 connections, 13-byte replies",
-			load: usual, target: 0.8, guests: []string{fasthttpName, httputilName, relayName},
+			load: usual, target: 0.8, repeats: 4, guests: []string{fasthttpName, httputilName, relayName},
 		},
 		{
 			name: "http1-1", title: "HTTP/1.1, one connection",
@@ -90,6 +91,7 @@ func (c costCase) scenario() scenario {
 		guests:   c.guests,
 		without:  c.without,
 		brief:    true,
+		repeats:  c.repeats,
 		measures: costMeasures(c.target),
 		trial: func(ctx context.Context, t *trial) ([]float64, error) {
 			r, err := t.start(ctx, c.layout)

@@ -40,6 +40,8 @@ type scenario struct {
 	guests []string
 	// brief runs the scenario on [bench.brief].
 	brief bool
+	// repeats, when positive, multiplies the rounds, for a steadier median.
+	repeats int
 }
 
 func (s scenario) leavesOut(subject subject) bool {
@@ -137,7 +139,7 @@ func (b *bench) runScenario(ctx context.Context, s scenario) (scenarioResult, er
 	if len(b.subjects) == 0 {
 		return scenarioResult{}, errNoSubject
 	}
-	rounds := b.rounds
+	rounds := b.rounds * max(s.repeats, 1)
 	if s.maxRounds > 0 {
 		rounds = min(rounds, s.maxRounds)
 	}
