@@ -13,13 +13,19 @@ FUZZTIME ?= 30s
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/prometheus/bin:$(PATH):/usr/sbin:/sbin
 
-# No compiler flag differs between these two, so the Kubernetes libraries are
+# Only link flags differ between these two, so the Kubernetes libraries are
 # compiled once for both. Vetting is left to `make vet` for the same reason.
-#
-# grpcnotrace drops gRPC's debug pages. Their templates call methods by name, which makes
-# the linker keep every exported method: 5 MB of weir-proxy, 3 MB of them resident.
-GO_BUILD = go build -tags grpcnotrace -ldflags '-s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)'
+LDFLAGS = -s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)
+GO_BUILD = go build -ldflags '$(LDFLAGS)'
 GO_TEST = go test -vet=off
+
+# Nearly all of weir-proxy is resident in a sidecar, so it is built for size.
+# grpcnotrace drops gRPC's debug pages, whose templates make the linker keep every
+# exported method: 5 MB. No request passes through these libraries, so they are
+# not inlined: 0.3 MB. Functions are packed closer: 0.1 MB.
+COLD_LIBRARIES = go.yaml.in github.com/spf13 github.com/google/nftables github.com/mdlayher github.com/prometheus \
+	github.com/valyala google.golang.org
+PROXY_BUILD = go build -tags grpcnotrace $(COLD_LIBRARIES:%=-gcflags=%/...=-l) -ldflags '$(LDFLAGS) -funcalign 16'
 
 # packages-with PATTERN: the folders that hold a test file with a matching line.
 packages-with = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '$(1)' .)))
@@ -30,7 +36,7 @@ help:
 
 ##@ With only Go
 
-.PHONY: demo test build images fuzz vet cross clean
+.PHONY: demo test build bin/weir-proxy images fuzz vet cross clean
 demo: ## Show balancing, exclusion and timeout without close, on loopback
 	go run ./e2e/demo
 
@@ -38,8 +44,11 @@ test: ## Run every test that needs no root and no other program (TESTFLAGS)
 	$(GO_TEST) $(TESTFLAGS) ./...
 	cd tools && $(GO_TEST) $(TESTFLAGS) ./...
 
-build: ## Build bin/weir-proxy, bin/weir-controller and bin/weir
-	$(GO_BUILD) -o bin/ ./cmd/...
+build: bin/weir-proxy ## Build bin/weir-proxy, bin/weir-controller and bin/weir
+	$(GO_BUILD) -o bin/ ./cmd/weir-controller ./cmd/weir
+
+bin/weir-proxy:
+	$(PROXY_BUILD) -o $@ ./cmd/weir-proxy
 
 images: dist/weir-proxy.tar dist/weir-controller.tar ## Build the images into dist/, without Docker (REGISTRY, TAG, ARCH)
 
@@ -71,6 +80,7 @@ endef
 
 # Go decides what is out of date, so these always run.
 .PHONY: dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar dist/sandbox.tar mkimage
+dist/weir-proxy.tar: GO_BUILD = $(PROXY_BUILD)
 dist/weir-proxy.tar: mkimage
 	$(call image,./cmd/weir-proxy,59777)
 dist/weir-controller.tar: mkimage
@@ -150,5 +160,5 @@ e2e-external: ## Run the tests on a disposable cluster of yours, such as kind (W
 ##@ Benchmarks
 
 .PHONY: bench
-bench: deps-bench $(if $(filter 0,$(shell id -u)),deps-cluster) ## Measure Weir beside HAProxy and nginx; as root, on an API server too (BENCHFLAGS)
+bench: bin/weir-proxy deps-bench $(if $(filter 0,$(shell id -u)),deps-cluster) ## Measure Weir beside HAProxy and nginx; as root, on an API server too (BENCHFLAGS)
 	go run ./e2e/bench $(BENCHFLAGS)

@@ -32,8 +32,6 @@ import (
 
 	"github.com/weirmesh/weir/e2e/bench/internal/goproxy"
 	"github.com/weirmesh/weir/e2e/internal/backend"
-	"github.com/weirmesh/weir/e2e/internal/proc"
-	"github.com/weirmesh/weir/e2e/internal/standalone"
 )
 
 // The targets are stated for a run of this size.
@@ -54,12 +52,12 @@ func main() {
 	}
 }
 
-func run(ctx context.Context) (err error) {
+func run(ctx context.Context) error {
 	var (
 		b             bench
 		scenarioNames = flag.String("scenarios", "", "comma-separated `names` of scenarios, or patterns such as 'overload-*' (default all)")
 		subjectNames  = flag.String("subjects", "", "comma-separated `names` of subjects (default all)")
-		binary        = flag.String("weir", "", "measure the weir-proxy at this `path` instead of building one")
+		binary        = flag.String("weir", "bin/weir-proxy", "the `path` of the weir-proxy to measure")
 		out           = flag.String("out", "dist", "save bench.md, bench.json and bench.svg in this `folder`")
 		list          = flag.Bool("list", false, "list the scenarios and subjects")
 	)
@@ -75,17 +73,8 @@ func run(ctx context.Context) (err error) {
 		return fmt.Errorf("-duration %s is not valid: want whole seconds, as wrk does", b.duration)
 	}
 
-	scratch, err := proc.NewGroup()
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, scratch.Close()) }()
-	weirPath := *binary
-	if weirPath == "" {
-		weirPath = scratch.Path("weir-proxy")
-	}
 	scenarios, scenariosErr := choose(allScenarios(), *scenarioNames, func(s scenario) string { return s.name })
-	subjects, subjectsErr := choose(allSubjects(weirPath), *subjectNames, func(s subject) string { return s.name })
+	subjects, subjectsErr := choose(allSubjects(*binary), *subjectNames, func(s subject) string { return s.name })
 	if err := errors.Join(scenariosErr, subjectsErr); err != nil {
 		return err
 	}
@@ -95,11 +84,6 @@ func run(ctx context.Context) (err error) {
 		return nil
 	}
 
-	if *binary == "" && slices.ContainsFunc(subjects, func(s subject) bool { return s.name == weirName }) {
-		if err := standalone.Build(ctx, weirPath); err != nil {
-			return err
-		}
-	}
 	if err := findPrograms(scenarios, subjects); err != nil {
 		return err
 	}
@@ -149,7 +133,7 @@ func findPrograms(scenarios []scenario, subjects []subject) error {
 	})
 	if len(missing) > 0 {
 		slices.Sort(missing)
-		return fmt.Errorf("cannot find %s: run make deps-bench", strings.Join(slices.Compact(missing), ", "))
+		return fmt.Errorf("cannot find %s: run make bench", strings.Join(slices.Compact(missing), ", "))
 	}
 	return nil
 }

@@ -22,9 +22,8 @@ import (
 const program = "github.com/weirmesh/weir/cmd/weir-proxy"
 
 // Build compiles weir-proxy to path, from the module of the working directory.
-// Its flags are those of the Makefile's GO_BUILD, which builds the image.
 func Build(ctx context.Context, path string) error {
-	if _, err := goCommand(ctx, "build", "-tags", "grpcnotrace", "-ldflags", "-s -w", "-o", path, program); err != nil {
+	if _, err := goCommand(ctx, "build", "-o", path, program); err != nil {
 		return err
 	}
 	// "go test" caches a result until a file or folder that the test itself
