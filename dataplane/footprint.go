@@ -11,8 +11,12 @@ import (
 // This file keeps small what a sidecar has resident, since every pod pays for it.
 // The figures are from the benchmark's sidecar-footprint.
 
-// smallHeap is the most that is collected after a scrape, which takes a few milliseconds.
-const smallHeap = 8 << 20
+const (
+	// smallHeap is the most that is collected early, which takes a few milliseconds.
+	smallHeap = 8 << 20
+	// tolerableGrowth is about the garbage of one scrape.
+	tolerableGrowth = 256 << 10
+)
 
 // keepHeapSmall suits the runtime to a program that has 1 or 2 MB of live objects.
 // Requests allocate nothing, so they pay for none of it.
@@ -28,18 +32,37 @@ func keepHeapSmall(profile bool) {
 	}
 }
 
-// collectAfterScrapes frees each scrape's garbage, which is nearly all that a
+// sweeper frees the garbage of scrapes and probes, which is nearly all that a
 // steady sidecar makes. The collector would let 1 MB pile up, and keep the pages.
-func collectAfterScrapes(ctx context.Context, scraped <-chan struct{}) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+type sweeper struct {
+	least uint64 // the runtime's memory, at its lowest since the last sweep
+}
+
+// run looks after each request to the admin port, so an idle sidecar needs no timer.
+func (s *sweeper) run(ctx context.Context, served <-chan struct{}) {
 	for {
 		select {
-		case <-scraped:
+		case <-served:
+			s.sweepIfGrown()
 		case <-ctx.Done():
 			return
 		}
-		if metrics.Read(live); live[0].Value.Uint64() < smallHeap {
-			debug.FreeOSMemory()
-		}
 	}
+}
+
+func (s *sweeper) sweepIfGrown() {
+	held, live := runtimeMemory()
+	if s.least = min(s.least, held); held > s.least+tolerableGrowth && live < smallHeap {
+		debug.FreeOSMemory()
+		s.least, _ = runtimeMemory()
+	}
+}
+
+// runtimeMemory is what the Go runtime has from the kernel, and the size of its live objects.
+func runtimeMemory() (held, live uint64) {
+	samples := []metrics.Sample{
+		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}, {Name: "/gc/heap/live:bytes"},
+	}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64() - samples[1].Value.Uint64(), samples[2].Value.Uint64()
 }

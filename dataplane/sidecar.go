@@ -94,7 +94,7 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 			return err
 		}
 		following.Go(func() { pod.client.Run(running) })
-		following.Go(func() { collectAfterScrapes(running, p.admin.Scraped) })
+		following.Go(func() { new(sweeper).run(running, p.admin.Served) })
 		impatient := time.AfterFunc(controllerWait, func() {
 			if !p.admin.Ready.Swap(true) {
 				log.Warn("Ready without a controller; until there is one, the pod is unready, callers are refused and outgoing connections are not balanced")

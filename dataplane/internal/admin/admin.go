@@ -43,8 +43,8 @@ type Server struct {
 	Metrics *prometheus.Registry
 	// Probes answers on its own paths. It may be replaced before Serve is called.
 	Probes *probe.Relay
-	// Scraped has a value if a scrape has ended since one was last taken.
-	Scraped chan struct{}
+	// Served has a value if a request has been handled since one was last taken.
+	Served chan struct{}
 
 	proxy   *proxy.Proxy
 	scrapes chan struct{} // one for each in progress
@@ -57,7 +57,7 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 	registry.MustRegister(newCollector(p), collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return &Server{
-		Metrics: registry, Probes: probe.NewRelay(nil, log), Scraped: make(chan struct{}, 1),
+		Metrics: registry, Probes: probe.NewRelay(nil, log), Served: make(chan struct{}, 1),
 		proxy: p, scrapes: make(chan struct{}, maxScrapes), log: log,
 	}
 }
@@ -99,6 +99,10 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 			fail(c, fasthttp.StatusNotFound, "not found; try /live, /ready or /metrics")
 		}
 	}
+	select {
+	case s.Served <- struct{}{}:
+	default:
+	}
 }
 
 // scrape answers in the text format, which every scraper reads. The other formats
@@ -118,10 +122,6 @@ func (s *Server) scrape(c *fasthttp.RequestCtx) {
 	}
 	if err != nil {
 		fail(c, fasthttp.StatusInternalServerError, err.Error())
-	}
-	select {
-	case s.Scraped <- struct{}{}:
-	default:
 	}
 }
 

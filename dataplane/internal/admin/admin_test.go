@@ -151,6 +151,30 @@ func TestStuckLoopFailsLivenessAndScrapesInsteadOfHangingThem(t *testing.T) {
 	})
 }
 
+func TestScrapesPastTheLimitAreRefusedUntilOthersEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newStuckRig(t)
+		scrape := func() int {
+			var c fasthttp.RequestCtx
+			c.Request.SetRequestURI("/metrics")
+			r.handle(&c)
+			return c.Response.StatusCode()
+		}
+		var waiting sync.WaitGroup
+		for range maxScrapes {
+			waiting.Go(func() { scrape() })
+		}
+		synctest.Wait()
+		if status := scrape(); status != http.StatusServiceUnavailable || len(r.Served) != 1 {
+			t.Errorf("one too many got %d, and %d signals", status, len(r.Served))
+		}
+		waiting.Wait()
+		if status := scrape(); status != http.StatusInternalServerError { // the loops are still stuck
+			t.Errorf("a later one got %d", status)
+		}
+	})
+}
+
 func TestMetricsAccountForTrafficOfAllLoopsAndPassLint(t *testing.T) {
 	r := newRig(t)
 	web := r.serve(endpoints.ServiceID{Namespace: "shop", Name: "web", Port: 80})
