@@ -34,6 +34,8 @@ func serveProfile(ctx context.Context, c *fasthttp.RequestCtx, name string) {
 			fmt.Fprint(c, " ", p.Name())
 		}
 		fmt.Fprintln(c)
+	case (name == "heap" || name == "allocs") && runtime.MemProfileRate == 0:
+		fail(c, fasthttp.StatusConflict, "a sidecar profiles its heap only if its log level is debug")
 	case c.QueryArgs().Has("seconds"):
 		fail(c, fasthttp.StatusBadRequest, "only profile and trace take seconds; compare two others with pprof's -base")
 	default:
