@@ -154,3 +154,16 @@ func TestClosingAGroupTwiceLeavesOthersDescriptorsAlone(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestLastBytesAndTheFINShareASegment(t *testing.T) {
+	r := newRig(t, Config{})
+	c, peer := r.pair()
+	segments := func() uint32 {
+		return must(unix.GetsockoptTCPInfo(int(c.fd), unix.IPPROTO_TCP, unix.TCP_INFO)).Segs_out
+	}
+	before := segments()
+	c.Write([]byte("bye"))
+	c.CloseWrite()
+	equal(t, "received", string(must(r.readAll(peer))), "bye")
+	equal(t, "segments", segments()-before, 1)
+}

@@ -109,3 +109,18 @@ func (r *rig) wantNoContent(client *http.Client) {
 		r.t.Fatalf("got %s: %s", reply.Status, body)
 	}
 }
+
+func TestBulkTunnelIsSpliced(t *testing.T) {
+	r, body := newRig(t), make([]byte, 16<<20)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) }))
+	defer server.Close()
+	calls := r.traced(service("web", r.listen, "tcp", server.Listener.Addr().String()), func() {
+		status, got, err := standalone.Get(t.Context(), r.listen, "/")
+		if status != http.StatusOK || len(got) != len(body) {
+			t.Errorf("got %d with %d bytes, %v", status, len(got), err)
+		}
+	})
+	if calls["splice"] == 0 {
+		t.Errorf("nothing was spliced: %v", calls)
+	}
+}
