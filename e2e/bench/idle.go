@@ -19,9 +19,8 @@ const idleCallers = 8000
 // the totals.
 func idleMemoryScenario() scenario {
 	return scenario{
-		name:      "idle-memory",
-		title:     fmt.Sprintf("%d callers make one request each, one after another, and stay connected", idleCallers),
-		maxRounds: 3,
+		name:  "idle-memory",
+		title: fmt.Sprintf("%d callers make one request each, one after another, and stay connected", idleCallers),
 		measures: []measure{
 			{name: "memory per connection, bytes", target: atMost(1024)},
 			{name: "memory before, MB"},

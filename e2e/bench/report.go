@@ -30,6 +30,7 @@ type report struct {
 	Rounds    int              `json:"rounds"`
 	Seconds   float64          `json:"secondsPerTrial"`
 	Scenarios []scenarioResult `json:"scenarios"`
+	Skipped   []string         `json:"skipped,omitempty"` // scenarios, and why
 }
 
 type scenarioResult struct {
@@ -102,6 +103,9 @@ func (r *report) printSummary(w io.Writer) {
 				fmt.Fprintf(&misses, "- %s in `%s`: %s: %s\n", missed, s.Name, m.Name, m.Target)
 			}
 		}
+	}
+	for _, why := range r.Skipped {
+		fmt.Fprintf(&misses, "- Skipped %s\n", why)
 	}
 	fmt.Fprintf(w, "\n### Targets\n\n%d met, %d missed, %d not judged.\n", tally[met], tally[missed], tally[notJudged])
 	if r.Rounds < standardRounds || r.Seconds != standardDuration.Seconds() {

@@ -107,7 +107,7 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 		able.subjects = slices.DeleteFunc(slices.Clone(b.subjects), s.leavesOut)
 		result, err := able.runScenario(ctx, s)
 		if errors.Is(err, errNoSubject) {
-			fmt.Fprintln(os.Stderr, "Skipped:", err)
+			r.Skipped = append(r.Skipped, fmt.Sprintf("`%s`: %v", s.name, err))
 			continue
 		}
 		if err != nil {
@@ -119,6 +119,9 @@ func (b *bench) run(ctx context.Context, scenarios []scenario, out string) error
 		if err := r.save(out); err != nil {
 			return err
 		}
+	}
+	if err := r.save(out); err != nil { // with any that were skipped last
+		return err
 	}
 	r.printSummary(os.Stdout)
 	fmt.Fprintf(os.Stderr, "\nThe folder %s has these tables in bench.md, every figure in bench.json and a chart in bench.svg.\n", out)

@@ -66,6 +66,8 @@ func sidecarFootprint(ctx context.Context, b *bench) (scenarioResult, error) {
 		{"resident", measure{name: "peak resident memory, MB", target: atMost(20)}},
 		{"private", measure{name: "peak private memory, MB", target: atMost(8)}},
 		{"anonymous", measure{name: "peak anonymous memory, MB"}},
+		{"resident unscraped", measure{name: "peak resident memory if never scraped, MB", target: atMost(20)}},
+		{"private unscraped", measure{name: "peak private memory if never scraped, MB", target: atMost(8)}},
 		// Kubernetes has no smaller amount of CPU than a thousandth of a core.
 		{"idle", measure{name: "CPU when idle, thousandths of a core", target: atMost(1)}},
 	})

@@ -70,7 +70,7 @@ type needs struct {
 	// ManyCallers asks for room for [idleCallers].
 	ManyCallers bool
 	// PipelinedConnections, when positive, lets a subject that can do so pipeline
-	// requests, [pipelineDepth] deep, on that many connections.
+	// requests, [pipelineDepth] deep. One that must be told how many connections to use takes this many.
 	PipelinedConnections int
 }
 

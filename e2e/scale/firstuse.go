@@ -30,7 +30,6 @@ type mover struct {
 	*cluster
 	slice    *discoveryv1.EndpointSlice
 	endpoint int
-	watch    plainWatch
 	ask      func() (endpoint int, err error)
 }
 
@@ -38,14 +37,18 @@ type mover struct {
 // reply of its new endpoint, through a sidecar and through kube-proxy's rules.
 func measureFirstUse(ctx context.Context, c *cluster, divisor int) (figures, error) {
 	services := fullServices / divisor
-	// The last two Services move. kube-proxy ignores a slice with this label, so
-	// it takes no CPU from the sidecar's turn.
-	weir, kube := &mover{cluster: c, endpoint: 1 << 18}, &mover{cluster: c, endpoint: 1 << 19}
-	weir.slice, kube.slice = newSlice(services, "moving", weir.endpoint, 1), newSlice(services+1, "moving-too", kube.endpoint, 1)
-	weir.slice.Labels[corev1.IsHeadlessService] = ""
-	err := errors.Join(c.addServices(ctx, services+2), c.addPods(ctx, 1), c.addSlices(ctx, services+2, func(i int) *discoveryv1.EndpointSlice {
+	// The last three Services move. kube-proxy ignores a slice with this label, so
+	// it takes no CPU from the others' turns.
+	weir, kube, plain := &mover{cluster: c, endpoint: 1 << 18}, &mover{cluster: c, endpoint: 1 << 19}, &mover{cluster: c, endpoint: 3 << 18}
+	movers := []*mover{weir, kube, plain}
+	for i, m := range movers {
+		m.slice = newSlice(services+i, fmt.Sprint("moving-", i), m.endpoint, 1)
+	}
+	weir.slice.Labels[corev1.IsHeadlessService], plain.slice.Labels[corev1.IsHeadlessService] = "", ""
+	all := services + len(movers)
+	err := errors.Join(c.addServices(ctx, all), c.addPods(ctx, 1), c.addSlices(ctx, all, func(i int) *discoveryv1.EndpointSlice {
 		if i >= services {
-			return []*mover{weir, kube}[i-services].slice
+			return movers[i-services].slice
 		}
 		return usualSlice(i)
 	}))
@@ -79,57 +82,87 @@ func measureFirstUse(ctx context.Context, c *cluster, divisor int) (figures, err
 		defer fresh.Close()
 		return fresh.ask()
 	}
-	for _, m := range []*mover{weir, kube} {
-		if m.watch, err = c.watch(ctx, m.slice); err != nil {
-			return nil, err
-		}
-		if _, _, err := m.move(ctx, 2); err != nil { // to warm up
-			return nil, err
-		}
+	watch, err := c.watch(ctx, plain.slice)
+	if err != nil {
+		return nil, err
 	}
-
-	f, seconds := figures{}, int(c.duration.Seconds())
+	r := race{weir, kube, plain, watch}
+	if err := r.run(ctx, 1, figures{}); err != nil { // to warm up
+		return nil, err
+	}
+	f := figures{}
 	for range c.rounds {
-		used, watched, err1 := weir.move(ctx, weirWrites*seconds)
-		kubeUsed, _, err2 := kube.move(ctx, kubeProxyWrites*seconds)
-		if err := errors.Join(err1, err2); err != nil {
+		if err := r.run(ctx, int(c.duration.Seconds()), f); err != nil {
 			return nil, err
-		}
-		for name, delays := range map[string][]time.Duration{"weir": used, "watch": watched, "kube-proxy": kubeUsed} {
-			f.add(name+" p50", percentile(delays, 50))
-			f.add(name+" p99", percentile(delays, 99))
 		}
 	}
 	return f, nil
 }
 
-// move returns the delays from the start of each write to the first use, and to
-// the plain watch's event.
-func (m *mover) move(ctx context.Context, times int) (used, watched []time.Duration, err error) {
-	for range times {
-		if at, err := m.ask(); err != nil || at != m.endpoint {
-			return nil, nil, errors.Join(err, fmt.Errorf("before a write, want a reply of endpoint %d and got one of %d", m.endpoint, at))
-		}
-		m.endpoint++
-		m.slice.Endpoints[0].Addresses[0] = endpointIP(m.endpoint).String()
-		var writing errgroup.Group
-		var seen time.Time
-		start := time.Now()
-		writing.Go(func() error {
-			version, err := m.write(ctx, m.slice)
-			if err == nil {
-				seen, err = m.watch.saw(version)
-			}
-			return err
-		})
-		reached, err := m.awaitUse(start.Add(proc.Patience))
-		if err := errors.Join(writing.Wait(), err); err != nil {
-			return nil, nil, err
-		}
-		used, watched = append(used, reached.Sub(start)), append(watched, seen.Sub(start))
+// race is the three ways that a change can take. The plain watch has writes of its
+// own, since on the sidecar's the push and the caller would slow it and flatter Weir.
+type race struct {
+	weir, kube, plain *mover
+	watch             plainWatch // of plain
+}
+
+func (r race) run(ctx context.Context, seconds int, f figures) error {
+	delays := map[string][]time.Duration{}
+	note := func(name string, delay time.Duration) {
+		delays[name] = append(delays[name], delay)
 		time.Sleep(2 * time.Millisecond) // for what the write set off to end
 	}
-	return used, watched, nil
+	for range weirWrites * seconds {
+		used, err1 := r.weir.untilUsed(ctx)
+		note("weir", used)
+		seen, err2 := r.plain.untilSeen(ctx, r.watch)
+		note("watch", seen)
+		if err := errors.Join(err1, err2); err != nil {
+			return err
+		}
+	}
+	for range kubeProxyWrites * seconds {
+		used, err := r.kube.untilUsed(ctx)
+		if err != nil {
+			return err
+		}
+		note("kube-proxy", used)
+	}
+	for name, taken := range delays {
+		f.add(name+" p50", percentile(taken, 50))
+		f.add(name+" p99", percentile(taken, 99))
+	}
+	return nil
+}
+
+func (m *mover) advance() {
+	m.endpoint++
+	m.slice.Endpoints[0].Addresses[0] = endpointIP(m.endpoint).String()
+}
+
+// untilSeen moves the endpoint, and returns the delay from the start of the write to its event.
+func (m *mover) untilSeen(ctx context.Context, watch plainWatch) (time.Duration, error) {
+	m.advance()
+	start := time.Now()
+	version, err := m.write(ctx, m.slice)
+	if err != nil {
+		return 0, err
+	}
+	seen, err := watch.saw(version)
+	return seen.Sub(start), err
+}
+
+// untilUsed moves the endpoint, and returns the delay from the start of the write to its first reply.
+func (m *mover) untilUsed(ctx context.Context) (time.Duration, error) {
+	if at, err := m.ask(); err != nil || at != m.endpoint {
+		return 0, errors.Join(err, fmt.Errorf("before a write, want a reply of endpoint %d and got one of %d", m.endpoint, at))
+	}
+	m.advance()
+	var writing errgroup.Group
+	start := time.Now()
+	writing.Go(func() error { _, err := m.write(ctx, m.slice); return err })
+	reached, err := m.awaitUse(start.Add(proc.Patience))
+	return reached.Sub(start), errors.Join(writing.Wait(), err)
 }
 
 func (m *mover) awaitUse(deadline time.Time) (time.Time, error) {

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -44,8 +45,16 @@ func measureFootprint(ctx context.Context, s settings, _ []int) ([]figures, erro
 			return err
 		}
 		for range c.rounds {
-			if err := errors.Join(p.measureLoaded(ctx, visits, c.duration, results), p.measureIdle(ctx, visits, 2*c.duration, results)); err != nil {
+			probes := slices.DeleteFunc(slices.Clone(visits), func(v visit) bool { return v.path == scrapePath })
+			unscraped := []figures{{}, {}}
+			err := errors.Join(p.measureLoaded(ctx, probes, c.duration, unscraped), p.measureLoaded(ctx, visits, c.duration, results),
+				p.measureIdle(ctx, visits, 2*c.duration, results))
+			if err != nil {
 				return err
+			}
+			for i, f := range unscraped {
+				results[i].add("resident unscraped", f["resident"][0])
+				results[i].add("private unscraped", f["private"][0])
 			}
 		}
 		return p.checkSecured(ctx)

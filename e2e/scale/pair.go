@@ -157,13 +157,10 @@ func (p *pair) checkSecured(ctx context.Context) error {
 
 // cpuTimes is each proxy's CPU time during work, in the order of [pair.pods].
 func (p *pair) cpuTimes(work func() error) (used [2]time.Duration, err error) {
-	subtractFromTotals := func() (err error) {
-		for i, pod := range p.pods() {
-			total, readErr := pod.sidecar.CPUTime()
-			used[i], err = total-used[i], errors.Join(err, readErr)
-		}
-		return err
-	}
-	err = errors.Join(subtractFromTotals(), work(), subtractFromTotals())
-	return used, err
+	client, err1 := p.client.sidecar.CPUTime()
+	server, err2 := p.server.sidecar.CPUTime()
+	err = work()
+	clientAfter, err3 := p.client.sidecar.CPUTime()
+	serverAfter, err4 := p.server.sidecar.CPUTime()
+	return [2]time.Duration{clientAfter - client, serverAfter - server}, errors.Join(err, err1, err2, err3, err4)
 }

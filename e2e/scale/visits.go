@@ -18,8 +18,11 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/standalone"
 )
 
-// scrapePeriod is shorter than Prometheus is usually given.
-const scrapePeriod = 10 * time.Second
+const (
+	scrapePath = "/metrics"
+	// scrapePeriod is shorter than Prometheus is usually given.
+	scrapePeriod = 10 * time.Second
+)
 
 // visit is a request that a sidecar's admin port gets all its life.
 type visit struct {
@@ -34,7 +37,7 @@ func (c *cluster) visits(ctx context.Context) ([]visit, error) {
 	if err != nil {
 		return nil, err
 	}
-	visits := []visit{{"/metrics", scrapePeriod}}
+	visits := []visit{{scrapePath, scrapePeriod}}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe} {
 			if probe != nil {
