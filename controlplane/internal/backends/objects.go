@@ -123,6 +123,9 @@ func (m *Member) Endpoint(addr netip.AddrPort) endpoints.Endpoint {
 	return endpoints.Endpoint{Address: addr, UID: m.UID, Identity: m.Pod.IdentityAt(addr.Port())}
 }
 
+// All yields the members.
+func (s *Slice) All() iter.Seq[*Member] { return s.Without(nil) }
+
 // Without yields the members that other does not have just so, behind the same
 // Service and ports. Either slice may be nil.
 func (s *Slice) Without(other *Slice) iter.Seq[*Member] {

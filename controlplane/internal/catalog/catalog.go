@@ -227,7 +227,7 @@ func (c *Catalog) resolveService(name types.NamespacedName) {
 		}
 	}
 	for _, slice := range c.slicesByService[name] {
-		c.resolveMembers(slice.Without(nil))
+		c.resolveMembers(slice.All())
 	}
 }
 
