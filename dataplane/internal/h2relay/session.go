@@ -50,7 +50,7 @@ func (e *session) Ready() {
 	case e.closed:
 	case err != nil && !e.greeted:
 		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: "it does not speak HTTP/2"})
-	case errors.Is(err, errHugeList):
+	case err != nil && errors.Is(err, errHugeList): // a nil pointer would be searched too
 		e.link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case err != nil:
 		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Reason})
