@@ -13,9 +13,10 @@ import (
 	"time"
 )
 
-// debugPort serves the debug routes, and returns a function that asks for a profile.
-// Closing the connection is left to the test's end, or to the caller.
-func debugPort(t *testing.T) func(profile string) (*http.Response, net.Conn) {
+// debugPort is the address of the debug routes.
+type debugPort string
+
+func newDebugPort(t *testing.T) debugPort {
 	t.Helper()
 	r, served := newRig(t), make(chan error)
 	ln, err := net.Listen("tcp", anyPort.String())
@@ -25,21 +26,24 @@ func debugPort(t *testing.T) func(profile string) (*http.Response, net.Conn) {
 		ln.Close()
 		check(t, <-served)
 	})
-	return func(profile string) (*http.Response, net.Conn) {
-		conn, err := net.Dial("tcp", ln.Addr().String())
-		check(t, err)
-		t.Cleanup(func() { conn.Close() })
-		check(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
-		fmt.Fprintf(conn, "GET %s%s HTTP/1.1\r\nHost: localhost\r\n\r\n", profilesPath, profile)
-		reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		check(t, err)
-		return reply, conn
-	}
+	return debugPort(ln.Addr().String())
 }
 
-func wantProfile(t *testing.T, get func(string) (*http.Response, net.Conn), profile string, status int, text string) {
+// ask returns a connection on which a profile has been asked for.
+func (p debugPort) ask(t *testing.T, profile string) net.Conn {
 	t.Helper()
-	reply, _ := get(profile)
+	conn, err := net.Dial("tcp", string(p))
+	check(t, err)
+	t.Cleanup(func() { conn.Close() })
+	check(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	fmt.Fprintf(conn, "GET %s%s HTTP/1.1\r\nHost: localhost\r\n\r\n", profilesPath, profile)
+	return conn
+}
+
+func (p debugPort) want(t *testing.T, profile string, status int, text string) {
+	t.Helper()
+	reply, err := http.ReadResponse(bufio.NewReader(p.ask(t, profile)), nil)
+	check(t, err)
 	defer reply.Body.Close()
 	body, err := io.ReadAll(reply.Body)
 	if err != nil || reply.StatusCode != status || !strings.Contains(string(body), text) {
@@ -50,7 +54,7 @@ func wantProfile(t *testing.T, get func(string) (*http.Response, net.Conn), prof
 const gzipMagic = "\x1f\x8b"
 
 func TestProfilesAreServedOrRefusedByName(t *testing.T) {
-	get := debugPort(t)
+	port := newDebugPort(t)
 	for _, c := range []struct {
 		profile string
 		status  int
@@ -64,25 +68,26 @@ func TestProfilesAreServedOrRefusedByName(t *testing.T) {
 		{"profile?seconds=0.01", http.StatusOK, gzipMagic},
 		{"trace?seconds=0.01", http.StatusOK, " trace\x00"},
 	} {
-		wantProfile(t, get, c.profile, c.status, c.text)
+		port.want(t, c.profile, c.status, c.text)
 	}
 }
 
 func TestHeapProfileIsRefusedWhileTheProfilerIsOff(t *testing.T) {
-	get := debugPort(t)
+	port := newDebugPort(t)
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = 0
 	for _, profile := range []string{"heap", "allocs"} {
-		wantProfile(t, get, profile, http.StatusConflict, "log level is debug")
+		port.want(t, profile, http.StatusConflict, "log level is debug")
 	}
 }
 
 func TestRecordingIsExclusiveAndEndsWhenItsClientLeaves(t *testing.T) {
-	get := debugPort(t)
-	first, conn := get("profile?seconds=3600")
-	wantProfile(t, get, "profile", http.StatusConflict, "already in use")
+	port := newDebugPort(t)
+	conn := port.ask(t, "profile?seconds=3600")
+	_, err := conn.Read(make([]byte, 1)) // the head comes once it is recording
+	check(t, err)
+	port.want(t, "profile", http.StatusConflict, "already in use")
 	conn.Close()
-	first.Body.Close()
 	for deadline := time.Now().Add(20 * time.Second); pprof.StartCPUProfile(io.Discard) != nil; runtime.Gosched() {
 		if time.Now().After(deadline) {
 			t.Fatal("the recording goes on")
