@@ -220,8 +220,8 @@ func (ch *churn) measureSteady(ctx context.Context, results []figures) error {
 
 func (ch *churn) measureLarge(ctx context.Context, r *rolling, f figures) error {
 	// The updates of the last round left endpoints with no connection. Dialling
-	// those is no part of this trial.
-	if _, _, err := r.load(ch.trial()/2, r.oldest, r.oldest+r.size); err != nil {
+	// those is no part of this trial. The last of them may still be on its way.
+	if _, _, err := r.load(ch.trial()/2, r.oldest-r.replaced, r.oldest+r.size); err != nil {
 		return err
 	}
 	start := time.Now()
