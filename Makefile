@@ -21,11 +21,14 @@ GO_TEST = go test -vet=off
 
 # Nearly all of weir-proxy is resident in a sidecar, so it is built for size.
 # grpcnotrace drops gRPC's debug pages, whose templates make the linker keep every
-# exported method: 5 MB. No request passes through these libraries, so they are
-# not inlined: 0.3 MB. Functions are packed closer: 0.1 MB.
-COLD_LIBRARIES = go.yaml.in github.com/spf13 github.com/google/nftables github.com/mdlayher github.com/prometheus \
-	github.com/valyala google.golang.org
-PROXY_BUILD = go build -tags grpcnotrace $(COLD_LIBRARIES:%=-gcflags=%/...=-l) -ldflags '$(LDFLAGS) -funcalign 16'
+# exported method: 5 MB. Only packages that requests pass through get inlining: 0.8 MB.
+# Functions are packed closer: 0.1 MB.
+HOT_PACKAGES = github.com/weirmesh/weir/netpoll github.com/weirmesh/weir/dataplane/... golang.org/x/sys/... \
+	golang.org/x/net/http2/hpack runtime internal/... sync/... syscall time bytes strings strconv errors slices cmp \
+	math math/bits math/rand/v2 container/... encoding/binary unicode/utf8 net/netip \
+	crypto/tls crypto/cipher crypto/subtle crypto/internal/...
+PROXY_FLAGS = -tags grpcnotrace -gcflags=all=-l $(HOT_PACKAGES:%=-gcflags=%=)
+PROXY_BUILD = go build $(PROXY_FLAGS) -ldflags '$(LDFLAGS) -funcalign 16'
 
 # packages-with PATTERN: the folders that hold a test file with a matching line.
 packages-with = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '$(1)' .)))
