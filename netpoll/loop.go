@@ -50,6 +50,7 @@ type Loop struct {
 	woken   connQueue // their handlers are to be called
 	dirty   connQueue // they have output to write or an interest to change
 	moves   []move
+	gather  gatherer
 	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
 	decoded []byte // the same, for what a codec makes of that
@@ -103,6 +104,9 @@ func (l *Loop) WakeAll() {
 // Turn handles one batch of events and reports whether it found any work. With
 // wait set it first sleeps until there is some.
 func (l *Loop) Turn(wait bool) (worked bool, err error) {
+	if wait && l.gather.due && !l.hasDeferredWork() {
+		l.gather.pause()
+	}
 	timeout := 0
 	if wait && !l.hasDeferredWork() && l.inbox.sleep() {
 		timeout = l.untilNextTimer()
@@ -115,6 +119,7 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		return false, fmt.Errorf("epoll_wait: %w", err)
 	}
 	l.now = l.clock()
+	l.gather.noteTurn(l.now, n)
 	for i := range l.events[:n] {
 		event := &l.events[i]
 		if r := &l.sockets[event.Fd]; r.generation == event.Pad {

@@ -291,7 +291,9 @@ func (x *Exchange) count(status int) {
 	x.counted = true
 	x.publish(status)
 	x.stats.CountRequest(status)
-	x.stats.Latency.Observe(cmp.Or(x.headAt, x.now()) - x.started)
+	took := cmp.Or(x.headAt, x.now()) - x.started
+	x.stats.Latency.Observe(took)
+	x.worker.Loop.Served(took)
 }
 
 // releaseSlot reports the attempt and frees its slot, if that is still to do.
