@@ -23,6 +23,8 @@ controller:
       memory: 1Gi
   # Secrets in Weir's namespace, as [{name: ...}].
   imagePullSecrets: []
+  # Empty means the chart's own class, weir-controller, which is the highest that
+  # is not Kubernetes' own: meshed pods cannot be created without a controller.
   priorityClassName: ""
   nodeSelector:
     kubernetes.io/os: linux

@@ -31,9 +31,7 @@ spec:
     spec:
       serviceAccountName: weir-controller
       enableServiceLinks: false
-      {{- with .Values.controller.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
+      priorityClassName: {{ .Values.controller.priorityClassName | default "weir-controller" | quote }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with get $.Values.controller $key }}
       {{ $key }}:
