@@ -9,6 +9,8 @@ TAG ?= dev
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 ARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 30s
+SOAK ?= 30m
+SEED ?=
 
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/prometheus/bin:$(PATH):/usr/sbin:/sbin
@@ -133,13 +135,24 @@ deps-lint deps-cluster deps-bench deps-peers: deps-%:
 
 CLUSTER = e2e/cluster/control
 E2E_IMAGES = dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar
-E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout 20m -run '$(value RUN)' $(TESTFLAGS)
+E2E_TIMEOUT = 30m
+E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout $(E2E_TIMEOUT) -run '$(value RUN)' $(TESTFLAGS)
 CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 8
 
-.PHONY: e2e e2e-host e2e-up e2e-test e2e-down e2e-images e2e-external
-e2e: e2e-host e2e-images dist/sandbox.tar ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
+# test-on-new-cluster SETTINGS: runs e2e-test on a cluster that lasts as long.
+define test-on-new-cluster
 	$(GO_TEST) -tags e2e -c -o /dev/null ./e2e
-	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test
+	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test $(1)
+endef
+
+.PHONY: e2e soak e2e-host e2e-up e2e-test e2e-down e2e-images e2e-external
+e2e: e2e-host e2e-images dist/sandbox.tar ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
+	$(call test-on-new-cluster)
+
+soak: export WEIR_SOAK = $(SOAK)
+soak: export WEIR_SOAK_SEED = $(SEED)
+soak: deps-cluster e2e-images dist/sandbox.tar ## Boot a cluster and run seeded chaos under load, beside the same without the mesh (SOAK, SEED)
+	$(call test-on-new-cluster,RUN='^TestSoak$$' E2E_TIMEOUT=0)
 
 e2e-host: deps-cluster deps-bench deps-peers ## Run the tests that need root or other programs, but no cluster
 	$(E2E_TEST) $(filter-out ./e2e/,$(call packages-with,^//go:build.*e2e))
