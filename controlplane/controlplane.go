@@ -37,6 +37,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/discovery"
 	"github.com/weirmesh/weir/controlplane/internal/identity"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
+	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
@@ -135,9 +136,13 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return fmt.Errorf("connect to the cluster: %w", err)
 	}
+	election, err := leader.Join(m, config.Namespace, authority.ManagedBy())
+	if err != nil {
+		return fmt.Errorf("join the leader election: %w", err)
+	}
 	m.GetWebhookServer().Register(webhook.Path, webhook.New(sidecar, m.GetClient(), metrics.Registry))
 	err = errors.Join(
-		certificates.Register(m),
+		certificates.Register(m, election),
 		identities.Register(m),
 		addDiscovery(m, certificates, discovery.Config{
 			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict}),
@@ -146,8 +151,8 @@ func Run(ctx context.Context, config Config) error {
 			TrustDomain:  domain,
 			Log:          config.Log,
 		}),
-		policy.KeepStatus(m),
-		inbound.KeepStatus(m),
+		policy.KeepStatus(m, election),
+		inbound.KeepStatus(m, election),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
 		m.AddReadyzCheck("issuer", identities.Ready),

@@ -65,6 +65,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # The leader election.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [weir-controller]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

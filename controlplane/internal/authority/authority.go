@@ -25,6 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/weirmesh/weir/controlplane/internal/leader"
 )
 
 // The objects that the chart grants access to by name.
@@ -63,7 +65,7 @@ func New(config Config, expiry *prometheus.GaugeVec) *Authority {
 
 // Register adds the reconcilers to a manager. Of Secrets, webhook
 // configurations and ConfigMaps, its cache must hold only Weir's own.
-func (a *Authority) Register(m manager.Manager) error {
+func (a *Authority) Register(m manager.Manager, election *leader.Election) error {
 	a.api = m.GetClient()
 	secret := reconcile.Request{NamespacedName: types.NamespacedName{Namespace: a.config.Namespace, Name: SecretName}}
 	again := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
@@ -80,7 +82,7 @@ func (a *Authority) Register(m manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	return (&trust{api: a.api, informers: m.GetCache(), secret: secret.NamespacedName}).register(m)
+	return (&trust{api: a.api, informers: m.GetCache(), secret: secret.NamespacedName}).register(m, election)
 }
 
 // retryPromptly lowers the default backoff's ceiling of 17 minutes, because

@@ -2,8 +2,9 @@
 // the sidecars know the controller by, and publishes their roots.
 //
 // The roots live in one Secret. Each replica signs a serving certificate of its
-// own with one of them and keeps that key in memory. Every write is conditional
-// on the version that was read, so replicas agree without a leader.
+// own with one of them and keeps that key in memory. It must not wait for a leader
+// to turn ready, so any replica writes the Secret and the webhooks' caBundle, on
+// condition of the version that it read. The leader writes each namespace's copy.
 package authority
 
 import (

@@ -13,13 +13,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/internal/inject"
 )
@@ -32,40 +30,24 @@ type trust struct {
 	secret    types.NamespacedName
 }
 
-func (t *trust) register(m manager.Manager) error {
-	itsNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
-		return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: object.GetNamespace()}}}
-	})
+func (t *trust) register(m manager.Manager, election *leader.Election) error {
 	newSidecars := predicate.NewPredicateFuncs(func(pod client.Object) bool { return injected(pod.(*records.Pod).Value) })
 	newSidecars.UpdateFunc = func(event.UpdateEvent) bool { return false }
-	return builder.ControllerManagedBy(m).Named("trust").WithOptions(retryPromptly()).
+	return election.Complete(builder.ControllerManagedBy(m).Named("trust").WithOptions(retryPromptly()).
 		For(&corev1.Namespace{}).
-		Watches(&corev1.ConfigMap{}, itsNamespace).
-		Watches(&corev1.Pod{}, itsNamespace, builder.WithPredicates(newSidecars)).
-		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(t.everyNamespace)).
-		Complete(reconcile.Func(t.reconcile))
+		Watches(&corev1.ConfigMap{}, leader.ItsNamespace()).
+		Watches(&corev1.Pod{}, leader.ItsNamespace(), builder.WithPredicates(newSidecars)).
+		Watches(&corev1.Secret{}, election.EveryNamespace()), t.reconcile)
 }
 
-func (t *trust) everyNamespace(ctx context.Context, _ client.Object) []reconcile.Request {
-	var namespaces corev1.NamespaceList
-	if err := t.api.List(ctx, &namespaces); err != nil {
-		log.FromContext(ctx).Error(err, "could not list the namespaces to publish the roots in")
-	}
-	requests := make([]reconcile.Request, len(namespaces.Items))
-	for i := range namespaces.Items {
-		requests[i].Name = namespaces.Items[i].Name
-	}
-	return requests
-}
-
-func (t *trust) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	err := t.sync(ctx, request.Name)
+func (t *trust) reconcile(ctx context.Context, namespace string) error {
+	err := t.sync(ctx, namespace)
 	// The namespace is going or gone, or the Secret's arrival will bring us back.
 	moot := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 	if err == nil || moot || LostRace(err) {
-		return reconcile.Result{}, nil
+		return nil
 	}
-	return reconcile.Result{}, fmt.Errorf("keep the ConfigMap %s/%s: %w", request.Name, inject.TrustConfigMap, err)
+	return fmt.Errorf("keep the ConfigMap %s/%s: %w", namespace, inject.TrustConfigMap, err)
 }
 
 func (t *trust) sync(ctx context.Context, namespace string) error {

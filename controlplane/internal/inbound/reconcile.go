@@ -4,29 +4,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
-	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/records"
 )
 
-// KeepStatus has the manager keep the status of every InboundPolicy. The unit
+// podDelay gathers the events of a namespace's pods, which come in bursts and
+// each cost a pass over all of them.
+const podDelay = time.Second
+
+// KeepStatus has the leader keep the status of every InboundPolicy. The unit
 // of work is a namespace, since a policy's status depends on its neighbours.
-func KeepStatus(m manager.Manager) error {
-	return builder.ControllerManagedBy(m).Named("inboundpolicy").
-		Watches(&v1alpha1.InboundPolicy{}, policy.ItsNamespaceSoon()).
-		Watches(&corev1.Pod{}, policy.ItsNamespaceSoon()).
-		Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
-			return reconcile.Result{}, syncStatus(ctx, m.GetClient(), m.GetCache(), r.Name)
-		}))
+func KeepStatus(m manager.Manager, election *leader.Election) error {
+	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+	soon := func(pod client.Object, q queue) { q.AddAfter(leader.Request(pod.GetNamespace()), podDelay) }
+	b := builder.ControllerManagedBy(m).Named("inboundpolicy").
+		Watches(&v1alpha1.InboundPolicy{}, leader.ItsNamespace()).
+		Watches(&corev1.Pod{}, handler.Funcs{
+			CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { soon(e.Object, q) },
+			UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) { soon(e.ObjectNew, q) },
+			DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { soon(e.Object, q) },
+		})
+	return election.Complete(b, func(ctx context.Context, namespace string) error {
+		return syncStatus(ctx, m.GetClient(), m.GetCache(), namespace)
+	})
 }
 
 func syncStatus(ctx context.Context, api client.Client, informers cache.Informers, namespace string) error {
