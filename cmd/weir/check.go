@@ -18,21 +18,26 @@ func checkCommand(o *options) *cobra.Command {
 		Use:               "check",
 		Short:             "Check the installation and the meshed pods, and say how to mend them",
 		Long:              "Check the installation, and the pods and policies of all namespaces or of the one given with -n. It changes nothing.",
-		Example:           "  weir check --pre\n  weir check -n shop",
+		Example:           "  weir check --pre\n  weir check -n shop\n  weir check --uninstall",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	pre := cmd.Flags().Bool("pre", false, "Check only that Weir can be installed")
+	uninstall := cmd.Flags().Bool("uninstall", false, "Check only that Weir can be removed, and list the sidecars that remain")
+	cmd.MarkFlagsMutuallyExclusive("pre", "uninstall")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		client, _, err := o.connect()
 		if err != nil {
 			return err
 		}
 		var report checkReport
-		if *pre {
+		switch namespace := o.overrides.Context.Namespace; {
+		case *pre:
 			report.Checks = check.Before(cmd.Context(), client)
-		} else {
-			report.Checks = check.After(cmd.Context(), client, o.overrides.Context.Namespace)
+		case *uninstall:
+			report.Checks = check.Removal(cmd.Context(), client, namespace)
+		default:
+			report.Checks = check.After(cmd.Context(), client, namespace)
 		}
 		if err := show(o, cmd, report); err != nil {
 			return err

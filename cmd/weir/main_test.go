@@ -77,7 +77,7 @@ func TestCommandLineGetsItsExitCodeAndAnExplanation(t *testing.T) {
 		{"weir inject", exitUsage, "name a file"},
 		{"weir inject absent\x1b.yaml", exitError, `absent\x1b.yaml`},
 		{"weir stat --context absent", exitError, `"absent" does not exist`},
-		{"weir check --pre", exitProblem, "v1.32.9-eks-1\n         Upgrade the cluster"},
+		{"weir check --pre --uninstall", exitUsage, "[pre uninstall]"},
 	} {
 		if got := execute(t, "", strings.Fields(c.line)...); got.exitCode != c.exitCode || !strings.Contains(got.stdout+got.stderr, c.want) {
 			t.Errorf("%q: got %+v, want %d and %q", c.line, got, c.exitCode, c.want)
@@ -104,5 +104,30 @@ func TestCheckNamesWhatIsBrokenInAnInstallation(t *testing.T) {
 		if got.exitCode != exitProblem || !strings.Contains(got.stdout, want) {
 			t.Errorf("want %q in %+v", want, got)
 		}
+	}
+}
+
+func TestCheckListsWhatStandsInTheWayOutEvenWithTheChartGone(t *testing.T) {
+	objects := installed()
+	delete(objects, "/api/v1/namespaces/weir-system/configmaps/weir-config")
+	objects["/version"] = `{"gitVersion": "v1.33.0"}`
+	objects["/apis/weirmesh.io/v1alpha1/namespaces/shop/inboundpolicies"] = `{"items": [
+		{"metadata": {"namespace": "shop", "name": "strict"}, "spec": {"mtls": "Strict"}},
+		{"metadata": {"namespace": "shop", "name": "named"}, "spec": {"allow": {}}},
+		{"metadata": {"namespace": "shop", "name": "harmless-audit"}, "spec": {"allow": {"mode": "Audit"}}},
+		{"metadata": {"namespace": "shop", "name": "harmless-bound"}, "spec": {"maxRequests": 1}}]}`
+	objects["/api/v1/namespaces/shop/pods"] = `{"items": [
+		{"metadata": {"namespace": "shop", "name": "harmless"}},
+		{"metadata": {"namespace": "shop", "name": "web", "labels": {"weirmesh.io/inject": "enabled"}}, "spec": {"initContainers": [{"name": "weir-proxy"}]}}]}`
+	objects["/api/v1/namespaces/plain/pods"] = `{}`
+	serveObjects(t, objects)
+	got := execute(t, "", "weir", "check", "--uninstall", "-n", "shop")
+	for _, want := range []string{"shop/strict is Strict", "shop/named has an allow list", "- namespace shop\n", "shop/web has one, by its own label"} {
+		if got.exitCode != exitProblem || !strings.Contains(got.stdout, want) || strings.Contains(got.stdout, "harmless") {
+			t.Errorf("want %q and nothing harmless in %+v", want, got)
+		}
+	}
+	if got := execute(t, "", "weir", "check", "--uninstall", "-n", "plain"); got.exitCode != 0 {
+		t.Errorf("a namespace outside the mesh gives %+v", got)
 	}
 }

@@ -128,6 +128,7 @@ func (c *checker) rights(ctx context.Context) (problems []string, _ error) {
 		{Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations"},
 		{Group: "rbac.authorization.k8s.io", Resource: "clusterroles"},
 		{Group: "rbac.authorization.k8s.io", Resource: "clusterrolebindings"},
+		{Group: "scheduling.k8s.io", Resource: "priorityclasses"},
 		{Group: "apps", Resource: "deployments", Namespace: c.System},
 		{Resource: "secrets", Namespace: c.System},
 	} {

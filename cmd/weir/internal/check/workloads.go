@@ -29,8 +29,8 @@ type workloads struct {
 
 func (c *checker) workloads(ctx context.Context) {
 	c.run(ctx, "Policies are in force", Failed, c.policies, "Correct or delete each. If a kind is missing, run helm upgrade.")
-	w := &workloads{Client: c.Client}
-	if c.run(ctx, "Workloads can be read", Failed, func(ctx context.Context) ([]string, error) { return w.load(ctx, c.namespace) }, "Check --namespace.") != OK {
+	w := c.readWorkloads(ctx)
+	if w == nil {
 		return
 	}
 	c.run(ctx, "New pods get the sidecar", Failed, w.admission,
@@ -40,6 +40,15 @@ func (c *checker) workloads(ctx context.Context) {
 	c.run(ctx, "Sidecars run the installed image", Warning, w.outdated, "A pod keeps its sidecar until it is replaced: "+restart)
 	c.run(ctx, "Sidecars are connected and have certificates", Failed, w.connected,
 		"See why with: kubectl -n NAMESPACE logs POD -c weir-proxy (or weir-init). Pods need cluster DNS, and the controller's port 16010.")
+}
+
+// readWorkloads is a check itself, and returns nil if that did not pass.
+func (c *checker) readWorkloads(ctx context.Context) *workloads {
+	w := &workloads{Client: c.Client}
+	if c.run(ctx, "Workloads can be read", Failed, func(ctx context.Context) ([]string, error) { return w.load(ctx, c.namespace) }, "Check --namespace.") != OK {
+		return nil
+	}
+	return w
 }
 
 func (w *workloads) load(ctx context.Context, namespace string) (_ []string, err error) {
