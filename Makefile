@@ -4,16 +4,21 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 
-REGISTRY ?= local.test
+# No registry has this name. It serves for images that are loaded and never pulled.
+NO_REGISTRY = local.test
+REGISTRY ?= $(NO_REGISTRY)
 TAG ?= dev
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --always --dirty 2>/dev/null)
 ARCH ?= $(shell go env GOARCH)
 FUZZTIME ?= 30s
 SOAK ?= 30m
 SEED ?=
+KIND_CLUSTER ?= kind
+DIST = dist
 
 export CGO_ENABLED := 0
-export PATH := $(CURDIR)/.tools/go:$(CURDIR)/.tools/lint/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/prometheus/bin:$(PATH):/usr/sbin:/sbin
+TOOLS = $(CURDIR)/.tools
+export PATH := $(TOOLS)/go:$(TOOLS)/lint/bin:$(TOOLS)/actionlint/bin:$(TOOLS)/cluster/bin:$(TOOLS)/helm/bin:$(TOOLS)/prometheus/bin:$(PATH):/usr/sbin:/sbin
 
 # Only link flags differ between these two, so the Kubernetes libraries are
 # compiled once for both. Vetting is left to `make vet` for the same reason.
@@ -31,6 +36,10 @@ HOT_PACKAGES = github.com/weirmesh/weir/netpoll github.com/weirmesh/weir/datapla
 	crypto/tls crypto/cipher crypto/subtle crypto/internal/...
 PROXY_FLAGS = -tags grpcnotrace -gcflags=all=-l $(HOT_PACKAGES:%=-gcflags=%=)
 PROXY_BUILD = go build $(PROXY_FLAGS) -ldflags '$(LDFLAGS) -funcalign 16'
+
+IMAGES = weir-proxy weir-controller
+IMAGE_FILES = $(IMAGES:%=$(DIST)/%.tar)
+IMAGE_PREFIX = $(REGISTRY:%/=%)
 
 # packages-with PATTERN: the folders that hold a test file with a matching line.
 packages-with = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '$(1)' .)))
@@ -55,7 +64,7 @@ build: bin/weir-proxy ## Build bin/weir-proxy, bin/weir-controller and bin/weir
 bin/weir-proxy:
 	$(PROXY_BUILD) -o $@ ./cmd/weir-proxy
 
-images: dist/weir-proxy.tar dist/weir-controller.tar ## Build the images into dist/, without Docker (REGISTRY, TAG, ARCH)
+images: $(IMAGE_FILES) ## Build the images into dist/, without Docker (REGISTRY, TAG, ARCH)
 
 fuzz: ## Run each fuzzer for FUZZTIME
 	for package in $(call packages-with,^func Fuzz); do \
@@ -78,17 +87,17 @@ clean: ## Remove what was built
 
 # image PACKAGE,USER: builds the program that the target is named for, as an image.
 define image
-	GOOS=linux GOARCH=$(ARCH) $(GO_BUILD) -o dist/linux-$(ARCH)/$(basename $(@F)) $(1)
-	.tools/go/mkimage -binary dist/linux-$(ARCH)/$(basename $(@F)) -arch $(ARCH) -user $(2) -version '$(VERSION)' \
-		-name $(REGISTRY)/$(basename $(@F)):$(TAG) -out $@
+	GOOS=linux GOARCH=$(ARCH) $(GO_BUILD) -o $(@D)/linux-$(ARCH)/$(basename $(@F)) $(1)
+	.tools/go/mkimage -binary $(@D)/linux-$(ARCH)/$(basename $(@F)) -arch $(ARCH) -user $(2) -version '$(VERSION)' \
+		-name $(IMAGE_PREFIX)/$(basename $(@F)):$(TAG) -out $@
 endef
 
 # Go decides what is out of date, so these always run.
-.PHONY: dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar dist/sandbox.tar mkimage
-dist/weir-proxy.tar: GO_BUILD = $(PROXY_BUILD)
-dist/weir-proxy.tar: mkimage
+.PHONY: $(IMAGE_FILES) dist/weir-testapp.tar dist/sandbox.tar mkimage
+$(DIST)/weir-proxy.tar: GO_BUILD = $(PROXY_BUILD)
+$(DIST)/weir-proxy.tar: mkimage
 	$(call image,./cmd/weir-proxy,59777)
-dist/weir-controller.tar: mkimage
+$(DIST)/weir-controller.tar: mkimage
 	$(call image,./cmd/weir-controller,65532)
 dist/weir-testapp.tar: mkimage
 	$(call image,./e2e/testapp,65532)
@@ -98,16 +107,64 @@ dist/sandbox.tar: dist/weir-testapp.tar
 mkimage:
 	go -C tools build -o ../.tools/go/ ./mkimage
 
+##@ Releases (see docs/releasing.md)
+
+ARCHES = amd64 arm64
+CLI_PLATFORMS = $(ARCHES:%=linux-%) $(ARCHES:%=darwin-%) windows-amd64
+RELEASE = $(DIST)/$(VERSION)
+STAGE = $(DIST)/stage
+
+# The release-* targets are run through this, so their VERSION suits a chart and an image.
+MAKE_RELEASE = version=$$(go -C tools run ./semver '$(VERSION)'); $(MAKE) --no-print-directory VERSION=$$version
+GIVEN_TAG = $(if $(filter file,$(origin TAG)),,$(TAG))
+
+.PHONY: dist push kind-load release-files release-push release-images
+dist: ## Build a release into dist/VERSION: binaries, images, the chart and checksums (VERSION, REGISTRY)
+	$(if $(GIVEN_TAG),$(error The images of a release are tagged with its version: set VERSION, not TAG))
+	@+$(MAKE_RELEASE) release-files
+
+push: ## Build the images for amd64 and arm64 and push them, without Docker (REGISTRY, VERSION, TAG)
+	$(if $(filter-out $(NO_REGISTRY),$(firstword $(subst /, ,$(REGISTRY)))),,$(error Set REGISTRY to a registry of yours, such as registry.example/team))
+	@+$(MAKE_RELEASE) release-push TAG=$(or $(GIVEN_TAG),$$version)
+
+kind-load: ## Build the images and load them into a kind cluster (KIND_CLUSTER, REGISTRY, TAG)
+	@command -v kind >/dev/null || { echo 'Install kind (https://kind.sigs.k8s.io), then try again.' >&2; exit 1; }
+	$(MAKE) --no-print-directory images
+	for image in $(IMAGE_FILES); do kind load image-archive --name '$(KIND_CLUSTER)' $$image; done
+
+release-files: deps-dist release-images
+	rm -rf $(RELEASE)
+	helm package charts/weir --version $(VERSION) --app-version $(VERSION) --destination $(RELEASE)
+	for arch in $(ARCHES); do for image in $(IMAGES); do \
+		cp $(STAGE)/$$arch/linux-$$arch/$$image $(RELEASE)/$$image-$(VERSION)-linux-$$arch; \
+		cp $(STAGE)/$$arch/$$image.tar $(RELEASE)/$$image-$(VERSION)-linux-$$arch-image.tar; \
+	done; done
+	for platform in $(CLI_PLATFORMS); do \
+		export GOOS=$${platform%-*} GOARCH=$${platform#*-}; \
+		$(GO_BUILD) -o $(RELEASE)/weir-$(VERSION)-$$platform$$(go env GOEXE) ./cmd/weir; \
+	done
+	cp LICENSE $(RELEASE)
+	cd $(RELEASE) && sha256sum LICENSE weir-* | tee SHA256SUMS
+
+release-push: release-images
+	for image in $(IMAGES); do \
+		go -C tools run ./pushimage $(IMAGE_PREFIX)/$$image:$(TAG) $(abspath $(ARCHES:%=$(STAGE)/%/$$image.tar)); \
+	done
+
+release-images:
+	for arch in $(ARCHES); do $(MAKE) images ARCH=$$arch DIST=$(STAGE)/$$arch TAG=$(VERSION); done
+
 ##@ Checks
 
-.PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench deps-peers
+.PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench deps-peers deps-dist
 check: lint vet test race cross drift ## Run all that CI runs, except e2e
 
-lint: deps-lint ## Run golangci-lint, buf lint and shellcheck
+lint: deps-lint ## Run golangci-lint, buf lint, shellcheck and actionlint
 	golangci-lint run ./...
 	cd tools && golangci-lint run ./...
 	buf lint
 	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/node
+	actionlint .github/workflows/*.yaml
 
 race: ## Run the tests under the race detector; needs a C compiler
 	CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS) ./...
@@ -128,13 +185,13 @@ drift: ## Fail if a generated file or a go.mod is out of date
 	diff <(echo "$$before") <($(checksums)) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
 
 deps: deps-lint deps-cluster deps-bench deps-peers ## Install the linters and the programs that tests and benchmarks run
-deps-lint deps-cluster deps-bench deps-peers: deps-%:
+deps-lint deps-cluster deps-bench deps-peers deps-dist: deps-%:
 	@tools/deps $*
 
 ##@ On a real cluster, as root (see docs/testing.md)
 
 CLUSTER = e2e/cluster/control
-E2E_IMAGES = dist/weir-proxy.tar dist/weir-controller.tar dist/weir-testapp.tar
+E2E_IMAGES = $(IMAGE_FILES) dist/weir-testapp.tar
 E2E_TIMEOUT = 30m
 E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout $(E2E_TIMEOUT) -run '$(value RUN)' $(TESTFLAGS)
 CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 8
