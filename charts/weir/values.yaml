@@ -1,49 +1,57 @@
+# The images of the controller and the sidecars.
 image:
-  # Where you pushed weir-controller and weir-proxy, such as registry.example/team.
+  # Where you pushed `weir-controller` and `weir-proxy`, such as `registry.example/team`.
   # Required: no images are published.
   registry: ""
-  # The tag of both images. Empty means the chart's appVersion.
+  # The tag of both images. Empty means the chart's `appVersion`.
   tag: ""
+  # For both images, as in a container.
   pullPolicy: IfNotPresent
 
+# The controller's Deployment.
 controller:
   # Every replica serves. While none is ready, meshed pods cannot be created;
   # those that are running keep their last endpoints.
   replicas: 2
-  # debug, info, warn or error.
+  # How much it logs: debug, info, warn or error.
   logLevel: info
-  # How long each root of the controller's own certificate lasts. It makes the
-  # next one by itself at half of this.
+  # How long each root of the controller's own certificate lasts, in `h` or `m`.
+  # It makes the next one by itself at half of this.
+  # See docs/control-plane.md#the-controllers-own-certificate.
   rootLifetime: 8760h
+  # For each replica, as in a container.
   resources:
     requests:
       cpu: 50m
       memory: 64Mi
     limits:
       memory: 1Gi
-  # Secrets in Weir's namespace, as [{name: ...}].
+  # Secrets in Weir's namespace, as `[{name: ...}]`.
   imagePullSecrets: []
-  # Empty means the chart's own class, weir-controller, which is the highest that
+  # Empty means the chart's own class, `weir-controller`, which is the highest that
   # is not Kubernetes' own: meshed pods cannot be created without a controller.
   priorityClassName: ""
+  # As in a pod.
   nodeSelector:
     kubernetes.io/os: linux
+  # As in a pod.
   tolerations: []
+  # Added to the controller's pods.
   podAnnotations: {}
 
 # The defaults of injected sidecars. A change reaches pods as they are created,
-# and a pod's annotations override it.
+# and a pod's annotations override it. See docs/install.md#annotations.
 proxy:
-  # debug, info, warn or error.
+  # How much they log: debug, info, warn or error.
   logLevel: info
   # A line of JSON for each exchange, in the sidecar's log.
   accessLog: false
   # Series for each endpoint that a sidecar calls: eight for every pair of a
-  # calling pod and a called one.
+  # calling pod and a called one. See docs/metrics.md#each-endpoint.
   endpointMetrics: false
-  # For both weir-init and weir-proxy. All four are set so that a ResourceQuota
+  # For both `weir-init` and `weir-proxy`. All four are set so that a ResourceQuota
   # admits the pod. The sidecar sizes its buffers by the memory limit, which is
-  # required; set the CPU limit to null to have none.
+  # required and at least 32Mi. Set the CPU limit to `null` to have none.
   resources:
     requests:
       cpu: 20m
@@ -51,17 +59,18 @@ proxy:
     limits:
       cpu: "1"
       memory: 256Mi
-  # Added to every meshed pod, as [{name: ...}]. They must exist in its namespace.
+  # Added to every meshed pod, as `[{name: ...}]`. They must exist in its namespace.
   imagePullSecrets: []
 
 # The mesh-wide policy, with the fields of a ServicePolicy's spec but no targets,
-# as in {pool: {maxConnections: 100}}. A ServicePolicy overrides it field by
+# as in `{pool: {maxConnections: 100}}`. A ServicePolicy overrides it field by
 # field. A change replaces the controller, and reaches sidecars as they run.
+# See docs/servicepolicy.md#mesh-wide-values.
 policy: {}
 
 # Whether meshed pods serve callers outside the mesh (Permissive) or refuse them
 # (Strict), wherever no InboundPolicy says otherwise. Between meshed pods,
-# traffic is always encrypted.
+# traffic is always encrypted. See docs/inboundpolicy.md.
 mtls: Permissive
 
 # The networks that hold the cluster's pods and Services. Under Strict, a sidecar
@@ -69,22 +78,26 @@ mtls: Permissive
 # Empty means the private ranges. A change reaches pods as they are created.
 clusterNetworks: []
 
-# Sidecars' certificates.
+# Sidecars' certificates. See docs/control-plane.md#identity.
 identity:
-  # Identities are spiffe://<trustDomain>/ns/<namespace>/sa/<service account>.
-  # Choose it before the first meshed pod: after a change, restart them all.
+  # Identities are `spiffe://<trustDomain>/ns/<namespace>/sa/<service account>`.
+  # Choose it before the first meshed pod: a change breaks calls between meshed
+  # pods until they are restarted.
   trustDomain: cluster.local
-  # A sidecar renews its certificate at half of this, so the mesh outlasts an
-  # outage of the controller that is shorter than the other half.
+  # How long a sidecar's certificate lasts, in `h`, `m` or `s` and at least `5s`.
+  # A sidecar renews it at half of this, so the mesh outlasts an outage of the
+  # controller that is shorter than the other half.
   lifetime: 24h
   # How long each of their roots lasts, at least four times the lifetime. The
   # controller makes the next one by itself at half of this.
   rootLifetime: 8760h
   # To sign with an issuer of your own: the name of a Secret in Weir's namespace
-  # with tls.crt, tls.key and ca.crt, as cert-manager writes it.
+  # with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it.
+  # See docs/control-plane.md#an-issuer-of-your-own.
   issuerSecret: ""
 
 # The NetworkPolicy rules that Weir itself needs where traffic is denied by default.
+# See docs/security.md#networkpolicy.
 networkPolicy:
   # Admits the API server, sidecars and scrapes to the controller, and lets that
   # reach the API server.
@@ -94,29 +107,38 @@ networkPolicy:
   egressNamespaces: []
 
 # Prometheus and Grafana. Choose one way to scrape, or everything counts twice.
+# See docs/observability.md.
 metrics:
-  # Adds prometheus.io/scrape and /port to the controller and to meshed pods as
-  # they are created. A pod with a prometheus.io annotation is left as it is.
+  # Adds `prometheus.io/scrape` and `/port` to the controller and to meshed pods as
+  # they are created. A pod with a `prometheus.io` annotation is left as it is.
   scrapeAnnotations: false
-  # The next two need the Prometheus Operator. Their labels are for its
-  # selectors, such as {release: kube-prometheus-stack}.
+  # PodMonitors for the controller and the sidecars.
   podMonitor:
+    # Needs the Prometheus Operator.
     enabled: false
+    # For the operator's selector, such as `{release: kube-prometheus-stack}`.
     labels: {}
+  # A PrometheusRule with Weir's alerts. See docs/runbook.md.
   prometheusRule:
+    # Needs the Prometheus Operator.
     enabled: false
+    # For the operator's selector.
     labels: {}
-    # Where the people who get the alerts can read docs/runbook.md.
+    # Where the people who get the alerts can read the runbook.
     runbookURL: docs/runbook.md
-  # A ConfigMap for each dashboard, for Grafana's sidecar to load.
+  # Grafana's dashboards.
   dashboards:
+    # Makes a ConfigMap of each, for Grafana's sidecar to load.
     enabled: false
-    # Empty means Weir's.
+    # Where the ConfigMaps go. Empty means Weir's namespace.
     namespace: ""
+    # What Grafana's sidecar finds them by.
     labels:
       grafana_dashboard: "1"
+    # Added to the ConfigMaps, as for a folder in Grafana.
     annotations: {}
 
+# The webhook that injects sidecars.
 webhook:
   # What happens to a pod that opted in while no controller answers. Fail refuses
   # it, and its Deployment or Job tries again. Ignore starts it with no sidecar,

@@ -112,6 +112,7 @@ spec:
                       description: ServiceAccountRef names a service account.
                       properties:
                         name:
+                          description: The account's name.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -158,6 +159,7 @@ spec:
                           pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
+                          description: How the label must relate to the values.
                           enum:
                           - In
                           - NotIn
@@ -165,6 +167,8 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: In and NotIn need some, and Exists and DoesNotExist
+                            take none.
                           items:
                             description: LabelValue is the value of a label.
                             maxLength: 63

@@ -102,10 +102,14 @@ type LabelRequirement struct {
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	Key string `json:"key"`
 
+	// How the label must relate to the values.
+	//
 	// +required
 	// +kubebuilder:validation:Enum=In;NotIn;Exists;DoesNotExist
 	Operator string `json:"operator"`
 
+	// In and NotIn need some, and Exists and DoesNotExist take none.
+	//
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	Values []LabelValue `json:"values,omitempty"`
@@ -171,6 +175,8 @@ type ServiceAccountRef struct {
 	// The account's namespace. Without it, the policy's own.
 	Namespace NamespaceName `json:"namespace,omitempty"`
 
+	// The account's name.
+	//
 	// +required
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
