@@ -1,0 +1,126 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+	jsonyaml "sigs.k8s.io/yaml"
+)
+
+// value is a key of values.yaml. The file is read down to its deepest comments.
+type value struct {
+	path, comment string
+	// preset is the default, and is empty for a group of values.
+	preset string
+	schema *schema
+}
+
+func readValues() (*schema, []value, error) {
+	text, err := os.ReadFile(root + "charts/weir/values.schema.json")
+	if err != nil {
+		return nil, nil, err
+	}
+	top := new(schema)
+	if err := jsonyaml.Unmarshal(text, top); err != nil {
+		return nil, nil, fmt.Errorf("values.schema.json: %w", err)
+	}
+	top.walk("", func(_ string, s *schema) {
+		if definition := top.Definitions[strings.TrimPrefix(s.Ref, "#/definitions/")]; definition != nil {
+			*s = *definition
+		}
+	})
+	if text, err = os.ReadFile(root + "charts/weir/values.yaml"); err != nil {
+		return nil, nil, err
+	}
+	var file yaml.Node
+	if err := yaml.Unmarshal(text, &file); err != nil {
+		return nil, nil, fmt.Errorf("values.yaml: %w", err)
+	}
+	values, err := valuesOf("", file.Content[0], top)
+	return top, values, err
+}
+
+var commentMark = regexp.MustCompile(`(?m)^# ?`)
+
+func valuesOf(prefix string, group *yaml.Node, s *schema) (values []value, _ error) {
+	for pair := range slices.Chunk(group.Content, 2) {
+		key, node := pair[0], pair[1]
+		v := value{path: prefix + key.Value, comment: commentMark.ReplaceAllString(key.HeadComment, ""), schema: s.Properties[key.Value]}
+		if v.schema == nil {
+			return nil, fmt.Errorf("values.schema.json lacks %s", v.path)
+		}
+		if !slices.ContainsFunc(node.Content, func(n *yaml.Node) bool { return n.HeadComment != "" }) {
+			v.preset = flow(node)
+			values = append(values, v)
+			continue
+		}
+		members, err := valuesOf(v.path+".", node, v.schema)
+		if err != nil {
+			return nil, err
+		}
+		values = append(append(values, v), members...)
+	}
+	for _, name := range sortedKeys(s.Properties) {
+		if !slices.ContainsFunc(values, func(v value) bool { return v.path == prefix+name }) {
+			values = append(values, value{path: prefix + name, comment: s.Properties[name].Description, schema: s.Properties[name]})
+		}
+	}
+	return values, nil
+}
+
+// flow writes YAML on one line.
+func flow(n *yaml.Node) string {
+	var parts []string
+	switch n.Kind {
+	case yaml.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			parts = append(parts, pair[0].Value+": "+flow(pair[1]))
+		}
+		return "{" + strings.Join(parts, ", ") + "}"
+	case yaml.SequenceNode:
+		for _, item := range n.Content {
+			parts = append(parts, flow(item))
+		}
+		return "[" + strings.Join(parts, ", ") + "]"
+	default:
+		if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+			return `"` + n.Value + `"`
+		}
+		return n.Value
+	}
+}
+
+func valueFacts() (facts, error) {
+	top, values, err := readValues()
+	f := top.facts("values")
+	for _, v := range values {
+		if v.preset != "" {
+			f.restrict("values."+v.path, "default %s", v.preset)
+		}
+	}
+	return f, err
+}
+
+// seeDocs is how a comment points to a page, which the reference makes a link.
+var seeDocs = regexp.MustCompile(`See\s+docs/(([\w-]+\.md)(#[\w-]+)?)`)
+
+func valueTables() (tables, error) {
+	t := tables{columns: []string{"Value", "Takes", "Default", "Meaning"}}
+	_, values, err := readValues()
+	for _, v := range values {
+		meaning := seeDocs.ReplaceAllString(v.comment, "See [$2]($1)")
+		switch {
+		case v.comment == "":
+			return t, fmt.Errorf("%s has no comment in values.yaml", v.path)
+		case v.preset == "":
+			t.add(v.path, "**"+code(v.path)+"**", "", "", meaning)
+		default:
+			t.add(v.path, code(v.path), v.schema.summary(), code(v.preset), meaning)
+		}
+	}
+	return t, err
+}
