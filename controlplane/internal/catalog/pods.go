@@ -8,9 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
-	"github.com/weirmesh/weir/controlplane/internal/policy"
-	"github.com/weirmesh/weir/endpoints"
-	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
 // SetPod adds or replaces a Pod, or removes it if next is nil. It costs the size
@@ -59,37 +56,4 @@ func (c *Catalog) pod(name types.NamespacedName, uid string) *backends.Pod {
 		return pod
 	}
 	return nil
-}
-
-// resolveDirect is for an address that is no cluster IP.
-func (c *Catalog) resolveDirect(t *topic) {
-	ip, port := t.address.Addr(), t.address.Port()
-	owner := backends.Owner(c.podsByIP[ip])
-	d, listed := backends.FindDirect(t.address, c.slicesByIP[ip], c.services, c.hasPolicy)
-	if listed && d.Member.Terminating && owner != nil && !owner.Terminating && owner.UID != d.Member.UID {
-		listed = false // the IP has passed on
-	}
-	switch {
-	case listed && d.Member.Withheld:
-		t.leadTo(c.describe(d.Service, d.Port), nil)
-	case listed:
-		t.leadTo(c.describe(d.Service, d.Port), encode(d.Member.Endpoint(t.address)))
-	case owner.IdentityAt(port) != "":
-		t.leadTo(c.describeUnlisted(owner.Name.Namespace), encode(endpoints.Endpoint{Address: t.address, UID: owner.UID, Identity: owner.IdentityAt(port)}))
-	default:
-		t.leadTo(nil, nil)
-	}
-}
-
-// describeUnlisted is for a meshed pod's port that no Service lists. It is a
-// tunnel like any to an unknown address, but for the TLS.
-func (c *Catalog) describeUnlisted(namespace string) *discoveryv1.Service {
-	return &discoveryv1.Service{
-		Namespace: namespace,
-		Protocol:  discoveryv1.Protocol_PROTOCOL_TCP,
-		Policy: c.encodePolicy(policy.Layer{
-			Origin:   "a port that no Service lists",
-			Settings: []endpoints.Setting{{Field: "timeouts.connect", Value: "0s"}},
-		}),
-	}
 }
