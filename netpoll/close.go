@@ -75,7 +75,9 @@ func (c *Conn) end(how ending) {
 	if c.ending != open {
 		return
 	}
-	c.ending, c.handler, c.finWanted = how, nil, true
+	c.ending, c.finWanted = how, true
+	c.loop.Involve(c)
+	c.dropHandler()
 	c.dropInput()
 	c.seal()
 	if c.connecting || c.out.Len() == 0 && how.closesWhenFlushed() {
@@ -110,7 +112,8 @@ func (c *Conn) destroy() {
 	c.loop.disown(int(c.fd))
 	c.loop.group.conns.Add(-1)
 	closeFD(int(c.fd))
-	c.fd, c.handler, c.splicing = -1, nil, nil
+	c.dropHandler()
+	c.fd, c.splicing = -1, nil
 	c.connecting, c.blocked = false, false
 	c.readErr, c.writeErr = net.ErrClosed, net.ErrClosed
 }

@@ -34,6 +34,7 @@ type coding struct {
 	plain   Buffer // written in this turn, and not yet encoded
 	charged int
 	ended   bool
+	busy    bool // Encode has not returned
 }
 
 // SetCodec has all further output encoded, and all input decoded, the unconsumed
@@ -98,7 +99,7 @@ func (c *Conn) encode(data []byte) {
 		c.seal()
 	}
 	if len(data) > 0 {
-		c.coding.codec.Encode(data)
+		c.coding.encode(data)
 	}
 }
 
@@ -109,12 +110,22 @@ func (c *Conn) seal() {
 		return
 	}
 	if k.plain.Len() > 0 {
-		k.codec.Encode(k.plain.Bytes())
+		k.encode(k.plain.Bytes())
 		k.plain.Release(&c.loop.buffers)
 	}
 	if c.finWanted && !k.ended && c.ending != resetEnding {
 		k.ended = true
 		k.codec.EncodeEnd()
+	}
+}
+
+// encode spares a codec that has panicked from what is written before its
+// connection is terminated.
+func (k *coding) encode(plain []byte) {
+	if !k.busy {
+		k.busy = true
+		k.codec.Encode(plain)
+		k.busy = false
 	}
 }
 

@@ -104,7 +104,7 @@ func (c *Conn) Wake() {
 
 func (c *Conn) wakeUp() {
 	c.woken = false
-	c.notify()
+	c.loop.Guard(c, c.notify)
 }
 
 func (c *Conn) notify() {
@@ -116,7 +116,9 @@ func (c *Conn) notify() {
 	}
 }
 
-func (c *Conn) handle(events uint32) {
+func (c *Conn) handle(events uint32) { c.loop.Guard(c, func() { c.takeEvents(events) }) }
+
+func (c *Conn) takeEvents(events uint32) {
 	if events&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
 		c.hungUp = true
 		// A reset leaves what arrived before it readable, so only writing ends here.

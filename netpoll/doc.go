@@ -26,5 +26,14 @@
 //
 // Each turn waits for events, reads the clock once, gives every ready socket
 // one read, fires the timers that are due, runs posted work, and then writes
-// what was queued, one system call for each connection.
+// what was queued, one system call for each connection. A very busy loop may
+// pause before a turn, so that it has more events: see [Loop.Served].
+//
+// # Panics
+//
+// A panic ends the process, unless [Loop.OnPanic] says otherwise and it comes in
+// a [Loop.Guard]. Handlers and codecs always run in one, for their connection. A
+// timer, a posted task or an [Acceptor] must call Guard itself for what it does
+// on one connection's behalf, since the loop cannot tell that from work on state
+// that all of them depend on.
 package netpoll

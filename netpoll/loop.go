@@ -51,6 +51,7 @@ type Loop struct {
 	dirty   connQueue // they have output to write or an interest to change
 	moves   []move
 	gather  gatherer
+	guards  guards
 	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
 	decoded []byte // the same, for what a codec makes of that

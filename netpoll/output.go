@@ -17,6 +17,7 @@ func (c *Conn) Write(data []byte) {
 	if c.writeErr != nil || c.finWanted || len(data) == 0 {
 		return
 	}
+	c.loop.Involve(c)
 	if c.coding != nil {
 		c.encode(data)
 	} else {
@@ -64,8 +65,8 @@ func (c *Conn) markDirty() {
 
 // flush brings the socket up to date with what was asked of it in this turn.
 func (c *Conn) flush() {
-	if c.fd >= 0 {
-		c.seal()
+	if c.fd >= 0 && c.coding != nil {
+		c.loop.Guard(c, c.seal)
 	}
 	if c.fd >= 0 && !c.blocked && !c.connecting {
 		if c.finWanted && !c.finSent && c.ending != resetEnding {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/netpoll"
 )
 
 // The port is open to the cluster without authentication, so what a client can
@@ -84,7 +85,20 @@ func (s *Server) Serve(ln net.Listener) error {
 	return nil
 }
 
+// contain, when deferred, has a handler's panic end only its client's connection.
+func (s *Server) contain(c *fasthttp.RequestCtx) {
+	if value := recover(); value != nil {
+		if cause := netpoll.Recovered(value); !s.proxy.Panics().Survive(cause) {
+			panic(cause)
+		}
+		c.Response.Reset()
+		c.SetConnectionClose()
+		fail(c, fasthttp.StatusInternalServerError, "a bug in the proxy; see its log")
+	}
+}
+
 func (s *Server) handle(c *fasthttp.RequestCtx) {
+	defer s.contain(c)
 	switch string(c.Path()) {
 	case "/live":
 		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck")

@@ -52,6 +52,13 @@ func newStuckRig(t *testing.T) *rig {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	r := newStuckRig(t)
+	r.start()
+	return r
+}
+
+func (r *rig) start() {
+	t := r.t
+	t.Helper()
 	ln, err := net.Listen("tcp", anyPort.String())
 	check(t, err)
 	r.address = ln.Addr().String()
@@ -67,7 +74,6 @@ func newRig(t *testing.T) *rig {
 		ln.Close()
 		running.Wait()
 	})
-	return r
 }
 
 func check(t *testing.T, err error) {
@@ -244,4 +250,13 @@ func TestHistogramIsCumulativeAndCountsWhatPassesEveryBound(t *testing.T) {
 		counts[0] != 1 || counts[second-1] != 1 || counts[second] != 2 || counts[len(counts)-1] != 2 {
 		t.Errorf("got %v", got)
 	}
+}
+
+func TestPanicInAHandlerEndsThatClientAndIsCounted(t *testing.T) {
+	r := newStuckRig(t)
+	r.Probes = nil // which a handler will dereference
+	r.start()
+	r.want("GET /metrics", 200, "\nweir_panics_total 0\n")
+	r.want("GET /probe", 500, "a bug in the proxy")
+	r.want("GET /metrics", 200, "\nweir_panics_total 1\n")
 }

@@ -48,6 +48,7 @@ func (s *Server) ServeDebug(ln net.Listener) error {
 }
 
 func (s *Server) handleDebug(serving context.Context, c *fasthttp.RequestCtx) {
+	defer s.contain(c)
 	path := string(c.Path())
 	switch profile, isProfile := strings.CutPrefix(path, profilesPath); {
 	case !isLocalhost(string(c.Host())):

@@ -32,7 +32,7 @@ type collector struct {
 	calls, streams, streamBound                *prometheus.Desc
 	expiry, maxRequests                        *prometheus.Desc
 	retryBudget, lag, connectionLimit, info    *prometheus.Desc
-	connections, bufferBytes                   *prometheus.Desc
+	connections, bufferBytes, panics           *prometheus.Desc
 }
 
 func newCollector(p *proxy.Proxy) *collector {
@@ -80,6 +80,7 @@ func newCollector(p *proxy.Proxy) *collector {
 	c.lag = global("loop_lag_seconds", "How long the event loops' turns take, and so how long an event may wait.")
 	c.info = global("build_info", "Always 1.", "version")
 	c.bufferBytes = global("buffer_bytes", "Memory that holds bytes in transit.")
+	c.panics = global("panics_total", "Panics that each ended a connection and spared the process. Every one is a bug in Weir, and is logged.")
 	return c
 }
 
@@ -105,6 +106,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	global.gauge(c.info, 1, version.String())
 	global.histogram(c.lag, &snapshot.Lag)
 	global.gauge(c.bufferBytes, snapshot.BufferBytes)
+	global.counter(c.panics, c.proxy.Panics().Count())
 	if expiry := c.proxy.Identity().Expiry(); !expiry.IsZero() {
 		global.gauge(c.expiry, int(expiry.Unix()))
 	}

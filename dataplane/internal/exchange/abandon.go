@@ -68,7 +68,7 @@ func (x *Exchange) CallerHalfClosed() {
 
 // leaveQueue never sends a request whose caller has probably given up.
 func (x *Exchange) leaveQueue() {
-	if x.ticket.Cancel(x.now()) {
+	if x.cancelTicket() {
 		x.fail(fault.Fault{Cause: fault.CallerLeft})
 	}
 }
@@ -92,7 +92,7 @@ func (x *Exchange) Withhold(f fault.Fault) { x.fail(f) }
 func (x *Exchange) carryOnAlone(mode endpoints.Abandon) {
 	x.count(0)
 	switch {
-	case x.state == waiting && x.ticket.Cancel(x.now()), x.state == connecting:
+	case x.state == waiting && x.cancelTicket(), x.state == connecting:
 		x.finish()
 	case x.state <= fetching: // it ends when its link comes
 		x.timer.Stop()

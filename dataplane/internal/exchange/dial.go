@@ -31,17 +31,23 @@ const (
 // ClientHello has arrived. Dialling again is then all it takes.
 var bannerFirst = secure.FaultOf(tls.RecordHeaderError{}) //nolint:errname // a fault, which is never passed as an error
 
-func (w *Worker) dial(route *Route, entry *pool.Link, kind pool.Kind) *Link {
-	if old, ok := entry.TakeReplaced().(*Link); ok {
-		old.Close()
-	}
-	l := &Link{worker: w, service: route.Service, entry: entry, kind: kind, meshed: entry.Endpoint().Identity != ""}
-	l.timer = w.Loop.NewTimer(l.onTimer)
+// newLink owns an entry of the ledger that has no connection yet.
+func (w *Worker) newLink(route *Route, entry *pool.Link, kind pool.Kind) *Link {
+	l := &Link{service: route.Service, entry: entry, kind: kind, meshed: entry.Endpoint().Identity != ""}
+	l.settleOn(w)
 	entry.Owner = l
-	switch config := l.tlsConfig(); {
+	w.Loop.Involve(l)
+	if old, ok := entry.TakeReplaced().(*Link); ok {
+		old.guard(old.Close)
+	}
+	return l
+}
+
+func (l *Link) dial() {
+	switch config, w := l.tlsConfig(), l.worker; {
 	case config != nil:
 		l.allow(l.service.Pool.Policy().Timeouts.TLSHandshake)
-		if l.handshake = w.Handshakes.Client(w.Loop, config, l.openSocket, l.shookHands); l.handshake == nil {
+		if l.handshake = w.Handshakes.Client(w.Loop, l, config, l.openSocket, l.shookHands); l.handshake == nil {
 			l.Fail(fault.Fault{Cause: fault.OutOfResources})
 		}
 	case l.meshed:
@@ -49,7 +55,6 @@ func (w *Worker) dial(route *Route, entry *pool.Link, kind pool.Kind) *Link {
 	default:
 		l.openSocket()
 	}
-	return l
 }
 
 func (l *Link) tlsConfig() *tls.Config {
@@ -198,12 +203,17 @@ func (l *Link) connected(room int) {
 		l.rest()
 	}
 	for l.users.Len() > room {
-		l.users.Back().Displace()
+		x := l.users.Back()
+		x.guard(x.Displace)
 	}
-	for x := l.users.Front(); x != nil && x.state == connecting; {
+	for x := l.users.Front(); x != nil; {
 		next := x.node.Next()
-		x.send()
-		x = next
+		if x.state == connecting {
+			x.guard(x.send)
+		}
+		if x = next; x != nil && x.link != l { // a panic has taken it off the link
+			x = l.users.Front()
+		}
 	}
 }
 

@@ -31,6 +31,8 @@ import (
 
 // Call is the protocol's half of an exchange.
 type Call interface {
+	// Terminate ends the caller's connection after a panic, and calls [Exchange.Abort].
+	netpoll.Party
 	// Send begins an attempt on [Exchange.Link].
 	Send()
 	// Ready says that the link has news for the first exchange on it.
@@ -98,6 +100,7 @@ type request struct {
 	caller   callerState
 	link     *Link
 	hasSlot  bool
+	promised bool // the ledger or another loop is to post a task that goes on with it
 	retries  int
 	mishaps  int         // that cost no attempt
 	result   pool.Result // of this attempt, until it is reported
@@ -119,12 +122,8 @@ type request struct {
 // Init ties an exchange to its worker and call for good.
 func (x *Exchange) Init(w *Worker, call Call) {
 	x.worker, x.call = w, call
-	x.timer = w.Loop.NewTimer(x.onTimer)
-	x.granted = func() {
-		x.queueWait += x.now() - x.queuedAt
-		x.stats.QueueWait.Observe(x.now() - x.queuedAt)
-		x.useTicket()
-	}
+	x.timer = w.Loop.NewTimer(func() { x.guard(x.onTimer) })
+	x.granted = func() { x.guard(x.endWait) }
 	x.ticket = pool.Ticket{Loop: w.Loop.Index(), Notify: func() { w.Loop.Post(x.granted) }}
 }
 
@@ -187,11 +186,24 @@ func (x *Exchange) acquire() {
 		x.useTicket()
 		return
 	}
-	x.state, x.queuedAt = waiting, x.now()
+	x.state, x.queuedAt, x.promised = waiting, x.now(), true
 	x.setTimer()
 	if x.caller == halfClosed {
 		x.leaveQueue()
 	}
+}
+
+// cancelTicket leaves the queue, unless the ticket has just been granted or refused.
+func (x *Exchange) cancelTicket() bool {
+	x.promised = x.promised && !x.ticket.Cancel(x.now())
+	return !x.promised
+}
+
+func (x *Exchange) endWait() {
+	x.promised = false
+	x.queueWait += x.now() - x.queuedAt
+	x.stats.QueueWait.Observe(x.now() - x.queuedAt)
+	x.useTicket()
 }
 
 func (x *Exchange) useTicket() {
@@ -208,11 +220,16 @@ func (x *Exchange) useTicket() {
 	if exists {
 		x.stats.Counts[stats.Reuses]++
 	} else {
-		link = x.worker.dial(x.route, entry, x.ticket.Kind)
+		link = x.worker.newLink(x.route, entry, x.ticket.Kind)
+		link.dial()
 	}
 	if link.worker != x.worker {
 		x.setTimer()
-		link.handOver(x.worker, func() { x.board(link) })
+		link.handOver(x.worker, func() {
+			x.promised = false
+			x.guard(func() { x.board(link) })
+		})
+		x.promised = true
 		return
 	}
 	x.board(link)

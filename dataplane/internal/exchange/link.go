@@ -56,6 +56,13 @@ const (
 	linkClosed
 )
 
+// settleOn makes the link one of w's loop.
+func (l *Link) settleOn(w *Worker) {
+	l.worker, l.timer = w, w.Loop.NewTimer(func() { l.guard(l.onTimer) })
+}
+
+func (l *Link) guard(step func()) { l.worker.Loop.Guard(l, step) }
+
 // Ready implements [netpoll.Handler].
 func (l *Link) Ready() {
 	if l.state == linkDialing {
@@ -67,7 +74,7 @@ func (l *Link) Ready() {
 		l.Session.Ready()
 	case l.state == linkDialing:
 	case x != nil:
-		x.call.Ready()
+		x.guard(x.call.Ready)
 	case len(l.Conn.Input()) > 0 || l.Conn.ReadErr() != nil || l.Conn.WriteErr() != nil:
 		l.entry.Withdraw(l.worker.Loop.Now(), true)
 		l.Close()
@@ -125,7 +132,7 @@ func (l *Link) onTimer() {
 }
 
 // Evict implements [pool.Owner].
-func (l *Link) Evict() { l.worker.Loop.Post(l.Close) }
+func (l *Link) Evict() { l.worker.Loop.Post(func() { l.guard(l.Close) }) }
 
 // Shared reports whether several exchanges are pipelined on the link, so that
 // none can be broken off without the others.
@@ -189,7 +196,7 @@ func (l *Link) Fail(f fault.Fault) {
 	l.Close()
 	for l.users.Len() > 0 {
 		x := l.users.Front()
-		x.Lost(f, x == first)
+		x.guard(func() { x.Lost(f, x == first) })
 	}
 }
 
@@ -197,6 +204,7 @@ func (l *Link) Fail(f fault.Fault) {
 // replies will never come on this link.
 func (l *Link) displaceOthers(x *Exchange) {
 	for other := l.users.Back(); other != nil && other != x; other = l.users.Back() {
+		l.worker.Loop.Involve(other.call)
 		other.Displace()
 	}
 }
@@ -214,7 +222,7 @@ func (l *Link) handOver(w *Worker, arrived func()) {
 			l.Session.Leave()
 		}
 		l.Conn.MoveTo(w.Loop, func() {
-			l.worker, l.timer = w, w.Loop.NewTimer(l.onTimer)
+			l.settleOn(w)
 			if l.Session != nil {
 				l.Session.Join(w)
 			}

@@ -41,6 +41,7 @@ type Worker struct {
 	Taps       *tap.Hub
 	Identity   *secure.Identity
 	Handshakes *secure.Handshakes
+	Panics     *Panics
 
 	group   *netpoll.Group
 	all     []*Worker
@@ -57,8 +58,13 @@ type Worker struct {
 func NewWorkers(group *netpoll.Group, limits Limits, log *slog.Logger) []*Worker {
 	all := make([]*Worker, len(group.Loops()))
 	taps, identity, handshakes := new(tap.Hub), new(secure.Identity), secure.NewHandshakes(len(all))
+	panics := &Panics{log: log}
 	for i, loop := range group.Loops() {
-		all[i] = &Worker{Loop: loop, Limits: limits, Taps: taps, Identity: identity, Handshakes: handshakes, group: group, all: all, log: log}
+		all[i] = &Worker{
+			Loop: loop, Limits: limits, Taps: taps, Identity: identity, Handshakes: handshakes, Panics: panics,
+			group: group, all: all, log: log,
+		}
+		loop.OnPanic(panics.Survive)
 		loop.OnTurn(all[i].Lag.Observe)
 	}
 	return all

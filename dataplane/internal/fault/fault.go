@@ -42,6 +42,7 @@ const (
 	NoPolicy
 	PeerBusy
 	Unverified
+	Panic
 	Count // the number of causes
 )
 
@@ -87,6 +88,7 @@ var causes = [Count]struct {
 	NoPolicy:             {"no_policy", 503, "destination_unavailable", false, "the pod's sidecar has not yet had its policy from the controller"},
 	PeerBusy:             {"peer_busy", 503, "connection_limit_reached", false, "the pod is at its limit (maxRequests) or its sidecar is out of resources"},
 	Unverified:           {"unverified_destination", 502, "destination_ip_prohibited", false, "the mesh is Strict, and without the controller this address cannot be told to be outside it"},
+	Panic:                {"panic", 500, "proxy_internal_error", false, "a bug in the proxy ended the connection to the endpoint"},
 }
 
 // String is the cause's metric label.

@@ -46,6 +46,7 @@ type caller struct {
 	headTimer   *netpoll.Timer // while a head is arriving in pieces
 	parser      http1.Parser
 	served      bool
+	released    bool
 }
 
 // Serve takes over a connection and its hold on its destination. since is when
@@ -65,7 +66,7 @@ func (c *caller) Ready() {
 		c.readHead()
 	}
 	if c.call != nil {
-		c.call.callerReady()
+		c.conn.Loop().Guard(c.call, c.call.callerReady)
 	}
 }
 
@@ -96,7 +97,8 @@ func (c *caller) readHead() {
 		c.endHead()
 		c.served = true
 		c.call = c.server.newCall()
-		c.call.start(c, route, &c.server.head)
+		c.call.caller, c.call.begun = c, true
+		w.Loop.Guard(c.call, func() { c.call.start(route, &c.server.head) })
 	case len(data) > 0 && errors.Is(c.conn.ReadErr(), io.EOF):
 		c.reject(fault.Fault{Cause: fault.BadRequest, Detail: "the connection ended inside the head"})
 	case c.conn.ReadErr() != nil:
@@ -114,7 +116,9 @@ func (c *caller) awaitHead() {
 	w := c.server.worker
 	c.conn.SetReadLimit(w.Limits.MaxHeadBytes)
 	if c.headTimer == nil && w.Limits.HeadTimeout > 0 {
-		c.headTimer = w.Loop.NewTimer(func() { c.reject(fault.Fault{Cause: fault.HeadTimeout}) })
+		c.headTimer = w.Loop.NewTimer(func() {
+			w.Loop.Guard(c, func() { c.reject(fault.Fault{Cause: fault.HeadTimeout}) })
+		})
 		c.headTimer.Set(w.Loop.Now() + w.Limits.HeadTimeout)
 	}
 }
@@ -169,5 +173,17 @@ func (c *caller) close() {
 func (c *caller) release() {
 	c.endHead()
 	c.conn.Close()
-	c.destination.Release()
+	if !c.released {
+		c.released = true
+		c.destination.Release()
+	}
+}
+
+// Terminate implements [netpoll.Party].
+func (c *caller) Terminate() {
+	c.conn.Abort()
+	if c.call != nil {
+		c.call.Terminate()
+	}
+	c.release()
 }

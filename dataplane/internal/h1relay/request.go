@@ -25,6 +25,7 @@ type call struct {
 type messages struct {
 	caller    *caller // nil once it has left or been answered
 	request   http1.Request
+	begun     bool // and not yet done
 	pipelined bool
 	hidClose  bool // the caller's "Connection: close" was kept from the endpoint
 
@@ -71,9 +72,9 @@ func (c *call) buffers() *netpoll.BufferPool { return c.server.worker.Loop.Buffe
 // Write holds a piece of the request. It implements [http1.Writer].
 func (c *call) Write(data []byte) { c.held.Append(c.buffers(), data) }
 
-func (c *call) start(from *caller, route *exchange.Route, head *http1.Request) {
-	c.caller, c.request = from, *head
-	r := &c.request
+func (c *call) start(route *exchange.Route, head *http1.Request) {
+	c.request = *head
+	from, r := c.caller, &c.request
 	plain := !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade && r.Method != http1.MethodConnect
 	// A server that is to close need not read the body, which it would otherwise
 	// take for the start of the next caller's request.
@@ -89,7 +90,7 @@ func (c *call) start(from *caller, route *exchange.Route, head *http1.Request) {
 	// What has come of the body is checked first, so that a request that is
 	// already known to be bad reaches no endpoint.
 	if err := c.takeBody(); err != nil {
-		from.call = nil
+		c.detach()
 		c.Done()
 		from.reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
 		return
@@ -222,9 +223,20 @@ func (c *call) dropHeld() {
 // detach parts the call from its caller, which must then be resumed or closed.
 func (c *call) detach() *caller {
 	from := c.caller
+	c.server.worker.Loop.Involve(from.conn) // or a panic could leave it waiting
 	from.call, c.caller = nil, nil
 	c.dropHeld()
 	return from
+}
+
+// Terminate implements [exchange.Call].
+func (c *call) Terminate() {
+	if c.caller != nil {
+		c.detach().Terminate()
+	}
+	if c.begun {
+		c.x.Abort()
+	}
 }
 
 // Refuse implements [exchange.Call].

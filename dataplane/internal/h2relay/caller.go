@@ -3,8 +3,6 @@ package h2relay
 import (
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
@@ -40,12 +38,13 @@ type caller struct {
 // Serve takes over a connection and its hold on its destination.
 func (s *Server) Serve(socket *netpoll.Conn, d *exchange.Destination) {
 	c := &caller{destination: d}
-	c.headTimer = s.worker.Loop.NewTimer(func() {
+	c.headTimer = s.newTimer(c, func() {
 		c.fail(fault.HeadTimeout, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.HeadTimeout}.Error()})
 	})
-	c.closeTimer = s.worker.Loop.NewTimer(c.stopTaking)
-	c.open(s, socket, c, http2.Setting{ID: http2.MaxConcurrentStreams, Value: maxCallerStreams}, s.listLimit())
+	c.closeTimer = s.newTimer(c, c.stopTaking)
+	c.conn = newConn(s, socket, c)
 	socket.SetHandler(c)
+	c.open(http2.Setting{ID: http2.MaxConcurrentStreams, Value: maxCallerStreams}, s.listLimit())
 	c.Ready()
 }
 
@@ -64,6 +63,7 @@ func (c *caller) Ready() {
 		err = c.progress()
 	}
 	switch {
+	case c.closed:
 	case err != nil:
 		c.fail(fault.BadRequest, err)
 	case c.socket.ReadErr() != nil, c.socket.WriteErr() != nil, c.farewell == lastCall && len(c.streams) == 0:
@@ -110,7 +110,7 @@ func (c *caller) watchHead() {
 	}
 }
 
-func (c *caller) stray(id uint32, h *headerList) *http2.Error {
+func (c *caller) stray(id uint32, h *headerList) (err *http2.Error) {
 	switch {
 	case id%2 == 0:
 		return http2.Violation("a client opened an even-numbered stream")
@@ -127,7 +127,10 @@ func (c *caller) stray(id uint32, h *headerList) *http2.Error {
 		return c.spend(1)
 	}
 	c.lastServed = id
-	return c.server.newCall().start(c, id, route, h)
+	call := c.server.newCall()
+	call.from = c
+	c.socket.Loop().Guard(call, func() { err = call.start(id, route, h) })
+	return err
 }
 
 func (c *caller) settingsChanged() {}
@@ -190,12 +193,15 @@ func (c *caller) close() {
 		c.socket.Linger(lingerTime)
 	}
 	c.socket.Close()
-	for _, id := range slices.Sorted(maps.Keys(c.streams)) {
-		if s := c.streams[id]; s != nil {
-			s.close()
-			_ = s.listener.reset(http2.Cancel) // a flood no longer matters
-		}
+	c.resetAbove(0, http2.Cancel)
+	if !c.closed {
+		c.shut()
+		c.destination.Release()
 	}
-	c.shut()
-	c.destination.Release()
+}
+
+// Terminate implements [netpoll.Party].
+func (c *caller) Terminate() {
+	c.socket.Abort()
+	c.close()
 }

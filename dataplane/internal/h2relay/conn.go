@@ -1,6 +1,9 @@
 package h2relay
 
 import (
+	"maps"
+	"slices"
+
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/weirmesh/weir/dataplane/internal/http2"
@@ -49,15 +52,19 @@ type conn struct {
 	closed  bool
 }
 
-func (c *conn) open(s *Server, socket *netpoll.Conn, r role, settings ...http2.Setting) {
-	*c = conn{
+func newConn(s *Server, socket *netpoll.Conn, r role) conn {
+	return conn{
 		server: s, socket: socket, role: r,
 		streams: make(map[uint32]*stream), peer: http2.DefaultLimits(), sendWindow: http2.DefaultWindow,
 	}
+}
+
+// open sends our greeting.
+func (c *conn) open(settings ...http2.Setting) {
 	c.openTables()
 	c.charge(connBytes)
-	socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
-	socket.Write(http2.AppendSettings(s.outgoing, settings...))
+	c.socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
+	c.socket.Write(http2.AppendSettings(c.server.outgoing, settings...))
 	c.writeNumber(http2.WindowUpdate, 0, connectionWindow-http2.DefaultWindow)
 }
 
@@ -72,6 +79,16 @@ func (c *conn) shut() {
 	c.charge(-c.charged)
 	for _, s := range c.streams {
 		s.close()
+	}
+}
+
+// resetAbove ends the streams above an identifier as if the peer had reset them.
+// That never counts as a flood.
+func (c *conn) resetAbove(last uint32, code http2.Code) {
+	for _, id := range slices.Sorted(maps.Keys(c.streams)) {
+		if s := c.streams[id]; s != nil && id > last {
+			_ = s.guard(func() *http2.Error { return s.takeReset(code) })
+		}
 	}
 }
 
@@ -163,7 +180,7 @@ func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 	}
 	switch s := c.streams[f.Stream]; {
 	case s != nil:
-		return s.handle(f)
+		return s.guard(func() *http2.Error { return s.handle(f) })
 	case f.Type == http2.WindowUpdate:
 		return nil
 	case f.Type == http2.Data && f.Stream > c.lastReset:
@@ -210,6 +227,7 @@ func (c *conn) maySend() bool { return c.sendWindow > 0 && !c.socket.Congested()
 // pump gives each waiting stream a frame in turn, for as long as any can go.
 func (c *conn) pump() {
 	for c.ready.Len() > 0 && c.maySend() {
-		c.ready.Front().sendQueued()
+		s := c.ready.Front()
+		c.socket.Loop().Guard(s.listener, s.sendQueued)
 	}
 }

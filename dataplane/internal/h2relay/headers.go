@@ -93,7 +93,7 @@ func (c *conn) takeBlock(id uint32, block []byte, endStream bool) *http2.Error {
 		}
 	}
 	if s := c.streams[id]; s != nil {
-		return s.takeHeaders(h)
+		return s.guard(func() *http2.Error { return s.takeHeaders(h) })
 	}
 	return c.role.stray(id, h)
 }
@@ -111,6 +111,7 @@ func (o encoderOutput) Write(field []byte) (int, error) {
 }
 
 func (c *conn) writeHeaders(id uint32, fields []http2.Field, endStream bool) {
+	c.socket.Loop().Involve(c.socket) // a table that is out of step would decode to other callers' fields
 	c.server.encoded = c.server.encoded[:0]
 	for _, f := range fields {
 		_ = c.encoder.WriteField(f) // fails only if its output does

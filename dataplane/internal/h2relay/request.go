@@ -77,7 +77,8 @@ func (s *Server) newCall() *call {
 	return c
 }
 
-func (c *call) start(from *caller, id uint32, route *exchange.Route, h *headerList) *http2.Error {
+func (c *call) start(id uint32, route *exchange.Route, h *headerList) *http2.Error {
+	from := c.from
 	c.caller.open(&from.conn, id)
 	c.caller.receivedEnd = h.endStream
 	r, err := http2.ReadRequest(h.fields)
@@ -179,6 +180,21 @@ func (c *call) Done() {
 	c.caller.finish()
 	c.review()
 }
+
+// Terminate implements [exchange.Call].
+func (c *call) Terminate() {
+	from := c.from
+	if from == nil { // it is among the spare ones
+		return
+	}
+	c.caller.close()
+	c.dropHeld()
+	c.x.Abort()
+	from.Terminate()
+}
+
+func (l *fromCaller) Terminate()   { (*call)(l).Terminate() }
+func (l *fromEndpoint) Terminate() { (*call)(l).Terminate() }
 
 func (c *call) dropHeld() {
 	c.dropped = true

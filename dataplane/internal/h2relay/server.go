@@ -77,6 +77,10 @@ func (s *Server) now() time.Duration { return s.worker.Loop.Now() }
 
 func (s *Server) buffers() *netpoll.BufferPool { return s.worker.Loop.Buffers() }
 
+func (s *Server) newTimer(of netpoll.Party, fire func()) *netpoll.Timer {
+	return s.worker.Loop.NewTimer(func() { s.worker.Loop.Guard(of, fire) })
+}
+
 func (s *Server) listLimit() http2.Setting {
 	return http2.Setting{ID: http2.MaxHeaderListSize, Value: uint32(s.worker.Limits.MaxHeadBytes)}
 }

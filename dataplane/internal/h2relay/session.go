@@ -2,8 +2,6 @@ package h2relay
 
 import (
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
@@ -36,9 +34,10 @@ type session struct {
 
 func (s *Server) openSession(link *exchange.Link) exchange.Session {
 	e := &session{link: link}
-	e.timer = s.worker.Loop.NewTimer(e.checkPulse)
+	e.timer = s.newTimer(link, e.checkPulse)
 	link.Conn.Write([]byte(http2.Preface))
-	e.open(s, link.Conn, e, http2.Setting{ID: http2.EnablePush}, s.listLimit())
+	e.conn = newConn(s, link.Conn, e)
+	e.open(http2.Setting{ID: http2.EnablePush}, s.listLimit())
 	return e
 }
 
@@ -80,7 +79,7 @@ func (e *session) Leave() {
 func (e *session) Join(w *exchange.Worker) {
 	e.server = e.server.all[w.Loop.Index()]
 	e.server.buffers().Reserve(e.charged)
-	e.timer = w.Loop.NewTimer(e.checkPulse)
+	e.timer = e.server.newTimer(e.link, e.checkPulse)
 }
 
 func (e *session) openStream(s *stream) {
@@ -140,10 +139,5 @@ func (e *session) streamClosed() {}
 // looked at the rest, so they can go elsewhere (RFC 9113 §6.8).
 func (e *session) goneAway(lastStream uint32) {
 	e.link.Retire()
-	for _, id := range slices.Sorted(maps.Keys(e.streams)) {
-		if s := e.streams[id]; s != nil && id > lastStream {
-			s.close()
-			_ = s.listener.reset(http2.RefusedStream) // an endpoint's resets are never a flood
-		}
-	}
+	e.resetAbove(lastStream, http2.RefusedStream)
 }

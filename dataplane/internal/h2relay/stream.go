@@ -11,6 +11,7 @@ import (
 // listener hears what happens on a stream. The stream may have closed before
 // the call, and is not touched after it, so the listener may use it anew.
 type listener interface {
+	netpoll.Party
 	// headers and data return an error to end the whole connection.
 	headers(h *headerList) *http2.Error
 	data(payload []byte, endStream bool) *http2.Error
@@ -53,6 +54,19 @@ func (s *stream) open(c *conn, id uint32) {
 		sendWindow: c.peer.InitialWindow, window: http2.DefaultWindow, windowSize: http2.DefaultWindow,
 	}
 	c.streams[id] = s
+}
+
+// guard runs a step that concerns this stream's call alone. A panic in it spares
+// the stream's connection, if that is a session and has not been written to.
+func (s *stream) guard(step func() *http2.Error) (err *http2.Error) {
+	s.conn.socket.Loop().Guard(s.listener, func() { err = step() })
+	return err
+}
+
+// takeReset ends the stream on its peer's word. An error ends the connection.
+func (s *stream) takeReset(code http2.Code) *http2.Error {
+	s.close()
+	return s.listener.reset(code)
 }
 
 func (s *stream) isOpen() bool { return s.conn != nil }
@@ -195,8 +209,7 @@ func (s *stream) topUp(held int) {
 func (s *stream) handle(f *http2.Frame) *http2.Error {
 	switch size := f.Size - http2.HeaderSize; {
 	case f.Type == http2.Reset:
-		s.close()
-		return s.listener.reset(f.Code())
+		return s.takeReset(f.Code())
 	case f.Type == http2.WindowUpdate:
 		if !s.widen(int(f.Number())) {
 			return s.fail(&http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"})

@@ -13,7 +13,7 @@ import (
 func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
 	s := b.service
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	t.backends, t.refusal = b, fault.None
 	if t.attempts == 0 {
 		s.budget.earn(now)

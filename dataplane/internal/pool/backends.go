@@ -40,7 +40,7 @@ type member struct {
 // NewBackends adds an empty set of endpoints. End it with [Backends.Close].
 func (s *Service) NewBackends() *Backends {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	b := &Backends{service: s, members: make(map[endpoints.Endpoint]*member), identities: make(map[string]int)}
 	s.backends[b] = struct{}{}
 	return b
@@ -56,7 +56,7 @@ func (b *Backends) StandIn(now time.Duration, address netip.AddrPort, identity s
 // meshed. known is false if there are no endpoints to tell by.
 func (b *Backends) Identity() (identity string, known bool) {
 	b.service.mu.Lock()
-	defer b.service.mu.Unlock()
+	defer b.service.unlock()
 	for id, n := range b.identities {
 		if most := b.identities[identity]; n > most || n == most && id < identity {
 			identity = id
@@ -72,7 +72,7 @@ const fallbackUID = "fallback"
 func (b *Backends) Close(now time.Duration) {
 	b.Apply(now, &endpoints.Update{Snapshot: true})
 	b.service.mu.Lock()
-	defer b.service.mu.Unlock()
+	defer b.service.unlock()
 	delete(b.service.backends, b)
 }
 
@@ -80,7 +80,7 @@ func (b *Backends) Close(now time.Duration) {
 // record. A removed one finishes its requests, and its connections then close.
 func (b *Backends) Apply(now time.Duration, u *endpoints.Update) {
 	b.service.mu.Lock()
-	defer b.service.mu.Unlock()
+	defer b.service.unlock()
 	if u.Service != nil {
 		b.affinity = u.Service.Affinity
 	}

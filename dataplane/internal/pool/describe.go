@@ -43,6 +43,6 @@ func (h *host) describe(now time.Duration) debugapi.Endpoint {
 // RetryBudget is how many retries could be made now.
 func (s *Service) RetryBudget(now time.Duration) int {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	return s.budget.left(now, s.Policy().Retries.BudgetPercent)
 }

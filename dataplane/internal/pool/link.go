@@ -165,7 +165,7 @@ func (l *Link) rest(now time.Duration) {
 
 func (l *Link) update(now time.Duration, edit func()) {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	if l.state == dialing || l.state == active {
 		l.change(edit)
 		l.rest(now)
@@ -188,7 +188,7 @@ func (l *Link) Arrived(now time.Duration) { l.update(now, func() { l.moving = fa
 // Retire gives the link no more requests, and evicts it when its last one ends.
 func (l *Link) Retire(now time.Duration) {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	l.change(func() { l.retired = true })
 	if l.state == idle {
 		l.evict()
@@ -199,7 +199,7 @@ func (l *Link) Retire(now time.Duration) {
 // SetMaxStreams records how many streams an HTTP/2 peer allows.
 func (l *Link) SetMaxStreams(now time.Duration, n int) {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	l.change(func() { l.maxStreams, l.host.peerStreams = n, n })
 	l.host.settle(now)
 }
@@ -208,7 +208,7 @@ func (l *Link) SetMaxStreams(now time.Duration, n int) {
 // connection. Such a link gets new streams only as a last resort.
 func (l *Link) SetStarved(starved bool) {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	if l.state == idle { // which keeps its place in the order of expiry
 		l.starved = starved
 	} else {
@@ -220,7 +220,7 @@ func (l *Link) SetStarved(starved bool) {
 // has left the pool. Its tickets must still be released. It may be called twice.
 func (l *Link) Closed(now time.Duration) {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	l.change(func() { l.state = gone })
 	l.host.settle(now)
 }
@@ -230,7 +230,7 @@ func (l *Link) Closed(now time.Duration) {
 func (l *Link) Adopt(now time.Duration) bool {
 	h := l.host
 	h.service.mu.Lock()
-	defer h.service.mu.Unlock()
+	defer h.service.unlock()
 	if len(h.members) == 0 || h.connections() >= h.service.Policy().Pool.MaxConnections {
 		return false
 	}
@@ -244,7 +244,7 @@ func (l *Link) Adopt(now time.Duration) bool {
 // left alone. byEndpoint says that the endpoint closed it.
 func (l *Link) Withdraw(now time.Duration, byEndpoint bool) bool {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	if l.state != idle {
 		return false
 	}
@@ -260,7 +260,7 @@ func (l *Link) Withdraw(now time.Duration, byEndpoint bool) bool {
 // or if it is not idle.
 func (l *Link) Expiry() (when time.Duration, ok bool) {
 	l.host.service.mu.Lock()
-	defer l.host.service.mu.Unlock()
+	defer l.host.service.unlock()
 	p := &l.host.service.Policy().Pool
 	when = l.since + p.IdleTimeout
 	if p.MaxLifetime > 0 && (p.IdleTimeout == 0 || l.endOfLife(p) < when) {

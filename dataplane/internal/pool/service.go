@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net/netip"
@@ -62,6 +64,17 @@ func NewService(policy endpoints.Policy, loops int, rng *rand.Rand) *Service {
 	return s
 }
 
+// ErrBroken marks a panic that came while the ledger was being changed.
+var ErrBroken = errors.New("a service's ledger can no longer be trusted")
+
+// unlock must be deferred, so that it sees a panic.
+func (s *Service) unlock() {
+	s.mu.Unlock()
+	if value := recover(); value != nil {
+		panic(fmt.Errorf("%w: %v", ErrBroken, value))
+	}
+}
+
 // Policy is the policy in force. It must not be changed.
 func (s *Service) Policy() *endpoints.Policy { return s.policy.Load() }
 
@@ -69,7 +82,7 @@ func (s *Service) Policy() *endpoints.Policy { return s.policy.Load() }
 // its connections then close.
 func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	old := s.policy.Swap(&policy)
 	// The timers of idle connections were set by the old limits.
 	retimed := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime
@@ -93,7 +106,7 @@ func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
 // Zero is no bound.
 func (s *Service) SetMaxRequests(now time.Duration, n int) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	s.maxRequests = n
 	s.dispatch(now, maps.Keys(s.backends))
 }
@@ -103,7 +116,7 @@ func (s *Service) atMaxRequests() bool { return s.maxRequests > 0 && s.requests 
 // EverConnected reports whether a dial to an endpoint with only an address has succeeded.
 func (s *Service) EverConnected(address netip.AddrPort) bool {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	h := s.hosts[endpoints.Endpoint{Address: address}]
 	return h != nil && h.connected
 }
@@ -112,7 +125,7 @@ func (s *Service) EverConnected(address netip.AddrPort) bool {
 // only of the endpoints that have it.
 func (s *Service) Counts(port uint16) Counts {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	c := s.counts
 	if c.MaxRequests = s.maxRequests; port != 0 {
 		c.Waiting = 0
@@ -141,6 +154,6 @@ func (s *Service) Counts(port uint16) Counts {
 // SpendRetry takes one retry from the budget, if there is one.
 func (s *Service) SpendRetry(now time.Duration) bool {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	return s.budget.spend(now, s.Policy().Retries.BudgetPercent)
 }

@@ -94,7 +94,7 @@ func (t *Ticket) avoid() []*host { return t.tried[:min(t.attempts, len(t.tried))
 // that it has not tried. It stops saying so after a dozen.
 func (t *Ticket) HasAlternative() bool {
 	t.host.service.mu.Lock()
-	defer t.host.service.mu.Unlock()
+	defer t.host.service.unlock()
 	if t.attempts >= len(t.tried)-1 {
 		return false
 	}
@@ -107,7 +107,7 @@ func (t *Ticket) HasAlternative() bool {
 func (t *Ticket) Cancel(now time.Duration) bool {
 	s := t.backends.service
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	if t.state != waiting {
 		return false
 	}
@@ -138,7 +138,7 @@ func (t *Ticket) Trial() bool { return t.trial }
 func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State) {
 	h, s := t.host, t.host.service
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	switch {
 	case r.Stale:
 		h.idleLimit.closed(now, t.idleFor)
@@ -166,7 +166,7 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 func (t *Ticket) Abandon(mode endpoints.Abandon) (tell bool) {
 	h, s := t.host, t.host.service
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	if t.state == working {
 		t.state = draining
 		t.link.change(func() { t.link.abandoned++ })
@@ -190,7 +190,7 @@ func (t *Ticket) Abandon(mode endpoints.Abandon) (tell bool) {
 // Resume undoes a plain drain, for a half-closed caller whose reply has come.
 func (t *Ticket) Resume() {
 	t.host.service.mu.Lock()
-	defer t.host.service.mu.Unlock()
+	defer t.host.service.unlock()
 	t.stopDraining()
 	t.state = working
 	t.host.refresh()
@@ -203,7 +203,7 @@ func (t *Ticket) Resume() {
 func (t *Ticket) Outlast(now time.Duration) {
 	h, link := t.host, t.link
 	h.service.mu.Lock()
-	defer h.service.mu.Unlock()
+	defer h.service.unlock()
 	if t.Kind != Stream {
 		h.phantoms++
 		link.change(func() { link.state = gone })
@@ -219,7 +219,7 @@ func (t *Ticket) Outlast(now time.Duration) {
 func (t *Ticket) Release(now time.Duration) {
 	h, link := t.host, t.link
 	h.service.mu.Lock()
-	defer h.service.mu.Unlock()
+	defer h.service.unlock()
 	h.judge(t, now, health.Unknown)
 	if link != nil {
 		t.leaveLink()

@@ -50,9 +50,9 @@ func (p *Proxy) deal(c *netpoll.Conn, serve func(*worker)) {
 	w := &p.workers[p.next]
 	p.next = (p.next + 1) % len(p.workers)
 	if w == p.first() {
-		serve(w)
+		w.Loop.Guard(c, func() { serve(w) })
 	} else {
-		c.MoveTo(w.Loop, func() { serve(w) })
+		c.MoveTo(w.Loop, func() { w.Loop.Guard(c, func() { serve(w) }) })
 	}
 }
 
@@ -66,6 +66,6 @@ func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination) {
 	case route.Protocol == endpoints.ProtocolAuto, route.Protocol == endpoints.ProtocolHTTP, route.Protocol == endpoints.ProtocolHTTP2:
 		w.sniff(&sniffer{conn: c, destination: d, route: route})
 	default:
-		tunnel.Dial(w.Worker, route, c).Commit(d)
+		tunnel.Serve(w.Worker, route, c, d)
 	}
 }

@@ -63,6 +63,9 @@ func (p *Proxy) Limits() exchange.Limits { return p.first().Limits }
 // Identity is what the proxy shows to other sidecars.
 func (p *Proxy) Identity() *secure.Identity { return p.first().Identity }
 
+// Panics counts those that have each ended a connection.
+func (p *Proxy) Panics() *exchange.Panics { return p.first().Panics }
+
 func (p *Proxy) first() *worker { return &p.workers[0] }
 
 // Do runs task on the first loop and waits for it. After an error the task may

@@ -45,10 +45,11 @@ type sniffer struct {
 	tunnel      *tunnel.Balanced // once the head start is over
 	visit       *visit           // while an inbound caller may yet turn out to be a sidecar
 
-	seen      int // bytes of input
-	accepted  time.Duration
-	firstByte time.Duration
-	lastByte  time.Duration
+	terminated bool
+	seen       int // bytes of input
+	accepted   time.Duration
+	firstByte  time.Duration
+	lastByte   time.Duration
 }
 
 func (w *worker) sniff(s *sniffer) {
@@ -158,6 +159,20 @@ func (s *sniffer) end() {
 	if s.visit != nil {
 		s.visit.admit()
 	}
+}
+
+// Terminate implements [netpoll.Party]. It is reached only through the connection,
+// and so not once another handler has that and the hold.
+func (s *sniffer) Terminate() {
+	if s.terminated {
+		return
+	}
+	s.terminated = true
+	s.timer.Stop()
+	if s.tunnel != nil {
+		s.tunnel.Terminate()
+	}
+	s.destination.Release()
 }
 
 func (s *sniffer) serveMesh() {

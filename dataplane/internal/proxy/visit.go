@@ -36,6 +36,12 @@ type visit struct {
 	target *target
 	node   list.Node[visit]
 
+	// These greet a sidecar.
+	handshake *secure.Handshake
+	timer     *netpoll.Timer
+	tunnel    *tunnel.Balanced
+	dialled   *exchange.Route // by tunnel
+
 	source  netip.Addr
 	account endpoints.Account
 	secured bool
@@ -47,13 +53,29 @@ func (w *worker) receive(c *netpoll.Conn, source netip.Addr, t *target) {
 	v := &visit{worker: w, conn: c, target: t, source: source}
 	v.Address, v.Listening, v.OnRelease = t.address, true, v.leave
 	w.visits.PushBack(&v.node, v)
+	w.Loop.Involve(v)
 	v.judge()
 	w.sniff(&sniffer{conn: c, destination: &v.Destination, route: v.Route(), visit: v})
 }
 
 func (v *visit) leave() {
-	v.node.Remove()
-	v.target.visits.Add(-1)
+	if v.node.Listed() {
+		v.node.Remove()
+		v.target.visits.Add(-1)
+	}
+}
+
+// Terminate implements [netpoll.Party].
+func (v *visit) Terminate() {
+	v.conn.Terminate()
+	if v.handshake != nil {
+		v.handshake.Abort()
+		v.timer.Stop()
+	}
+	if v.tunnel != nil {
+		v.tunnel.Terminate()
+	}
+	v.leave()
 }
 
 // judge sets the route by the present terms.
@@ -148,24 +170,24 @@ func (v *visit) shakeHands() {
 		refuse(fault.Fault{Cause: fault.NoIdentity})
 		return
 	}
-	var handshake *secure.Handshake
-	timer := v.worker.Loop.NewTimer(func() {
-		handshake.Abort()
-		refuse(fault.Fault{Cause: fault.HandshakeTimeout})
+	v.timer = v.worker.Loop.NewTimer(func() {
+		v.handshake.Abort()
+		v.worker.Loop.Guard(v, func() { refuse(fault.Fault{Cause: fault.HandshakeTimeout}) })
 	})
-	handshake = v.worker.Handshakes.Server(v.conn, config, func(state *tls.ConnectionState, err error) {
-		if timer.Stop(); err != nil {
+	v.handshake = v.worker.Handshakes.Server(v.conn, v, config, func(state *tls.ConnectionState, err error) {
+		v.timer.Stop()
+		if v.handshake, v.timer = nil, nil; err != nil {
 			refuse(secure.FaultOf(err), slog.String("error", err.Error()))
 		} else {
 			v.shookHands(state)
 		}
 	})
-	if handshake == nil {
+	if v.handshake == nil {
 		refuse(fault.Fault{Cause: fault.OutOfResources})
 		return
 	}
-	v.conn.SetHandler(handshake)
-	timer.Set(v.worker.Loop.Now() + greetingTimeout)
+	v.conn.SetHandler(v.handshake)
+	v.timer.Set(v.worker.Loop.Now() + greetingTimeout)
 }
 
 func (v *visit) shookHands(state *tls.ConnectionState) {
@@ -188,18 +210,22 @@ func (v *visit) shookHands(state *tls.ConnectionState) {
 // reachApplication dials before the verdict, so that the caller's sidecar can
 // go elsewhere, with nothing sent, if nothing listens here.
 func (v *visit) reachApplication(route *exchange.Route) {
-	t := tunnel.Dial(v.worker.Worker, route, v.conn)
-	t.Need()
-	v.conn.SetHandler(netpoll.HandlerFunc(func() {
-		switch {
-		case t.Failed():
-			v.conn.Write(secure.VerdictFor(t.Cause()).Bytes())
-			v.conn.Linger(refusalLinger)
-			v.Release()
-		case t.Connected():
-			v.conn.Write(secure.Accepted.Bytes())
-			v.worker.sniff(&sniffer{conn: v.conn, destination: &v.Destination, route: route, tunnel: t})
-		}
-	}))
+	v.conn.SetHandler(v)
+	v.dialled, v.tunnel = route, tunnel.Dial(v.worker.Worker, route, v.conn)
+	v.tunnel.Need()
 	v.conn.Wake()
+}
+
+// Ready gives the verdict once the application has been dialled.
+func (v *visit) Ready() {
+	switch t := v.tunnel; {
+	case t.Failed():
+		v.conn.Write(secure.VerdictFor(t.Cause()).Bytes())
+		v.conn.Linger(refusalLinger)
+		v.Release()
+	case t.Connected():
+		v.conn.Write(secure.Accepted.Bytes())
+		v.tunnel = nil
+		v.worker.sniff(&sniffer{conn: v.conn, destination: &v.Destination, route: v.dialled, tunnel: t})
+	}
 }

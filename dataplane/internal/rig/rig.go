@@ -36,6 +36,10 @@ type Config struct {
 type Rig struct {
 	Proxy *proxy.Proxy
 	Group *netpoll.Group
+	// Panics is how many the test has caused. Any other number fails it.
+	Panics uint64
+	// OnLog, if set, sees each line before it is logged, and may panic.
+	OnLog func(line string)
 
 	t          testing.TB
 	config     Config
@@ -68,7 +72,7 @@ func (r *Rig) NewProxy() *proxy.Proxy {
 		MaxConnections: cmp.Or(r.config.MaxConnections, 100_000),
 		MaxHeadBytes:   cmp.Or(r.config.MaxHeadBytes, 128<<10),
 		HeadTimeout:    30 * time.Second,
-	}, slog.New(slog.NewTextHandler(logTail{&r.log}, nil)), r.config.Seed)
+	}, slog.New(slog.NewTextHandler(logTail{r}, nil)), r.config.Seed)
 	r.proxies = append(r.proxies, p)
 	return p
 }
@@ -81,11 +85,14 @@ func (r *Rig) must(err error) {
 }
 
 // logTail keeps a long simulation's log from growing without end.
-type logTail struct{ *bytes.Buffer }
+type logTail struct{ *Rig }
 
 func (l logTail) Write(line []byte) (int, error) {
-	l.Next(max(l.Len()-8<<10, 0))
-	return l.Buffer.Write(line)
+	if l.OnLog != nil {
+		l.OnLog(string(line))
+	}
+	l.log.Next(max(l.log.Len()-8<<10, 0))
+	return l.log.Write(line)
 }
 
 // Log is the last few kilobytes that the proxy has logged.
@@ -178,8 +185,13 @@ func (r *Rig) end() {
 	for range 4 { // one deadline can lead to another
 		r.Advance(time.Hour)
 	}
+	var panics uint64
 	for _, p := range r.proxies {
 		r.checkEmpty(r.SnapshotOf(p))
+		panics += p.Panics().Count()
+	}
+	if panics != r.Panics {
+		r.t.Errorf("%d panics were counted, want %d; the log ends:\n%s", panics, r.Panics, r.Log())
 	}
 }
 

@@ -36,6 +36,7 @@ func NewHandshakes(loops int) *Handshakes {
 type Handshake struct {
 	all       *Handshakes
 	loop      *netpoll.Loop
+	owner     netpoll.Party
 	conn      *netpoll.Conn
 	tls       *tls.Conn
 	transport transport
@@ -55,17 +56,20 @@ type received struct {
 // Client starts a handshake, and calls dial once its first message is ready, so
 // that this follows the connection at once. dial may abort the handshake and
 // return nil. The rest is as for [Handshakes.Server].
-func (a *Handshakes) Client(loop *netpoll.Loop, config *tls.Config, dial func() *netpoll.Conn, done func(*tls.ConnectionState, error)) *Handshake {
-	h := &Handshake{all: a, loop: loop, dial: dial, done: done}
+func (a *Handshakes) Client(
+	loop *netpoll.Loop, owner netpoll.Party, config *tls.Config, dial func() *netpoll.Conn, done func(*tls.ConnectionState, error),
+) *Handshake {
+	h := &Handshake{all: a, loop: loop, owner: owner, dial: dial, done: done}
 	h.tls = tls.Client(&h.transport, config)
 	return h.start()
 }
 
 // Server starts a handshake, or returns nil if there are too many or memory is
 // scarce. The connection's handler must pass its news to [Handshake.Ready] until
-// done is called. After a success the connection speaks TLS.
-func (a *Handshakes) Server(conn *netpoll.Conn, config *tls.Config, done func(*tls.ConnectionState, error)) *Handshake {
-	h := &Handshake{all: a, loop: conn.Loop(), conn: conn, done: done}
+// done is called. After a success the connection speaks TLS. A panic, on the loop
+// or on the goroutine, terminates owner, which must then abort the handshake.
+func (a *Handshakes) Server(conn *netpoll.Conn, owner netpoll.Party, config *tls.Config, done func(*tls.ConnectionState, error)) *Handshake {
+	h := &Handshake{all: a, loop: conn.Loop(), owner: owner, conn: conn, done: done}
 	h.tls = tls.Server(&h.transport, config)
 	return h.start()
 }
@@ -84,13 +88,23 @@ func (h *Handshake) start() *Handshake {
 
 func (h *Handshake) run() {
 	err := net.ErrClosed
-	if h.all.computing <- struct{}{}; !h.isAborted() {
+	h.all.computing <- struct{}{}
+	defer func() {
+		<-h.all.computing
+		h.all.running.Add(-1)
+		if value := recover(); value != nil {
+			cause := netpoll.Recovered(value)
+			h.post(func() { panic(cause) })
+		} else {
+			h.post(func() { h.finish(err) })
+		}
+	}()
+	if !h.isAborted() {
 		err = h.tls.Handshake()
 	}
-	<-h.all.computing
-	h.all.running.Add(-1)
-	h.loop.Post(func() { h.finish(err) })
 }
+
+func (h *Handshake) post(task func()) { h.loop.Post(func() { h.loop.Guard(h.owner, task) }) }
 
 func (h *Handshake) finish(err error) {
 	if h.isAborted() {
@@ -113,6 +127,9 @@ func (h *Handshake) Abort() {
 		h.loop.Buffers().Reserve(-handshakeBytes)
 	}
 }
+
+// Terminate implements [netpoll.Party], for a handshake that is its connection's handler.
+func (h *Handshake) Terminate() { h.owner.Terminate() }
 
 func (h *Handshake) isAborted() bool {
 	select {
@@ -147,7 +164,7 @@ func (h *Handshake) read(into []byte) (int, error) {
 	<-h.all.computing
 	defer func() { h.all.computing <- struct{}{} }()
 	wanted := len(into)
-	h.loop.Post(func() {
+	h.post(func() {
 		h.wanted = wanted
 		h.Ready()
 	})
@@ -161,7 +178,7 @@ func (h *Handshake) read(into []byte) (int, error) {
 
 func (h *Handshake) write(data []byte) {
 	data = bytes.Clone(data)
-	h.loop.Post(func() {
+	h.post(func() {
 		if h.conn == nil && !h.isAborted() {
 			h.conn = h.dial()
 		}

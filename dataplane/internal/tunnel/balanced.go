@@ -16,25 +16,43 @@ import (
 type Balanced struct {
 	x exchange.Exchange
 	pipe
-	destination *exchange.Destination // once committed
-	failure     fault.Fault
-	worker      *exchange.Worker
-	service     *exchange.Service
+	committed bool
+	yielded   bool
+	failure   fault.Fault
+	worker    *exchange.Worker
+	service   *exchange.Service
 }
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
 // leaves the caller's connection alone. The caller's handler is woken when
 // Connected, Spoke or Failed turns true. Follow it with Commit or Yield.
 func Dial(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
-	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}, worker: w, service: route.Service}
+	t := newBalanced(w, route, caller)
 	t.x.Tentative = true
+	t.start(route)
+	return t
+}
+
+// Serve is Dial and Commit, for a caller that is known to need a tunnel.
+func Serve(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn, d *exchange.Destination) {
+	t := newBalanced(w, route, caller)
+	t.Commit(d)
+	t.start(route)
+}
+
+func newBalanced(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
+	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}, worker: w, service: route.Service}
 	t.x.Init(w, t)
+	return t
+}
+
+func (t *Balanced) start(route *exchange.Route) {
+	t.worker.Loop.Involve(t)
 	var subject *tap.Subject
-	if w.Watched() {
+	if t.worker.Watched() {
 		subject = &tap.Subject{Protocol: "tcp"}
 	}
 	t.x.Start(route, pool.Tunnel, false, subject)
-	return t
 }
 
 // Spoke reports that the endpoint has sent something or closed, so that the
@@ -58,7 +76,7 @@ func (t *Balanced) Connected() bool { return t.upstream != nil }
 // Yield ends the tunnel. With keep, its unused connection goes to the pool, where
 // the caller's first HTTP/1.1 request may well find it.
 func (t *Balanced) Yield(keep bool) {
-	switch {
+	switch t.yielded = true; {
 	case t.Failed():
 	case t.upstream == nil:
 		t.x.CallerGone()
@@ -78,7 +96,7 @@ func (t *Balanced) Need() {
 // Commit takes over the caller's connection and its hold on its destination.
 func (t *Balanced) Commit(d *exchange.Destination) {
 	t.Need()
-	t.destination = d
+	t.held, t.committed = d, true
 	t.caller.SetHandler(t)
 	if t.Failed() {
 		t.end()
@@ -87,23 +105,25 @@ func (t *Balanced) Commit(d *exchange.Destination) {
 	}
 }
 
-func (t *Balanced) committed() bool { return t.destination != nil }
-
 func (t *Balanced) establish() {
 	t.stats.Counts[stats.Tunnels]++
 	t.x.Established()
 	t.caller.Wake()
 }
 
-func (t *Balanced) end() {
-	t.caller.Abort()
-	t.destination.Release()
+// Terminate implements [exchange.Call].
+func (t *Balanced) Terminate() {
+	if !t.yielded {
+		t.caller.Terminate()
+	}
+	t.release()
+	t.x.Abort()
 }
 
 // Send implements [exchange.Call].
 func (t *Balanced) Send() {
 	t.upstream = t.x.Link().Conn
-	if t.committed() {
+	if t.committed {
 		t.establish()
 	} else {
 		t.caller.Wake()
@@ -113,18 +133,18 @@ func (t *Balanced) Send() {
 // Ready serves both connections.
 func (t *Balanced) Ready() {
 	switch {
-	case !t.committed():
+	case !t.committed:
 		if t.Spoke() {
 			t.caller.Wake()
 		}
 	case t.upstream == nil:
 		if wasReset(t.caller) {
 			t.end()
-			t.destination = nil
+			t.committed = false
 			t.x.CallerGone()
 		}
 	case t.pump():
-		t.destination.Release()
+		t.release()
 		t.x.Complete(false)
 	}
 }
@@ -132,7 +152,7 @@ func (t *Balanced) Ready() {
 // Refuse implements [exchange.Call]. A reset is all that TCP can say.
 func (t *Balanced) Refuse(f fault.Fault, _ bool) {
 	t.failure = f
-	if t.committed() {
+	if t.committed {
 		t.end()
 	} else {
 		t.caller.Wake()

@@ -16,6 +16,20 @@ import (
 type pipe struct {
 	caller, upstream *netpoll.Conn
 	stats            *stats.Service
+	held             *exchange.Destination // the caller's, until it is released
+}
+
+func (p *pipe) release() {
+	if d := p.held; d != nil {
+		p.held = nil
+		d.Release()
+	}
+}
+
+// end resets the caller.
+func (p *pipe) end() {
+	p.caller.Abort()
+	p.release()
 }
 
 // pump moves what it can, and reports whether it has closed both connections.
@@ -57,57 +71,72 @@ func spent(c *netpoll.Conn) bool { return c.ReadErr() != nil && len(c.Input()) =
 func wasReset(c *netpoll.Conn) bool { return spent(c) && !errors.Is(c.ReadErr(), io.EOF) }
 
 // joined is a tunnel that no pool knows of.
-type joined struct {
-	pipe
-	destination *exchange.Destination
-}
+type joined struct{ pipe }
 
 // Join takes over two open connections, with any input that they have, and the
 // caller's hold on its destination.
 func Join(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Service) {
-	s.Counts[stats.Tunnels]++
-	j := &joined{pipe{caller, upstream, s}, d}
-	caller.SetHandler(j)
-	upstream.SetHandler(j)
-	upstream.Wake()
+	(&joined{pipe{caller, upstream, s, d}}).begin()
 }
 
+func (j *joined) begin() {
+	j.caller.SetHandler(j)
+	j.upstream.SetHandler(j)
+	j.stats.Counts[stats.Tunnels]++
+	j.upstream.Wake()
+}
+
+// Ready implements [netpoll.Handler].
 func (j *joined) Ready() {
 	if j.pump() {
-		j.destination.Release()
+		j.release()
 	}
+}
+
+// Terminate implements [netpoll.Party].
+func (j *joined) Terminate() {
+	if j.upstream != nil {
+		j.upstream.Abort()
+	}
+	j.end()
+}
+
+// direct is a joined tunnel whose upstream is being dialled.
+type direct struct {
+	joined
+	worker *exchange.Worker
 }
 
 // Direct tunnels a caller to the very address that it dialled. As without a
 // proxy, there is no connect timeout but the caller's own. A failed dial resets
 // the caller, whose own connect has already succeeded.
 func Direct(w *exchange.Worker, caller *netpoll.Conn, d *exchange.Destination) {
-	var upstream *netpoll.Conn
-	fail := func(cause fault.Cause) {
-		w.Stats.Errors[cause]++
-		w.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", d.Address.String()))
-		caller.Abort()
-		d.Release()
-	}
-	dialing := netpoll.HandlerFunc(func() {
-		switch {
-		case upstream.WriteErr() != nil && len(upstream.Input()) == 0:
-			fail(exchange.DialCause(upstream.WriteErr()))
-			upstream.Close()
-		case !upstream.Connecting():
-			Join(caller, upstream, d, &w.Stats)
-		case wasReset(caller):
-			upstream.Close()
-			caller.Close()
-			d.Release()
-		}
-	})
+	t := &direct{joined{pipe{caller: caller, stats: &w.Stats, held: d}}, w}
+	caller.SetHandler(t)
 	if w.AdmitDial() {
-		upstream, _ = w.Loop.Dial(d.Address, dialing) // fails only for want of descriptors or memory
+		t.upstream, _ = w.Loop.Dial(d.Address, t) // fails only for want of descriptors or memory
 	}
-	if upstream == nil {
-		fail(fault.OutOfResources)
-		return
+	if t.upstream == nil {
+		t.fail(fault.OutOfResources)
 	}
-	caller.SetHandler(dialing)
+}
+
+// Ready implements [netpoll.Handler].
+func (t *direct) Ready() {
+	switch upstream := t.upstream; {
+	case upstream.WriteErr() != nil && len(upstream.Input()) == 0:
+		t.fail(exchange.DialCause(upstream.WriteErr()))
+		upstream.Close()
+	case !upstream.Connecting():
+		t.begin()
+	case wasReset(t.caller):
+		upstream.Close()
+		t.end()
+	}
+}
+
+func (t *direct) fail(cause fault.Cause) {
+	t.stats.Errors[cause]++
+	t.worker.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", t.held.Address.String()))
+	t.end()
 }

@@ -1,0 +1,292 @@
+package proxy_test
+
+import (
+	"bytes"
+	"io"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// These tests plant their bugs in what the proxy is given anyway: a codec, a log
+// and a clock. At the end of each, the rig checks the count of panics, and that
+// every connection, slot and buffer has come back.
+
+// tripwire is a codec that changes nothing, and panics at a word.
+type tripwire struct{ conn *netpoll.Conn }
+
+const word = "boom"
+
+func trip(data []byte) []byte {
+	if bytes.Contains(data, []byte(word)) {
+		panic("tripped")
+	}
+	return data
+}
+
+func (tripwire) Decode(plain, wire []byte) ([]byte, error) { return append(plain, trip(wire)...), nil }
+func (w tripwire) Encode(plain []byte)                     { w.conn.WriteWire(trip(plain)) }
+func (tripwire) EncodeEnd()                                {}
+func (tripwire) Truncated() error                          { return io.EOF }
+func (tripwire) Memory() int                               { return 1000 }
+
+// minedPod has a tripwire on every caller, and one service with one endpoint.
+type minedPod struct {
+	*pod
+	clusterIP, member *rig.Endpoint
+}
+
+func (p minedPod) Accepted(c *netpoll.Conn) {
+	c.SetCodec(tripwire{c})
+	p.pod.Accepted(c)
+}
+
+func newMinedPod(t *testing.T, policy string) minedPod {
+	p := minedPod{pod: newPod(t)}
+	p.clusterIP, p.member, p.Panics = p.Endpoint(), p.Endpoint(), 1
+	var err error
+	if p.listener, err = p.Group.Loops()[0].Listen(netip.MustParseAddrPort("127.0.0.1:0"), p); err != nil {
+		t.Fatal(err)
+	}
+	p.ask("").Reset() // so that the sidecar subscribes
+	p.announce(p.clusterIP, web, policy)
+	p.Settle()
+	p.announce(p.clusterIP, web, policy, p.member)
+	return p
+}
+
+func (p minedPod) ask(request string) *rig.Peer { return p.call(p.clusterIP, request) }
+
+// panicAtLog has the next line with text in it panic.
+func panicAtLog(r *rig.Rig, text string) {
+	r.OnLog = func(line string) {
+		if strings.Contains(line, text) {
+			r.OnLog = nil
+			panic("tripped")
+		}
+	}
+}
+
+// expectAddressLetGo holds only if every caller's hold on the address has ended.
+func (p minedPod) expectAddressLetGo(callers ...*rig.Peer) {
+	p.t.Helper()
+	for _, c := range callers {
+		c.Reset()
+	}
+	p.Advance(time.Hour)
+	p.Advance(time.Hour)
+	if len(p.subscribed) > 0 {
+		p.t.Errorf("the sidecar still follows %v", p.subscribed)
+	}
+}
+
+const unfinishedPost = "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n"
+
+func TestPanicEndsAnHTTP1CallerAndItsLinkAlone(t *testing.T) {
+	for name, provoke := range map[string]func(p minedPod, caller, server *rig.Peer){
+		"on the caller's event": func(_ minedPod, caller, _ *rig.Peer) { caller.Send(word) },
+		"at the turn's end":     func(_ minedPod, _, server *rig.Peer) { server.Send(rig.OK(word)) },
+		"on the link's event": func(_ minedPod, _, server *rig.Peer) {
+			_, _ = server.Offer([]byte(rig.OK(word + strings.Repeat("x", 20<<10)))) // large enough to be encoded at once
+		},
+		"in a timer": func(p minedPod, _, _ *rig.Peer) {
+			panicAtLog(p.Rig, "request_timeout")
+			p.Advance(500 * ms)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newMinedPod(t, "pool.maxConnections=2 timeouts.request=1s")
+			caller := p.ask(unfinishedPost)
+			server := p.member.Receive(unfinishedPost)
+			p.Advance(500 * ms)
+			bystander := p.ask(rig.Get("bystander"))
+			itsServer := p.member.Receive(rig.Get("bystander"))
+			waiter := p.ask(rig.Get("waiter"))
+
+			provoke(p, caller, server)
+			caller.ExpectReset()
+			server.ExpectReset()
+			p.member.Receive(rig.Get("waiter")).Relay(rig.OK("waiter"), waiter)
+			itsServer.Relay(rig.OK("bystander"), bystander)
+			if log := p.Log(); !strings.Contains(log, "error=tripped") || !strings.Contains(log, "panic_test.go") {
+				t.Errorf("the log lacks the panic or its stack:\n%s", log)
+			}
+			p.expectAddressLetGo(bystander, waiter)
+		})
+	}
+}
+
+func TestPanicOfAQueuedCallerGivesUpItsPlace(t *testing.T) {
+	p := newMinedPod(t, "pool.maxConnections=1")
+	bystander := p.ask(rig.Get("bystander"))
+	server := p.member.Receive(rig.Get("bystander"))
+	caller, waiter := p.ask(unfinishedPost), p.ask(rig.Get("waiter"))
+	caller.Send(word)
+	caller.ExpectReset()
+	server.Relay(rig.OK("bystander"), bystander)
+	server.Expect(rig.Get("waiter"))
+	server.Relay(rig.OK("waiter"), waiter)
+}
+
+func TestPanicInAPostedTaskSparesTheTasksBehindIt(t *testing.T) {
+	p := newMinedPod(t, "pool.maxConnections=1")
+	bystander := p.ask(rig.Get("bystander"))
+	server := p.member.Receive(rig.Get("bystander"))
+	first, second := p.ask(rig.Get("first")), p.ask(rig.Get("second"))
+	panicAtLog(p.Rig, "no_endpoints")
+	p.announce(p.clusterIP, web, "pool.maxConnections=1")
+	first.ExpectReset()
+	second.ExpectRefusal(fault.NoEndpoints)
+	server.Relay(rig.OK("bystander"), bystander)
+}
+
+func TestRequestPipelinedBehindAPanicNeverGetsTheOthersReply(t *testing.T) {
+	p := newMinedPod(t, "pool.maxConnections=1 pool.pipelineDepth=2")
+	caller := p.ask(rig.Get("guilty"))
+	server := p.member.Receive(rig.Get("guilty"))
+	bystander := p.ask(rig.Get("bystander"))
+	server.Expect(rig.Get("bystander"))
+	caller.Send(word)
+	caller.ExpectReset()
+	server.ExpectReset()
+	p.member.Receive(rig.Get("bystander")).Relay(rig.OK("bystander"), bystander)
+}
+
+func TestPanicEndsAnHTTP2CallerAndSparesTheLinkThatItShares(t *testing.T) {
+	const second = "headers 3 :method=POST :scheme=http :path=/ :authority=test"
+	for name, provoke := range map[string]func(p minedPod, caller, server *rig.H2){
+		"on the caller's event": func(_ minedPod, caller, _ *rig.H2) { caller.Say("data 1 " + word) },
+		"on the link's event": func(_ minedPod, _, server *rig.H2) {
+			server.Say("headers 3 :status=200", "data 3 "+word+strings.Repeat("x", 16<<10-len(word)))
+		},
+		"in a timer": func(p minedPod, _, _ *rig.H2) {
+			panicAtLog(p.Rig, "stalled")
+			p.Advance(time.Second)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newMinedPod(t, "timeouts.stall=1s onDisconnect=Close")
+			bystander := p.ask("").Client()
+			bystander.Say(h2Post + " end")
+			server := p.member.Accept().Server()
+			server.Hear(h2Post + " end")
+			caller := p.ask("").Client()
+			caller.Say(h2Post)
+			server.Hear(second)
+			caller.HearNothing()
+
+			provoke(p, caller, server)
+			caller.ExpectReset()
+			server.Hear("reset 3 CANCEL")
+			server.Pass(bystander, "headers 1 :status=200 end")
+			p.expectAddressLetGo(bystander.Peer)
+		})
+	}
+}
+
+func TestHTTP2LinkThatWasWrittenToEndsAndItsOtherCallersAreTold(t *testing.T) {
+	p := newMinedPod(t, "")
+	bystander := p.ask("").Client()
+	bystander.Say(h2Post + " end")
+	server := p.member.Accept().Server()
+	server.Hear(h2Post + " end")
+	caller := p.ask("").Client()
+	caller.Say(h2Post)
+	server.Hear("headers 3 ...")
+	caller.HearNothing()
+
+	panicAtLog(p.Rig, "bad_reply") // which follows the stream's reset
+	server.Say("data 3 early")
+	caller.ExpectReset()
+	server.ExpectReset()
+	bystander.Hear("headers 1 :status=500 ...proxy_internal_error...", "data 1 weir: a bug... end")
+	bystander.Say("headers 3 :method=GET :scheme=http :path=/ :authority=test end")
+	p.member.Accept().Server().Hear("headers 1 :method=GET ...")
+}
+
+func TestPanicResetsBothEndsOfItsTunnelAlone(t *testing.T) {
+	const upgrade, switched = "GET / HTTP/1.1\r\nHost: test\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n", "HTTP/1.1 101 OK\r\nUpgrade: x\r\n\r\n"
+	for name, open := range map[string]func(minedPod) (caller, server *rig.Peer){
+		"balanced": func(p minedPod) (caller, server *rig.Peer) { return p.ask("\x00"), p.member.Receive("\x00") },
+		"direct": func(p minedPod) (caller, server *rig.Peer) {
+			p.disown(p.clusterIP)
+			return p.ask("\x00"), p.clusterIP.Receive("\x00")
+		},
+		"upgraded": func(p minedPod) (caller, server *rig.Peer) {
+			caller, server = p.ask(upgrade), p.member.Receive(upgrade)
+			server.Relay(switched, caller)
+			return caller, server
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newMinedPod(t, "")
+			p.Panics = 2
+			bystander, itsServer := open(p)
+			for _, fromCaller := range []bool{true, false} {
+				caller, server := open(p)
+				if fromCaller {
+					caller.Send(word)
+				} else {
+					_, _ = server.Offer([]byte(word + strings.Repeat("x", 20<<10)))
+				}
+				caller.ExpectReset()
+				server.ExpectReset()
+			}
+			bystander.Relay("ping", itsServer)
+			itsServer.Relay("pong", bystander)
+			p.expectAddressLetGo(bystander)
+		})
+	}
+}
+
+func TestPanicBeforeTheProtocolIsKnownEndsTheTentativeDial(t *testing.T) {
+	p := newMinedPod(t, "")
+	caller := p.ask("")
+	p.Advance(5 * ms)
+	server := p.member.Accept()
+	caller.Send(word)
+	caller.ExpectReset()
+	server.ExpectReset()
+	p.expectAddressLetGo()
+}
+
+func TestPanicInACallingHandshakeCostsOnlyAnAttempt(t *testing.T) {
+	m, s, p := meshedPair(t, "")
+	m.Panics = 1
+	bystander := s.Call(rig.Post("bystander"))
+	server := p.app.Receive(rig.Post("bystander"))
+	m.Proxy.Identity().Now = panicsOnce()
+	caller := s.Call(rig.Post("a"))
+	p.app.Receive(rig.Post("a")).Relay(rig.OK("a"), caller)
+	server.Relay(rig.OK("bystander"), bystander)
+}
+
+func TestPanicInACalledHandshakeEndsThatConnection(t *testing.T) {
+	m, s, p := meshedPair(t, "retries.attempts=0")
+	m.Panics = 1
+	bystander := s.Call(rig.Post("bystander"))
+	server := p.app.Receive(rig.Post("bystander"))
+	p.sidecar.Identity().Now = panicsOnce()
+	s.Call(rig.Post("a")).ExpectRefusal(fault.HandshakeFailed)
+	caller := s.Call(rig.Post("b"))
+	p.app.Receive(rig.Post("b")).Relay(rig.OK("b"), caller)
+	server.Relay(rig.OK("bystander"), bystander)
+}
+
+// panicsOnce is a clock that fails at its second reading, which is on the next
+// handshake's goroutine, when that verifies its peer.
+func panicsOnce() func() time.Time {
+	var readings atomic.Int32
+	return func() time.Time {
+		if readings.Add(1) == 2 {
+			panic("tripped")
+		}
+		return time.Now()
+	}
+}
