@@ -80,6 +80,7 @@ type Exchange struct {
 
 	worker  *Worker
 	call    Call
+	party   netpoll.Party // call again, since converting one interface to another may allocate
 	timer   *netpoll.Timer
 	ticket  pool.Ticket
 	node    list.Node[Exchange] // in link.users
@@ -121,7 +122,7 @@ type request struct {
 
 // Init ties an exchange to its worker and call for good.
 func (x *Exchange) Init(w *Worker, call Call) {
-	x.worker, x.call = w, call
+	x.worker, x.call, x.party = w, call, call
 	x.timer = w.Loop.NewTimer(func() { x.guard(x.onTimer) })
 	x.granted = func() { x.guard(x.endWait) }
 	x.ticket = pool.Ticket{Loop: w.Loop.Index(), Notify: func() { w.Loop.Post(x.granted) }}

@@ -204,7 +204,7 @@ func (l *Link) Fail(f fault.Fault) {
 // replies will never come on this link.
 func (l *Link) displaceOthers(x *Exchange) {
 	for other := l.users.Back(); other != nil && other != x; other = l.users.Back() {
-		l.worker.Loop.Involve(other.call)
+		l.worker.Loop.Involve(other.party)
 		other.Displace()
 	}
 }

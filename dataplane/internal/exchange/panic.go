@@ -31,7 +31,7 @@ func (p *Panics) Survive(cause *netpoll.Panic) bool {
 func (p *Panics) Count() uint64 { return p.count.Load() }
 
 // guard runs a step of the exchange that something other than its call has set off.
-func (x *Exchange) guard(step func()) { x.worker.Loop.Guard(x.call, step) }
+func (x *Exchange) guard(step func()) { x.worker.Loop.Guard(x.party, step) }
 
 // Abort is the exchange's part in terminating its call. It assumes no step to be
 // whole, and blames no endpoint. An HTTP/1.1 link or a tunnel's ends too, since

@@ -228,6 +228,6 @@ func (c *conn) maySend() bool { return c.sendWindow > 0 && !c.socket.Congested()
 func (c *conn) pump() {
 	for c.ready.Len() > 0 && c.maySend() {
 		s := c.ready.Front()
-		c.socket.Loop().Guard(s.listener, s.sendQueued)
+		c.socket.Loop().Guard(s.listener.party(), s.sendQueued)
 	}
 }

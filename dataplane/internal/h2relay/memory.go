@@ -38,7 +38,7 @@ func (s *Server) relieve() {
 			return
 		}
 		stalled.heavyNode.Remove()
-		s.worker.Loop.Guard(stalled.listener, stalled.listener.shed)
+		s.worker.Loop.Guard(stalled.listener.party(), stalled.listener.shed)
 	}
 }
 

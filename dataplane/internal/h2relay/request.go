@@ -193,8 +193,8 @@ func (c *call) Terminate() {
 	from.Terminate()
 }
 
-func (l *fromCaller) Terminate()   { (*call)(l).Terminate() }
-func (l *fromEndpoint) Terminate() { (*call)(l).Terminate() }
+func (l *fromCaller) party() netpoll.Party   { return (*call)(l) }
+func (l *fromEndpoint) party() netpoll.Party { return (*call)(l) }
 
 func (c *call) dropHeld() {
 	c.dropped = true

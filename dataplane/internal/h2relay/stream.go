@@ -11,7 +11,8 @@ import (
 // listener hears what happens on a stream. The stream may have closed before
 // the call, and is not touched after it, so the listener may use it anew.
 type listener interface {
-	netpoll.Party
+	// party is whom a panic on the stream terminates.
+	party() netpoll.Party
 	// headers and data return an error to end the whole connection.
 	headers(h *headerList) *http2.Error
 	data(payload []byte, endStream bool) *http2.Error
@@ -59,7 +60,7 @@ func (s *stream) open(c *conn, id uint32) {
 // guard runs a step that concerns this stream's call alone. A panic in it spares
 // the stream's connection, if that is a session and has not been written to.
 func (s *stream) guard(step func() *http2.Error) (err *http2.Error) {
-	s.conn.socket.Loop().Guard(s.listener, func() { err = step() })
+	s.conn.socket.Loop().Guard(s.listener.party(), func() { err = step() })
 	return err
 }
 
