@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"net/netip"
 	"os"
 	"slices"
@@ -30,10 +29,6 @@ const (
 	// A stream that is cut silently is found within the sum of these two.
 	pingAfter   = 20 * time.Second
 	pingTimeout = 10 * time.Second
-	// The pause before a dial is random, up to a ceiling that doubles from
-	// minBackoff to maxBackoff, so that sidecars do not return all at once.
-	minBackoff = 500 * time.Millisecond
-	maxBackoff = 8 * time.Second
 	// receiveWindow is fixed because gRPC would size it by answering every update
 	// with a ping, which triples the system calls at both ends.
 	receiveWindow = 256 << 10
@@ -101,7 +96,7 @@ func (c *Client) Unsubscribe(addr netip.AddrPort) { c.subscriptions.remove(addr)
 // Run keeps a stream open until ctx ends. It calls the callbacks, all but
 // OnCredentials, on its own goroutine. Call it once.
 func (c *Client) Run(ctx context.Context) {
-	ceiling := minBackoff
+	var failures backoff
 	for {
 		lasted, err := c.watch(ctx)
 		if ctx.Err() != nil {
@@ -109,7 +104,7 @@ func (c *Client) Run(ctx context.Context) {
 		}
 		// A controller that accepts streams and drops them is still failing.
 		if lasted > maxBackoff {
-			ceiling = minBackoff
+			failures = backoff{}
 			if errors.Is(err, io.EOF) {
 				continue // it asked for a new stream, and has staggered these itself
 			}
@@ -118,9 +113,8 @@ func (c *Client) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(rand.N(ceiling)):
+		case <-failures.pause():
 		}
-		ceiling = min(2*ceiling, maxBackoff)
 	}
 }
 

@@ -40,7 +40,7 @@ type identity struct {
 // keep renews the certificate, and passes on the roots from trust, until ctx
 // ends. Only one call may run at a time.
 func (i *identity) keep(ctx context.Context, sign signFunc, trust <-chan []*x509.Certificate) {
-	ceiling := minBackoff
+	var failures backoff
 	var pause <-chan time.Time // nil until the stream has brought its roots
 	for {
 		select {
@@ -55,11 +55,10 @@ func (i *identity) keep(ctx context.Context, sign signFunc, trust <-chan []*x509
 				if ctx.Err() == nil {
 					i.log.Warn("no certificate from the controller; trying again", "error", err)
 				}
-				pause = time.After(rand.N(ceiling))
-				ceiling = min(2*ceiling, maxBackoff)
+				pause = failures.pause()
 				continue
 			}
-			ceiling = minBackoff
+			failures = backoff{}
 		}
 		pause = time.After(min(clockCheck, max(minRenewal, i.renewAt.Sub(i.now()))))
 	}
