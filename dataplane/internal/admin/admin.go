@@ -17,7 +17,6 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
-	"github.com/weirmesh/weir/netpoll"
 )
 
 // The port is open to the cluster without authentication, so what a client can
@@ -66,39 +65,17 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 // Serve answers requests until the listener is closed.
 func (s *Server) Serve(ln net.Listener) error {
 	clients := newClients(ln)
-	server := &fasthttp.Server{
-		Handler:               s.handle,
-		ConnState:             clients.track,
-		Concurrency:           4 * maxClients, // a closed client's goroutine takes a moment to end
-		GetOnly:               true,
-		ReadTimeout:           ioTimeout,
-		WriteTimeout:          ioTimeout,
-		IdleTimeout:           idleTimeout,
-		NoDefaultServerHeader: true,
-		NoDefaultDate:         true, // its clock would wake an idle sidecar every second
-		SecureErrorLogMessage: true,
-		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
-	}
+	server := s.newHTTPServer(s.handle)
+	server.ConnState = clients.track
+	server.Concurrency = 4 * maxClients // a closed client's goroutine takes a moment to end
+	server.WriteTimeout, server.IdleTimeout = ioTimeout, idleTimeout
 	if err := server.Serve(clients); err != nil {
 		return fmt.Errorf("admin server: %w", err)
 	}
 	return nil
 }
 
-// contain, when deferred, has a handler's panic end only its client's connection.
-func (s *Server) contain(c *fasthttp.RequestCtx) {
-	if value := recover(); value != nil {
-		if cause := netpoll.Recovered(value); !s.proxy.Panics().Survive(cause) {
-			panic(cause)
-		}
-		c.Response.Reset()
-		c.SetConnectionClose()
-		fail(c, fasthttp.StatusInternalServerError, "a bug in the proxy; see its log")
-	}
-}
-
 func (s *Server) handle(c *fasthttp.RequestCtx) {
-	defer s.contain(c)
 	switch string(c.Path()) {
 	case "/live":
 		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck")
@@ -151,11 +128,4 @@ func answer(c *fasthttp.RequestCtx, ok bool, yes, no string) {
 	} else {
 		fail(c, fasthttp.StatusServiceUnavailable, no)
 	}
-}
-
-// fail stands in for c.Error, which would bring back the Date field and its clock.
-func fail(c *fasthttp.RequestCtx, status int, why string) {
-	c.SetStatusCode(status)
-	c.SetContentType(plainText)
-	c.SetBodyString(why + "\n")
 }

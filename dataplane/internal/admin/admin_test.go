@@ -140,7 +140,8 @@ func TestRoutes(t *testing.T) {
 	r.want("GET /ready?verbose", 200, "ready")
 	r.want("GET /metrics", 200, "\nweir_open_connections 0\n")
 	r.want("GET /debug/pprof/", 404, "try /live, /ready or /metrics")
-	r.want("POST /ready", 400, "")
+	r.want("POST /ready", 405, "only GET and HEAD")
+	r.want("GET", 400, "cannot be read")
 }
 
 func TestStuckLoopFailsLivenessAndScrapesInsteadOfHangingThem(t *testing.T) {

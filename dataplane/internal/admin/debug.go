@@ -6,17 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/netip"
-	"net/url"
 	"strings"
 	"time"
 
 	"github.com/valyala/fasthttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/version"
 )
@@ -31,16 +28,9 @@ const maxDebugClients = 32
 func (s *Server) ServeDebug(ln net.Listener) error {
 	serving, stop := context.WithCancel(context.Background())
 	defer stop()
-	server := &fasthttp.Server{
-		Handler:               func(c *fasthttp.RequestCtx) { s.handleDebug(serving, c) },
-		GetOnly:               true,
-		DisableKeepalive:      true, // see whileConnected
-		ReadBufferSize:        8 << 10,
-		ReadTimeout:           ioTimeout,
-		NoDefaultServerHeader: true,
-		NoDefaultDate:         true,
-		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
-	}
+	server := s.newHTTPServer(func(c *fasthttp.RequestCtx) { s.handleDebug(serving, c) })
+	server.DisableKeepalive = true // see whileConnected
+	server.ReadBufferSize = 8 << 10
 	if err := server.Serve(netutil.LimitListener(patientListener{ln}, maxDebugClients)); err != nil {
 		return fmt.Errorf("debug server: %w", err)
 	}
@@ -48,7 +38,6 @@ func (s *Server) ServeDebug(ln net.Listener) error {
 }
 
 func (s *Server) handleDebug(serving context.Context, c *fasthttp.RequestCtx) {
-	defer s.contain(c)
 	path := string(c.Path())
 	switch profile, isProfile := strings.CutPrefix(path, profilesPath); {
 	case !isLocalhost(string(c.Host())):
@@ -96,71 +85,10 @@ func (s *Server) serveServices(ctx context.Context, c *fasthttp.RequestCtx) {
 	})
 }
 
-func (s *Server) serveTap(ctx context.Context, c *fasthttp.RequestCtx) {
-	query, err := url.ParseQuery(string(c.URI().QueryString()))
-	if err != nil {
-		fail(c, fasthttp.StatusBadRequest, err.Error())
-		return
-	}
-	filter, err := debugapi.ParseFilter(query)
-	if err != nil {
-		fail(c, fasthttp.StatusBadRequest, err.Error())
-		return
-	}
-	t, err := s.proxy.Taps().Open(filter)
-	if err != nil {
-		fail(c, fasthttp.StatusTooManyRequests, err.Error())
-		return
-	}
-	stream(c, "application/x-ndjson", func(w *bufio.Writer) error {
-		defer t.Close()
-		return writeEvents(ctx, t, w, w.Flush)
-	})
-}
-
 // stream sends the head of a 200 at once, and then what write writes. That runs
 // on a goroutine of its own, outlives the handler, and must not use c.
 func stream(c *fasthttp.RequestCtx, contentType string, write func(*bufio.Writer) error) {
 	c.SetContentType(contentType)
 	c.Response.ImmediateHeaderFlush = true
 	c.SetBodyStreamWriter(func(w *bufio.Writer) { _ = write(w) }) // the client has left
-}
-
-// LogAccess writes a line of JSON for each exchange until ctx ends. started is
-// called once none can be missed.
-func (s *Server) LogAccess(ctx context.Context, to io.Writer, started func()) error {
-	t, err := s.proxy.Taps().Open(debugapi.Filter{})
-	if started(); err != nil {
-		return err
-	}
-	defer t.Close()
-	if err := writeEvents(ctx, t, to, func() error { return nil }); err != nil {
-		s.log.Error("The access log has stopped", "error", err)
-	}
-	return nil
-}
-
-// writeEvents flushes whenever it has caught up. When ctx ends it writes what is queued.
-func writeEvents(ctx context.Context, t *tap.Tap, to io.Writer, flush func() error) error {
-	lines := json.NewEncoder(to)
-	for {
-		if err := flush(); err != nil {
-			return err
-		}
-		select {
-		case e := <-t.Events:
-			if err := lines.Encode(e); err != nil {
-				return err
-			}
-		case <-ctx.Done():
-		}
-		for range len(t.Events) {
-			if err := lines.Encode(<-t.Events); err != nil {
-				return err
-			}
-		}
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // that is how a tap ends
-		}
-	}
 }

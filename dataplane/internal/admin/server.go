@@ -1,0 +1,63 @@
+package admin
+
+import (
+	"errors"
+	"log/slog"
+	"net"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// newHTTPServer has what the admin port and the debug port have in common.
+func (s *Server) newHTTPServer(handle fasthttp.RequestHandler) *fasthttp.Server {
+	return &fasthttp.Server{
+		Handler: func(c *fasthttp.RequestCtx) {
+			defer s.contain(c)
+			handle(c)
+		},
+		ErrorHandler:          refuse,
+		GetOnly:               true, // so no body is ever read
+		ReadTimeout:           ioTimeout,
+		NoDefaultServerHeader: true,
+		NoDefaultDate:         true, // its clock would wake an idle sidecar every second
+		SecureErrorLogMessage: true,
+		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+}
+
+// refuse answers a request that was not read to its end.
+func refuse(c *fasthttp.RequestCtx, err error) {
+	var broken net.Error
+	switch {
+	case errors.Is(err, fasthttp.ErrGetOnly):
+		c.Response.Header.Set(fasthttp.HeaderAllow, "GET, HEAD")
+		fail(c, fasthttp.StatusMethodNotAllowed, "only GET and HEAD are allowed")
+	case errors.As(err, new(*fasthttp.ErrSmallBuffer)):
+		fail(c, fasthttp.StatusRequestHeaderFieldsTooLarge, "the head is too large")
+	case errors.As(err, &broken) && broken.Timeout():
+		fail(c, fasthttp.StatusRequestTimeout, "the request took too long")
+	default:
+		fail(c, fasthttp.StatusBadRequest, "the request cannot be read")
+	}
+}
+
+// contain, when deferred, has a handler's panic end only its client's connection.
+func (s *Server) contain(c *fasthttp.RequestCtx) {
+	if value := recover(); value != nil {
+		if cause := netpoll.Recovered(value); !s.proxy.Panics().Survive(cause) {
+			panic(cause)
+		}
+		c.Response.Reset()
+		c.SetConnectionClose()
+		fail(c, fasthttp.StatusInternalServerError, "a bug in the proxy; see its log")
+	}
+}
+
+// fail stands in for c.Error, which would bring back the Date field and its clock.
+func fail(c *fasthttp.RequestCtx, status int, why string) {
+	c.SetStatusCode(status)
+	c.SetContentType(plainText)
+	c.SetBodyString(why + "\n")
+}
