@@ -11,29 +11,29 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 )
 
-// Verdict is what to do with a reply.
-type Verdict uint8
+// Fate is what to do with a reply.
+type Fate uint8
 
-// The verdicts.
+// The fates.
 const (
-	Deliver Verdict = iota
-	Discard         // nobody wants it: pass its size to [Exchange.Discarded]
-	Retry           // drop it and call [Exchange.Retry]
+	Deliver Fate = iota
+	Discard      // nobody wants it: pass its size to [Exchange.Discarded]
+	Retry        // drop it and call [Exchange.Retry]
 )
 
 // Replied takes the final reply's head. idleTimeout is how long the endpoint
 // says that it keeps an idle connection, or zero.
-func (x *Exchange) Replied(status int, idleTimeout time.Duration) Verdict {
-	verdict := x.takeHead(status, idleTimeout)
-	if verdict == Deliver {
+func (x *Exchange) Replied(status int, idleTimeout time.Duration) Fate {
+	fate := x.takeHead(status, idleTimeout)
+	if fate == Deliver {
 		x.count(status)
 	}
-	return verdict
+	return fate
 }
 
 // RepliedSoFar is [Exchange.Replied] for a reply whose status comes at its end,
 // in a call of [Exchange.Settle].
-func (x *Exchange) RepliedSoFar() Verdict { return x.takeHead(http.StatusOK, 0) }
+func (x *Exchange) RepliedSoFar() Fate { return x.takeHead(http.StatusOK, 0) }
 
 // Settle takes the status that a reply ended with.
 func (x *Exchange) Settle(status int) {
@@ -48,7 +48,7 @@ func outcomeOf(status int) health.Outcome {
 	return health.Success
 }
 
-func (x *Exchange) takeHead(status int, idleTimeout time.Duration) Verdict {
+func (x *Exchange) takeHead(status int, idleTimeout time.Duration) Fate {
 	x.state, x.movedAt = replying, x.now()
 	x.route.Service.spokeHTTP(x.now())
 	x.result = pool.Result{Outcome: outcomeOf(status), Latency: x.now() - x.sentAt, IdleTimeout: idleTimeout}
@@ -115,7 +115,7 @@ func (x *Exchange) Complete(reusable bool) {
 	x.conclude()
 }
 
-// Retry follows a verdict of [Retry]. reusable is as for [Exchange.Complete].
+// Retry follows a fate of [Retry]. reusable is as for [Exchange.Complete].
 func (x *Exchange) Retry(reusable bool) {
 	if !reusable {
 		x.discardLink()

@@ -1,8 +1,6 @@
 package exchange
 
 import (
-	"log/slog"
-
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -151,18 +149,4 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 		x.refuse(f, stale)
 		x.conclude()
 	}
-}
-
-// fallBack gives a request that no known endpoint took to the route's fallback.
-func (x *Exchange) fallBack() bool {
-	fallback := x.route.Fallback
-	if x.caller == gone || !fallback.allowed() || x.backends == fallback.Backends {
-		return false
-	}
-	fallback.prefer(x.now())
-	x.backends = fallback.Backends
-	x.stats.Counts[stats.Fallbacks]++
-	x.worker.Log(slog.LevelWarn, x.route.Service, "No known endpoint answers and there is no controller; using kube-proxy")
-	x.restart()
-	return true
 }

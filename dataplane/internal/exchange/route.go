@@ -45,36 +45,6 @@ type Route struct {
 	Refusal fault.Cause
 }
 
-// fallbackHold is how long traffic goes straight to a fallback before the known
-// endpoints get another try, which may cost a connect timeout for each.
-const fallbackHold = 10 * time.Second
-
-// Fallback is where a route's traffic goes when its endpoints may be out of
-// date and none of them takes it.
-type Fallback struct {
-	Backends *pool.Backends
-	Mesh     *MeshState
-	// Secured says that Backends is reached over the mesh's TLS.
-	Secured atomic.Bool
-	until   atomic.Int64
-}
-
-// MeshState is what a sidecar knows of the mesh as a whole.
-type MeshState struct {
-	Outdated atomic.Bool // there is no controller
-	Strict   atomic.Bool // plaintext goes only to endpoints that are known to be unmeshed
-}
-
-func (f *Fallback) allowed() bool {
-	return f != nil && f.Mesh.Outdated.Load() && (f.Secured.Load() || !f.Mesh.Strict.Load())
-}
-
-func (f *Fallback) preferred(now time.Duration) bool {
-	return f.allowed() && now < time.Duration(f.until.Load())
-}
-
-func (f *Fallback) prefer(now time.Duration) { f.until.Store(int64(now + fallbackHold)) }
-
 // Destination is an address that callers dial. Each of their connections holds
 // it, and asks for its route anew for every request. Any goroutine may use it.
 type Destination struct {

@@ -42,17 +42,17 @@ func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 
 func (c *call) takeFinal(status int, h *headerList) {
 	c.proveHead(status)
-	var verdict exchange.Verdict
+	var fate exchange.Fate
 	isGRPC := c.isGRPC && status == 200
 	switch {
 	case isGRPC && h.endStream: // trailers only
-		verdict = c.x.Replied(c.countGRPC(h.fields).HTTP(), 0)
+		fate = c.x.Replied(c.countGRPC(h.fields).HTTP(), 0)
 	case isGRPC:
-		verdict, c.unsettled = c.x.RepliedSoFar(), true
+		fate, c.unsettled = c.x.RepliedSoFar(), true
 	default:
-		verdict = c.x.Replied(status, 0)
+		fate = c.x.Replied(status, 0)
 	}
-	if verdict == exchange.Retry {
+	if fate == exchange.Retry {
 		c.endpoint.reset(http2.Cancel)
 		c.attempt = attempt{}
 		c.x.Retry(true)
@@ -60,7 +60,7 @@ func (c *call) takeFinal(status int, h *headerList) {
 	}
 	c.final, c.ended = true, h.endStream
 	c.dropHeld()
-	if verdict == exchange.Deliver {
+	if fate == exchange.Deliver {
 		c.caller.sendHeaders(h.fields, h.endStream)
 	}
 	c.review()

@@ -1,0 +1,54 @@
+package exchange
+
+import (
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+)
+
+// fallbackHold is how long traffic goes straight to a fallback before the known
+// endpoints get another try, which may cost a connect timeout for each.
+const fallbackHold = 10 * time.Second
+
+// Fallback is where a route's traffic goes when its endpoints may be out of
+// date and none of them takes it.
+type Fallback struct {
+	Backends *pool.Backends
+	Mesh     *MeshState
+	// Secured says that Backends is reached over the mesh's TLS.
+	Secured atomic.Bool
+	until   atomic.Int64
+}
+
+// MeshState is what a sidecar knows of the mesh as a whole.
+type MeshState struct {
+	Outdated atomic.Bool // there is no controller
+	Strict   atomic.Bool // plaintext goes only to endpoints that are known to be unmeshed
+}
+
+func (f *Fallback) allowed() bool {
+	return f != nil && f.Mesh.Outdated.Load() && (f.Secured.Load() || !f.Mesh.Strict.Load())
+}
+
+func (f *Fallback) preferred(now time.Duration) bool {
+	return f.allowed() && now < time.Duration(f.until.Load())
+}
+
+func (f *Fallback) prefer(now time.Duration) { f.until.Store(int64(now + fallbackHold)) }
+
+// fallBack gives a request that no known endpoint took to the route's fallback.
+func (x *Exchange) fallBack() bool {
+	fallback := x.route.Fallback
+	if x.caller == gone || !fallback.allowed() || x.backends == fallback.Backends {
+		return false
+	}
+	fallback.prefer(x.now())
+	x.backends = fallback.Backends
+	x.stats.Counts[stats.Fallbacks]++
+	x.worker.Log(slog.LevelWarn, x.route.Service, "No known endpoint answers and there is no controller; using kube-proxy")
+	x.restart()
+	return true
+}
