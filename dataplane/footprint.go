@@ -6,9 +6,10 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
-// This file keeps small what a sidecar has resident, since every pod pays for it.
+// This file keeps small what the proxy has resident, since every pod pays for it.
 // The figures are from the benchmark's sidecar-footprint.
 
 const (
@@ -16,6 +17,9 @@ const (
 	smallHeap = 8 << 20
 	// tolerableGrowth is about the garbage of one scrape.
 	tolerableGrowth = 256 << 10
+	// connectionBytes is roughly what a connection costs in the heap.
+	connectionBytes = 1 << 10
+	memoryReview    = 5 * time.Second
 )
 
 // keepHeapSmall suits the runtime to a program that has 1 or 2 MB of live objects.
@@ -65,4 +69,28 @@ func runtimeMemory() (held, live uint64) {
 	}
 	metrics.Read(samples)
 	return samples[0].Value.Uint64() - samples[1].Value.Uint64(), samples[2].Value.Uint64()
+}
+
+// returnMemory hands memory back to the kernel after a burst. Requests allocate
+// nothing, so the garbage collector would not run by itself for two minutes.
+func (p *process) returnMemory(ctx context.Context) {
+	const worthIt = 1 << 20
+	tick := time.NewTicker(memoryReview)
+	defer tick.Stop()
+	for peak := 0; ; {
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return
+		}
+		buffers, err := p.proxy.BufferMemory(ctx)
+		if err != nil {
+			return
+		}
+		used := buffers + p.group.Conns()*connectionBytes
+		if peak = max(peak, used); used < peak/2 && peak-used > worthIt {
+			debug.FreeOSMemory()
+			peak = used
+		}
+	}
 }

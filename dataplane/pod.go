@@ -13,7 +13,6 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/endpoints"
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // pod wires the controller's stream to a sidecar's first loop. Each callback
@@ -24,7 +23,7 @@ type pod struct {
 	config  *Sidecar
 
 	client   *endpoints.Client
-	outbound *proxy.Sidecar
+	outbound *proxy.Outbound
 	inbound  *proxy.Inbound
 
 	hasRules, hasIdentity atomic.Bool
@@ -33,11 +32,17 @@ type pod struct {
 	updates               prometheus.Counter
 }
 
-func (p *pod) listen() error {
-	own, err := ownAddresses()
-	if err != nil {
-		return err
-	}
+func newPod(running context.Context, process *process, config *Sidecar) *pod {
+	p := &pod{process: process, running: running, config: config}
+	p.client = endpoints.NewClient(endpoints.ClientConfig{
+		Address: config.Controller, TrustFile: config.TrustFile, TokenFile: config.TokenFile, Log: p.log,
+		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnCredentials: p.onCredentials,
+	})
+	p.exportStream()
+	return p
+}
+
+func (p *pod) exportStream() {
 	p.connected = prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "weir_discovery_connected", Help: "1 while the sidecar has a stream from the controller.",
 	})
@@ -54,19 +59,18 @@ func (p *pod) listen() error {
 		return 0
 	})
 	p.admin.Metrics.MustRegister(p.connected, p.updates, staleness)
-	p.client = endpoints.NewClient(endpoints.ClientConfig{
-		Address: p.config.Controller, TrustFile: p.config.TrustFile, TokenFile: p.config.TokenFile, Log: p.log,
-		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnCredentials: p.onCredentials,
-	})
-	var refused error
-	if err := p.proxy.Do(p.running, func() {
-		p.outbound, p.inbound = proxy.NewSidecar(p.proxy, p.client), proxy.NewInbound(p.proxy, own)
-		p.outbound.SetStrict(p.config.Strict, p.config.ClusterNetworks)
-		refused = errors.Join(p.inbound.Listen(mesh.InboundPort), p.outbound.Listen(mesh.OutboundPort))
-	}); err != nil {
+}
+
+func (p *pod) listen(inbound, outbound uint16) error {
+	own, err := ownAddresses()
+	if err != nil {
 		return err
 	}
-	return refused
+	return p.try(p.running, func() error {
+		p.outbound, p.inbound = proxy.NewOutbound(p.proxy, p.client), proxy.NewInbound(p.proxy, own)
+		p.outbound.SetStrict(p.config.Strict, p.config.ClusterNetworks)
+		return errors.Join(p.inbound.Listen(inbound), p.outbound.Listen(outbound))
+	})
 }
 
 func ownAddresses() (own []netip.Addr, err error) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -48,18 +47,6 @@ type Sidecar struct {
 	Probes string
 }
 
-// shareMemory divides the container's limit. Buffers get a quarter. There is a
-// connection for every 12 KiB, since the kernel's share of each is charged to
-// the container too. The heap is collected hard from three fifths.
-func (s *Sidecar) shareMemory() (connections, bufferBytes int, err error) {
-	connections, err = connectionsByDescriptors(s.Workers)
-	if s.MemoryLimit == 0 {
-		return connections, defaultBufferBytes, err
-	}
-	debug.SetMemoryLimit(int64(s.MemoryLimit) / 5 * 3)
-	return min(connections, s.MemoryLimit/(12<<10)), min(defaultBufferBytes, s.MemoryLimit/4), err
-}
-
 // RunSidecar serves the pod's redirected connections until ctx ends. It turns
 // ready once it has its certificate and its rules, or after five seconds without.
 func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Logger) error {
@@ -89,8 +76,8 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 		running, stop := context.WithCancel(running)
 		defer stop()
 
-		pod := &pod{process: p, running: running, config: &config}
-		if err := pod.listen(); err != nil {
+		pod := newPod(running, p, &config)
+		if err := pod.listen(mesh.InboundPort, mesh.OutboundPort); err != nil {
 			return err
 		}
 		following.Go(func() { pod.client.Run(running) })

@@ -40,18 +40,22 @@ func RunStandalone(ctx context.Context, file *endpoints.File, reload <-chan os.S
 		watching, stop := either(ctx, running)
 		defer stop()
 		err := file.Watch(watching, log, reload, func(updates []endpoints.Update) error {
-			var refused error
-			if err := p.proxy.Do(running, func() { refused = standalone.Apply(updates) }); err != nil {
-				return err
-			}
-			if refused == nil && !p.admin.Ready.Swap(true) {
+			err := p.try(running, func() error { return standalone.Apply(updates) })
+			if err == nil && !p.admin.Ready.Swap(true) {
 				log.Info("Ready", "services", len(updates))
 			}
-			return refused
+			return err
 		})
 		if err == nil && p.proxy.Do(running, standalone.StopListening) == nil {
 			p.shutDown(running, standaloneGrace)
 		}
 		return err
 	})
+}
+
+// either ends when a or b does.
+func either(a, b context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(a)
+	context.AfterFunc(b, cancel)
+	return ctx, cancel
 }

@@ -26,11 +26,11 @@ func TestReplacedBackendsLeaveNothingBehind(t *testing.T) {
 	clusterIP, member := p.Endpoint(), p.Endpoint()
 	caller := p.call(clusterIP, "")
 	service := &endpoints.Service{ID: web, Protocol: endpoints.ProtocolHTTP, Policy: p.Policy("")}
-	p.sidecar.Apply(&endpoints.Update{Address: clusterIP.Address, Service: service, Snapshot: true})
+	p.outbound.Apply(&endpoints.Update{Address: clusterIP.Address, Service: service, Snapshot: true})
 	var current []endpoints.Endpoint
 	replace := func(with endpoints.Endpoint) {
 		next := []endpoints.Endpoint{with}
-		p.sidecar.Apply(&endpoints.Update{Address: clusterIP.Address, Service: service, Added: next, Removed: current})
+		p.outbound.Apply(&endpoints.Update{Address: clusterIP.Address, Service: service, Added: next, Removed: current})
 		current = next
 	}
 	rounds := func(from, to int) {
@@ -71,7 +71,7 @@ func TestMemoryFollowsTheServicesInUse(t *testing.T) {
 		other := &rig.Endpoint{}
 		other.Address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 1, byte(n >> 8), byte(n)}), 1)
 		passer := p.call(other, "")
-		p.sidecar.Apply(&endpoints.Update{Address: other.Address, Snapshot: true, Added: []endpoints.Endpoint{member.Endpoint}, Service: &endpoints.Service{
+		p.outbound.Apply(&endpoints.Update{Address: other.Address, Snapshot: true, Added: []endpoints.Endpoint{member.Endpoint}, Service: &endpoints.Service{
 			ID: endpoints.ServiceID{Name: other.Address.String()}, Protocol: endpoints.ProtocolHTTP, Policy: p.Policy(""),
 		}})
 		passer.Reset()

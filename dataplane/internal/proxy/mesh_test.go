@@ -321,22 +321,22 @@ func TestFallbackKeepsTheIdentityOfTheLastKnownEndpoints(t *testing.T) {
 	p.call(clusterIP, "")
 	p.announce(clusterIP, web, "", member)
 	member.Stop()
-	p.sidecar.SetConnected(false)
+	p.outbound.SetConnected(false)
 	p.call(clusterIP, rig.Post("secret"))
 	clusterIP.Accept().Expect("\x16\x03")
 }
 
 func TestStrictSidecarSendsNothingToAnUnknownAddressOfTheCluster(t *testing.T) {
 	p := newPod(t)
-	p.sidecar.SetConnected(false)
+	p.outbound.SetConnected(false)
 	unknown := p.Endpoint()
-	p.sidecar.SetStrict(true, []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")})
+	p.outbound.SetStrict(true, []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")})
 	p.call(unknown, "").ExpectReset()
 	unknown.ExpectNoDial()
 	if n := p.Snapshot().Other.Errors[fault.Unverified]; n != 1 {
 		t.Errorf("%d refusals were counted", n)
 	}
-	p.sidecar.SetStrict(true, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")})
+	p.outbound.SetStrict(true, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")})
 	p.call(unknown, "outside")
 	unknown.Receive("outside")
 }

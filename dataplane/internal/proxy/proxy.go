@@ -24,8 +24,8 @@ import (
 // shutdownPoll is how often Shutdown looks whether all connections have closed.
 const shutdownPoll = 10 * time.Millisecond
 
-// Proxy is the data plane on one group of loops. A [Standalone] or a [Sidecar]
-// gives it listeners and services.
+// Proxy is the data plane on one group of loops. A [Standalone] gives it
+// listeners and services, or else a sidecar's [Outbound] and [Inbound] do.
 type Proxy struct {
 	group    *netpoll.Group
 	workers  []worker

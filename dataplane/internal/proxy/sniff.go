@@ -175,29 +175,31 @@ func (s *sniffer) Terminate() {
 	s.destination.Release()
 }
 
+// yield gives up the tunnel, if one was dialled. keep is as for [tunnel.Balanced.Yield].
+func (s *sniffer) yield(keep bool) {
+	if s.tunnel != nil {
+		s.tunnel.Yield(keep)
+		s.tunnel = nil
+	}
+}
+
 func (s *sniffer) serveMesh() {
 	v := s.visit
 	s.visit = nil
 	s.end()
-	if s.tunnel != nil {
-		s.tunnel.Yield(false)
-	}
+	s.yield(false)
 	v.shakeHands()
 }
 
 func (s *sniffer) serveHTTP1() {
 	s.end()
-	if s.tunnel != nil {
-		s.tunnel.Yield(true)
-	}
+	s.yield(true)
 	s.worker.http1.Serve(s.conn, s.destination, s.firstByte)
 }
 
 func (s *sniffer) serveHTTP2() {
 	s.end()
-	if s.tunnel != nil {
-		s.tunnel.Yield(false)
-	}
+	s.yield(false)
 	s.worker.http2.Serve(s.conn, s.destination)
 }
 
@@ -214,9 +216,8 @@ func (s *sniffer) serveUndetected() {
 
 func (s *sniffer) serveTunnel() {
 	s.end()
-	if s.tunnel != nil && s.currentRoute().Refusal != fault.None { // the terms have changed since the dial
-		s.tunnel.Yield(false)
-		s.tunnel = nil
+	if s.currentRoute().Refusal != fault.None { // the terms may have changed since the dial
+		s.yield(false)
 	}
 	if s.tunnel == nil || s.tunnel.Failed() && s.seen > 0 {
 		s.tunnel = tunnel.Dial(s.worker.Worker, s.currentRoute(), s.conn)

@@ -36,10 +36,10 @@ type Directory interface {
 	Unsubscribe(netip.AddrPort)
 }
 
-// Sidecar routes redirected connections by the address that they were meant
+// Outbound routes redirected connections by the address that they were meant
 // for, and follows only the addresses that the pod calls. Its methods must run
 // on the first loop.
-type Sidecar struct {
+type Outbound struct {
 	proxy         *Proxy
 	directory     Directory
 	subscriptions map[netip.AddrPort]*subscription
@@ -58,30 +58,30 @@ type subscription struct {
 	waiters []*netpoll.Conn // bounded by the limit on connections
 }
 
-// NewSidecar starts without a controller.
-func NewSidecar(p *Proxy, d Directory) *Sidecar {
-	s := &Sidecar{proxy: p, directory: d, subscriptions: make(map[netip.AddrPort]*subscription)}
-	s.mesh.Outdated.Store(true)
-	return s
+// NewOutbound starts without a controller.
+func NewOutbound(p *Proxy, d Directory) *Outbound {
+	out := &Outbound{proxy: p, directory: d, subscriptions: make(map[netip.AddrPort]*subscription)}
+	out.mesh.Outdated.Store(true)
+	return out
 }
 
 // SetStrict says whether the mesh-wide default is Strict. An address in one of
 // the cluster's networks is then refused while nothing is known of it.
-func (s *Sidecar) SetStrict(strict bool, clusterNetworks []netip.Prefix) {
-	s.mesh.Strict.Store(strict)
-	s.networks = clusterNetworks
+func (out *Outbound) SetStrict(strict bool, clusterNetworks []netip.Prefix) {
+	out.mesh.Strict.Store(strict)
+	out.networks = clusterNetworks
 }
 
 // Listen takes redirected connections on both loopback addresses, or on the
 // one of IPv4 where IPv6 is turned off.
-func (s *Sidecar) Listen(port uint16) error {
+func (out *Outbound) Listen(port uint16) error {
 	for _, ip := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
-		_, err := s.proxy.first().Loop.Listen(netip.AddrPortFrom(ip, port), acceptor{s.proxy, func(c *netpoll.Conn) {
+		_, err := out.proxy.first().Loop.Listen(netip.AddrPortFrom(ip, port), acceptor{out.proxy, func(c *netpoll.Conn) {
 			// Loopback is never redirected, so such a caller dialled the listener itself.
 			if original, err := c.OriginalDestination(ip.Is6()); err != nil || original.Addr().IsLoopback() {
-				s.proxy.turnAway(c, fault.Fault{Cause: fault.Loop})
+				out.proxy.turnAway(c, fault.Fault{Cause: fault.Loop})
 			} else {
-				s.Serve(c, original)
+				out.Serve(c, original)
 			}
 		}})
 		noIPv6 := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
@@ -93,119 +93,119 @@ func (s *Sidecar) Listen(port uint16) error {
 }
 
 // Serve takes a caller that dialled original.
-func (s *Sidecar) Serve(c *netpoll.Conn, original netip.AddrPort) {
-	switch sub := s.subscribe(original); {
+func (out *Outbound) Serve(c *netpoll.Conn, original netip.AddrPort) {
+	switch sub := out.subscribe(original); {
 	case sub == nil:
-		s.passThrough(c, &exchange.Destination{Address: original})
+		out.passThrough(c, &exchange.Destination{Address: original})
 	case sub.asking:
 		sub.waiters = append(sub.waiters, c)
 	default:
-		s.admit(c, sub)
+		out.admit(c, sub)
 	}
 }
 
-func (s *Sidecar) admit(c *netpoll.Conn, sub *subscription) {
+func (out *Outbound) admit(c *netpoll.Conn, sub *subscription) {
 	if sub.known {
-		s.proxy.dispatch(c, &sub.Destination)
+		out.proxy.dispatch(c, &sub.Destination)
 	} else {
-		s.passThrough(c, &sub.Destination)
+		out.passThrough(c, &sub.Destination)
 	}
 }
 
-func (s *Sidecar) passThrough(c *netpoll.Conn, d *exchange.Destination) {
-	if s.mesh.Strict.Load() && slices.ContainsFunc(s.networks, func(p netip.Prefix) bool { return p.Contains(d.Address.Addr()) }) {
-		s.proxy.turnAway(c, fault.Fault{Cause: fault.Unverified, Detail: d.Address.String()})
+func (out *Outbound) passThrough(c *netpoll.Conn, d *exchange.Destination) {
+	if out.mesh.Strict.Load() && slices.ContainsFunc(out.networks, func(p netip.Prefix) bool { return p.Contains(d.Address.Addr()) }) {
+		out.proxy.turnAway(c, fault.Fault{Cause: fault.Unverified, Detail: d.Address.String()})
 		return
 	}
-	w := s.proxy.first()
+	w := out.proxy.first()
 	w.Stats.Counts[stats.Fallbacks]++
 	w.Log(slog.LevelWarn, nil, "No news of this address from the controller; dialling it as it is", slog.String("address", d.Address.String()))
-	s.proxy.dispatch(c, d)
+	out.proxy.dispatch(c, d)
 }
 
 // subscribe returns nil if the table is full of addresses in use.
-func (s *Sidecar) subscribe(address netip.AddrPort) *subscription {
-	sub := s.subscriptions[address]
+func (out *Outbound) subscribe(address netip.AddrPort) *subscription {
+	sub := out.subscriptions[address]
 	if sub == nil {
-		if len(s.subscriptions) >= min(maxSubscriptions, s.proxy.first().Limits.MaxConnections/connectionsPerSubscription) && !s.dropLeastUsed() {
+		if len(out.subscriptions) >= min(maxSubscriptions, out.proxy.first().Limits.MaxConnections/connectionsPerSubscription) && !out.dropLeastUsed() {
 			return nil
 		}
-		loop := s.proxy.first().Loop
-		sub = &subscription{Destination: exchange.Destination{Address: address}, asking: !s.mesh.Outdated.Load()}
-		sub.timer = loop.NewTimer(func() { s.review(sub) })
+		loop := out.proxy.first().Loop
+		sub = &subscription{Destination: exchange.Destination{Address: address}, asking: !out.mesh.Outdated.Load()}
+		sub.timer = loop.NewTimer(func() { out.review(sub) })
 		sub.timer.Set(loop.Now() + lookupTimeout)
-		s.subscriptions[address] = sub
-		s.directory.Subscribe(address)
+		out.subscriptions[address] = sub
+		out.directory.Subscribe(address)
 	}
-	s.touch(sub)
+	out.touch(sub)
 	return sub
 }
 
-func (s *Sidecar) touch(sub *subscription) {
-	sub.used = s.proxy.first().Loop.Now()
+func (out *Outbound) touch(sub *subscription) {
+	sub.used = out.proxy.first().Loop.Now()
 	sub.node.Remove()
-	s.byUse.PushBack(&sub.node, sub)
+	out.byUse.PushBack(&sub.node, sub)
 }
 
-func (s *Sidecar) dropLeastUsed() bool {
-	for range s.byUse.Len() {
-		sub := s.byUse.Front()
+func (out *Outbound) dropLeastUsed() bool {
+	for range out.byUse.Len() {
+		sub := out.byUse.Front()
 		if !sub.Held() && !sub.asking {
-			s.drop(sub)
+			out.drop(sub)
 			return true
 		}
-		s.touch(sub)
+		out.touch(sub)
 	}
 	return false
 }
 
-func (s *Sidecar) drop(sub *subscription) {
+func (out *Outbound) drop(sub *subscription) {
 	sub.timer.Stop()
 	sub.node.Remove()
-	delete(s.subscriptions, sub.Address)
-	s.proxy.unroute(&sub.Destination)
-	s.directory.Unsubscribe(sub.Address)
+	delete(out.subscriptions, sub.Address)
+	out.proxy.unroute(&sub.Destination)
+	out.directory.Unsubscribe(sub.Address)
 }
 
 // review expires nothing without a controller, since it could not be had again.
-func (s *Sidecar) review(sub *subscription) {
-	s.stopAsking(sub)
-	if sub.Held() || s.mesh.Outdated.Load() {
-		s.touch(sub)
+func (out *Outbound) review(sub *subscription) {
+	out.stopAsking(sub)
+	if sub.Held() || out.mesh.Outdated.Load() {
+		out.touch(sub)
 	}
-	if expiry := sub.used + subscriptionIdle; expiry > s.proxy.first().Loop.Now() {
+	if expiry := sub.used + subscriptionIdle; expiry > out.proxy.first().Loop.Now() {
 		sub.timer.Set(expiry)
 	} else {
-		s.drop(sub)
+		out.drop(sub)
 	}
 }
 
-func (s *Sidecar) stopAsking(sub *subscription) {
+func (out *Outbound) stopAsking(sub *subscription) {
 	waiters := sub.waiters
 	sub.asking, sub.waiters = false, nil
 	for _, c := range waiters {
-		s.admit(c, sub)
+		out.admit(c, sub)
 	}
 }
 
 // Apply takes the controller's news of an address.
-func (s *Sidecar) Apply(u *endpoints.Update) {
-	sub := s.subscriptions[u.Address]
+func (out *Outbound) Apply(u *endpoints.Update) {
+	sub := out.subscriptions[u.Address]
 	// A delta before the snapshot is left over from an earlier subscription.
 	if sub == nil || !sub.known && !u.Snapshot {
 		return
 	}
 	sub.known = true
-	s.proxy.route(&sub.Destination, u, &s.mesh)
-	s.stopAsking(sub)
+	out.proxy.route(&sub.Destination, u, &out.mesh)
+	out.stopAsking(sub)
 }
 
 // SetConnected says whether there is a controller.
-func (s *Sidecar) SetConnected(connected bool) {
-	s.mesh.Outdated.Store(!connected)
+func (out *Outbound) SetConnected(connected bool) {
+	out.mesh.Outdated.Store(!connected)
 	if !connected {
-		for _, sub := range s.subscriptions {
-			s.stopAsking(sub)
+		for _, sub := range out.subscriptions {
+			out.stopAsking(sub)
 		}
 	}
 }

@@ -18,7 +18,7 @@ import (
 type pod struct {
 	*rig.Rig
 	t          *testing.T
-	sidecar    *proxy.Sidecar
+	outbound   *proxy.Outbound
 	listener   *netpoll.Listener
 	original   netip.AddrPort // of the next caller
 	subscribed map[netip.AddrPort]bool
@@ -26,8 +26,8 @@ type pod struct {
 
 func newPod(t *testing.T) *pod {
 	p := &pod{Rig: rig.New(t, rig.Config{}), t: t, subscribed: make(map[netip.AddrPort]bool)}
-	p.sidecar = proxy.NewSidecar(p.Proxy, p)
-	p.sidecar.SetConnected(true)
+	p.outbound = proxy.NewOutbound(p.Proxy, p)
+	p.outbound.SetConnected(true)
 	var err error
 	if p.listener, err = p.Group.Loops()[0].Listen(netip.MustParseAddrPort("127.0.0.1:0"), p); err != nil {
 		t.Fatal(err)
@@ -37,7 +37,7 @@ func newPod(t *testing.T) *pod {
 
 func (p *pod) Subscribe(a netip.AddrPort)   { p.subscribed[a] = true }
 func (p *pod) Unsubscribe(a netip.AddrPort) { delete(p.subscribed, a) }
-func (p *pod) Accepted(c *netpoll.Conn)     { p.sidecar.Serve(c, p.original) }
+func (p *pod) Accepted(c *netpoll.Conn)     { p.outbound.Serve(c, p.original) }
 func (p *pod) AcceptFailed(err error)       { p.t.Error(err) }
 
 func (p *pod) call(to *rig.Endpoint, request string) *rig.Peer {
@@ -61,11 +61,11 @@ func (p *pod) announce(address *rig.Endpoint, id endpoints.ServiceID, policy str
 	for _, m := range members {
 		u.Added = append(u.Added, m.Endpoint)
 	}
-	p.sidecar.Apply(&u)
+	p.outbound.Apply(&u)
 }
 
 func (p *pod) disown(address *rig.Endpoint) {
-	p.sidecar.Apply(&endpoints.Update{Address: address.Address, Snapshot: true})
+	p.outbound.Apply(&endpoints.Update{Address: address.Address, Snapshot: true})
 }
 
 func TestFirstCallerWaitsForTheControllersAnswer(t *testing.T) {
@@ -103,7 +103,7 @@ func TestTunnelToAnOutsideAddressHasNoConnectTimeout(t *testing.T) {
 func TestCallerGoesToItsOwnAddressWhenTheControllerIsSlowOrGone(t *testing.T) {
 	for name, giveUp := range map[string]func(*pod){
 		"slow": func(p *pod) { p.Advance(2 * time.Second) },
-		"gone": func(p *pod) { p.sidecar.SetConnected(false) },
+		"gone": func(p *pod) { p.outbound.SetConnected(false) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPod(t)
@@ -127,7 +127,7 @@ func TestKnownEndpointsServeWithoutAControllerUntilTheyAllFail(t *testing.T) {
 	server := member.Receive(rig.Get("a"))
 	server.Relay(rig.OK("a"), caller)
 	caller.Close()
-	p.sidecar.SetConnected(false)
+	p.outbound.SetConnected(false)
 	p.Advance(time.Hour)
 
 	caller = p.call(clusterIP, rig.Post("b"))
@@ -139,7 +139,7 @@ func TestKnownEndpointsServeWithoutAControllerUntilTheyAllFail(t *testing.T) {
 	caller.Send(rig.Post("c"))
 	clusterIP.Receive(rig.Post("c")).Relay(rig.OK("c"), caller)
 
-	p.sidecar.SetConnected(true)
+	p.outbound.SetConnected(true)
 	caller.Send(rig.Post("d"))
 	caller.ExpectRefusal(fault.ConnectRefused)
 }
@@ -223,7 +223,7 @@ func TestDialToTheProxysOwnPortMakesNoLoop(t *testing.T) {
 	p := newPod(t)
 	port := p.listener.Addr().Port()
 	p.listener.Close()
-	if err := p.sidecar.Listen(port); err != nil {
+	if err := p.outbound.Listen(port); err != nil {
 		t.Fatal(err)
 	}
 	p.Dial(netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port)).ExpectReset()

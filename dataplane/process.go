@@ -1,8 +1,3 @@
-// Package dataplane runs Weir's proxy: beside a pod with [RunSidecar], after
-// [Redirect.Install], or from a file with [RunStandalone]. It runs on Linux only.
-//
-// Both set the Go runtime's GOMAXPROCS, and a sidecar its memory limit, its
-// collector's pace and its heap profiler's rate, so they expect the process to themselves.
 package dataplane
 
 import (
@@ -102,6 +97,15 @@ func (p *process) run(ctx context.Context, adminAddress string, o Observation, s
 	return parts.Wait()
 }
 
+// try runs a task that can fail on the first loop.
+func (p *process) try(ctx context.Context, task func() error) error {
+	var failure error
+	if err := p.proxy.Do(ctx, func() { failure = task() }); err != nil {
+		return err
+	}
+	return failure
+}
+
 // shutDown gives work in progress up to grace to finish.
 func (p *process) shutDown(running context.Context, grace time.Duration) {
 	p.admin.Ready.Store(false)
@@ -111,11 +115,4 @@ func (p *process) shutDown(running context.Context, grace time.Duration) {
 	if p.proxy.Shutdown(ctx) != nil {
 		p.log.Warn("Closing connections that are still in use", "connections", p.group.Conns())
 	}
-}
-
-// either ends when a or b does.
-func either(a, b context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(a)
-	context.AfterFunc(b, cancel)
-	return ctx, cancel
 }

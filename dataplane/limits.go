@@ -1,10 +1,8 @@
 package dataplane
 
 import (
-	"context"
 	"fmt"
 	"runtime/debug"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,9 +13,6 @@ const (
 	reservedDescriptors = 320
 	// loopDescriptors are a loop's epoll instance, its wake-up and the two ends of its pipe.
 	loopDescriptors = 4
-	// connectionBytes is roughly what a connection costs in the heap.
-	connectionBytes = 1 << 10
-	memoryReview    = 5 * time.Second
 )
 
 // connectionsByDescriptors is the most connections that the process may open.
@@ -30,26 +25,14 @@ func connectionsByDescriptors(loops int) (int, error) {
 	return max(descriptors-reservedDescriptors-loops*loopDescriptors, descriptors/2), nil
 }
 
-// returnMemory hands memory back to the kernel after a burst. Requests allocate
-// nothing, so the garbage collector would not run by itself for two minutes.
-func (p *process) returnMemory(ctx context.Context) {
-	const worthIt = 1 << 20
-	tick := time.NewTicker(memoryReview)
-	defer tick.Stop()
-	for peak := 0; ; {
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return
-		}
-		buffers, err := p.proxy.BufferMemory(ctx)
-		if err != nil {
-			return
-		}
-		used := buffers + p.group.Conns()*connectionBytes
-		if peak = max(peak, used); used < peak/2 && peak-used > worthIt {
-			debug.FreeOSMemory()
-			peak = used
-		}
+// shareMemory divides the container's limit. Buffers get a quarter. There is a
+// connection for every 12 KiB, since the kernel's share of each is charged to
+// the container too. The heap is collected hard from three fifths.
+func (s *Sidecar) shareMemory() (connections, bufferBytes int, err error) {
+	connections, err = connectionsByDescriptors(s.Workers)
+	if s.MemoryLimit == 0 {
+		return connections, defaultBufferBytes, err
 	}
+	debug.SetMemoryLimit(int64(s.MemoryLimit) / 5 * 3)
+	return min(connections, s.MemoryLimit/(12<<10)), min(defaultBufferBytes, s.MemoryLimit/4), err
 }

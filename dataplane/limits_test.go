@@ -1,0 +1,75 @@
+package dataplane
+
+import (
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/netpoll"
+)
+
+func TestLoopDescriptorsIsWhatALoopOpens(t *testing.T) {
+	// Sockets are left out, since an earlier test's may still be closing.
+	open := func() (n int) {
+		entries, err := os.ReadDir("/proc/self/fd")
+		check(t, err)
+		for _, e := range entries {
+			if target, err := os.Readlink("/proc/self/fd/" + e.Name()); err == nil && !strings.HasPrefix(target, "socket:") {
+				n++
+			}
+		}
+		return n
+	}
+	open() // the first file starts Go's own poller
+	before := open()
+	group, err := netpoll.NewGroup(netpoll.Config{Loops: 3})
+	check(t, err)
+	defer group.Close()
+	if opened := open() - before; opened != 3*loopDescriptors {
+		t.Errorf("three loops opened %d descriptors", opened)
+	}
+}
+
+func limitDescriptors(t *testing.T, n uint64) {
+	t.Helper()
+	var before unix.Rlimit
+	check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &before))
+	t.Cleanup(func() { check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &before)) })
+	check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: n, Max: before.Max}))
+}
+
+func TestConnectionsGetTheDescriptorsThatAreLeftAndAtLeastHalf(t *testing.T) {
+	limitDescriptors(t, 1000)
+	for loops, want := range map[int]int{1: 676, 8: 648, 256: 500} {
+		if got, err := connectionsByDescriptors(loops); got != want || err != nil {
+			t.Errorf("%d loops leave %d connections (%v), want %d", loops, got, err, want)
+		}
+	}
+}
+
+func TestSidecarDividesItsMemoryLimit(t *testing.T) {
+	const none = 1 << 50
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(none))
+	limitDescriptors(t, 1000)
+	for _, c := range []struct{ limit, connections, buffers, heap int }{
+		{0, 676, 256 << 20, none},
+		{5 << 20, 426, 1280 << 10, 3 << 20},
+		{5 << 30, 676, 256 << 20, 3 << 30},
+	} {
+		connections, buffers, err := (&Sidecar{Workers: 1, MemoryLimit: c.limit}).shareMemory()
+		if heap := int(debug.SetMemoryLimit(none)); connections != c.connections || buffers != c.buffers || heap != c.heap || err != nil {
+			t.Errorf("got %d connections, %d bytes of buffers and %d of heap (%v), want %+v", connections, buffers, heap, err, c)
+		}
+	}
+}
+
+func TestSidecarWithUnreadableProbesDoesNotStart(t *testing.T) {
+	err := RunSidecar(t.Context(), Sidecar{Probes: "{"}, Observation{}, slog.New(slog.DiscardHandler))
+	if err == nil || !strings.Contains(strings.ToLower(err.Error()), "probes") {
+		t.Errorf("got %v", err)
+	}
+}
