@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/weirmesh/weir/controlplane"
+	"github.com/weirmesh/weir/internal/version"
 )
 
 func main() {
@@ -30,6 +31,7 @@ func newCommand() *cobra.Command {
 		Use:          "weir-controller",
 		Short:        "Inject Weir's sidecars and push them endpoints",
 		Long:         "Inject Weir's sidecars and push them endpoints. It runs in a pod, as the Helm chart deploys it.",
+		Version:      version.String(),
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(command *cobra.Command, _ []string) (err error) {

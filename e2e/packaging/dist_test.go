@@ -51,7 +51,7 @@ func TestReleaseWorksOutsideTheCheckout(t *testing.T) {
 }
 
 func (r release) binariesGiveTheVersion(t *testing.T) {
-	for _, name := range versioned {
+	for _, name := range commands {
 		wantVersion(t, r.binary(name), version)
 	}
 }

@@ -24,7 +24,7 @@ func TestInstalledCommandsGiveTheModulesVersion(t *testing.T) {
 	t.Setenv("GOBIN", bin)
 	// Debug information would double the time to link.
 	output(t, command(t, checkout, "go", "install", "-buildvcs=auto", "-ldflags=-w", "./cmd/..."))
-	for _, name := range versioned {
+	for _, name := range commands {
 		program := filepath.Join(bin, name)
 		info, err := buildinfo.ReadFile(program)
 		must(t, err)

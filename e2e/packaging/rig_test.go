@@ -24,8 +24,8 @@ const (
 )
 
 var (
-	images    = []string{"weir-proxy", "weir-controller"}
-	versioned = []string{"weir", "weir-proxy"} // the commands that have --version
+	images   = []string{"weir-proxy", "weir-controller"}
+	commands = append([]string{"weir"}, images...)
 )
 
 func must(t *testing.T, err error) {
