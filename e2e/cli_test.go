@@ -30,6 +30,15 @@ import (
 // cli runs the real program in one namespace.
 type cli struct{ program, namespace string }
 
+func buildCLI(t *testing.T, namespace string) cli {
+	t.Helper()
+	weir := cli{filepath.Join(t.TempDir(), "weir"), namespace}
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", weir.program, "../cmd/weir").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return weir
+}
+
 func (c cli) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.program, append([]string{"-n", c.namespace}, args...)...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+os.Getenv("WEIR_E2E_KUBECONFIG"))
@@ -98,10 +107,7 @@ func TestCLI(t *testing.T) {
 	ns := cluster.MeshedNamespace()
 	servers, clients := ns.Server("cart", 2), ns.Client("web")
 	applyPolicy(ns, "cart", "targetRefs: [{name: cart}], balancer: {algorithm: RoundRobin}")
-	weir := cli{filepath.Join(t.TempDir(), "weir"), ns.Name}
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", weir.program, "../cmd/weir").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
+	weir := buildCLI(t, ns.Name)
 	// A user who may see the pods, but may not forward ports.
 	ns.Kubectl("create", "role", "viewer", "--verb", "get,list", "--resource", "pods,deployments")
 	ns.Kubectl("create", "rolebinding", "viewer", "--role", "viewer", "--user", "viewer")

@@ -130,15 +130,16 @@ func TestControllerMayTouchOnlyItsOwnObjects(t *testing.T) {
 	}
 }
 
+func renderChart(c *harness.Cluster) string {
+	return c.Helm("template", harness.Release, harness.Path("charts/weir"), "-n", harness.SystemNamespace,
+		"--set", "image.registry="+harness.Registry, "--set-string", "image.tag="+harness.Tag)
+}
+
 func TestChartRendersTheSameAndMatchesWhatIsLive(t *testing.T) {
 	t.Parallel()
 	c := harness.Connect(t)
-	render := func() string {
-		return c.Helm("template", harness.Release, harness.Path("charts/weir"), "-n", harness.SystemNamespace,
-			"--set", "image.registry="+harness.Registry, "--set-string", "image.tag="+harness.Tag)
-	}
-	rendered := render()
-	if rendered != render() || strings.Contains(rendered, "caBundle") || strings.Contains(rendered, "kind: Secret") {
+	rendered := renderChart(c)
+	if rendered != renderChart(c) || strings.Contains(rendered, "caBundle") || strings.Contains(rendered, "kind: Secret") {
 		t.Errorf("the chart renders differently each time, or renders what the controller owns:\n%s", rendered)
 	}
 	file := filepath.Join(t.TempDir(), "weir.yaml")

@@ -18,12 +18,16 @@ type Labels map[string]string
 // Metrics is one scrape, by metric name.
 type Metrics map[string]*dto.MetricFamily
 
-// Metrics scrapes the pod's sidecar.
+// Metrics scrapes the pod's sidecar, or the controller.
 func (p *Pod) Metrics() Metrics {
 	c := p.ns.cluster
 	c.t.Helper()
+	port := strconv.Itoa(mesh.AdminPort)
+	if p.Namespace == SystemNamespace {
+		port = "8080"
+	}
 	text, err := c.API.CoreV1().Pods(p.Namespace).
-		ProxyGet("http", p.Name, strconv.Itoa(mesh.AdminPort), "/metrics", nil).DoRaw(c.context())
+		ProxyGet("http", p.Name, port, "/metrics", nil).DoRaw(c.context())
 	c.must(err)
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))

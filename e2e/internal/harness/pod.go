@@ -135,18 +135,23 @@ func (p *Pod) AdmitOnly(caller *Pod, port int) (restore func()) {
 
 // LastStats follows the test server's log. The result waits for the server to
 // exit, and returns all that it saw.
-func (p *Pod) LastStats() func() wire.Stats {
+func (p *Pod) LastStats() func() wire.Stats { return lastWords[wire.Stats](p) }
+
+// LastReport is the same for a pod whose command is load.
+func (p *Pod) LastReport() func() wire.Report { return lastWords[wire.Report](p) }
+
+func lastWords[T wire.Stats | wire.Report](p *Pod) func() T {
 	c := p.ns.cluster
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), commandTimeout)
 	c.t.Cleanup(cancel)
 	log, err := c.streams.CoreV1().Pods(p.Namespace).GetLogs(p.Name, &corev1.PodLogOptions{Container: AppContainer, Follow: true}).Stream(ctx)
 	c.must(err)
-	return func() (stats wire.Stats) {
+	return func() (words T) {
 		c.t.Helper()
 		defer log.Close()
-		c.must(json.NewDecoder(log).Decode(&stats))
-		return stats
+		c.must(json.NewDecoder(log).Decode(&words))
+		return words
 	}
 }
 

@@ -83,13 +83,13 @@ func (ns *Namespace) Server(name string, replicas int, options ...Option) *Workl
 		},
 	}, metav1.CreateOptions{})
 	c.must(err)
-	return ns.deploy(name, replicas, append([]Option{Serving()}, options...))
+	return ns.Deploy(name, replicas, append([]Option{Serving()}, options...)...)
 }
 
 // Client deploys one idle pod to send load from. It does not wait for the pod.
 func (ns *Namespace) Client(name string, options ...Option) *Workload {
 	ns.cluster.t.Helper()
-	return ns.deploy(name, 1, options)
+	return ns.Deploy(name, 1, options...)
 }
 
 // Serving runs the test server with these flags, and gives it a readiness probe.
@@ -119,7 +119,8 @@ func PodTemplate(name string, options ...Option) corev1.PodTemplateSpec {
 	return template
 }
 
-func (ns *Namespace) deploy(name string, replicas int, options []Option) *Workload {
+// Deploy makes a Deployment of the test application, and does not wait for it.
+func (ns *Namespace) Deploy(name string, replicas int, options ...Option) *Workload {
 	c := ns.cluster
 	c.t.Helper()
 	_, err := c.API.AppsV1().Deployments(ns.Name).Create(c.context(), &appsv1.Deployment{
@@ -182,6 +183,10 @@ func (w *Workload) AwaitReady() {
 			d.Status.ReadyReplicas != want || len(pods) != int(want) {
 			return fmt.Errorf("want %d pods; %d exist, %d are up to date and %d are ready",
 				want, len(pods), d.Status.UpdatedReplicas, d.Status.ReadyReplicas)
+		}
+		// The Deployment's status may not show yet that a pod has been deleted.
+		if i := slices.IndexFunc(pods, func(pod *Pod) bool { return pod.DeletionTimestamp != nil }); i >= 0 {
+			return fmt.Errorf("%s is terminating", pods[i].Name)
 		}
 		return w.checkPublished(pods)
 	})
