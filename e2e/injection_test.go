@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/internal/inject"
@@ -130,6 +132,26 @@ func TestAnnotationsChooseTheImageAndResourcesAndAreLeftAsTheyWere(t *testing.T)
 		if want := "local.test/weir-proxy:canary 30m 40m 50Mi 60Mi\n"; got != want {
 			t.Errorf("%s has %s, want %s", added.Name, got, want)
 		}
+	}
+}
+
+func TestIngressControllerOfTheManualIsMeshedWithItsPortsSkipped(t *testing.T) {
+	t.Parallel()
+	c := harness.Connect(t)
+	page, err := os.ReadFile(harness.Path("docs/ingress.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, example, _ := strings.Cut(string(page), "```yaml pod-template\n")
+	example, _, _ = strings.Cut(example, "```")
+	c.MeshedNamespace() // waits for the webhook
+	pod, err := admitPod(t, c, c.Namespace(nil).Name, func(pod *corev1.PodTemplateSpec) {
+		if err := yaml.UnmarshalStrict([]byte(example), pod); err != nil {
+			t.Fatal(err)
+		}
+	})
+	if err != nil || !hasSidecar(pod) || !strings.Contains(strings.Join(pod.Spec.InitContainers[0].Args, " "), "80,443,8443") {
+		t.Errorf("got %v and error %v", pod.Spec.InitContainers, err)
 	}
 }
 
