@@ -14,6 +14,8 @@
 //	weir-testapp unredirect          take the pod's sidecar out of its callers' way
 //	weir-testapp impersonate ARG...  shake hands as a sidecar would, with given certificates
 //	weir-testapp capture LAST        print the markers seen in packets, until the last
+//	weir-testapp soak-server DIR     echo for the soak, with a journal in a folder
+//	weir-testapp soak-caller ARG...  call it: the folder, the host, and the longest time to go on
 //	weir-testapp abort               crash the container whose processes this one shares
 package main
 
@@ -56,6 +58,10 @@ func run(args []string) error {
 		return serveWebhook(ctx)
 	case args[0] == "abort" && len(args) == 1:
 		return abortFirstProcess()
+	case args[0] == "soak-server" && len(args) == 2:
+		return serveSoak(ctx, args[1])
+	case args[0] == "soak-caller" && len(args) == 4:
+		return callSoak(ctx, args[1], args[2], args[3])
 	case args[0] == "load":
 		return runLoad(ctx, args[1:])
 	case args[0] == "get" && len(args) > 1:

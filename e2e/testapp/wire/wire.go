@@ -22,6 +22,12 @@ func Greeting(pod, caller string) string { return pod + " greets " + caller + "\
 // PodHeader names, in every reply, the pod that made it.
 const PodHeader = "X-Pod"
 
+// The soak's callers call while their folder has the file SoakSwitch, and then log SoakEnded.
+const (
+	SoakSwitch = "calling"
+	SoakEnded  = "the last call has ended"
+)
+
 // Stats is what a server has seen since it started.
 type Stats struct {
 	Connections int `json:"connections"` // accepted

@@ -1,0 +1,90 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/e2e/internal/soak"
+)
+
+// A fault lasts from when it is begun until it is ended.
+type fault struct {
+	name  string
+	begin func() (end func())
+}
+
+// deck deals faults at random, and each once before any comes again.
+type deck struct {
+	all, left []fault
+}
+
+func (d *deck) deal(random *rand.Rand) fault {
+	if len(d.left) == 0 {
+		d.left = slices.Clone(d.all)
+	}
+	i := random.IntN(len(d.left))
+	dealt := d.left[i]
+	d.left = slices.Delete(d.left, i, i+1)
+	return dealt
+}
+
+// podKilled is the one fault that a witness must be spared.
+const podKilled = "pod killed"
+
+// podFaults strike a server of each side at the same moment.
+func (s *soakRun) podFaults() *deck {
+	return &deck{all: []fault{
+		{podKilled, func() func() {
+			// The kubelet restarts its containers. It is then replaced, which spares the next kill a long backoff.
+			s.node.Signal("SIGKILL", s.victims...)
+			return func() {
+				for _, pod := range s.victims {
+					s.Kubectl("delete", "pod", pod.Name, "--namespace", pod.Namespace, "--wait=false")
+				}
+			}
+		}},
+		{"pod frozen", func() func() { return s.node.Freeze(s.victims...) }},
+		{"all packets dropped", func() func() { return s.node.Drop(100, s.victims...) }},
+		{"a fifth of packets dropped", func() func() { return s.node.Drop(20, s.victims...) }},
+	}}
+}
+
+func (s *soakRun) controlFaults() *deck {
+	return &deck{all: []fault{
+		{"controllers killed and frozen", func() func() {
+			doomed := s.othersThanWitnesses(s.Controller().Pods())
+			thaw := s.node.Freeze(s.controller)
+			s.node.Signal("SIGKILL", doomed...)
+			s.System().Kubectl(append([]string{"delete", "pod", "--wait=false"}, harness.Names(doomed)...)...)
+			return thaw
+		}},
+		{"API server restarted", s.node.KillAPIServer},
+		{"discovery cut", func() func() {
+			s.afterRecovery = s.node.Cut(16010)
+			return func() {}
+		}},
+		{"policies flipped", func() func() {
+			s.flipPolicies()
+			return s.flipPolicies
+		}},
+	}}
+}
+
+// flipPolicies changes how traffic is carried, but neither who may call nor the bounds on the overload.
+func (s *soakRun) flipPolicies() {
+	pick := func(choices ...string) string { return choices[s.random.IntN(len(choices))] }
+	ns, overload := s.meshed.Namespace, soak.PodPorts()[soak.Overload]
+	applyPolicy(ns, "server", fmt.Sprintf("targetRefs: [{name: server}], balancer: {algorithm: %s}, pool: {%s}, onDisconnect: %s",
+		pick("PeakEWMA", "LeastRequest"), pick("", "maxConnections: 16", "maxIdle: 1", "maxLifetime: 1s", "pipelineDepth: 4"), pick("Auto", "Drain", "Close")))
+	applyPolicy(ns, "overload", fmt.Sprintf(
+		"targetRefs: [{name: server, port: %d}], pool: {maxConnections: %d, pipelineDepth: 1}, timeouts: {request: %s}, onDisconnect: %s",
+		overload, soak.CallerBound, pick("0s", "200ms"), pick("Auto", "Drain")))
+	access := pick("mtls: Strict", "mtls: Permissive", "allow: {serviceAccounts: [{name: default}]}")
+	governPods(ns, "server", access)
+	ns.Apply(fmt.Sprintf("{apiVersion: weirmesh.io/v1alpha1, kind: InboundPolicy, metadata: {name: overload}, "+
+		"spec: {podSelector: {matchLabels: {app: server}}, ports: [%d], maxRequests: %d, %s}}", overload, soak.PodBound, access))
+}

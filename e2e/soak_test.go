@@ -1,0 +1,216 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/e2e/internal/soak"
+	"github.com/weirmesh/weir/e2e/testapp/wire"
+)
+
+const (
+	// faultLength outlasts callers' patience and the readiness probe's.
+	faultLength = 8 * time.Second
+	// warmUp is load with no fault, after which memory is first measured.
+	warmUp = 10 * time.Second
+	// Half of this outlasts the longest time that a fault keeps sidecars from the controller.
+	certificateSeconds = 150
+)
+
+// A side is one of two copies of the workload, which meet the same faults at the same moments.
+type side struct {
+	*harness.Namespace
+	folder           string
+	servers, callers *harness.Workload
+}
+
+// A round is a fault of the control plane's and one of a pod's together, and the recovery.
+type round struct {
+	began         time.Time
+	control, data string
+}
+
+type soakRun struct {
+	*harness.Cluster
+	t             *testing.T
+	node          *harness.Node
+	random        *rand.Rand
+	meshed, plain side
+	rounds        []round
+
+	// Witnesses are never killed, so that a leak adds up in them. controller is one.
+	witnesses  []*harness.Pod
+	controller *harness.Pod
+
+	// Of the current round.
+	victims       []*harness.Pod
+	afterRecovery func()
+}
+
+// TestSoak lasts for WEIR_SOAK, and until it has dealt every fault. docs/soak.md describes it.
+func TestSoak(t *testing.T) {
+	length, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_SOAK"), "1m"))
+	if err != nil {
+		t.Fatalf("WEIR_SOAK: %v", err)
+	}
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_SOAK_SEED"), fmt.Sprint(rand.Uint32())), 10, 64)
+	if err != nil {
+		t.Fatalf("WEIR_SOAK_SEED: %v", err)
+	}
+	t.Logf("seed %d", seed)
+	s := startSoak(t, seed, length)
+
+	before := s.measure()
+	s.switchLoad(true)
+	time.Sleep(warmUp)
+	for i, warm := range s.measure() {
+		before[i].resident = warm.resident
+	}
+	control, data := s.controlFaults(), s.podFaults()
+	for end := time.Now().Add(length); time.Now().Before(end) || len(s.rounds) < len(control.all); {
+		s.play(control.deal(s.random), data.deal(s.random))
+	}
+	s.awaitRenewals(before)
+	s.switchLoad(false)
+
+	s.judgeTraffic()
+	s.judgeResources(before)
+}
+
+func startSoak(t *testing.T, seed uint64, length time.Duration) *soakRun {
+	c := harness.Connect(t)
+	s := &soakRun{Cluster: c, t: t, node: c.Node(), random: rand.New(rand.NewPCG(seed, 0))}
+	// The pods of later tests must not start with a root that is about to expire.
+	t.Cleanup(func() { c.System().Kubectl("delete", "secret", "weir-workload-ca", "--wait=false") })
+	upgradeChart(t, c, fmt.Sprintf("identity.lifetime=%ds,identity.rootLifetime=%ds", certificateSeconds, 4*certificateSeconds))
+
+	limit := length + 10*time.Minute
+	s.meshed, s.plain = s.deploy(c.MeshedNamespace(), limit), s.deploy(c.Namespace(nil), limit)
+	s.flipPolicies()
+	s.meshed.AwaitReady()
+	s.plain.AwaitReady()
+	s.controller = c.Controller().Pods()[0]
+	s.witnesses = append(s.meshed.callers.Pods(), s.meshed.servers.Pods()[0], s.controller)
+	return s
+}
+
+func (s *soakRun) deploy(ns *harness.Namespace, limit time.Duration) side {
+	const journals = "/journals"
+	folder, mount := s.node.Share(journals)
+	var ports []string
+	for _, port := range soak.PodPorts() {
+		ports = append(ports, fmt.Sprintf("{name: p%d, port: %[1]d}", port))
+	}
+	ns.Apply("{apiVersion: v1, kind: Service, metadata: {name: server}, spec: {selector: {app: server}, ports: [" + strings.Join(ports, ",") + "]}}")
+	// By its address, so that no call fails for want of DNS.
+	host := ns.Kubectl("get", "service", "server", "--output", "jsonpath={.spec.clusterIP}")
+	// A pod with no request would get far less CPU than one whose sidecar has one.
+	request := func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}
+	}
+	servers := ns.Deploy("server", 3, mount, request, harness.WithArgs("soak-server", journals), func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{
+			HTTPGet: &corev1.HTTPGetAction{Path: "/", Port: intstr.FromInt(soak.PodPorts()[soak.HTTP])},
+		}}
+	})
+	return side{ns, folder, servers, ns.Deploy("caller", 2, mount, request, harness.WithArgs("soak-caller", journals, host, limit.String()))}
+}
+
+func (s *soakRun) switchLoad(on bool) {
+	for _, side := range []side{s.meshed, s.plain} {
+		var err error
+		if file := filepath.Join(side.folder, wire.SoakSwitch); on {
+			err = os.WriteFile(file, nil, 0o600)
+		} else {
+			err = os.Remove(file)
+		}
+		if err != nil {
+			s.t.Fatal(err)
+		}
+	}
+	if on {
+		return
+	}
+	for _, caller := range append(s.meshed.callers.Pods(), s.plain.callers.Pods()...) {
+		harness.Eventually(s.t, "the last calls", func() error {
+			if log := caller.Logs(harness.AppContainer); !strings.Contains(log, wire.SoakEnded) {
+				return fmt.Errorf("%s has logged %q", caller.Name, log)
+			}
+			return nil
+		})
+	}
+}
+
+func (s *soakRun) othersThanWitnesses(pods []*harness.Pod) []*harness.Pod {
+	return slices.DeleteFunc(pods, func(pod *harness.Pod) bool {
+		return slices.ContainsFunc(s.witnesses, func(witness *harness.Pod) bool { return witness.UID == pod.UID })
+	})
+}
+
+func (s *soakRun) play(control, data fault) {
+	// The API server may be about to go, so victims are chosen first.
+	meshed := s.meshed.servers.Pods()
+	if data.name == podKilled {
+		meshed = s.othersThanWitnesses(meshed)
+	}
+	plain := s.plain.servers.Pods()
+	s.victims = []*harness.Pod{meshed[s.random.IntN(len(meshed))], plain[s.random.IntN(len(plain))]}
+	s.afterRecovery = nil
+	began := time.Now()
+	s.rounds = append(s.rounds, round{began, control.name, data.name})
+	streams := s.streamsOpened()
+
+	endControl := control.begin()
+	endData := data.begin()
+	time.Sleep(faultLength)
+	endControl()
+	endData()
+
+	s.Controller().AwaitReady()
+	s.meshed.AwaitReady()
+	s.plain.AwaitReady()
+	harness.Eventually(s.t, "every sidecar to have a stream", func() error {
+		for _, pod := range s.meshed.Pods("") {
+			if pod.Metrics().Sum("weir_discovery_connected", nil) != 1 {
+				return fmt.Errorf("%s has none", pod.Name)
+			}
+		}
+		if s.afterRecovery != nil {
+			for name, opened := range s.streamsOpened() {
+				if opened == streams[name] {
+					return fmt.Errorf("%s has not noticed the cut", name)
+				}
+			}
+		}
+		return nil
+	})
+	if s.afterRecovery != nil {
+		s.afterRecovery()
+	}
+	s.t.Logf("%s %s, %s (%s): over in %.0f s, with %v streams to the replicas", began.UTC().Format(time.TimeOnly), control.name, data.name,
+		s.victims[0].Status.PodIP, time.Since(began).Seconds(), controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
+}
+
+// streamsOpened counts, for each meshed caller, how often its sidecar has connected to the controller.
+func (s *soakRun) streamsOpened() map[string]int {
+	opened := map[string]int{}
+	for _, pod := range s.meshed.callers.Pods() {
+		opened[pod.Name] = strings.Count(pod.Logs("weir-proxy"), "connected to the controller")
+	}
+	return opened
+}

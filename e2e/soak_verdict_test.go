@@ -1,0 +1,158 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/e2e/internal/soak"
+)
+
+func (s *soakRun) judgeTraffic() {
+	t := s.t
+	read := func(folder string) *soak.Tally {
+		tally, err := soak.Read(folder)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return tally
+	}
+	meshed, plain := read(s.meshed.folder), read(s.plain.folder)
+	var table strings.Builder
+	row := func(name string, count func(*soak.Tally) int) {
+		fmt.Fprintf(&table, "%-50s %9d %9d\n", name, count(meshed), count(plain))
+	}
+	failures := func(name string, match func(soak.Entry) bool) {
+		row(name, func(tally *soak.Tally) int {
+			return len(slices.DeleteFunc(slices.Clone(tally.Failures), func(e soak.Entry) bool { return !match(e) }))
+		})
+	}
+	for _, protocol := range soak.Protocols() {
+		row(string(protocol)+" calls", func(tally *soak.Tally) int { return tally.Calls[protocol] })
+		if meshed.Calls[protocol] == 0 {
+			t.Errorf("there was no %s call", protocol)
+		}
+		if protocol != soak.Overload {
+			failures("  failed", func(e soak.Entry) bool { return e.Protocol == protocol })
+		}
+	}
+	row("Failures", func(tally *soak.Tally) int { return len(tally.Failures) })
+	for _, f := range slices.Concat(s.podFaults().all, s.controlFaults().all) {
+		failures("  in rounds with "+f.name, func(e soak.Entry) bool { r := s.roundOf(e); return r.data == f.name || r.control == f.name })
+	}
+	for _, r := range s.rounds {
+		failures("  in the round of "+r.began.UTC().Format(time.TimeOnly), func(e soak.Entry) bool { return s.roundOf(e) == r })
+	}
+	row("Wrong replies", func(tally *soak.Tally) int { return len(tally.WrongReplies) })
+	row("POSTs run", func(tally *soak.Tally) int { return tally.Posts })
+	row("POSTs run twice", func(tally *soak.Tally) int { return len(tally.RunTwice) })
+	row("Requests that reached a bound", func(tally *soak.Tally) int { return tally.AtBound })
+	row("Breaches of a bound", func(tally *soak.Tally) int { return len(tally.Breaches) })
+	t.Logf("%d rounds\n%60s %9s\n%s\nThe mesh's failures:\n%s", len(s.rounds), "meshed", "plain", &table, s.causes(meshed.Failures))
+
+	for _, entries := range [][]soak.Entry{meshed.WrongReplies, meshed.RunTwice, meshed.Breaches} {
+		for _, e := range entries[:min(len(entries), 20)] {
+			t.Errorf("%+v in %+v", e, s.roundOf(e))
+		}
+	}
+	if len(meshed.Failures) > len(plain.Failures) {
+		t.Error("more calls failed with the mesh than without")
+	}
+	if meshed.AtBound == 0 || len(plain.Breaches) == 0 {
+		t.Error("the overload was too light to try the bounds")
+	}
+}
+
+func (s *soakRun) roundOf(e soak.Entry) round {
+	for _, r := range slices.Backward(s.rounds) {
+		if !e.Time.Before(r.began) {
+			return r
+		}
+	}
+	return round{data: "warm-up"}
+}
+
+var addressInError = regexp.MustCompile(`[\d.]+:\d+`)
+
+func (s *soakRun) causes(failures []soak.Entry) string {
+	counts := map[string]int{}
+	for _, e := range failures {
+		counts[fmt.Sprintf("%s, %s: %q", s.roundOf(e).data, e.Protocol, addressInError.ReplaceAllString(e.Detail, "*"))]++
+	}
+	var lines strings.Builder
+	for _, cause := range slices.Sorted(maps.Keys(counts)) {
+		fmt.Fprintf(&lines, "%6d %s\n", counts[cause], cause)
+	}
+	return lines.String()
+}
+
+// usage is what a witness's sidecar or controller holds.
+type usage struct {
+	descriptors, goroutines, resident float64
+
+	started, panics, streams, certificateEnd float64
+}
+
+func (s *soakRun) measure() (all []usage) {
+	for _, pod := range s.witnesses {
+		m := pod.Metrics()
+		all = append(all, usage{
+			descriptors: m.Sum("process_open_fds", nil), goroutines: m.Sum("go_goroutines", nil), resident: m.Sum("process_resident_memory_bytes", nil),
+			started: m.Sum("process_start_time_seconds", nil), panics: m.Sum("weir_panics_total", nil),
+			streams: m.Sum("weir_controller_streams", nil), certificateEnd: m.Sum("weir_certificate_expiration_timestamp_seconds", nil),
+		})
+	}
+	return all
+}
+
+// awaitRenewals keeps a short run going until it has rotated certificates under load.
+func (s *soakRun) awaitRenewals(before []usage) {
+	harness.Eventually(s.t, "every sidecar to renew its certificate", func() error {
+		for i, now := range s.measure() {
+			if s.witnesses[i] != s.controller && now.certificateEnd <= before[i].certificateEnd {
+				return fmt.Errorf("%s has not", s.witnesses[i].Name)
+			}
+		}
+		return nil
+	})
+}
+
+// level allows for a probe or a scrape under way, for the streams that a
+// controller has gained, and for a heap that is at another point in its cycle.
+func (u usage) level(before usage) bool {
+	const goroutinesPerStream = 8
+	gained := max(0, u.streams-before.streams)
+	return u.descriptors <= before.descriptors+gained+2 &&
+		u.goroutines <= before.goroutines+gained*goroutinesPerStream+4 &&
+		u.resident <= before.resident*1.2
+}
+
+// judgeResources waits for idle connections to expire.
+func (s *soakRun) judgeResources(before []usage) {
+	var after []usage
+	defer func() {
+		for i, u := range after {
+			was := before[i]
+			s.t.Logf("%s: descriptors %v to %v, goroutines %v to %v, resident %.1f to %.1f MB, streams %v to %v", s.witnesses[i].Name,
+				was.descriptors, u.descriptors, was.goroutines, u.goroutines, was.resident/1e6, u.resident/1e6, was.streams, u.streams)
+			if u.started != was.started || u.panics > 0 || min(u.descriptors, u.goroutines, u.resident) == 0 {
+				s.t.Errorf("it has restarted, panicked or not been measured: %+v, after %+v", u, was)
+			}
+		}
+	}()
+	harness.Eventually(s.t, "resources to be level", func() error {
+		after = s.measure()
+		for i, u := range after {
+			if !u.level(before[i]) {
+				return fmt.Errorf("those of %s are not", s.witnesses[i].Name)
+			}
+		}
+		return nil
+	})
+}
