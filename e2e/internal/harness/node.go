@@ -43,7 +43,7 @@ func (n *Node) Share(path string) (folder string, mount Option) {
 	folder, err := os.MkdirTemp(n.state, "shared-")
 	c.must(err)
 	c.t.Cleanup(func() { c.must(os.RemoveAll(folder)) })
-	c.must(os.Chmod(folder, 0o777)) //nolint:gosec // pods have other users, and the state folder keeps out the machine's
+	c.must(os.Chmod(folder, 0o777)) // pods have other users, and the state folder keeps out the machine's
 	return folder, func(pod *corev1.PodTemplateSpec) {
 		onNode := &corev1.HostPathVolumeSource{Path: filepath.Join("/var/lib/weir-e2e", filepath.Base(folder))}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "shared", VolumeSource: corev1.VolumeSource{HostPath: onNode}})
