@@ -327,6 +327,9 @@ func (x *Exchange) releaseSlot() {
 func (x *Exchange) leaveLink() {
 	link, aboard := x.link, x.node.Listed()
 	x.node.Remove()
+	if aboard && link.users.Len() == 0 {
+		x.worker.Loop.Involve(link) // which nothing else would close until it is at rest
+	}
 	x.releaseSlot()
 	x.link = nil
 	if aboard {

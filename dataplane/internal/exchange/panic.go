@@ -48,11 +48,14 @@ func (x *Exchange) Abort() {
 		return
 	}
 	if entry := x.ticket.Link(); entry != nil {
-		if x.hasSlot = true; entry.Owner == nil { // others may have been granted a place on it
-			x.worker.newLink(x.route, entry, x.ticket.Kind).Terminate()
+		if entry.Owner == nil { // others may have been granted a place on it, and must hear of its end
+			x.worker.newLink(x.route, entry, x.ticket.Kind)
 		}
+		x.hasSlot = true
+		x.link, _ = entry.Owner.(*Link)
 	}
-	if link := x.link; link != nil && link.worker == x.worker && !x.isStream() {
+	// A link that was granted and not yet boarded has nobody else to put it to rest.
+	if link := x.link; link != nil && link.worker == x.worker && (!x.isStream() || link.users.Len() == 0) {
 		x.node.Remove()
 		link.Terminate()
 	}
