@@ -12,6 +12,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/authority"
 	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/internal/inject"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // cacheOptions narrows each watch to what the controller reads. The chart's
@@ -24,7 +25,7 @@ func cacheOptions(namespace string, reducer records.Reducer) cache.Options {
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Secret{}:                            {Field: named(authority.SecretName), Namespaces: map[string]cache.Config{namespace: {}}},
 			&corev1.ConfigMap{}:                         {Field: named(inject.TrustConfigMap)},
-			&admissionv1.MutatingWebhookConfiguration{}: {Field: named(authority.WebhookName)},
+			&admissionv1.MutatingWebhookConfiguration{}: {Field: named(mesh.Webhook)},
 
 			&corev1.Pod{}:                {Transform: reducer.Transform},
 			&corev1.Node{}:               {Transform: trim},

@@ -42,15 +42,14 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
-// The chart's Service and container ports.
+// The chart's container ports.
 const (
-	serviceName   = "weir-controller"
-	discoveryPort = "16010"
-	webhookPort   = 9443
-	metricsPort   = "8080"
-	probePort     = "8081"
+	webhookPort = 9443
+	metricsPort = "8080"
+	probePort   = "8081"
 )
 
 // minRootLifetime gives a new root a quarter of it, at least, to reach pods.
@@ -89,8 +88,8 @@ func Run(ctx context.Context, config Config) error {
 	}
 	// The form that the API server expects of a webhook's certificate. Pods
 	// complete it from their search path, whatever the cluster's domain.
-	host := serviceName + "." + config.Namespace + ".svc"
-	sidecar, err := inject.LoadConfig(config.SidecarFile, net.JoinHostPort(host, discoveryPort))
+	host := mesh.Controller + "." + config.Namespace + ".svc"
+	sidecar, err := inject.LoadConfig(config.SidecarFile, net.JoinHostPort(host, mesh.DiscoveryPort))
 	if err != nil {
 		return err
 	}
@@ -123,7 +122,7 @@ func Run(ctx context.Context, config Config) error {
 		Scheme:                 kinds,
 		Logger:                 logr.FromSlogHandler(config.Log.Handler()),
 		Cache:                  cacheOptions(config.Namespace, records.Reducer{TrustDomain: domain}),
-		Client:                 client.Options{FieldOwner: serviceName},
+		Client:                 client.Options{FieldOwner: mesh.Controller},
 		Metrics:                metricsserver.Options{BindAddress: ":" + metricsPort},
 		HealthProbeBindAddress: ":" + probePort,
 		LivenessEndpointName:   "/live",
@@ -136,7 +135,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return fmt.Errorf("connect to the cluster: %w", err)
 	}
-	election, err := leader.Join(m, config.Namespace, authority.ManagedBy())
+	election, err := leader.Join(m, config.Namespace)
 	if err != nil {
 		return fmt.Errorf("join the leader election: %w", err)
 	}
@@ -182,7 +181,7 @@ func addDiscovery(m manager.Manager, certificates *authority.Authority, config d
 			return err
 		}
 		collectSooner()
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+discoveryPort)
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+mesh.DiscoveryPort)
 		if err != nil {
 			return err
 		}

@@ -118,16 +118,27 @@ func TestCheckListsWhatStandsInTheWayOutEvenWithTheChartGone(t *testing.T) {
 		{"metadata": {"namespace": "shop", "name": "harmless-bound"}, "spec": {"maxRequests": 1}}]}`
 	objects["/api/v1/namespaces/shop/pods"] = `{"items": [
 		{"metadata": {"namespace": "shop", "name": "harmless"}},
+		{"metadata": {"namespace": "shop", "name": "old", "deletionTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"initContainers": [{"name": "weir-proxy"}]}},
 		{"metadata": {"namespace": "shop", "name": "web", "labels": {"weirmesh.io/inject": "enabled"}}, "spec": {"initContainers": [{"name": "weir-proxy"}]}}]}`
 	objects["/api/v1/namespaces/plain/pods"] = `{}`
 	serveObjects(t, objects)
 	got := execute(t, "", "weir", "check", "--uninstall", "-n", "shop")
-	for _, want := range []string{"shop/strict is Strict", "shop/named has an allow list", "- namespace shop\n", "shop/web has one, by its own label"} {
+	for _, want := range []string{"shop/strict is Strict", "shop/named has an allow list", "- namespace shop\n", "shop/web has one, by its own label", "shop/old is still stopping"} {
 		if got.exitCode != exitProblem || !strings.Contains(got.stdout, want) || strings.Contains(got.stdout, "harmless") {
 			t.Errorf("want %q and nothing harmless in %+v", want, got)
 		}
 	}
 	if got := execute(t, "", "weir", "check", "--uninstall", "-n", "plain"); got.exitCode != 0 {
 		t.Errorf("a namespace outside the mesh gives %+v", got)
+	}
+}
+
+func TestCheckDoesNotTakeWeirInAnotherNamespaceForGone(t *testing.T) {
+	objects := installed()
+	objects["/version"] = `{"gitVersion": "v1.33.0"}`
+	objects["/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/weir-injector"] = `{"webhooks": [{"clientConfig": {"service": {"namespace": "weir-system"}}}]}`
+	serveObjects(t, objects)
+	if got := execute(t, "", "weir", "check", "--uninstall", "--weir-namespace", "wrong"); got.exitCode != exitProblem || !strings.Contains(got.stdout, "installed in weir-system") {
+		t.Errorf("got %+v", got)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
+	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/version"
 )
 
@@ -45,7 +46,7 @@ func (r *versionReport) ask(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	controller, err := cluster.Get[appsv1.Deployment](ctx, client, cluster.Deployments, client.System, cluster.Controller)
+	controller, err := cluster.Get[appsv1.Deployment](ctx, client, cluster.Deployments, client.System, mesh.Controller)
 	if err != nil {
 		return fmt.Errorf("find Weir in namespace %s: %w", client.System, err)
 	}

@@ -1,4 +1,4 @@
-// Package mesh holds the names and numbers that the injector and the sidecar
+// Package mesh holds the names and numbers that the controller, the sidecar and the CLI
 // must agree on. Running pods depend on them, so they never change.
 package mesh
 
@@ -13,6 +13,13 @@ const (
 // ProxyUID is the user that the sidecar runs as. Its connections are exempt
 // from the redirect, so it is one that no application is likely to have.
 const ProxyUID = 59777
+
+// The controller's place in the cluster, which the chart repeats.
+const (
+	Controller    = "weir-controller" // its Deployment, Service and Lease
+	Webhook       = "weir-injector"   // its MutatingWebhookConfiguration
+	DiscoveryPort = "16010"
+)
 
 // Names of the injected containers.
 const (

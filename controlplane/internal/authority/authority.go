@@ -13,32 +13,25 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/weirmesh/weir/controlplane/internal/leader"
+	"github.com/weirmesh/weir/controlplane/internal/writes"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
-// The objects that the chart grants access to by name.
-const (
-	SecretName  = "weir-controller-ca"
-	WebhookName = "weir-injector" // the MutatingWebhookConfiguration
-)
+// SecretName is that of the roots. The chart grants access to it by name.
+const SecretName = "weir-controller-ca"
 
-// ManagedBy marks the objects that the controller makes.
-func ManagedBy() map[string]string {
-	return map[string]string{"app.kubernetes.io/managed-by": "weir-controller"}
-}
+// longestRetry is short, because pods wait for these reconcilers.
+const longestRetry = 30 * time.Second
 
 // Config describes the controller's certificates.
 type Config struct {
@@ -71,26 +64,15 @@ func (a *Authority) Register(m manager.Manager, election *leader.Election) error
 	again := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{secret}
 	})
-	err := builder.ControllerManagedBy(m).Named("authority").WithOptions(retryPromptly()).
+	err := builder.ControllerManagedBy(m).Named("authority").WithOptions(writes.RetryWithin(longestRetry)).
 		Watches(&corev1.Secret{}, again).
 		Watches(&admissionv1.MutatingWebhookConfiguration{}, again).
-		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-			queue.Add(secret) // there may be no object to start things off
-			return nil
-		})).
+		WatchesRawSource(writes.AtStart(secret)).
 		Complete(reconcile.Func(a.reconcile))
 	if err != nil {
 		return err
 	}
 	return (&trust{api: a.api, informers: m.GetCache(), secret: secret.NamespacedName}).register(m, election)
-}
-
-// retryPromptly lowers the default backoff's ceiling of 17 minutes, because
-// pods wait for these reconcilers.
-func retryPromptly() controller.Options {
-	return controller.Options{
-		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 30*time.Second),
-	}
 }
 
 // GetCertificate returns the current serving certificate, for [tls.Config].
@@ -111,7 +93,7 @@ func (a *Authority) Ready(*http.Request) error {
 
 func (a *Authority) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	now := time.Now()
-	if err := a.sync(ctx, request.NamespacedName, now); err != nil && !LostRace(err) {
+	if err := a.sync(ctx, request.NamespacedName, now); err != nil && !writes.LostRace(err) {
 		return reconcile.Result{}, err
 	}
 	var left time.Duration
@@ -126,12 +108,6 @@ func (a *Authority) reconcile(ctx context.Context, request reconcile.Request) (r
 // made with a shorter lifetime.
 func checkInterval(lifetime, left time.Duration) time.Duration {
 	return max(time.Second, min(time.Minute, lifetime/20, left/4))
-}
-
-// LostRace reports whether someone else wrote first. Their write is on its way
-// to the cache, and will start another reconcile.
-func LostRace(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
 }
 
 func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now time.Time) error {
@@ -151,7 +127,7 @@ func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now t
 	}
 	a.expiry.WithLabelValues("root").Set(float64(current[len(current)-1].Leaf.NotAfter.Unix()))
 	if err := a.syncWebhooks(ctx, current.bundle()); err != nil {
-		return fmt.Errorf("set the caBundle of %s: %w", WebhookName, err)
+		return fmt.Errorf("set the caBundle of %s: %w", mesh.Webhook, err)
 	}
 	a.published.Store(true)
 	return nil
@@ -160,7 +136,7 @@ func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now t
 // syncSecret returns the roots, once they are stored. It never overwrites a
 // Secret that it cannot read.
 func (a *Authority) syncSecret(ctx context.Context, name types.NamespacedName, now time.Time) (roots, error) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: ManagedBy()}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: writes.ManagedBy()}}
 	if err := a.api.Get(ctx, name, secret); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
@@ -185,7 +161,7 @@ func (a *Authority) syncSecret(ctx context.Context, name types.NamespacedName, n
 // Without the configuration there is no injection, but discovery goes on.
 func (a *Authority) syncWebhooks(ctx context.Context, bundle []byte) error {
 	var stored admissionv1.MutatingWebhookConfiguration
-	if err := a.api.Get(ctx, types.NamespacedName{Name: WebhookName}, &stored); err != nil {
+	if err := a.api.Get(ctx, types.NamespacedName{Name: mesh.Webhook}, &stored); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	wanted, changed := stored.DeepCopy(), false

@@ -8,9 +8,6 @@
 package authority
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -18,6 +15,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 )
 
 // The keys of the Secret. They hold PEM blocks in matching order.
@@ -25,9 +24,6 @@ const (
 	certsKey = "ca.crt"
 	keysKey  = "ca.key"
 )
-
-// Backdate lets a machine whose clock is behind accept a new certificate.
-const Backdate = time.Hour
 
 // roots are the authorities that are trusted at one time, in order of expiry.
 // A rotation trusts old and new, switches, and then drops the old:
@@ -39,13 +35,13 @@ type roots []tls.Certificate
 
 // parseRoots reads the data of the Secret, which may be empty.
 func parseRoots(data map[string][]byte) (roots, error) {
-	certs, keys := pemBlocks(data[certsKey]), pemBlocks(data[keysKey])
-	if len(certs) != len(keys) || (len(certs) == 0 && len(data) > 0) {
-		return nil, fmt.Errorf("found %d certificates in %s and %d keys in %s: want one PEM key for each certificate", len(certs), certsKey, len(keys), keysKey)
+	certificates, keys := pemBlocks(data[certsKey]), pemBlocks(data[keysKey])
+	if len(certificates) != len(keys) || (len(certificates) == 0 && len(data) > 0) {
+		return nil, fmt.Errorf("found %d certificates in %s and %d keys in %s: want one PEM key for each certificate", len(certificates), certsKey, len(keys), keysKey)
 	}
 	var r roots
-	for i := range certs {
-		root, err := tls.X509KeyPair(certs[i], keys[i])
+	for i := range certificates {
+		root, err := tls.X509KeyPair(certificates[i], keys[i])
 		if err != nil {
 			return nil, fmt.Errorf("certificate %d in %s: %w", i+1, certsKey, err)
 		}
@@ -95,9 +91,9 @@ func (r roots) renewed(now time.Time, lifetime time.Duration) (_ roots, changed 
 	if len(live) > 0 && live[len(live)-1].Leaf.NotAfter.Sub(now) > lifetime/2 {
 		return live, len(live) != len(r), nil
 	}
-	root, err := Issue(&x509.Certificate{
+	root, err := certs.Issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Weir controller root " + now.UTC().Format(time.RFC3339)},
-		NotBefore:             now.Add(-Backdate),
+		NotBefore:             now.Add(-certs.Backdate),
 		NotAfter:              now.Add(lifetime),
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,
@@ -112,7 +108,7 @@ func (r roots) renewed(now time.Time, lifetime time.Duration) (_ roots, changed 
 // possible to spread and replicas as long as possible to switch.
 func (r roots) signer(now time.Time) *tls.Certificate {
 	for i := range len(r) - 1 {
-		made := r[i+1].Leaf.NotBefore.Add(Backdate)
+		made := r[i+1].Leaf.NotBefore.Add(certs.Backdate)
 		if now.Before(made.Add(r[i].Leaf.NotAfter.Sub(made) / 2)) {
 			return &r[i]
 		}
@@ -122,28 +118,11 @@ func (r roots) signer(now time.Time) *tls.Certificate {
 
 // issueServing returns a certificate for host that lasts as long as its root.
 func issueServing(root *tls.Certificate, host string, now time.Time) (tls.Certificate, error) {
-	return Issue(&x509.Certificate{
+	return certs.Issue(&x509.Certificate{
 		DNSNames:    []string{host},
-		NotBefore:   now.Add(-Backdate),
+		NotBefore:   now.Add(-certs.Backdate),
 		NotAfter:    root.Leaf.NotAfter,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}, root)
-}
-
-// Issue makes a key and its certificate, which is self-signed if parent is nil.
-func Issue(template *x509.Certificate, parent *tls.Certificate) (tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	if parent == nil {
-		parent = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, parent.Leaf, key.Public(), parent.PrivateKey)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	leaf, err := x509.ParseCertificate(der)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/records"
+	"github.com/weirmesh/weir/controlplane/internal/writes"
 	"github.com/weirmesh/weir/internal/inject"
 )
 
@@ -33,7 +34,7 @@ type trust struct {
 func (t *trust) register(m manager.Manager, election *leader.Election) error {
 	newSidecars := predicate.NewPredicateFuncs(func(pod client.Object) bool { return injected(pod.(*records.Pod).Value) })
 	newSidecars.UpdateFunc = func(event.UpdateEvent) bool { return false }
-	return election.Complete(builder.ControllerManagedBy(m).Named("trust").WithOptions(retryPromptly()).
+	return election.Complete(builder.ControllerManagedBy(m).Named("trust").WithOptions(writes.RetryWithin(longestRetry)).
 		For(&corev1.Namespace{}).
 		Watches(&corev1.ConfigMap{}, leader.ItsNamespace()).
 		Watches(&corev1.Pod{}, leader.ItsNamespace(), builder.WithPredicates(newSidecars)).
@@ -44,14 +45,14 @@ func (t *trust) reconcile(ctx context.Context, namespace string) error {
 	err := t.sync(ctx, namespace)
 	// The namespace is going or gone, or the Secret's arrival will bring us back.
 	moot := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
-	if err == nil || moot || LostRace(err) {
+	if err == nil || moot || writes.LostRace(err) {
 		return nil
 	}
 	return fmt.Errorf("keep the ConfigMap %s/%s: %w", namespace, inject.TrustConfigMap, err)
 }
 
 func (t *trust) sync(ctx context.Context, namespace string) error {
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: inject.TrustConfigMap, Labels: ManagedBy()}}
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: inject.TrustConfigMap, Labels: writes.ManagedBy()}}
 	err := t.api.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 	if client.IgnoreNotFound(err) != nil {
 		return err

@@ -256,7 +256,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := s.Subscribe(MaxSubscriptions, clusterAddr); !errors.Is(err, ErrTooManySubscriptions) {
+	if err := s.Subscribe(MaxSubscriptions, clusterAddr); !errors.Is(err, errTooManySubscriptions) {
 		t.Errorf("one too many gives %v", err)
 	}
 	s.Unsubscribe(0)

@@ -20,8 +20,8 @@ const (
 	maxPending = 1024
 )
 
-// ErrTooManySubscriptions is returned past [MaxSubscriptions].
-var ErrTooManySubscriptions = fmt.Errorf("a stream may have at most %d subscriptions", MaxSubscriptions)
+// errTooManySubscriptions is returned past [MaxSubscriptions].
+var errTooManySubscriptions = fmt.Errorf("a stream may have at most %d subscriptions", MaxSubscriptions)
 
 // Caller is the pod of a sidecar, as its token describes it.
 type Caller struct {
@@ -94,7 +94,7 @@ func (s *Session) Subscribe(id uint64, addr netip.AddrPort) error {
 	}
 	s.end(id)
 	if len(s.subscriptions) == MaxSubscriptions {
-		return ErrTooManySubscriptions
+		return errTooManySubscriptions
 	}
 	t := c.topics[addr.Addr()][addr.Port()]
 	if t == nil {

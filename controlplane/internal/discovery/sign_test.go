@@ -27,9 +27,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
-	"github.com/weirmesh/weir/controlplane/internal/authority"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -50,7 +50,7 @@ type oneRoot struct {
 }
 
 func (o *oneRoot) replace(t *testing.T) {
-	root, err := authority.Issue(&x509.Certificate{
+	root, err := certs.Issue(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "root"}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
 	}, nil)
 	must(t, err)

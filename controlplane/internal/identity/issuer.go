@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/weirmesh/weir/controlplane/internal/authority"
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 )
 
 // issuerLifetimes is how many of a sidecar's certificates the controller's own
@@ -40,9 +40,9 @@ func (i *issuer) notAfter() time.Time {
 }
 
 func newIssuer(parent *root, now time.Time, config *Config) (*issuer, error) {
-	made, err := authority.Issue(&x509.Certificate{
+	made, err := certs.Issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Weir issuer " + now.UTC().Format(time.RFC3339)},
-		NotBefore:             now.Add(-authority.Backdate),
+		NotBefore:             now.Add(-certs.Backdate),
 		NotAfter:              earliest(now.Add(issuerLifetimes*config.Lifetime), parent.Leaf.NotAfter),
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,
@@ -65,7 +65,7 @@ func (i *issuer) due(parent *root, now time.Time, config *Config) bool {
 func leaf(id *url.URL, now, notAfter time.Time) *x509.Certificate {
 	return &x509.Certificate{
 		URIs:                  []*url.URL{id},
-		NotBefore:             now.Add(-authority.Backdate),
+		NotBefore:             now.Add(-certs.Backdate),
 		NotAfter:              notAfter,
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
@@ -108,7 +108,7 @@ func parseSupplied(data map[string][]byte, now time.Time, config *Config) (*supp
 	if err != nil {
 		return nil, fmt.Errorf("%s must hold the roots: %w", bundleKey, err)
 	}
-	trial, err := authority.Issue(leaf(config.TrustDomain.ID().URL().JoinPath("trial"), now, now.Add(time.Hour)), &pair)
+	trial, err := certs.Issue(leaf(config.TrustDomain.ID().URL().JoinPath("trial"), now, now.Add(time.Hour)), &pair)
 	if err != nil {
 		return nil, fmt.Errorf("sign with %s: %w", corev1.TLSPrivateKeyKey, err)
 	}

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirmesh/weir/controlplane/internal/authority"
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 )
 
 // The keys of the Secret. The bundle is for people: it is written and never read.
@@ -133,15 +133,15 @@ func (l ledger) withOwn(now time.Time, config *Config) (ledger, error) {
 			r.extend(now, config)
 		}
 		newest := own[len(own)-1].Leaf
-		age, left := now.Sub(newest.NotBefore)-authority.Backdate, newest.NotAfter.Sub(now)
+		age, left := now.Sub(newest.NotBefore)-certs.Backdate, newest.NotAfter.Sub(now)
 		if age < config.RootLifetime/2 && left > config.RootLifetime/2 {
 			return l.pruned(now), nil
 		}
 		notice = min(config.RootLifetime/4, left/2)
 	}
-	made, err := authority.Issue(&x509.Certificate{
+	made, err := certs.Issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Weir root " + now.UTC().Format(time.RFC3339)},
-		NotBefore:             now.Add(-authority.Backdate),
+		NotBefore:             now.Add(-certs.Backdate),
 		NotAfter:              now.Add(config.RootLifetime),
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,

@@ -12,22 +12,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/weirmesh/weir/controlplane/internal/authority"
+	"github.com/weirmesh/weir/controlplane/internal/writes"
 )
 
-// SecretName is the ledger's. The chart grants access to it by name.
-const SecretName = "weir-workload-ca"
+// secretName is the ledger's. The chart grants access to it by name.
+const secretName = "weir-workload-ca"
 
 // keeper keeps an authority in step with its Secrets.
 type keeper struct {
@@ -45,12 +43,8 @@ func (a *Authority) Register(m manager.Manager) error {
 		return []reconcile.Request{{}}
 	})
 	b := builder.ControllerManagedBy(m).Named("identity").
-		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, interval)}).
-		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-			queue.Add(reconcile.Request{}) // there may be no object to start things off
-			return nil
-		}))
-	for _, name := range []string{SecretName, a.config.IssuerSecret} {
+		WithOptions(writes.RetryWithin(interval)).WatchesRawSource(writes.AtStart(reconcile.Request{}))
+	for _, name := range []string{secretName, a.config.IssuerSecret} {
 		if name == "" {
 			continue
 		}
@@ -102,8 +96,8 @@ func (k *keeper) readSupplied(ctx context.Context, now time.Time) error {
 
 // syncLedger never overwrites a Secret that it cannot read.
 func (k *keeper) syncLedger(ctx context.Context, now time.Time) error {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: k.config.Namespace, Name: SecretName, Labels: authority.ManagedBy()}}
-	if err := k.get(ctx, SecretName, secret); client.IgnoreNotFound(err) != nil {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: k.config.Namespace, Name: secretName, Labels: writes.ManagedBy()}}
+	if err := k.get(ctx, secretName, secret); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	stored, err := parseLedger(secret.Data)
@@ -117,7 +111,7 @@ func (k *keeper) syncLedger(ctx context.Context, now time.Time) error {
 	switch {
 	case err == nil:
 		return k.adopt(wanted, now)
-	case authority.LostRace(err):
+	case writes.LostRace(err):
 		return nil
 	default:
 		return fmt.Errorf("keep the Secret %s/%s: %w", secret.Namespace, secret.Name, err)

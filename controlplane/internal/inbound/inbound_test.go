@@ -64,7 +64,7 @@ func TestStatusSaysWhatKeepsAPolicyFromHolding(t *testing.T) {
 		"podSelector: {matchLabels: {'a b': c}}",
 		"podSelector: {}",
 		"podSelector: {matchLabels: {app: web}}")
-	verdicts := judge(all, []*backends.Pod{web, web, {}, {Labels: backends.NewLabels(map[string]string{"app": "job"}), Finished: true}})
+	findings := judge(all, []*backends.Pod{web, web, {}, {Labels: backends.NewLabels(map[string]string{"app": "job"}), Finished: true}})
 	for i, want := range []string{
 		"2 True Accepted In force for port 8080.",
 		"0 False Conflicted The older policy a holds port 8080 of pods that it selects.",
@@ -75,7 +75,7 @@ func TestStatusSaysWhatKeepsAPolicyFromHolding(t *testing.T) {
 		"0 False Conflicted The older policy f holds pods",
 	} {
 		var object v1alpha1.InboundPolicy
-		v := verdicts[all[i]]
+		v := findings[all[i]]
 		if !v.record(all[i], &object) || v.record(all[i], &object) {
 			t.Errorf("%s: want the first record to change the status, and not the second", all[i].name)
 		}

@@ -3,11 +3,9 @@ package inbound
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -20,6 +18,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/records"
+	"github.com/weirmesh/weir/controlplane/internal/writes"
 )
 
 // podDelay gathers the events of a namespace's pods, which come in bursts and
@@ -56,15 +55,11 @@ func syncStatus(ctx context.Context, api client.Client, informers cache.Informer
 	for i := range list.Items {
 		policies[i] = New(&list.Items[i])
 	}
-	verdicts := judge(policies, pods)
+	findings := judge(policies, pods)
 	var errs []error
 	for i, p := range policies {
-		if !verdicts[p].record(p, &list.Items[i]) {
-			continue
-		}
-		// Whatever write got in first brings us back here.
-		if err := api.Status().Update(ctx, &list.Items[i]); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-			errs = append(errs, fmt.Errorf("write the status of the InboundPolicy %s/%s: %w", namespace, p.name, err))
+		if findings[p].record(p, &list.Items[i]) {
+			errs = append(errs, writes.Status(ctx, api, &list.Items[i]))
 		}
 	}
 	return errors.Join(errs...)

@@ -13,32 +13,32 @@ import (
 // maxSentences of each kind keep a condition within its schema's limit.
 const maxSentences = 64
 
-// verdict is how a policy fares. Its sentences name no pod, so that they stay
+// finding is what judging a policy has found. Its sentences name no pod, so that they stay
 // the same while pods are replaced.
-type verdict struct {
+type finding struct {
 	pods                     int32
 	selected                 bool
 	held, conflicts, missing []string
 }
 
 // judge needs a namespace's policies and pods.
-func judge(policies []*Policy, pods []*backends.Pod) map[*Policy]*verdict {
-	verdicts := map[*Policy]*verdict{}
+func judge(policies []*Policy, pods []*backends.Pod) map[*Policy]*finding {
+	findings := map[*Policy]*finding{}
 	for _, p := range policies {
-		verdicts[p] = &verdict{}
+		findings[p] = &finding{}
 	}
 	for _, pod := range pods {
 		held := holders(pod, policies)
 		for _, p := range policies {
 			if !pod.Finished && p.selects(pod) {
-				verdicts[p].add(p, pod, held)
+				findings[p].add(p, pod, held)
 			}
 		}
 	}
-	return verdicts
+	return findings
 }
 
-func (v *verdict) add(p *Policy, pod *backends.Pod, held map[uint16]*Policy) {
+func (v *finding) add(p *Policy, pod *backends.Pod, held map[uint16]*Policy) {
 	v.selected = true
 	if pod.Sidecar == nil {
 		say(&v.missing, "It selects pods with no sidecar, which nothing protects.")
@@ -76,8 +76,8 @@ func say(sentences *[]string, sentence string) {
 	}
 }
 
-// record puts the verdict on p in its object's status, and reports whether that changed it.
-func (v *verdict) record(p *Policy, in *v1alpha1.InboundPolicy) (changed bool) {
+// record puts the finding on p in its object's status, and reports whether that changed it.
+func (v *finding) record(p *Policy, in *v1alpha1.InboundPolicy) (changed bool) {
 	changed = in.Status.Pods != v.pods
 	in.Status.Pods = v.pods
 	outcome := policy.Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing}

@@ -30,10 +30,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
-)
 
-// leaseName is one that the chart grants access to.
-const leaseName = "weir-controller"
+	"github.com/weirmesh/weir/controlplane/internal/writes"
+	"github.com/weirmesh/weir/internal/mesh"
+)
 
 // The timing of Kubernetes' own components.
 const (
@@ -51,8 +51,8 @@ type Election struct {
 	won  []chan event.GenericEvent
 }
 
-// Join has the replica stand for as long as the manager runs. The Lease gets the labels.
-func Join(m manager.Manager, namespace string, labels map[string]string) (*Election, error) {
+// Join has the replica stand for as long as the manager runs.
+func Join(m manager.Manager, namespace string) (*Election, error) {
 	pod, err := os.Hostname()
 	if err != nil {
 		return nil, err
@@ -65,9 +65,9 @@ func Join(m manager.Manager, namespace string, labels map[string]string) (*Elect
 	}
 	e := &Election{cache: m.GetClient()}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Name: leaseName,
+		Name: mesh.Controller,
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: leaseName}, Labels: labels, Client: leases,
+			LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: mesh.Controller}, Labels: writes.ManagedBy(), Client: leases,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: pod + "_" + rand.Text()},
 		},
 		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,

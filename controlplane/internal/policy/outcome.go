@@ -10,7 +10,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 )
 
-// Outcome is how a policy of any kind fares.
+// Outcome is what the conditions of a policy of any kind say.
 type Outcome struct {
 	// InForce names what the policy holds. It is empty if that is nothing.
 	InForce string

@@ -114,7 +114,7 @@ func TestStatusSaysWhereAPolicyIsInForceAndWhyNot(t *testing.T) {
 
 func TestStatusChangesOnlyWithTheVerdictOrTheGeneration(t *testing.T) {
 	o := object(t, "subject", 1, "targetRefs: [{name: web}]")
-	v := verdict{held: []string{"web"}}
+	v := finding{held: []string{"web"}}
 	if first, second := v.record(o), v.record(o); !first || second {
 		t.Errorf("the first record changes it: %t; the second: %t", first, second)
 	}

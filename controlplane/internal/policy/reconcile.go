@@ -3,7 +3,6 @@ package policy
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +14,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
+	"github.com/weirmesh/weir/controlplane/internal/writes"
 )
 
 // KeepStatus has the leader keep the status of every ServicePolicy. The unit
@@ -41,12 +41,8 @@ func syncStatus(ctx context.Context, api client.Client, namespace string) error 
 	}
 	var errs []error
 	for i, p := range policies {
-		if v := judge(p, policies, services); !v.record(&list.Items[i]) {
-			continue
-		}
-		// Whatever write got in first brings us back here.
-		if err := api.Status().Update(ctx, &list.Items[i]); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-			errs = append(errs, fmt.Errorf("write the status of the ServicePolicy %s: %w", p.Name, err))
+		if v := judge(p, policies, services); v.record(&list.Items[i]) {
+			errs = append(errs, writes.Status(ctx, api, &list.Items[i]))
 		}
 	}
 	return errors.Join(errs...)

@@ -11,14 +11,14 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// verdict is how a policy fares. All but held are sentences for its conditions.
-type verdict struct {
+// finding is what judging a policy has found. All but held are sentences for its conditions.
+type finding struct {
 	held, conflicts, missing, ignored []string
 }
 
 // judge needs the namespace's policies, p among them, and the Services that they name.
-func judge(p *Policy, policies []*Policy, services map[types.NamespacedName]*backends.Service) verdict {
-	var v verdict
+func judge(p *Policy, policies []*Policy, services map[types.NamespacedName]*backends.Service) finding {
+	var v finding
 	for _, target := range p.Targets {
 		service := services[target.Service]
 		if service == nil {
@@ -48,8 +48,8 @@ func missingPort(target Target, service *backends.Service) string {
 	return fmt.Sprintf("The Service %s has no TCP port %d.", service.Name.Name, target.Port.IntVal)
 }
 
-// record puts the verdict in a policy's status, and reports whether that changed it.
-func (v *verdict) record(in *v1alpha1.ServicePolicy) (changed bool) {
+// record puts the finding in a policy's status, and reports whether that changed it.
+func (v *finding) record(in *v1alpha1.ServicePolicy) (changed bool) {
 	targets := strings.Join(v.held, ",")
 	changed = in.Status.Targets != targets
 	in.Status.Targets = targets

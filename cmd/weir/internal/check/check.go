@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // Status is how a check came out.
@@ -85,7 +86,7 @@ func After(ctx context.Context, client *cluster.Client, namespace string) []Resu
 		"Install the chart, or name its namespace with --weir-namespace. Before installing, run: weir check --pre") == Failed {
 		return c.results
 	}
-	logs := fmt.Sprintf("kubectl -n %s logs deployment/%s", c.System, cluster.Controller)
+	logs := fmt.Sprintf("kubectl -n %s logs deployment/%s", c.System, mesh.Controller)
 	c.run(ctx, "The controller is ready", Failed, c.controller, fmt.Sprintf("See why with: kubectl -n %s describe pods; %s", c.System, logs))
 	c.run(ctx, "The webhook is registered", Failed, c.webhook, "Run helm upgrade to restore it. The controller fills in caBundle; see: "+logs)
 	c.workloads(ctx)
@@ -142,7 +143,7 @@ func (c *checker) rights(ctx context.Context) (problems []string, _ error) {
 }
 
 func (c *checker) registration(ctx context.Context) (*admissionv1.MutatingWebhookConfiguration, error) {
-	return cluster.Get[admissionv1.MutatingWebhookConfiguration](ctx, c.Client, cluster.Webhooks, "", cluster.Webhook)
+	return cluster.Get[admissionv1.MutatingWebhookConfiguration](ctx, c.Client, cluster.Webhooks, "", mesh.Webhook)
 }
 
 func (c *checker) otherInstallation(ctx context.Context) ([]string, error) {
@@ -161,21 +162,21 @@ func (c *checker) otherInstallation(ctx context.Context) ([]string, error) {
 }
 
 func (c *checker) installed(ctx context.Context) ([]string, error) {
-	_, err := cluster.Get[metav1.PartialObjectMetadata](ctx, c.Client, cluster.Deployments, c.System, cluster.Controller)
+	_, err := cluster.Get[metav1.PartialObjectMetadata](ctx, c.Client, cluster.Deployments, c.System, mesh.Controller)
 	if !apierrors.IsNotFound(err) {
 		return nil, err
 	}
 	elsewhere, _ := c.otherInstallation(ctx) // only a hint
-	return append([]string{fmt.Sprintf("namespace %s has no Deployment %s", c.System, cluster.Controller)}, elsewhere...), nil
+	return append([]string{fmt.Sprintf("namespace %s has no Deployment %s", c.System, mesh.Controller)}, elsewhere...), nil
 }
 
 func (c *checker) controller(ctx context.Context) ([]string, error) {
-	d, err := cluster.Get[appsv1.Deployment](ctx, c.Client, cluster.Deployments, c.System, cluster.Controller)
+	d, err := cluster.Get[appsv1.Deployment](ctx, c.Client, cluster.Deployments, c.System, mesh.Controller)
 	if err != nil {
 		return nil, err
 	}
 	if want := *d.Spec.Replicas; want == 0 {
-		return problem("it is scaled to zero; first run: kubectl -n %s scale deployment/%s --replicas 2", c.System, cluster.Controller)
+		return problem("it is scaled to zero; first run: kubectl -n %s scale deployment/%s --replicas 2", c.System, mesh.Controller)
 	} else if d.Status.ReadyReplicas < want {
 		return problem("%d of %d replicas are ready", d.Status.ReadyReplicas, want)
 	}
@@ -185,7 +186,7 @@ func (c *checker) controller(ctx context.Context) ([]string, error) {
 func (c *checker) webhook(ctx context.Context) (problems []string, _ error) {
 	registration, err := c.registration(ctx)
 	if apierrors.IsNotFound(err) {
-		return problem("there is no MutatingWebhookConfiguration %s", cluster.Webhook)
+		return problem("there is no MutatingWebhookConfiguration %s", mesh.Webhook)
 	} else if err != nil {
 		return nil, err
 	}

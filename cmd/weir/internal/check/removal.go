@@ -30,14 +30,13 @@ func Removal(ctx context.Context, client *cluster.Client, namespace string) []Re
 }
 
 func (c *checker) refusals(ctx context.Context) (problems []string, unknown error) {
-	unlessGone := func(err error) error {
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
-	}
 	settings, err := c.Settings(ctx)
-	if unknown = unlessGone(err); settings.Strict {
+	if apierrors.IsNotFound(err) {
+		if problems, err = c.otherInstallation(ctx); len(problems) > 0 {
+			problems[0] += ": name that with --weir-namespace, so that its settings can be read"
+		}
+	}
+	if unknown = err; settings.Strict {
 		problems = append(problems, "the chart's mtls is Strict")
 	}
 	type policy struct {
@@ -50,6 +49,9 @@ func (c *checker) refusals(ctx context.Context) (problems []string, unknown erro
 		} `json:"spec"`
 	}
 	policies, err := cluster.List[policy](ctx, c.Client, cluster.InboundPolicies, c.namespace, "")
+	if apierrors.IsNotFound(err) {
+		err = nil // the CRD has gone
+	}
 	for _, p := range policies {
 		name := fmt.Sprintf("%s %s/%s", cluster.InboundPolicies, p.Metadata.Namespace, p.Metadata.Name)
 		if p.Spec.MTLS == "Strict" {
@@ -58,7 +60,7 @@ func (c *checker) refusals(ctx context.Context) (problems []string, unknown erro
 			problems = append(problems, name+" has an allow list")
 		}
 	}
-	return problems, cmp.Or(unknown, unlessGone(err))
+	return problems, cmp.Or(unknown, err)
 }
 
 func (w *workloads) optedIn(context.Context) (problems []string, _ error) {
@@ -70,8 +72,13 @@ func (w *workloads) optedIn(context.Context) (problems []string, _ error) {
 	return problems, nil
 }
 
-func (w *workloads) remaining(context.Context) ([]string, error) {
-	return w.each(func(pod *corev1.Pod) string {
+func (w *workloads) remaining(context.Context) (problems []string, _ error) {
+	for i := range w.stopping {
+		if pod := &w.stopping[i]; cluster.Sidecar(pod) != nil {
+			problems = append(problems, cluster.Name(pod)+" is still stopping")
+		}
+	}
+	return append(problems, w.each(func(pod *corev1.Pod) string {
 		switch {
 		case cluster.Sidecar(pod) == nil:
 			return ""
@@ -79,5 +86,5 @@ func (w *workloads) remaining(context.Context) ([]string, error) {
 			return "has one, by its own label"
 		}
 		return "has one"
-	}), nil
+	})...), nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,13 +17,14 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-const restart = "kubectl -n NAMESPACE rollout restart deployment NAME"
+const restart = "kubectl -n NAMESPACE rollout restart KIND/NAME"
 
 // workloads is what the checks of pods share.
 type workloads struct {
 	*cluster.Client
 	namespaces []corev1.Namespace
 	pods       []corev1.Pod // but for those that have ended or are ending
+	stopping   []corev1.Pod
 }
 
 func (c *checker) workloads(ctx context.Context) {
@@ -65,10 +65,16 @@ func (w *workloads) load(ctx context.Context, namespace string) (_ []string, err
 	if err != nil {
 		return nil, err
 	}
-	w.pods, err = cluster.List[corev1.Pod](ctx, w.Client, cluster.Pods, namespace, "")
-	w.pods = slices.DeleteFunc(w.pods, func(p corev1.Pod) bool {
-		return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
-	})
+	pods, err := cluster.List[corev1.Pod](ctx, w.Client, cluster.Pods, namespace, "")
+	for i := range pods {
+		switch pod := &pods[i]; {
+		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
+		case pod.DeletionTimestamp != nil:
+			w.stopping = append(w.stopping, *pod)
+		default:
+			w.pods = append(w.pods, *pod)
+		}
+	}
 	return nil, err
 }
 

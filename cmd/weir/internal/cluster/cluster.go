@@ -24,12 +24,6 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-// The chart's names.
-const (
-	Controller = "weir-controller"
-	Webhook    = "weir-injector"
-)
-
 const defaultTimeout = 20 * time.Second
 
 // Resource is a kind of object, by its place in the API.
@@ -41,7 +35,7 @@ var (
 	Nodes           = Resource{"/api/v1", "nodes"}
 	Services        = Resource{"/api/v1", "services"}
 	Namespaces      = Resource{"/api/v1", "namespaces"}
-	ConfigMaps      = Resource{"/api/v1", "configmaps"}
+	configMaps      = Resource{"/api/v1", "configmaps"}
 	Deployments     = Resource{"/apis/apps/v1", "deployments"}
 	EndpointSlices  = Resource{"/apis/discovery.k8s.io/v1", "endpointslices"}
 	Webhooks        = Resource{"/apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"}
@@ -141,11 +135,11 @@ func (c *Client) portForwardURL(pod *corev1.Pod) *url.URL {
 
 // Settings returns what the installed webhook injects.
 func (c *Client) Settings(ctx context.Context) (inject.Config, error) {
-	settings, err := Get[corev1.ConfigMap](ctx, c, ConfigMaps, c.System, "weir-config")
+	settings, err := Get[corev1.ConfigMap](ctx, c, configMaps, c.System, "weir-config")
 	if err != nil {
 		return inject.Config{}, fmt.Errorf("read Weir's settings in namespace %s: %w", c.System, err)
 	}
-	config, err := inject.ParseConfig([]byte(settings.Data["sidecar.yaml"]), Controller+"."+c.System+".svc:16010")
+	config, err := inject.ParseConfig([]byte(settings.Data["sidecar.yaml"]), mesh.Controller+"."+c.System+".svc:"+mesh.DiscoveryPort)
 	if err != nil {
 		return config, fmt.Errorf("the ConfigMap %s/weir-config does not suit this release of weir: %w", c.System, err)
 	}
