@@ -101,6 +101,13 @@ groups:
         annotations:
           summary: "The sidecar of {{ $labels.namespace }}/{{ $labels.pod }} is at {{ $value | humanizePercentage }} of its limit on connections."
           runbook_url: docs/runbook.md#weirsidecarnearconnectionlimit
+      - alert: WeirSidecarPanicked
+        expr: increase(weir_panics_total[15m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sidecar of {{ $labels.namespace }}/{{ $labels.pod }} has ended a connection because of a bug."
+          runbook_url: docs/runbook.md#weirsidecarpanicked
   - name: weir-controller
     rules:
       - alert: WeirControllerDown
@@ -110,6 +117,13 @@ groups:
         annotations:
           summary: No replica of Weir's controller can be scraped.
           runbook_url: docs/runbook.md#weircontrollerdown
+      - alert: WeirControllerWithoutLeader
+        expr: max(leader_election_master_status{name="weir-controller"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica of Weir's controller holds its Lease.
+          runbook_url: docs/runbook.md#weircontrollerwithoutleader
       - alert: WeirControllerPushesSlow
         expr: histogram_quantile(0.99, sum by (pod, le) (rate(weir_controller_push_delay_seconds_bucket[5m]))) > 1
         for: 10m

@@ -51,6 +51,7 @@ func durations(name, low, high string, slow int) []series {
 const (
 	sidecarExpiry    = "weir_certificate_expiration_timestamp_seconds"
 	controllerExpiry = "weir_controller_certificate_expiration_timestamp_seconds"
+	leading          = "leader_election_master_status"
 	day              = 86400
 )
 
@@ -127,6 +128,14 @@ var cases = map[string]struct{ firing, quiet [][]series }{
 	"WeirControllerDown": {
 		firing: [][]series{{{"weir_controller_streams{" + pod + "}", "3+0x10 stale"}}},
 		quiet:  [][]series{{{"weir_controller_streams{" + pod + "}", "3+0x10 stale"}, gauge("weir_controller_streams", `pod="other"`, 0)}},
+	},
+	"WeirSidecarPanicked": {
+		firing: [][]series{{{"weir_panics_total{" + pod + "}", "0+0x14 1+0x5"}}},
+		quiet:  [][]series{{gauge("weir_panics_total", pod, 3)}},
+	},
+	"WeirControllerWithoutLeader": {
+		firing: [][]series{{gauge(leading, `name="weir-controller"`, 0), gauge(leading, `name="another"`, 1)}},
+		quiet:  [][]series{{gauge(leading, `name="weir-controller", pod="a"`, 0), gauge(leading, `name="weir-controller", pod="b"`, 1)}},
 	},
 	"WeirControllerPushesSlow": {
 		firing: [][]series{durations("weir_controller_push_delay_seconds", "1", "2.5", 20)},
