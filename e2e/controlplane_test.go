@@ -63,18 +63,20 @@ func TestRootsAreKeptWhereASinglePodOptsIn(t *testing.T) {
 	}
 }
 
-// upgradeChart changes values until the test ends.
-func upgradeChart(t *testing.T, c *harness.Cluster, values string) {
+// upgradeChart changes values until rollBack is called, or the test ends.
+func upgradeChart(t *testing.T, c *harness.Cluster, values string) (rollBack func()) {
 	t.Helper()
 	var before struct{ Version int }
 	if err := json.Unmarshal([]byte(c.Helm("status", harness.Release, "-n", harness.SystemNamespace, "--output", "json")), &before); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
+	rollBack = sync.OnceFunc(func() {
 		c.Helm("rollback", harness.Release, strconv.Itoa(before.Version), "-n", harness.SystemNamespace)
 		c.Controller().AwaitReady()
 	})
+	t.Cleanup(rollBack)
 	setChartValues(c, values)
+	return rollBack
 }
 
 // setChartValues is for after upgradeChart, which undoes it too.

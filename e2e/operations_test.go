@@ -24,7 +24,7 @@ func awaitLeaders(t *testing.T, replicas []*harness.Pod, want float64) {
 	harness.Eventually(t, fmt.Sprint(want, " replicas to lead"), func() error {
 		var leaders float64
 		for _, pod := range replicas {
-			leaders += pod.Metrics().Sum("leader_election_master_status", nil)
+			leaders += pod.Metrics().Sum("leader_election_master_status", harness.Labels{"name": "weir-controller"})
 		}
 		if leaders != want {
 			return fmt.Errorf("%v do", leaders)
@@ -141,7 +141,7 @@ func TestWayOutOfAStrictMeshFailsNoRequestAndPlainManifestsLeadBackIn(t *testing
 	ns.Kubectl("delete", "inboundpolicies", "--all")
 	c.Kubectl("label", "namespace", ns.Name, harness.InjectLabel+"-")
 	weir.expect(t, "check --uninstall", 3, "^ok +Meshed pods take callers", "^ok +No namespace", server.Pods()[0].Name+" has one")
-	ns.Kubectl("rollout", "restart", "deployment")
+	ns.Kubectl("rollout", "restart", "deployment,statefulset,daemonset")
 	ns.AwaitReady()
 	reports = append(reports, callers.Pod().LastReport())
 	weir.expect(t, "check --uninstall", 0)

@@ -78,7 +78,7 @@ func TestPolicyIsEnforcedChangedAndRemovedInARunningSidecar(t *testing.T) {
 	}
 }
 
-func TestUpgradeUnderLoadRefusesNoPodAndItsPolicyMergesFieldByField(t *testing.T) {
+func TestUpgradeAndRollbackFailNoRequestOrPodAndPolicyMergesFieldByField(t *testing.T) {
 	c := harness.Connect(t)
 	ns := c.MeshedNamespace()
 	server, clients := ns.Server("server", 1), ns.Client("client")
@@ -96,7 +96,7 @@ func TestUpgradeUnderLoadRefusesNoPodAndItsPolicyMergesFieldByField(t *testing.T
 	}
 	expectAttempts(1)
 
-	// These outlast the upgrade and the rollback that ends the test.
+	// These outlast the upgrade and the rollback.
 	roots, stopAdmitting := storedRoots(t, c), keepAdmitting(t, c, ns.Name)
 	t.Cleanup(func() {
 		stopAdmitting()
@@ -104,7 +104,7 @@ func TestUpgradeUnderLoadRefusesNoPodAndItsPolicyMergesFieldByField(t *testing.T
 			t.Error("an upgrade changed the roots")
 		}
 	})
-	upgradeChart(t, c, "proxy.logLevel=warn,policy.pool.maxConnections=30,policy.retries.onStatus={429}")
+	rollBack := upgradeChart(t, c, "proxy.logLevel=warn,policy.pool.maxConnections=30,policy.retries.onStatus={429}")
 	if pod, err := admitPod(t, c, ns.Name); err != nil || !slices.Contains(pod.Spec.InitContainers[1].Args, "warn") {
 		t.Errorf("after the upgrade a pod gets %v and error %v", pod.Spec.InitContainers, err)
 	}
@@ -120,6 +120,10 @@ func TestUpgradeUnderLoadRefusesNoPodAndItsPolicyMergesFieldByField(t *testing.T
 	awaitBound(ns, client, 20)
 	expectAttempts(1)
 
+	ns.Kubectl("delete", "servicepolicies", "--all")
+	awaitBound(ns, client, 30)
+	rollBack()
+	awaitBound(ns, client, 512)
 	expectUndisturbed(t, stop())
 	expectNoRestart(t, clients)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // A fault lasts from when it is begun until it is ended.
@@ -64,7 +65,7 @@ func (s *soakRun) controlFaults() *deck {
 		}},
 		{"API server restarted", s.node.KillAPIServer},
 		{"discovery cut", func() func() {
-			s.afterRecovery = s.node.Cut(16010)
+			s.afterRecovery = s.node.Cut(mesh.DiscoveryPort)
 			return func() {}
 		}},
 		{"policies flipped", func() func() {

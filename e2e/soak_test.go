@@ -21,6 +21,7 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
 	"github.com/weirmesh/weir/e2e/testapp/wire"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const (
@@ -30,6 +31,7 @@ const (
 	warmUp = 10 * time.Second
 	// Half of this outlasts the longest time that a fault keeps sidecars from the controller.
 	certificateSeconds = 150
+	rootSeconds        = 4 * certificateSeconds
 )
 
 // A side is one of two copies of the workload, which meet the same faults at the same moments.
@@ -52,6 +54,8 @@ type soakRun struct {
 	random        *rand.Rand
 	meshed, plain side
 	rounds        []round
+	// A call that began before podsSafeUntil had ended by the first fault of a pod.
+	podsSafeUntil time.Time
 
 	// Witnesses are never killed, so that a leak adds up in them. controller is one.
 	witnesses  []*harness.Pod
@@ -82,10 +86,16 @@ func TestSoak(t *testing.T) {
 		before[i].resident = warm.resident
 	}
 	control, data := s.controlFaults(), s.podFaults()
-	for end := time.Now().Add(length); time.Now().Before(end) || len(s.rounds) < len(control.all); {
+	began := time.Now()
+	for range control.all {
+		s.play(control.deal(s.random), fault{"no pod fault", func() func() { return func() {} }})
+	}
+	s.podsSafeUntil = time.Now()
+	time.Sleep(soak.Patience)
+	for dealt := 0; time.Since(began) < length || dealt < len(data.all); dealt++ {
 		s.play(control.deal(s.random), data.deal(s.random))
 	}
-	s.awaitRenewals(before)
+	s.expectRotation(before, time.Since(began))
 	s.switchLoad(false)
 
 	s.judgeTraffic()
@@ -97,7 +107,7 @@ func startSoak(t *testing.T, seed uint64, length time.Duration) *soakRun {
 	s := &soakRun{Cluster: c, t: t, node: c.Node(), random: rand.New(rand.NewPCG(seed, 0))}
 	// The pods of later tests must not start with a root that is about to expire.
 	t.Cleanup(func() { c.System().Kubectl("delete", "secret", "weir-workload-ca", "--wait=false") })
-	upgradeChart(t, c, fmt.Sprintf("identity.lifetime=%ds,identity.rootLifetime=%ds", certificateSeconds, 4*certificateSeconds))
+	upgradeChart(t, c, fmt.Sprintf("identity.lifetime=%ds,identity.rootLifetime=%ds", certificateSeconds, rootSeconds))
 
 	limit := length + 10*time.Minute
 	s.meshed, s.plain = s.deploy(c.MeshedNamespace(), limit), s.deploy(c.Namespace(nil), limit)
@@ -202,6 +212,7 @@ func (s *soakRun) play(control, data fault) {
 	if s.afterRecovery != nil {
 		s.afterRecovery()
 	}
+	s.expectNoCrash()
 	s.t.Logf("%s %s, %s (%s): over in %.0f s, with %v streams to the replicas", began.UTC().Format(time.TimeOnly), control.name, data.name,
 		s.victims[0].Status.PodIP, time.Since(began).Seconds(), controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
 }
@@ -210,7 +221,7 @@ func (s *soakRun) play(control, data fault) {
 func (s *soakRun) streamsOpened() map[string]int {
 	opened := map[string]int{}
 	for _, pod := range s.meshed.callers.Pods() {
-		opened[pod.Name] = strings.Count(pod.Logs("weir-proxy"), "connected to the controller")
+		opened[pod.Name] = strings.Count(pod.Logs(mesh.ProxyContainer), "connected to the controller")
 	}
 	return opened
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 func (s *soakRun) judgeTraffic() {
@@ -52,11 +53,15 @@ func (s *soakRun) judgeTraffic() {
 	row("Wrong replies", func(tally *soak.Tally) int { return len(tally.WrongReplies) })
 	row("POSTs run", func(tally *soak.Tally) int { return tally.Posts })
 	row("POSTs run twice", func(tally *soak.Tally) int { return len(tally.RunTwice) })
-	row("Requests that reached a bound", func(tally *soak.Tally) int { return tally.AtBound })
+	for _, bound := range []soak.Event{soak.AtPodBound, soak.AtCallerBound} {
+		row("Requests "+string(bound), func(tally *soak.Tally) int { return tally.AtBound[bound] })
+	}
 	row("Breaches of a bound", func(tally *soak.Tally) int { return len(tally.Breaches) })
 	t.Logf("%d rounds\n%60s %9s\n%s\nThe mesh's failures:\n%s", len(s.rounds), "meshed", "plain", &table, s.causes(meshed.Failures))
 
-	for _, entries := range [][]soak.Entry{meshed.WrongReplies, meshed.RunTwice, meshed.Breaches} {
+	// What the mesh saves when a pod fails must not hide failures of its own making.
+	uncaused := slices.DeleteFunc(slices.Clone(meshed.Failures), func(e soak.Entry) bool { return e.Time.After(s.podsSafeUntil) })
+	for _, entries := range [][]soak.Entry{uncaused, meshed.WrongReplies, meshed.RunTwice, meshed.Breaches} {
 		for _, e := range entries[:min(len(entries), 20)] {
 			t.Errorf("%+v in %+v", e, s.roundOf(e))
 		}
@@ -64,7 +69,7 @@ func (s *soakRun) judgeTraffic() {
 	if len(meshed.Failures) > len(plain.Failures) {
 		t.Error("more calls failed with the mesh than without")
 	}
-	if meshed.AtBound == 0 || len(plain.Breaches) == 0 {
+	if meshed.AtBound[soak.AtPodBound] == 0 || meshed.AtBound[soak.AtCallerBound] == 0 || len(plain.Breaches) == 0 {
 		t.Error("the overload was too light to try the bounds")
 	}
 }
@@ -96,7 +101,7 @@ func (s *soakRun) causes(failures []soak.Entry) string {
 type usage struct {
 	descriptors, goroutines, resident float64
 
-	started, panics, streams, certificateEnd float64
+	started, streams, certificateEnd float64
 }
 
 func (s *soakRun) measure() (all []usage) {
@@ -104,23 +109,34 @@ func (s *soakRun) measure() (all []usage) {
 		m := pod.Metrics()
 		all = append(all, usage{
 			descriptors: m.Sum("process_open_fds", nil), goroutines: m.Sum("go_goroutines", nil), resident: m.Sum("process_resident_memory_bytes", nil),
-			started: m.Sum("process_start_time_seconds", nil), panics: m.Sum("weir_panics_total", nil),
-			streams: m.Sum("weir_controller_streams", nil), certificateEnd: m.Sum("weir_certificate_expiration_timestamp_seconds", nil),
+			started: m.Sum("process_start_time_seconds", nil),
+			streams: m.Sum("weir_controller_streams", nil),
+			// A sidecar's own, or the root that a controller signs with.
+			certificateEnd: m.Sum("weir_certificate_expiration_timestamp_seconds", nil) +
+				m.Sum("weir_controller_certificate_expiration_timestamp_seconds", harness.Labels{"certificate": "workload_root"}),
 		})
 	}
 	return all
 }
 
-// awaitRenewals keeps a short run going until it has rotated certificates under load.
-func (s *soakRun) awaitRenewals(before []usage) {
-	harness.Eventually(s.t, "every sidecar to renew its certificate", func() error {
-		for i, now := range s.measure() {
-			if s.witnesses[i] != s.controller && now.certificateEnd <= before[i].certificateEnd {
-				return fmt.Errorf("%s has not", s.witnesses[i].Name)
-			}
+// expectRotation checks that certificates were replaced under load, and their root too if it was due.
+func (s *soakRun) expectRotation(before []usage, lasted time.Duration) {
+	for i, now := range s.measure() {
+		pod := s.witnesses[i]
+		if due := pod != s.controller || lasted > rootSeconds*time.Second; due && now.certificateEnd == before[i].certificateEnd {
+			s.t.Errorf("%s has the certificate that it began with", pod.Name)
 		}
-		return nil
-	})
+	}
+}
+
+// expectNoCrash checks every sidecar, before a later round can take it away.
+func (s *soakRun) expectNoCrash() {
+	for _, pod := range s.meshed.Pods("") {
+		metrics, restarts := pod.Metrics(), pod.Container(mesh.ProxyContainer).RestartCount
+		if metrics["weir_panics_total"] == nil || metrics.Sum("weir_panics_total", nil) > 0 || restarts > 0 {
+			s.t.Errorf("the sidecar of %s has restarted %d times, and counts %v", pod.Name, restarts, metrics["weir_panics_total"])
+		}
+	}
 }
 
 // level allows for a probe or a scrape under way, for the streams that a
@@ -141,8 +157,8 @@ func (s *soakRun) judgeResources(before []usage) {
 			was := before[i]
 			s.t.Logf("%s: descriptors %v to %v, goroutines %v to %v, resident %.1f to %.1f MB, streams %v to %v", s.witnesses[i].Name,
 				was.descriptors, u.descriptors, was.goroutines, u.goroutines, was.resident/1e6, u.resident/1e6, was.streams, u.streams)
-			if u.started != was.started || u.panics > 0 || min(u.descriptors, u.goroutines, u.resident) == 0 {
-				s.t.Errorf("it has restarted, panicked or not been measured: %+v, after %+v", u, was)
+			if u.started != was.started || min(u.descriptors, u.goroutines, u.resident) == 0 {
+				s.t.Errorf("it has restarted, or not been measured: %+v, after %+v", u, was)
 			}
 		}
 	}()

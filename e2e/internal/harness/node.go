@@ -94,10 +94,10 @@ func (n *Node) Drop(percent int, pods ...*Pod) (restore func()) {
 
 // Cut silently drops every packet of the connections that are now open to a
 // port, until restore is called. New connections work.
-func (n *Node) Cut(port int) (restore func()) {
+func (n *Node) Cut(port string) (restore func()) {
 	n.cluster.t.Helper()
 	var rules string
-	open := n.control("", "run", "conntrack", "--dump", "--family", "ipv4", "--proto", "tcp", "--state", "ESTABLISHED", "--orig-port-dst", fmt.Sprint(port))
+	open := n.control("", "run", "conntrack", "--dump", "--family", "ipv4", "--proto", "tcp", "--state", "ESTABLISHED", "--orig-port-dst", port)
 	for _, caller := range trackedCaller.FindAllStringSubmatch(open, -1) {
 		rules += fmt.Sprintf("ip saddr %s tcp sport %s drop\nip daddr %[1]s tcp dport %[2]s drop\n", caller[1], caller[2])
 	}

@@ -14,8 +14,8 @@ const (
 	// Each protocol begins a call every interval, whatever became of the others,
 	// so runs with and without the mesh are asked the same.
 	interval = 25 * time.Millisecond
-	// patience also bounds the calls in flight, to about 80 of each protocol.
-	patience = 2 * time.Second
+	// Patience is how long a call may take. It bounds the calls in flight, to about 80 of each protocol.
+	Patience = 2 * time.Second
 	// Calls go round this many clients, so that kube-proxy spreads them over the pods too.
 	clients = 24
 	// One call in this many closes its client, so that connections are made all through a run.
@@ -60,7 +60,7 @@ func (c *caller) run(ctx context.Context, m message) {
 
 func (c *caller) call(ctx context.Context, m message) {
 	entry := Entry{Time: time.Now(), Event: Echoed, Protocol: m.protocol, ID: m.id()}
-	timeout := patience
+	timeout := Patience
 	if m.protocol == Overload {
 		timeout = overloadPatience
 	}

@@ -21,12 +21,13 @@ type Event string
 
 // The events. The first three are callers', and the others servers'.
 const (
-	Echoed     Event = "echoed"
-	Failed     Event = "failed"
-	WrongReply Event = "wrong reply"
-	PostRun    Event = "POST run"
-	AtBound    Event = "at bound" // the pod, or one caller in it, has as much at work as it may
-	Breach     Event = "breach"
+	Echoed        Event = "echoed"
+	Failed        Event = "failed"
+	WrongReply    Event = "wrong reply"
+	PostRun       Event = "POST run"
+	AtPodBound    Event = "at the pod's bound"
+	AtCallerBound Event = "at the caller's bound"
+	Breach        Event = "breach"
 )
 
 // Entry is a line of a journal.
@@ -60,14 +61,14 @@ type Tally struct {
 	WrongReplies []Entry
 	Posts        int
 	RunTwice     []Entry
-	AtBound      int
+	AtBound      map[Event]int
 	Breaches     []Entry
 }
 
 // Read sums the journals of a folder.
 func Read(folder string) (*Tally, error) {
 	names, err := filepath.Glob(filepath.Join(folder, "*.journal"))
-	tally, run := &Tally{Calls: map[Protocol]int{}}, map[string]bool{}
+	tally, run := &Tally{Calls: map[Protocol]int{}, AtBound: map[Event]int{}}, map[string]bool{}
 	for _, name := range names {
 		err = errors.Join(err, readJournal(name, func(e Entry) { tally.add(e, run) }))
 	}
@@ -107,8 +108,8 @@ func (t *Tally) add(e Entry, run map[string]bool) {
 			t.RunTwice = append(t.RunTwice, e)
 		}
 		run[e.ID] = true
-	case AtBound:
-		t.AtBound++
+	case AtPodBound, AtCallerBound:
+		t.AtBound[e.Event]++
 	case Breach:
 		t.Breaches = append(t.Breaches, e)
 	}

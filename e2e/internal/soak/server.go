@@ -76,13 +76,12 @@ func (s *server) echoSlowly(w http.ResponseWriter, r *http.Request) {
 	inPod, ofCaller := s.count(caller, 1)
 	defer s.count(caller, -1)
 	entry := Entry{Time: time.Now(), ID: id, Detail: fmt.Sprintf("%d at work, %d of them its caller's", inPod, ofCaller)}
-	switch {
-	case inPod > PodBound || ofCaller > CallerBound:
-		entry.Event = Breach
-		s.note(entry)
-	case inPod == PodBound || ofCaller == CallerBound:
-		entry.Event = AtBound
-		s.note(entry)
+	for event, happened := range map[Event]bool{
+		Breach: inPod > PodBound || ofCaller > CallerBound, AtPodBound: inPod == PodBound, AtCallerBound: ofCaller == CallerBound,
+	} {
+		if entry.Event = event; happened {
+			s.note(entry)
+		}
 	}
 	s.echoHTTP(w, r)
 }

@@ -69,7 +69,7 @@ func TestWithNoProxyEveryProtocolEchoesAndTheBoundsAreBreached(t *testing.T) {
 		}
 		return min(echoed[HTTP], echoed[GRPC], echoed[WebSocket], echoed[TCP]) > clients && len(tally.Breaches) > 0
 	})
-	if len(tally.WrongReplies)+len(tally.RunTwice) > 0 || tally.Posts == 0 || tally.AtBound == 0 {
+	if len(tally.WrongReplies)+len(tally.RunTwice) > 0 || tally.Posts == 0 || tally.AtBound[AtCallerBound] == 0 {
 		t.Errorf("got %+v", tally)
 	}
 }
