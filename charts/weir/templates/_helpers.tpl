@@ -15,7 +15,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 {{/* Takes a list: the root context and the image's name. */}}
 {{- define "weir.image" -}}
 {{- $root := first . }}
-{{- $registry := required "image.registry is required: no images are published, so push the ones that `make images` builds and name that registry" $root.Values.image.registry }}
+{{- $registry := required "image.registry is required: no images are published, so push your own with `make push` and name that registry" $root.Values.image.registry }}
 {{- $tag := $root.Values.image.tag | default $root.Chart.AppVersion }}
 {{- /* A values file's whole number arrives as a float, which would print as 2.0261225e+07. */}}
 {{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end }}
