@@ -21,7 +21,7 @@ func TestSteadyStateCallAllocatesNothing(t *testing.T) {
 	s.caller.Flush() // its answer to the SETTINGS
 
 	var messages [][]byte
-	for id := 3; len(messages) < 4*calls; id += 2 { // AllocsPerRun has a run to warm up
+	for id := 3; len(messages) < 4*calls; id += 2 { // Allocations has a run to warm up
 		s.caller.Write(request(id)...)
 		server.Write(reply(id)...)
 		messages = append(messages, bytes.Clone(s.caller.Unsent()), bytes.Clone(server.Unsent()))
@@ -36,7 +36,7 @@ func TestSteadyStateCallAllocatesNothing(t *testing.T) {
 			t.Fatalf("received %q, want %q", to.In, message)
 		}
 	}
-	if n := testing.AllocsPerRun(1, func() {
+	if n := rig.Allocations(func() {
 		for range calls {
 			pass(s.caller, server)
 			pass(server, s.caller)

@@ -33,8 +33,7 @@ func TestSteadyStateRequestAllocatesNothing(t *testing.T) {
 					t.Fatalf("received %q", to.In)
 				}
 			}
-			// All in one run, since AllocsPerRun rounds its mean down.
-			if n := testing.AllocsPerRun(1, func() {
+			if n := rig.Allocations(func() {
 				for range 500 {
 					pass(caller, request, server)
 					pass(server, reply, caller)
