@@ -261,3 +261,16 @@ func TestPanicInAHandlerEndsThatClientAndIsCounted(t *testing.T) {
 	r.want("GET /probe", 500, "a bug in the proxy")
 	r.want("GET /metrics", 200, "\nweir_panics_total 1\n")
 }
+
+func TestPanicInAStreamEndsThatReplyAndIsCounted(t *testing.T) {
+	r := newRig(t)
+	var c fasthttp.RequestCtx
+	r.stream(&c, plainText, func(w *bufio.Writer) error {
+		fmt.Fprint(w, "begun")
+		panic("tripped")
+	})
+	if body := string(c.Response.Body()); body != "begun" {
+		t.Errorf("got %q", body)
+	}
+	r.want("GET /metrics", 200, "\nweir_panics_total 1\n")
+}

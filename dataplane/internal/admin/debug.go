@@ -47,7 +47,7 @@ func (s *Server) handleDebug(serving context.Context, c *fasthttp.RequestCtx) {
 	case path == debugapi.TapPath:
 		s.serveTap(whileConnected(serving, c.Conn()), c)
 	case isProfile:
-		serveProfile(whileConnected(serving, c.Conn()), c, profile)
+		s.serveProfile(whileConnected(serving, c.Conn()), c, profile)
 	default:
 		fail(c, fasthttp.StatusNotFound, "not found")
 	}
@@ -80,15 +80,18 @@ func (s *Server) serveServices(ctx context.Context, c *fasthttp.RequestCtx) {
 		fail(c, fasthttp.StatusServiceUnavailable, "an event loop is stuck")
 		return
 	}
-	stream(c, "application/json", func(w *bufio.Writer) error {
+	s.stream(c, "application/json", func(w *bufio.Writer) error {
 		return json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services})
 	})
 }
 
 // stream sends the head of a 200 at once, and then what write writes. That runs
 // on a goroutine of its own, outlives the handler, and must not use c.
-func stream(c *fasthttp.RequestCtx, contentType string, write func(*bufio.Writer) error) {
+func (s *Server) stream(c *fasthttp.RequestCtx, contentType string, write func(*bufio.Writer) error) {
 	c.SetContentType(contentType)
 	c.Response.ImmediateHeaderFlush = true
-	c.SetBodyStreamWriter(func(w *bufio.Writer) { _ = write(w) }) // the client has left
+	c.SetBodyStreamWriter(func(w *bufio.Writer) {
+		defer func() { s.survived(recover()) }()
+		_ = write(w) // the client has left
+	})
 }

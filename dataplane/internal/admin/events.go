@@ -29,7 +29,7 @@ func (s *Server) serveTap(ctx context.Context, c *fasthttp.RequestCtx) {
 		fail(c, fasthttp.StatusTooManyRequests, err.Error())
 		return
 	}
-	stream(c, "application/x-ndjson", func(w *bufio.Writer) error {
+	s.stream(c, "application/x-ndjson", func(w *bufio.Writer) error {
 		defer t.Close()
 		return writeEvents(ctx, t, w, w.Flush)
 	})

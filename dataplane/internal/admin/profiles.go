@@ -19,7 +19,7 @@ const (
 	binary       = "application/octet-stream"
 )
 
-func serveProfile(ctx context.Context, c *fasthttp.RequestCtx, name string) {
+func (s *Server) serveProfile(ctx context.Context, c *fasthttp.RequestCtx, name string) {
 	switch profile := pprof.Lookup(name); {
 	case name == "profile":
 		record(ctx, c, 30*time.Second, pprof.StartCPUProfile, pprof.StopCPUProfile)
@@ -46,7 +46,7 @@ func serveProfile(ctx context.Context, c *fasthttp.RequestCtx, name string) {
 		if debug > 0 {
 			contentType = plainText
 		}
-		stream(c, contentType, func(w *bufio.Writer) error { return profile.WriteTo(w, debug) })
+		s.stream(c, contentType, func(w *bufio.Writer) error { return profile.WriteTo(w, debug) })
 	}
 }
 

@@ -45,14 +45,22 @@ func refuse(c *fasthttp.RequestCtx, err error) {
 
 // contain, when deferred, has a handler's panic end only its client's connection.
 func (s *Server) contain(c *fasthttp.RequestCtx) {
-	if value := recover(); value != nil {
-		if cause := netpoll.Recovered(value); !s.proxy.Panics().Survive(cause) {
-			panic(cause)
-		}
+	if s.survived(recover()) {
 		c.Response.Reset()
 		c.SetConnectionClose()
 		fail(c, fasthttp.StatusInternalServerError, "a bug in the proxy; see its log")
 	}
+}
+
+// survived takes a result of recover, and panics again if the process must end.
+func (s *Server) survived(value any) bool {
+	if value == nil {
+		return false
+	}
+	if cause := netpoll.Recovered(value); !s.proxy.Panics().Survive(cause) {
+		panic(cause)
+	}
+	return true
 }
 
 // fail stands in for c.Error, which would bring back the Date field and its clock.

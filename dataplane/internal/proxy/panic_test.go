@@ -11,6 +11,8 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -277,6 +279,24 @@ func TestPanicInACalledHandshakeEndsThatConnection(t *testing.T) {
 	caller := s.Call(rig.Post("b"))
 	p.app.Receive(rig.Post("b")).Relay(rig.OK("b"), caller)
 	server.Relay(rig.OK("bystander"), bystander)
+}
+
+func TestPanicUnderANewRuleLeavesItToBeAppliedToTheOtherCallers(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	m.Panics = 1
+	p := m.pod(endpoints.InboundRule{})
+	first := p.callPlain("\x00first")
+	p.app.Receive("\x00first")
+	second := p.callPlain("\x00second")
+	server := p.app.Receive("\x00second")
+
+	panicAtLog(m.Rig, "Caller let in by audit mode")
+	p.setRule(endpoints.InboundRule{Allow: new(endpoints.AllowList), Audit: true})
+	first.ExpectReset()
+	second.Relay("on", server)
+	if n := p.stats().Counts[stats.Audited]; n != 2 {
+		t.Errorf("%d callers were audited, want both", n)
+	}
 }
 
 // panicsOnce is a clock that fails at its second reading, which is on the next

@@ -139,16 +139,22 @@ func (v *visit) audit() {
 
 // reviewVisits applies new terms to open connections.
 func (w *worker) reviewVisits() {
-	for v := w.visits.Front(); v != nil; v = v.node.Next() {
-		wasAdmitted := v.served && v.Route().Refusal == fault.None
-		v.judge()
-		if refusal := v.Route().Refusal; refusal == fault.None && v.served {
-			v.audit()
-		} else if wasAdmitted {
-			v.stats().Errors[refusal]++
-			v.logRefusal(fault.Fault{Cause: refusal})
-			v.conn.Break()
-		}
+	var next *visit
+	for v := w.visits.Front(); v != nil; v = next {
+		next = v.node.Next() // a panic takes v off the list
+		w.Loop.Guard(v, v.review)
+	}
+}
+
+func (v *visit) review() {
+	wasAdmitted := v.served && v.Route().Refusal == fault.None
+	v.judge()
+	if refusal := v.Route().Refusal; refusal == fault.None && v.served {
+		v.audit()
+	} else if wasAdmitted {
+		v.stats().Errors[refusal]++
+		v.logRefusal(fault.Fault{Cause: refusal})
+		v.conn.Break()
 	}
 }
 
@@ -171,8 +177,10 @@ func (v *visit) shakeHands() {
 		return
 	}
 	v.timer = v.worker.Loop.NewTimer(func() {
-		v.handshake.Abort()
-		v.worker.Loop.Guard(v, func() { refuse(fault.Fault{Cause: fault.HandshakeTimeout}) })
+		v.worker.Loop.Guard(v, func() {
+			v.handshake.Abort()
+			refuse(fault.Fault{Cause: fault.HandshakeTimeout})
+		})
 	})
 	v.handshake = v.worker.Handshakes.Server(v.conn, v, config, func(state *tls.ConnectionState, err error) {
 		v.timer.Stop()
