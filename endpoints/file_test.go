@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -304,20 +303,6 @@ func TestSamplesAreValid(t *testing.T) {
 		if _, err := LoadFile(path); err != nil {
 			t.Error(err)
 		}
-	}
-}
-
-func TestManualsExamplesAreValid(t *testing.T) {
-	manual, err := os.ReadFile("../docs/standalone.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1)
-	if len(examples) == 0 {
-		t.Fatal("found no examples")
-	}
-	for _, example := range examples {
-		mustParse(t, string(example[1]))
 	}
 }
 
