@@ -145,7 +145,7 @@ func TestWayOutOfAStrictMeshFailsNoRequestAndPlainManifestsLeadBackIn(t *testing
 	ns.AwaitReady()
 	reports = append(reports, callers.Pod().LastReport())
 	weir.expect(t, "check --uninstall", 0)
-	c.Helm("uninstall", harness.Release, "-n", harness.SystemNamespace, "--wait", "--cascade", "foreground")
+	c.Uninstall()
 	forgotten.StartPod("unblocked")
 	forgotten.Pod("unblocked")
 	c.Kubectl("delete", "configmaps,secrets,leases", "-A", "-l", "app.kubernetes.io/managed-by=weir-controller")
@@ -159,7 +159,7 @@ func TestWayOutOfAStrictMeshFailsNoRequestAndPlainManifestsLeadBackIn(t *testing
 	if err := os.WriteFile(manifests, []byte(renderChart(c)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { c.Kubectl("delete", "--filename", manifests, "--cascade=foreground") })
+	t.Cleanup(func() { c.Kubectl("delete", "--filename", manifests) })
 	c.Kubectl("apply", "--filename", manifests)
 	c.Controller().AwaitReady()
 	c.Kubectl("apply", "--filename", manifests) // which must leave the controller's caBundle

@@ -113,18 +113,30 @@ func (c *Cluster) AddNode(zone string) (name string) {
 	return node.Name
 }
 
-func install() error {
-	ctx := context.Background()
-	if _, err := run(ctx, "", "helm", "uninstall", Release, "-n", SystemNamespace, "--ignore-not-found", "--wait", "--cascade", "foreground"); err != nil {
+// uninstall returns once the controller's pods have gone. Helm's own --wait
+// fails if it happens to see an object that is still terminating.
+func uninstall(ctx context.Context) error {
+	if _, err := run(ctx, "", "helm", "uninstall", Release, "-n", SystemNamespace, "--ignore-not-found"); err != nil {
 		return err
 	}
-	// An install adopts a Deployment that is still being deleted, and then loses it.
-	if _, err := run(ctx, "", "kubectl", "wait", "--for=delete", "deployment/weir-controller", "-n", SystemNamespace, "--timeout", Patience.String()); err != nil {
+	_, err := run(ctx, "", "kubectl", "wait", "--for=delete", "pods", "--all", "-n", SystemNamespace, "--timeout", Patience.String())
+	return err
+}
+
+func install() error {
+	ctx := context.Background()
+	if err := uninstall(ctx); err != nil {
 		return err
 	}
 	_, err := run(ctx, "", "helm", "install", Release, Path("charts/weir"), "-n", SystemNamespace, "--create-namespace",
 		"--set", "image.registry="+Registry, "--set-string", "image.tag="+Tag, "--wait", "--timeout", Patience.String())
 	return err
+}
+
+// Uninstall removes the chart. The test must not be parallel, and must call Reinstall.
+func (c *Cluster) Uninstall() {
+	c.t.Helper()
+	c.must(uninstall(c.context()))
 }
 
 // Reinstall uninstalls the chart and installs it again. The test must not be parallel.
