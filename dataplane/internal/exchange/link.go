@@ -87,7 +87,7 @@ func (l *Link) lostUser() {
 		l.Close()
 	case l.users.Len() == 0:
 		l.rest()
-	case l.state != linkClosed && l.Session == nil:
+	case (l.state == linkOpen || l.state == linkRetired) && l.Session == nil:
 		l.Conn.Wake() // the next reply may already be here
 	}
 }

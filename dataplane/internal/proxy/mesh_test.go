@@ -144,6 +144,18 @@ func TestEveryProtocolPassesBetweenSidecars(t *testing.T) {
 	}
 }
 
+// A link has no socket until its ClientHello is ready, which is a later turn than that of these frames.
+func TestStreamResetBeforeItsLinkHasASocketLeavesTheOthersWaiting(t *testing.T) {
+	_, s, p := meshedPair(t, "")
+	const get = "headers %d :method=GET :scheme=http :path=/%s :authority=test end"
+	client := s.Dial().Client()
+	client.Say(fmt.Sprintf(get, 1, "reset"), fmt.Sprintf(get, 3, "kept"), "reset 1 CANCEL")
+	server := p.app.Accept().Server()
+	server.Hear(fmt.Sprintf(get, 1, "kept"))
+	server.Say("headers 1 :status=200 end")
+	client.Hear("headers 3 :status=200 end")
+}
+
 func TestNothingButTLSIsOnTheWire(t *testing.T) {
 	m := newMesh(t, rig.Config{})
 	p, tap := m.pod(endpoints.InboundRule{}), m.Endpoint()
