@@ -101,7 +101,7 @@ func (s *soakRun) causes(failures []soak.Entry) string {
 type usage struct {
 	descriptors, goroutines, resident float64
 
-	started, streams, certificateEnd float64
+	started, cpu, streams, certificateEnd float64
 }
 
 func (s *soakRun) measure() (all []usage) {
@@ -110,6 +110,7 @@ func (s *soakRun) measure() (all []usage) {
 		all = append(all, usage{
 			descriptors: m.Sum("process_open_fds", nil), goroutines: m.Sum("go_goroutines", nil), resident: m.Sum("process_resident_memory_bytes", nil),
 			started: m.Sum("process_start_time_seconds", nil),
+			cpu:     m.Sum("process_cpu_seconds_total", nil),
 			streams: m.Sum("weir_controller_streams", nil),
 			// A sidecar's own, or the root that a controller signs with.
 			certificateEnd: m.Sum("weir_certificate_expiration_timestamp_seconds", nil) +
@@ -155,8 +156,8 @@ func (s *soakRun) judgeResources(before []usage) {
 	defer func() {
 		for i, u := range after {
 			was := before[i]
-			s.t.Logf("%s: descriptors %v to %v, goroutines %v to %v, resident %.1f to %.1f MB, streams %v to %v", s.witnesses[i].Name,
-				was.descriptors, u.descriptors, was.goroutines, u.goroutines, was.resident/1e6, u.resident/1e6, was.streams, u.streams)
+			s.t.Logf("%s: descriptors %v to %v, goroutines %v to %v, resident %.1f to %.1f MB, streams %v to %v, %.1f s of CPU", s.witnesses[i].Name,
+				was.descriptors, u.descriptors, was.goroutines, u.goroutines, was.resident/1e6, u.resident/1e6, was.streams, u.streams, u.cpu-was.cpu)
 			if u.started != was.started || min(u.descriptors, u.goroutines, u.resident) == 0 {
 				s.t.Errorf("it has restarted, or not been measured: %+v, after %+v", u, was)
 			}

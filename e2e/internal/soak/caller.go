@@ -13,8 +13,11 @@ import (
 const (
 	// Each protocol begins a call every interval, whatever became of the others,
 	// so runs with and without the mesh are asked the same.
-	interval = 25 * time.Millisecond
-	// Patience is how long a call may take. It bounds the calls in flight, to about 80 of each protocol.
+	// At twice this rate, both copies and the cluster itself do not fit on two cores.
+	interval = 50 * time.Millisecond
+	// Overload must fill its pools.
+	overloadInterval = interval / 2
+	// Patience is how long a call may take. It bounds the calls in flight, to about 40 of each protocol.
 	Patience = 2 * time.Second
 	// Calls go round this many clients, so that kube-proxy spreads them over the pods too.
 	clients = 24
@@ -45,8 +48,12 @@ type caller struct {
 
 func (c *caller) run(ctx context.Context, m message) {
 	var calls sync.WaitGroup
+	every := interval
+	if m.protocol == Overload {
+		every = overloadInterval
+	}
 	// A ticker would skip the calls that fall due while the process waits for a CPU.
-	for start := time.Now(); ctx.Err() == nil; time.Sleep(time.Until(start.Add(time.Duration(m.number) * interval))) {
+	for start := time.Now(); ctx.Err() == nil; time.Sleep(time.Until(start.Add(time.Duration(m.number) * every))) {
 		m.number++
 		next := m
 		calls.Go(func() { c.call(context.WithoutCancel(ctx), next) })
