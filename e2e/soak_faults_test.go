@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
@@ -21,15 +22,25 @@ type fault struct {
 // deck deals faults at random, and each once before any comes again.
 type deck struct {
 	all, left []fault
+	dealt     []string
 }
+
+// Kubernetes' clients back off further with each outage of the API server, until two minutes have
+// passed. So it rests for this many rounds, or a run would be spent in waiting for them.
+const (
+	apiServerRestarted = "API server restarted"
+	apiServerRest      = 8
+)
 
 func (d *deck) deal(random *rand.Rand) fault {
 	if len(d.left) == 0 {
-		d.left = slices.Clone(d.all)
+		resting := slices.Contains(d.dealt[max(0, len(d.dealt)-apiServerRest):], apiServerRestarted)
+		d.left = slices.DeleteFunc(slices.Clone(d.all), func(f fault) bool { return resting && f.name == apiServerRestarted })
 	}
 	i := random.IntN(len(d.left))
 	dealt := d.left[i]
 	d.left = slices.Delete(d.left, i, i+1)
+	d.dealt = append(d.dealt, dealt.name)
 	return dealt
 }
 
@@ -63,9 +74,18 @@ func (s *soakRun) controlFaults() *deck {
 			s.System().Kubectl(append([]string{"delete", "pod", "--wait=false"}, harness.Names(doomed)...)...)
 			return thaw
 		}},
-		{"API server restarted", s.node.KillAPIServer},
+		{apiServerRestarted, func() func() {
+			restart, catchUp := s.node.KillAPIServer()
+			s.afterFaults = catchUp
+			return restart
+		}},
 		{"discovery cut", func() func() {
-			s.afterRecovery = s.node.Cut(mesh.DiscoveryPort)
+			before := s.streamsOpened()
+			restore := s.node.Cut(mesh.DiscoveryPort)
+			s.afterFaults = func() {
+				s.awaitNewStreams(before)
+				restore()
+			}
 			return func() {}
 		}},
 		{"policies flipped", func() func() {
@@ -73,6 +93,26 @@ func (s *soakRun) controlFaults() *deck {
 			return s.flipPolicies
 		}},
 	}}
+}
+
+// streamsOpened counts, for each meshed caller, how often its sidecar has connected to the controller.
+func (s *soakRun) streamsOpened() map[string]int {
+	opened := map[string]int{}
+	for _, pod := range s.meshed.callers.Pods() {
+		opened[pod.Name] = strings.Count(pod.Logs(mesh.ProxyContainer), "connected to the controller")
+	}
+	return opened
+}
+
+func (s *soakRun) awaitNewStreams(before map[string]int) {
+	harness.Eventually(s.t, "the callers' sidecars to notice the cut", func() error {
+		for name, opened := range s.streamsOpened() {
+			if opened == before[name] {
+				return fmt.Errorf("%s is still on its stream number %d", name, opened)
+			}
+		}
+		return nil
+	})
 }
 
 // flipPolicies changes how traffic is carried, but neither who may call nor the bounds on the overload.

@@ -21,7 +21,6 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
 	"github.com/weirmesh/weir/e2e/testapp/wire"
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const (
@@ -62,8 +61,9 @@ type soakRun struct {
 	controller *harness.Pod
 
 	// Of the current round.
-	victims       []*harness.Pod
-	afterRecovery func()
+	victims []*harness.Pod
+	// afterFaults waits for what a fault leaves to be noticed or mended.
+	afterFaults func()
 }
 
 // TestSoak lasts for WEIR_SOAK, and until it has dealt every fault. docs/soak.md describes it.
@@ -180,16 +180,16 @@ func (s *soakRun) play(control, data fault) {
 	}
 	plain := s.plain.servers.Pods()
 	s.victims = []*harness.Pod{meshed[s.random.IntN(len(meshed))], plain[s.random.IntN(len(plain))]}
-	s.afterRecovery = nil
+	s.afterFaults = func() {}
 	began := time.Now()
 	s.rounds = append(s.rounds, round{began, control.name, data.name})
-	streams := s.streamsOpened()
 
 	endControl := control.begin()
 	endData := data.begin()
 	time.Sleep(faultLength)
 	endControl()
 	endData()
+	s.afterFaults()
 
 	s.Controller().AwaitReady()
 	s.meshed.AwaitReady()
@@ -200,28 +200,9 @@ func (s *soakRun) play(control, data fault) {
 				return fmt.Errorf("%s has none", pod.Name)
 			}
 		}
-		if s.afterRecovery != nil {
-			for name, opened := range s.streamsOpened() {
-				if opened == streams[name] {
-					return fmt.Errorf("%s has not noticed the cut", name)
-				}
-			}
-		}
 		return nil
 	})
-	if s.afterRecovery != nil {
-		s.afterRecovery()
-	}
 	s.expectNoCrash()
 	s.t.Logf("%s %s, %s (%s): over in %.0f s, with %v streams to the replicas", began.UTC().Format(time.TimeOnly), control.name, data.name,
 		s.victims[0].Status.PodIP, time.Since(began).Seconds(), controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
-}
-
-// streamsOpened counts, for each meshed caller, how often its sidecar has connected to the controller.
-func (s *soakRun) streamsOpened() map[string]int {
-	opened := map[string]int{}
-	for _, pod := range s.meshed.callers.Pods() {
-		opened[pod.Name] = strings.Count(pod.Logs(mesh.ProxyContainer), "connected to the controller")
-	}
-	return opened
 }

@@ -6,7 +6,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,6 +20,7 @@ import (
 type Node struct {
 	cluster *Cluster
 	state   string
+	cuts    int
 }
 
 // Node returns the node. A cluster that e2e/cluster did not boot has none.
@@ -67,16 +70,46 @@ func (n *Node) Signal(signal string, pods ...*Pod) {
 }
 
 // KillAPIServer returns at once. The API server stays down until restart is called, which waits for it.
-func (n *Node) KillAPIServer() (restart func()) {
+// Its clients back off for up to a minute or two more, and catchUp waits until they watch pods and endpoints again.
+func (n *Node) KillAPIServer() (restart, catchUp func()) {
 	c := n.cluster
 	c.t.Helper()
+	before := n.watches()
 	n.control("", "kill", "kube-apiserver")
-	return n.undo(func() {
+	restart = n.undo(func() {
 		n.control("", "revive", "kube-apiserver")
 		Eventually(c.t, "the API server", func() error {
 			return c.API.Discovery().RESTClient().Get().AbsPath("/readyz").Do(c.context()).Error()
 		})
 	})
+	return restart, func() {
+		Eventually(c.t, "the API server's clients to watch again", func() error {
+			time.Sleep(2 * time.Second) // its metrics are megabytes
+			if now := n.watches(); now < before {
+				return fmt.Errorf("there are %d watches, and there were %d", now, before)
+			}
+			return nil
+		})
+	}
+}
+
+var watchSeries = regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="(?:pods|services|endpointslices)".*verb="WATCH".*\} (\d+)$`)
+
+// watches counts those of pods, Services and EndpointSlices.
+func (n *Node) watches() (total int) {
+	c := n.cluster
+	c.t.Helper()
+	metrics, err := c.API.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(c.context())
+	c.must(err)
+	for _, series := range watchSeries.FindAllSubmatch(metrics, -1) {
+		count, err := strconv.Atoi(string(series[1]))
+		c.must(err)
+		total += count
+	}
+	if total == 0 {
+		c.t.Fatal("the API server reports no watches, not even its own")
+	}
+	return total
 }
 
 // Drop drops a share of the packets between these pods and all others, until restore is called.
@@ -96,15 +129,11 @@ func (n *Node) Drop(percent int, pods ...*Pod) (restore func()) {
 // port, until restore is called. New connections work.
 func (n *Node) Cut(port string) (restore func()) {
 	n.cluster.t.Helper()
-	var rules string
-	open := n.control("", "run", "conntrack", "--dump", "--family", "ipv4", "--proto", "tcp", "--state", "ESTABLISHED", "--orig-port-dst", port)
-	for _, caller := range trackedCaller.FindAllStringSubmatch(open, -1) {
-		rules += fmt.Sprintf("ip saddr %s tcp sport %s drop\nip daddr %[1]s tcp dport %[2]s drop\n", caller[1], caller[2])
-	}
-	return n.filter("cut", rules)
+	// Only connections made during this cut carry this mark.
+	n.cuts++
+	return n.filter("cut", fmt.Sprintf("meta l4proto tcp ct original proto-dst %s tcp flags == syn ct mark set %d\n"+
+		"meta l4proto tcp ct original proto-dst %[1]s ct mark != %[2]d drop\n", port, n.cuts))
 }
-
-var trackedCaller = regexp.MustCompile(`ESTABLISHED src=(\S+) dst=\S+ sport=(\d+)`)
 
 func (n *Node) filter(table, rules string) (restore func()) {
 	n.cluster.t.Helper()
