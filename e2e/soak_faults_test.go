@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
@@ -106,6 +107,7 @@ func (s *soakRun) streamsOpened() map[string]int {
 
 func (s *soakRun) awaitNewStreams(before map[string]int) {
 	harness.Eventually(s.t, "the callers' sidecars to notice the cut", func() error {
+		time.Sleep(time.Second) // the logs grow all through a run
 		for name, opened := range s.streamsOpened() {
 			if opened == before[name] {
 				return fmt.Errorf("%s is still on its stream number %d", name, opened)

@@ -114,6 +114,7 @@ func startSoak(t *testing.T, seed uint64, length time.Duration) *soakRun {
 	s.flipPolicies()
 	s.meshed.AwaitReady()
 	s.plain.AwaitReady()
+	s.node.FavourPods()
 	s.controller = c.Controller().Pods()[0]
 	s.witnesses = append(s.meshed.callers.Pods(), s.meshed.servers.Pods()[0], s.controller)
 	return s

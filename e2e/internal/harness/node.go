@@ -55,6 +55,15 @@ func (n *Node) Share(path string) (folder string, mount Option) {
 	}
 }
 
+// FavourPods puts pods first for the CPU until the test ends. All of them together
+// otherwise weigh no more than one daemon, container shim or test, which share
+// the machine with them as they would not on a real node.
+func (n *Node) FavourPods() {
+	n.cluster.t.Helper()
+	n.control("", "favour", "32")
+	n.cluster.t.Cleanup(func() { n.control("", "favour", "1") })
+}
+
 // Signal sends a signal, such as SIGKILL, to every running container of the pods.
 func (n *Node) Signal(signal string, pods ...*Pod) {
 	n.cluster.t.Helper()

@@ -93,8 +93,12 @@ func (p *Pod) Exec(program ...string) string {
 
 // Logs returns all that a container has logged.
 func (p *Pod) Logs(container string) string {
-	p.ns.cluster.t.Helper()
-	return p.ns.Kubectl("logs", p.Name, "--container", container)
+	c := p.ns.cluster
+	c.t.Helper()
+	// Tests poll this. A kubectl for each look would take a core from the pods that they watch.
+	log, err := c.API.CoreV1().Pods(p.Namespace).GetLogs(p.Name, &corev1.PodLogOptions{Container: container}).DoRaw(c.context())
+	c.must(err)
+	return string(log)
 }
 
 // Get calls a URL from the pod and returns the body. The status must be 200.
