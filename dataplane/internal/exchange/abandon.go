@@ -110,6 +110,7 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 	// An endpoint that waits for the rest of a body must hear that none is coming.
 	// One that has other callers' requests on the connection must not.
 	uploading := x.call.Progress().Uploading
+	x.noteUnanswered()
 	if x.link.Shared() {
 		mode = endpoints.AbandonDrain
 	} else if uploading && mode == endpoints.AbandonDrain {
@@ -143,6 +144,7 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 // deadline. The handler may work on, and nothing will say when it stops, so the
 // slot is kept for a time that follows the deadline.
 func (x *Exchange) DeadlinePassed(f fault.Fault) {
+	x.noteUnanswered()
 	if x.state != sent || x.policy.OnDisconnect == endpoints.AbandonClose {
 		x.Lost(f, false)
 		return
@@ -151,6 +153,15 @@ func (x *Exchange) DeadlinePassed(f fault.Fault) {
 	x.ticket.Abandon(endpoints.AbandonDrain)
 	x.drain = drain{suspect: true, since: x.now(), hold: max(overrun*(x.now()-x.sentAt), time.Millisecond)}
 	x.Complete(true)
+}
+
+// noteUnanswered tells the balancer how long a stream waited in vain. Its reset
+// leaves no load, reply or failed dial behind, so an endpoint that hangs would
+// otherwise look ever better as its estimate fades.
+func (x *Exchange) noteUnanswered() {
+	if x.isStream() && x.state == sent && x.hasSlot && !x.judged && !x.call.Progress().Uploading {
+		x.ticket.Unanswered(x.now(), x.now()-x.sentAt)
+	}
 }
 
 func (x *Exchange) cancel() {

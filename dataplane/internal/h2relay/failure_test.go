@@ -135,6 +135,28 @@ func TestResetFollowsOnDisconnect(t *testing.T) {
 	})
 }
 
+func TestEndpointWhoseCallsAreGivenUpIsSeenAsSlow(t *testing.T) {
+	for _, c := range []struct{ name, policy string }{{"caller", ""}, {"caller", "onDisconnect=Close"}, {"server", ""}} {
+		t.Run("reset by the "+c.name+" "+c.policy, func(t *testing.T) {
+			s := newScene(t, c.policy)
+			hung := s.begin(rpc(1), "data 1 m end", rpc(3), "data 3 m end")
+			s.Advance(time.Second)
+			if resets := []string{"reset 1 CANCEL", "reset 3 CANCEL"}; c.name == "caller" {
+				s.caller.Pass(hung, resets...)
+			} else {
+				hung.Pass(s.caller, resets...)
+			}
+			other := s.Endpoint()
+			s.service.SetEndpoints(s.endpoint, other)
+			for id := 5; id < 45; id += 2 {
+				s.caller.Say(get(id))
+			}
+			hung.HearNothing()
+			other.Accept().Server().Hear(get(1))
+		})
+	}
+}
+
 func TestTimeoutKeepsTheStreamCountedAndBothConnectionsOpen(t *testing.T) {
 	s := newScene(t, "pool.maxStreams=2 timeouts.request=100ms")
 	server := s.begin(get(1), rpc(3), "data 3 m end")

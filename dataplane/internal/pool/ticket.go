@@ -160,6 +160,17 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 	return before, h.health.State()
 }
 
+// Unanswered records that a granted ticket's reply would have taken longer than
+// waited. That can only raise the endpoint's latency, and is no failure.
+func (t *Ticket) Unanswered(now, waited time.Duration) {
+	h := t.host
+	h.service.mu.Lock()
+	defer h.service.unlock()
+	if waited > h.load.Latency(now) {
+		h.load.Observe(now, waited)
+	}
+}
+
 // Abandon marks a granted ticket's request as one that nobody waits for. It
 // still counts as load. With [endpoints.AbandonAuto] it reports whether the
 // endpoint may be told, which it may for a fifth of its slots.
