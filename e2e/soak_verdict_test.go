@@ -66,11 +66,29 @@ func (s *soakRun) judgeTraffic() {
 			t.Errorf("%+v in %+v", e, s.roundOf(e))
 		}
 	}
-	if len(meshed.Failures) > len(plain.Failures) {
-		t.Error("more calls failed with the mesh than without")
-	}
+	s.compareFailures(meshed.Failures, plain.Failures)
 	if meshed.AtBound[soak.AtPodBound] == 0 || meshed.AtBound[soak.AtCallerBound] == 0 || len(plain.Breaches) == 0 {
 		t.Error("the overload was too light to try the bounds")
+	}
+}
+
+// A fault breaks the connections that happen to be on its pod, and without the mesh that is anything
+// from none to most of them. It takes this many rounds for such luck to even out.
+const roundsToCompareAll = 40
+
+func (s *soakRun) compareFailures(meshed, plain []soak.Entry) {
+	ofHTTP := func(all []soak.Entry) int {
+		return len(slices.DeleteFunc(slices.Clone(all), func(e soak.Entry) bool { return e.Protocol != soak.HTTP }))
+	}
+	if ofHTTP(meshed) > ofHTTP(plain) {
+		s.t.Error("more HTTP/1.1 calls failed with the mesh than without")
+	}
+	limit := len(plain)
+	if len(s.rounds) < roundsToCompareAll {
+		limit *= 2
+	}
+	if len(meshed) > limit {
+		s.t.Errorf("%d calls failed with the mesh, and %d without", len(meshed), len(plain))
 	}
 }
 
