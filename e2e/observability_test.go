@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,7 +19,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	dto "github.com/prometheus/client_model/go"
-	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
@@ -113,7 +111,7 @@ func TestDashboardsShowWhatHappened(t *testing.T) {
 	if log := client.Logs(mesh.ProxyContainer); !strings.Contains(log, `"status":429`) {
 		t.Errorf("the access log lacks the request that got 429:\n%s", log)
 	}
-	expectDocumentedMetrics(t, client.Metrics(), sick.Metrics(), controllerMetrics(t, c))
+	expectDocumentedMetrics(t, client.Metrics(), sick.Metrics(), c.Controller().Pods()[0].Metrics())
 }
 
 // dashboardQueries returns those of the chart's panels, as "uid/title/refId",
@@ -205,17 +203,6 @@ func (v view) expect(name string, labels model.LabelSet, least, most float64) er
 func (v view) expectCount(name string, labels model.LabelSet, n float64) error {
 	rate := n / v.to.Sub(v.from).Seconds()
 	return v.expect(name, labels, rate*0.999, rate*1.15)
-}
-
-func controllerMetrics(t *testing.T, c *harness.Cluster) harness.Metrics {
-	t.Helper()
-	text, err := c.API.CoreV1().Pods(harness.SystemNamespace).ProxyGet("http", c.Controller().Pods()[0].Name, "8080", "/metrics", nil).DoRaw(t.Context())
-	parser := expfmt.NewTextParser(model.LegacyValidation)
-	families, parseErr := parser.TextToMetricFamilies(bytes.NewReader(text))
-	if err := errors.Join(err, parseErr); err != nil {
-		t.Fatal(err)
-	}
-	return families
 }
 
 // expectDocumentedMetrics holds the names, types and labels of docs/metrics.md

@@ -30,9 +30,7 @@ func (s *soakRun) judgeTraffic() {
 		fmt.Fprintf(&table, "%-50s %9d %9d\n", name, count(meshed), count(plain))
 	}
 	failures := func(name string, match func(soak.Entry) bool) {
-		row(name, func(tally *soak.Tally) int {
-			return len(slices.DeleteFunc(slices.Clone(tally.Failures), func(e soak.Entry) bool { return !match(e) }))
-		})
+		row(name, func(tally *soak.Tally) int { return countEntries(tally.Failures, match) })
 	}
 	for _, protocol := range soak.Protocols() {
 		row(string(protocol)+" calls", func(tally *soak.Tally) int { return tally.Calls[protocol] })
@@ -77,10 +75,8 @@ func (s *soakRun) judgeTraffic() {
 const roundsToCompareAll = 40
 
 func (s *soakRun) compareFailures(meshed, plain []soak.Entry) {
-	ofHTTP := func(all []soak.Entry) int {
-		return len(slices.DeleteFunc(slices.Clone(all), func(e soak.Entry) bool { return e.Protocol != soak.HTTP }))
-	}
-	if ofHTTP(meshed) > ofHTTP(plain) {
+	isHTTP := func(e soak.Entry) bool { return e.Protocol == soak.HTTP }
+	if countEntries(meshed, isHTTP) > countEntries(plain, isHTTP) {
 		s.t.Error("more HTTP/1.1 calls failed with the mesh than without")
 	}
 	limit := len(plain)
@@ -90,6 +86,15 @@ func (s *soakRun) compareFailures(meshed, plain []soak.Entry) {
 	if len(meshed) > limit {
 		s.t.Errorf("%d calls failed with the mesh, and %d without", len(meshed), len(plain))
 	}
+}
+
+func countEntries(entries []soak.Entry, match func(soak.Entry) bool) (n int) {
+	for _, e := range entries {
+		if match(e) {
+			n++
+		}
+	}
+	return n
 }
 
 func (s *soakRun) roundOf(e soak.Entry) round {

@@ -8,6 +8,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"k8s.io/client-go/rest"
 
 	"github.com/weirmesh/weir/internal/mesh"
 )
@@ -26,8 +27,12 @@ func (p *Pod) Metrics() Metrics {
 	if p.Namespace == SystemNamespace {
 		port = "8080"
 	}
-	text, err := c.API.CoreV1().Pods(p.Namespace).
-		ProxyGet("http", p.Name, port, "/metrics", nil).DoRaw(c.context())
+	return c.scrape(c.API.CoreV1().Pods(p.Namespace).ProxyGet("http", p.Name, port, "/metrics", nil))
+}
+
+func (c *Cluster) scrape(request rest.ResponseWrapper) Metrics {
+	c.t.Helper()
+	text, err := request.DoRaw(c.context())
 	c.must(err)
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))

@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -102,18 +100,13 @@ func (n *Node) KillAPIServer() (restart, catchUp func()) {
 	}
 }
 
-var watchSeries = regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="(?:pods|services|endpointslices)".*verb="WATCH".*\} (\d+)$`)
-
 // watches counts those of pods, Services and EndpointSlices.
 func (n *Node) watches() (total int) {
 	c := n.cluster
 	c.t.Helper()
-	metrics, err := c.API.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(c.context())
-	c.must(err)
-	for _, series := range watchSeries.FindAllSubmatch(metrics, -1) {
-		count, err := strconv.Atoi(string(series[1]))
-		c.must(err)
-		total += count
+	metrics := c.scrape(c.API.Discovery().RESTClient().Get().AbsPath("/metrics"))
+	for _, resource := range []string{"pods", "services", "endpointslices"} {
+		total += int(metrics.Sum("apiserver_longrunning_requests", Labels{"resource": resource, "verb": "WATCH"}))
 	}
 	if total == 0 {
 		c.t.Fatal("the API server reports no watches, not even its own")
