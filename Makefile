@@ -20,6 +20,10 @@ export CGO_ENABLED := 0
 TOOLS = $(CURDIR)/.tools
 export PATH := $(TOOLS)/go:$(TOOLS)/lint/bin:$(TOOLS)/actionlint/bin:$(TOOLS)/cluster/bin:$(TOOLS)/helm/bin:$(TOOLS)/prometheus/bin:$(PATH):/usr/sbin:/sbin
 
+# golangci-lint finds its cached reports by content, but they name files by full path.
+# Those of another checkout would escape the path rules of .golangci.yml.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
+
 # Only link flags differ between these two, so the Kubernetes libraries are
 # compiled once for both. Vetting is left to `make vet` for the same reason.
 LDFLAGS = -s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)
