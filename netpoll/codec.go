@@ -103,6 +103,12 @@ func (c *Conn) encode(data []byte) {
 	}
 }
 
+func (c *Conn) sealGuarded() {
+	if c.fd >= 0 && c.coding != nil {
+		c.loop.Guard(c, c.seal)
+	}
+}
+
 // seal encodes what has been gathered, and then the end if that is wanted.
 func (c *Conn) seal() {
 	k := c.coding

@@ -49,7 +49,8 @@ type Conn struct {
 
 	watched    bool // the descriptor is in epoll
 	connecting bool
-	borrowed   bool // in is the loop's scratch space, not pooled memory
+	borrowed   bool // in is the loop's own space, not pooled memory
+	bulky      bool // the last read would not have fitted in a batch
 	blocked    bool // the kernel's send buffer is full
 	hungUp     bool // epoll reports HUP or ERR, and will whatever the interest
 	finWanted  bool
@@ -116,9 +117,11 @@ func (c *Conn) notify() {
 	}
 }
 
-func (c *Conn) handle(events uint32) { c.loop.Guard(c, func() { c.takeEvents(events) }) }
+func (c *Conn) handle(events uint32, ahead reading) {
+	c.loop.Guard(c, func() { c.takeEvents(events, ahead) })
+}
 
-func (c *Conn) takeEvents(events uint32) {
+func (c *Conn) takeEvents(events uint32, ahead reading) {
 	if events&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
 		c.hungUp = true
 		// A reset leaves what arrived before it readable, so only writing ends here.
@@ -133,8 +136,9 @@ func (c *Conn) takeEvents(events uint32) {
 		c.send(nil, 0)
 		c.markDirty()
 	}
-	if events&^unix.EPOLLOUT != 0 && c.wantsInput() {
-		c.receive()
+	// What was read ahead is taken even if another handler has lowered the limit since.
+	if ahead.made() && c.readErr == nil || events&^unix.EPOLLOUT != 0 && c.wantsInput() {
+		c.receive(ahead)
 	}
 	c.notify()
 	c.keepInput()

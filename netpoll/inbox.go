@@ -84,7 +84,7 @@ func (b *inbox) run() {
 	b.spare = batch
 }
 
-func (b *inbox) handle(uint32) {
+func (b *inbox) handle(uint32, reading) {
 	var count [8]byte
 	_, _ = unix.Read(b.eventfd, count[:]) // only resets the counter
 }

@@ -49,26 +49,39 @@ func (c *Conn) wantsInput() bool {
 
 // receive reads once. Epoll is level-triggered and reports what is left, so
 // there is no second read just to see EAGAIN, and no connection can hog a turn.
-func (c *Conn) receive() {
-	if c.maySplice() && c.splice() {
+// A read that was made ahead is continued only if it ran out of room, so that
+// the handler is shown as much as it would be otherwise.
+func (c *Conn) receive(ahead reading) {
+	if ahead.made() && len(ahead.data) < aheadSize {
+		c.take(ahead.data, ahead.errno)
+		return
+	}
+	if !ahead.made() && c.maySplice() && c.splice() {
 		return
 	}
 	space := c.loop.scratch
 	if c.loop.buffers.Tight() {
 		space = space[:tightReadSize]
 	}
-	n, errno := recv(c.fd, space)
+	start := copy(space, ahead.data)
+	n, errno := recv(c.fd, space[start:])
+	c.take(space[:start+n], errno)
+}
+
+// take is given what was read, and the error that came after it.
+func (c *Conn) take(data []byte, errno unix.Errno) {
+	c.bulky = len(data) >= aheadSize
 	switch {
-	case errno == unix.EAGAIN:
-	case errno != 0:
-		c.fail(errno)
-	case n == 0:
+	case len(data) == 0 && errno == 0:
 		c.endInput(c.endOfInput())
-	case c.ending != open: // nobody wants it
+	case len(data) == 0, c.ending != open: // nobody wants it
 	case c.coding != nil:
-		c.addInput(c.decode(space[:n]))
+		c.addInput(c.decode(data))
 	default:
-		c.addInput(space[:n])
+		c.addInput(data)
+	}
+	if errno != 0 && errno != unix.EAGAIN {
+		c.fail(errno)
 	}
 }
 

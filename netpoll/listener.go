@@ -91,7 +91,7 @@ func (ln *Listener) Close() {
 
 func (ln *Listener) destroy() { ln.Close() }
 
-func (ln *Listener) handle(uint32) {
+func (ln *Listener) handle(uint32, reading) {
 	for n := 0; n < acceptBudget && ln.fd >= 0; n++ {
 		fd, err := accept(ln.fd)
 		switch {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,8 @@ const (
 
 // socket is a descriptor that a loop owns.
 type socket interface {
-	handle(events uint32)
+	// handle is given the result of a read, if one was made ahead for these events.
+	handle(events uint32, ahead reading)
 	destroy()
 }
 
@@ -51,6 +53,7 @@ type Loop struct {
 	dirty   connQueue // they have output to write or an interest to change
 	moves   []move
 	gather  gatherer
+	batch   batch
 	guards  guards
 	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
@@ -121,17 +124,13 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 	}
 	l.now = l.clock()
 	l.gather.noteTurn(l.now, n)
-	for i := range l.events[:n] {
-		event := &l.events[i]
-		if r := &l.sockets[event.Fd]; r.generation == event.Pad {
-			r.socket.handle(event.Events)
-		}
-	}
+	l.handle(l.events[:n])
 	worked = l.timers.fire(l.now) || n > 0
 	for round := 0; round < maxRounds && l.hasDeferredWork(); round++ {
 		worked = true
 		l.inbox.run()
 		l.woken.drain((*Conn).wakeUp)
+		l.batch.sendTogether(l.dirty.conns)
 		l.dirty.drain((*Conn).flush)
 	}
 	l.sendMoves()
@@ -139,6 +138,24 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		l.onTurn(l.clock() - l.now)
 	}
 	return worked, nil
+}
+
+func (l *Loop) handle(all []unix.EpollEvent) {
+	for events := range slices.Chunk(all, aioSize) {
+		for i, ahead := range l.readAhead(events) {
+			if s := l.owner(events[i]); s != nil {
+				s.handle(events[i].Events, ahead)
+			}
+		}
+	}
+}
+
+// owner is nil if the event's socket has been closed since.
+func (l *Loop) owner(event unix.EpollEvent) socket {
+	if r := &l.sockets[event.Fd]; r.generation == event.Pad {
+		return r.socket
+	}
+	return nil
 }
 
 func (l *Loop) hasDeferredWork() bool {
@@ -178,6 +195,7 @@ func (l *Loop) close() {
 		}
 	}
 	l.pipe.close()
+	l.batch.close()
 	closeFD(l.epoll)
 	l.epoll = -1
 }
