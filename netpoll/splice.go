@@ -83,6 +83,9 @@ func (p *pipe) open() error {
 	if p.out, p.in = ends[0], ends[1]; err != nil {
 		return fmt.Errorf("create pipe: %w", err)
 	}
+	// A pipe's usual 64 KiB would cut most splices short, which costs a sixth more CPU.
+	// If the user's share of pipe memory is spent, that size still works.
+	_, _ = unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, maxSplice)
 	return nil
 }
 
