@@ -117,7 +117,7 @@ func (a *aio) submit(done func(tag, n int, errno unix.Errno)) {
 	a.ring.head.Store(head)
 }
 
-// close takes some milliseconds, as the kernel waits for all processors.
+// close takes tens of milliseconds, as the kernel waits for all processors.
 func (a *aio) close() {
 	context := uintptr(unsafe.Pointer(a.ring))
 	a.ring = nil // it is about to be unmapped

@@ -39,7 +39,8 @@ func (b *batch) worthwhile(n int) bool {
 }
 
 // readAhead makes the reads for up to aioSize events, and lends a reading for each.
-// No handler sees what a read found until that connection's event is handled.
+// No handler sees what a read found until that connection's event is handled. If
+// it is closed first, that is dropped like any input that was read and not consumed.
 func (l *Loop) readAhead(events []unix.EpollEvent) []reading {
 	b := &l.batch
 	reads := b.reads[:len(events)]

@@ -129,14 +129,16 @@ func TestEndOfInputIsReadInABatch(t *testing.T) {
 }
 
 func TestWhatWasReadAheadObeysAnEarlierHandler(t *testing.T) {
+	full := strings.Repeat("x", aheadSize)
 	for name, c := range map[string]struct {
-		act  func(*Conn)
-		want string
+		act        func(*Conn)
+		sent, want string
 	}{
-		"reading is stopped": {func(c *Conn) { c.SetReadLimit(0) }, "NEWS"},
-		"a codec is set":     {func(c *Conn) { c.SetCodec(&brackets{conn: c}) }, "news"},
-		"it is closed":       {(*Conn).Close, ""},
-		"it is broken":       {(*Conn).Break, ""},
+		"reading is stopped":                    {func(c *Conn) { c.SetReadLimit(0) }, "NEWS", "NEWS"},
+		"reading is stopped, and more has come": {func(c *Conn) { c.SetReadLimit(0) }, full + "more", full},
+		"a codec is set":                        {func(c *Conn) { c.SetCodec(&brackets{conn: c}) }, "NEWS", "news"},
+		"it is closed":                          {(*Conn).Close, "NEWS", ""},
+		"it is broken":                          {(*Conn).Break, "NEWS", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newCrowd(t, minBatch)
@@ -155,7 +157,7 @@ func TestWhatWasReadAheadObeysAnEarlierHandler(t *testing.T) {
 					}
 				}))
 			}
-			r.arrive(func(int) string { return "NEWS" })
+			r.arrive(func(int) string { return c.sent })
 			equal(t, "calls made together", r.batchedInATurn(), minBatch)
 			for _, other := range r.conns {
 				if other != first {
@@ -164,6 +166,63 @@ func TestWhatWasReadAheadObeysAnEarlierHandler(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFullReadAheadComesBeforeASpliceAndKeepsItsPlace(t *testing.T) {
+	r := newCrowd(t, minBatch)
+	to, receiver := r.pair()
+	from, text := r.conns[0], string(noise(3*aheadSize))
+	from.SetHandler(HandlerFunc(func() {
+		to.Write(from.Input())
+		from.Consume(len(from.Input()))
+	}))
+	from.SpliceTo(to, new(uint64))
+	r.settle()
+	r.arrive(func(int) string { return text })
+	equal(t, "calls made together", r.batchedInATurn(), minBatch)
+	to.CloseWrite()
+	equal(t, "the bytes are the same", string(must(r.readAll(receiver))) == text, true)
+}
+
+func TestResetAfterAFullReadAheadIsNoCleanEnd(t *testing.T) {
+	r := newCrowd(t, minBatch)
+	wasReset := false
+	for _, c := range r.conns {
+		c.SetHandler(HandlerFunc(func() {
+			for i := 0; i < minBatch && !wasReset; i++ {
+				reset(r.peers[i])
+				awaitKernel(t, r.conns[i].fd, 0)
+			}
+			wasReset = true
+		}))
+	}
+	r.arrive(func(int) string { return string(noise(aheadSize)) })
+	equal(t, "calls made together", r.batchedInATurn(), minBatch)
+	r.settle()
+	for _, c := range r.conns {
+		equal(t, "bytes of input", len(c.Input()), aheadSize)
+		equal(t, "the input ends in a reset", errors.Is(c.ReadErr(), unix.ECONNRESET), true)
+	}
+}
+
+func TestBatchLeavesOutWhatMustNotBeReadOrWritten(t *testing.T) {
+	const stopped, bulky, congested, others = 0, 1, 2, 3
+	r := newCrowd(t, others+minBatch)
+	collect(r.conns[bulky])
+	say(r.peers[bulky], string(noise(aheadSize)))
+	r.until("a large read", func() bool { return r.conns[bulky].bulky })
+	r.congest(r.conns[congested])
+	r.conns[congested].SetReadLimit(0)
+	r.settle()
+	r.conns[stopped].SetReadLimit(0) // which epoll has yet to hear of
+	r.arrive(func(int) string { return "text" })
+	equal(t, "reads made together", r.batchedInATurn(), minBatch)
+	equal(t, "input past the limit", len(r.conns[stopped].Input()), 0)
+
+	for _, c := range r.conns[congested:] {
+		c.Write([]byte("text"))
+	}
+	equal(t, "writes made together", r.batchedInATurn(), minBatch)
 }
 
 func TestEachWriteOfABatchHasItsOwnFate(t *testing.T) {

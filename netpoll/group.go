@@ -91,7 +91,10 @@ func (g *Group) Run(ctx context.Context) error {
 // then the loops. No loop may be turning.
 func (g *Group) Close() {
 	g.moves.landAll()
+	var closing sync.WaitGroup
 	for _, l := range g.loops {
 		l.close()
+		closing.Go(l.batch.close) // which is slow, but no slower for many at once
 	}
+	closing.Wait()
 }

@@ -52,7 +52,7 @@ func (c *Conn) wantsInput() bool {
 // A read that was made ahead is continued only if it ran out of room, so that
 // the handler is shown as much as it would be otherwise.
 func (c *Conn) receive(ahead reading) {
-	if ahead.made() && len(ahead.data) < aheadSize {
+	if ahead.made() && (len(ahead.data) < aheadSize || !c.wantsInput()) {
 		c.take(ahead.data, ahead.errno)
 		return
 	}

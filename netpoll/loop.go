@@ -195,7 +195,6 @@ func (l *Loop) close() {
 		}
 	}
 	l.pipe.close()
-	l.batch.close()
 	closeFD(l.epoll)
 	l.epoll = -1
 }

@@ -47,6 +47,7 @@ func (c *Conn) maySplice() bool {
 // mean a FIN or urgent data, which only a read tells apart.
 func (c *Conn) splice() (done bool) {
 	s, pipe := c.splicing, &c.loop.pipe
+	pipe.grow()
 	n, errno := splice(int(c.fd), pipe.in, s.size)
 	if errno != 0 && errno != unix.EAGAIN {
 		c.fail(errno)
@@ -75,7 +76,10 @@ func (c *Conn) splice() (done bool) {
 
 // pipe is the kernel's buffer that spliced bytes pass through. It is left empty
 // after each use, so one serves a whole loop.
-type pipe struct{ out, in int }
+type pipe struct {
+	out, in int
+	grown   bool
+}
 
 func (p *pipe) open() error {
 	ends := [2]int{-1, -1}
@@ -83,10 +87,17 @@ func (p *pipe) open() error {
 	if p.out, p.in = ends[0], ends[1]; err != nil {
 		return fmt.Errorf("create pipe: %w", err)
 	}
-	// A pipe's usual 64 KiB would cut most splices short, which costs a sixth more CPU.
-	// If the user's share of pipe memory is spent, that size still works.
-	_, _ = unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, maxSplice)
 	return nil
+}
+
+// grow makes room for a whole splice. A pipe's usual 64 KiB cuts most of them short,
+// which costs a sixth more CPU. The room counts against fs.pipe-user-pages-soft, so
+// only a loop that splices asks for it, and does without if it is refused.
+func (p *pipe) grow() {
+	if !p.grown {
+		p.grown = true
+		_, _ = unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, maxSplice)
+	}
 }
 
 // read must be called only on a pipe that holds something, and then cannot fail.

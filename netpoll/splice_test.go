@@ -55,6 +55,7 @@ func TestSplicedAndCopiedBytesKeepTheirOrder(t *testing.T) {
 			got := must(r.readAll(r.receiver))
 			equal(t, "the bytes are the same", bytes.Equal(got, data), true)
 			equal(t, "some were spliced", r.spliced > 0, true)
+			equal(t, "room in the pipe", must(unix.FcntlInt(uintptr(r.loop.pipe.in), unix.F_GETPIPE_SZ, 0)), maxSplice)
 			equal(t, "bytes counted", r.spliced+r.copied, uint64(len(data)))
 			equal(t, "bytes sent", r.to.Sent(), uint64(len(data)))
 		})
