@@ -145,7 +145,7 @@ func TestBusyProxyNeedsNoAIO(t *testing.T) {
 					running.Go(func() {
 						for request := range requests {
 							path := fmt.Sprintf("/%d/%d", caller, request)
-							if status, got, err := standalone.Get(t.Context(), r.listen, path); status != http.StatusOK || string(got) != path {
+							if status, got, err := standalone.Get(t.Context(), r.listen, path); status != http.StatusOK || got != path {
 								t.Errorf("%s: got %d %q, %v", path, status, got, err)
 								return
 							}
