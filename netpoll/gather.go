@@ -12,7 +12,7 @@ const (
 	// gatherPause is Linux's default timer slack, and so what the shortest sleep lasts.
 	gatherPause = 50 * time.Microsecond
 	// thinTurn is the most events in a turn that is followed by a pause.
-	thinTurn = 16
+	thinTurn = 24
 	// A window allows pauses in the next if it had gatherRequests, which is 16,000 a
 	// second, and most of them took patientRequest. With fewer, a pause would gather
 	// nothing. With quicker ones, their callers would notice it.

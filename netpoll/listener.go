@@ -62,6 +62,9 @@ func (ln *Listener) bind() (err error) {
 			return err
 		}
 	}
+	if ln.address.Addr().IsLoopback() {
+		useSimplestCongestionControl(ln.fd)
+	}
 	if err := unix.Bind(ln.fd, sockaddr(ln.address)); err != nil {
 		return err
 	}

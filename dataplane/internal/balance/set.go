@@ -60,6 +60,9 @@ func (s *Set[T]) Pick(p endpoints.BalancerPolicy, now time.Duration, rng *rand.R
 	if len(s.entries) == 0 {
 		return nil
 	}
+	if len(s.entries) == 1 && len(avoid) == 0 { // as for every inbound request
+		return s.entries[0]
+	}
 	e := s.choose(p.Algorithm, now, rng, avoid)
 	if e == nil || p.SlowStart == 0 {
 		return e
