@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -80,6 +81,12 @@ func measureFirstUse(ctx context.Context, c *cluster, divisor int) (figures, err
 			return 0, err
 		}
 		defer fresh.Close()
+		// A close would hold the port for a minute, and a slow kube-proxy outlast them all.
+		if tcp, ok := fresh.Conn.(*net.TCPConn); ok {
+			if err := tcp.SetLinger(0); err != nil {
+				return 0, err
+			}
+		}
 		return fresh.ask()
 	}
 	watch, err := c.watch(ctx, plain.slice)
