@@ -10,7 +10,7 @@ const (
 )
 
 // batch makes a busy turn's reads, and its writes, together. With 64 busy callers
-// that saves about 8% of the CPU. It is only a shortcut: a connection that is left
+// that saves about 7% of the CPU. It is only a shortcut: a connection that is left
 // out is served singly.
 type batch struct {
 	aio     *aio // nil until the first batch, or if there is none to be had

@@ -148,3 +148,8 @@ func TestGroupThatCannotBeMadeLeavesNothingOpen(t *testing.T) {
 		equal(t, "open descriptors", openDescriptors(t), before)
 	}
 }
+
+func TestCallersOnLoopbackGetReno(t *testing.T) {
+	c, _ := newRig(t, Config{}).pair()
+	equal(t, "congestion control", must(unix.GetsockoptString(int(c.fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION)), "reno")
+}

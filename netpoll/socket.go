@@ -41,7 +41,7 @@ func newSocket(like netip.Addr) (int, error) {
 
 // useSimplestCongestionControl is for a socket whose peers are on this machine, and
 // so meet no congestion. Where the default is BBR, whose pacing needs timers, it
-// saves a sixth of a download's CPU. Linux always has Reno, and lets anyone use it.
+// saves a tenth of a download's CPU. Linux always has Reno, and lets anyone use it.
 func useSimplestCongestionControl(fd int) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // a sandbox may refuse
 }
