@@ -81,7 +81,7 @@ func measureFirstUse(ctx context.Context, c *cluster, divisor int) (figures, err
 			return 0, err
 		}
 		defer fresh.Close()
-		// A close would hold the port for a minute, and a slow kube-proxy outlast them all.
+		// Reset: an orderly close holds its port for a minute, and polling a slow kube-proxy would use them all.
 		if tcp, ok := fresh.Conn.(*net.TCPConn); ok {
 			if err := tcp.SetLinger(0); err != nil {
 				return 0, err
