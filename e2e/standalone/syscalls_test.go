@@ -64,11 +64,15 @@ func TestSystemCallsPerRequest(t *testing.T) {
 	for name, c := range map[string]struct {
 		protocol string
 		http2    bool
+		closing  bool
 		want     tally
 	}{
 		"HTTP 1.1": {protocol: "auto", want: warm},
 		"HTTP 2":   {protocol: "auto", http2: true, want: warm},
 		"tunnel":   {protocol: "tcp", want: warm},
+		"a connection for each": {protocol: "auto", closing: true, want: tally{
+			"getsockopt": 1, "accept4": 1, "epoll_ctl": 1, "recvfrom": 2, "sendto": 2, "shutdown": 1, "close": 1,
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -80,7 +84,7 @@ func TestSystemCallsPerRequest(t *testing.T) {
 			server.Config.Protocols = &protocols
 			server.Start()
 			defer server.Close()
-			client := http.Client{Transport: &http.Transport{Protocols: &protocols}, Timeout: proc.Patience}
+			client := http.Client{Transport: &http.Transport{Protocols: &protocols, DisableKeepAlives: c.closing}, Timeout: proc.Patience}
 
 			calls := r.traced(service("web", r.listen, c.protocol, server.Listener.Addr().String()), func() {
 				defer client.CloseIdleConnections()
