@@ -22,6 +22,7 @@ var interfaces = map[string]func() (facts, error){
 	"discovery":   discoveryFacts,
 	"flags":       flagFacts,
 	"metrics":     metricFacts,
+	"routes":      routeFacts,
 	"standalone":  standaloneFacts,
 	"values":      valueFacts,
 }

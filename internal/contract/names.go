@@ -23,6 +23,21 @@ func annotationFacts() (f facts, _ error) {
 	return f, err
 }
 
+var routePath = regexp.MustCompile(`^(/[a-z0-9]+)+/?$`)
+
+// routeFacts has the paths of the proxy's admin and debug ports.
+func routeFacts() (f facts, _ error) {
+	sources, err := readSources("dataplane/internal/admin", "internal/debugapi")
+	for _, s := range sources {
+		for _, literal := range find[*ast.BasicLit](s.files...) {
+			if path := (scope{}).eval(literal)[0]; routePath.MatchString(path) {
+				f.promise("weir-proxy", "serves %s", path)
+			}
+		}
+	}
+	return f, err
+}
+
 var (
 	flagSet    = regexp.MustCompile(`[fF]lags$`)
 	flagMethod = regexp.MustCompile(`^(Bool|Duration|Float64|Int|Int64|String|StringArray|StringSlice|Text|Uint|Uint16|)(Var)?P?$`)
