@@ -30,6 +30,8 @@ func serveEndpoints(ctx context.Context) (io.Closer, error) {
 	return listener, nil
 }
 
+const requestStart = "GET / HTTP/1.1\r\nHost: service\r\n"
+
 // caller is one connection from a pod to a Service.
 type caller struct {
 	net.Conn
@@ -46,7 +48,7 @@ func newCaller(from podNetwork, to netip.AddrPort) (*caller, error) {
 }
 
 func (c *caller) send() error {
-	_, err := io.WriteString(c.Conn, "GET / HTTP/1.1\r\nHost: service\r\n\r\n")
+	_, err := io.WriteString(c.Conn, requestStart+"\r\n")
 	return err
 }
 
@@ -67,4 +69,17 @@ func (c *caller) ask() (endpoint int, err error) {
 		return 0, err
 	}
 	return c.receive()
+}
+
+// askLast has the endpoint close first, which frees the caller's port at once. So would
+// a reset. But unless that is the last packet that conntrack sees, it sends the port's
+// next connection to the same endpoint, whatever the rules say by then.
+func (c *caller) askLast() (endpoint int, err error) {
+	if _, err := io.WriteString(c.Conn, requestStart+"Connection: close\r\n\r\n"); err != nil {
+		return 0, err
+	}
+	if endpoint, err = c.receive(); err == nil {
+		_, err = io.Copy(io.Discard, c.reader)
+	}
+	return endpoint, err
 }

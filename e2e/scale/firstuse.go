@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -81,13 +80,7 @@ func measureFirstUse(ctx context.Context, c *cluster, divisor int) (figures, err
 			return 0, err
 		}
 		defer fresh.Close()
-		// Reset: an orderly close holds its port for a minute, and polling a slow kube-proxy would use them all.
-		if tcp, ok := fresh.Conn.(*net.TCPConn); ok {
-			if err := tcp.SetLinger(0); err != nil {
-				return 0, err
-			}
-		}
-		return fresh.ask()
+		return fresh.askLast()
 	}
 	watch, err := c.watch(ctx, plain.slice)
 	if err != nil {
