@@ -10,8 +10,8 @@ const (
 )
 
 // batch makes a busy turn's reads, and its writes, together. With 64 busy callers
-// that saves about 7% of the CPU. It is only a shortcut: a connection that is left
-// out is served singly.
+// that saves up to 7% of the CPU, though on some machines it costs 2%. It is only a
+// shortcut: a connection that is left out is served singly.
 type batch struct {
 	aio     *aio // nil until the first batch, or if there is none to be had
 	opened  bool

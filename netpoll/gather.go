@@ -23,7 +23,7 @@ const (
 
 // gatherer has a busy loop let events collect, as a network card does with its
 // interrupts. A loop that keeps up with its peers otherwise spends most turns on
-// one event each. With 64 busy callers this saves about 8% of the CPU.
+// one event each. With 64 busy callers this saves up to 8% of the CPU.
 type gatherer struct {
 	since           time.Duration // when this window began
 	served, patient int           // requests in this window
