@@ -95,17 +95,8 @@ func (ln *Listener) Close() {
 
 func (ln *Listener) destroy() { ln.Close() }
 
-// waiting is how many connections are ready to be accepted, or zero if a sandbox
-// does not say. Linux gives that as a listener's tcpi_unacked. Asking is much cheaper
-// than an accept that finds none, which makes a socket and frees it again: with a
-// connection for each request, it saves about 5% of the CPU.
-func (ln *Listener) waiting() int {
-	info, _ := unix.GetsockoptTCPInfo(ln.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	return int(info.Unacked)
-}
-
 func (ln *Listener) handle(uint32, reading) {
-	for n := min(cmp.Or(ln.waiting(), acceptBudget), acceptBudget); n > 0 && ln.fd >= 0; n-- {
+	for n := min(cmp.Or(acceptable(ln.fd), acceptBudget), acceptBudget); n > 0 && ln.fd >= 0; n-- {
 		fd, err := accept(ln.fd)
 		switch {
 		case err == nil:

@@ -52,6 +52,16 @@ func TestBurstOfCallersIsAcceptedOverSeveralTurns(t *testing.T) {
 	r.until("the rest", func() bool { return len(r.accepted) == 2*acceptBudget })
 }
 
+func TestCountingWaitingCallersAllocatesNothing(t *testing.T) {
+	r := newRig(t, Config{})
+	for range 3 {
+		r.connect()
+	}
+	waiting := 0
+	equal(t, "allocations", testing.AllocsPerRun(10, func() { waiting = acceptable(r.listener.fd) }), 0)
+	equal(t, "waiting", waiting, 3)
+}
+
 // inChild runs the calling test in a process of its own, where it returns true.
 func inChild(t *testing.T) bool {
 	t.Helper()

@@ -71,9 +71,9 @@ func (c *caller) ask() (endpoint int, err error) {
 	return c.receive()
 }
 
-// askLast has the endpoint close first, which frees the caller's port at once. So would
-// a reset. But unless that is the last packet that conntrack sees, it sends the port's
-// next connection to the same endpoint, whatever the rules say by then.
+// askLast has the endpoint close first, which frees the caller's port at once. A reset
+// is less safe: if any packet follows it, conntrack keeps the entry, and the port's next
+// connection goes to the old endpoint.
 func (c *caller) askLast() (endpoint int, err error) {
 	if _, err := io.WriteString(c.Conn, requestStart+"Connection: close\r\n\r\n"); err != nil {
 		return 0, err

@@ -23,9 +23,9 @@ func annotationFacts() (f facts, _ error) {
 	return f, err
 }
 
-var routePath = regexp.MustCompile(`^(/[a-z0-9]+)+/?$`)
+var routePath = regexp.MustCompile(`^(/[\w.-]+)+/?$`)
 
-// routeFacts has the paths of the proxy's admin and debug ports.
+// routeFacts has the paths that the proxy's admin and debug servers name.
 func routeFacts() (f facts, _ error) {
 	sources, err := readSources("dataplane/internal/admin", "internal/debugapi")
 	for _, s := range sources {
