@@ -198,7 +198,7 @@ CLUSTER = e2e/cluster/control
 E2E_IMAGES = $(IMAGE_FILES) dist/weir-testapp.tar
 E2E_TIMEOUT = 30m
 E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout $(E2E_TIMEOUT) -run '$(value RUN)' $(TESTFLAGS)
-CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 8
+CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 8 -artifacts -outputdir $(CURDIR)/dist
 
 # test-on-new-cluster SETTINGS: runs e2e-test on a cluster that lasts as long.
 define test-on-new-cluster

@@ -43,8 +43,11 @@ func trim(object any) (any, error) {
 		meta.SetAnnotations(nil)
 		meta.SetOwnerReferences(nil)
 	}
-	if service, ok := object.(*corev1.Service); ok {
-		service.Spec.Selector, service.Status = nil, corev1.ServiceStatus{}
+	switch object := object.(type) {
+	case *corev1.Service:
+		object.Spec.Selector, object.Status.Conditions = nil, nil
+	case *corev1.Node:
+		object.Spec, object.Status = corev1.NodeSpec{PodCIDRs: object.Spec.PodCIDRs}, corev1.NodeStatus{Addresses: object.Status.Addresses}
 	}
 	return object, nil
 }

@@ -144,7 +144,7 @@ func Run(ctx context.Context, config Config) error {
 		certificates.Register(m, election),
 		identities.Register(m),
 		addDiscovery(m, certificates, discovery.Config{
-			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict}),
+			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict, ClusterNetworks: sidecar.ClusterNetworks}),
 			Authenticate: discovery.ReviewTokens(m.GetClient(), config.Log),
 			Signer:       identities,
 			TrustDomain:  domain,

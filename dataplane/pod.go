@@ -2,10 +2,6 @@ package dataplane
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
-	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -26,17 +22,19 @@ type pod struct {
 	outbound *proxy.Outbound
 	inbound  *proxy.Inbound
 
-	hasRules, hasIdentity atomic.Bool
-	lostAt                atomic.Pointer[time.Time] // nil while there is a controller
-	connected             prometheus.Gauge
-	updates               prometheus.Counter
+	inboundPort uint16
+
+	readiness
+	lostAt    atomic.Pointer[time.Time] // nil while there is a controller
+	connected prometheus.Gauge
+	updates   prometheus.Counter
 }
 
 func newPod(running context.Context, process *process, config *Sidecar) *pod {
 	p := &pod{process: process, running: running, config: config}
 	p.client = endpoints.NewClient(endpoints.ClientConfig{
 		Address: config.Controller, TrustFile: config.TrustFile, TokenFile: config.TokenFile, Log: p.log,
-		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnCredentials: p.onCredentials,
+		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnNetworks: p.onNetworks, OnCredentials: p.onCredentials,
 	})
 	p.exportStream()
 	return p
@@ -61,29 +59,16 @@ func (p *pod) exportStream() {
 	p.admin.Metrics.MustRegister(p.connected, p.updates, staleness)
 }
 
-func (p *pod) listen(inbound, outbound uint16) error {
-	own, err := ownAddresses()
-	if err != nil {
-		return err
-	}
-	return p.try(p.running, func() error {
-		p.outbound, p.inbound = proxy.NewOutbound(p.proxy, p.client), proxy.NewInbound(p.proxy, own)
-		p.outbound.SetStrict(p.config.Strict, p.config.ClusterNetworks)
-		return errors.Join(p.inbound.Listen(inbound), p.outbound.Listen(outbound))
-	})
+// newOutbound must run on the first loop.
+func (p *pod) newOutbound() *proxy.Outbound {
+	return proxy.NewOutbound(p.proxy, p.client, endpoints.PresumedNetworks(p.config.ClusterNetworks))
 }
 
-func ownAddresses() (own []netip.Addr, err error) {
-	all, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, fmt.Errorf("list the pod's addresses: %w", err)
+func (p *pod) onNetworks(networks endpoints.Networks) {
+	networks = append(networks, endpoints.Network{Prefixes: p.config.ClusterNetworks})
+	if p.proxy.Do(p.running, func() { p.outbound.SetNetworks(networks) }) == nil {
+		p.log.Debug("The mesh's networks", "networks", networks)
 	}
-	for _, a := range all {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			own = append(own, prefix.Addr())
-		}
-	}
-	return own, nil
 }
 
 func (p *pod) onUpdate(u endpoints.Update) {
@@ -103,25 +88,7 @@ func (p *pod) onConnection(up bool) {
 }
 
 func (p *pod) onInbound(rules *endpoints.Inbound) {
-	if p.proxy.Do(p.running, func() {
-		p.inbound.Apply(rules)
-		p.outbound.SetStrict(rules.MeshStrict, p.config.ClusterNetworks)
-	}) == nil && p.proxy.Ping(p.running) == nil {
-		p.gained(&p.hasRules)
-	}
-}
-
-func (p *pod) onCredentials(c endpoints.Credentials) {
-	if err := p.proxy.Identity().Set(c); err != nil {
-		p.log.Error("The controller's certificate is of no use", "error", err)
-		return
-	}
-	p.gained(&p.hasIdentity)
-}
-
-func (p *pod) gained(what *atomic.Bool) {
-	if !what.Swap(true) && p.hasRules.Load() && p.hasIdentity.Load() {
-		p.admin.Refusing.Store(false)
-		p.admin.Ready.Store(true)
+	if p.proxy.Do(p.running, func() { p.inbound.Apply(rules) }) == nil && p.proxy.Ping(p.running) == nil {
+		p.gainedRules()
 	}
 }

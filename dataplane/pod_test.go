@@ -22,7 +22,6 @@ func TestPodServesOnlyWithRulesAndACertificateAndShowsItsStream(t *testing.T) {
 	credentials := func(uri string) endpoints.Credentials {
 		return endpoints.Credentials{Certificate: root.Issue(uri, time.Hour).Certificate, Roots: []*x509.Certificate{root.Leaf}}
 	}
-	p.admin.Refusing.Store(true)
 	pods, ended := make(chan *pod), make(chan error)
 	go func() {
 		ended <- p.run(t.Context(), admin.String(), Observation{}, func(running context.Context) error {
@@ -33,7 +32,7 @@ func TestPodServesOnlyWithRulesAndACertificateAndShowsItsStream(t *testing.T) {
 	}()
 	t.Cleanup(func() { check(t, <-ended) })
 	pod := <-pods
-	check(t, pod.listen(0, 0))
+	check(t, pod.listen(0, 0, nil))
 
 	pod.onConnection(true)
 	pod.onUpdate(endpoints.Update{})

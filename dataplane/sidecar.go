@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/probe"
+	"github.com/weirmesh/weir/dataplane/internal/redirect"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -37,18 +38,17 @@ type Sidecar struct {
 	MaxHeadBytes int
 	// HeadTimeout limits how long a request's head may take. Zero is no limit.
 	HeadTimeout time.Duration
-	// Strict is the mesh-wide default until the controller has been heard.
-	Strict bool
-	// ClusterNetworks may hold pods and Services. Under a Strict default, an
-	// address in them is refused while the controller cannot be asked about it.
+	// ClusterNetworks holds all pods and Services. Without it, any address may
+	// be one of theirs until the controller has been heard.
 	ClusterNetworks []netip.Prefix
 	// Probes is the injector's list, in JSON, of the probes and hooks that the
 	// admin port relays to the application.
 	Probes string
 }
 
-// RunSidecar serves the pod's redirected connections until ctx ends. It turns
-// ready once it has its certificate and its rules, or after five seconds without.
+// RunSidecar serves the pod's redirected connections until ctx ends. It lets
+// the application start once it has seen the redirect work, and has its certificate
+// and its inbound rules or has waited five seconds for them.
 func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Logger) error {
 	probes, err := mesh.ParseProbes(config.Probes)
 	if err != nil {
@@ -60,6 +60,11 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 	if err != nil {
 		return err
 	}
+	dialer, err := redirect.NewDialer()
+	if err != nil {
+		return err
+	}
+	defer dialer.Close()
 	p, err := newProcess(config.Workers, bufferBytes, exchange.Limits{
 		MaxConnections: connections,
 		MaxHeadBytes:   config.MaxHeadBytes,
@@ -69,7 +74,7 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 		return err
 	}
 	p.admin.Probes = probe.NewRelay(probes, log)
-	p.admin.Refusing.Store(true)
+	p.admin.CheckServing(func() error { return errNoController })
 	return p.run(ctx, fmt.Sprintf(":%d", mesh.AdminPort), o, func(running context.Context) error {
 		var following sync.WaitGroup
 		defer following.Wait()
@@ -77,16 +82,14 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 		defer stop()
 
 		pod := newPod(running, p, &config)
-		if err := pod.listen(mesh.InboundPort, mesh.OutboundPort); err != nil {
+		if err := pod.listen(mesh.InboundPort, mesh.OutboundPort, dialer.Dial); err != nil {
 			return err
 		}
+		pod.noteRedirect(dialer.Check(running))
+		following.Go(func() { pod.watchReadiness(running, dialer.Check) })
 		following.Go(func() { pod.client.Run(running) })
 		following.Go(func() { new(sweeper).run(running, p.admin.Served) })
-		impatient := time.AfterFunc(controllerWait, func() {
-			if !p.admin.Ready.Swap(true) {
-				log.Warn("Ready without a controller; until there is one, the pod is unready, callers are refused and outgoing connections are not balanced")
-			}
-		})
+		impatient := time.AfterFunc(controllerWait, pod.stopWaiting)
 		select {
 		case <-ctx.Done():
 		case <-running.Done():

@@ -19,10 +19,9 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/debugapi"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 func check(t *testing.T, err error) {
@@ -32,19 +31,11 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// reserve keeps a port from other processes. A listener with SO_REUSEADDR may
-// still take it, since this socket does not listen.
 func reserve(t *testing.T) netip.AddrPort {
 	t.Helper()
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	address, err := testport.Reserve()
 	check(t, err)
-	t.Cleanup(func() { unix.Close(fd) })
-	loopback := [4]byte{127, 0, 0, 1}
-	check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
-	check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback}))
-	name, err := unix.Getsockname(fd)
-	check(t, err)
-	return netip.AddrPortFrom(netip.AddrFrom4(loopback), uint16(name.(*unix.SockaddrInet4).Port))
+	return address
 }
 
 // lines is a log that a test can wait on.

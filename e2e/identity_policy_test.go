@@ -11,13 +11,15 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/harness"
 )
 
+// applyInboundPolicy takes the inside of a spec, in YAML's flow style.
+func applyInboundPolicy(ns *harness.Namespace, name, spec string) {
+	ns.Apply(fmt.Sprintf("{apiVersion: weirmesh.io/v1alpha1, kind: InboundPolicy, metadata: {name: %s}, spec: {%s}}", name, spec))
+}
+
 func TestInboundPolicyStatusFollowsPodsAndRivals(t *testing.T) {
 	t.Parallel()
 	c := harness.Connect(t)
 	ns := c.MeshedNamespace()
-	apply := func(name, spec string) {
-		ns.Apply(fmt.Sprintf("{apiVersion: weirmesh.io/v1alpha1, kind: InboundPolicy, metadata: {name: %s}, spec: {%s}}", name, spec))
-	}
 	await := func(rows ...string) {
 		t.Helper()
 		harness.Eventually(t, fmt.Sprintf("kubectl to show %q", rows), func() error {
@@ -28,17 +30,17 @@ func TestInboundPolicyStatusFollowsPodsAndRivals(t *testing.T) {
 			return nil
 		})
 	}
-	apply("first", "podSelector: {matchLabels: {app: web}}, ports: [8080], mtls: Strict, maxRequests: 10")
+	applyInboundPolicy(ns, "first", "podSelector: {matchLabels: {app: web}}, ports: [8080], mtls: Strict, maxRequests: 10")
 	await("NAME MTLS MAX-REQUESTS PODS ACCEPTED REASON MESSAGE AGE", "first Strict 10 0 False TargetNotFound It selects no pod")
 
 	node := onNode(c.AddNode("a")) // the pods need not run
 	ns.StartPod("web", node)
-	apply("second", "podSelector: {}, ports: [8080]")
-	await("first Strict 10 1 True Accepted In force for port 8080", "second 0 False Conflicted The older policy first holds port 8080")
+	applyInboundPolicy(ns, "second", "podSelector: {}, ports: [8080], mtls: Permissive")
+	await("first Strict 10 1 True Accepted In force for port 8080", "second Permissive 0 False Conflicted The policy first has the same rank and is Strict for port 8080")
 
 	ns.StartPod("outsider", node, harness.Unmeshed())
 	ns.Kubectl("label", "pod", "web", "app=other", "--overwrite")
-	await("first Strict 10 0 False", "second 1 True PartlyAccepted", "pods with no sidecar")
+	await("first Strict 10 0 False", "second Permissive 1 True PartlyAccepted", "pods with no sidecar")
 }
 
 func TestAPIServerRefusesAnInboundPolicyAndNamesTheField(t *testing.T) {

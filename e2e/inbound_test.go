@@ -52,6 +52,8 @@ func TestMeshedPodsTakeTheirCallers(t *testing.T) {
 	for name, group := range map[string][]test{
 		"rules": {
 			{"unmeshed callers are served by default", permissiveByDefault},
+			{"the application sees the address of each kind of caller", callersAddresses},
+			{"no connection to the application carries two pods' requests", connectionForEachPod},
 			{"only unmeshed traffic can be read on the bridge", capturedTraffic},
 			{"a strict pod serves every protocol to the mesh and to nobody else", strictPod},
 			{"a skipped port sees its callers", skippedPort},
@@ -59,6 +61,7 @@ func TestMeshedPodsTakeTheirCallers(t *testing.T) {
 			{"a caller with a bad certificate is refused", badCallers},
 			{"audit and allow apply to a running pod and its calls to itself", allowList},
 		},
+		"no rules":  {{"a pod without the redirect does not start", withoutRedirect}},
 		"impostor":  {{"a server with a bad certificate is refused", badServers}},
 		"addresses": {{"the application is reached at the pod's IP for as long as it serves", boundAddresses}},
 	} {
@@ -134,30 +137,21 @@ func permissiveByDefault(v *visit) {
 	for _, caller := range []*harness.Pod{v.stranger, v.client} {
 		awaitAnswer(v.t, caller, request("server:80"), "200 OK")
 	}
-	for _, ip := range v.server.Status.PodIPs {
+	for family, ip := range v.server.Status.PodIPs {
 		v.expectLoad(v.stranger, "http://"+at(ip.IP, wire.TrafficPort))
 		v.expectLoad(v.stranger, "grpc://"+at(ip.IP, wire.GRPCPort))
-		v.expectGreeting(v.stranger, ip.IP, ip.IP)
+		v.expectGreeting(v.stranger, ip.IP, v.stranger.Status.PodIPs[family].IP)
 	}
 	v.server.AwaitMetric("weir_plaintext_callers_total", inbound(wire.GreeterPort, ""), 2)
 }
 
 func capturedTraffic(v *visit) {
-	const secret, open = "MARKER-meshed-", "MARKER-unmeshed-"
-	v.StartPod("capture", runOnce, harness.Unmeshed(), harness.WithArgs("capture", open), func(pod *corev1.PodTemplateSpec) {
-		pod.Spec.HostNetwork = true
-		pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{RunAsUser: new(int64(0)), Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_RAW"}}}
-	})
-	capture, outsider := v.Pod("capture"), v.Pod("outsider")
-	v.AwaitPod("capture", func(pod *harness.Pod) bool { return pod.Logs(harness.AppContainer) != "" })
+	const secret = "MARKER-meshed-"
+	capture := startCapture(v.t, v.Namespace)
 	v.expectLoad(v.client, "http://server/"+secret)
 	v.expectLoad(v.client, v.server.URL("/"+secret))
 	awaitAnswer(v.t, v.client, harness.Dial{Address: at("server", wire.GreeterPort), Listen: true, Send: secret, HalfClose: true, Copies: 10}, secret)
-	v.expectLoad(outsider, v.stranger.URL("/"+open))
-	v.AwaitPod("capture", (*harness.Pod).Ended)
-	if seen := capture.Logs(harness.AppContainer); strings.Contains(seen, secret) || !strings.Contains(seen, open) {
-		v.t.Errorf("the capture has:\n%s", seen)
-	}
+	capture.expectNothingReadable(v.Pod("outsider"), v.stranger)
 }
 
 // A call that a strict pod serves has been made over the mesh's TLS.
@@ -177,7 +171,7 @@ func strictPod(v *visit) {
 		for host, port := range map[string]int{clusterIPs[family]: 80, ip.IP: wire.TrafficPort} {
 			v.expectLoad(v.client, "http://"+at(host, port))
 			v.expectLoad(v.client, "grpc://"+at(host, wire.GRPCPort))
-			v.expectGreeting(v.client, host, ip.IP)
+			v.expectGreeting(v.client, host, v.client.Status.PodIPs[family].IP)
 		}
 	}
 	// No Service has this port, and what passes is the application's own TLS.
@@ -203,8 +197,8 @@ func behindNetworkPolicy(v *visit) {
 	if got := v.client.Dial(harness.Dial{Address: at(ip, mesh.AdminPort), Send: lastRequest, Timeout: time.Second})[0]; strings.Contains(got.Received, "404") {
 		v.t.Errorf("the rules let the client reach another port: %+v", got)
 	}
-	v.expectGreeting(v.client, ip, ip)
-	v.expectGreeting(v.client, v.Kubectl("get", "service", "server", "--output", "jsonpath={.spec.clusterIP}"), ip)
+	v.expectGreeting(v.client, ip, v.client.Status.PodIP)
+	v.expectGreeting(v.client, v.Kubectl("get", "service", "server", "--output", "jsonpath={.spec.clusterIP}"), v.client.Status.PodIP)
 	restore()
 
 	defer v.server.AdmitOnly(v.client, wire.TrafficPort)()
@@ -260,6 +254,13 @@ func boundAddresses(v *visit) {
 		}
 		return nil
 	})
+
+	// Each caller leaves an idle connection to the application behind for the next.
+	for _, caller := range []*harness.Pod{v.client, v.stranger, v.server, v.client} {
+		if got := caller.Get("http://" + at(reachable.Status.PodIP, wire.ControlPort) + "/caller"); got != caller.Status.PodIP {
+			v.t.Errorf("a request of %s at %s was seen to come from %s", caller.Name, caller.Status.PodIP, got)
+		}
+	}
 
 	// A POST that one pod's sidecar could not deliver goes to the other.
 	report := v.client.Load(harness.Load{URL: "http://bound", Method: http.MethodPost, Requests: 20})

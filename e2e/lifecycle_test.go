@@ -100,19 +100,23 @@ func jobsEnd(s *stage) {
 }
 
 // Without cluster DNS the sidecar finds no controller, and is ready only after 5 s.
+// It cannot secure a call, so it makes none.
 func lateSidecar(s *stage) {
+	const failedCall = 70
 	url := "http://" + s.Kubectl("get", "service", "server", "--output", "jsonpath={.spec.clusterIP}")
 	s.StartPod("late", runOnce, harness.WithArgs("job", "-url", url), func(pod *corev1.PodTemplateSpec) { pod.Spec.DNSPolicy = corev1.DNSDefault })
 	s.StartPod("cut-off", harness.Serving(), func(pod *corev1.PodTemplateSpec) { pod.Spec.DNSPolicy = corev1.DNSDefault })
 	pod := s.AwaitPod("late", (*harness.Pod).Ended)
-	app, sidecar := s.expectExit(pod, harness.AppContainer, 0), s.expectExit(pod, mesh.ProxyContainer, 0)
+	app, sidecar := s.expectExit(pod, harness.AppContainer, failedCall), s.expectExit(pod, mesh.ProxyContainer, 0)
 	if app.StartedAt.Sub(sidecar.StartedAt.Time) < 4*time.Second {
 		s.t.Errorf("the sidecar started at %s and the application at %s", sidecar.StartedAt, app.StartedAt)
 	}
 
 	// Such a sidecar refuses its callers, so its pod must get none.
 	cutOff := s.AwaitPod("cut-off", func(pod *harness.Pod) bool { return pod.Container(harness.AppContainer).Ready })
-	awaitAnswer(s.t, s.Pod("server"), request(at(cutOff.Status.PodIP, wire.TrafficPort)), "has not yet had its policy")
+	if got := s.Pod("server").Dial(request(at(cutOff.Status.PodIP, wire.TrafficPort)))[0]; got != (wire.Outcome{End: wire.Refused}) {
+		s.t.Errorf("its caller got %+v", got)
+	}
 	if s.Pods("app=cut-off")[0].Container(mesh.ProxyContainer).Ready {
 		s.t.Error("a sidecar that has never had its rules is ready")
 	}

@@ -139,19 +139,25 @@ func (s *scene) callFromA() {
 	s.meshed = s.Pod("a")
 }
 
-// expectAnswers waits until new connections from each caller reach these pods
-// and no other, with no failure.
+// expectAnswers is awaitBackends for both callers.
 func (s *scene) expectAnswers(host string, pods ...string) {
 	s.t.Helper()
 	for _, caller := range []*harness.Pod{s.meshed, s.plain} {
-		harness.Eventually(s.t, fmt.Sprintf("%s to reach %v at %s", caller.Name, pods, host), func() error {
-			report := caller.Load(harness.Load{URL: "http://" + host, Requests: 30, Fresh: true, GiveUp: true, Timeout: time.Second})
-			if report.Failed() > 0 || !slices.Equal(answerers(report), pods) {
-				return fmt.Errorf("got %+v", report)
-			}
-			return nil
-		})
+		awaitBackends(s.t, caller, host, pods...)
 	}
+}
+
+// awaitBackends waits until new connections from a caller reach these pods and
+// no other, with no failure.
+func awaitBackends(t *testing.T, caller *harness.Pod, host string, pods ...string) {
+	t.Helper()
+	harness.Eventually(t, fmt.Sprintf("%s to reach %v at %s", caller.Name, pods, host), func() error {
+		report := caller.Load(harness.Load{URL: "http://" + host, Requests: 30, Fresh: true, GiveUp: true, Timeout: time.Second})
+		if report.Failed() > 0 || !slices.Equal(answerers(report), pods) {
+			return fmt.Errorf("got %+v", report)
+		}
+		return nil
+	})
 }
 
 // expectBackends also checks that it was the sidecar that chose among the pods.

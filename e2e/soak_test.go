@@ -66,18 +66,24 @@ type soakRun struct {
 	afterFaults func()
 }
 
+// chaosSeed is random, unless WEIR_SOAK_SEED repeats the one that a run has logged.
+func chaosSeed(t *testing.T) uint64 {
+	t.Helper()
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_SOAK_SEED"), fmt.Sprint(rand.Uint32())), 10, 64)
+	if err != nil {
+		t.Fatalf("WEIR_SOAK_SEED: %v", err)
+	}
+	t.Logf("seed %d", seed)
+	return seed
+}
+
 // TestSoak lasts for WEIR_SOAK, and until it has dealt every fault. docs/soak.md describes it.
 func TestSoak(t *testing.T) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_SOAK"), "1m"))
 	if err != nil {
 		t.Fatalf("WEIR_SOAK: %v", err)
 	}
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_SOAK_SEED"), fmt.Sprint(rand.Uint32())), 10, 64)
-	if err != nil {
-		t.Fatalf("WEIR_SOAK_SEED: %v", err)
-	}
-	t.Logf("seed %d", seed)
-	s := startSoak(t, seed, length)
+	s := startSoak(t, chaosSeed(t), length)
 
 	before := s.measure()
 	s.switchLoad(true)

@@ -130,7 +130,7 @@ func TestWithoutTheControllerTrafficGoesOnAndOnlyPodsThatOptInAreRefused(t *test
 	ns := cluster.MeshedNamespace()
 	stranger := ns.Server("stranger", 1, harness.Unmeshed())
 	server, client := deployDemo(t, ns)
-	awaitKubeProxy(t, stranger.Pod(), stranger)
+	expectNoFailure(t, client.Load(harness.Load{URL: stranger.URL("/")}))
 	stop := client.StartLoad(steadyLoad(server))
 	client.AwaitMetric("weir_discovery_connected", nil, 1)
 
@@ -149,7 +149,7 @@ func TestWithoutTheControllerTrafficGoesOnAndOnlyPodsThatOptInAreRefused(t *test
 	if got, want := answerers(report), harness.Names(server.Pods()); !slices.Equal(got, want) {
 		t.Errorf("one connection reached %v, want %v", got, want)
 	}
-	// One that the sidecar has never heard of is reached through kube-proxy.
+	// So is one that is known to be unmeshed.
 	expectNoFailure(t, client.Load(harness.Load{URL: stranger.URL("/")}))
 
 	// A controller that has yet to list the slices must not say that there are none.

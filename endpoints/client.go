@@ -53,6 +53,9 @@ type ClientConfig struct {
 	// OnInbound, which may be nil, receives the pod's rules at the start of each
 	// stream and whenever they change. It owns what it is given.
 	OnInbound func(*Inbound)
+	// OnNetworks, which may be nil, receives the mesh's networks at the start of
+	// each stream and whenever they change. It owns what it is given.
+	OnNetworks func(Networks)
 	// OnCredentials, which may be nil, receives the first certificate, and again
 	// whenever it is renewed or the roots change. It may be called from any goroutine.
 	OnCredentials func(Credentials)
@@ -76,6 +79,9 @@ func NewClient(config ClientConfig) *Client {
 	if config.OnInbound == nil {
 		config.OnInbound = func(*Inbound) {}
 	}
+	if config.OnNetworks == nil {
+		config.OnNetworks = func(Networks) {}
+	}
 	wallClock := func() time.Time { return time.Now().Round(0) }
 	return &Client{
 		config:        config,
@@ -88,6 +94,10 @@ func NewClient(config ClientConfig) *Client {
 // then for its changes. Every new stream starts with another snapshot. It
 // never blocks and may be called from any goroutine.
 func (c *Client) Subscribe(addr netip.AddrPort) { c.subscriptions.add(addr) }
+
+// Confirm is Subscribe for an [Unclaimed] address at which something has just
+// accepted a connection.
+func (c *Client) Confirm(addr netip.AddrPort) { c.subscriptions.confirm(addr) }
 
 // Unsubscribe ends the news of addr, however often it was subscribed. It never
 // blocks and may be called from any goroutine.
@@ -247,6 +257,12 @@ func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust 
 			}
 		case *discoveryv1.WatchResponse_Inbound:
 			c.config.OnInbound(decodeInbound(news.Inbound))
+		case *discoveryv1.WatchResponse_Networks:
+			networks, err := decodeNetworks(news.Networks)
+			if err != nil {
+				return fmt.Errorf("read the mesh's networks: %w", err)
+			}
+			c.config.OnNetworks(networks)
 		case *discoveryv1.WatchResponse_Trust:
 			roots, err := x509.ParseCertificates(slices.Concat(news.Trust.GetRoots()...))
 			if err != nil {
@@ -274,6 +290,7 @@ func (c *Client) collect(update *Update, part *discoveryv1.Update, policies *pol
 	if addr, ok := c.subscriptions.address(part.GetSubscriptionId()); ok {
 		update.Address = addr
 		update.Snapshot = part.GetSnapshot()
+		update.Doubt = decodeDoubt(part.GetDoubt())
 		update.Service = decodeService(part.GetService(), policies, c.config.Log)
 		c.config.OnUpdate(*update)
 	}

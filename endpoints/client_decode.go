@@ -1,13 +1,16 @@
 package endpoints
 
 import (
+	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
 
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // maxUpdateEndpoints bounds the memory that the parts of one update can take.
@@ -91,39 +94,39 @@ func decodeOrigins(settings []*discoveryv1.Setting) (origins map[string]string) 
 	return origins
 }
 
-func decodeInbound(wire *discoveryv1.Inbound) *Inbound {
-	in := &Inbound{
-		MeshStrict: wire.GetMeshStrict(),
-		Default:    decodeRule(wire.GetDefaultRule()),
-		Ports:      map[uint16]InboundRule{},
-		Protocols:  map[uint16]Protocol{},
+func decodeDoubt(wire discoveryv1.Doubt) Doubt {
+	switch wire {
+	case discoveryv1.Doubt_DOUBT_UNSPECIFIED:
+		return NoDoubt
+	case discoveryv1.Doubt_DOUBT_UNCLAIMED:
+		return Unclaimed
+	case discoveryv1.Doubt_DOUBT_CONFIRMED:
+		return Confirmed
+	default: // which sends nothing
+		return Reserved
 	}
-	for port, rule := range wire.GetRules() {
-		in.Ports[uint16(port)] = decodeRule(rule)
-	}
-	for port, protocol := range wire.GetProtocols() {
-		in.Protocols[uint16(port)] = decodeProtocol(protocol)
-	}
-	return in
 }
 
-// decodeRule skips a network that it cannot read, which then admits nobody.
-func decodeRule(wire *discoveryv1.InboundRule) InboundRule {
-	rule := InboundRule{Policy: wire.GetPolicy(), Strict: wire.GetStrict(), Audit: wire.GetAudit(), MaxRequests: int(wire.GetMaxRequests())}
-	allow := wire.GetAllow()
-	if allow == nil {
-		return rule
-	}
-	rule.Allow = &AllowList{Namespaces: allow.GetNamespaces()}
-	for _, account := range allow.GetAccounts() {
-		rule.Allow.Accounts = append(rule.Allow.Accounts, Account{Namespace: account.GetNamespace(), Name: account.GetName()})
-	}
-	for _, text := range allow.GetNetworks() {
-		if network, err := netip.ParsePrefix(text); err == nil {
-			rule.Allow.Networks = append(rule.Allow.Networks, network)
+// decodeNetworks skips nothing, since that would put a network outside the mesh.
+func decodeNetworks(wire *discoveryv1.Networks) (Networks, error) {
+	networks := make(Networks, len(wire.GetNetworks()))
+	for i, network := range wire.GetNetworks() {
+		for _, text := range network.GetPrefixes() {
+			prefix, err := netip.ParsePrefix(text)
+			if err != nil {
+				return nil, err
+			}
+			networks[i].Prefixes = append(networks[i].Prefixes, prefix)
+		}
+		for _, ports := range network.GetPorts() {
+			first, last := ports.GetFirst(), ports.GetLast()
+			if first > last || last > math.MaxUint16 {
+				return nil, fmt.Errorf("%d-%d is no range of ports", first, last)
+			}
+			networks[i].Ports = append(networks[i].Ports, mesh.PortRange{First: uint16(first), Last: uint16(last)})
 		}
 	}
-	return rule
+	return networks, nil
 }
 
 func decodeProtocol(wire discoveryv1.Protocol) Protocol {

@@ -225,7 +225,6 @@ func TestClientPassesOnThePodsRules(t *testing.T) {
 	c := newScriptedController(t)
 	c.runClient()
 	c.accept().say(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Inbound{Inbound: &discoveryv1.Inbound{
-		MeshStrict:  true,
 		DefaultRule: &discoveryv1.InboundRule{Strict: true},
 		Protocols:   map[uint32]discoveryv1.Protocol{80: discoveryv1.Protocol_PROTOCOL_HTTP},
 		Rules: map[uint32]*discoveryv1.InboundRule{
@@ -237,9 +236,9 @@ func TestClientPassesOnThePodsRules(t *testing.T) {
 	}}})
 	got := next(t, c.rules)
 	want := &Inbound{
-		MeshStrict: true, Default: InboundRule{Strict: true}, Protocols: map[uint16]Protocol{80: ProtocolHTTP},
+		Default: InboundRule{Strict: true}, Protocols: map[uint16]Protocol{80: ProtocolHTTP},
 		Ports: map[uint16]InboundRule{
-			80: {Policy: "web", Audit: true, MaxRequests: 7, Allow: &AllowList{
+			80: {Policy: "web", AccessPolicies: "web", MaxRequests: 7, Audit: &AllowList{
 				Accounts: []Account{{"shop", "cart"}}, Namespaces: []string{"ops"}, Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 			}},
 			81: {Allow: &AllowList{}},

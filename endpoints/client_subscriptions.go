@@ -18,6 +18,7 @@ type subscriptions struct {
 	lastID    uint64
 	ids       map[netip.AddrPort]uint64
 	addresses map[uint64]netip.AddrPort
+	confirms  map[uint64]bool     // those that ask for confirmation, on every stream
 	unsent    map[uint64]struct{} // wanted, and not yet sent on this stream
 	ended     []uint64            // sent on this stream, and no longer wanted
 }
@@ -27,6 +28,7 @@ func newSubscriptions() *subscriptions {
 		changed:   make(chan struct{}, 1),
 		ids:       map[netip.AddrPort]uint64{},
 		addresses: map[uint64]netip.AddrPort{},
+		confirms:  map[uint64]bool{},
 		unsent:    map[uint64]struct{}{},
 	}
 }
@@ -35,6 +37,18 @@ func newSubscriptions() *subscriptions {
 func (s *subscriptions) add(addr netip.AddrPort) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.begin(addr)
+}
+
+// confirm is add for a subscription that asks for confirmation.
+func (s *subscriptions) confirm(addr netip.AddrPort) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.begin(addr)
+	s.confirms[s.lastID] = true
+}
+
+func (s *subscriptions) begin(addr netip.AddrPort) {
 	s.end(addr)
 	s.lastID++
 	s.ids[addr] = s.lastID
@@ -60,6 +74,7 @@ func (s *subscriptions) end(addr netip.AddrPort) {
 	}
 	delete(s.ids, addr)
 	delete(s.addresses, id)
+	delete(s.confirms, id)
 	delete(s.unsent, id)
 }
 
@@ -98,7 +113,7 @@ func (s *subscriptions) flush() *discoveryv1.WatchRequest {
 	request := &discoveryv1.WatchRequest{Unsubscribe: s.ended}
 	for id := range s.unsent {
 		request.Subscribe = append(request.Subscribe,
-			&discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(s.addresses[id])})
+			&discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(s.addresses[id]), Confirm: s.confirms[id]})
 	}
 	s.ended = nil
 	clear(s.unsent)

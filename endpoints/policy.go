@@ -25,8 +25,24 @@ type PoolPolicy struct {
 	MaxLifetime    time.Duration
 	MaxPending     int // per service
 	PendingTimeout time.Duration
-	PipelineDepth  int // GET and HEAD requests in flight on one HTTP/1.1 connection
+	PipelineDepth  int // GET requests in flight on one HTTP/1.1 connection
+	Sharing        Sharing
 }
+
+// BoundsHTTP2 reports whether HTTP/2 connections count against MaxConnections.
+// Where each caller needs its own, the default must not limit the callers.
+func (p *PoolPolicy) BoundsHTTP2() bool {
+	return p.MaxConnections != defaultMaxConnections || p.Sharing == SharingAlways
+}
+
+// Sharing says when a connection to an endpoint may pass from one caller to another.
+type Sharing string
+
+// The ways to share.
+const (
+	SharingSafe   Sharing = "Safe"   // only if nothing of one can reach the other
+	SharingAlways Sharing = "Always" // the server is trusted to leave nothing behind
+)
 
 // TimeoutPolicy limits the phases of an exchange.
 type TimeoutPolicy struct {
@@ -86,7 +102,7 @@ type RetryPolicy struct {
 func defaultPolicy() Policy {
 	return Policy{
 		Pool: PoolPolicy{
-			MaxConnections: 512,
+			MaxConnections: defaultMaxConnections,
 			MaxIdle:        unset,
 			MaxDialing:     64,
 			MaxStreams:     10000,
@@ -94,6 +110,7 @@ func defaultPolicy() Policy {
 			MaxPending:     1024,
 			PendingTimeout: 5 * time.Second,
 			PipelineDepth:  1,
+			Sharing:        SharingSafe,
 		},
 		Timeouts:     TimeoutPolicy{Connect: time.Second, TLSHandshake: 5 * time.Second, Drain: 30 * time.Second},
 		OnTimeout:    AbandonDrain,
@@ -109,4 +126,7 @@ func defaultPolicy() Policy {
 	}
 }
 
-const unset = -1
+const (
+	unset                 = -1
+	defaultMaxConnections = 512
+)

@@ -62,14 +62,29 @@ type Service struct {
 	TLS *tls.Config
 }
 
+// Doubt is why an address that leads to no service may yet be a meshed pod's.
+type Doubt uint8
+
+const (
+	// NoDoubt is for an address that is not meshed, or that leads to a service.
+	NoDoubt Doubt = iota
+	// Reserved says that only a pod or a Service can be there, and none is known yet.
+	Reserved
+	// Unclaimed says that both pods and other hosts can be there, and no pod is known to be.
+	Unclaimed
+	// Confirmed answers [Client.Confirm]: what accepted the connection is no meshed pod.
+	Confirmed
+)
+
 // Update is news about one address that callers dial: an original destination
 // in a pod, or a listen address of the standalone file.
 type Update struct {
 	Address netip.AddrPort
 	// Service is what the address leads to, in full on every update. Nil means
-	// no service: a sidecar tunnels to the address itself, and a standalone
-	// proxy stops listening on it.
+	// no service: a sidecar tunnels to the address itself unless it is in doubt,
+	// and a standalone proxy stops listening on it.
 	Service *Service
+	Doubt   Doubt
 	// Snapshot says that Added is the whole set of endpoints. Otherwise the
 	// set loses Removed and then gains Added.
 	Snapshot bool

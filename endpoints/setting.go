@@ -95,6 +95,7 @@ func (p *Policy) fields() []field {
 		intField("pool.maxPending", &p.Pool.MaxPending, 0, maxCount),
 		durationField("pool.pendingTimeout", &p.Pool.PendingTimeout, 0),
 		intField("pool.pipelineDepth", &p.Pool.PipelineDepth, 1, 64),
+		choiceField("pool.sharing", &p.Pool.Sharing, SharingSafe, SharingAlways),
 		durationField("timeouts.connect", &p.Timeouts.Connect, 0),
 		durationField("timeouts.tlsHandshake", &p.Timeouts.TLSHandshake, 0),
 		durationField("timeouts.request", &p.Timeouts.Request, 0),

@@ -21,7 +21,7 @@ func TestDefaultPolicyIsTheDocumentedOne(t *testing.T) {
 	want := Policy{
 		Pool: PoolPolicy{
 			MaxConnections: 512, MaxIdle: 512, MaxDialing: 64, MaxStreams: 10000, IdleTimeout: 30 * time.Second,
-			MaxPending: 1024, PendingTimeout: 5 * time.Second, PipelineDepth: 1,
+			MaxPending: 1024, PendingTimeout: 5 * time.Second, PipelineDepth: 1, Sharing: "Safe",
 		},
 		Timeouts:     TimeoutPolicy{Connect: time.Second, TLSHandshake: 5 * time.Second, Drain: 30 * time.Second},
 		OnTimeout:    "Drain",
@@ -46,6 +46,7 @@ var everySetting = []Setting{
 	{"pool.maxPending", "16"},
 	{"pool.pendingTimeout", "17ms"},
 	{"pool.pipelineDepth", "18"},
+	{"pool.sharing", "Always"},
 	{"timeouts.connect", "19s"},
 	{"timeouts.tlsHandshake", "20s"},
 	{"timeouts.request", "21s"},
@@ -71,7 +72,7 @@ func TestEachSettingReachesItsOwnField(t *testing.T) {
 	want := Policy{
 		Pool: PoolPolicy{
 			MaxConnections: 101, MaxIdle: 11, MaxDialing: 12, MaxStreams: 13, IdleTimeout: 14 * time.Second,
-			MaxLifetime: 15 * time.Minute, MaxPending: 16, PendingTimeout: 17 * time.Millisecond, PipelineDepth: 18,
+			MaxLifetime: 15 * time.Minute, MaxPending: 16, PendingTimeout: 17 * time.Millisecond, PipelineDepth: 18, Sharing: "Always",
 		},
 		Timeouts: TimeoutPolicy{
 			Connect: 19 * time.Second, TLSHandshake: 20 * time.Second, Request: 21 * time.Second,

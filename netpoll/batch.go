@@ -44,7 +44,7 @@ func (b *batch) worthwhile(n int) bool {
 func (l *Loop) readAhead(events []unix.EpollEvent) []reading {
 	b := &l.batch
 	reads := b.reads[:len(events)]
-	if clear(reads); !b.worthwhile(len(events)) {
+	if clear(reads); l.buffers.Exhausted() || !b.worthwhile(len(events)) {
 		return reads
 	}
 	for i, event := range events {

@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"math"
 	"math/bits"
 	"time"
 )
@@ -17,6 +18,7 @@ type BufferPool struct {
 	loop     *Loop
 	classes  [largestShift - smallestShift + 1]sizeClass
 	inUse    int
+	promised int
 	free     int
 	limit    int
 	scribble bool
@@ -39,19 +41,37 @@ func (p *BufferPool) InUse() int { return p.inUse }
 // unused for five to ten seconds is left to the garbage collector.
 func (p *BufferPool) Free() int { return p.free }
 
-// Scarce reports that three quarters of the limit are on loan, and new work
-// should be refused. From half of the limit, connections read in small pieces.
-// Past the limit, one that would have to keep input fails with [ErrNoBuffers].
-func (p *BufferPool) Scarce() bool { return p.inUse > p.limit/4*3 }
+// Limit is the loop's share of [Config.BufferLimit].
+func (p *BufferPool) Limit() int { return p.limit }
 
 // Reserve counts memory that is held elsewhere as on loan, so that it shares the
 // limit. A negative size ends that.
 func (p *BufferPool) Reserve(size int) { p.inUse += size }
 
-// Tight reports that half of the limit is on loan.
-func (p *BufferPool) Tight() bool { return p.inUse > p.limit/2 }
+// Promise sets memory aside for bytes that a peer has been invited to send. A
+// negative size ends that.
+func (p *BufferPool) Promise(size int) { p.promised += size }
 
-func (p *BufferPool) exhausted() bool { return p.inUse > p.limit }
+// Committed is all that is on loan or promised.
+func (p *BufferPool) Committed() int { return p.inUse + p.promised }
+
+// Scarce reports that three quarters of the limit are committed, and new work
+// should be refused.
+func (p *BufferPool) Scarce() bool { return p.UntilScarce() < 0 }
+
+// UntilScarce is how much more can be committed before memory is scarce.
+func (p *BufferPool) UntilScarce() int { return p.limit/4*3 - p.Committed() }
+
+// Tight reports that half of the limit is on loan, or that memory is scarce.
+// Connections then read and write in small pieces.
+func (p *BufferPool) Tight() bool { return p.inUse > p.limit/2 || p.Scarce() }
+
+// Exhausted reports that more than the limit is committed. Connections then keep
+// only the input that they need to move at all: see [Conn.SetReadLimit].
+func (p *BufferPool) Exhausted() bool { return p.Committed() > p.limit }
+
+// BlockSize is the memory that a [Buffer] needs for so many bytes.
+func BlockSize(bytes int) int { return 1 << sizeShift(max(bytes, 1)) }
 
 func sizeShift(size int) int { return max(bits.Len(uint(size-1)), smallestShift) }
 
@@ -122,23 +142,41 @@ func (b *Buffer) Len() int { return len(b.block) - b.start }
 // Bytes lends the contents until the buffer is next changed.
 func (b *Buffer) Bytes() []byte { return b.block[b.start:] }
 
+// Cap is the memory that the buffer has on loan.
+func (b *Buffer) Cap() int { return cap(b.block) }
+
 // Append copies data to the end.
-func (b *Buffer) Append(p *BufferPool, data []byte) {
+func (b *Buffer) Append(p *BufferPool, data []byte) { b.AppendWithin(p, data, math.MaxInt) }
+
+// AppendWithin is [Buffer.Append] for an owner who knows that no more than further
+// bytes can follow data for now. The buffer grows no larger than all that needs.
+func (b *Buffer) AppendWithin(p *BufferPool, data []byte, further int) {
 	if len(data) > cap(b.block)-len(b.block) {
-		b.makeRoom(p, len(data))
+		b.makeRoom(p, len(data), further)
 	}
 	b.block = append(b.block, data...)
 }
 
 // makeRoom slides the contents to the front only if that frees as much as it
-// copies, which keeps the cost of appending linear.
-func (b *Buffer) makeRoom(p *BufferPool, n int) {
+// copies, or as much as will be needed, which keeps the cost of appending linear.
+func (b *Buffer) makeRoom(p *BufferPool, n, further int) {
 	held := b.Bytes()
-	if len(held)+n <= cap(b.block) && b.start >= len(held) {
+	if spare := cap(b.block) - len(held) - n; spare >= further || spare >= 0 && b.start >= len(held) {
 		b.block, b.start = b.block[:copy(b.block, held)], 0
 		return
 	}
-	block := append(p.get(max(len(held)+n, len(held)*3/2)), held...)
+	b.moveTo(p, len(held)+n+min(max(len(held)/2-n, 0), further))
+}
+
+// Shrink moves the contents to a smaller block, if one would hold size bytes.
+func (b *Buffer) Shrink(p *BufferPool, size int) {
+	if size = max(size, b.Len()); BlockSize(size) < cap(b.block) {
+		b.moveTo(p, size)
+	}
+}
+
+func (b *Buffer) moveTo(p *BufferPool, size int) {
+	block := append(p.get(size), b.Bytes()...)
 	b.Release(p)
 	b.block = block
 }

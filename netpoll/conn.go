@@ -8,10 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrNoBuffers ends a connection that would take its loop past
-// [Config.BufferLimit].
-var ErrNoBuffers = errors.New("out of buffer memory")
-
 // Handler serves a connection.
 type Handler interface {
 	// Ready is called when input arrives or ends, a dial ends, congestion
@@ -57,6 +53,8 @@ type Conn struct {
 	finSent    bool
 	woken      bool // in loop.woken
 	dirty      bool // in loop.dirty
+	paused     bool // it is not read, for lack of memory
+	waiting    bool // in loop.waiting
 }
 
 func (l *Loop) newConn(fd int) *Conn {
@@ -71,18 +69,7 @@ func (l *Loop) newConn(fd int) *Conn {
 // turned false, and [Conn.WriteErr] then says whether it failed. An error here
 // is local, such as a lack of descriptors. There is no timeout but the kernel's.
 func (l *Loop) Dial(to netip.AddrPort, h Handler) (*Conn, error) {
-	fd, err := newSocket(to.Addr())
-	if err != nil {
-		return nil, err
-	}
-	c := l.newConn(fd)
-	c.handler = h
-	if err := unix.Connect(fd, sockaddr(to)); err == nil || errors.Is(err, unix.EINPROGRESS) {
-		c.connecting = true
-	} else {
-		c.fail(err)
-	}
-	return c, nil
+	return Dialer{}.Dial(l, to, h)
 }
 
 // Loop is the loop that owns the connection.

@@ -321,35 +321,6 @@ func TestResetEndsCongestionAndTellsTheHandler(t *testing.T) {
 	equal(t, "bytes on loan", r.loop.Buffers().InUse(), 0)
 }
 
-func TestInputPastTheBufferLimitFailsOnlyThoseWhoKeepIt(t *testing.T) {
-	r := newRig(t, Config{BufferLimit: 1 << 10})
-	keeper, keeperPeer := r.pair()
-	latecomer, latecomerPeer := r.pair()
-	consumer, consumerPeer := r.pair()
-	say(keeperPeer, "kept")
-	r.until("input", func() bool { return len(keeper.Input()) > 0 })
-	var hog Buffer
-	hog.Append(r.loop.Buffers(), make([]byte, 1<<10))
-	defer hog.Release(r.loop.Buffers())
-
-	var seen error
-	latecomer.SetHandler(HandlerFunc(func() { seen = latecomer.ReadErr() }))
-	largest, total := 0, 0
-	consumer.SetHandler(HandlerFunc(func() {
-		largest, total = max(largest, len(consumer.Input())), total+len(consumer.Input())
-		consumer.Consume(len(consumer.Input()))
-	}))
-	say(keeperPeer, " and more")
-	say(latecomerPeer, "no room")
-	must(consumerPeer.Write(make([]byte, 20<<10)))
-	r.until("all three", func() bool { return keeper.ReadErr() != nil && seen != nil && total == 20<<10 })
-	equal(t, "the keeper's error", keeper.ReadErr(), ErrNoBuffers)
-	equal(t, "the keeper's input", string(keeper.Input()), "kept")
-	equal(t, "the error that the latecomer's handler saw", seen, ErrNoBuffers)
-	equal(t, "the consumer's error", consumer.ReadErr(), nil)
-	equal(t, "the consumer's largest read", largest, tightReadSize)
-}
-
 func TestStaleEventDoesNotReachADescriptorsNextOwner(t *testing.T) {
 	r := newRig(t, Config{})
 	server, address := r.server()

@@ -22,6 +22,12 @@
 // while the other is not [Conn.Congested] holds a bounded amount, and the
 // sender is slowed by TCP. A connection with nothing pending holds no buffer.
 //
+// As a loop nears its share of [Config.BufferLimit], it reads and writes in smaller
+// pieces, and its handlers should refuse new work: see [BufferPool.Scarce]. No
+// connection fails for lack of memory. Past the limit, one that is relayed adds
+// about 1 KiB of input and 2 KiB of output, or a record of each if it has a codec.
+// [Conn.SetReadLimit] says how a handler gets more.
+//
 // # A turn
 //
 // Each turn waits for events, reads the clock once, gives every ready socket

@@ -14,7 +14,7 @@ type Config struct {
 	// Loops is the number of loops. The default is one.
 	Loops int
 	// BufferLimit is the most bytes in buffers, divided evenly among the loops.
-	// The default is no limit. See [BufferPool.Scarce] for what happens near it.
+	// The default is no limit. The package comment says what happens near it.
 	BufferLimit int
 	// Clock returns monotonic time since an origin of its choice. Tests replace it.
 	Clock func() time.Duration

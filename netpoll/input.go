@@ -6,12 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// DefaultReadLimit is how much unconsumed input stops a connection reading.
-	DefaultReadLimit = 4 << 10
-	// tightReadSize replaces readSize when buffer memory runs low.
-	tightReadSize = 4 << 10
-)
+// DefaultReadLimit is how much unconsumed input stops a connection reading.
+const DefaultReadLimit = 4 << 10
 
 // Input lends the bytes that have arrived and are not yet consumed, until the
 // next [Conn.Consume] or until the handler returns. They may be changed in place.
@@ -27,7 +23,7 @@ func (c *Conn) Consume(n int) {
 	} else {
 		c.in.Discard(&c.loop.buffers, n)
 	}
-	if c.interest&unix.EPOLLIN == 0 {
+	if c.paused = c.paused && n == 0; c.interest&unix.EPOLLIN == 0 {
 		c.reviewInterest()
 	}
 }
@@ -38,13 +34,18 @@ func (c *Conn) ReadErr() error { return c.readErr }
 
 // SetReadLimit stops reading while n or more bytes are unconsumed. One read
 // can pass the limit by up to 64 KiB.
+//
+// While memory is exhausted, reading stops at 1 KiB. A handler that must see more
+// at once says so with a limit above the default. It then gets up to 17 KiB, and
+// the rest when there is memory or its turn has come.
 func (c *Conn) SetReadLimit(n int) {
-	c.readLimit = int32(min(n, math.MaxInt32))
+	limit := int32(min(n, math.MaxInt32))
+	c.readLimit, c.paused = limit, c.paused && limit == c.readLimit
 	c.reviewInterest()
 }
 
 func (c *Conn) wantsInput() bool {
-	return c.readErr == nil && (c.in.Len() < int(c.readLimit) || c.ending != open)
+	return c.readErr == nil && (c.in.Len() < int(c.readLimit) && !c.paused || c.ending != open)
 }
 
 // receive reads once. Epoll is level-triggered and reports what is left, so
@@ -52,17 +53,21 @@ func (c *Conn) wantsInput() bool {
 // A read that was made ahead is continued only if it ran out of room, so that
 // the handler is shown as much as it would be otherwise.
 func (c *Conn) receive(ahead reading) {
-	if ahead.made() && (len(ahead.data) < aheadSize || !c.wantsInput()) {
+	size := c.affordableRead()
+	switch {
+	case ahead.made() && (len(ahead.data) < aheadSize || size <= aheadSize || !c.wantsInput()):
 		c.take(ahead.data, ahead.errno)
 		return
-	}
-	if !ahead.made() && c.maySplice() && c.splice() {
+	case size == 0:
+		c.pause()
 		return
+	case !ahead.made() && c.maySplice():
+		done := c.splice()
+		if done {
+			return
+		}
 	}
-	space := c.loop.scratch
-	if c.loop.buffers.Tight() {
-		space = space[:tightReadSize]
-	}
+	space := c.loop.scratch[:size]
 	start := copy(space, ahead.data)
 	n, errno := recv(c.fd, space[start:])
 	c.take(space[:start+n], errno)
@@ -88,8 +93,11 @@ func (c *Conn) take(data []byte, errno unix.Errno) {
 func (c *Conn) addInput(loan []byte) {
 	if c.in.Len() == 0 {
 		c.in, c.borrowed = Buffer{block: loan}, true
-	} else if c.mayKeepInput() {
-		c.in.Append(&c.loop.buffers, loan)
+		return
+	}
+	c.in.Append(&c.loop.buffers, loan)
+	if c.loop.buffers.Exhausted() && c.in.Len() >= frameAllowance && !c.loop.hasLargeReader() {
+		c.loop.largeReader = c
 	}
 }
 
@@ -101,20 +109,8 @@ func (c *Conn) keepInput() {
 	}
 	loan := c.in
 	c.in, c.borrowed = Buffer{}, false
-	if loan.Len() > 0 && c.mayKeepInput() {
-		c.in.Append(&c.loop.buffers, loan.Bytes())
-	}
+	c.in.Append(&c.loop.buffers, loan.Bytes())
 	c.loop.buffers.endLoan(loan.block)
-}
-
-// mayKeepInput ends the input when there is no memory for more of it.
-func (c *Conn) mayKeepInput() bool {
-	if !c.loop.buffers.exhausted() {
-		return true
-	}
-	c.readErr = ErrNoBuffers
-	c.Wake()
-	return false
 }
 
 func (c *Conn) dropInput() {

@@ -51,6 +51,7 @@ type Loop struct {
 	timers  timerHeap
 	woken   connQueue // their handlers are to be called
 	dirty   connQueue // they have output to write or an interest to change
+	waiting connQueue // they have been paused for lack of memory
 	moves   []move
 	gather  gatherer
 	batch   batch
@@ -60,6 +61,8 @@ type Loop struct {
 	decoded []byte // the same, for what a codec makes of that
 	pipe    pipe
 	buffers BufferPool
+
+	largeReader *Conn // see frameAllowance
 }
 
 func newLoop(g *Group, cfg Config) (*Loop, error) {
@@ -134,6 +137,7 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		l.dirty.drain((*Conn).flush)
 	}
 	l.sendMoves()
+	l.resumeReading()
 	if worked && l.onTurn != nil {
 		l.onTurn(l.clock() - l.now)
 	}

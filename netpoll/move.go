@@ -27,7 +27,11 @@ func (l *Loop) sendMoves() {
 		isMoving := func(other *Conn) bool { return other == c }
 		l.woken.conns = slices.DeleteFunc(l.woken.conns, isMoving)
 		l.dirty.conns = slices.DeleteFunc(l.dirty.conns, isMoving)
-		c.woken, c.dirty = false, false
+		l.waiting.conns = slices.DeleteFunc(l.waiting.conns, isMoving)
+		c.woken, c.dirty, c.waiting, c.paused = false, false, false, false
+		if l.largeReader == c {
+			l.largeReader = nil
+		}
 		if c.fd >= 0 {
 			c.unwatch()
 			l.disown(int(c.fd))

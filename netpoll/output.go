@@ -26,7 +26,7 @@ func (c *Conn) Write(data []byte) {
 }
 
 func (c *Conn) queue(data []byte) {
-	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= highWater) && !c.blocked && !c.connecting {
+	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= c.loop.buffers.piece(highWater)) && !c.blocked && !c.connecting {
 		c.send(data, 0)
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"strconv"
 	"syscall"
 	"unsafe"
 
@@ -50,7 +51,12 @@ func sockaddr(a netip.AddrPort) unix.Sockaddr {
 	if a.Addr().Is4() {
 		return &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
 	}
-	return &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
+	address := &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
+	if zone := a.Addr().Zone(); zone != "" {
+		index, _ := strconv.Atoi(zone) // the kernel refuses a link-local address that lacks one
+		address.ZoneId = uint32(index)
+	}
+	return address
 }
 
 func localAddress(fd int) (netip.AddrPort, error) { return addressOf(unix.Getsockname(fd)) }

@@ -38,7 +38,9 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: cluster-logs
-          path: dist/cluster-logs
+          path: |
+            dist/cluster-logs
+            dist/_artifacts
 
   dist:
     if: github.ref_type == 'tag'

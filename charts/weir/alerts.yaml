@@ -77,6 +77,13 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} has had no controller for {{ $value | humanizeDuration }}."
           runbook_url: docs/runbook.md#weirsidecarwithoutcontroller
+      - alert: WeirAddressesUnverified
+        expr: sum by (namespace, pod) (rate(weir_errors_total{direction="outbound", cause="unverified_destination"}[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls from {{ $labels.namespace }}/{{ $labels.pod }} are refused, since the controller has not said what is at their addresses."
+          runbook_url: docs/runbook.md#weiraddressesunverified
       # A sidecar renews at half of the lifetime, and the most that it has had left stands in for that.
       - alert: WeirSidecarCertificateExpiring
         expr: |

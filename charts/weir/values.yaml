@@ -73,9 +73,10 @@ policy: {}
 # traffic is always encrypted. See docs/inboundpolicy.md.
 mtls: Permissive
 
-# The networks that hold the cluster's pods and Services. Under Strict, a sidecar
-# that has lost the controller sends no plaintext to an unknown address in them.
-# Empty means the private ranges. A change reaches pods as they are created.
+# The networks that hold all of the cluster's pods and Services. A sidecar sends
+# nothing to an address in them until the controller has said what is there. Empty
+# lets the controller work out wider ones from what it sees. A change reaches
+# pods as they are created.
 clusterNetworks: []
 
 # Sidecars' certificates. See docs/control-plane.md#identity.

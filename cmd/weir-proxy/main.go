@@ -107,10 +107,6 @@ func checkCommand() *cobra.Command {
 
 const memoryLimitVariable = "WEIR_MEMORY_LIMIT"
 
-// privateNetworks is the ranges of RFC 1918, RFC 6598 and RFC 4193, from which
-// most clusters take their addresses.
-var privateNetworks = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
-
 func sidecarCommand(log *slog.Logger) *cobra.Command {
 	var config dataplane.Sidecar
 	var clusterNetworks []string
@@ -149,8 +145,8 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 	flags.IntVar(&config.Workers, "workers", 1, "number of event loops")
 	flags.IntVar(&config.MaxHeadBytes, "max-head-bytes", 128<<10, "the largest head of a request or a reply")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", 30*time.Second, "how long a request's head may take; 0s for no limit")
-	flags.BoolVar(&config.Strict, "strict", false, "take the mesh-wide default for Strict until the controller has been heard")
-	flags.StringSliceVar(&clusterNetworks, "cluster-networks", privateNetworks, "`CIDRs` that may hold pods and Services")
+	flags.Bool("strict", false, "has no effect; the injector passes it for images of release 0.1")
+	flags.StringSliceVar(&clusterNetworks, "cluster-networks", nil, "`CIDRs` that hold all pods and Services; without them, any address may until the controller has been heard")
 	for _, name := range []string{"controller", "trust-file", "token-file"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}

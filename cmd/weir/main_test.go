@@ -22,12 +22,17 @@ func execute(t *testing.T, stdin string, args ...string) outcome {
 	return outcome{exitCode, stdout.String(), stderr.String()}
 }
 
+// forbidden stands in for an object that the user may not read.
+const forbidden = "forbidden"
+
 // serveObjects points KUBECONFIG at a server of fixed objects, by their paths.
 // It is for states that the test cluster cannot be put in; e2e has the rest.
 func serveObjects(t *testing.T, objects map[string]string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		if object, ok := objects[r.URL.Path]; ok {
+		if object, ok := objects[r.URL.Path]; object == forbidden {
+			http.Error(w, "forbidden", http.StatusForbidden)
+		} else if ok {
 			fmt.Fprint(w, object)
 		} else {
 			http.NotFound(w, r)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 const (
@@ -66,8 +67,8 @@ type h2Backend struct {
 func startH2Backend(ctx context.Context, group *proc.Group) (b h2Backend, err error) {
 	var statusErr error
 	b = h2Backend{Dir: group.Path(""), Body: replyBody}
-	b.Listen, err = proc.FreeAddress()
-	b.Status, statusErr = proc.FreeAddress()
+	b.Listen, err = testport.Reserve()
+	b.Status, statusErr = testport.Reserve()
 	var config strings.Builder
 	if err := errors.Join(err, statusErr, configs.ExecuteTemplate(&config, "h2-backend.conf.tmpl", b)); err != nil {
 		return b, err

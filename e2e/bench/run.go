@@ -16,6 +16,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 // scenario is a load and the measures taken under it.
@@ -270,8 +271,8 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 		return r, nil
 	}
 	var err, adminErr error
-	s.Listen, err = proc.FreeAddress()
-	s.Admin, adminErr = proc.FreeAddress()
+	s.Listen, err = testport.Reserve()
+	s.Admin, adminErr = testport.Reserve()
 	if err := errors.Join(err, adminErr); err != nil {
 		return nil, err
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 func main() {
@@ -114,12 +115,12 @@ func startService(group *proc.Group, behaviour backend.Behaviour, names ...strin
 		}
 		s.backends = append(s.backends, b)
 	}
-	s.listen, err = proc.FreeAddress()
+	s.listen, err = testport.Reserve()
 	return s, err
 }
 
 func (d *demo) start(ctx context.Context, group *proc.Group) (err error) {
-	if d.admin, err = proc.FreeAddress(); err != nil {
+	if d.admin, err = testport.Reserve(); err != nil {
 		return err
 	}
 	if d.web, err = startService(group, quick, "web-1", "web-2", "web-3"); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 // build compiles the program for the first test that needs it.
@@ -51,7 +52,7 @@ func newGroup(t *testing.T) *proc.Group {
 
 func freeAddress(t *testing.T) netip.AddrPort {
 	t.Helper()
-	address, err := proc.FreeAddress()
+	address, err := testport.Reserve()
 	must(t, err)
 	return address
 }

@@ -196,9 +196,9 @@ func TestEndlessStreamsPastTheServersLimitGetAnotherConnection(t *testing.T) {
 	t.Parallel()
 	w := startWeir(t, "", serveGRPC(t, grpc.MaxConcurrentStreams(100)).address)
 	ctx, connections := patient(t), make(map[string]int)
-	streams := make([]duplex, 150)
+	streams, channel := make([]duplex, 150), w.channel()
 	for i := range streams {
-		streams[i] = open(ctx, t, w.channel())
+		streams[i] = open(ctx, t, channel)
 		head, err := streams[i].Header()
 		must(t, err)
 		connections[head["connection"][0]]++

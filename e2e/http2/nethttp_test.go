@@ -50,9 +50,15 @@ func serveGo(t *testing.T, streams int) netip.AddrPort {
 	mux.HandleFunc("/hints", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusEarlyHints) })
 	mux.HandleFunc("/denied", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no", http.StatusForbidden) })
 	mux.HandleFunc("/abort", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	return serveH2C(t, &http.HTTP2Config{MaxConcurrentStreams: streams}, mux.ServeHTTP)
+}
+
+// serveH2C runs net/http's server until the test ends. config may be nil.
+func serveH2C(t *testing.T, config *http.HTTP2Config, handler http.HandlerFunc) netip.AddrPort {
+	t.Helper()
 	listener, address, err := proc.Listen()
 	must(t, err)
-	server := &http.Server{Handler: mux, Protocols: onlyH2C(), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: streams}}
+	server := &http.Server{Handler: handler, Protocols: onlyH2C(), HTTP2: config}
 	go func() { _ = server.Serve(listener) }() // ends with Close
 	t.Cleanup(func() { server.Close() })
 	return address

@@ -16,6 +16,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 // build compiles the program for the first test that needs it.
@@ -63,7 +64,7 @@ func newSite(t *testing.T) site {
 
 func (s site) address() netip.AddrPort {
 	s.t.Helper()
-	address, err := proc.FreeAddress()
+	address, err := testport.Reserve()
 	must(s.t, err)
 	return address
 }

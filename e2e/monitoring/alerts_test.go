@@ -22,6 +22,8 @@ const (
 	outbound = `direction="outbound", service_namespace="shop", service="web"`
 	inbound  = `direction="inbound", port="8080"`
 	pod      = `namespace="shop", pod="web-1"`
+
+	unverified = pod + `, direction="outbound", cause="unverified_destination"`
 )
 
 // series has a sample a minute, in promtool's notation.
@@ -112,6 +114,13 @@ var cases = map[string]struct{ firing, quiet [][]series }{
 	"WeirSidecarWithoutController": {
 		firing: [][]series{{counter("weir_discovery_staleness_seconds", pod, 60)}},
 		quiet:  [][]series{{{"weir_discovery_staleness_seconds{" + pod + "}", "0+0x15 60+60x4"}}},
+	},
+	"WeirAddressesUnverified": {
+		firing: [][]series{{counter("weir_errors_total", unverified, 1)}},
+		quiet: [][]series{
+			{{"weir_errors_total{" + unverified + "}", "0+0x17 9+0x2"}},
+			{counter("weir_errors_total", outbound+", "+pod+`, cause="connect_refused"`, 50)},
+		},
 	},
 	"WeirSidecarCertificateExpiring": {
 		firing: [][]series{{gauge(sidecarExpiry, pod, 1100)}, {gauge(sidecarExpiry, pod, -day)}},

@@ -22,6 +22,7 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
 	"github.com/weirmesh/weir/internal/testenv"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 const chart = "weir-" + version + ".tgz"
@@ -59,9 +60,9 @@ func (r release) binariesGiveTheVersion(t *testing.T) {
 func (r release) proxyRelaysARequest(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
 	defer server.Close()
-	admin, err := proc.FreeAddress()
+	admin, err := testport.Reserve()
 	must(t, err)
-	listen, err := proc.FreeAddress()
+	listen, err := testport.Reserve()
 	must(t, err)
 	group := newGroup(t)
 	file, err := group.WriteFile("weir.yaml", fmt.Sprintf(

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/internal/testenv"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 func startRegistry(t *testing.T, group *proc.Group) string {
 	t.Helper()
 	program := testenv.NeedProgram(t, "docker-registry")
-	address, err := proc.FreeAddress()
+	address, err := testport.Reserve()
 	must(t, err)
 	users, err := group.WriteFile("htpasswd", user+":"+passwordHash+"\n")
 	must(t, err)

@@ -102,7 +102,6 @@ func (p podNetwork) dial(address netip.AddrPort) (conn net.Conn, err error) {
 		return nil, err
 	}
 	defer node.Close()
-	// The thread comes back rather than ends, which would signal its children.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err != nil {

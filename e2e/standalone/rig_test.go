@@ -20,6 +20,7 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/caller"
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 // build compiles the program for the first test that needs it. Only then is
@@ -77,7 +78,7 @@ func newRig(t *testing.T) *rig {
 
 func (r *rig) freeAddress() netip.AddrPort {
 	r.t.Helper()
-	address, err := proc.FreeAddress()
+	address, err := testport.Reserve()
 	must(r.t, err)
 	return address
 }

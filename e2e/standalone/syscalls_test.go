@@ -79,8 +79,9 @@ func TestSystemCallsPerRequest(t *testing.T) {
 			var protocols http.Protocols
 			protocols.SetHTTP1(!c.http2)
 			protocols.SetUnencryptedHTTP2(c.http2)
-			// With no body, each message is one write of its sender's.
-			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }))
+			// With no body, each message is one write of its sender's. A 204 might be given
+			// one after all, so its connection would close with its caller.
+			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }))
 			server.Config.Protocols = &protocols
 			server.Start()
 			defer server.Close()
@@ -89,7 +90,7 @@ func TestSystemCallsPerRequest(t *testing.T) {
 			calls := r.traced(service("web", r.listen, c.protocol, server.Listener.Addr().String()), func() {
 				defer client.CloseIdleConnections()
 				for range requests {
-					r.wantNoContent(&client)
+					r.wantOK(&client)
 				}
 			})
 			for call := range c.want {
@@ -104,13 +105,13 @@ func TestSystemCallsPerRequest(t *testing.T) {
 	}
 }
 
-func (r *rig) wantNoContent(client *http.Client) {
+func (r *rig) wantOK(client *http.Client) {
 	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, "http://"+r.listen.String(), nil)
 	must(r.t, err)
 	reply, err := client.Do(request)
 	must(r.t, err)
 	defer reply.Body.Close()
-	if body, _ := io.ReadAll(reply.Body); reply.StatusCode != http.StatusNoContent {
+	if body, _ := io.ReadAll(reply.Body); reply.StatusCode != http.StatusOK {
 		r.t.Fatalf("got %s: %s", reply.Status, body)
 	}
 }

@@ -60,12 +60,15 @@ func destinationPort(op expr.CmpOp, port uint16) []expr.Any {
 func dropTraffic() error { return dropPackets(destinationPort(expr.CmpOpEq, wire.TrafficPort)...) }
 
 // admitOnly lets a caller's IPv4 address reach one port, as a NetworkPolicy would.
+// Like one, it sees only what enters the pod: on loopback, the sidecar uses that address too.
 func admitOnly(callerAndPort string) error {
 	allowed, err := netip.ParseAddrPort(callerAndPort)
 	if err != nil {
 		return err
 	}
 	return dropPackets(append(destinationPort(expr.CmpOpNeq, allowed.Port()),
+		&expr.Meta{Key: expr.MetaKeyIIF, Register: 1},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, loopbackIndex)},
 		&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{unix.NFPROTO_IPV4}},
 		&expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: 12, Len: 4, DestRegister: 1}, // the source

@@ -79,7 +79,7 @@ func runLoad(ctx context.Context, args []string) error {
 
 // run begins requests until ctx ends, and lets those under way finish.
 func (l *load) run(ctx context.Context) wire.Report {
-	l.report = wire.Report{ByStatus: map[int]int{}, ByPod: map[string]int{}, Errors: map[string]int{}}
+	l.report = newReport()
 	var callers sync.WaitGroup
 	for range l.callers {
 		callers.Go(func() {
@@ -97,6 +97,10 @@ func (l *load) run(ctx context.Context) wire.Report {
 	}
 	callers.Wait()
 	return l.report
+}
+
+func newReport() wire.Report {
+	return wire.Report{ByStatus: map[int]int{}, ByPod: map[string]int{}, Errors: map[string]int{}}
 }
 
 type outcome struct {

@@ -5,6 +5,7 @@
 //	weir-testapp serve [flags]       answer requests and datagrams with the pod's name
 //	weir-testapp load [flags]        send a bounded load, and print a report as JSON
 //	weir-testapp dial [flags]        send text on plain connections, and print their outcomes as JSON
+//	weir-testapp sweep [flags]       call port after port of some hosts, and print a report as JSON
 //	weir-testapp get [-insecure] URL print the body of one reply
 //	weir-testapp job [flags]         make one call and exit; a failed call exits with 70
 //	weir-testapp webhook             add init containers to the pods under admission
@@ -52,6 +53,8 @@ func run(args []string) error {
 		return serve(ctx, args[1:])
 	case args[0] == "dial":
 		return runDialogues(ctx, args[1:])
+	case args[0] == "sweep":
+		return runSweep(ctx, args[1:])
 	case args[0] == "job":
 		return runJob(ctx, args[1:])
 	case args[0] == "webhook" && len(args) == 1:

@@ -102,7 +102,7 @@ func (s *sidecar) proxyContainer(probes mesh.Probes) corev1.Container {
 	// The application starts only when this passes, so it is asked every second.
 	c.StartupProbe = &corev1.Probe{ProbeHandler: adminGet("/ready"), PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 60}
 	// This holds up a rollout whose new pods cannot reach the controller, and so
-	// would refuse every caller. Once it has passed, only a stuck sidecar fails it.
+	// would refuse every caller. It fails too when the certificate expires or the redirect breaks.
 	c.ReadinessProbe = &corev1.Probe{ProbeHandler: adminGet("/serving"), PeriodSeconds: 5, TimeoutSeconds: 5, FailureThreshold: 6}
 	// A restart cuts every connection of the pod, so this one is patient.
 	c.LivenessProbe = &corev1.Probe{ProbeHandler: adminGet("/live"), PeriodSeconds: 10, TimeoutSeconds: 5, FailureThreshold: 3}

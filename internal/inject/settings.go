@@ -45,10 +45,9 @@ type Config struct {
 	EndpointMetrics  bool                          `json:"endpointMetrics"`
 	// ScrapeAnnotations points prometheus.io annotations at the sidecar, on pods that have none.
 	ScrapeAnnotations bool `json:"scrapeAnnotations"`
-	// Strict is the mesh-wide default, for a sidecar that has yet to hear the controller.
+	// Strict is the mesh-wide default. Only a sidecar of the release before needs it at its start.
 	Strict bool `json:"strict"`
-	// ClusterNetworks may hold pods and Services. None leaves it to the proxy,
-	// which takes the private ranges.
+	// ClusterNetworks holds all pods and Services. Without it the controller works them out.
 	ClusterNetworks []netip.Prefix `json:"clusterNetworks"`
 }
 

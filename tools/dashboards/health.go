@@ -48,7 +48,7 @@ var health = board{
 		queries:     one(podName, top(sum(byPod, "weir_discovery_staleness_seconds", ofPods))),
 	}, {
 		title: "Updates and fallbacks", unit: units.OpsPerSecond,
-		description: "News from the controller, and traffic that was left to kube-proxy for want of it.",
+		description: "News from the controller, and traffic sent through kube-proxy, still encrypted, for want of it.",
 		queries: []query{
 			{"updates", rate("", "weir_discovery_updates_total", ofPods)},
 			{"fallbacks", rate("", "weir_fallbacks_total", `direction="outbound", `+ofPods)},

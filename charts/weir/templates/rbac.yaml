@@ -20,6 +20,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # The mesh's networks.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
   - apiGroups: [weirmesh.io]
     resources: [servicepolicies, inboundpolicies]
     verbs: [list, watch]

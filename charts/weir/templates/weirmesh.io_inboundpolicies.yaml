@@ -70,11 +70,16 @@ spec:
             type: object
           spec:
             description: |-
-              InboundPolicySpec is a rule and the ports that it is for. One policy governs a
-              port, and none merge: one that names the port wins, and then the oldest.
+              InboundPolicySpec is a rule and the ports that it is for. The policies that
+              select a port combine. Each field comes from the highest rank that sets it:
+              those that name the port, those with a selector, those for the whole
+              namespace, and the chart. Within a rank, allow lists add up, Strict beats
+              Permissive and the lowest bound wins.
             properties:
               allow:
-                description: Who may call. Without it anybody may, and with {} nobody.
+                description: |-
+                  Who may call: with {}, nobody. Without it other policies decide, or else
+                  anybody may.
                 properties:
                   cidrs:
                     description: Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
@@ -91,7 +96,7 @@ spec:
                   mode:
                     description: |-
                       Enforce, the default, refuses other callers. Audit counts and logs them,
-                      and lets them in.
+                      and leaves it to the lists that are enforced whether they get in.
                     enum:
                     - Enforce
                     - Audit
@@ -132,7 +137,8 @@ spec:
               maxRequests:
                 description: |-
                   The most HTTP requests at work in each pod at once, over all the ports
-                  that the policy governs. Without it there is no bound.
+                  that take their bound from this policy. Without it other policies decide,
+                  or else there is no bound.
                 format: int32
                 maximum: 1000000
                 minimum: 1
@@ -140,7 +146,7 @@ spec:
               mtls:
                 description: |-
                   Strict refuses callers that are not in the mesh, and Permissive serves
-                  them. Without it the chart's mesh-wide value holds.
+                  them. Without it other policies decide, or else the chart.
                 enum:
                 - Permissive
                 - Strict
@@ -287,9 +293,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               pods:
-                description: How many pods have a port that the policy governs.
+                description: How many pods have a port that the policy is in force
+                  for.
                 format: int32
                 type: integer
+              rank:
+                description: |-
+                  Port, Selector or Namespace, from the highest to the lowest. A controller
+                  that does not combine policies leaves it out.
+                type: string
             type: object
         required:
         - spec

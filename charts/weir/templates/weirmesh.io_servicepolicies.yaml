@@ -208,12 +208,20 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   pipelineDepth:
-                    description: The most GET and HEAD requests in flight on one HTTP/1.1
-                      connection.
+                    description: The most GET requests in flight on one HTTP/1.1 connection.
+                      HEAD counts too if `sharing` is Always.
                     format: int32
                     maximum: 64
                     minimum: 1
                     type: integer
+                  sharing:
+                    description: |-
+                      When a connection passes from one caller to another: Safe only if nothing of
+                      one can reach the other, or Always, for a server that is trusted.
+                    enum:
+                    - Safe
+                    - Always
+                    type: string
                 type: object
               retries:
                 description: Retries limits how often a request is sent again.

@@ -40,8 +40,11 @@ type InboundPolicyList struct {
 	Items []InboundPolicy `json:"items"`
 }
 
-// InboundPolicySpec is a rule and the ports that it is for. One policy governs a
-// port, and none merge: one that names the port wins, and then the oldest.
+// InboundPolicySpec is a rule and the ports that it is for. The policies that
+// select a port combine. Each field comes from the highest rank that sets it:
+// those that name the port, those with a selector, those for the whole
+// namespace, and the chart. Within a rank, allow lists add up, Strict beats
+// Permissive and the lowest bound wins.
 type InboundPolicySpec struct {
 	// The pods, by their labels. {} selects all in the namespace.
 	//
@@ -60,14 +63,16 @@ type InboundPolicySpec struct {
 	Ports []intstr.IntOrString `json:"ports,omitempty"`
 
 	// Strict refuses callers that are not in the mesh, and Permissive serves
-	// them. Without it the chart's mesh-wide value holds.
+	// them. Without it other policies decide, or else the chart.
 	MTLS MTLSMode `json:"mtls,omitempty"`
 
-	// Who may call. Without it anybody may, and with {} nobody.
+	// Who may call: with {}, nobody. Without it other policies decide, or else
+	// anybody may.
 	Allow *Allow `json:"allow,omitempty"`
 
 	// The most HTTP requests at work in each pod at once, over all the ports
-	// that the policy governs. Without it there is no bound.
+	// that take their bound from this policy. Without it other policies decide,
+	// or else there is no bound.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
@@ -135,7 +140,7 @@ const (
 // Allow admits a caller that matches any one of its entries.
 type Allow struct {
 	// Enforce, the default, refuses other callers. Audit counts and logs them,
-	// and lets them in.
+	// and leaves it to the lists that are enforced whether they get in.
 	Mode AllowMode `json:"mode,omitempty"`
 
 	// Meshed callers, by service account.
@@ -189,10 +194,24 @@ type ServiceAccountRef struct {
 // +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 type NamespaceName string
 
+// InboundRank says how narrowly a policy selects, and so which others it overrides.
+type InboundRank string
+
+// The ranks, from the highest to the lowest.
+const (
+	RankPort      InboundRank = "Port"
+	RankSelector  InboundRank = "Selector"
+	RankNamespace InboundRank = "Namespace"
+)
+
 // InboundPolicyStatus says where the policy is in force.
 type InboundPolicyStatus struct {
-	// How many pods have a port that the policy governs.
+	// How many pods have a port that the policy is in force for.
 	Pods int32 `json:"pods"`
+
+	// Port, Selector or Namespace, from the highest to the lowest. A controller
+	// that does not combine policies leaves it out.
+	Rank InboundRank `json:"rank,omitempty"`
 
 	// Accepted, Conflicted and TargetNotFound.
 	//

@@ -68,11 +68,17 @@ type Pool struct {
 	// How long a request waits for a slot. 0s means no limit.
 	PendingTimeout *Duration `json:"pendingTimeout,omitempty"`
 
-	// The most GET and HEAD requests in flight on one HTTP/1.1 connection.
+	// The most GET requests in flight on one HTTP/1.1 connection. HEAD counts too if `sharing` is Always.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=64
 	PipelineDepth *int32 `json:"pipelineDepth,omitempty"`
+
+	// When a connection passes from one caller to another: Safe only if nothing of
+	// one can reach the other, or Always, for a server that is trusted.
+	//
+	// +kubebuilder:validation:Enum=Safe;Always
+	Sharing *string `json:"sharing,omitempty"`
 }
 
 // Timeouts limits the phases of an exchange. 0s means no limit.

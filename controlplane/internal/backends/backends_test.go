@@ -194,14 +194,9 @@ func TestOnlyPlaintextHTTPIsParsed(t *testing.T) {
 	}
 }
 
-func TestServicesThatKubeProxyIgnoresCreateNoRoute(t *testing.T) {
-	for _, text := range []string{
-		"spec: {type: ExternalName, externalName: example.test, ports: [{port: 443, protocol: TCP}]}",
-		"{metadata: {labels: {service.kubernetes.io/service-proxy-name: other}}, spec: {clusterIPs: [10.96.0.1]}}",
-	} {
-		if got := NewService(decode[corev1.Service](t, text)); got != nil {
-			t.Errorf("%s gives %+v", text, got)
-		}
+func TestNamesCreateNoRoute(t *testing.T) {
+	if got := NewService(decode[corev1.Service](t, "spec: {type: ExternalName, externalName: example.test, ports: [{port: 443, protocol: TCP}]}")); got != nil {
+		t.Errorf("an alias gives %+v", got)
 	}
 	if got := slice(t, "web", "addressType: FQDN, endpoints: [{addresses: [example.test]}]"); got != nil {
 		t.Errorf("a slice of names gives %+v", got)

@@ -27,7 +27,7 @@ func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.Namespa
 	var best Direct
 	for _, slice := range slices {
 		service := services[slice.Service]
-		if service == nil {
+		if service == nil || service.Foreign {
 			continue
 		}
 		for _, port := range service.Ports {
@@ -52,12 +52,12 @@ func Declared(namespace string, slices []*Slice, services map[types.NamespacedNa
 	protocols, by := map[uint16]endpoints.Protocol{}, map[uint16]*Service{}
 	for _, slice := range slices {
 		service := services[slice.Service]
-		if service == nil || service.Name.Namespace != namespace {
+		if service == nil || service.Foreign || service.Name.Namespace != namespace {
 			continue
 		}
 		for _, port := range service.Ports {
 			number, ok := slice.Ports[port.Name]
-			if ok && port.Protocol != endpoints.ProtocolAuto && (by[number] == nil || compareAge(service, by[number]) < 0) {
+			if ok && port.Protocol != endpoints.ProtocolAuto && (by[number] == nil || CompareAge(service, by[number]) < 0) {
 				protocols[number], by[number] = port.Protocol, service
 			}
 		}
@@ -65,7 +65,8 @@ func Declared(namespace string, slices []*Slice, services map[types.NamespacedNa
 	return protocols
 }
 
-func compareAge(a, b *Service) int {
+// CompareAge orders Services, the oldest first.
+func CompareAge(a, b *Service) int {
 	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name.Namespace, b.Name.Namespace), cmp.Compare(a.Name.Name, b.Name.Name))
 }
 
@@ -78,7 +79,7 @@ func compareDirect(a, b Direct) int {
 		trueFirst(!a.Member.Withheld, !b.Member.Withheld),
 		trueFirst(a.Port.Protocol != endpoints.ProtocolAuto, b.Port.Protocol != endpoints.ProtocolAuto),
 		trueFirst(a.hasPolicy, b.hasPolicy),
-		compareAge(a.Service, b.Service),
+		CompareAge(a.Service, b.Service),
 		cmp.Compare(a.Port.Number, b.Port.Number),
 		compareMembers(a.Member, b.Member),
 	)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,37 +35,71 @@ type Service struct {
 	Ports      []Port       // TCP only
 	NodeLocal  bool         // internalTrafficPolicy: Local
 	Affinity   time.Duration
+	// Foreign says that a proxy other than kube-proxy serves it.
+	Foreign bool
+
+	ExternalIPs []netip.Addr
+	// BalancerIPs are those of its load balancer that kube-proxy answers for.
+	BalancerIPs []netip.Addr
+	// SourceRanges, if there are any, hold the only callers of BalancerIPs.
+	SourceRanges    []netip.Prefix
+	ExternalLocal   bool   // externalTrafficPolicy: Local
+	HealthCheckPort uint16 // where kube-proxy itself listens on each node, or 0
 }
 
 // Port is one port of a Service.
 type Port struct {
 	Name     string
 	Number   uint16
+	NodePort uint16 // or 0
 	Protocol endpoints.Protocol
 }
 
 // NewService returns nil for a Service that creates no route.
 func NewService(from *corev1.Service) *Service {
-	if _, foreign := from.Labels[labelServiceProxyName]; foreign || from.Spec.Type == corev1.ServiceTypeExternalName {
+	if from.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil
 	}
+	_, foreign := from.Labels[labelServiceProxyName]
 	s := &Service{
-		Name:      types.NamespacedName{Namespace: from.Namespace, Name: from.Name},
-		Created:   from.CreationTimestamp.UTC(),
-		NodeLocal: ptr.Deref(from.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
-		Affinity:  affinity(&from.Spec),
+		Name:            types.NamespacedName{Namespace: from.Namespace, Name: from.Name},
+		Created:         from.CreationTimestamp.UTC(),
+		NodeLocal:       ptr.Deref(from.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
+		Affinity:        affinity(&from.Spec),
+		Foreign:         foreign,
+		ClusterIPs:      parseIPs(from.Spec.ClusterIPs), // not "None"
+		SourceRanges:    ParsePrefixes(from.Spec.LoadBalancerSourceRanges),
+		ExternalLocal:   from.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		HealthCheckPort: portNumber(from.Spec.HealthCheckNodePort),
 	}
-	for _, text := range from.Spec.ClusterIPs {
-		if ip, ok := parseIP(text); ok { // not "None"
-			s.ClusterIPs = append(s.ClusterIPs, ip)
-		}
-	}
+	// kube-proxy serves a Service only in the families of its cluster IPs.
+	unserved := func(ip netip.Addr) bool { return !s.HasFamilyOf(ip) }
+	s.ExternalIPs = slices.DeleteFunc(parseIPs(from.Spec.ExternalIPs), unserved)
+	s.BalancerIPs = slices.DeleteFunc(balancerIPs(from), unserved)
 	for _, p := range from.Spec.Ports {
 		if p.Protocol == corev1.ProtocolTCP {
-			s.Ports = append(s.Ports, Port{Name: p.Name, Number: portNumber(p.Port), Protocol: protocol(ptr.Deref(p.AppProtocol, ""))})
+			s.Ports = append(s.Ports, Port{
+				Name: p.Name, Number: portNumber(p.Port), NodePort: portNumber(p.NodePort), Protocol: protocol(ptr.Deref(p.AppProtocol, "")),
+			})
 		}
 	}
 	return s
+}
+
+// HasFamilyOf reports whether the Service has a cluster IP in ip's family.
+func (s *Service) HasFamilyOf(ip netip.Addr) bool {
+	return slices.ContainsFunc(s.ClusterIPs, func(own netip.Addr) bool { return own.Is4() == ip.Is4() })
+}
+
+// balancerIPs leaves out a load balancer that asks for pods' traffic to pass
+// through it, as one does that ends TLS or adds the PROXY protocol.
+func balancerIPs(from *corev1.Service) (ips []netip.Addr) {
+	for _, ingress := range from.Status.LoadBalancer.Ingress {
+		if ip, ok := parseIP(ingress.IP); ok && ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
 }
 
 func affinity(spec *corev1.ServiceSpec) time.Duration {
@@ -206,6 +241,28 @@ func newMember(from *discoveryv1.Endpoint) (Member, bool) {
 func parseIP(text string) (netip.Addr, bool) {
 	ip, ok := netip.AddrFromSlice(netutils.ParseIPSloppy(text))
 	return ip.Unmap(), ok
+}
+
+func parseIPs(texts []string) (ips []netip.Addr) {
+	for _, text := range texts {
+		if ip, ok := parseIP(text); ok {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
+
+// ParsePrefixes reads networks that the API server has validated, which may have
+// leading zeros, host bits and spaces around them.
+func ParsePrefixes(texts []string) (prefixes []netip.Prefix) {
+	for _, text := range texts {
+		if _, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(text)); err == nil {
+			if prefix, err := netip.ParsePrefix(network.String()); err == nil {
+				prefixes = append(prefixes, prefix)
+			}
+		}
+	}
+	return prefixes
 }
 
 // portNumber returns 0 for a number out of range, which a slice may hold.

@@ -2,9 +2,11 @@ package backends
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +22,8 @@ type Pod struct {
 	Created     time.Time
 	Labels      Labels
 	IPs         []netip.Addr // none once it has finished, for they are given out again
+	Node        string       // empty until it is scheduled
+	HostPorts   []HostPort   // TCP only
 	HostNetwork bool
 	Terminating bool
 	Finished    bool
@@ -31,6 +35,12 @@ type Sidecar struct {
 	Identity string
 	Inbound  mesh.InboundPorts
 	Ports    []NamedPort // the containers', TCP only
+}
+
+// HostPort is a port of a pod's node that leads to the pod.
+type HostPort struct {
+	IP             netip.Addr // not valid for all of the node's addresses
+	Number, Target uint16
 }
 
 // NamedPort is a container's port. Several containers may use one name.
@@ -52,6 +62,7 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 		UID:         string(from.UID),
 		Created:     from.CreationTimestamp.UTC(),
 		Labels:      NewLabels(from.Labels),
+		Node:        unique.Make(from.Spec.NodeName).Value(),
 		HostNetwork: from.Spec.HostNetwork,
 		Terminating: from.DeletionTimestamp != nil,
 		Finished:    from.Status.Phase == corev1.PodSucceeded || from.Status.Phase == corev1.PodFailed,
@@ -61,10 +72,17 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 			p.IPs = append(p.IPs, ip)
 		}
 	}
+	for port := range tcpPorts(from) {
+		if port.HostPort != 0 && !p.Finished {
+			p.HostPorts = append(p.HostPorts, newHostPort(port))
+		}
+	}
 	if args, meshed := redirectArgs(from); meshed {
 		p.Sidecar = &Sidecar{Identity: Identity(domain, from.Namespace, from.Spec.ServiceAccountName), Inbound: mesh.InboundPortsOf(args)}
-		for _, port := range namedPorts(from) {
-			p.Sidecar.Ports = append(p.Sidecar.Ports, NamedPort{Name: port.Name, Number: portNumber(port.ContainerPort)})
+		for port := range tcpPorts(from) {
+			if port.Name != "" {
+				p.Sidecar.Ports = append(p.Sidecar.Ports, NamedPort{Name: port.Name, Number: portNumber(port.ContainerPort)})
+			}
 		}
 	}
 	return p
@@ -83,17 +101,31 @@ func redirectArgs(pod *corev1.Pod) (args []string, meshed bool) {
 	return pod.Spec.InitContainers[i].Args, true
 }
 
-func namedPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
-		for i := range containers {
-			for _, port := range containers[i].Ports {
-				if port.Name != "" && port.Protocol == corev1.ProtocolTCP {
-					ports = append(ports, port)
+func tcpPorts(pod *corev1.Pod) iter.Seq[*corev1.ContainerPort] {
+	return func(yield func(*corev1.ContainerPort) bool) {
+		for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+			for i := range containers {
+				for j := range containers[i].Ports {
+					if port := &containers[i].Ports[j]; port.Protocol == corev1.ProtocolTCP && !yield(port) {
+						return
+					}
 				}
 			}
 		}
 	}
-	return ports
+}
+
+func newHostPort(from *corev1.ContainerPort) HostPort {
+	port := HostPort{Number: portNumber(from.HostPort), Target: portNumber(from.ContainerPort)}
+	if ip, ok := parseIP(from.HostIP); ok && !ip.IsUnspecified() {
+		port.IP = ip
+	}
+	return port
+}
+
+// Starting reports that the pod is meshed and may have an IP that it has not reported.
+func (p *Pod) Starting() bool {
+	return p != nil && p.Sidecar != nil && p.Node != "" && len(p.IPs) == 0 && !p.Finished
 }
 
 // IdentityAt returns the identity that answers at a port, or "" if no sidecar
@@ -125,16 +157,20 @@ func Owner(holders []*Pod) *Pod {
 //
 // Kubernetes lists a pod only after the pod has reported its IP. So if it lists
 // one that is not known, either that has ended or the news of it is on its way,
-// and it may be meshed. Other slices can name pods that will never be known.
-func (s *Slice) WithPods(holders map[netip.Addr][]*Pod) *Slice {
+// and it may be meshed. Other slices can name hosts that are no pods, so
+// mayBeMeshed judges those of their members whose IP no pod reports.
+func (s *Slice) WithPods(holders map[netip.Addr][]*Pod, mayBeMeshed func(*Member) bool) *Slice {
 	joined := *s
 	joined.Members = slices.Clone(s.Members)
 	for i := range joined.Members {
 		m := &joined.Members[i]
-		if at := slices.IndexFunc(holders[m.IP], func(p *Pod) bool { return p.UID == m.UID }); at >= 0 {
-			m.Pod, m.Withheld = holders[m.IP][at], false
+		pods := holders[m.IP]
+		owner := Owner(pods)
+		if at := slices.IndexFunc(pods, func(p *Pod) bool { return p.UID == m.UID }); at >= 0 {
+			// A pod's IP is given out again before the pod is seen to have ended.
+			m.Pod, m.Withheld = pods[at], pods[at].Sidecar == nil && owner != nil && owner.Sidecar != nil
 		} else {
-			m.Pod, m.Withheld = Owner(holders[m.IP]), s.OfPods
+			m.Pod, m.Withheld = owner, s.OfPods || len(pods) == 0 && mayBeMeshed(m)
 		}
 	}
 	return &joined

@@ -10,8 +10,11 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// Locality is where a caller runs. Either field may be unknown and empty.
-type Locality struct{ Node, Zone string }
+// Locality is where a caller runs. Any field may be unknown and empty.
+type Locality struct {
+	Node, Zone string
+	IPs        []netip.Addr
+}
 
 // Group names the endpoints that some callers use. All callers that
 // [Set.Choose] gives the same group share its members and its changes.
@@ -28,6 +31,7 @@ const (
 	onNode
 	hintedForNode
 	hintedForZone
+	nowhere // has no members
 )
 
 // Delta is how a group has changed. No endpoint is in both lists.
@@ -40,6 +44,8 @@ type Set struct {
 	portName  string
 	ipv6      bool
 	nodeLocal bool
+	preferred string         // a node whose endpoints come before all others
+	sources   []netip.Prefix // that hold the only callers, if there are any
 
 	// claims has more than one member for an address while it moves between
 	// slices or between pods. The best of them stands for the address.
@@ -51,13 +57,56 @@ type Set struct {
 
 // NewSet returns the empty set of the endpoints behind a cluster IP and port.
 func NewSet(service *Service, port Port, clusterIP netip.Addr) *Set {
-	return &Set{
-		portName:  port.Name,
-		ipv6:      clusterIP.Is6(),
-		nodeLocal: service.NodeLocal,
-		claims:    map[netip.AddrPort][]*Member{},
-		groups:    map[Group]map[endpoints.Endpoint]struct{}{},
+	s := newSet(port, clusterIP)
+	s.nodeLocal = service.NodeLocal
+	return s
+}
+
+// NewExternalSet returns the empty set of the endpoints behind an external or
+// load balancer IP, or behind a node port if ip is that of a node. kube-proxy
+// applies neither traffic policy to a pod's calls to these.
+func NewExternalSet(service *Service, port Port, ip netip.Addr, node string) *Set {
+	s := newSet(port, ip)
+	if service.ExternalLocal {
+		s.preferred = node // which may take another node's pods for outsiders
 	}
+	if node == "" && !slices.Contains(service.ExternalIPs, ip) {
+		s.sources = service.SourceRanges
+	}
+	return s
+}
+
+func newSet(port Port, ip netip.Addr) *Set {
+	return &Set{
+		portName: port.Name,
+		ipv6:     ip.Is6(),
+		claims:   map[netip.AddrPort][]*Member{},
+		groups:   map[Group]map[endpoints.Endpoint]struct{}{},
+	}
+}
+
+// MayBeMeshed reports whether any endpoint, ready or not, is or may be meshed.
+func (s *Set) MayBeMeshed() bool {
+	for addr := range s.claims {
+		if m := s.best(addr); m.Withheld || m.Pod.IdentityAt(addr.Port()) != "" {
+			return true
+		}
+	}
+	return false
+}
+
+// admits applies only the source ranges of the set's own family, as kube-proxy does.
+func (s *Set) admits(caller Locality) bool {
+	restricted := false
+	for _, source := range s.sources {
+		if source.Addr().Is6() == s.ipv6 {
+			if slices.ContainsFunc(caller.IPs, source.Contains) {
+				return true
+			}
+			restricted = true
+		}
+	}
+	return !restricted
 }
 
 // Choose returns the group that a caller uses, which may be empty. It prefers
@@ -65,6 +114,12 @@ func NewSet(service *Service, port Port, clusterIP netip.Addr) *Set {
 // for its zone, then all ready ones, and at last those that still serve while
 // they terminate. A node-local Service never looks beyond the caller's node.
 func (s *Set) Choose(caller Locality) Group {
+	if !s.admits(caller) {
+		return Group{scope: nowhere}
+	}
+	if g := (Group{scope: onNode, place: s.preferred}); s.preferred != caller.Node && s.groups[g] != nil {
+		return g
+	}
 	ready := Group{scope: anywhere}
 	if s.nodeLocal {
 		ready = Group{scope: onNode, place: caller.Node}
@@ -113,6 +168,14 @@ func (s *Set) Replace(old, next *Slice) map[Group]Delta {
 	}
 	return deltas
 }
+
+// Serves reports whether a slice has an endpoint that takes calls to a port, in the family of ip.
+func (s *Slice) Serves(port Port, ip netip.Addr) bool {
+	_, hasPort := s.Ports[port.Name]
+	return hasPort && slices.ContainsFunc(s.Members, func(m Member) bool { return m.IP.Is6() == ip.Is6() && m.usable() })
+}
+
+func (m *Member) usable() bool { return m.Ready || m.Serving && m.Terminating }
 
 // members yields those of a slice that have the set's port and family.
 func (s *Set) members(slice *Slice) iter.Seq2[netip.AddrPort, *Member] {
@@ -209,10 +272,7 @@ func (s *Set) countHints(m *Member, by int) {
 
 // groupsOf names no group twice, since the API server refuses a repeated hint.
 func (s *Set) groupsOf(m *Member) []Group {
-	if m == nil || m.Withheld {
-		return nil
-	}
-	if usable := m.Ready || (m.Serving && m.Terminating); !usable {
+	if m == nil || m.Withheld || !m.usable() {
 		return nil
 	}
 	if s.nodeLocal {
@@ -223,6 +283,9 @@ func (s *Set) groupsOf(m *Member) []Group {
 	}
 	groups := []Group{{scope: anywhere, terminating: !m.Ready}}
 	if m.Ready {
+		if s.preferred != "" && m.Node == s.preferred {
+			groups = append(groups, Group{scope: onNode, place: m.Node})
+		}
 		for _, node := range m.ForNodes {
 			groups = append(groups, Group{scope: hintedForNode, place: node})
 		}

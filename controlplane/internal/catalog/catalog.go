@@ -14,11 +14,13 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
+	"github.com/weirmesh/weir/controlplane/internal/networks"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -27,6 +29,8 @@ import (
 type Config struct {
 	Policy []endpoints.Setting // that every service starts from
 	Strict bool                // mutual TLS is required unless a policy says otherwise
+	// ClusterNetworks hold pods and Services, by the user's word.
+	ClusterNetworks []netip.Prefix
 }
 
 // Catalog is safe for concurrent use.
@@ -40,9 +44,14 @@ type Catalog struct {
 	policies map[types.NamespacedName]*policy.Policy
 	pods     map[types.NamespacedName]*backends.Pod
 	inbound  map[types.NamespacedName]*inbound.Policy
-	zones    map[string]string // by node
+	nodes    map[string]*backends.Node
+	networks *networks.Index
 
 	serviceByIP        map[netip.Addr]*backends.Service
+	servicesByAddress  map[netip.AddrPort][]*backends.Service // at external and load balancer IPs
+	servicesByNodePort map[uint16][]*backends.Service
+	nodesByIP          map[netip.Addr][]*backends.Node
+	podsByHostPort     map[hostPort][]*backends.Pod
 	slicesByService    map[types.NamespacedName][]*backends.Slice
 	slicesByIP         map[netip.Addr][]*backends.Slice
 	policiesByService  map[types.NamespacedName][]*policy.Policy
@@ -51,6 +60,9 @@ type Catalog struct {
 
 	sessionsByPod map[types.NamespacedName][]*Session
 	topics        map[netip.Addr]map[uint16]*topic
+
+	starting      map[string]time.Time // since when each meshed pod has had a node and no IP, by UID
+	confirmations map[*subscription]*confirmation
 }
 
 // New returns an empty catalog.
@@ -60,7 +72,14 @@ func New(config Config) *Catalog {
 		services:           map[types.NamespacedName]*backends.Service{},
 		slices:             map[types.NamespacedName]*backends.Slice{},
 		policies:           map[types.NamespacedName]*policy.Policy{},
-		zones:              map[string]string{},
+		nodes:              map[string]*backends.Node{},
+		networks:           networks.NewIndex(config.ClusterNetworks),
+		servicesByAddress:  map[netip.AddrPort][]*backends.Service{},
+		servicesByNodePort: map[uint16][]*backends.Service{},
+		nodesByIP:          map[netip.Addr][]*backends.Node{},
+		podsByHostPort:     map[hostPort][]*backends.Pod{},
+		starting:           map[string]time.Time{},
+		confirmations:      map[*subscription]*confirmation{},
 		serviceByIP:        map[netip.Addr]*backends.Service{},
 		slicesByService:    map[types.NamespacedName][]*backends.Slice{},
 		slicesByIP:         map[netip.Addr][]*backends.Slice{},
@@ -82,7 +101,6 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) 
 	if reflect.DeepEqual(old, next) {
 		return
 	}
-	var formerIPs []netip.Addr
 	if old != nil {
 		delete(c.services, name)
 		for _, ip := range old.ClusterIPs {
@@ -91,18 +109,21 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) 
 				delete(c.serviceByIP, ip)
 			}
 		}
-		formerIPs = old.ClusterIPs
+		c.unindexExternal(old)
 	}
 	if next != nil {
 		c.services[name] = next
 		for _, ip := range next.ClusterIPs {
 			c.serviceByIP[ip] = next
 		}
+		c.indexExternal(next)
 	}
-	for _, ip := range formerIPs {
-		c.resolveIP(ip)
+	c.networks.ReplaceService(old, next)
+	for t := range c.topicsOf(old) {
+		c.resolve(t)
 	}
 	c.resolveService(name)
+	c.reviewNetworks()
 }
 
 // SetPolicy adds or replaces a ServicePolicy, or removes it if next is nil.
@@ -151,7 +172,7 @@ func (c *Catalog) setSlice(name types.NamespacedName, next *backends.Slice) {
 		}
 	}
 	if next != nil {
-		next = next.WithPods(c.podsByIP)
+		next = next.WithPods(c.podsByIP, c.mayBeMeshed)
 		next.Name = name
 		c.slices[name] = next
 		c.slicesByService[next.Service] = append(c.slicesByService[next.Service], next)
@@ -177,30 +198,6 @@ func unindex[K, V comparable](index map[K][]V, key K, value V) {
 	}
 }
 
-// SetZone records a node's zone, or forgets the node if zone is empty.
-func (c *Catalog) SetZone(node, zone string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.zones[node] == zone {
-		return
-	}
-	if zone == "" {
-		delete(c.zones, node)
-	} else {
-		c.zones[node] = zone
-	}
-	for _, sessions := range c.sessionsByPod {
-		for _, session := range sessions {
-			if session.locality.Node == node {
-				session.locality.Zone = zone
-				for _, sub := range session.subscriptions {
-					sub.follow(nil)
-				}
-			}
-		}
-	}
-}
-
 // replace applies a change among one Service's slices to its subscribed ports.
 func (c *Catalog) replace(old, next *backends.Slice) {
 	slice := cmp.Or(next, old)
@@ -208,11 +205,12 @@ func (c *Catalog) replace(old, next *backends.Slice) {
 		return
 	}
 	service := c.services[slice.Service]
-	for _, ip := range service.ClusterIPs {
-		for _, t := range c.topics[ip] {
-			if t.balanced == service {
-				t.apply(t.set.Replace(old, next))
-			}
+	for t := range c.topicsOf(service) {
+		if t.balanced == service {
+			t.apply(t.set.Replace(old, next))
+		}
+		if service.Foreign || len(c.servicesByAddress[t.address]) > 1 { // the endpoints decide who has the address
+			c.resolve(t)
 		}
 	}
 }

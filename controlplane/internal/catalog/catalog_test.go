@@ -11,12 +11,14 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
 var clusterAddr = netip.MustParseAddrPort("10.96.0.1:80")
@@ -61,7 +63,8 @@ func expect(t *testing.T, s *Session, want string) {
 	select {
 	case <-s.News():
 		for _, update := range s.Take() {
-			words = append(words, cmp.Or(update.GetService().GetName(), "none"))
+			doubts := map[discoveryv1.Doubt]string{reserved: "reserved", unclaimed: "unclaimed", confirmed: "confirmed"}
+			words = append(words, cmp.Or(update.GetService().GetName(), doubts[update.GetDoubt()], "none"))
 			for _, setting := range update.GetService().GetPolicy() {
 				words = append(words, setting.GetField()+"="+setting.GetValue())
 			}
@@ -203,7 +206,7 @@ func TestCallerFollowsItsNodesZone(t *testing.T) {
 	c.SetSlice(named("a"), hinted)
 	s := subscribe(t, c, clusterAddr)
 	expect(t, s, "web snapshot +1 +2")
-	c.SetZone("node", "b")
+	c.SetNode("node", &backends.Node{Name: "node", Zone: "b"})
 	expect(t, s, "web snapshot +2")
 	c.SetSlice(named("b"), slice("web", 3))
 	expect(t, s, "web snapshot +1 +2 +3")
@@ -272,7 +275,11 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c.SetPolicy(named("p"), nil)
 	c.SetPod(named("1"), nil)
 	c.SetInboundPolicy(named("p"), nil)
-	if !reflect.DeepEqual(c, New(Config{})) {
+	empty := New(Config{})
+	if !proto.Equal(c.networks.Wire(), empty.networks.Wire()) {
+		t.Errorf("the networks are still %v", c.networks.Wire())
+	}
+	if c.networks = empty.networks; !reflect.DeepEqual(c, empty) {
 		t.Errorf("the catalog still holds %+v", c)
 	}
 }

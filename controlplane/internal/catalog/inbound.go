@@ -44,7 +44,8 @@ func (c *Catalog) reviewInbound(pod types.NamespacedName) {
 
 // TakeInbound returns the rules of the session's pod if they have changed since
 // the last call, or nil. There are none until the pod is known, for its labels
-// decide them. The result must not be modified.
+// decide them, nor until its IP is, for its sidecar then starts to accept
+// connections. The result must not be modified.
 func (s *Session) TakeInbound() *discoveryv1.Inbound {
 	c := s.catalog
 	c.mu.Lock()
@@ -53,7 +54,7 @@ func (s *Session) TakeInbound() *discoveryv1.Inbound {
 		return nil
 	}
 	pod := c.pod(s.caller.Pod, s.caller.UID)
-	if pod == nil {
+	if pod == nil || len(pod.IPs) == 0 {
 		return nil
 	}
 	s.inboundStale = false

@@ -34,14 +34,22 @@ func (c *Catalog) SetPod(name types.NamespacedName, next *backends.Pod) {
 		}
 		ips = append(ips, next.IPs...)
 	}
+	c.networks.ReplacePod(old, next)
+	c.replaceHostPorts(old, next)
 	slices.SortFunc(ips, netip.Addr.Compare)
 	for _, ip := range slices.Compact(ips) {
 		for _, slice := range slices.Clone(c.slicesByIP[ip]) {
 			c.setSlice(slice.Name, slice)
 		}
 		c.resolveIP(ip)
+		c.withdrawConfirmations(ip)
+	}
+	c.replaceStarting(old, next)
+	for _, s := range c.sessionsByPod[name] {
+		s.relocate()
 	}
 	c.reviewInbound(name)
+	c.reviewNetworks()
 }
 
 // Pod returns nil for a pod that is not known.

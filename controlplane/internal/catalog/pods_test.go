@@ -56,7 +56,7 @@ func TestEndpointIsWithheldUntilItsPodIsKnown(t *testing.T) {
 	expect(t, direct, "web snapshot")
 	c.SetSlice(named("a"), selected(1))
 	expect(t, balanced, "")
-	expect(t, direct, "none snapshot")
+	expect(t, direct, "unclaimed snapshot")
 }
 
 func TestHandWrittenSliceNeedsNoPodButTakesTheIdentityOfOne(t *testing.T) {
@@ -104,6 +104,12 @@ func TestPodGetsRulesOnceKnownAndProtocolsFromItsOwnNamespace(t *testing.T) {
 	defer s.Close()
 	if got := s.TakeInbound(); got != nil {
 		t.Fatalf("an unknown pod gets %v", got)
+	}
+	unreported := pod("1", 1, "@web")
+	unreported.IPs = nil
+	setPod(c, unreported)
+	if got := s.TakeInbound(); got != nil {
+		t.Fatalf("a pod that has not reported its IP gets %v", got)
 	}
 	setPod(c, pod("1", 1, "@web"))
 	if got := s.TakeInbound(); !got.GetMeshStrict() || !got.GetDefaultRule().GetStrict() {

@@ -13,12 +13,10 @@ import (
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
-// resolveService revisits a Service's cluster IPs and its endpoints' own addresses.
+// resolveService revisits a Service's addresses and its endpoints' own.
 func (c *Catalog) resolveService(name types.NamespacedName) {
-	if service := c.services[name]; service != nil {
-		for _, ip := range service.ClusterIPs {
-			c.resolveIP(ip)
-		}
+	for t := range c.topicsOf(c.services[name]) {
+		c.resolve(t)
 	}
 	for _, slice := range c.slicesByService[name] {
 		c.resolveMembers(slice.All())
@@ -41,52 +39,92 @@ func (c *Catalog) resolveIP(ip netip.Addr) {
 }
 
 // resolve finds what a topic's address leads to, and tells the subscribers if
-// that has changed.
+// that has changed. A pod comes before an external IP, which anybody who may
+// write a Service can choose.
 func (c *Catalog) resolve(t *topic) {
-	if service := c.serviceByIP[t.address.Addr()]; service != nil {
-		i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.address.Port() })
-		if i < 0 {
-			t.leadTo(nil, nil)
-		} else {
-			c.resolveBalanced(t, service, service.Ports[i])
-		}
-	} else {
-		c.resolveDirect(t)
-	}
-}
-
-func (c *Catalog) resolveBalanced(t *topic, service *backends.Service, port backends.Port) {
-	description := c.describe(service, port)
-	description.AffinitySeconds = uint32(service.Affinity.Seconds())
-	if t.balanced == service {
-		t.redescribe(description)
-		return
-	}
-	set := backends.NewSet(service, port, t.address.Addr())
-	for _, slice := range c.slicesByService[service.Name] {
-		set.Replace(nil, slice)
-	}
-	t.balanceOver(service, description, set)
-}
-
-// resolveDirect is for an address that is no cluster IP.
-func (c *Catalog) resolveDirect(t *topic) {
-	ip, port := t.address.Addr(), t.address.Port()
+	ip := t.address.Addr()
 	owner := backends.Owner(c.podsByIP[ip])
-	d, listed := backends.FindDirect(t.address, c.slicesByIP[ip], c.services, c.hasPolicy)
-	if listed && d.Member.Terminating && owner != nil && !owner.Terminating && owner.UID != d.Member.UID {
-		listed = false // the IP has passed on
+	if service := c.serviceByIP[ip]; service != nil {
+		c.resolveClusterIP(t, service)
+	} else if service, port, node := c.findExternal(t.address); service != nil && owner == nil {
+		c.resolveBalanced(t, service, port, backends.NewExternalSet(service, port, ip, node))
+	} else if pod, target := c.findHostPort(t.address); pod != nil && !pod.HostNetwork && owner == nil {
+		c.resolveHostPort(t, pod, target)
+	} else {
+		c.resolveDirect(t, owner)
 	}
-	switch {
+}
+
+// resolveDirect is for an address that is no Service's own. owner is the pod that has its IP, or nil.
+func (c *Catalog) resolveDirect(t *topic, owner *backends.Pod) {
+	switch d, listed := c.findListed(t.address, owner); {
 	case listed && d.Member.Withheld:
 		t.leadTo(c.describe(d.Service, d.Port), nil)
 	case listed:
 		t.leadTo(c.describe(d.Service, d.Port), encode(d.Member.Endpoint(t.address)))
-	case owner.IdentityAt(port) != "":
-		t.leadTo(c.describeUnlisted(owner.Name.Namespace), encode(endpoints.Endpoint{Address: t.address, UID: owner.UID, Identity: owner.IdentityAt(port)}))
+	case owner.IdentityAt(t.address.Port()) != "":
+		c.leadToUnlisted(t, owner, t.address)
 	default:
-		t.leadTo(nil, nil)
+		t.leadNowhere(c.doubt(t.address, owner))
 	}
+}
+
+func (c *Catalog) resolveClusterIP(t *topic, service *backends.Service) {
+	switch i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.address.Port() }); {
+	case i >= 0:
+		c.resolveBalanced(t, service, service.Ports[i], backends.NewSet(service, service.Ports[i], t.address.Addr()))
+	case service.Foreign:
+		t.leadNowhere(noDoubt)
+	default:
+		t.leadNowhere(reserved) // the news of a new port may be on its way
+	}
+}
+
+// resolveBalanced is given an empty set, for a topic that has none of this Service's.
+func (c *Catalog) resolveBalanced(t *topic, service *backends.Service, port backends.Port, set *backends.Set) {
+	if t.balanced == service {
+		set = t.set
+	} else {
+		for _, slice := range c.slicesByService[service.Name] {
+			set.Replace(nil, slice)
+		}
+	}
+	description := c.describe(service, port)
+	description.AffinitySeconds = uint32(service.Affinity.Seconds())
+	switch {
+	case service.Foreign && !set.MayBeMeshed(): // its own proxy may have it, since nothing needs securing
+		t.leadNowhere(noDoubt)
+	case t.balanced == service:
+		t.redescribe(description)
+	default:
+		t.balanceOver(service, description, set)
+	}
+}
+
+func (c *Catalog) resolveHostPort(t *topic, pod *backends.Pod, target uint16) {
+	switch i := slices.IndexFunc(pod.IPs, func(ip netip.Addr) bool { return ip.Is4() == t.address.Addr().Is4() }); {
+	case pod.IdentityAt(target) == "":
+		t.leadNowhere(noDoubt)
+	case i < 0:
+		t.leadNowhere(reserved)
+	default:
+		c.leadToUnlisted(t, pod, netip.AddrPortFrom(pod.IPs[i], target))
+	}
+}
+
+// findListed looks for an endpoint's own address in the slices, and passes over
+// a pod whose IP has gone to another.
+func (c *Catalog) findListed(addr netip.AddrPort, owner *backends.Pod) (backends.Direct, bool) {
+	d, listed := backends.FindDirect(addr, c.slicesByIP[addr.Addr()], c.services, c.hasPolicy)
+	if !listed || owner == nil || owner.UID == d.Member.UID {
+		return d, listed
+	}
+	passedOn := d.Member.Terminating && !owner.Terminating || d.Member.Withheld && d.Member.Pod != owner
+	return d, !passedOn
+}
+
+func (c *Catalog) leadToUnlisted(t *topic, pod *backends.Pod, addr netip.AddrPort) {
+	t.leadTo(c.describeUnlisted(pod.Name.Namespace), encode(endpoints.Endpoint{Address: addr, UID: pod.UID, Identity: pod.IdentityAt(addr.Port())}))
 }
 
 func (c *Catalog) hasPolicy(service *backends.Service, port backends.Port) bool {

@@ -42,6 +42,7 @@ type Session struct {
 	pending       int
 	inbound       *discoveryv1.Inbound // as last taken
 	inboundStale  bool
+	networks      *discoveryv1.Networks // as last taken
 }
 
 // Open starts a session for a sidecar. It must be closed.
@@ -52,12 +53,26 @@ func (c *Catalog) Open(caller Caller) *Session {
 		catalog:       c,
 		caller:        caller,
 		news:          make(chan time.Time, 1),
-		locality:      backends.Locality{Node: caller.Node, Zone: c.zones[caller.Node]},
 		subscriptions: map[uint64]*subscription{},
 	}
 	c.sessionsByPod[caller.Pod] = append(c.sessionsByPod[caller.Pod], s)
+	s.relocate()
 	c.reviewInbound(caller.Pod)
 	return s
+}
+
+// relocate follows a change of the caller's node or pod.
+func (s *Session) relocate() {
+	s.locality = backends.Locality{Node: s.caller.Node}
+	if node := s.catalog.nodes[s.caller.Node]; node != nil {
+		s.locality.Zone = node.Zone
+	}
+	if pod := s.catalog.pod(s.caller.Pod, s.caller.UID); pod != nil {
+		s.locality.IPs = pod.IPs
+	}
+	for _, sub := range s.subscriptions {
+		sub.follow(nil)
+	}
 }
 
 // Subscriptions returns how many there are, over all sessions.
@@ -86,6 +101,16 @@ func (s *Session) Close() {
 // Subscribe starts a subscription, in place of any with the same id. An
 // address that is not valid is no service.
 func (s *Session) Subscribe(id uint64, addr netip.AddrPort) error {
+	return s.subscribe(id, addr, (*subscription).needSnapshot)
+}
+
+// Confirm is Subscribe for an address at which something has accepted a
+// connection. If no pod claims it, the answer waits for those that are starting.
+func (s *Session) Confirm(id uint64, addr netip.AddrPort) error {
+	return s.subscribe(id, addr, s.catalog.confirm)
+}
+
+func (s *Session) subscribe(id uint64, addr netip.AddrPort, answer func(*subscription)) error {
 	c := s.catalog
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -108,7 +133,7 @@ func (s *Session) Subscribe(id uint64, addr netip.AddrPort) error {
 	sub := &subscription{id: id, session: s, topic: t}
 	s.subscriptions[id] = sub
 	t.subscribers[sub] = struct{}{}
-	sub.needSnapshot()
+	answer(sub)
 	return nil
 }
 
@@ -125,6 +150,7 @@ func (s *Session) end(id uint64) {
 		return
 	}
 	sub.dropPending()
+	s.catalog.endConfirmation(sub)
 	delete(s.subscriptions, id)
 	s.unlist(sub)
 	t := sub.topic
@@ -148,7 +174,7 @@ func (s *Session) unlist(sub *subscription) {
 	s.changed = s.changed[:last]
 }
 
-// News receives a value when [Session.Take] or [Session.TakeInbound] may have
+// News receives a value when one of the session's Take methods may have
 // something to return. The value is the time of the oldest such change.
 func (s *Session) News() <-chan time.Time { return s.news }
 
@@ -180,10 +206,11 @@ type subscription struct {
 	session *Session
 	topic   *topic
 
-	stale   bool           // the sidecar needs a snapshot
-	group   backends.Group // of the last snapshot
-	pending backlog        // since the last update
-	place   int            // index+1 in the session's changed, or zero
+	confirmed bool           // that no starting pod has the unclaimed address
+	stale     bool           // the sidecar needs a snapshot
+	group     backends.Group // of the last snapshot
+	pending   backlog        // since the last update
+	place     int            // index+1 in the session's changed, or zero
 }
 
 func (s *subscription) needSnapshot() {
@@ -222,7 +249,10 @@ func (s *subscription) follow(changes map[backends.Group]*change) {
 }
 
 func (s *subscription) take() *discoveryv1.Update {
-	update := &discoveryv1.Update{SubscriptionId: s.id, Service: s.topic.description, Snapshot: s.stale}
+	update := &discoveryv1.Update{SubscriptionId: s.id, Service: s.topic.description, Snapshot: s.stale, Doubt: s.topic.doubt}
+	if s.confirmed {
+		update.Doubt = confirmed
+	}
 	if s.stale {
 		if s.topic.set != nil {
 			s.group = s.topic.set.Choose(s.session.locality)

@@ -19,29 +19,36 @@ type topic struct {
 	address     netip.AddrPort
 	subscribers map[*subscription]struct{}
 	description *discoveryv1.Service // nil for an address that is no service
+	doubt       discoveryv1.Doubt    // of such an address
 
 	// For an endpoint's own address:
 	direct *discoveryv1.Endpoint
 
-	// For a cluster IP:
+	// For a Service's address:
 	balanced  *backends.Service
 	set       *backends.Set
 	snapshots map[backends.Group][]*discoveryv1.Endpoint // made on demand
 }
 
-// leadTo points the topic at one endpoint, at a service that has none or, with
-// two nils, at no service.
+// leadTo points the topic at one endpoint, or at a service that has none.
 func (t *topic) leadTo(description *discoveryv1.Service, direct *discoveryv1.Endpoint) {
-	if t.set == nil && proto.Equal(t.description, description) && proto.Equal(t.direct, direct) {
+	t.point(description, direct, noDoubt)
+}
+
+// leadNowhere points the topic at no service.
+func (t *topic) leadNowhere(doubt discoveryv1.Doubt) { t.point(nil, nil, doubt) }
+
+func (t *topic) point(description *discoveryv1.Service, direct *discoveryv1.Endpoint, doubt discoveryv1.Doubt) {
+	if t.set == nil && t.doubt == doubt && proto.Equal(t.description, description) && proto.Equal(t.direct, direct) {
 		return
 	}
-	t.description, t.direct = description, direct
+	t.description, t.direct, t.doubt = description, direct, doubt
 	t.balanced, t.set, t.snapshots = nil, nil, nil
 	t.resend()
 }
 
 func (t *topic) balanceOver(service *backends.Service, description *discoveryv1.Service, set *backends.Set) {
-	t.description, t.direct = description, nil
+	t.description, t.direct, t.doubt = description, nil, noDoubt
 	t.balanced, t.set, t.snapshots = service, set, map[backends.Group][]*discoveryv1.Endpoint{}
 	t.resend()
 }
@@ -55,6 +62,7 @@ func (t *topic) redescribe(description *discoveryv1.Service) {
 
 func (t *topic) resend() {
 	for sub := range t.subscribers {
+		sub.confirmed = false
 		sub.needSnapshot()
 	}
 }

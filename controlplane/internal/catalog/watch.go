@@ -3,10 +3,12 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -23,7 +25,19 @@ import (
 // between to delay a push. It returns once the catalog holds every object that
 // they first listed.
 func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
-	err := follow(ctx, informers, &corev1.Service{}, backends.NewService, c.SetService)
+	// The ranges come first, since each change of them revisits every slice.
+	err := follow(ctx, informers, &corev1.Node{}, backends.NewNode,
+		func(name types.NamespacedName, node *backends.Node) { c.SetNode(name.Name, node) })
+	if err != nil {
+		return fmt.Errorf("watch Nodes: %w", err)
+	}
+	err = follow(ctx, informers, &networkingv1.ServiceCIDR{},
+		func(r *networkingv1.ServiceCIDR) []netip.Prefix { return backends.ParsePrefixes(r.Spec.CIDRs) },
+		func(name types.NamespacedName, ranges []netip.Prefix) { c.SetServiceRanges(name.Name, ranges) })
+	if err != nil && !meta.IsNoMatchError(err) { // Kubernetes 1.33 can have them turned off
+		return fmt.Errorf("watch ServiceCIDRs: %w", err)
+	}
+	err = follow(ctx, informers, &corev1.Service{}, backends.NewService, c.SetService)
 	if err != nil {
 		return fmt.Errorf("watch Services: %w", err)
 	}
@@ -42,13 +56,6 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	err = follow(ctx, informers, &v1alpha1.InboundPolicy{}, inbound.New, c.SetInboundPolicy)
 	if err != nil {
 		return fmt.Errorf("watch InboundPolicies: %w", err)
-	}
-	node := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
-	err = follow(ctx, informers, node,
-		func(n *metav1.PartialObjectMetadata) string { return n.Labels[corev1.LabelTopologyZone] },
-		func(name types.NamespacedName, zone string) { c.SetZone(name.Name, zone) })
-	if err != nil {
-		return fmt.Errorf("watch Nodes: %w", err)
 	}
 	return nil
 }

@@ -181,6 +181,12 @@ func (s *Server) sendRoots(stream discoveryv1.DiscoveryService_WatchServer) (cha
 }
 
 func sendNews(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session) error {
+	// These come first, since the rules let the application start.
+	if networks := session.TakeNetworks(); networks != nil {
+		if err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Networks{Networks: networks}}); err != nil {
+			return err
+		}
+	}
 	if rules := session.TakeInbound(); rules != nil {
 		if err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Inbound{Inbound: rules}}); err != nil {
 			return err
@@ -237,7 +243,11 @@ func receive(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.S
 			session.Unsubscribe(id)
 		}
 		for _, sub := range request.GetSubscribe() {
-			if err := session.Subscribe(sub.GetId(), sub.GetAddress().AddrPort()); err != nil {
+			subscribe := session.Subscribe
+			if sub.GetConfirm() {
+				subscribe = session.Confirm
+			}
+			if err := subscribe(sub.GetId(), sub.GetAddress().AddrPort()); err != nil {
 				return status.Error(codes.ResourceExhausted, err.Error())
 			}
 		}
@@ -254,6 +264,7 @@ func send(stream discoveryv1.DiscoveryService_WatchServer, update *discoveryv1.U
 			SubscriptionId: update.GetSubscriptionId(),
 			Service:        update.GetService(),
 			Snapshot:       update.GetSnapshot(),
+			Doubt:          update.GetDoubt(),
 			Added:          added[:a],
 			Removed:        removed[:r],
 			More:           a < len(added) || r < len(removed),

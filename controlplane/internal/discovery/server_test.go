@@ -234,6 +234,33 @@ func TestSidecarHearsNothingOfServicesThatItDoesNotCall(t *testing.T) {
 	}
 }
 
+func TestSidecarHearsTheNetworksAndWhyAnAddressMayBeMeshed(t *testing.T) {
+	f := newFixture(t)
+	f.catalog.SetServiceRanges("kubernetes", []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")})
+	f.catalog.SetPod(web, &backends.Pod{Name: web, UID: "neighbour", IPs: []netip.Addr{netip.MustParseAddr("10.9.0.1")}})
+	unused, amongPods, outside := netip.MustParseAddrPort("10.96.0.9:80"), netip.MustParseAddrPort("10.9.9.9:80"), netip.MustParseAddrPort("192.0.2.1:80")
+	heard := make(chan endpoints.Networks, 1)
+	client := f.sidecar(func(c *endpoints.ClientConfig) { c.OnNetworks = func(n endpoints.Networks) { heard <- n } })
+	if networks := next(t, heard); !networks.Contain(unused) || !networks.Contain(amongPods) || networks.Contain(outside) {
+		t.Errorf("the networks are %v", networks)
+	}
+	for _, c := range []struct {
+		ask     func(netip.AddrPort)
+		address netip.AddrPort
+		want    endpoints.Doubt
+	}{
+		{client.Subscribe, unused, endpoints.Reserved},
+		{client.Subscribe, amongPods, endpoints.Unclaimed},
+		{client.Confirm, amongPods, endpoints.Confirmed},
+		{client.Subscribe, outside, endpoints.NoDoubt},
+	} {
+		c.ask(c.address)
+		if got := next(t, f.updates); got.Address != c.address || got.Service != nil || got.Doubt != c.want {
+			t.Errorf("got %+v, want %s with the doubt %d", got, c.address, c.want)
+		}
+	}
+}
+
 func TestEverySubscribeIsAnsweredWithASnapshot(t *testing.T) {
 	f := newFixture(t)
 	pods := f.setPods(1, 2)

@@ -171,7 +171,7 @@ func TestSidecarGetsItsPodsRulesAndTheirChanges(t *testing.T) {
 	next(t, f.connections)
 	f.setCallerPod(caller.UID, false)
 	want := endpoints.Inbound{
-		Default: endpoints.InboundRule{Policy: "nobody", Allow: &endpoints.AllowList{}},
+		Default: endpoints.InboundRule{Policy: "nobody", AccessPolicies: "nobody", Allow: &endpoints.AllowList{}},
 		Ports:   map[uint16]endpoints.InboundRule{}, Protocols: map[uint16]endpoints.Protocol{},
 	}
 	expect(want)
@@ -187,8 +187,8 @@ func TestSidecarGetsItsPodsRulesAndTheirChanges(t *testing.T) {
 			ServiceAccounts: []v1alpha1.ServiceAccountRef{{Name: "web"}, {Namespace: "bank", Name: "clerk"}},
 		},
 	})
-	want.Ports[8080] = endpoints.InboundRule{Policy: "api", Strict: true, Audit: true, MaxRequests: 10, Allow: &endpoints.AllowList{
-		Accounts:   []endpoints.Account{{Namespace: "shop", Name: "web"}, {Namespace: "bank", Name: "clerk"}},
+	want.Ports[8080] = endpoints.InboundRule{Policy: "api", AccessPolicies: "api,nobody", Strict: true, MaxRequests: 10, Allow: &endpoints.AllowList{}, Audit: &endpoints.AllowList{
+		Accounts:   []endpoints.Account{{Namespace: "bank", Name: "clerk"}, {Namespace: "shop", Name: "web"}},
 		Namespaces: []string{"ops"}, Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 	}}
 	expect(want)

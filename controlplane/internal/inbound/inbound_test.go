@@ -2,6 +2,9 @@ package inbound
 
 import (
 	"fmt"
+	"maps"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,19 +15,32 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-var web = &backends.Pod{Labels: backends.NewLabels(map[string]string{"app": "web"}), Sidecar: &backends.Sidecar{
-	Ports:   []backends.NamedPort{{Name: "http", Number: 8080}},
-	Inbound: mesh.InboundPortsOf([]string{mesh.SkipInboundFlag, "443"}),
-}}
+func meshedPod(app string, ports ...backends.NamedPort) *backends.Pod {
+	return &backends.Pod{
+		Labels:  backends.NewLabels(map[string]string{"app": app}),
+		Sidecar: &backends.Sidecar{Ports: ports, Inbound: mesh.InboundPortsOf([]string{mesh.SkipInboundFlag, "443"})},
+	}
+}
+
+var (
+	httpPort, metricsPort = backends.NamedPort{Name: "http", Number: 8080}, backends.NamedPort{Name: "metrics", Number: 9090}
+
+	web = meshedPod("web", httpPort, metricsPort, backends.NamedPort{Name: "https", Number: 443})
+)
+
+const ofWeb = "podSelector: {matchLabels: {app: web}}, "
 
 // policies are named a, b, c and so on, from the oldest.
 func policies(t *testing.T, specs ...string) (all []*Policy) {
 	t.Helper()
 	for i, spec := range specs {
-		object := &v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{Name: string(rune('a' + i)), CreationTimestamp: metav1.NewTime(time.Unix(int64(i/2), 0))}}
+		object := &v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: string(rune('a' + i)), CreationTimestamp: metav1.NewTime(time.Unix(int64(i), 0)),
+		}}
 		if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &object.Spec); err != nil {
 			t.Fatal(err)
 		}
@@ -33,55 +49,155 @@ func policies(t *testing.T, specs ...string) (all []*Policy) {
 	return all
 }
 
-func TestPolicyThatNamesThePortWinsAndThenTheOldest(t *testing.T) {
-	all := policies(t,
-		"podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [web]}]}",
-		"podSelector: {matchLabels: {app: web}}, maxRequests: 5",
-		"ports: [http], mtls: Permissive",
-		"ports: [8080, 9090]",
-		"ports: [9090]",
-		"mtls: Permissive")
-	for range 2 {
-		rules := Rules(web, all, true)
-		var got []string
-		for port, rule := range rules.GetRules() {
-			got = append(got, fmt.Sprintln(port, rule.GetPolicy(), rule.GetStrict(), rule.GetMaxRequests()))
+// describe gives each rule as "PORT: FIELD...", with * for the default.
+func describe(rules *discoveryv1.Inbound) string {
+	list := func(l *discoveryv1.AllowList) (entries []string) {
+		for _, account := range l.GetAccounts() {
+			entries = append(entries, account.GetNamespace()+"/"+account.GetName())
 		}
-		slices.Sort(got)
-		if d := rules.GetDefaultRule(); d.GetPolicy() != "b" || !d.GetStrict() || d.GetAllow() != nil || strings.Join(got, "") != "8080 c false 0\n9090 d true 0\n" {
-			t.Errorf("got %v", rules)
+		return slices.Concat(entries, l.GetNamespaces(), l.GetNetworks())
+	}
+	fields := func(rule *discoveryv1.InboundRule) (text string) {
+		if rule.GetStrict() {
+			text += " strict"
 		}
-		slices.Reverse(all)
+		if rule.GetAllow() != nil {
+			text += fmt.Sprint(map[bool]string{false: " allow", true: " audit"}[rule.GetAudit()], list(rule.GetAllow()))
+		}
+		if rule.GetAuditList() != nil {
+			text += fmt.Sprint(" audit", list(rule.GetAuditList()))
+		}
+		if rule.GetMaxRequests() > 0 {
+			text += fmt.Sprintf(" %d of %s", rule.GetMaxRequests(), rule.GetPolicy())
+		}
+		return text
+	}
+	text := "*:" + fields(rules.GetDefaultRule())
+	for _, port := range slices.Sorted(maps.Keys(rules.GetRules())) {
+		text += fmt.Sprintf("; %d:%s", port, fields(rules.GetRules()[port]))
+	}
+	return text
+}
+
+func TestEachFieldComesFromTheHighestRankThatSetsIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		chartStrict bool
+		specs       []string
+		want        string
+	}{
+		"a bound keeps a default deny": {
+			specs: []string{"mtls: Strict, allow: {}", ofWeb + "ports: [http], maxRequests: 10"},
+			want:  "*: strict allow[]; 8080: strict allow[] 10 of b",
+		},
+		"an allow list opens a default deny, and keeps it Strict": {
+			specs: []string{"mtls: Strict, allow: {}", ofWeb + "allow: {serviceAccounts: [{name: cart}]}"},
+			want:  "*: strict allow[shop/cart]",
+		},
+		"the chart is the lowest rank": {
+			chartStrict: true,
+			specs:       []string{"maxRequests: 3", "ports: [metrics], mtls: Permissive"},
+			want:        "*: strict 3 of a; 9090: 3 of a",
+		},
+		"a higher rank may loosen what it sets": {
+			specs: []string{"mtls: Strict, allow: {}, maxRequests: 1", ofWeb + "mtls: Permissive, maxRequests: 9", "ports: [80], allow: {cidrs: [0.0.0.0/0]}"},
+			want:  "*: allow[] 9 of b; 80: allow[0.0.0.0/0] 9 of b",
+		},
+		"a port named for the whole namespace outranks a selector": {
+			specs: []string{ofWeb + "mtls: Strict", "ports: [metrics], mtls: Permissive"},
+			want:  "*: strict; 9090:",
+		},
+		"policies that name a port have one rank, with a selector or without, by name or by number": {
+			specs: []string{
+				ofWeb + "ports: [http], mtls: Permissive, maxRequests: 9, allow: {namespaces: [ops, ci]}",
+				"ports: [8080], mtls: Strict, maxRequests: 4, allow: {namespaces: [ops, bank]}",
+				"ports: [http, 8080], allow: {}",
+			},
+			want: "*:; 8080: strict allow[bank ci ops] 4 of b",
+		},
+		"an empty selector is for the namespace however it is written": {
+			specs: []string{"podSelector: {matchLabels: {}, matchExpressions: []}, mtls: Permissive", "mtls: Strict"},
+			want:  "*: strict",
+		},
+		"an expression is a selector": {
+			specs: []string{"mtls: Strict", "podSelector: {matchExpressions: [{key: tier, operator: DoesNotExist}]}, mtls: Permissive"},
+			want:  "*:",
+		},
+		"an audit list stands beside an enforced one, and adds nobody to it": {
+			specs: []string{"allow: {namespaces: [ops]}", "allow: {mode: Audit, namespaces: [ci]}", "ports: [http], allow: {mode: Audit, namespaces: [bank]}"},
+			want:  "*: allow[ops] audit[ci]; 8080: allow[ops] audit[bank]",
+		},
+		"an enforced list displaces an audit list of a lower rank": {
+			specs: []string{"allow: {mode: Audit}", "ports: [http], allow: {mode: Enforce, namespaces: [ops]}"},
+			want:  "*: audit[]; 8080: allow[ops]",
+		},
+		"ports share the bound of the policy that gave it": {
+			specs: []string{"ports: [1, 2, 3], maxRequests: 10", "ports: [1], mtls: Strict", "ports: [2], maxRequests: 5"},
+			want:  "*:; 1: strict 10 of a; 2: 5 of c; 3: 10 of a",
+		},
+		"of equal bounds the one that more ports share wins, and then the first name": {
+			specs: []string{"ports: [1], maxRequests: 10", "ports: [1, 2], maxRequests: 10", "ports: [2, 1], maxRequests: 10"},
+			want:  "*:; 1: 10 of b; 2: 10 of b",
+		},
+		"a policy that does not select the port gives it nothing": {
+			specs: []string{
+				"mtls: Strict",
+				"ports: [grpc, 443, https], mtls: Permissive",
+				"podSelector: {matchLabels: {app: job}}, mtls: Permissive",
+				"podSelector: {matchLabels: {'a b': c}}, mtls: Permissive",
+			},
+			want: "*: strict",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := describe(Rules(web, policies(t, c.specs...), c.chartStrict)); got != c.want {
+				t.Errorf("got  %s\nwant %s", got, c.want)
+			}
+		})
 	}
 }
 
-func TestStatusSaysWhatKeepsAPolicyFromHolding(t *testing.T) {
-	all := policies(t,
-		"podSelector: {matchLabels: {app: web}}, ports: [http]",
-		"podSelector: {matchLabels: {app: web}}, ports: [8080]",
-		"podSelector: {matchLabels: {app: web}}, ports: [80, 443, grpc]",
-		"podSelector: {matchLabels: {app: job}}",
-		"podSelector: {matchLabels: {'a b': c}}",
-		"podSelector: {}",
-		"podSelector: {matchLabels: {app: web}}")
-	findings := judge(all, []*backends.Pod{web, web, {}, {Labels: backends.NewLabels(map[string]string{"app": "job"}), Finished: true}})
-	for i, want := range []string{
-		"2 True Accepted In force for port 8080.",
-		"0 False Conflicted The older policy a holds port 8080 of pods that it selects.",
-		"2 True PartlyAccepted In force for port 80. It selects pods with no TCP port 443 behind their sidecar. It selects pods with no TCP port grpc",
-		"0 False TargetNotFound It selects no pod.",
-		"0 False Invalid The podSelector is not valid",
-		"2 True PartlyAccepted In force for every port that no other policy names. It selects pods with no sidecar",
-		"0 False Conflicted The older policy f holds pods",
-	} {
-		var object v1alpha1.InboundPolicy
-		v := findings[all[i]]
-		if !v.record(all[i], &object) || v.record(all[i], &object) {
-			t.Errorf("%s: want the first record to change the status, and not the second", all[i].name)
+func TestRuleNamesThePoliciesThatDecideAccess(t *testing.T) {
+	rules := Rules(web, policies(t, "mtls: Strict", ofWeb+"allow: {}", "ports: [http], maxRequests: 1", "ports: [metrics], mtls: Permissive"), false)
+	for port, want := range map[uint32][2]string{8080: {"a,b", "c"}, 9090: {"b", "b"}} {
+		if rule := rules.GetRules()[port]; [2]string{rule.GetAccessPolicies(), rule.GetPolicy()} != want {
+			t.Errorf("port %d: got %v, want %q", port, rule, want)
 		}
-		c := object.Status.Conditions[0]
-		if got := fmt.Sprintln(object.Status.Pods, c.Status, c.Reason, c.Message); !strings.HasPrefix(got, want) {
-			t.Errorf("%s: got %q, want %q", all[i].name, got, want)
+	}
+}
+
+// published returns the InboundPolicies in YAML files and in the YAML blocks of pages.
+func published(t *testing.T, paths ...string) (all []*Policy) {
+	t.Helper()
+	for _, path := range paths {
+		text, err := os.ReadFile("../../../" + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, document := range regexp.MustCompile("(?m)^(---|```.*)$").Split(string(text), -1) {
+			if !strings.Contains(document, "\nkind: InboundPolicy\n") {
+				continue
+			}
+			var object v1alpha1.InboundPolicy
+			if err := yaml.UnmarshalStrict([]byte(document), &object); err != nil {
+				t.Fatalf("%s: %v", path, err)
+			}
+			object.Namespace, object.CreationTimestamp = "shop", metav1.NewTime(time.Unix(int64(len(all)), 0))
+			all = append(all, New(&object))
+		}
+	}
+	return all
+}
+
+func TestSamplesAndTheReadmeHoldTogether(t *testing.T) {
+	all := published(t, "config/policies/inbound-strict.yaml", "README.md", "config/policies/inbound-allow.yaml", "config/policies/inbound-bound.yaml")
+	for pod, want := range map[*backends.Pod]string{
+		meshedPod("search", httpPort, metricsPort): "*: strict allow[shop/storefront] 10 of search; " +
+			"8080: strict allow[shop/storefront] 10 of ten-workers; 9090: allow[shop/storefront] 10 of search",
+		meshedPod("server", httpPort):      "*: strict; 8080: strict audit[shop/storefront operations]",
+		meshedPod("exporter", metricsPort): "*: strict; 9090:",
+	} {
+		if got := describe(Rules(pod, all, false)); got != want {
+			t.Errorf("%s:\ngot  %s\nwant %s", pod.Labels.Get("app"), got, want)
 		}
 	}
 }

@@ -5,67 +5,112 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/intstr"
+
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
-// maxSentences of each kind keep a condition within its schema's limit.
-const maxSentences = 64
+// maxSentences of each kind, with the longest names, keep a condition within its schema's limit.
+const maxSentences = 32
 
 // finding is what judging a policy has found. Its sentences name no pod, so that they stay
 // the same while pods are replaced.
 type finding struct {
-	pods                     int32
-	selected                 bool
-	held, conflicts, missing []string
+	pods      int32
+	selected  bool
+	portsSeen map[intstr.IntOrString]bool // of those that it names, in any meshed pod
+
+	held, overridden, conflicts, missing []string
 }
 
 // judge needs a namespace's policies and pods.
 func judge(policies []*Policy, pods []*backends.Pod) map[*Policy]*finding {
 	findings := map[*Policy]*finding{}
 	for _, p := range policies {
-		findings[p] = &finding{}
+		findings[p] = &finding{portsSeen: map[intstr.IntOrString]bool{}}
 	}
 	for _, pod := range pods {
-		held := holders(pod, policies)
-		for _, p := range policies {
-			if !pod.Finished && p.selects(pod) {
-				findings[p].add(p, pod, held)
+		if pod.Finished {
+			continue
+		}
+		target := subject(pod)
+		rules := inboundpolicy.Combine(target, policies, false) // the chart overrides no policy
+		for p, v := range findings {
+			if !p.Selects(pod.Labels) {
+				continue
+			}
+			if v.selected = true; pod.Sidecar == nil {
+				say(&v.missing, "It selects pods with no sidecar, which nothing protects.")
+			} else {
+				v.lookForPorts(p, target)
+				v.addRules(p, rules)
+			}
+		}
+	}
+	for p, v := range findings {
+		for _, port := range p.Spec.Ports {
+			if !v.portsSeen[port] && len(v.portsSeen) > 0 {
+				v.sayMissing(port)
 			}
 		}
 	}
 	return findings
 }
 
-func (v *finding) add(p *Policy, pod *backends.Pod, held map[uint16]*Policy) {
-	v.selected = true
-	if pod.Sidecar == nil {
-		say(&v.missing, "It selects pods with no sidecar, which nothing protects.")
-		return
-	}
-	for _, port := range p.spec.Ports {
-		if len(find(port, pod.Sidecar)) == 0 {
-			say(&v.missing, "It selects pods with no TCP port "+port.String()+" behind their sidecar.")
+// lookForPorts does not expect every pod of a namespace to have a port's name.
+func (v *finding) lookForPorts(p *Policy, pod *inboundpolicy.Pod) {
+	for _, port := range p.Spec.Ports {
+		has := pod.Has(port)
+		v.portsSeen[port] = v.portsSeen[port] || has
+		if len(pod.Find(port)) == 0 && (has || !p.NamespaceWide()) {
+			v.sayMissing(port)
 		}
 	}
+}
+
+func (v *finding) sayMissing(port intstr.IntOrString) {
+	say(&v.missing, "It selects pods with no TCP port "+port.String()+" behind their sidecar.")
+}
+
+func (v *finding) addRules(p *Policy, rules inboundpolicy.Rules) {
 	holds := false
-	for _, port := range p.ports(pod.Sidecar) {
-		switch winner := held[port]; {
-		case winner == p && port == everyPort:
-			holds, v.held = true, []string{"every port that no other policy names"}
-		case winner == p:
+	for port, rule := range rules {
+		if !slices.Contains(rule.Policies, p) {
+			continue
+		}
+		where := "every port"
+		if p.Rank() == v1alpha1.RankPort {
+			where = fmt.Sprint("port ", port)
+		}
+		givers := rule.Givers(p)
+		if conflicted := v.addLosses(p, givers, where); !conflicted || len(givers) > 1 {
 			holds = true
-			say(&v.held, fmt.Sprint("port ", port))
-		case port == everyPort:
-			say(&v.conflicts, fmt.Sprintf("The older policy %s holds pods that it selects.", winner.name))
-		default:
-			say(&v.conflicts, fmt.Sprintf("The older policy %s holds port %d of pods that it selects.", winner.name, port))
+			say(&v.held, where)
 		}
 	}
 	if holds {
 		v.pods++
 	}
+}
+
+// addLosses notes the fields that p sets and does not give. To lose to a higher
+// rank is what a default is for, and a lower bound keeps p's too. Only
+// Permissive beside Strict is a contradiction.
+func (v *finding) addLosses(p *Policy, givers map[inboundpolicy.Field][]*Policy, where string) (conflicted bool) {
+	for field, winners := range givers {
+		switch winner := winners[0]; {
+		case slices.Contains(winners, p):
+		case field == inboundpolicy.MTLS && winner.Rank() == p.Rank():
+			conflicted = true
+			say(&v.conflicts, fmt.Sprintf("The policy %s has the same rank and is Strict for %s of pods that it selects.", winner.Name, where))
+		default:
+			say(&v.overridden, fmt.Sprintf("%s gives %s", winner.Name, field))
+		}
+	}
+	return conflicted
 }
 
 // say keeps the first sentences in sorted order, whatever order the pods come in.
@@ -78,12 +123,15 @@ func say(sentences *[]string, sentence string) {
 
 // record puts the finding on p in its object's status, and reports whether that changed it.
 func (v *finding) record(p *Policy, in *v1alpha1.InboundPolicy) (changed bool) {
-	changed = in.Status.Pods != v.pods
-	in.Status.Pods = v.pods
+	changed = in.Status.Pods != v.pods || in.Status.Rank != p.Rank()
+	in.Status.Pods, in.Status.Rank = v.pods, p.Rank()
 	outcome := policy.Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing}
+	if len(v.held) > 0 && len(v.overridden) > 0 {
+		outcome.InForce += ", except where " + strings.Join(v.overridden, " or ")
+	}
 	switch {
-	case p.invalid != nil:
-		outcome.Invalid = fmt.Sprintf("The podSelector is not valid: %.1000s.", p.invalid)
+	case p.Invalid != nil:
+		outcome.Invalid = fmt.Sprintf("The podSelector is not valid: %.1000s.", p.Invalid)
 	case !v.selected:
 		outcome.Missing = []string{"It selects no pod."}
 	}

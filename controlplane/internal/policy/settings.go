@@ -42,6 +42,7 @@ func settingsOf(p *v1alpha1.Policy) []endpoints.Setting {
 	add(&s, "pool.maxPending", p.Pool.MaxPending)
 	add(&s, "pool.pendingTimeout", p.Pool.PendingTimeout)
 	add(&s, "pool.pipelineDepth", p.Pool.PipelineDepth)
+	add(&s, "pool.sharing", p.Pool.Sharing)
 	add(&s, "timeouts.connect", p.Timeouts.Connect)
 	add(&s, "timeouts.tlsHandshake", p.Timeouts.TLSHandshake)
 	add(&s, "timeouts.request", p.Timeouts.Request)

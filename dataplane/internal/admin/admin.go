@@ -36,9 +36,6 @@ const plainText = "text/plain; charset=utf-8"
 type Server struct {
 	// Ready is what /ready reports.
 	Ready atomic.Bool
-	// Refusing is set while a sidecar lacks what it needs to admit callers. It
-	// fails /serving, which keeps the pod out of its Services.
-	Refusing atomic.Bool
 	// Metrics takes collectors beyond the proxy's own.
 	Metrics *prometheus.Registry
 	// Probes answers on its own paths. It may be replaced before Serve is called.
@@ -46,6 +43,7 @@ type Server struct {
 	// Served has a value if a request has been handled since one was last taken.
 	Served chan struct{}
 
+	serving atomic.Pointer[func() error]
 	proxy   *proxy.Proxy
 	scrapes chan struct{} // one for each in progress
 	log     *slog.Logger
@@ -82,7 +80,7 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 	case "/ready":
 		answer(c, s.Ready.Load(), "ready\n", "not ready")
 	case "/serving":
-		answer(c, !s.Refusing.Load(), "serving\n", "waiting for the controller")
+		s.answerServing(c)
 	case "/metrics":
 		s.scrape(c)
 	default:
@@ -94,6 +92,20 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 	case s.Served <- struct{}{}:
 	default:
 	}
+}
+
+// CheckServing has /serving fail, which keeps a pod out of its Services, whenever
+// check says why callers cannot be served.
+func (s *Server) CheckServing(check func() error) { s.serving.Store(&check) }
+
+func (s *Server) answerServing(c *fasthttp.RequestCtx) {
+	if check := s.serving.Load(); check != nil {
+		if err := (*check)(); err != nil {
+			fail(c, fasthttp.StatusServiceUnavailable, err.Error())
+			return
+		}
+	}
+	c.SetBodyString("serving\n")
 }
 
 // scrape answers in the text format, which every scraper reads. The other formats

@@ -66,7 +66,7 @@ func newCollector(p *proxy.Proxy) *collector {
 		stats.RetriesDenied:       each("retries_denied_total", "Retries that the budget did not allow."),
 		stats.DrainsCompleted:     each("drains_completed_total", "Abandoned requests that the endpoint finished."),
 		stats.DrainsGivenUp:       each("drains_given_up_total", "Abandoned requests that passed timeouts.drain or 1 MiB of reply."),
-		stats.Fallbacks:           each("fallbacks_total", "Requests and connections sent to their original address for want of the controller's news."),
+		stats.Fallbacks:           each("fallbacks_total", "Requests and connections sent through kube-proxy, over mutual TLS, because no known endpoint answered and there was no controller."),
 		stats.Handshakes:          each("tls_connections_total", "Connections secured with TLS: outbound to endpoints, inbound from callers."),
 		stats.PlaintextCallers:    each("plaintext_callers_total", "Inbound connections admitted without the mesh's TLS."),
 		stats.Audited:             each("audited_callers_total", "Inbound connections that only an InboundPolicy's audit mode let in."),

@@ -58,6 +58,8 @@ func (x *Exchange) CallerHalfClosed() {
 	switch {
 	case x.state == waiting:
 		x.leaveQueue()
+	case x.state == connecting:
+		x.noteUnanswered()
 	case x.state == sent:
 		x.abandon(x.policy.OnDisconnect)
 	case x.state == replying && !x.link.Shared():
@@ -93,6 +95,7 @@ func (x *Exchange) carryOnAlone(mode endpoints.Abandon) {
 	x.count(0)
 	switch {
 	case x.state == waiting && x.cancelTicket(), x.state == connecting:
+		x.noteUnanswered()
 		x.finish()
 	case x.state <= fetching: // it ends when its link comes
 		x.timer.Stop()
@@ -155,11 +158,15 @@ func (x *Exchange) DeadlinePassed(f fault.Fault) {
 	x.Complete(true)
 }
 
-// noteUnanswered tells the balancer how long a stream waited in vain. Its reset
-// leaves no load, reply or failed dial behind, so an endpoint that hangs would
-// otherwise look ever better as its estimate fades.
+// noteUnanswered tells the balancer how long a request waited in vain for its
+// endpoint's connection or reply. One that hangs gives no other sign, and would
+// look ever better as its estimate fades.
 func (x *Exchange) noteUnanswered() {
-	if x.isStream() && x.state == sent && x.hasSlot && !x.judged && !x.call.Progress().Uploading {
+	switch {
+	case !x.hasSlot, x.judged, x.isTunnel():
+	case x.state == connecting:
+		x.ticket.Unanswered(x.now(), x.now()-x.boardedAt)
+	case x.state == sent && !x.call.Progress().Uploading:
 		x.ticket.Unanswered(x.now(), x.now()-x.sentAt)
 	}
 }

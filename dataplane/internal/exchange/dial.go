@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/redirect"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
@@ -33,7 +34,7 @@ var bannerFirst = secure.FaultOf(tls.RecordHeaderError{}) //nolint:errname // a 
 
 // newLink owns an entry of the ledger that has no connection yet.
 func (w *Worker) newLink(route *Route, entry *pool.Link, kind pool.Kind) *Link {
-	l := &Link{service: route.Service, entry: entry, kind: kind, meshed: entry.Endpoint().Identity != ""}
+	l := &Link{service: route.Service, entry: entry, source: route.Source, kind: kind, meshed: entry.Endpoint().Identity != ""}
 	l.settleOn(w)
 	entry.Owner = l
 	w.Loop.Involve(l)
@@ -90,10 +91,19 @@ func (l *Link) openSocket() *netpoll.Conn {
 	if l.meshed && w.Detour != nil {
 		address = w.Detour(address)
 	}
-	if w.AdmitDial() {
-		l.Conn, _ = w.Loop.Dial(address, l) // fails only for want of descriptors or memory
+	var err error
+	switch admitted := w.AdmitDial(); {
+	case !admitted:
+	case l.source.IsValid() && w.DialAs != nil:
+		l.Conn, err = w.DialAs(w.Loop, l.source, address, l)
+	default:
+		l.Conn, err = w.Loop.Dial(address, l)
 	}
-	if l.Conn == nil {
+	switch {
+	case errors.Is(err, redirect.ErrNoRules):
+		l.Fail(fault.Fault{Cause: fault.Unreachable, Detail: err.Error()})
+		return nil
+	case l.Conn == nil: // for want of descriptors, ports or memory
 		l.Fail(fault.Fault{Cause: fault.OutOfResources})
 		return nil
 	}
@@ -101,6 +111,9 @@ func (l *Link) openSocket() *netpoll.Conn {
 	l.allow(l.service.Pool.Policy().Timeouts.Connect)
 	return l.Conn
 }
+
+// DialFailed is false for a peer that spoke and reset before we looked, which was a connection.
+func DialFailed(c *netpoll.Conn) bool { return c.WriteErr() != nil && len(c.Input()) == 0 }
 
 // DialCause sorts the error of a failed dial.
 func DialCause(err error) fault.Cause {
@@ -120,9 +133,8 @@ func (l *Link) continueDial() {
 		if l.Conn.Connecting() {
 			return
 		}
-		// An endpoint may speak and reset before we look, and that was a connection.
-		if err := l.Conn.WriteErr(); err != nil && len(l.Conn.Input()) == 0 {
-			l.Fail(fault.Fault{Cause: DialCause(err)})
+		if DialFailed(l.Conn) {
+			l.Fail(fault.Fault{Cause: DialCause(l.Conn.WriteErr())})
 			return
 		}
 		if l.step = awaitingHandshake; l.handshake != nil || l.kind == pool.Stream {

@@ -52,6 +52,10 @@ type Call interface {
 // MaxHeldBody is how much of a request's body a [Call] keeps for a retry.
 const MaxHeldBody = 64 << 10
 
+// MaxReadAhead is how much of a request is read while it waits, so that its caller's close
+// is seen. It is the most that Linux lets a caller have written and not sent (tcp_wmem).
+const MaxReadAhead = 4 << 20
+
 // Progress is what decides whether an attempt may be repeated.
 type Progress struct {
 	Delivered  bool // some of the request may have reached the application
@@ -131,7 +135,7 @@ func (x *Exchange) Init(w *Worker, call Call) {
 // Start looks for a connection. Like every other method it may call back into
 // the [Call], up to Done, before it returns. subject is nil unless the worker is
 // watched.
-func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool, subject *tap.Subject) {
+func (x *Exchange) Start(route *Route, demand pool.Demand, idempotent bool, subject *tap.Subject) {
 	x.request = request{
 		route:      route,
 		backends:   route.Backends,
@@ -141,7 +145,8 @@ func (x *Exchange) Start(route *Route, kind pool.Kind, idempotent bool, subject 
 		started:    x.now(),
 		story:      story{subject: subject},
 	}
-	x.ticket.Reset(kind)
+	demand.Caller = cmp.Or(route.Caller, demand.Caller)
+	x.ticket.Reset(demand)
 	if route.Refusal != fault.None {
 		x.fail(fault.Fault{Cause: route.Refusal})
 		return
@@ -171,6 +176,9 @@ func (x *Exchange) Reused() bool { return x.ticket.Reused() }
 
 // Unsent reports that this attempt has not been sent.
 func (x *Exchange) Unsent() bool { return x.state < sent }
+
+// Queued reports that the request is waiting for a slot.
+func (x *Exchange) Queued() bool { return x.state == waiting }
 
 // Stats is where the exchange's traffic is counted.
 func (x *Exchange) Stats() *stats.Service { return x.stats }
@@ -263,6 +271,7 @@ func (x *Exchange) send() {
 	x.dialWait += x.now() - x.boardedAt
 	x.state, x.sentAt, x.movedAt = sent, x.now(), x.now()
 	x.setTimer()
+	x.link.awaitFirstReply()
 	x.call.Send()
 	if x.state == sent && x.caller == halfClosed {
 		x.abandon(x.policy.OnDisconnect)

@@ -14,11 +14,12 @@ import (
 const fallbackHold = 10 * time.Second
 
 // Fallback is where a route's traffic goes when its endpoints may be out of
-// date and none of them takes it.
+// date and none of them takes it. It is only ever reached over the mesh's TLS,
+// since endpoints that were unmeshed may have been replaced by meshed ones.
 type Fallback struct {
 	Backends *pool.Backends
 	Mesh     *MeshState
-	// Secured says that Backends is reached over the mesh's TLS.
+	// Secured says that the last known endpoints gave Backends an identity to expect.
 	Secured atomic.Bool
 	until   atomic.Int64
 }
@@ -26,12 +27,9 @@ type Fallback struct {
 // MeshState is what a sidecar knows of the mesh as a whole.
 type MeshState struct {
 	Outdated atomic.Bool // there is no controller
-	Strict   atomic.Bool // plaintext goes only to endpoints that are known to be unmeshed
 }
 
-func (f *Fallback) allowed() bool {
-	return f != nil && f.Mesh.Outdated.Load() && (f.Secured.Load() || !f.Mesh.Strict.Load())
-}
+func (f *Fallback) allowed() bool { return f != nil && f.Mesh.Outdated.Load() && f.Secured.Load() }
 
 func (f *Fallback) preferred(now time.Duration) bool {
 	return f.allowed() && now < time.Duration(f.until.Load())

@@ -1,9 +1,11 @@
 package exchange
 
 import (
+	"net/netip"
 	"sync/atomic"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
@@ -21,14 +23,16 @@ type Link struct {
 	worker   *Worker
 	service  *Service
 	entry    *pool.Link
+	source   netip.Addr          // as for [Route.Source]
 	users    list.List[Exchange] // in the order that their replies come
 	idleNode list.Node[Link]
-	timer    *netpoll.Timer    // the connect timeout, and then idle expiry
+	timer    *netpoll.Timer    // the connect timeout, the wait for a first reply, and then idle expiry
 	timedBy  *endpoints.Policy // that the expiry was set by
 
 	handshake *secure.Handshake
 	secured   bool // so a tunnel's has named its protocol, and is of no use for HTTP
 	meshed    bool
+	answered  bool // the endpoint has replied on it
 	step      dialStep
 	state     linkState
 	kind      pool.Kind   // of the ticket that it was dialled for
@@ -76,7 +80,11 @@ func (l *Link) Ready() {
 	case x != nil:
 		x.guard(x.call.Ready)
 	case len(l.Conn.Input()) > 0 || l.Conn.ReadErr() != nil || l.Conn.WriteErr() != nil:
-		l.entry.Withdraw(l.worker.Loop.Now(), true)
+		stray := http1.Stray(l.Conn.Input())
+		if stray {
+			l.Strayed()
+		}
+		l.entry.Withdraw(l.worker.Loop.Now(), !stray)
 		l.Close()
 	}
 }
@@ -120,10 +128,25 @@ func (l *Link) setExpiry() {
 	}
 }
 
+func (l *Link) awaitsFirstReply() bool {
+	return !l.answered && l.users.Len() > 0 && l.kind != pool.Stream && l.kind != pool.Tunnel
+}
+
+func (l *Link) awaitFirstReply() {
+	if l.awaitsFirstReply() {
+		l.timedBy = nil
+		l.timer.Set(l.worker.Loop.Now() + pool.StarvationDelay)
+	}
+}
+
 func (l *Link) onTimer() {
 	now := l.worker.Loop.Now()
 	if l.state == linkDialing {
 		l.dialTimedOut()
+	} else if l.awaitsFirstReply() {
+		if again := l.entry.Unanswered(now); again {
+			l.awaitFirstReply()
+		}
 	} else if when, idle := l.entry.Expiry(); idle && when > now {
 		l.timer.Set(when)
 	} else if idle && l.entry.Withdraw(now, false) {
@@ -146,6 +169,9 @@ func (l *Link) ProvenHead() *atomic.Pointer[pool.HeadSize] { return l.entry.Prov
 
 // SetStarved is [pool.Link.SetStarved].
 func (l *Link) SetStarved(starved bool) { l.entry.SetStarved(starved) }
+
+// Strayed is [pool.Link.Strayed].
+func (l *Link) Strayed() { l.entry.Strayed(l.worker.Loop.Now()) }
 
 // Retire gives the link no more requests.
 func (l *Link) Retire() {

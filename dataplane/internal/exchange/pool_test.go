@@ -106,7 +106,7 @@ func TestWaiterGivesUpAtPendingTimeout(t *testing.T) {
 func TestWaiterThatLeavesJustAsItsSlotComesWastesNothing(t *testing.T) {
 	r, s, e := rig.HTTP(t, "pool.maxConnections=1")
 	callers, servers := fill(s, e, 1)
-	leaver, stayer := s.Call(rig.Post("leaver")), s.Call(rig.Get("stayer"))
+	leaver, stayer := s.Call(rig.Get("leaver")), s.Call(rig.Get("stayer"))
 	if _, err := servers[0].Offer([]byte(rig.OK("done"))); err != nil {
 		t.Fatal(err)
 	}
@@ -148,10 +148,10 @@ func TestWaiterOnOneLoopGetsTheSlotFreedOnAnother(t *testing.T) {
 	e := r.Endpoint()
 	s := r.Service(endpoints.ProtocolHTTP, "pool.maxConnections=1", e)
 	callers, servers := fill(s, e, 1)
-	server, other := servers[0], s.Call(rig.Post("waiter"))
+	server, other := servers[0], s.Call(rig.Get("waiter"))
 	e.ExpectNoDial()
 	finish(callers, servers)
-	server.Expect(rig.Post("waiter"))
+	server.Expect(rig.Get("waiter"))
 	server.Relay(rig.OK("waiter"), other)
 
 	callers[0].Relay(rig.Post("back"), server)

@@ -31,6 +31,13 @@ func (x *Exchange) Replied(status int, idleTimeout time.Duration) Fate {
 	return fate
 }
 
+// MayLeave says, with an HTTP/1.1 reply's head, what the exchange may leave on its link.
+func (x *Exchange) MayLeave(residue pool.Residue) {
+	if x.link.answered = true; x.hasSlot {
+		x.ticket.Replied(x.now(), residue)
+	}
+}
+
 // RepliedSoFar is [Exchange.Replied] for a reply whose status comes at its end,
 // in a call of [Exchange.Settle].
 func (x *Exchange) RepliedSoFar() Fate { return x.takeHead(http.StatusOK, 0) }

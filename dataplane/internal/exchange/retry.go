@@ -63,21 +63,37 @@ func (x *Exchange) Isolate() {
 	x.Displace()
 }
 
+// MayRepeat reports whether [Exchange.Repeat] is open to the request.
+func (x *Exchange) MayRepeat() bool {
+	return x.idempotent && x.caller != gone && !x.drain.cancelled && x.mishaps < freeMishaps && x.call.Progress().Replayable
+}
+
+// Repeat closes the link and sends the request again, at no cost in attempts,
+// because the proxy's own use of the link has spoilt the reply.
+func (x *Exchange) Repeat() {
+	x.mishaps++
+	x.stats.Counts[stats.Retries]++
+	x.discardLink()
+	x.restart()
+}
+
+// freeMishaps is how often a request may start over through nobody's fault.
+const freeMishaps = 4
+
 // Refused ends an attempt whose stream the endpoint says it did not look at.
 // Servers do that whenever they renew a connection, so the first few are free.
 func (x *Exchange) Refused() {
-	if replayable := x.call.Progress().Replayable; replayable && x.mayRepeat() {
+	if replayable := x.call.Progress().Replayable; replayable && x.excuseMishap() {
 		x.Displace()
 	} else {
 		x.Lost(fault.Fault{Cause: fault.StreamRefused}, replayable)
 	}
 }
 
-// mayRepeat counts a mishap that is nobody's fault unless it keeps happening.
-func (x *Exchange) mayRepeat() bool {
-	const free = 4
+// excuseMishap counts a mishap that is nobody's fault unless it keeps happening.
+func (x *Exchange) excuseMishap() bool {
 	x.mishaps++
-	return x.mishaps <= free
+	return x.mishaps <= freeMishaps
 }
 
 // TurnedAway ends an attempt that the endpoint's sidecar says it did not deliver.
@@ -134,7 +150,7 @@ func (x *Exchange) Lost(f fault.Fault, blame bool) {
 	switch {
 	case stale && !p.Delivered && p.Replayable:
 		x.Displace()
-	case f == bannerFirst && x.link.meshed && x.mayRepeat():
+	case f == bannerFirst && x.link.meshed && x.excuseMishap():
 		x.Displace()
 	case f.Cause == fault.ConnectRefused && p.Replayable && x.mayPassOver():
 		x.stats.Counts[stats.Retries]++

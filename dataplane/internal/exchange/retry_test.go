@@ -268,7 +268,7 @@ func TestRequestsThatArriveTogetherArePipelinedInOneWrite(t *testing.T) {
 }
 
 func TestPostIsNeverPipelined(t *testing.T) {
-	_, s, e := rig.HTTP(t, "pool.maxConnections=1 pool.pipelineDepth=8")
+	_, s, e := rig.HTTP(t, "pool.maxConnections=1 pool.pipelineDepth=8 pool.sharing=Always")
 	callers, servers := fill(s, e, 1)
 	s.Call(rig.Post("a"))
 	servers[0].ExpectSilence()
@@ -341,7 +341,8 @@ func TestLoweredBoundAppliesToPipelinedConnectionsThatAreNeverIdle(t *testing.T)
 	first.Send(rig.OK("a"))
 	first.ExpectFIN()
 	second.Send(rig.OK("b"))
-	second.Expect(rig.Get("c"))
+	second.ExpectFIN() // it may hold the rest of a body
+	e.Receive(rig.Get("c"))
 }
 
 func TestPipelinedRequestDoesNotWaitForAnotherLoopBesideAFreeEndpoint(t *testing.T) {

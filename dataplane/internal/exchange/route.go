@@ -20,6 +20,24 @@ type Service struct {
 	Stats   []stats.Service // by loop, and touched only by that loop
 
 	httpUntil atomic.Int64
+	// Of its HTTP/1.1 replies, some have shown their own end, and some have run until
+	// a close that they did not announce.
+	framed, unframed atomic.Bool
+}
+
+// FramesReplies reports that the service has so far shown where each of its HTTP/1.1
+// replies ends, and so does not depend on being asked to close.
+func (s *Service) FramesReplies() bool { return s.framed.Load() && !s.unframed.Load() }
+
+// NoteFraming seldom writes, because all loops share the memory.
+func (s *Service) NoteFraming(framed bool) {
+	seen := &s.unframed
+	if framed {
+		seen = &s.framed
+	}
+	if !seen.Load() {
+		seen.Store(true)
+	}
 }
 
 // httpMemory is for how long, at most, a reply shows what a service speaks.
@@ -41,6 +59,9 @@ type Route struct {
 	Protocol endpoints.Protocol
 	Backends *pool.Backends
 	Fallback *Fallback // optional
+	// Caller is an inbound route's one caller, which is isolated, and Source its address.
+	Caller *pool.Caller
+	Source netip.Addr
 	// Refusal, if set, is what every exchange fails with.
 	Refusal fault.Cause
 }
@@ -54,6 +75,8 @@ type Destination struct {
 	// Meshed says that the one caller is a sidecar, which takes a [secure.Verdict]
 	// for a request that was not delivered.
 	Meshed bool
+	// Secured says that the address has been found to lead to a meshed pod.
+	Secured atomic.Bool
 	// OnRelease is optional. It runs on the caller's loop.
 	OnRelease func()
 

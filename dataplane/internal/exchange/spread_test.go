@@ -130,6 +130,36 @@ func TestSlowEndpointIsAvoidedAndTriedAgainLater(t *testing.T) {
 	}
 }
 
+func TestEndpointWhoseCallersGiveUpIsSeenAsSlow(t *testing.T) {
+	for _, awaited := range []string{"dial", "reply"} {
+		for how, leave := range map[string]func(*rig.Peer){"close": (*rig.Peer).Close, "reset": (*rig.Peer).Reset} {
+			t.Run(how+" before the "+awaited, func(t *testing.T) {
+				f := newFarm(t, 1, "timeouts.connect=1m")
+				hung := f.members[0]
+				if awaited == "dial" {
+					hung.Blackhole()
+				}
+				callers := []*rig.Peer{f.Call(rig.Get("a")), f.Call(rig.Get("a"))}
+				if awaited == "reply" {
+					hung.Receive(rig.Get("a"))
+					hung.Receive(rig.Get("a"))
+				}
+				f.rig.Advance(2 * time.Second)
+				for _, caller := range callers {
+					leave(caller)
+				}
+				f.rig.Advance(ms)
+				hung.Start()
+				f.grow(1)
+				f.members[1].latency = 20 * ms
+				if f.call(50, "a"); hung.requests > 0 {
+					t.Errorf("the endpoint that hung got %d of 50 requests", hung.requests)
+				}
+			})
+		}
+	}
+}
+
 func TestEndpointThatFailsFastAttractsNoTraffic(t *testing.T) {
 	f := newFarm(t, 3, "ejection.consecutiveFailures=0")
 	for _, m := range f.members {

@@ -25,6 +25,9 @@ type Limits struct {
 	HeadTimeout    time.Duration // zero means none
 }
 
+// Dialer is [netpoll.Loop.Dial] for a connection that is to seem to come from source.
+type Dialer func(loop *netpoll.Loop, source netip.Addr, to netip.AddrPort, h netpoll.Handler) (*netpoll.Conn, error)
+
 // Worker is what the exchanges of one loop share. Only that loop may use it.
 type Worker struct {
 	Loop   *netpoll.Loop
@@ -35,6 +38,8 @@ type Worker struct {
 	OpenSession func(*Link) Session
 	// Detour, if set, gives the address to dial for a meshed endpoint.
 	Detour func(netip.AddrPort) netip.AddrPort
+	// DialAs, if set, opens the links of routes that have a Source.
+	DialAs Dialer
 	// Lag counts how long the loop's turns take.
 	Lag stats.Histogram
 	// All workers share these.

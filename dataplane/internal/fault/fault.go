@@ -63,7 +63,7 @@ var causes = [Count]struct {
 	QueueFull:            {"queue_full", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is full (pool.maxPending)"},
 	QueueTimeout:         {"queue_timeout", 503, "connection_limit_reached", false, "every endpoint stayed at its limit (pool.maxConnections) for pool.pendingTimeout"},
 	QueueShed:            {"queue_shed", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is shedding its oldest requests"},
-	CallerLeft:           {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while every endpoint was at its limit (pool.maxConnections)"},
+	CallerLeft:           {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while it waited for a slot (pool.maxConnections) or for the controller"},
 	OutOfResources:       {"out_of_resources", 503, "proxy_internal_error", false, "the proxy is at its limit of connections or memory"},
 	ConnectRefused:       {"connect_refused", 502, "connection_refused", true, "the endpoint refused the connection"},
 	ConnectTimeout:       {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection within timeouts.connect"},
@@ -87,7 +87,7 @@ var causes = [Count]struct {
 	Denied:               {"denied", 403, "http_request_denied", false, "the pod's InboundPolicy does not allow this caller"},
 	NoPolicy:             {"no_policy", 503, "destination_unavailable", false, "the pod's sidecar has not yet had its policy from the controller"},
 	PeerBusy:             {"peer_busy", 503, "connection_limit_reached", false, "the pod is at its limit (maxRequests) or its sidecar is out of resources"},
-	Unverified:           {"unverified_destination", 502, "destination_ip_prohibited", false, "the mesh is Strict, and without the controller this address cannot be told to be outside it"},
+	Unverified:           {"unverified_destination", 503, "destination_unavailable", false, "this address may be a meshed pod's, and Weir's controller has not said what is there"},
 	Panic:                {"panic", 500, "proxy_internal_error", false, "a bug in the proxy ended the connection to the endpoint"},
 }
 

@@ -2,9 +2,9 @@
 // framing, gives it an [exchange.Exchange], and moves the original bytes both
 // ways. A caller's requests are served one at a time, in order.
 //
-// A caller's "Connection: close" is kept from the endpoint, whose connection
-// stays in the pool, and put in the reply. Otherwise it changes only what is
-// faulty, as docs/differences.md lists.
+// The "Connection: close" of a GET or a HEAD may be kept from the endpoint, whose
+// connection stays in the pool, and put in the reply. Otherwise it changes only
+// what is faulty, as docs/differences.md lists.
 package h1relay
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -45,14 +46,17 @@ type caller struct {
 	call        *call          // the request being served, if any
 	headTimer   *netpoll.Timer // while a head is arriving in pieces
 	parser      http1.Parser
+	pooled      pool.Caller
 	served      bool
 	released    bool
+	unread      bool // see [Server.Serve]
 }
 
 // Serve takes over a connection and its hold on its destination. since is when
-// its first byte came, if it has any input.
-func (s *Server) Serve(conn *netpoll.Conn, d *exchange.Destination, since time.Duration) {
-	c := &caller{server: s, conn: conn, destination: d}
+// its first byte came, if it has any input. unread says that its first request has
+// waited with input left unread, so that its caller may have gone unnoticed.
+func (s *Server) Serve(conn *netpoll.Conn, d *exchange.Destination, since time.Duration, unread bool) {
+	c := &caller{server: s, conn: conn, destination: d, unread: unread}
 	conn.SetHandler(c)
 	c.Ready()
 	if c.headTimer != nil {
@@ -91,7 +95,7 @@ func (c *caller) readHead() {
 		c.reject(fault.Fault{Cause: fault.HeadTooLarge})
 	case err != nil:
 		c.reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
-	case len(data) > 0 && w.Loop.Buffers().Scarce(), errors.Is(c.conn.ReadErr(), netpoll.ErrNoBuffers):
+	case len(data) > 0 && w.Loop.Buffers().Scarce():
 		c.reject(fault.Fault{Cause: fault.OutOfResources})
 	case whole:
 		c.endHead()
@@ -175,6 +179,7 @@ func (c *caller) release() {
 	c.conn.Close()
 	if !c.released {
 		c.released = true
+		c.pooled.Close(c.server.worker.Loop.Now())
 		c.destination.Release()
 	}
 }

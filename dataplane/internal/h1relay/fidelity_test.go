@@ -190,12 +190,15 @@ func TestEachSideKeepsOrClosesItsOwnConnection(t *testing.T) {
 	closing, lastReply := request("GET /", "Connection: close"), rig.Reply(200, "a", "Connection: close")
 	hidden := calls(closing).but(closeIsPerHop, view{endpoint: request("GET /")})
 	compare(t, 0, map[string]dialogue{
-		"caller asks to close": {hidden, answers(rig.Reply(200, "a", "Connection: keep-alive")).but(closeIsPerHop, view{caller: lastReply + fin})},
-		"both ask to close":    {hidden, answers(lastReply).andCloses()},
-		"close among options":  {calls(request("GET /", "Connection: TE, close", "TE: trailers")), answers(lastReply).andCloses()},
-		"server asks to close": {calls(get), answers(lastReply).andCloses()},
-		"idle caller leaves":   {calls(get), answers(ok), calls("").andCloses().but(closeIsPerHop, view{})},
-		"idle server leaves":   {calls(get), answers(ok), answers("").andHalfCloses().but(closeIsPerHop, view{endpoint: fin}), nextRedialed},
+		"caller asks to close": {
+			calls(get), answers(ok), hidden, answers(rig.Reply(200, "a", "Connection: keep-alive")).but(closeIsPerHop, view{caller: lastReply + fin}),
+		},
+		"caller asks an unknown server to close": {calls(closing), answers(lastReply).andCloses()},
+		"both ask to close":                      {calls(get), answers(ok), hidden, answers(lastReply).andCloses()},
+		"close among options":                    {calls(request("GET /", "Connection: TE, close", "TE: trailers")), answers(lastReply).andCloses()},
+		"server asks to close":                   {calls(get), answers(lastReply).andCloses()},
+		"idle caller leaves":                     {calls(get), answers(ok), calls("").andCloses().but(closeIsPerHop, view{})},
+		"idle server leaves":                     {calls(get), answers(ok), answers("").andHalfCloses().but(closeIsPerHop, view{endpoint: fin}), nextRedialed},
 		"both idle for a day": {
 			calls(get), answers(ok), next.after(24*time.Hour).but(closeIsPerHop, view{endpoint: fin + redial + next.text}), nextOK,
 		},

@@ -113,42 +113,44 @@ func TestReadersThatStallHoldBoundedMemoryAndLoseNothing(t *testing.T) {
 	e.Receive(get).Relay(ok, caller)
 }
 
-func TestUploadsThatOverrunTheBuffersAreRefusedAndTheProxyRecovers(t *testing.T) {
-	t.Parallel()
-	const limit, uploads, allowance = 128 << 10, 24, 16 << 10 // each connection may queue a read past the limit
-	r, s, e := start(t, endpoints.ProtocolHTTP, rig.Config{BufferLimit: limit})
-	upload, piece := request("POST /", length(1<<30)), make([]byte, 64<<10)
-	var callers, servers []*rig.Peer
-	for range uploads {
-		callers, servers = append(callers, s.Call(upload)), append(servers, e.Receive(upload))
-	}
-	refused := 0
-	for _, p := range callers {
-		for n := 1; n > 0 && len(p.In) == 0 && p.Err == nil; p.Poll() {
-			n, _ = p.Offer(piece) // fails once it has been refused
-			r.Settle()
-		}
-		if len(p.In) > 0 || p.Err != nil {
-			p.ExpectRefusal(fault.OutOfResources)
-			refused++
-		}
-		if held := r.Snapshot().BufferBytes; held > limit+uploads*allowance {
-			t.Fatalf("the proxy holds %d bytes", held)
-		}
-	}
-	if refused == 0 || refused == uploads {
-		t.Errorf("%d of %d were refused", refused, uploads)
-	}
-	s.Dial().ExpectReset()
+func TestBodiesAndTunnelsThatOverrunTheBuffersAreSlowedAndLoseNothing(t *testing.T) {
+	const limit, transfers, allowance = 64 << 10, 6, 8 << 10 // which each may hold past the limit
+	upload, piece := request("POST /", length(1<<30)), noise(64<<10)
+	for name, begin := range map[string]func(*rig.Service, *rig.Endpoint) (from, to *rig.Peer){
+		"uploads": func(s *rig.Service, e *rig.Endpoint) (from, to *rig.Peer) { return s.Call(upload), e.Receive(upload) },
+		"downloads": func(s *rig.Service, e *rig.Endpoint) (from, to *rig.Peer) {
+			to, from = s.Call(get), e.Receive(get)
+			from.Relay(reply("200 OK"), to)
+			return from, to
+		},
+		"tunnels": func(s *rig.Service, e *rig.Endpoint) (from, to *rig.Peer) { return s.Call("\x00"), e.Receive("\x00") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, s, e := start(t, endpoints.ProtocolAuto, rig.Config{BufferLimit: limit})
+			var from, to [transfers]*rig.Peer
+			for i := range transfers {
+				from[i], to[i] = begin(s, e)
+			}
+			pool := r.Group.Loops()[0].Buffers()
+			pool.Reserve(limit) // as if others had stalled
+			var sent [transfers]int
+			for i := range transfers {
+				sent[i] = from[i].Fill([]byte(piece))
+			}
+			if held := r.Snapshot().BufferBytes; held <= limit || held > limit+transfers*allowance {
+				t.Errorf("the proxy holds %d bytes", held)
+			}
+			s.Dial().ExpectReset()
+			for i := range transfers { // each while the later ones are stalled
+				to[i].Expect(strings.Repeat(piece, sent[i]/len(piece)+1)[:sent[i]])
+			}
 
-	for _, p := range servers {
-		p.Reset()
+			pool.Reserve(-limit)
+			caller := s.Call(get)
+			e.Receive(get).Relay(ok, caller)
+		})
 	}
-	r.Settle()
-	e = r.Endpoint()
-	s.SetEndpoints(e)
-	caller := s.Call(get)
-	e.Receive(get).Relay(ok, caller)
 }
 
 func TestCallerThatNeverReadsItsRefusalsIsNotReadEither(t *testing.T) {

@@ -1,6 +1,7 @@
 package h1relay
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/tunnel"
 	"github.com/weirmesh/weir/netpoll"
@@ -28,6 +30,7 @@ func (c *call) relayReply() {
 	link := c.x.Link()
 	if !c.answered && len(link.Conn.Input()) > 0 {
 		if !c.delivered() { // so this is no reply to it
+			noteStray(link)
 			link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it sent bytes unasked"})
 			return
 		}
@@ -49,7 +52,7 @@ func (c *call) takeVerdict(link *exchange.Link) {
 	upstream := link.Conn
 	if len(upstream.Input()) < secure.VerdictSize {
 		if upstream.ReadErr() != nil {
-			link.Fail(inputFault(upstream))
+			link.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
 		return
 	}
@@ -69,9 +72,15 @@ func (c *call) relayHead(link *exchange.Link) bool {
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
 		link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
-	case err != nil:
+	case errors.Is(err, http1.ErrStatusLine) && c.x.Reused() && c.reply.Status == 0:
 		// On a used connection, what is no reply at all is likely the late tail of the last one.
-		c.answered = !c.x.Reused() || c.reply.Status != 0 || !errors.Is(err, http1.ErrStatusLine)
+		link.Strayed()
+		if c.answered = false; !c.unsafe() && c.x.MayRepeat() {
+			c.x.Repeat()
+		} else {
+			link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
+		}
+	case err != nil:
 		link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
 	case whole:
 		upstream.SetReadLimit(netpoll.DefaultReadLimit)
@@ -80,18 +89,11 @@ func (c *call) relayHead(link *exchange.Link) bool {
 		}
 		return c.relayFinal(link)
 	case upstream.ReadErr() != nil:
-		link.Fail(inputFault(upstream))
+		link.Fail(fault.Fault{Cause: fault.ConnectionLost})
 	case len(upstream.Input()) > 0:
 		upstream.SetReadLimit(limit)
 	}
 	return false
-}
-
-func inputFault(upstream *netpoll.Conn) fault.Fault {
-	if errors.Is(upstream.ReadErr(), netpoll.ErrNoBuffers) {
-		return fault.Fault{Cause: fault.OutOfResources}
-	}
-	return fault.Fault{Cause: fault.ConnectionLost}
 }
 
 // relayInterim keeps 1xx replies from HTTP/1.0 callers (RFC 9110 §15.2).
@@ -105,6 +107,14 @@ func (c *call) relayInterim(upstream *netpoll.Conn) bool {
 
 func (c *call) relayFinal(link *exchange.Link) bool {
 	r, upstream := &c.reply, link.Conn
+	if r.CloseUnannounced || r.Persistent || !r.HTTP10 && !r.Body.UntilClose() {
+		c.route.Service.NoteFraming(!r.CloseUnannounced)
+	}
+	if r.CloseUnannounced && c.hidClose && c.x.MayRepeat() {
+		c.repeatWithClose()
+		return false
+	}
+	c.x.MayLeave(c.residue())
 	switch c.x.Replied(r.Status, r.IdleTimeout) {
 	case exchange.Retry:
 		c.retryInstead(link)
@@ -132,10 +142,37 @@ func (c *call) relayFinal(link *exchange.Link) bool {
 	if r.EventStream && !r.Body.Ended() {
 		c.x.Unpool()
 	}
-	if c.hidClose && r.Body.UntilClose() && !r.HTTP10 && r.Connection.Empty() { // it may close only if it is asked to
-		upstream.CloseWrite()
-	}
 	return true
+}
+
+// repeatWithClose sends the request as the caller wrote it. An endpoint that was not
+// asked to close might never end its reply, and one that is sent a FIN instead
+// might take that for a cancellation and cut the reply short, with no sign of it.
+func (c *call) repeatWithClose() {
+	head := bytes.Clone(c.held.Bytes())
+	c.held.Release(c.buffers())
+	http1.Rewrite(c, head, http1.Span{}, http1.Span{}, closeLine)
+	c.hidClose = false
+	c.x.Repeat()
+}
+
+// residue judges the exchange by its reply's head. Servers often refuse a request
+// without reading its body.
+func (c *call) residue() pool.Residue {
+	switch {
+	case c.hasBody && c.reply.Status/100 != 2:
+		return pool.LikelyResidue
+	case c.hasBody, c.reply.BodyMayFollow:
+		return pool.PossibleResidue
+	}
+	return pool.NoResidue
+}
+
+// noteStray is for a link on which no more input is due.
+func noteStray(link *exchange.Link) {
+	if !link.Shared() && http1.Stray(link.Conn.Input()) {
+		link.Strayed()
+	}
 }
 
 func (c *call) writeHead(upstream *netpoll.Conn, omit http1.Span, extra []byte) {
@@ -152,6 +189,9 @@ func (c *call) writeHead(upstream *netpoll.Conn, omit http1.Span, extra []byte) 
 func (c *call) retryInstead(link *exchange.Link) {
 	n, err := c.reply.Body.Scan(link.Conn.Input()[c.reply.Size:])
 	link.Conn.Consume(c.reply.Size + n)
+	if c.reply.Body.Ended() {
+		noteStray(link)
+	}
 	reusable := err == nil && c.reply.Body.Ended() && c.leavesLinkClean(link)
 	c.attempt = attempt{}
 	c.x.Retry(reusable)
@@ -177,7 +217,7 @@ func (c *call) relayBody(link *exchange.Link) {
 	switch ended := body.Ended() || body.UntilClose() && halfClosed; {
 	case !ended:
 		if upstream.ReadErr() != nil {
-			link.Fail(inputFault(upstream))
+			link.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
 	case !c.stillUploading(upstream):
 		c.complete(link)
@@ -218,7 +258,9 @@ func (c *call) stillUploading(upstream *netpoll.Conn) bool {
 // leavesLinkClean reports whether another caller could safely use the connection.
 func (c *call) leavesLinkClean(link *exchange.Link) bool {
 	upstream, r := link.Conn, &c.reply
-	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular || upstream.WriteErr() != nil && !link.Shared() {
+	// After a challenge to log in, the endpoint's sidecar takes the connection for a tunnel.
+	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular || r.ConnectionAuth && link.Meshed() ||
+		upstream.WriteErr() != nil && !link.Shared() {
 		return false
 	}
 	// With requests pipelined behind this one, more input and output are theirs.
@@ -226,6 +268,7 @@ func (c *call) leavesLinkClean(link *exchange.Link) bool {
 }
 
 func (c *call) complete(link *exchange.Link) {
+	noteStray(link)
 	if c.caller == nil {
 		c.x.Complete(c.leavesLinkClean(link))
 		return
@@ -236,6 +279,10 @@ func (c *call) complete(link *exchange.Link) {
 		return
 	}
 	switch from := c.detach(); {
+	case keepCaller && from.destination.Meshed && c.route.Caller.Strayed():
+		// The caller's sidecar is to share no link to this endpoint, and learns that as
+		// it would with no sidecar here: from bytes beyond a reply.
+		from.answer(verdict(fault.Fault{Cause: fault.PeerBusy}, true), false)
 	case keepCaller:
 		from.resume()
 	case !c.request.Persistent && c.request.Body.Ended() && len(from.conn.Input()) == 0:
@@ -249,5 +296,6 @@ func (c *call) complete(link *exchange.Link) {
 func (c *call) becomeTunnel(upstream *netpoll.Conn) {
 	from, counts := c.detach(), c.x.Stats()
 	c.x.Surrender()
+	from.pooled.Close(c.server.worker.Loop.Now())
 	tunnel.Join(from.conn, upstream, from.destination, counts)
 }

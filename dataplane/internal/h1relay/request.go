@@ -10,6 +10,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/tap"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -24,7 +25,9 @@ type call struct {
 // messages is the part of a call that starts afresh each time.
 type messages struct {
 	caller    *caller // nil once it has left or been answered
+	route     *exchange.Route
 	request   http1.Request
+	hasBody   bool
 	begun     bool // and not yet done
 	pipelined bool
 	hidClose  bool // the caller's "Connection: close" was kept from the endpoint
@@ -32,6 +35,8 @@ type messages struct {
 	held     netpoll.Buffer // all that has been taken from the caller, while replayable
 	heldBody int
 	dropped  bool // held was let go
+	// unreadInQueue says that some of the body was left unread while the request waited.
+	unreadInQueue bool
 
 	attempt
 }
@@ -73,14 +78,15 @@ func (c *call) buffers() *netpoll.BufferPool { return c.server.worker.Loop.Buffe
 func (c *call) Write(data []byte) { c.held.Append(c.buffers(), data) }
 
 func (c *call) start(route *exchange.Route, head *http1.Request) {
-	c.request = *head
+	c.route, c.request, c.hasBody = route, *head, !head.Body.Ended()
 	from, r := c.caller, &c.request
-	plain := !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade && r.Method != http1.MethodConnect
-	// A server that is to close need not read the body, which it would otherwise
-	// take for the start of the next caller's request.
-	c.hidClose = plain && !r.Persistent && !r.Connection.Empty() && r.Body.Ended()
-	c.pipelined = plain && route.Service.Pool.Policy().Pool.PipelineDepth > 1 && c.keepsLink() &&
-		(r.Method == http1.MethodGet || r.Method == http1.MethodHead) && r.Body.Ended()
+	c.unreadInQueue, from.unread = from.unread, false
+	// Only such a request can be sent again without harm, if its link turns out unfit.
+	plain := (r.Method == http1.MethodGet || r.Method == http1.MethodHead) && !c.hasBody && !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade
+	policy := &route.Service.Pool.Policy().Pool
+	// An inbound link closes with its caller anyway.
+	c.hidClose = plain && !r.Persistent && !r.Connection.Empty() && !route.Service.Inbound && route.Service.FramesReplies()
+	c.pipelined = plain && policy.PipelineDepth > 1 && c.keepsLink() && (r.Method == http1.MethodGet || policy.Sharing == endpoints.SharingAlways)
 	if raw := from.conn.Input()[:r.Size]; c.hidClose {
 		http1.Rewrite(c, raw, r.Connection, http1.Span{}, nil)
 	} else {
@@ -92,15 +98,18 @@ func (c *call) start(route *exchange.Route, head *http1.Request) {
 	if err := c.takeBody(); err != nil {
 		c.detach()
 		c.Done()
-		from.reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
+		from.reject(bodyFault(err))
 		return
 	}
 	kind := pool.Exclusive
 	if c.pipelined {
 		kind = pool.Pipelined
 	}
-	c.x.Start(route, kind, r.Method.Idempotent(), c.subject())
+	c.x.Start(route, pool.Demand{Kind: kind, Caller: &from.pooled, Unsafe: c.unsafe()}, r.Method.Idempotent(), c.subject())
 }
+
+// unsafe reports that a second reply to the request might differ from the first because of it.
+func (c *call) unsafe() bool { return c.hasBody || !c.request.Method.Safe() }
 
 func (c *call) subject() *tap.Subject {
 	if !c.server.worker.Watched() {
@@ -121,6 +130,9 @@ func (c *call) Send() {
 	upstream := c.x.Link().Conn
 	c.attempt = attempt{offset: upstream.Written()}
 	upstream.Write(c.held.Bytes())
+	if c.heldBody > exchange.MaxHeldBody {
+		c.dropHeld()
+	}
 	if !c.request.Body.Ended() {
 		c.caller.conn.Wake()
 	}
@@ -148,13 +160,10 @@ func (c *call) Cancel() { c.x.Link().Conn.CloseWrite() }
 func (c *call) callerReady() {
 	from := c.caller
 	if err := c.takeBody(); err != nil {
-		c.x.Reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Error()})
+		c.x.Reject(bodyFault(err))
 		return
 	}
 	switch err := from.conn.ReadErr(); {
-	case errors.Is(err, netpoll.ErrNoBuffers):
-		c.x.Reject(fault.Fault{Cause: fault.OutOfResources})
-		return
 	case from.conn.WriteErr() != nil:
 		c.detach().release()
 		c.x.CallerGone()
@@ -173,6 +182,18 @@ func (c *call) callerSaidAll() bool {
 	return len(rest) == 0 || c.request.Body.Ended() && http1.BlankLines(rest) == len(rest)
 }
 
+// errLeftInQueue is for a body with a FIN right behind it, which could not be seen
+// in the queue. Its end is kept from the endpoint, for which the upload is aborted.
+var errLeftInQueue = errors.New("the caller left while its request waited")
+
+// bodyFault sorts an error of takeBody's.
+func bodyFault(err error) fault.Fault {
+	if errors.Is(err, errLeftInQueue) {
+		return fault.Fault{Cause: fault.CallerLeft}
+	}
+	return fault.Fault{Cause: fault.BadRequest, Detail: err.Error()}
+}
+
 // takeBody moves what it can of the body: to the endpoint once the request has
 // been sent, and into held until then.
 func (c *call) takeBody() error {
@@ -182,13 +203,19 @@ func (c *call) takeBody() error {
 	from, link := c.caller.conn, c.x.Link()
 	data := from.Input()
 	if link == nil {
-		data = data[:min(len(data), exchange.MaxHeldBody-c.heldBody)]
+		data = data[:min(len(data), c.roomToHold())]
 	}
-	if len(data) == 0 || link == nil && c.buffers().Scarce() || link != nil && !c.takesBody(link.Conn) {
+	if c.x.Queued() {
+		c.unreadInQueue = len(data) < len(from.Input())
+	}
+	if len(data) == 0 || link != nil && !c.takesBody(link.Conn) {
 		return nil
 	}
 	before := c.request.Body
 	n, err := c.request.Body.Scan(data)
+	if err == nil && c.unreadInQueue && !c.x.Queued() && c.request.Body.Ended() && from.PeerClosed() {
+		err = errLeftInQueue
+	}
 	if err != nil {
 		c.request.Body = before
 		return err
@@ -206,6 +233,19 @@ func (c *call) takeBody() error {
 	}
 	from.Consume(n)
 	return nil
+}
+
+// roomToHold is how much more of the body to take before the request is sent. A
+// caller's FIN comes behind its body, so a request in the queue is read further, or
+// it would be sent though its caller has long given up.
+func (c *call) roomToHold() int {
+	switch {
+	case c.buffers().Scarce():
+		return 0
+	case c.x.Queued() && !c.buffers().Tight():
+		return max(exchange.MaxReadAhead-c.held.Len(), 0)
+	}
+	return max(exchange.MaxHeldBody-c.heldBody, 0)
 }
 
 // takesBody reports whether more of the body may be written. After a failed

@@ -6,17 +6,6 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/rig"
 )
 
-func TestCallerThatAsksToCloseLeavesItsConnectionToOthers(t *testing.T) {
-	_, s, e := rig.HTTP(t, "")
-	first := s.Call(request("GET /", "Connection: close"))
-	server := e.Receive(request("GET /"))
-	server.Send(ok)
-	first.Expect(rig.Reply(200, "a", "Connection: close"))
-	first.ExpectFIN()
-	s.Call(get)
-	server.Expect(get)
-}
-
 func TestLoggedInConnectionServesNoOtherCaller(t *testing.T) {
 	for name, fields := range map[string][]string{"kept": {"Authorization: NTLM x"}, "closed": {"Authorization: NTLM x", "Connection: close"}} {
 		t.Run(name, func(t *testing.T) {
@@ -110,28 +99,6 @@ func TestBodyThatAClosingServerNeedNotReadReachesNoOtherCaller(t *testing.T) {
 	server := e.Receive(upload)
 	server.Relay(ok, caller)
 	server.ExpectFIN()
-}
-
-func TestServerThatEndsItsReplyOnlyByAnAskedForCloseIsAsked(t *testing.T) {
-	_, s, e := rig.HTTP(t, "")
-	caller := s.Call(request("GET /", "Connection: close"))
-	server := e.Receive(request("GET /"))
-	server.Relay(reply("200 OK"), caller)
-	server.ExpectFIN()
-	server.Relay("body", caller)
-	server.Close()
-	caller.ExpectFIN()
-}
-
-func TestLateBytesOfTheLastReplyFailNoGet(t *testing.T) {
-	_, s, e := rig.HTTP(t, "")
-	first := s.Call(request("HEAD /"))
-	server := e.Receive(request("HEAD /"))
-	server.Relay(reply("200 OK", length(4)), first)
-	second := s.Call(get)
-	server.Expect(get)
-	server.Send("body")
-	e.Receive(get).Relay(ok, second)
 }
 
 func TestHTTP10CallerNeverSeesChunks(t *testing.T) {

@@ -1,13 +1,14 @@
 package h2relay
 
 import (
-	"errors"
 	"log/slog"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -28,8 +29,12 @@ const (
 type caller struct {
 	conn
 	destination *exchange.Destination
+	pooled      pool.Caller
 	headTimer   *netpoll.Timer // while the preface or a header block is arriving in pieces
 	closeTimer  *netpoll.Timer
+	deferTimer  *netpoll.Timer
+	deferred    list.List[call]    // see [call.admit]
+	blocked     list.List[session] // those that wait for it to read
 	lastServed  uint32
 	farewell    farewell
 	prefaced    bool
@@ -42,6 +47,7 @@ func (s *Server) Serve(socket *netpoll.Conn, d *exchange.Destination) {
 		c.fail(fault.HeadTimeout, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.HeadTimeout}.Error()})
 	})
 	c.closeTimer = s.newTimer(c, c.stopTaking)
+	c.deferTimer = s.newTimer(c, c.settingsOverdue)
 	c.conn = newConn(s, socket, c)
 	socket.SetHandler(c)
 	c.open(http2.Setting{ID: http2.MaxConcurrentStreams, Value: maxCallerStreams}, s.listLimit())
@@ -50,14 +56,14 @@ func (s *Server) Serve(socket *netpoll.Conn, d *exchange.Destination) {
 
 // Ready implements [netpoll.Handler].
 func (c *caller) Ready() {
-	scarce := c.server.buffers().Scarce()
-	if c.backlogged() && scarce || errors.Is(c.socket.ReadErr(), netpoll.ErrNoBuffers) || !c.prefaced && scarce {
-		c.fail(fault.OutOfResources, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.OutOfResources}.Error()})
+	if c.isUnaffordable() {
+		c.fail(fault.OutOfResources, errOutOfResources)
 		return
 	}
 	if c.backlogged() && c.socket.WriteErr() == nil { // it must read its replies before it gets more
 		return
 	}
+	c.wakeBlocked()
 	err := c.takePreface()
 	if err == nil && c.prefaced {
 		err = c.progress()
@@ -74,6 +80,13 @@ func (c *caller) Ready() {
 			c.announceClose()
 		}
 	}
+}
+
+// isUnaffordable reports a connection that needs memory when there is none, and
+// has no stream to lose.
+func (c *caller) isUnaffordable() bool {
+	pool := c.server.buffers()
+	return !c.prefaced && pool.Scarce() || len(c.streams) == 0 && c.block.open() && pool.Exhausted()
 }
 
 // route is nil when the address is no longer HTTP, or no longer there.
@@ -130,6 +143,7 @@ func (c *caller) stray(id uint32, h *headerList) (err *http2.Error) {
 	call := c.server.newCall()
 	call.from = c
 	c.socket.Loop().Guard(call, func() { err = call.start(id, route, h) })
+	c.server.reclaimWindows()
 	return err
 }
 
@@ -144,10 +158,13 @@ func (c *caller) answered(t http2.Type) {
 	if t == http2.Ping && c.farewell == announced {
 		c.stopTaking()
 	}
+	if c.formerWindow == 0 {
+		c.endDeferral((*call).beginDeferred)
+	}
 }
 
 func (c *caller) streamClosed() {
-	if c.farewell == lastCall && len(c.streams) == 0 || c.backlogged() {
+	if c.farewell == lastCall && len(c.streams) == 0 {
 		c.socket.Wake()
 	}
 }
@@ -189,6 +206,8 @@ func (c *caller) fail(cause fault.Cause, why *http2.Error) {
 func (c *caller) close() {
 	c.headTimer.Stop()
 	c.closeTimer.Stop()
+	c.deferTimer.Stop()
+	c.wakeBlocked()
 	if c.socket.ReadErr() == nil {
 		c.socket.Linger(lingerTime)
 	}
@@ -196,6 +215,7 @@ func (c *caller) close() {
 	c.resetAbove(0, http2.Cancel)
 	if !c.closed {
 		c.shut()
+		c.pooled.Close(c.server.now())
 		c.destination.Release()
 	}
 }

@@ -3,6 +3,7 @@ package h2relay
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/net/http2/hpack"
 
@@ -13,6 +14,8 @@ import (
 
 // role is what differs between the two ends of a connection.
 type role interface {
+	// mayTake reports false to leave a frame, and all behind it, for later.
+	mayTake(t http2.Type, stream uint32) bool
 	// stray takes a header list for a stream that is not open.
 	stray(id uint32, h *headerList) *http2.Error
 	// settingsChanged follows each SETTINGS of the peer's.
@@ -42,10 +45,18 @@ type conn struct {
 	received   int // since the connection's window was last given back
 	budget     http2.Budget
 
+	initialWindow   int           // by our last SETTINGS
+	initialWindowAt time.Duration // when that was last set, or could not be raised
+	formerWindow    int           // the largest earlier one that the peer may still go by, or zero
+	unacknowledged  int           // SETTINGS
+
 	decoder      *hpack.Decoder
 	encoder      *hpack.Encoder
+	decoderTable tableUse
+	encoderTable tableUse
 	block        headerBlock
 	largestField int // which the encoder keeps room for
+	mostStreams  int // which the map of streams keeps room for
 	charged      int // as buffer memory
 
 	greeted bool // the peer's first SETTINGS has come
@@ -62,9 +73,13 @@ func newConn(s *Server, socket *netpoll.Conn, r role) conn {
 // open sends our greeting.
 func (c *conn) open(settings ...http2.Setting) {
 	c.openTables()
-	c.charge(connBytes)
 	c.socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
-	c.socket.Write(http2.AppendSettings(c.server.outgoing, settings...))
+	c.initialWindow, c.initialWindowAt = c.server.affordableInitialWindow(0), c.server.now()
+	if c.initialWindow < http2.DefaultWindow {
+		c.formerWindow = http2.DefaultWindow
+		settings = append(settings, initialWindowSetting(c.initialWindow))
+	}
+	c.writeSettings(settings...)
 	c.writeNumber(http2.WindowUpdate, 0, connectionWindow-http2.DefaultWindow)
 }
 
@@ -76,6 +91,7 @@ func (c *conn) charge(bytes int) {
 // shut marks the connection closed, and its streams with it. It tells nobody.
 func (c *conn) shut() {
 	c.closed = true
+	c.takePieces()
 	c.charge(-c.charged)
 	for _, s := range c.streams {
 		s.close()
@@ -106,8 +122,6 @@ func (c *conn) writeReset(stream uint32, code http2.Code) {
 	c.writeNumber(http2.Reset, stream, int(code))
 }
 
-func (c *conn) backlogged() bool { return c.socket.Written()-c.socket.Sent() > maxBacklog }
-
 // spend pays for frames that moved no message.
 func (c *conn) spend(frames int) *http2.Error { return c.budget.Spend(c.server.now(), frames) }
 
@@ -119,7 +133,7 @@ func (c *conn) spendLate() *http2.Error { return c.budget.SpendLate(c.server.now
 func (c *conn) progress() *http2.Error {
 	for !c.closed {
 		f, err := http2.Parse(c.socket.Input())
-		if f.Size == 0 {
+		if f.Size == 0 || !c.role.mayTake(f.Type, f.Stream) {
 			c.pump()
 			return err
 		}
@@ -145,6 +159,7 @@ func (c *conn) handle(f *http2.Frame) *http2.Error {
 		return c.handleStreamFrame(f)
 	case http2.Settings:
 		if f.Has(http2.Ack) {
+			c.settingsAcknowledged()
 			c.role.answered(f.Type)
 		} else if err := c.takeSettings(f); err != nil {
 			return err

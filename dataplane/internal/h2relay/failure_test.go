@@ -100,8 +100,8 @@ func TestCallerThatDisconnectsCancelsItsStreams(t *testing.T) {
 	s := newScene(t, "")
 	server := s.begin(get(1), get(3))
 	s.caller.Close()
-	server.Hear("reset 1 CANCEL", "reset 3 CANCEL")
-	server.HearNothing()
+	server.Hear("reset 1 CANCEL", "reset 3 CANCEL", "goaway 0 NO_ERROR")
+	server.ExpectFIN()
 }
 
 func TestResetFollowsOnDisconnect(t *testing.T) {

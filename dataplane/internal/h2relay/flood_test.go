@@ -139,40 +139,6 @@ func TestTrickledHeadTimesOutAndAnIdleCallerDoesNot(t *testing.T) {
 	}
 }
 
-func TestStalledStreamsAreShedBeforeMemoryRunsOut(t *testing.T) {
-	const limit, streams = 1 << 20, 40
-	s := sceneOf(rig.New(t, rig.Config{BufferLimit: limit}), "")
-	s.caller = s.service.Dial().Client(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
-	var requests []string
-	for i := range streams {
-		requests = append(requests, get(2*i+1))
-	}
-	server := s.begin(requests...)
-	for i := range streams {
-		data := fmt.Sprintf("data %d %s", 2*i+1, strings.Repeat("x", 16000))
-		server.Say(fmt.Sprintf("headers %d :status=200", 2*i+1), data, data, data, data)
-		if held := s.Snapshot().BufferBytes; held > limit {
-			t.Fatalf("%d bytes are held", held)
-		}
-	}
-	if shed := s.service.Figures().Stats.Errors[fault.OutOfResources]; shed == 0 || shed == streams {
-		t.Errorf("%d of %d streams were shed", shed, streams)
-	}
-	server.Hear("reset 1 CANCEL") // the longest stalled
-
-	s.Advance(5 * time.Second)
-	if held := s.Snapshot().BufferBytes; held > limit/2 {
-		t.Errorf("stalled streams still hold %d bytes", held)
-	}
-	healthy := s.service.Dial().Client(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
-	healthy.Say(get(1))
-	data := fmt.Sprintf("data %d %s", 2*streams+1, strings.Repeat("x", 16000))
-	server.Say(fmt.Sprintf("headers %d :status=200", 2*streams+1), data, data, data, data)
-	healthy.Hear("headers 1 :status=200")
-	healthy.Say("window 1 64000")
-	drink(t, healthy, 1, 64000, false)
-}
-
 // FuzzCaller and FuzzEndpoint look for a panic, a spin or a leak; see package rig.
 func FuzzCaller(f *testing.F) {
 	fuzzPeer(f, func(s *scene, _ *rig.H2) *rig.H2 { return s.caller })

@@ -12,6 +12,7 @@ type headerList struct {
 	size      int
 	limit     int
 	endStream bool
+	undecoded []byte // the rest of the block, while it is being decoded
 }
 
 // tooLarge says that fields lacks some.
@@ -39,9 +40,40 @@ var errHugeList = &http2.Error{Code: http2.EnhanceYourCalm, Reason: "a header li
 func (c *conn) hugeList() int { return 2 * c.server.worker.Limits.MaxHeadBytes }
 
 func (c *conn) openTables() {
-	c.decoder = hpack.NewDecoder(http2.DefaultTableSize, func(f http2.Field) { c.server.decoded.add(f) })
+	c.decoder = hpack.NewDecoder(http2.DefaultTableSize, c.takeField)
 	c.decoder.SetMaxStringLength(c.hugeList())
 	c.encoder = hpack.NewEncoder(encoderOutput{c})
+	c.decoderTable = tableUse{entryBytes: decoderEntryBytes, limit: http2.DefaultTableSize}
+	c.encoderTable = tableUse{entryBytes: encoderEntryBytes, limit: http2.DefaultTableSize}
+}
+
+func (c *conn) takeField(f http2.Field) {
+	h := &c.server.decoded
+	h.add(f)
+	var inserted bool
+	if inserted, h.undecoded = skipField(h.undecoded); inserted {
+		c.charge(c.decoderTable.insert(f))
+	}
+}
+
+// staticField is a whole header block that changes no table.
+var staticField = []byte{0x82}
+
+// decode fills [Server.decoded], and reports whether the block is valid.
+func (c *conn) decode(block []byte) bool {
+	h := &c.server.decoded
+	h.undecoded = block
+	_, err := c.decoder.Write(block)
+	h.undecoded = nil
+	if err != nil || c.decoder.Close() != nil {
+		return false
+	}
+	// The decoder points into its last input, which would keep memory alive that is
+	// no longer counted.
+	c.decoder.SetEmitEnabled(false)
+	_, err = c.decoder.Write(staticField)
+	c.decoder.SetEmitEnabled(true)
+	return err == nil && c.decoder.Close() == nil
 }
 
 func (c *conn) resizeTable(before uint32) {
@@ -59,21 +91,28 @@ func (c *conn) takeFragment(f *http2.Frame) *http2.Error {
 	if f.Type == http2.Headers {
 		b.stream, b.endStream = f.Stream, f.Has(http2.EndStream)
 	}
-	if len(b.pieces)+len(f.Payload) > c.hugeList() || c.server.buffers().Scarce() && len(b.pieces) > 0 {
+	if len(b.pieces)+len(f.Payload) > c.hugeList() || len(b.pieces) > 0 && c.server.floodedWithFields() {
 		return errHugeList
 	}
 	b.pieces = append(b.pieces, f.Payload...)
 	c.charge(len(f.Payload))
+	c.server.fieldBytes += len(f.Payload)
 	if !f.Has(http2.EndHeaders) {
 		if len(f.Payload) < http2.MaxPayload/16 {
 			return c.spend(1)
 		}
 		return nil
 	}
-	whole := *b
-	*b = headerBlock{}
-	c.charge(-len(whole.pieces))
+	whole := c.takePieces()
 	return c.takeBlock(whole.stream, whole.pieces, whole.endStream)
+}
+
+func (c *conn) takePieces() headerBlock {
+	b := c.block
+	c.block = headerBlock{}
+	c.charge(-len(b.pieces))
+	c.server.fieldBytes -= len(b.pieces)
+	return b
 }
 
 // takeBlock decodes every block, even of a closed stream, to keep the table in step.
@@ -81,7 +120,7 @@ func (c *conn) takeBlock(id uint32, block []byte, endStream bool) *http2.Error {
 	h := &c.server.decoded
 	clear(h.fields)
 	*h = headerList{fields: h.fields[:0], limit: c.server.worker.Limits.MaxHeadBytes, endStream: endStream}
-	if _, err := c.decoder.Write(block); err != nil || c.decoder.Close() != nil {
+	if !c.decode(block) {
 		return &http2.Error{Code: http2.CompressionError, Reason: "a header block cannot be decoded"}
 	}
 	if h.size > c.hugeList() {
@@ -113,8 +152,13 @@ func (o encoderOutput) Write(field []byte) (int, error) {
 func (c *conn) writeHeaders(id uint32, fields []http2.Field, endStream bool) {
 	c.socket.Loop().Involve(c.socket) // a table that is out of step would decode to other callers' fields
 	c.server.encoded = c.server.encoded[:0]
+	c.limitEncoderTable()
 	for _, f := range fields {
+		start := len(c.server.encoded)
 		_ = c.encoder.WriteField(f) // fails only if its output does
+		if inserted, _ := skipField(c.server.encoded[start:]); inserted {
+			c.charge(c.encoderTable.insert(f))
+		}
 	}
 	c.budget.Earn()
 	block, t, flags := c.server.encoded, http2.Headers, http2.Flags(0)
@@ -148,4 +192,23 @@ func (l *heldList) release(s *Server) {
 	if l.fields, l.size = l.fields[:0], 0; cap(l.fields) > smallList {
 		l.fields = nil
 	}
+}
+
+// heldTrailers also count towards [Server.floodedWithFields].
+type heldTrailers struct{ heldList }
+
+func (t *heldTrailers) hold(s *Server, fields []http2.Field) {
+	t.heldList.hold(s, fields)
+	s.fieldBytes += t.size
+}
+
+func (t *heldTrailers) release(s *Server) {
+	s.fieldBytes -= t.size
+	t.heldList.release(s)
+}
+
+var errNoRoomForTrailers = &http2.Error{Code: http2.EnhanceYourCalm, Reason: "too many large trailers are waiting"}
+
+func (s *Server) mayHoldTrailers(h *headerList) bool {
+	return h.size <= smallTrailers || !s.floodedWithFields()
 }

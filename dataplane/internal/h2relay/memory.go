@@ -1,71 +1,120 @@
 package h2relay
 
 import (
-	"time"
+	"math/bits"
 
-	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/netpoll"
 )
 
-// A stream's peer was promised the room that its queue takes, so when memory
-// runs short all that can be done is to end streams. From half of the limit,
-// those go that have not moved for stalledAfter. At three quarters, as many go
-// as it takes to get back to half.
-const stalledAfter = 5 * time.Second
+const (
+	// minWindow is the smallest block of memory. It is reserved for each direction of
+	// a call from its start, so that no stream ever waits for another's memory.
+	minWindow = 1 << minWindowShift
+	// maxWindow is what a stream's window grows to while its data flows freely.
+	// It allows 250 MB/s over a round trip of a millisecond.
+	maxWindow = 1 << maxWindowShift
 
-// weigh follows a change in a stream's queue.
-func (s *Server) weigh(of *stream) {
-	if of.queued.Len() <= http2.MaxPayload {
-		return
-	}
-	if !of.heavyNode.Listed() {
-		of.movedAt = s.now()
-		s.heavy.PushBack(&of.heavyNode, of)
-	}
-	if s.buffers().Scarce() {
-		s.relief.Set(s.now())
-	} else if s.buffers().Tight() && !s.relief.Active() {
-		s.relief.Set(s.heavy.Front().movedAt + stalledAfter)
+	minWindowShift, maxWindowShift = 8, 18
+
+	// The windows of one size and above may take 1/windowShare of the memory that is
+	// left, counting spareWindows more of them for streams that have yet to come.
+	windowShare, spareWindows = 4, 8
+
+	// smallTrailers are always held, as a part of what a call costs.
+	smallTrailers = 1 << 10
+)
+
+// windowCounts is how many of a loop's streams have a window of each size, by
+// its power of two.
+type windowCounts [maxWindowShift + 1]int
+
+func (w *windowCounts) add(size, streams int) {
+	if size > 0 {
+		w[bits.Len(uint(size-1))] += streams
 	}
 }
 
-// relieve ends streams, longest stalled first.
-func (s *Server) relieve() {
-	for urgent := s.buffers().Scarce(); s.heavy.Len() > 0 && s.buffers().Tight(); {
-		stalled := s.heavy.Front()
-		if due := stalled.movedAt + stalledAfter; due > s.now() && !urgent {
-			s.relief.Set(due)
-			return
+// affordableWindow is the largest power of two, up to wanted, that so many more
+// streams may have as their window.
+//
+// Only windows that are as large count against a size. So streams that are idle or
+// stalled leave some memory however many they are, and thousands of small windows
+// do not keep a busy stream from a large one.
+func (s *Server) affordableWindow(wanted, streams int) int {
+	pool := s.buffers()
+	// Streams that have begun may use some of what is kept from new work.
+	room := max(pool.UntilScarce(), (pool.Limit()-pool.Committed())/4) / windowShare
+	streams += spareWindows
+	for shift := maxWindowShift; shift > minWindowShift; shift-- {
+		streams += s.windows[shift]
+		if size := 1 << shift; size <= wanted && size <= room/streams {
+			return size
 		}
-		stalled.heavyNode.Remove()
-		s.worker.Loop.Guard(stalled.listener.party(), stalled.listener.shed)
 	}
+	return minWindow
 }
 
-// makeRoom is for a call that has just taken data. It does not wait for the end
-// of the turn, by when memory could be gone. The call may have ended when it returns.
-func (c *call) makeRoom() {
-	s := c.server
-	if !c.done && c.body.Len() > http2.MaxPayload && !c.endpoint.isOpen() && s.buffers().Scarce() {
-		c.shed()
-	} else {
-		c.review()
-	}
-	if s.buffers().Scarce() {
-		s.relieve()
-	}
+// affordableInitialWindow is the protocol's default while memory allows.
+func (s *Server) affordableInitialWindow(streams int) int {
+	return min(s.affordableWindow(http2.DefaultWindow+1, streams), http2.DefaultWindow)
 }
 
-func (c *call) shed() {
-	if c.caller.queued.Len() > 0 {
-		c.caller.reset(http2.InternalError)
-	}
-	if c.done {
-		c.review()
-	} else {
-		c.x.Reject(fault.Fault{Cause: fault.OutOfResources})
-	}
+// floodedWithFields reports that no more can be held of unfinished header blocks
+// and waiting trailers, which no window limits.
+func (s *Server) floodedWithFields() bool {
+	pool := s.buffers()
+	return pool.Exhausted() && s.fieldBytes > max(pool.Limit()/8, 2*s.worker.Limits.MaxHeadBytes)
 }
 
-func (l *fromCaller) shed()   { (*call)(l).shed() }
-func (l *fromEndpoint) shed() { (*call)(l).shed() }
+// regulate gives both peers what window is due, and reserves the memory for it.
+func (c *call) regulate() {
+	switch {
+	case c.endpoint.isOpen():
+		c.caller.topUp(&c.endpoint.queued)
+		c.endpoint.topUp(&c.caller.queued)
+	case !c.done:
+		c.caller.topUp(&c.body)
+	}
+	c.promise(c.requestRoom() + c.replyRoom())
+}
+
+func (c *call) promise(bytes int) {
+	c.server.buffers().Promise(bytes - c.promised)
+	c.promised = bytes
+}
+
+// requestRoom is the memory that the rest of the caller's window could still take.
+func (c *call) requestRoom() int {
+	switch {
+	case c.done || c.uploaded:
+		return 0
+	case c.isDeferred():
+		return growth(&c.body, max(c.caller.window, 0))
+	case !c.endpoint.isOpen():
+		return growth(&c.body, c.caller.promised())
+	}
+	queue := &c.endpoint.queued
+	room := growth(queue, c.caller.promised())
+	if !c.dropped { // after a failed attempt, all of it would go to the copy instead
+		room = max(room, growth(&c.body, c.caller.promised())-queue.Cap())
+	}
+	return room
+}
+
+// replyRoom is the same for the endpoint's window.
+func (c *call) replyRoom() int {
+	if c.done || c.ended || !c.wanted() {
+		return 0
+	}
+	return growth(&c.caller.queued, c.endpoint.promised())
+}
+
+// growth is how much more memory a buffer needs to take more bytes.
+func growth(b *netpoll.Buffer, more int) int { return max(netpoll.BlockSize(b.Len()+more)-b.Cap(), 0) }
+
+// mayKeepCopy reports whether so much of a body that has been sent is kept for a retry.
+func (c *call) mayKeepCopy(size int) bool {
+	pool := c.server.buffers()
+	return size <= minWindow || !pool.Tight() || size <= http2.MaxPayload && !pool.Scarce()
+}

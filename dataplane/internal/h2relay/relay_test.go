@@ -101,8 +101,8 @@ func TestEachStreamOfOneCallerIsBalancedByItself(t *testing.T) {
 	}
 }
 
-func TestCallersShareAConnectionAndGetTheirOwnReplies(t *testing.T) {
-	s := newScene(t, "")
+func TestCallersOfATrustedServerShareAConnectionAndGetTheirOwnReplies(t *testing.T) {
+	s := newScene(t, "pool.sharing=Always")
 	server := s.begin(get(1))
 	other := s.service.Dial().Client()
 	other.Say(get(1))
@@ -143,7 +143,7 @@ func TestMaxStreamsBoundsAnEndpointsWork(t *testing.T) {
 }
 
 func TestIdleSessionMovesToTheLoopThatNeedsIt(t *testing.T) {
-	s := sceneOf(rig.New(t, rig.Config{Loops: 2}), "pool.maxConnections=1")
+	s := sceneOf(rig.New(t, rig.Config{Loops: 2}), "pool.maxConnections=1 pool.sharing=Always")
 	server := s.begin(get(1))
 	other := s.service.Dial().Client()
 	other.Say(get(1))
@@ -250,13 +250,17 @@ func TestUploadThatTakesAServersWholeWindowHoldsUpNoNewStream(t *testing.T) {
 		drink(t, server, 1, 65535, false)
 		return s, server
 	}
-	s, starved := starve("")
+	s, starved := starve("pool.sharing=Always")
 	other := s.service.Dial().Client()
 	other.Say(post(1), "data 1 unhindered")
 	second := s.endpoint.Accept().Server()
 	second.Hear(post(1), "data 1 unhindered")
 	starved.Say("window 0 1", "window 1 1") // which it uses up at once
 	s.caller.Pass(second, get(3))
+
+	s, _ = starve("")
+	s.caller.Say(get(3))
+	s.endpoint.Accept().Server().Hear(get(1))
 
 	s, starved = starve("pool.maxConnections=1")
 	s.caller.Pass(starved, get(3)) // as a last resort

@@ -90,6 +90,9 @@ func (c *call) takeTrailers(h *headerList) *http2.Error {
 		return c.endpoint.fail(err)
 	} else if !h.endStream {
 		return c.endpoint.fail(http2.Violation("trailers that do not end the stream"))
+	} else if c.caller.queued.Len() > 0 && !c.server.mayHoldTrailers(h) {
+		c.lose(fault.Fault{Cause: fault.OutOfResources, Detail: errNoRoomForTrailers.Reason}, false)
+		return nil
 	}
 	c.endReply(h.fields)
 	if c.wanted() {
@@ -110,12 +113,12 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 		c.endpoint.conn.budget.Earn()
 	}
 	if c.wanted() {
-		c.caller.sendData(payload, endStream)
+		c.caller.sendData(payload, endStream, c.endpoint.promised())
 		c.x.Moved()
 	} else if !c.x.Discarded(len(payload)) {
 		return nil
 	}
-	c.makeRoom()
+	c.review()
 	return nil
 }
 
@@ -189,7 +192,7 @@ func (c *call) answerWith(f fault.Fault, counts *stats.Service, undelivered bool
 	case !c.wanted():
 	case undelivered && c.from.destination.Meshed:
 		c.caller.reset(http2.Code(secure.VerdictFor(f.Cause).Code()))
-	case c.caller.queued.Len() > 0 && (f.Cause == fault.Stalled || f.Cause == fault.OutOfResources), c.final && !c.isGRPC:
+	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.final && !c.isGRPC:
 		c.caller.reset(http2.InternalError)
 	case c.isGRPC:
 		status := grpc.StatusOf(f.Cause)
@@ -207,7 +210,7 @@ func (c *call) answerWith(f fault.Fault, counts *stats.Service, undelivered bool
 			{Name: ":status", Value: strconv.Itoa(f.Cause.Status())}, {Name: "content-type", Value: plainText}, why,
 		}, c.isHead)
 		if !c.isHead {
-			c.caller.sendData([]byte(text+"\n"), true)
+			c.caller.sendData([]byte(text+"\n"), true, 0)
 		}
 	}
 	c.caller.finish()

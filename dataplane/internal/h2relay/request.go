@@ -9,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/netpoll"
@@ -28,8 +29,12 @@ type call struct {
 	endpoint stream
 
 	// These three are all that has come from the caller, while replayable.
-	head, trailers heldList
-	body           netpoll.Buffer
+	head     heldList
+	body     netpoll.Buffer
+	trailers heldTrailers
+
+	promised     int // of buffer memory, for what its peers may still send
+	deferredNode list.Node[call]
 
 	messages
 }
@@ -41,6 +46,7 @@ type messages struct {
 	unreceived int64 // of the Content-Length, or negative if there is none
 	isGRPC     bool
 	isHead     bool
+	idempotent bool
 	uploaded   bool // the request has ended
 	dropped    bool // it is no longer held
 	isolated   bool // it has asked for a link of its own
@@ -79,12 +85,14 @@ func (s *Server) newCall() *call {
 
 func (c *call) start(id uint32, route *exchange.Route, h *headerList) *http2.Error {
 	from := c.from
-	c.caller.open(&from.conn, id)
-	c.caller.receivedEnd = h.endStream
+	c.caller.open(&from.conn, id, h.endStream)
+	if !h.endStream { // it may have been opened before the caller had our SETTINGS
+		c.caller.setFormerWindow(from.formerWindow)
+	}
 	r, err := http2.ReadRequest(h.fields)
 	c.messages = messages{
 		from: from, started: c.server.now(), unreceived: r.Length, uploaded: h.endStream, cancelCode: http2.Cancel,
-		isGRPC: grpc.IsCall(r.ContentType), isHead: r.Method == http.MethodHead,
+		isGRPC: grpc.IsCall(r.ContentType), isHead: r.Method == http.MethodHead, idempotent: http1.MethodOf([]byte(r.Method)).Idempotent(),
 	}
 	if err == nil && h.endStream && r.Length > 0 {
 		err = errLength
@@ -100,7 +108,7 @@ func (c *call) start(id uint32, route *exchange.Route, h *headerList) *http2.Err
 		c.reject(route, fault.Fault{Cause: fault.OutOfResources})
 	default:
 		c.head.hold(c.server, h.fields)
-		c.x.Start(route, pool.Stream, http1.MethodOf([]byte(r.Method)).Idempotent(), c.subject())
+		c.admit(route)
 	}
 	return nil
 }
@@ -142,13 +150,13 @@ func (c *call) Send() {
 	hasBody, hasTrailers := c.body.Len() > 0, len(c.trailers.fields) > 0
 	c.endpoint.sendHeaders(c.head.fields, c.uploaded && !hasBody && !hasTrailers)
 	if hasBody {
-		c.endpoint.sendData(c.body.Bytes(), c.uploaded && !hasTrailers)
+		c.endpoint.sendData(c.body.Bytes(), c.uploaded && !hasTrailers, c.caller.promised())
 	}
 	if hasTrailers {
 		c.endpoint.sendHeaders(c.trailers.fields, true)
 	}
-	if to.backlogged() {
-		link.Conn.Wake()
+	if !c.mayKeepCopy(c.body.Len()) {
+		c.dropHeld()
 	}
 	c.review()
 }
@@ -175,6 +183,7 @@ func (c *call) Cancel() {
 
 // Done implements [exchange.Call].
 func (c *call) Done() {
+	c.deferredNode.Remove()
 	c.Cancel()
 	c.done = true
 	c.caller.finish()
@@ -187,6 +196,7 @@ func (c *call) Terminate() {
 	if from == nil { // it is among the spare ones
 		return
 	}
+	c.deferredNode.Remove()
 	c.caller.close()
 	c.dropHeld()
 	c.x.Abort()
@@ -209,6 +219,7 @@ func (c *call) review() {
 	switch {
 	case c.done && !c.caller.isOpen():
 		c.messages = messages{}
+		c.promise(0)
 		c.server.buffers().Reserve(-callBytes)
 		if len(c.server.spare) < maxSpareCalls {
 			c.server.spare = append(c.server.spare, c)
@@ -216,11 +227,10 @@ func (c *call) review() {
 	case c.sent && c.ended && !c.endpoint.isOpen():
 		c.sent = false
 		c.x.Complete(true)
-	case c.endpoint.isOpen():
-		c.caller.topUp(c.endpoint.queued.Len())
-		c.endpoint.topUp(c.caller.queued.Len())
-	case !c.done:
-		c.caller.topUp(c.body.Len())
+	case c.isDeferred() && c.uploaded:
+		c.beginDeferred()
+	default:
+		c.regulate()
 	}
 }
 
@@ -244,18 +254,22 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 	if len(payload) > 0 && !c.young() { // or a byte of DATA would pay for a hasty reset
 		c.from.budget.Earn()
 	}
+	if c.isDeferred() && c.caller.window < 0 && c.server.buffers().Scarce() {
+		c.refuseDeferred(fault.Fault{Cause: fault.OutOfResources})
+		return nil
+	}
 	c.uploaded = endStream
 	if c.endpoint.isOpen() {
-		if c.body.Len()+len(payload) > exchange.MaxHeldBody || c.server.buffers().Scarce() {
+		if size := c.body.Len() + len(payload); size > exchange.MaxHeldBody || !c.mayKeepCopy(size) {
 			c.dropHeld()
 		}
-		c.endpoint.sendData(payload, endStream)
+		c.endpoint.sendData(payload, endStream, c.caller.promised())
 		c.x.Moved()
 	}
 	if !c.dropped {
-		c.body.Append(c.server.buffers(), payload)
+		c.body.AppendWithin(c.server.buffers(), payload, c.caller.promised())
 	}
-	c.makeRoom()
+	c.review()
 	return nil
 }
 
@@ -270,6 +284,8 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 		return c.caller.fail(err)
 	case c.unreceived > 0:
 		return c.caller.fail(errLength)
+	case !c.server.mayHoldTrailers(h):
+		return c.caller.fail(errNoRoomForTrailers)
 	}
 	c.uploaded = true
 	if !c.dropped {
@@ -289,6 +305,10 @@ func (l *fromCaller) reset(code http2.Code) (flood *http2.Error) {
 		c.review()
 		return flood
 	}
+	if c.isDeferred() {
+		c.Done()
+		return flood
+	}
 	c.cancelCode = code
 	if !c.endpoint.isOpen() {
 		c.dropHeld()
@@ -298,10 +318,13 @@ func (l *fromCaller) reset(code http2.Code) (flood *http2.Error) {
 }
 
 func (l *fromCaller) broke(err *http2.Error) {
-	if c := (*call)(l); c.done {
+	switch c, f := (*call)(l), (fault.Fault{Cause: fault.BadRequest, Detail: err.Reason}); {
+	case c.done:
 		c.review()
-	} else {
-		c.x.Reject(fault.Fault{Cause: fault.BadRequest, Detail: err.Reason})
+	case c.isDeferred():
+		c.refuseDeferred(f)
+	default:
+		c.x.Reject(f)
 	}
 }
 

@@ -14,6 +14,19 @@
 // a slow reader slows its own writer, and no stream holds more than maxWindow.
 // The connection's window is given back at once, so a stalled stream holds up
 // no other.
+//
+// Every byte of a stream's window is reserved as buffer memory before it is
+// granted, so no stream is ever ended to make room. When memory is short, windows
+// are topped up to less, and a new stream has its own connection and a few others
+// lower their initial windows. memory.go chooses the sizes, window.go tells the
+// peers, admission.go holds back requests whose callers have not heard yet, and
+// backlog.go deals with the frames that have no window.
+//
+// # Connections
+//
+// A connection's fixed state is bounded by the limit on connections, as it is for
+// HTTP/1. What its peer can make it grow by, such as the header tables in table.go,
+// is counted as buffer memory as it grows.
 package h2relay
 
 import (
@@ -28,19 +41,15 @@ import (
 const (
 	// maxCallerStreams is the most streams that one caller may have open.
 	maxCallerStreams = 10000
-	// maxWindow is what a stream's window grows to while its data flows freely.
-	// It allows 250 MB/s over a round trip of a millisecond.
-	maxWindow = 256 << 10
 	// connectionWindow only has to be too large to slow anything.
 	connectionWindow = 16 << 20
-	// maxBacklog is how much a connection may have queued before its peer counts
-	// as not reading. DATA never takes it there, but other frames have no window.
-	maxBacklog = 1 << 20
 
-	// connBytes and callBytes are about what each costs in the heap, header tables
-	// included. They are counted as buffer memory, which is what bounds their number.
-	connBytes = 16 << 10
+	// callBytes is about what a call costs in the heap. It is counted as buffer memory,
+	// which is what bounds their number.
 	callBytes = 1 << 10
+	// streamSlotBytes is what a connection's map keeps for each of the most streams
+	// that were ever open on it at once.
+	streamSlotBytes = 40
 	// maxSpareCalls bounds what a burst leaves behind.
 	maxSpareCalls = 1024
 
@@ -54,8 +63,9 @@ type Server struct {
 	all    []*Server // by loop
 	spare  []*call
 
-	heavy  list.List[stream] // those with more than a frame queued, longest stalled first
-	relief *netpoll.Timer
+	windows    windowCounts
+	granted    list.List[stream] // those with more than minWindow, in turn for [Server.reclaimWindows]
+	fieldBytes int               // held of unfinished header blocks and waiting trailers
 
 	decoded  headerList // the last one that any connection received
 	encoded  []byte     // the last one that any sent
@@ -67,7 +77,6 @@ func NewServers(workers []*exchange.Worker) []*Server {
 	all := make([]*Server, len(workers))
 	for i, w := range workers {
 		all[i] = &Server{worker: w, all: all, outgoing: make([]byte, 0, 256)}
-		all[i].relief = w.Loop.NewTimer(all[i].relieve)
 		w.OpenSession = all[i].openSession
 	}
 	return all

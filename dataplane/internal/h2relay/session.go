@@ -7,6 +7,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -30,6 +31,12 @@ type session struct {
 	owed   bool          // it has said nothing since a request was sent
 	probed bool
 	solo   bool // it is kept for one request, see [call.mayShare]
+
+	blockedBy   *caller // see [session.blocker]
+	blockedNode list.Node[session]
+	blockerSent uint64 // what that caller had taken by then
+
+	unreadAnswers, lastSent uint64 // see [session.countAnswers]
 }
 
 func (s *Server) openSession(link *exchange.Link) exchange.Session {
@@ -43,8 +50,12 @@ func (s *Server) openSession(link *exchange.Link) exchange.Session {
 
 // Ready implements [exchange.Session].
 func (e *session) Ready() {
-	pending := len(e.socket.Input())
+	pending, written := len(e.socket.Input()), e.socket.Written()
 	err := e.progress()
+	if err == nil && !e.closed {
+		e.reviewBlocking()
+		err = e.countAnswers(e.socket.Written() - written)
+	}
 	switch readErr := e.socket.ReadErr(); {
 	case e.closed:
 	case err != nil && !e.greeted:
@@ -53,9 +64,7 @@ func (e *session) Ready() {
 		e.link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case err != nil:
 		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Reason})
-	case errors.Is(readErr, netpoll.ErrNoBuffers), e.backlogged() && e.server.buffers().Scarce():
-		e.link.Fail(fault.Fault{Cause: fault.OutOfResources})
-	case readErr != nil:
+	case readErr != nil && e.blockedBy == nil:
 		e.link.Fail(fault.Fault{Cause: fault.ConnectionLost})
 	case len(e.socket.Input()) < pending:
 		e.quiet, e.owed, e.probed = e.server.now(), false, false
@@ -65,6 +74,7 @@ func (e *session) Ready() {
 // Close implements [exchange.Session].
 func (e *session) Close() {
 	e.timer.Stop()
+	e.unblock()
 	e.socket.Write(http2.AppendGoAway(e.server.outgoing, 0, &http2.Error{}))
 	e.shut()
 }
@@ -72,6 +82,7 @@ func (e *session) Close() {
 // Leave implements [exchange.Session].
 func (e *session) Leave() {
 	e.timer.Stop()
+	e.unblock()
 	e.server.buffers().Reserve(-e.charged)
 }
 
@@ -91,7 +102,7 @@ func (e *session) openStream(s *stream) {
 		e.timer.Set(e.quiet + probeAfter)
 	}
 	e.lastID = (e.lastID + 1) | 1
-	s.open(&e.conn, e.lastID)
+	s.open(&e.conn, e.lastID, false)
 	if e.lastID >= lastOpenable {
 		e.link.Retire()
 	}
@@ -101,12 +112,14 @@ func (e *session) atRest() bool { return len(e.streams) == 0 && !e.owed && !e.pr
 
 func (e *session) checkPulse() {
 	switch now := e.server.now(); {
+	case e.blockedBy != nil:
+		e.checkBlocker()
 	case e.atRest():
 	case now < e.quiet+probeAfter:
 		e.timer.Set(e.quiet + probeAfter)
 	case !e.probed:
 		e.quiet, e.probed = now-probeAfter, true // a late timer must not shorten the wait
-		e.socket.Write(http2.AppendSettings(e.server.outgoing))
+		e.writeSettings()
 		e.timer.Set(e.quiet + retireAfter)
 	case now < e.quiet+deadAfter:
 		e.timer.Set(e.quiet + deadAfter)
@@ -133,7 +146,11 @@ func (e *session) starved(is bool) { e.link.SetStarved(is) }
 
 func (e *session) answered(http2.Type) {}
 
-func (e *session) streamClosed() {}
+func (e *session) streamClosed() {
+	if e.blockedBy != nil { // it may be the one whose frame was waiting
+		e.socket.Wake()
+	}
+}
 
 // goneAway lets the streams that the endpoint has taken finish. It has not
 // looked at the rest, so they can go elsewhere (RFC 9113 §6.8).

@@ -1,8 +1,6 @@
 package h2relay
 
 import (
-	"time"
-
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/netpoll"
@@ -22,8 +20,10 @@ type listener interface {
 	broke(err *http2.Error)
 	// drained says that some of what was queued has been sent.
 	drained()
-	// shed asks for an end to a call whose queue has stood too long while memory is tight.
-	shed()
+	// windowChanged says that SETTINGS have changed what the peer may send. It ends nothing.
+	windowChanged()
+	// owner is the caller whose request the stream carries.
+	owner() *caller
 }
 
 // stream is one connection's half of a call. It is open from [stream.open]
@@ -36,25 +36,30 @@ type stream struct {
 
 	sendWindow int
 	queued     netpoll.Buffer // waiting for a window, or for the socket
-	trailers   heldList       // behind that
+	trailers   heldTrailers   // behind that
 	readyNode  list.Node[stream]
-	heavyNode  list.Node[stream]
-	movedAt    time.Duration // when its queue last moved, or became heavy
-	ending     bool          // nothing is to follow what is queued
+	ending     bool // nothing is to follow what is queued
 	sentEnd    bool
 	unwanted   bool // once our side has ended, the peer is asked to stop
 
-	window      int // that the peer may use
-	windowSize  int // what it is topped up to
+	inflow
+	grantedNode list.Node[stream]
 	receivedEnd bool
 }
 
-func (s *stream) open(c *conn, id uint32) {
-	*s = stream{
-		listener: s.listener, trailers: s.trailers, conn: c, id: id,
-		sendWindow: c.peer.InitialWindow, window: http2.DefaultWindow, windowSize: http2.DefaultWindow,
+// open takes whether the peer has already ended its side.
+func (s *stream) open(c *conn, id uint32, ended bool) {
+	*s = stream{listener: s.listener, trailers: s.trailers, conn: c, id: id, sendWindow: c.peer.InitialWindow, receivedEnd: ended}
+	if !ended {
+		c.reviewInitialWindow()
+		s.inflow = inflow{window: c.initialWindow, earned: c.initialWindow + 1, toppedUp: c.server.now()}
+		s.resizeWindow(c.initialWindow)
 	}
 	c.streams[id] = s
+	if len(c.streams) > c.mostStreams {
+		c.mostStreams++
+		c.charge(streamSlotBytes)
+	}
 }
 
 // guard runs a step that concerns this stream's call alone. A panic in it spares
@@ -80,7 +85,7 @@ func (s *stream) close() {
 	s.queued.Release(c.server.buffers())
 	s.trailers.release(c.server)
 	s.readyNode.Remove()
-	s.heavyNode.Remove()
+	s.resizeWindow(0)
 	delete(c.streams, s.id)
 	s.conn = nil
 	c.role.streamClosed()
@@ -124,7 +129,8 @@ func (s *stream) sendHeaders(fields []http2.Field, endStream bool) {
 }
 
 // sendData sends what the windows allow, and queues a copy of the rest.
-func (s *stream) sendData(data []byte, endStream bool) {
+// further is the most that can follow without a new window.
+func (s *stream) sendData(data []byte, endStream bool, further int) {
 	if !s.isOpen() || len(data) == 0 && !endStream {
 		return
 	}
@@ -135,8 +141,7 @@ func (s *stream) sendData(data []byte, endStream bool) {
 	for s.queued.Len() == 0 && len(data) > 0 && s.sendWindow > 0 && s.conn.maySend() && s.conn.ready.Len() == 0 {
 		data = data[s.writeData(data):]
 	}
-	s.queued.Append(s.conn.server.buffers(), data)
-	s.conn.server.weigh(s)
+	s.queued.AppendWithin(s.conn.server.buffers(), data, further)
 	s.review()
 	s.closeIfEnded()
 }
@@ -167,8 +172,6 @@ func (s *stream) sendQueued() {
 		s.sentEnd = true
 	}
 	s.readyNode.Remove()
-	s.heavyNode.Remove()
-	c.server.weigh(s)
 	s.review()
 	s.closeIfEnded()
 	s.listener.drained()
@@ -190,23 +193,6 @@ func (s *stream) widen(by int) bool {
 	return s.sendWindow <= http2.MaxWindow
 }
 
-// topUp lets the peer send more, given how much of its data the proxy still
-// holds. The window doubles while none is held, and starts over when memory is scarce.
-func (s *stream) topUp(held int) {
-	if !s.isOpen() || s.receivedEnd || s.window+held > s.windowSize/2 {
-		return
-	}
-	if s.conn.server.buffers().Scarce() {
-		s.windowSize = http2.DefaultWindow
-	} else if held == 0 {
-		s.windowSize = min(2*s.windowSize, maxWindow)
-	}
-	if more := s.windowSize - s.window - held; more > 0 {
-		s.conn.writeNumber(http2.WindowUpdate, s.id, more)
-		s.window += more
-	}
-}
-
 func (s *stream) handle(f *http2.Frame) *http2.Error {
 	switch size := f.Size - http2.HeaderSize; {
 	case f.Type == http2.Reset:
@@ -218,17 +204,24 @@ func (s *stream) handle(f *http2.Frame) *http2.Error {
 		return nil
 	case s.receivedEnd:
 		return s.fail(errAfterEnd)
-	case size > s.window:
+	case !s.accepts(size):
 		return s.fail(&http2.Error{Code: http2.FlowControlError, Reason: "more DATA than the stream's window"})
 	case len(f.Payload) == 0 && !f.Has(http2.EndStream):
 		if err := s.conn.spend(1); err != nil {
 			return err
 		}
 	}
-	s.window -= f.Size - http2.HeaderSize
-	s.receivedEnd = f.Has(http2.EndStream)
-	s.closeIfEnded()
+	s.useWindow(f.Size - http2.HeaderSize)
+	if f.Has(http2.EndStream) {
+		s.takeEnd()
+	}
 	return s.listener.data(f.Payload, f.Has(http2.EndStream))
+}
+
+func (s *stream) takeEnd() {
+	s.receivedEnd = true
+	s.resizeWindow(0)
+	s.closeIfEnded()
 }
 
 var errAfterEnd = &http2.Error{Code: http2.StreamClosed, Reason: "a frame after END_STREAM"}
@@ -237,8 +230,9 @@ func (s *stream) takeHeaders(h *headerList) *http2.Error {
 	if s.receivedEnd {
 		return s.fail(errAfterEnd)
 	}
-	s.receivedEnd = h.endStream
-	s.closeIfEnded()
+	if h.endStream {
+		s.takeEnd()
+	}
 	return s.listener.headers(h)
 }
 

@@ -21,6 +21,23 @@ type Reply struct {
 	// Unchunk says that the caller cannot read the body's chunks, and must be
 	// given their content and then a close (RFC 9112 §6.1).
 	Unchunk bool
+	// BodyMayFollow marks a reply that has no body by rule alone, and that a careless
+	// server gives one all the same.
+	BodyMayFollow bool
+	// CloseUnannounced marks a body that runs until a close that the head does not
+	// announce. The server may close by itself, or only if the request asked it to.
+	CloseUnannounced bool
+}
+
+// Stray reports whether data, which came when no reply was due, is something left
+// over. Blank lines are not, nor is the 408 with which some servers close an idle
+// connection (RFC 9110 §15.5.9).
+func Stray(data []byte) bool {
+	data = data[BlankLines(data):]
+	if len(data) == 0 || string(data) == "\r" {
+		return false
+	}
+	return !bytes.HasPrefix(data, []byte("HTTP/1.1 408")) && !bytes.HasPrefix(data, []byte("HTTP/1.0 408"))
 }
 
 // Interim reports whether the final reply is still to come.
@@ -111,6 +128,7 @@ func (r *Reply) readLine(line []byte) error {
 
 // frame applies RFC 9112 §6.3 to a reply.
 func (r *Reply) frame(f *fields, to *Request) error {
+	saysEmpty := f.coding.count == 0 && f.length.count > 0 && f.lengthErr == nil && f.lengthIs == 0
 	switch {
 	case r.Status == 101 && !to.Upgrade:
 		return ErrUnaskedUpgrade
@@ -119,16 +137,22 @@ func (r *Reply) frame(f *fields, to *Request) error {
 	case r.Status < 200, r.Status == 204: // rule 1; §6.1 forbids the field here
 		r.Misleading = f.coding.only()
 		r.Irregular = f.lengthIs > 0 // the body may follow all the same
+		r.BodyMayFollow = r.Status == 204 && !saysEmpty
 	case r.Status == 304, to.Method == MethodHead: // rule 1
+		r.BodyMayFollow = !saysEmpty
 	case f.coding.count > 0:
 		return r.frameCoded(f, to)
 	case f.length.count > 0: // rules 5 and 6
 		r.Body = sizedBody(f.lengthIs)
 		return f.lengthErr
 	default: // rule 8
-		r.Body, r.Persistent = Body{state: untilClose}, false
+		r.runUntilClose()
 	}
 	return nil
+}
+
+func (r *Reply) runUntilClose() {
+	r.Body, r.CloseUnannounced, r.Persistent = Body{state: untilClose}, r.Persistent, false
 }
 
 func (r *Reply) frameCoded(f *fields, to *Request) error {
@@ -142,7 +166,7 @@ func (r *Reply) frameCoded(f *fields, to *Request) error {
 	case f.endChunked: // rule 4
 		r.Body = chunkedBody()
 	default:
-		r.Body, r.Persistent = Body{state: untilClose}, false
+		r.runUntilClose()
 	}
 	// Rule 3: the coding wins, and the length must go.
 	r.Misleading, r.Irregular = f.length.only(), f.length.count > 0

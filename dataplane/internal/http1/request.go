@@ -9,13 +9,17 @@ type Method uint8
 const (
 	MethodOther      Method = iota // POST, PATCH and any that is not known
 	MethodConnect                  // a 2xx reply opens a tunnel
+	MethodIdempotent               // PUT and DELETE (RFC 9110 §9.2.2)
 	MethodGet                      // safe
 	MethodHead                     // safe, and its reply has no body
-	MethodIdempotent               // the other idempotent methods of RFC 9110 §9.2.2
+	MethodSafe                     // the other safe methods of RFC 9110 §9.2.1
 )
 
 // Idempotent reports whether a request may be sent twice.
-func (m Method) Idempotent() bool { return m >= MethodGet }
+func (m Method) Idempotent() bool { return m >= MethodIdempotent }
+
+// Safe reports whether a request asks for no change.
+func (m Method) Safe() bool { return m >= MethodGet }
 
 // MethodOf sorts a method's name, which is case-sensitive.
 func MethodOf(name []byte) Method {
@@ -24,7 +28,9 @@ func MethodOf(name []byte) Method {
 		return MethodGet
 	case "HEAD":
 		return MethodHead
-	case "PUT", "DELETE", "OPTIONS", "TRACE":
+	case "OPTIONS", "TRACE":
+		return MethodSafe
+	case "PUT", "DELETE":
 		return MethodIdempotent
 	case "CONNECT":
 		return MethodConnect

@@ -167,13 +167,14 @@ func TestOneParserReadsAPipelineWithNoCarryOver(t *testing.T) {
 
 func TestOnlyIdempotentMethodsMayBeSentTwice(t *testing.T) {
 	for want, names := range map[Method]string{
-		MethodGet: "GET", MethodHead: "HEAD", MethodIdempotent: "PUT DELETE OPTIONS TRACE",
+		MethodGet: "GET", MethodHead: "HEAD", MethodSafe: "OPTIONS TRACE", MethodIdempotent: "PUT DELETE",
 		MethodConnect: "CONNECT", MethodOther: "POST PATCH get GETS LOCK",
 	} {
 		for name := range strings.FieldsSeq(names) {
 			got := read(requestHead, name+" / HTTP/1.1\r\n\r\n").request.Method
 			equal(t, name, got, want)
 			equal(t, name+" is idempotent", got.Idempotent(), want != MethodConnect && want != MethodOther)
+			equal(t, name+" is safe", got.Safe(), want == MethodGet || want == MethodHead || want == MethodSafe)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -12,11 +13,15 @@ import (
 // to wait for [Ticket.Notify]. Otherwise, and after that, see [Ticket.Link].
 func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
 	s := b.service
+	t.join(s, now)
 	s.mu.Lock()
 	defer s.unlock()
 	t.backends, t.refusal = b, fault.None
 	if t.attempts == 0 {
 		s.budget.earn(now)
+		if t.heldLinks != nil {
+			t.heldLinks.nextRequest(now)
+		}
 	}
 	if s.ejected.Len() > 0 && now >= s.nextTrial {
 		s.startProbing(now)
@@ -25,12 +30,19 @@ func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
 	switch {
 	case len(b.members) == 0:
 		t.refusal = fault.NoEndpoints
-	case (q.first.Len() == 0 || t.attempts > 0) && b.serve(t, now):
-	default:
+	case q.first.Len() > 0 && t.attempts == 0 && !t.mayOvertake():
 		return b.enqueue(q, t, now)
+	default:
+		if served := b.serve(t, now); !served {
+			return b.enqueue(q, t, now)
+		}
 	}
 	return false
 }
+
+// mayOvertake reports whether t may take room that the waiters before it could not
+// use. Pipelined requests would keep a link from ever coming free for those.
+func (t *Ticket) mayOvertake() bool { return t.Kind == Exclusive || t.Kind == Stream }
 
 // serve chooses an endpoint for t and claims a slot on it.
 func (b *Backends) serve(t *Ticket, now time.Duration) bool {
@@ -59,8 +71,8 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 	if h == nil {
 		return false
 	}
-	if !h.claim(t, now, t.fresh) { // its room is another loop's, so look for a connection of t's own
-		if h = b.pick(Exclusive, now, t.avoid()); h == nil || !h.claim(t, now, t.fresh) {
+	if claimed := h.claim(t, now, t.fresh); !claimed {
+		if h = b.claimElsewhere(t, now); h == nil {
 			return false
 		}
 	}
@@ -68,6 +80,31 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 		b.sticky, b.stuck = b.members[h.endpoint], now
 	}
 	return true
+}
+
+// claimElsewhere follows a pick whose room was not for t. It tries an endpoint with
+// room for a connection of t's own, and then those that t's caller has one to.
+func (b *Backends) claimElsewhere(t *Ticket, now time.Duration) *host {
+	var candidates []*host
+	if t.heldLinks != nil {
+		for h := range t.heldLinks.links {
+			if m := b.members[h.endpoint]; m != nil && m.usable() && !slices.Contains(t.avoid(), h) {
+				candidates = append(candidates, h)
+			}
+		}
+		slices.SortFunc(candidates, func(x, y *host) int { // the address, so that a seeded run repeats
+			return cmp.Or(cmp.Compare(x.slots, y.slots), x.endpoint.Address.Compare(y.endpoint.Address))
+		})
+	}
+	if h := b.pick(Exclusive, now, t.avoid()); h != nil {
+		candidates = slices.Insert(candidates, 0, h)
+	}
+	for _, h := range candidates {
+		if claimed := h.claim(t, now, t.fresh); claimed {
+			return h
+		}
+	}
+	return nil
 }
 
 func (b *Backends) pick(kind Kind, now time.Duration, avoid []*host) *host {

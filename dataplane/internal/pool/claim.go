@@ -8,7 +8,7 @@ import (
 )
 
 // claim grants t a slot on the host if it can. It can fail on a host that has
-// room, when the room is on a connection that another loop is using.
+// room, when the room is on a connection that another loop is using, or that t may not use.
 func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 	if !h.open[t.Kind] {
 		return false
@@ -19,7 +19,7 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 		return false
 	}
 	t.host, t.link, t.state = h, link, working
-	t.idleFor = -1
+	t.idleFor, t.replied = -1, false
 	if link.state == idle {
 		t.idleFor = now - link.since
 	}
@@ -28,9 +28,15 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 			link.state, link.loop, link.moving = active, t.Loop, link.loop != t.Loop
 			link.kind = t.Kind
 		}
+		if t.private {
+			t.heldLinks.add(link)
+		}
 		link.users++
 		link.since = now
 	})
+	if t.private {
+		link.lastCaller = t.caller
+	}
 	if h.slots++; t.Kind != Tunnel {
 		h.service.requests++
 	}
@@ -47,67 +53,82 @@ func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 	if t.Kind == Tunnel {
 		return h.newLink(t, now)
 	}
-	var shared *Link
-	if t.Kind != Exclusive {
-		shared = h.sharedLink(t, p, now)
+	if h.idleLimit.known {
+		if oldest := oldestIdle(h.loops, multiplexed); oldest != nil {
+			h.idleLimit.survived(now, now-oldest.since)
+		}
 	}
+	busy := h.busyLink(t, p, now)
 	// A pipelined request joins one that was sent in this same turn, which saves
 	// a write. It queues behind older ones only as a last resort.
-	if shared != nil && !fresh && !shared.starved && (t.Kind == Stream || shared.since == now) {
-		return shared
+	if busy != nil && !fresh && !busy.starved && (t.Kind == Stream || busy.since == now) {
+		return busy
 	}
-	if link := h.idleLink(t.Loop, t.Kind, p, now); link != nil && !fresh {
+	if link := h.idleLink(t.Loop, t, p, now); link != nil && !fresh {
 		return link
 	}
-	if h.mayDial(p) && h.connections() < p.MaxConnections {
+	if h.mayDial(p) && h.hasRoomFor(t.Kind, p) {
 		return h.newLink(t, now)
 	}
 	// The pool is full, and any idle link here is one that t cannot use.
-	if unfit := h.loops[t.Loop].oldestIdle(); unfit != nil && h.mayDial(p) {
+	if unfit := toReplace(h.loops[t.Loop:t.Loop+1], p); unfit != nil && h.mayDial(p) {
 		unfit.change(func() { unfit.state = gone })
 		link := h.newLink(t, now)
 		link.replaces = unfit
 		return link
 	}
 	for loop := range h.loops {
-		if link := h.idleLink(loop, t.Kind, p, now); link != nil {
+		if link := h.idleLink(loop, t, p, now); link != nil {
 			return link
 		}
 	}
-	if shared == nil && h.idle() > 0 && h.links[closing] == 0 && h.mayDial(p) {
-		h.oldestIdle().evict() // t gets its place once its loop has closed it
+	if unfit := toReplace(h.loops, p); unfit != nil && busy == nil && h.links[closing] == 0 && h.mayDial(p) {
+		unfit.evict() // t gets its place once its loop has closed it
 	}
-	return shared
+	return busy
 }
 
-// idleLink is the loop's most recently used link, unless that is about to be
-// closed. Taking the most recent lets the rest expire after a burst.
-func (h *host) idleLink(loop int, kind Kind, p *endpoints.PoolPolicy, now time.Duration) *Link {
-	links := &h.loops[loop].idle[kind.protocol()]
-	link := links.Back()
-	if link == nil || link.tooOld(p, now) {
-		return nil
+// idleLink is one that t's caller holds, or else the loop's most recently used.
+// Taking the most recent lets the rest expire after a burst. A suspect link goes
+// before a clean one, which more requests can use.
+func (h *host) idleLink(loop int, t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
+	for link := t.heldLinks.first(h); link != nil; link = link.nextHeld {
+		if link.state == idle && link.kind.protocol() == t.Kind.protocol() && h.lasts(link, p, now) {
+			return link
+		}
 	}
-	if kind == Stream { // HTTP/2 announces a close, and names what it did not read
-		return link
+	choices := []class{suspect, clean}
+	if t.Kind == Stream {
+		choices = []class{multiplexed}
 	}
-	if h.idleLimit.known {
-		h.idleLimit.survived(now, now-links.Front().since)
+	for _, c := range choices {
+		if link := h.loops[loop].idle[c].Back(); link != nil && t.mayUse(link) && h.lasts(link, p, now) {
+			return link
+		}
 	}
-	if h.idleLimit.risky(now - link.since) {
-		return nil
-	}
-	return link
+	return nil
 }
 
-func (h *host) sharedLink(t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
-	for {
+// lasts reports whether an idle link is safe from being closed just now.
+func (h *host) lasts(link *Link, p *endpoints.PoolPolicy, now time.Duration) bool {
+	// HTTP/2 announces a close, and names what it did not read.
+	return !link.tooOld(p, now) && (link.kind == Stream || !h.idleLimit.risky(now-link.since))
+}
+
+// busyLink is a link in use that has room for t too, or nil. It retires those
+// that it finds past their time.
+func (h *host) busyLink(t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
+	for t.Kind != Exclusive {
 		link := h.loops[t.Loop].shared[t.Kind.protocol()].Back()
-		if link == nil || !link.tooOld(p, now) && !h.overBound(p) {
+		if t.private {
+			link = t.heldLinks.sessionWithRoom(h)
+		}
+		if link == nil || !link.tooOld(p, now) && !h.overBound(p) && !h.keepsApart(link) {
 			return link
 		}
 		link.change(func() { link.retired = true })
 	}
+	return nil
 }
 
 func (h *host) newLink(t *Ticket, now time.Duration) *Link {

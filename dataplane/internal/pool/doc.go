@@ -12,6 +12,9 @@
 // A link counts against its endpoint's bound from before the dial until after
 // the close, whichever loop it is on.
 //
+// A [Caller] is the connection that a request came on. sharing.go says which
+// links pass from one to another.
+//
 // All methods are safe for concurrent use. They take the service's one mutex,
 // which with a single loop nobody else wants. [Ticket.Notify] and
 // [Owner.Evict] are called with it held, and may only post to a loop.

@@ -24,6 +24,7 @@ type host struct {
 	drainingLinks int // active links all of whose requests are abandoned
 	phantoms      int // closed connections that still count, see [Ticket.Outlast]
 	tunnelDials   int
+	heldSessions  int // HTTP/2 links that are one caller's
 	slots         int // granted tickets
 	streams       int // those of them that are HTTP/2 streams
 	told          int // those of them whose cancellation was passed on
@@ -41,13 +42,21 @@ type host struct {
 	onTrial     bool
 	connected   bool // ever
 
+	strays atomic.Bool // it has sent bytes beyond a reply
+
+	// For [Link.Unanswered]:
+	unstarvedLatency time.Duration // of its last reply that cannot have waited for a thread
+	newestAnswered   time.Duration // when the newest link that it has answered on was born
+	sweptAt          time.Duration
+	starving         bool // the last sweep found no link to close
+
 	attempts, failures uint64
 	lastFailure        fault.Cause
 }
 
 // shelf holds one loop's links that can take a request, most recent last.
 type shelf struct {
-	idle   [protocols]list.List[Link]
+	idle   [classes]list.List[Link]
 	shared [protocols]list.List[Link] // in use, with room for more
 }
 
@@ -58,14 +67,29 @@ func (h *host) countTold(delta int) {
 
 func (h *host) idle() int { return h.links[idle] }
 
-// connections is the figure that maxConnections bounds.
+// connections counts those in any state.
 func (h *host) connections() int {
 	return h.links[dialing] + h.links[active] + h.links[idle] + h.links[closing] + h.phantoms
 }
 
+// bounded is the figure that maxConnections bounds.
+func (h *host) bounded(p *endpoints.PoolPolicy) int {
+	if p.BoundsHTTP2() {
+		return h.connections()
+	}
+	return h.connections() - h.heldSessions
+}
+
+func (h *host) full(p *endpoints.PoolPolicy) bool { return h.bounded(p) >= p.MaxConnections }
+
+// hasRoomFor reports whether the bound allows one more link of a kind.
+func (h *host) hasRoomFor(kind Kind, p *endpoints.PoolPolicy) bool {
+	return !h.full(p) || kind == Stream && !p.BoundsHTTP2()
+}
+
 // overBound can hold only after the bound was lowered.
 func (h *host) overBound(p *endpoints.PoolPolicy) bool {
-	return h.connections()-h.links[closing] > p.MaxConnections
+	return h.bounded(p)-h.links[closing] > p.MaxConnections
 }
 
 func (h *host) mayDial(p *endpoints.PoolPolicy) bool {
@@ -73,15 +97,16 @@ func (h *host) mayDial(p *endpoints.PoolPolicy) bool {
 }
 
 // refresh tells the balancers whether the host has room. Keeping full hosts
-// out of their sets is what makes a pick cost the same however many are full.
+// out of their sets is what makes a pick cost the same however many are full. The
+// room may be on a link that not every ticket can use.
 func (h *host) refresh() {
 	p := &h.service.Policy().Pool
 	mayDial := h.mayDial(p)
-	mayOpen := mayDial && (h.connections() < p.MaxConnections || h.idle() > 0)
+	mayOpen := func(kind Kind) bool { return mayDial && (h.hasRoomFor(kind, p) || h.replaceable(p) > 0) }
 	var open [kinds]bool
-	open[Exclusive] = mayOpen || h.idleLinks[http1] > 0
+	open[Exclusive] = mayOpen(Exclusive) || h.idleLinks[http1] > 0
 	open[Pipelined] = open[Exclusive] || h.sharedLinks[http1] > 0
-	open[Stream] = h.streams < p.MaxStreams && (mayOpen || h.idleLinks[http2] > 0 || h.sharedLinks[http2] > 0)
+	open[Stream] = h.streams < p.MaxStreams && (mayOpen(Stream) || h.idleLinks[http2] > 0 || h.sharedLinks[http2] > 0)
 	open[Tunnel] = mayDial
 	if open != h.open {
 		h.open = open
@@ -89,6 +114,14 @@ func (h *host) refresh() {
 			m.refresh()
 		}
 	}
+}
+
+// replaceable counts the idle links whose close would make room under the bound.
+func (h *host) replaceable(p *endpoints.PoolPolicy) int {
+	if p.BoundsHTTP2() {
+		return h.idle()
+	}
+	return h.idleLinks[http1]
 }
 
 // settle follows anything that may have freed room.
@@ -118,24 +151,26 @@ func (h *host) backends(yield func(*Backends) bool) {
 // evictIdle closes idle links, oldest first, until at most keep are left.
 func (h *host) evictIdle(keep int) {
 	for h.idle() > max(keep, 0) {
-		h.oldestIdle().evict()
+		oldestIdle(h.loops, classes).evict()
 	}
 }
 
-func (h *host) oldestIdle() *Link {
-	var oldest *Link
-	for i := range h.loops {
-		if l := h.loops[i].oldestIdle(); l != nil && (oldest == nil || l.since < oldest.since) {
-			oldest = l
+// oldestIdle looks among the classes below end.
+func oldestIdle(shelves []shelf, end class) (oldest *Link) {
+	for i := range shelves {
+		for c := range end {
+			if l := shelves[i].idle[c].Front(); l != nil && (oldest == nil || l.since < oldest.since) {
+				oldest = l
+			}
 		}
 	}
 	return oldest
 }
 
-func (s *shelf) oldestIdle() *Link {
-	a, b := s.idle[http1].Front(), s.idle[http2].Front()
-	if a == nil || b != nil && b.since < a.since {
-		return b
+// toReplace is the idle link that is to give up its place in a full pool, or nil.
+func toReplace(shelves []shelf, p *endpoints.PoolPolicy) *Link {
+	if p.BoundsHTTP2() {
+		return oldestIdle(shelves, classes)
 	}
-	return a
+	return oldestIdle(shelves, multiplexed)
 }

@@ -49,6 +49,12 @@ type Link struct {
 	abandoned  int // those of the users that are draining
 	maxStreams int
 
+	holder     *heldLinks // of the one caller that may use it, or nil
+	nextHeld   *Link      // to the same host, in those
+	lastCaller *Caller
+	used       bool // it has carried an HTTP/1.1 exchange
+	suspect    bool // which may have left bytes
+
 	born      time.Duration
 	lifeShare float32       // of maxLifetime, so that links born together do not end together
 	since     time.Duration // when it last went idle or took a request
@@ -98,12 +104,17 @@ func (l *Link) count(delta int) {
 	if l.state == active && l.users > 0 && l.abandoned == l.users {
 		h.drainingLinks += delta
 	}
+	heldSession := l.holder != nil && l.kind == Stream
+	if heldSession {
+		h.heldSessions += delta
+	}
 	switch shelf := &h.loops[l.loop]; {
-	case delta < 0 && !l.node.Listed():
 	case l.state == idle:
 		h.idleLinks[protocol] += delta
-		l.shelve(&shelf.idle[protocol], delta)
-	case delta < 0 || l.hasRoom():
+		l.shelve(&shelf.idle[l.class()], delta)
+	case heldSession && l.hasRoom(): // which is found through its holder
+		h.sharedLinks[protocol] += delta
+	case delta < 0 && l.node.Listed(), delta > 0 && l.hasRoom():
 		h.sharedLinks[protocol] += delta
 		l.shelve(&shelf.shared[protocol], delta)
 	}
@@ -127,7 +138,7 @@ func (l *Link) hasRoom() bool {
 	case l.kind == Stream:
 		return l.users < l.maxStreams
 	}
-	return l.users < l.host.service.Policy().Pool.PipelineDepth && l.abandoned == 0
+	return l.users < l.host.service.Policy().Pool.PipelineDepth && l.abandoned == 0 && l.class() == clean
 }
 
 func (l *Link) endOfLife(p *endpoints.PoolPolicy) time.Duration {
@@ -189,11 +200,15 @@ func (l *Link) Arrived(now time.Duration) { l.update(now, func() { l.moving = fa
 func (l *Link) Retire(now time.Duration) {
 	l.host.service.mu.Lock()
 	defer l.host.service.unlock()
+	l.retire()
+	l.host.settle(now)
+}
+
+func (l *Link) retire() {
 	l.change(func() { l.retired = true })
 	if l.state == idle {
 		l.evict()
 	}
-	l.host.settle(now)
 }
 
 // SetMaxStreams records how many streams an HTTP/2 peer allows.
@@ -221,7 +236,11 @@ func (l *Link) SetStarved(starved bool) {
 func (l *Link) Closed(now time.Duration) {
 	l.host.service.mu.Lock()
 	defer l.host.service.unlock()
-	l.change(func() { l.state = gone })
+	l.change(func() {
+		if l.state = gone; l.holder != nil {
+			l.holder.remove(l)
+		}
+	})
 	l.host.settle(now)
 }
 
@@ -231,7 +250,7 @@ func (l *Link) Adopt(now time.Duration) bool {
 	h := l.host
 	h.service.mu.Lock()
 	defer h.service.unlock()
-	if len(h.members) == 0 || h.connections() >= h.service.Policy().Pool.MaxConnections {
+	if len(h.members) == 0 || h.full(&h.service.Policy().Pool) {
 		return false
 	}
 	l.change(func() { l.state, l.kind = active, Exclusive })

@@ -124,16 +124,38 @@ func (b *Backends) dispatchLane(q *queue, now time.Duration) {
 		t = next
 	}
 	q.review(b.service.Policy(), now)
-	for served := true; served && q.first.Len() > 0; {
-		served = b.offer(q.next(), now)
+	blocked := 0
+	for t := q.next(); t != nil && blocked < maxOvertaken; {
+		behind := q.behind(t)
+		served := false
+		if blocked == 0 || t.mayOvertake() {
+			served = b.offer(t, now)
+		}
+		if !served && (b.open[t.Kind].Len() == 0 || b.service.atMaxRequests()) {
+			return
+		} else if !served {
+			blocked++
+		}
+		t = behind
 	}
 }
+
+// maxOvertaken is how many waiters may be passed over in search of one that can use
+// the room that there is.
+const maxOvertaken = 32
 
 func (q *queue) next() *Ticket {
 	if q.standing {
 		return q.first.Back()
 	}
 	return q.first.Front()
+}
+
+func (q *queue) behind(t *Ticket) *Ticket {
+	if q.standing {
+		return t.node.Prev()
+	}
+	return t.node.Next()
 }
 
 // offer reports whether t has left the queue.

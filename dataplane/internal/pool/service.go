@@ -84,11 +84,12 @@ func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
 	s.mu.Lock()
 	defer s.unlock()
 	old := s.policy.Swap(&policy)
-	// The timers of idle connections were set by the old limits.
-	retimed := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime
+	// The timers of idle connections were set by the old limits, and their classes by the old sharing.
+	outdated := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime ||
+		old.Pool.Sharing != policy.Pool.Sharing
 	for _, h := range s.hosts {
-		keep := min(policy.Pool.MaxIdle, h.idle()-(h.connections()-h.links[closing]-policy.Pool.MaxConnections))
-		if retimed {
+		keep := min(policy.Pool.MaxIdle, h.idle()-(h.bounded(&policy.Pool)-h.links[closing]-policy.Pool.MaxConnections))
+		if outdated {
 			keep = 0
 		}
 		h.evictIdle(keep)

@@ -46,8 +46,8 @@ const (
 	told // draining, and the endpoint knows of the cancellation
 )
 
-// Ticket is one request's claim on a slot, over all its attempts. Set the
-// exported fields, and then [Backends.Acquire] it.
+// Ticket is one request's claim on a slot, over all its attempts. Set Loop and
+// Notify, and then [Ticket.Reset] and [Backends.Acquire] it.
 type Ticket struct {
 	Kind Kind
 	Loop int
@@ -65,13 +65,38 @@ type Ticket struct {
 	idleFor time.Duration
 	trial   bool
 
+	caller    *Caller // nil for a tunnel, unless its caller is isolated
+	serial    uint32  // among its caller's requests, from 1
+	unsafe    bool
+	private   bool       // it may use only links that its caller holds
+	heldLinks *heldLinks // nil if there are none
+	replied   bool
+	residue   Residue
+
 	attempts int
 	tried    [12]*host // the last few
 	fresh    bool      // the next attempt wants a new connection
 }
 
+// Demand is what the ledger needs to know of a request.
+type Demand struct {
+	Kind Kind
+	// Caller is the connection that it came on. A tunnel needs none.
+	Caller *Caller
+	// Unsafe says that it has a body or may change something, and so cannot simply be sent again.
+	Unsafe bool
+}
+
 // Reset readies a released ticket for another request.
-func (t *Ticket) Reset(kind Kind) { *t = Ticket{Kind: kind, Loop: t.Loop, Notify: t.Notify} }
+func (t *Ticket) Reset(d Demand) {
+	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe}
+	if c := d.Caller; c != nil {
+		if c.requests++; c.requests == 0 {
+			c.requests = 2
+		}
+		t.serial = c.requests
+	}
+}
 
 // Link is the granted connection, or nil if the ticket was refused.
 func (t *Ticket) Link() *Link { return t.link }
@@ -151,6 +176,9 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 		h.idleLimit.advertised = r.IdleTimeout
 		h.load.Observe(now, r.Latency)
 		s.typical += (r.Latency - s.typical) / 16
+		if t.Reused() || h.attempts == 0 {
+			h.unstarvedLatency = r.Latency
+		}
 	}
 	if h.attempts++; r.Outcome.Bad() {
 		h.failures, h.lastFailure = h.failures+1, r.Cause
@@ -257,8 +285,12 @@ func (t *Ticket) Release(now time.Duration) {
 }
 
 func (t *Ticket) leaveLink() {
-	link := t.link
+	link, full := t.link, t.host.full(&t.host.service.Policy().Pool)
 	link.change(func() {
+		if t.replied && link.state == active {
+			t.makeWay()
+			t.passOn(full)
+		}
 		link.users--
 		if t.state != working {
 			link.abandoned--

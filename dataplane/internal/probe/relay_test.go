@@ -20,6 +20,7 @@ import (
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/weirmesh/weir/internal/mesh"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 const (
@@ -39,16 +40,13 @@ func listen(t *testing.T) (net.Listener, uint16) {
 
 func portOf(ln net.Listener) uint16 { return ln.Addr().(*net.TCPAddr).AddrPort().Port() }
 
-// closedPort stays taken, by a connection, so that nobody else can listen on it.
 func closedPort(t *testing.T) uint16 {
 	t.Helper()
-	ln, _ := listen(t)
-	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", ln.Addr().String())
+	address, err := testport.Reserve()
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = conn.Close() })
-	return conn.LocalAddr().(*net.TCPAddr).AddrPort().Port()
+	return address.Port()
 }
 
 func application(t *testing.T, start func(http.Handler) *httptest.Server, handler http.HandlerFunc) uint16 {

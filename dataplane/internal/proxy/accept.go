@@ -40,9 +40,12 @@ func (p *Proxy) countTurnedAway(f fault.Fault) {
 }
 
 // dispatch gives a caller, with a hold on its destination, to the next loop.
-func (p *Proxy) dispatch(c *netpoll.Conn, d *exchange.Destination) {
+func (p *Proxy) dispatch(c *netpoll.Conn, d *exchange.Destination) { p.dispatchWaiter(c, d, false) }
+
+// dispatchWaiter is told whether the caller's input was left unread during its wait, so that a close went unseen.
+func (p *Proxy) dispatchWaiter(c *netpoll.Conn, d *exchange.Destination, unread bool) {
 	d.Hold()
-	p.deal(c, func(w *worker) { w.serve(c, d) })
+	p.deal(c, func(w *worker) { w.serve(c, d, unread) })
 }
 
 // deal calls serve on the loop whose turn it is, once the caller has got there.
@@ -56,7 +59,7 @@ func (p *Proxy) deal(c *netpoll.Conn, serve func(*worker)) {
 	}
 }
 
-func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination) {
+func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination, unread bool) {
 	switch route := d.Route(); {
 	case route == nil && d.Listening:
 		c.Abort() // the service was removed while the caller was on its way here
@@ -64,7 +67,7 @@ func (w *worker) serve(c *netpoll.Conn, d *exchange.Destination) {
 	case route == nil:
 		tunnel.Direct(w.Worker, c, d)
 	case route.Protocol == endpoints.ProtocolAuto, route.Protocol == endpoints.ProtocolHTTP, route.Protocol == endpoints.ProtocolHTTP2:
-		w.sniff(&sniffer{conn: c, destination: d, route: route})
+		w.sniff(&sniffer{conn: c, destination: d, route: route, unread: unread})
 	default:
 		tunnel.Serve(w.Worker, route, c, d)
 	}

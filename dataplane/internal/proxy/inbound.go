@@ -26,26 +26,26 @@ const maxInboundTargets = 256
 type Inbound struct {
 	proxy   *Proxy
 	own     []netip.Addr
-	rules   *endpoints.Inbound // nil until the controller has sent them
+	port    atomic.Uint32                     // the listener's; until there is one, a dial to it is refused
+	rules   atomic.Pointer[endpoints.Inbound] // nil until the controller has sent them
 	targets map[netip.AddrPort]*target
 	ledgers map[ledgerKey]*ledger
 	stats   map[uint16][]stats.Service // by port, and then by loop
 }
 
-// target is an address of the application's.
+// target is an address of the application's. A connection can outlive its target's
+// place in the table, so who may call is no part of it.
 type target struct {
 	address netip.AddrPort
-	terms   atomic.Pointer[terms]
+	route   atomic.Pointer[exchange.Route]
 	visits  atomic.Int32
 	used    time.Duration
 	ledger  *ledger
+	reached bool // under an earlier ledger
 }
 
-// terms are how a target is served for now.
-type terms struct {
-	rule  *endpoints.InboundRule // nil for want of rules
-	route exchange.Route
-}
+// everReached reports that the application has taken a connection at the address.
+func (t *target) everReached() bool { return t.reached || t.ledger.pool.EverConnected(t.address) }
 
 // ledgerKey has all the ports of a policy with maxRequests share one ledger.
 type ledgerKey struct {
@@ -60,16 +60,19 @@ type ledger struct {
 }
 
 // NewInbound serves nobody until [Inbound.Apply]. own is the pod's addresses.
+// It must be called before any traffic flows.
 func NewInbound(p *Proxy, own []netip.Addr) *Inbound {
 	p.inbound = &Inbound{
 		proxy: p, own: own,
 		targets: make(map[netip.AddrPort]*target), ledgers: make(map[ledgerKey]*ledger), stats: make(map[uint16][]stats.Service),
 	}
+	for i := range p.workers {
+		p.workers[i].Detour = p.inbound.detour
+	}
 	return p.inbound
 }
 
-// Listen takes redirected connections on every address, and the pod's calls to
-// itself. It must be called before any traffic flows.
+// Listen takes redirected connections on every address, and the pod's calls to itself.
 func (in *Inbound) Listen(port uint16) error {
 	loop := in.proxy.first().Loop
 	accept := acceptor{in.proxy, in.accepted}
@@ -80,10 +83,16 @@ func (in *Inbound) Listen(port uint16) error {
 	if err != nil {
 		return err
 	}
-	for i := range in.proxy.workers {
-		in.proxy.workers[i].Detour = func(to netip.AddrPort) netip.AddrPort { return in.detour(to, ln.Addr().Port()) }
-	}
+	in.port.Store(uint32(ln.Addr().Port()))
 	return nil
+}
+
+// DialWith has dial open the connections to the application, each for one
+// caller. It must be called before any traffic flows.
+func (in *Inbound) DialWith(dial exchange.Dialer) {
+	for i := range in.proxy.workers {
+		in.proxy.workers[i].DialAs = dial
+	}
 }
 
 // detourBase is the second byte of the loopback addresses that stand for the pod's own.
@@ -92,12 +101,12 @@ const detourBase = 100
 // detour leads a call to one of the pod's own addresses, which no rule redirects,
 // to the inbound listener. All of 127/8 is local, so the address has room to say
 // which of the pod's addresses and ports is meant.
-func (in *Inbound) detour(to netip.AddrPort, listener uint16) netip.AddrPort {
+func (in *Inbound) detour(to netip.AddrPort) netip.AddrPort {
 	i := slices.Index(in.own, to.Addr())
 	if i < 0 || i > 0xff-detourBase-1 {
 		return to
 	}
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, byte(detourBase + i), byte(to.Port() >> 8), byte(to.Port())}), listener)
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, byte(detourBase + i), byte(to.Port() >> 8), byte(to.Port())}), uint16(in.port.Load()))
 }
 
 func (in *Inbound) accepted(c *netpoll.Conn) {
@@ -130,11 +139,11 @@ func (in *Inbound) Serve(c *netpoll.Conn, source netip.Addr, original netip.Addr
 		}
 		t = &target{address: original}
 		in.targets[original] = t
-		in.setTerms(t)
+		in.setRoute(t)
 	}
 	t.used = in.proxy.first().Loop.Now()
 	t.visits.Add(1)
-	in.proxy.deal(c, func(w *worker) { w.receive(c, source, t) })
+	in.proxy.deal(c, func(w *worker) { w.receive(c, source, in, t) })
 }
 
 // dropLeastUsed prefers a target where nothing has ever listened, so that a scan
@@ -143,13 +152,13 @@ func (in *Inbound) Serve(c *netpoll.Conn, source netip.Addr, original netip.Addr
 func (in *Inbound) dropLeastUsed() bool {
 	var least *target
 	rank := func(t *target) time.Duration {
-		if t.ledger.pool.EverConnected(t.address) {
+		if t.everReached() {
 			return t.used + 24*time.Hour
 		}
 		return t.used
 	}
 	for _, t := range in.targets {
-		if spare := t.visits.Load() == 0 || !t.ledger.pool.EverConnected(t.address); spare && (least == nil || rank(t) < rank(least)) {
+		if spare := t.visits.Load() == 0 || !t.everReached(); spare && (least == nil || rank(t) < rank(least)) {
 			least = t
 		}
 	}
@@ -169,9 +178,9 @@ func (in *Inbound) dropLeastUsed() bool {
 
 // Apply takes the controller's rules. They hold for open connections too.
 func (in *Inbound) Apply(rules *endpoints.Inbound) {
-	in.rules = rules
+	in.rules.Store(rules)
 	for _, t := range in.targets {
-		in.setTerms(t)
+		in.setRoute(t)
 	}
 	for i := range in.proxy.workers {
 		w := &in.proxy.workers[i]
@@ -179,27 +188,35 @@ func (in *Inbound) Apply(rules *endpoints.Inbound) {
 	}
 }
 
-func (in *Inbound) setTerms(t *target) {
+// rule is nil for want of rules. Any loop may call it.
+func (in *Inbound) rule(port uint16) *endpoints.InboundRule {
+	if rules := in.rules.Load(); rules != nil {
+		return new(rules.Rule(port))
+	}
+	return nil
+}
+
+func (in *Inbound) setRoute(t *target) {
 	port, now := t.address.Port(), in.proxy.first().Loop.Now()
-	next, key, maxRequests := &terms{}, ledgerKey{port: port}, 0
-	protocol := endpoints.ProtocolAuto
-	if in.rules != nil {
-		rule := in.rules.Rule(port)
-		next.rule, protocol = &rule, cmp.Or(in.rules.Protocols[port], protocol)
+	key, maxRequests, protocol := ledgerKey{port: port}, 0, endpoints.ProtocolAuto
+	if rules := in.rules.Load(); rules != nil {
+		rule := rules.Rule(port)
+		protocol = cmp.Or(rules.Protocols[port], protocol)
 		if maxRequests = rule.MaxRequests; maxRequests > 0 {
 			key = ledgerKey{policy: rule.Policy}
 		}
 	}
+	var next exchange.Route
 	if t.ledger != nil && t.ledger.key == key {
-		next.route = t.terms.Load().route
+		next = *t.route.Load()
 	} else {
 		in.leaveLedger(t)
-		next.route = in.joinLedger(t, key)
+		next = in.joinLedger(t, key)
 	}
-	next.route.Protocol = protocol
+	next.Protocol = protocol
 	t.ledger.pool.SetPolicy(now, inboundPolicy(maxRequests))
 	t.ledger.pool.SetMaxRequests(now, maxRequests)
-	t.terms.Store(next)
+	t.route.Store(&next)
 }
 
 func (in *Inbound) joinLedger(t *target, key ledgerKey) exchange.Route {
@@ -223,7 +240,8 @@ func (in *Inbound) leaveLedger(t *target) {
 	if t.ledger == nil {
 		return
 	}
-	backends, loop := t.terms.Load().route.Backends, in.proxy.first().Loop
+	t.reached = t.everReached()
+	backends, loop := t.route.Load().Backends, in.proxy.first().Loop
 	loop.NewTimer(func() { backends.Close(loop.Now()) }).Set(loop.Now() + t.ledger.pool.Policy().Pool.PendingTimeout)
 	if t.ledger.targets--; t.ledger.targets == 0 {
 		delete(in.ledgers, t.ledger.key)
@@ -237,8 +255,8 @@ func inboundPolicy(maxRequests int) endpoints.Policy {
 	p, _ := endpoints.NewPolicy() // the defaults are valid
 	p.Pool.MaxConnections, p.Pool.MaxIdle, p.Pool.MaxStreams, p.Pool.MaxPending = noBound, noBound, noBound, 10_000
 	p.Timeouts.Connect = 2 * time.Second // a SYN that met a full backlog is sent again after one
-	// A caller's new connection must not meet the idle close of an old one, and a
-	// dial inside the pod costs little. Few servers close sooner than this.
+	// A request must not meet the application's idle close, which its caller cannot
+	// see coming, and a dial inside the pod costs little. Few servers close sooner.
 	p.Pool.IdleTimeout = time.Second
 	p.Ejection.ConsecutiveFailures = 0
 	p.Retries.Attempts = 1 // for a request that crosses an idle close
@@ -257,7 +275,7 @@ func (in *Inbound) services() []*exchange.Service {
 	for address, t := range in.targets {
 		if !byPort[address.Port()] {
 			byPort[address.Port()] = true
-			all = append(all, t.terms.Load().route.Service)
+			all = append(all, t.route.Load().Service)
 		}
 	}
 	return all

@@ -134,7 +134,7 @@ func TestAllowListAdmitsByAccountNamespaceOrNetwork(t *testing.T) {
 
 func TestAuditCountsLogsAndLetsThrough(t *testing.T) {
 	m := newMesh(t, rig.Config{})
-	p := m.pod(endpoints.InboundRule{Policy: "trial", Allow: new(endpoints.AllowList), Audit: true})
+	p := m.pod(endpoints.InboundRule{Policy: "trial", AccessPolicies: "trial", Audit: new(endpoints.AllowList)})
 	p.service("").Call(rig.Get("a"))
 	p.app.Receive(rig.Get("a"))
 	if n := p.stats().Counts[stats.Audited]; n != 1 || !strings.Contains(m.Log(), "source=10.0.0.7 account=shop/client policy=trial") {
@@ -187,7 +187,7 @@ func TestMaxRequestsBoundsAllCallersPortsAndProtocolsTogether(t *testing.T) {
 	h2.Hear(next)
 	p.app.ExpectNoDial()
 	first.Send(rig.OK("late"))
-	first.Expect(rig.Get("waiter"))
+	p.app.Receive(rig.Get("waiter"))
 }
 
 // full is a pod whose one slot is taken, and whose queue is full if asked.

@@ -58,7 +58,7 @@ func TestReplacedBackendsLeaveNothingBehind(t *testing.T) {
 	}
 }
 
-func TestMemoryFollowsTheServicesInUse(t *testing.T) {
+func TestMemoryFollowsTheServicesThatExist(t *testing.T) {
 	p := newPod(t)
 	clusterIP, member := p.Endpoint(), p.Endpoint()
 	caller := p.call(clusterIP, rig.Get("a"))
@@ -80,14 +80,50 @@ func TestMemoryFollowsTheServicesInUse(t *testing.T) {
 	if len(p.subscribed) != 4096 {
 		t.Errorf("%d addresses are followed, want the limit of 4096", len(p.subscribed))
 	}
+	for address := range p.subscribed {
+		if address != clusterIP.Address {
+			p.outbound.Apply(&endpoints.Update{Address: address, Snapshot: true, Doubt: endpoints.Reserved})
+		}
+	}
 	p.Advance(5 * time.Minute)
 	if services := len(p.Snapshot().Services); len(p.subscribed) != 1 || services != 1 {
-		t.Errorf("%d addresses and %d services are left, want the one in use", len(p.subscribed), services)
+		t.Errorf("%d addresses and %d services are left, want the one that was not deleted", len(p.subscribed), services)
 	}
 	after := liveHeap()
 	t.Logf("the heap went from %d to %d and back to %d bytes", before, peak, after)
 	// Go's maps keep their tables.
 	if after-before > (peak-before)/5 {
 		t.Error("most of it should have been given back")
+	}
+}
+
+// The two sidecars have one budget here, since they share a loop.
+func TestStalledStreamsBetweenSidecarsStayWithinTheBudgetAndLoseNothing(t *testing.T) {
+	const limit, streams = 8 << 20, 100
+	m := newMesh(t, rig.Config{BufferLimit: limit})
+	p := m.pod(endpoints.InboundRule{Strict: true})
+	caller := p.service("").Dial().Client()
+	var server *rig.H2
+	for id := 1; id < 2*streams; id += 2 {
+		request := fmt.Sprintf("headers %d :method=POST :scheme=http :path=/ :authority=test", id)
+		caller.Say(request)
+		caller.HearNothing()
+		if caller.Flush(); server == nil { // its answer to any SETTINGS
+			server = p.app.Accept().Server()
+		}
+		server.Hear(request)
+		server.Pass(caller, fmt.Sprintf("headers %d :status=200", id))
+	}
+	transfers := []*rig.Transfer{rig.NewTransfer(caller, server, streams, 300_000), rig.NewTransfer(server, caller, streams, 300_000)}
+	for _, x := range transfers {
+		x.Stalled = func(id int) bool { return id%20 != 19 }
+		x.Run()
+	}
+	m.Advance(9 * time.Second)
+	for _, x := range transfers {
+		x.Stalled = func(int) bool { return false }
+		if x.Run(); x.Peak > limit {
+			t.Errorf("the sidecars held %d bytes", x.Peak)
+		}
 	}
 }

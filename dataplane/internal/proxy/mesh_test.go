@@ -123,11 +123,13 @@ func TestEveryProtocolPassesBetweenSidecars(t *testing.T) {
 		p := m.pod(endpoints.InboundRule{Strict: true})
 		s := p.service("pool.maxConnections=1")
 
-		caller := s.Call(rig.Post("a"))
-		server := p.app.Receive(rig.Post("a"))
+		caller := s.Call(rig.Get("a"))
+		server := p.app.Receive(rig.Get("a"))
 		server.Relay(rig.OK("a"), caller)
-		other := s.Call(rig.Post("b")) // on another loop, which is handed the connection
-		server.Expect(rig.Post("b"))
+		other := s.Call(rig.Get("b")) // on another loop, which is handed the connection
+		server.Expect(rig.Get("b"))
+		server.Relay(rig.OK("b"), other)
+		other.Relay(rig.Post("b"), server)
 		server.Relay(rig.Reply(200, "b", "Connection: close"), other)
 
 		client := s.Dial().Client()
@@ -336,21 +338,6 @@ func TestFallbackKeepsTheIdentityOfTheLastKnownEndpoints(t *testing.T) {
 	p.outbound.SetConnected(false)
 	p.call(clusterIP, rig.Post("secret"))
 	clusterIP.Accept().Expect("\x16\x03")
-}
-
-func TestStrictSidecarSendsNothingToAnUnknownAddressOfTheCluster(t *testing.T) {
-	p := newPod(t)
-	p.outbound.SetConnected(false)
-	unknown := p.Endpoint()
-	p.outbound.SetStrict(true, []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")})
-	p.call(unknown, "").ExpectReset()
-	unknown.ExpectNoDial()
-	if n := p.Snapshot().Other.Errors[fault.Unverified]; n != 1 {
-		t.Errorf("%d refusals were counted", n)
-	}
-	p.outbound.SetStrict(true, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")})
-	p.call(unknown, "outside")
-	unknown.Receive("outside")
 }
 
 // tlsServer answers one connection with the ALPN name and the caller's identity.

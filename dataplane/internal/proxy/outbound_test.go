@@ -8,7 +8,6 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/dataplane/internal/rig"
-	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -22,11 +21,14 @@ type pod struct {
 	listener   *netpoll.Listener
 	original   netip.AddrPort // of the next caller
 	subscribed map[netip.AddrPort]bool
+	confirms   int
 }
 
-func newPod(t *testing.T) *pod {
-	p := &pod{Rig: rig.New(t, rig.Config{}), t: t, subscribed: make(map[netip.AddrPort]bool)}
-	p.outbound = proxy.NewOutbound(p.Proxy, p)
+func newPod(t *testing.T) *pod { return newPodWith(t, rig.Config{}) }
+
+func newPodWith(t *testing.T, config rig.Config) *pod {
+	p := &pod{Rig: rig.New(t, config), t: t, subscribed: make(map[netip.AddrPort]bool)}
+	p.outbound = proxy.NewOutbound(p.Proxy, p, endpoints.PresumedNetworks(nil))
 	p.outbound.SetConnected(true)
 	var err error
 	if p.listener, err = p.Group.Loops()[0].Listen(netip.MustParseAddrPort("127.0.0.1:0"), p); err != nil {
@@ -36,6 +38,7 @@ func newPod(t *testing.T) *pod {
 }
 
 func (p *pod) Subscribe(a netip.AddrPort)   { p.subscribed[a] = true }
+func (p *pod) Confirm(netip.AddrPort)       { p.confirms++ }
 func (p *pod) Unsubscribe(a netip.AddrPort) { delete(p.subscribed, a) }
 func (p *pod) Accepted(c *netpoll.Conn)     { p.outbound.Serve(c, p.original) }
 func (p *pod) AcceptFailed(err error)       { p.t.Error(err) }
@@ -100,26 +103,7 @@ func TestTunnelToAnOutsideAddressHasNoConnectTimeout(t *testing.T) {
 	caller.ExpectSilence()
 }
 
-func TestCallerGoesToItsOwnAddressWhenTheControllerIsSlowOrGone(t *testing.T) {
-	for name, giveUp := range map[string]func(*pod){
-		"slow": func(p *pod) { p.Advance(2 * time.Second) },
-		"gone": func(p *pod) { p.outbound.SetConnected(false) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			p := newPod(t)
-			clusterIP := p.Endpoint()
-			p.call(clusterIP, rig.Get("a"))
-			clusterIP.ExpectNoDial()
-			giveUp(p)
-			clusterIP.Receive(rig.Get("a"))
-			if n := p.Snapshot().Other.Counts[stats.Fallbacks]; n != 1 {
-				t.Errorf("%d fallbacks were counted", n)
-			}
-		})
-	}
-}
-
-func TestKnownEndpointsServeWithoutAControllerUntilTheyAllFail(t *testing.T) {
+func TestUnmeshedEndpointsServeWithoutAControllerAndHaveNoFallback(t *testing.T) {
 	p := newPod(t)
 	clusterIP, member := p.Endpoint(), p.Endpoint()
 	caller := p.call(clusterIP, rig.Get("a"))
@@ -137,11 +121,8 @@ func TestKnownEndpointsServeWithoutAControllerUntilTheyAllFail(t *testing.T) {
 	server.Close()
 	p.Settle()
 	caller.Send(rig.Post("c"))
-	clusterIP.Receive(rig.Post("c")).Relay(rig.OK("c"), caller)
-
-	p.outbound.SetConnected(true)
-	caller.Send(rig.Post("d"))
 	caller.ExpectRefusal(fault.ConnectRefused)
+	clusterIP.ExpectNoDial() // where a meshed pod may have taken the member's place
 }
 
 func TestClusterIPAndPodIPShareOneBound(t *testing.T) {
@@ -202,20 +183,23 @@ func TestPodThatReusesAnAddressGetsANewPool(t *testing.T) {
 	server.ExpectFIN()
 }
 
-func TestUnusedAddressExpiresWithItsService(t *testing.T) {
+func TestIdleAddressIsFollowedUntilNothingIsThere(t *testing.T) {
 	p := newPod(t)
-	clusterIP, member := p.Endpoint(), p.Endpoint()
+	clusterIP, member, database := p.Endpoint(), p.Endpoint(), p.Endpoint()
 	caller := p.call(clusterIP, rig.Get("a"))
 	p.announce(clusterIP, web, "", member)
 	member.Receive(rig.Get("a")).Relay(rig.OK("a"), caller)
-	p.Advance(time.Hour)
-	if len(p.subscribed) != 1 {
-		t.Fatal("it expired while a caller was connected")
-	}
 	caller.Close()
-	p.Advance(5 * time.Minute)
-	if len(p.subscribed) != 0 || p.Figures(web) != nil {
-		t.Error("it is still followed")
+	p.call(database, "").Close()
+	p.disown(database)
+	p.Advance(24 * time.Hour)
+	if len(p.subscribed) != 2 {
+		t.Fatalf("only %v are still followed", p.subscribed)
+	}
+	p.doubt(clusterIP, endpoints.Reserved)
+	p.Settle()
+	if p.subscribed[clusterIP.Address] || p.Figures(web) != nil {
+		t.Error("a Service that has gone is still followed")
 	}
 }
 

@@ -49,8 +49,11 @@ func (p minedPod) Accepted(c *netpoll.Conn) {
 	p.pod.Accepted(c)
 }
 
+// minedAddresses is how many a minedPod can follow.
+const minedAddresses = 8
+
 func newMinedPod(t *testing.T, policy string) minedPod {
-	p := minedPod{pod: newPod(t)}
+	p := minedPod{pod: newPodWith(t, rig.Config{MaxConnections: 5 * minedAddresses})}
 	p.clusterIP, p.member, p.Panics = p.Endpoint(), p.Endpoint(), 1
 	var err error
 	if p.listener, err = p.Group.Loops()[0].Listen(netip.MustParseAddrPort("127.0.0.1:0"), p); err != nil {
@@ -75,16 +78,22 @@ func panicAtLog(r *rig.Rig, text string) {
 	}
 }
 
-// expectAddressLetGo holds only if every caller's hold on the address has ended.
+// expectAddressLetGo fills the table, which gives up the address only if every
+// caller's hold on it has ended.
 func (p minedPod) expectAddressLetGo(callers ...*rig.Peer) {
 	p.t.Helper()
 	for _, c := range callers {
 		c.Reset()
 	}
 	p.Advance(time.Hour)
-	p.Advance(time.Hour)
-	if len(p.subscribed) > 0 {
-		p.t.Errorf("the sidecar still follows %v", p.subscribed)
+	for range minedAddresses {
+		other := p.Endpoint()
+		passer := p.call(other, "")
+		p.announce(other, web, "")
+		passer.Reset()
+	}
+	if p.subscribed[p.clusterIP.Address] {
+		p.t.Errorf("the sidecar still follows %v", p.clusterIP.Address)
 	}
 }
 
@@ -173,7 +182,7 @@ func TestPanicEndsAnHTTP2CallerAndSparesTheLinkThatItShares(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := newMinedPod(t, "timeouts.stall=1s onDisconnect=Close")
+			p := newMinedPod(t, "timeouts.stall=1s onDisconnect=Close pool.sharing=Always")
 			bystander := p.ask("").Client()
 			bystander.Say(h2Post + " end")
 			server := p.member.Accept().Server()
@@ -193,7 +202,7 @@ func TestPanicEndsAnHTTP2CallerAndSparesTheLinkThatItShares(t *testing.T) {
 }
 
 func TestHTTP2LinkThatWasWrittenToEndsAndItsOtherCallersAreTold(t *testing.T) {
-	p := newMinedPod(t, "")
+	p := newMinedPod(t, "pool.sharing=Always")
 	bystander := p.ask("").Client()
 	bystander.Say(h2Post + " end")
 	server := p.member.Accept().Server()
@@ -291,7 +300,7 @@ func TestPanicUnderANewRuleLeavesItToBeAppliedToTheOtherCallers(t *testing.T) {
 	server := p.app.Receive("\x00second")
 
 	panicAtLog(m.Rig, "Caller let in by audit mode")
-	p.setRule(endpoints.InboundRule{Allow: new(endpoints.AllowList), Audit: true})
+	p.setRule(endpoints.InboundRule{Audit: new(endpoints.AllowList)})
 	first.ExpectReset()
 	second.Relay("on", server)
 	if n := p.stats().Counts[stats.Audited]; n != 2 {

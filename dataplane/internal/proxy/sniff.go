@@ -46,7 +46,8 @@ type sniffer struct {
 	visit       *visit           // while an inbound caller may yet turn out to be a sidecar
 
 	terminated bool
-	seen       int // bytes of input
+	unread     bool // see [Proxy.dispatchWaiter]
+	seen       int  // bytes of input
 	accepted   time.Duration
 	firstByte  time.Duration
 	lastByte   time.Duration
@@ -194,7 +195,7 @@ func (s *sniffer) serveMesh() {
 func (s *sniffer) serveHTTP1() {
 	s.end()
 	s.yield(true)
-	s.worker.http1.Serve(s.conn, s.destination, s.firstByte)
+	s.worker.http1.Serve(s.conn, s.destination, s.firstByte, s.unread)
 }
 
 func (s *sniffer) serveHTTP2() {
@@ -216,7 +217,7 @@ func (s *sniffer) serveUndetected() {
 
 func (s *sniffer) serveTunnel() {
 	s.end()
-	if s.currentRoute().Refusal != fault.None { // the terms may have changed since the dial
+	if s.currentRoute().Refusal != fault.None { // the rules may have changed since the dial
 		s.yield(false)
 	}
 	if s.tunnel == nil || s.tunnel.Failed() && s.seen > 0 {

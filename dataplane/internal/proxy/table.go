@@ -41,8 +41,13 @@ func (p *Proxy) route(d *exchange.Destination, u *endpoints.Update, mesh *exchan
 	r.Backends.Apply(now, u)
 	// Whoever kube-proxy leads to must be who the last known endpoints were.
 	if identity, known := r.Backends.Identity(); known && r.Fallback != nil {
-		r.Fallback.Backends.StandIn(now, d.Address, identity)
+		if identity != "" {
+			r.Fallback.Backends.StandIn(now, d.Address, identity)
+		}
 		r.Fallback.Secured.Store(identity != "")
+		if was := d.Secured.Swap(identity != ""); !was && identity != "" {
+			p.wakeCallers(d) // whose plain tunnels end
+		}
 	}
 	if old == nil || r != *old {
 		d.SetRoute(&r)
@@ -63,7 +68,6 @@ func (p *Proxy) newRoute(d *exchange.Destination, to *endpoints.Service, mesh *e
 	r := exchange.Route{Service: &s.Service, Backends: s.Pool.NewBackends()}
 	if mesh != nil {
 		r.Fallback = &exchange.Fallback{Backends: s.Pool.NewBackends(), Mesh: mesh}
-		r.Fallback.Backends.StandIn(p.first().Loop.Now(), d.Address, "")
 	}
 	return r
 }
@@ -79,7 +83,13 @@ func (p *Proxy) unroute(d *exchange.Destination) {
 		return
 	}
 	d.SetRoute(nil)
+	d.Secured.Store(false)
 	p.release(d, old)
+	p.wakeCallers(d)
+}
+
+// wakeCallers has a destination's callers look at its route again.
+func (p *Proxy) wakeCallers(d *exchange.Destination) {
 	if d.Held() {
 		for _, w := range p.workers {
 			w.Loop.Post(w.Loop.WakeAll)

@@ -9,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/dataplane/internal/tunnel"
@@ -31,9 +32,13 @@ const (
 //	   └─ the mesh's ClientHello ─▶ handshake ─▶ [dial] ─▶ verdict ─▶ served
 type visit struct {
 	exchange.Destination
-	worker *worker
-	conn   *netpoll.Conn
-	target *target
+	worker  *worker
+	conn    *netpoll.Conn
+	inbound *Inbound
+	target  *target
+	rule    *endpoints.InboundRule // that it was last judged by
+	// pooled keeps its connections to the application from every other caller.
+	pooled pool.Caller
 	node   list.Node[visit]
 
 	// These greet a sidecar.
@@ -49,8 +54,8 @@ type visit struct {
 	audited bool
 }
 
-func (w *worker) receive(c *netpoll.Conn, source netip.Addr, t *target) {
-	v := &visit{worker: w, conn: c, target: t, source: source}
+func (w *worker) receive(c *netpoll.Conn, source netip.Addr, in *Inbound, t *target) {
+	v := &visit{worker: w, conn: c, inbound: in, pooled: pool.Caller{Isolated: true}, target: t, source: source}
 	v.Address, v.Listening, v.OnRelease = t.address, true, v.leave
 	w.visits.PushBack(&v.node, v)
 	w.Loop.Involve(v)
@@ -62,6 +67,7 @@ func (v *visit) leave() {
 	if v.node.Listed() {
 		v.node.Remove()
 		v.target.visits.Add(-1)
+		v.pooled.Close(v.worker.Loop.Now())
 	}
 }
 
@@ -78,10 +84,10 @@ func (v *visit) Terminate() {
 	v.leave()
 }
 
-// judge sets the route by the present terms.
+// judge sets the route by the present rules.
 func (v *visit) judge() {
-	terms := v.target.terms.Load()
-	route, rule := terms.route, terms.rule
+	route, rule := *v.target.route.Load(), v.inbound.rule(v.Address.Port())
+	v.rule, route.Caller, route.Source = rule, &v.pooled, v.source
 	if v.Meshed && route.Protocol != endpoints.ProtocolHTTP2 {
 		route.Protocol = endpoints.ProtocolHTTP
 	}
@@ -90,7 +96,7 @@ func (v *visit) judge() {
 		route.Refusal = fault.NoPolicy
 	case rule.Strict && !v.secured:
 		route.Refusal = fault.Plaintext
-	case !rule.Audit && !rule.Allow.Admits(v.account, v.source):
+	case !rule.Admits(v.account, v.source):
 		route.Refusal = fault.Denied
 	}
 	v.SetRoute(&route)
@@ -103,8 +109,8 @@ func (v *visit) log(message string, attrs ...slog.Attr) {
 	if v.secured {
 		attrs = append(attrs, slog.String("account", v.account.Namespace+"/"+v.account.Name))
 	}
-	if rule := v.target.terms.Load().rule; rule != nil && rule.Policy != "" {
-		attrs = append(attrs, slog.String("policy", rule.Policy))
+	if v.rule != nil && v.rule.AccessPolicies != "" {
+		attrs = append(attrs, slog.String("policy", v.rule.AccessPolicies))
 	}
 	v.worker.Log(slog.LevelWarn, v.Route().Service, message, attrs...)
 }
@@ -130,14 +136,14 @@ func (v *visit) admit() {
 }
 
 func (v *visit) audit() {
-	if rule := v.target.terms.Load().rule; !v.audited && !rule.Allow.Admits(v.account, v.source) {
+	if !v.audited && v.rule.Audits(v.account, v.source) {
 		v.audited = true
 		v.stats().Counts[stats.Audited]++
 		v.log("Caller let in by audit mode")
 	}
 }
 
-// reviewVisits applies new terms to open connections.
+// reviewVisits applies new rules to open connections.
 func (w *worker) reviewVisits() {
 	var next *visit
 	for v := w.visits.Front(); v != nil; v = next {

@@ -3,12 +3,18 @@
 // nft program. In nft's notation, the rules are:
 //
 //	table inet weir {
+//		chain bypass {
+//			meta skuid 59777 accept          # the sidecar
+//			tcp dport 8000-8100 accept       # one for each skipped range
+//			ip daddr 10.0.0.0/8 accept       # one for each skipped network
+//		}
 //		chain outbound {
 //			type nat hook output priority -100
 //			oif "lo" return                  # loopback and the pod's own IPs
-//			meta skuid 59777 return          # the sidecar
-//			tcp dport 8000-8100 return       # one for each skipped range
-//			ip daddr 10.0.0.0/8 return       # one for each skipped network
+//			tcp sport @served tcp flags ack / rst,ack redirect to :16006
+//			jump bypass
+//			tcp sport @redirected tcp flags ack / rst,ack redirect to :16006
+//			tcp flags syn / syn,ack add @redirected { tcp sport }
 //			tcp flags syn / syn,ack redirect to :16001
 //		}
 //		chain inbound {
@@ -22,10 +28,13 @@
 //
 // An outgoing connection arrives on 127.0.0.1 or ::1, and an incoming one on its
 // interface's address. SO_ORIGINAL_DST gives the address that was dialled. What
-// the pod sends to itself meets only the first chain, since NAT settles a
+// the pod sends to itself meets only the outbound chain, since NAT settles a
 // connection's destination once. An inet table covers both families and names no
 // address of the pod, so the same rules serve IPv4-only, IPv6-only and
 // dual-stack pods.
+//
+// Two more chains show the application its callers' addresses (caller_rules.go).
+// Another two, with the sets, keep in the pod what NAT misses (confine.go).
 package redirect
 
 import (
@@ -47,31 +56,55 @@ type Config struct {
 	SkipInboundPorts  []mesh.PortRange
 }
 
-// chain is a NAT base chain and its rules, in order.
+// chain has its rules in order. One with no hook is reached by a jump.
 type chain struct {
-	name  string
-	hook  *nftables.ChainHook
-	rules []rule
+	name     string
+	kind     nftables.ChainType
+	hook     *nftables.ChainHook
+	priority nftables.ChainPriority
+	rules    []rule
 }
 
 func (c Config) chains() []chain {
+	const nat, filter = nftables.ChainTypeNAT, nftables.ChainTypeFilter
+	dnat, snat := *nftables.ChainPriorityNATDest, *nftables.ChainPriorityNATSource
 	return []chain{
-		{name: "outbound", hook: nftables.ChainHookOutput, rules: c.outbound()},
-		{name: "inbound", hook: nftables.ChainHookPrerouting, rules: c.inbound()},
+		{name: bypassChain, rules: c.bypass()},
+		{"outbound", nat, nftables.ChainHookOutput, dnat, outbound()},
+		{"inbound", nat, nftables.ChainHookPrerouting, dnat, c.inbound()},
+		// The first NAT rule to match wins, so these precede any that the pod adds.
+		{"to_application", nat, nftables.ChainHookOutput, dnat - 1, toApplication()},
+		{"from_caller", nat, nftables.ChainHookPostrouting, snat - 1, fromCaller()},
+		{"confine", filter, nftables.ChainHookPostrouting, snat + 1, confine()},
+		{"untracked", filter, nftables.ChainHookOutput, *nftables.ChainPriorityFilter, untracked()},
 	}
 }
 
-func (c Config) outbound() []rule {
-	rules := []rule{skip(toLoopback()), skip(fromUser(mesh.ProxyUID))}
+func outbound() []rule {
+	// NAT also sees a packet from the middle of a connection that conntrack has
+	// forgotten or never saw. Only one that was the sidecar's may be reset.
+	return []rule{
+		skip(toLoopback()),
+		served.resetForgotten(),
+		jump(bypassChain),
+		redirected.resetForgotten(),
+		redirected.add(opensConnection(), tcpSourceOffset),
+		redirect(opensConnection(), mesh.OutboundPort),
+	}
+}
+
+// bypassChain accepts the outgoing packets that are not for the sidecar.
+const bypassChain = "bypass"
+
+func (c Config) bypass() []rule {
+	rules := []rule{accept(fromUser(mesh.ProxyUID))}
 	for _, ports := range c.SkipOutboundPorts {
-		rules = append(rules, skip(toPorts(ports)))
+		rules = append(rules, accept(toPorts(ports)))
 	}
 	for _, network := range c.SkipOutboundCIDRs {
-		rules = append(rules, skip(toNetwork(network)))
+		rules = append(rules, accept(toNetwork(network)))
 	}
-	// NAT also sees a packet from the middle of a connection that conntrack has
-	// forgotten or never saw. Redirecting that would reset the connection.
-	return append(rules, redirect(opensConnection(), mesh.OutboundPort))
+	return rules
 }
 
 func (c Config) inbound() []rule {
@@ -97,13 +130,19 @@ func Install(config Config) error {
 	conn.AddTable(table)
 	conn.DelTable(table)
 	conn.AddTable(table)
+	for _, name := range []portSet{served, redirected} {
+		set := &nftables.Set{Table: table, Name: string(name), KeyType: nftables.TypeInetService, Dynamic: true, Size: 1 << 16}
+		if err := conn.AddSet(set, nil); err != nil {
+			return fmt.Errorf("describe the set %s: %w", name, err)
+		}
+	}
 	for _, c := range config.chains() {
 		added := conn.AddChain(&nftables.Chain{
 			Table:    table,
 			Name:     c.name,
-			Type:     nftables.ChainTypeNAT,
+			Type:     c.kind,
 			Hooknum:  c.hook,
-			Priority: nftables.ChainPriorityNATDest,
+			Priority: &c.priority,
 		})
 		for _, r := range c.rules {
 			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: r})
@@ -114,7 +153,7 @@ func Install(config Config) error {
 	case errors.Is(err, os.ErrPermission):
 		return fmt.Errorf("install redirect rules: this needs the NET_ADMIN capability: %w", err)
 	case err != nil:
-		return fmt.Errorf("install redirect rules (the node's kernel needs nf_tables, nft_redir and nft_fib_inet, from Linux 5.2 or later): %w", err)
+		return fmt.Errorf("install redirect rules (the node's kernel needs nf_tables, nft_ct, nft_nat, nft_redir and nft_fib_inet, from Linux 5.2 or later): %w", err)
 	}
 	return nil
 }

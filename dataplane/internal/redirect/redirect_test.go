@@ -4,6 +4,7 @@ package redirect
 
 import (
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -170,6 +171,45 @@ func TestOpenConnectionsKeepTheirPath(t *testing.T) {
 	n.install(Config{SkipOutboundPorts: []mesh.PortRange{{First: 25, Last: 25}}})
 	n.expectPeer(direct, remote)
 	n.expectPeer(redirected, sidecar)
+}
+
+// Conntrack forgets a connection a minute after the sidecar has closed it, and a
+// client with a pool may send its next request later than that.
+func TestOutgoingConnectionThatConntrackHasForgottenSendsNoPlaintext(t *testing.T) {
+	conntrack := testenv.NeedProgram(t, "conntrack")
+	n := newNetwork(t)
+	n.install(Config{})
+	expectSilence := n.watchCable()
+	for _, address := range []string{"192.0.2.2:80", "[2001:db8::2]:80"} {
+		writing, closing := n.dial(n.pod, appUID, address), n.dial(n.pod, appUID, address)
+		n.expectPeer(writing, sidecar)
+		n.pod.Run(conntrack, "--flush")
+		n.say(writing, "a request")
+		if _, err := writing.Read(make([]byte, 1)); !errors.Is(err, unix.ECONNRESET) {
+			t.Errorf("the application got %v, want a reset", err)
+		}
+		n.must(closing.Close())
+	}
+	expectSilence()
+}
+
+func TestConnectionsThatBypassTheSidecarOutliveTheirConntrackEntries(t *testing.T) {
+	conntrack := testenv.NeedProgram(t, "conntrack")
+	n := newNetwork(t)
+	n.sysctl("ipv4/ip_local_port_range", "40000 40000") // which all of them then share
+	n.install(Config{SkipOutboundPorts: []mesh.PortRange{{First: 25, Last: 25}}})
+	n.expectPaths(map[string]string{"192.0.2.2:80": sidecar})
+	for address, uid := range map[string]int{"192.0.2.2:25": appUID, "192.0.2.130:80": mesh.ProxyUID} {
+		n.serve(n.host, address, remote)
+		conn := n.dial(n.pod, uid, address)
+		n.pod.Run(conntrack, "--flush")
+		n.expectPeer(conn, remote)
+		n.pod.Run(conntrack, "--flush")
+		n.must(conn.(*net.TCPConn).CloseWrite())
+		if _, err := io.ReadAll(conn); err != nil {
+			t.Errorf("the close of %s got %v", address, err)
+		}
+	}
 }
 
 func TestRedirectWorksWithIPv6Off(t *testing.T) {

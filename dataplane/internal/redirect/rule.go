@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
@@ -27,14 +28,45 @@ const loopbackIndex = 1
 
 // Header layouts: RFC 791 section 3.1, RFC 8200 section 3, RFC 9293 section 3.1.
 const (
-	ipv4DestinationOffset = 16
-	ipv6DestinationOffset = 24
-	tcpDestinationOffset  = 2
-	tcpFlagsOffset        = 13
+	tcpSourceOffset      = 0
+	tcpDestinationOffset = 2
+	tcpFlagsOffset       = 13
 
 	tcpSYN = 0x02
+	tcpRST = 0x04
 	tcpACK = 0x10
 )
+
+// family is a version of IP, and where its header has each field.
+type family struct {
+	protocol                      byte
+	addressSize                   uint32
+	hopLimit, source, destination uint32
+	loopback                      netip.Prefix
+}
+
+var (
+	ipv4 = family{protocol: unix.NFPROTO_IPV4, addressSize: 4, hopLimit: 8, source: 12, destination: 16, loopback: netip.MustParsePrefix("127.0.0.0/8")}
+	ipv6 = family{protocol: unix.NFPROTO_IPV6, addressSize: 16, hopLimit: 7, source: 8, destination: 24, loopback: netip.MustParsePrefix("::1/128")}
+
+	families = []family{ipv4, ipv6}
+)
+
+func (f family) matches() match { return metaIs(expr.MetaKeyNFPROTO, []byte{f.protocol}) }
+
+func all(matches ...match) match { return slices.Concat(matches...) }
+
+func accept(m match) rule {
+	return append(rule(m), &expr.Verdict{Kind: expr.VerdictAccept})
+}
+
+func jump(chain string) rule {
+	return rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}}
+}
+
+func drop(m match) rule {
+	return append(rule(m), &expr.Verdict{Kind: expr.VerdictDrop})
+}
 
 func skip(m match) rule {
 	return append(rule(m), &expr.Verdict{Kind: expr.VerdictReturn})
@@ -64,24 +96,41 @@ func fromUser(uid uint32) match {
 
 func toPorts(ports mesh.PortRange) match {
 	return append(isTCP(),
-		&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: tcpDestinationOffset, Len: 2},
+		loadPort(tcpDestinationOffset, register),
 		&expr.Range{Op: expr.CmpOpEq, Register: register, FromData: portBytes(ports.First), ToData: portBytes(ports.Last)},
 	)
 }
 
 func toNetwork(network netip.Prefix) match {
-	family, offset := byte(unix.NFPROTO_IPV6), uint32(ipv6DestinationOffset)
+	f := ipv6
 	if network.Addr().Is4() {
-		family, offset = unix.NFPROTO_IPV4, ipv4DestinationOffset
+		f = ipv4
 	}
 	mask := net.CIDRMask(network.Bits(), network.Addr().BitLen())
-	return append(metaIs(expr.MetaKeyNFPROTO, []byte{family}),
-		fieldIs(expr.PayloadBaseNetworkHeader, offset, mask, network.Masked().Addr().AsSlice())...)
+	return all(f.matches(), fieldIs(expr.PayloadBaseNetworkHeader, f.destination, mask, network.Masked().Addr().AsSlice()))
 }
 
-func opensConnection() match {
-	return append(isTCP(),
-		fieldIs(expr.PayloadBaseTransportHeader, tcpFlagsOffset, []byte{tcpSYN | tcpACK}, []byte{tcpSYN})...)
+func opensConnection() match { return tcpFlagsAre(tcpSYN|tcpACK, tcpSYN) }
+
+// continuesConnection matches any segment that can carry data, bar the first.
+func continuesConnection() match { return tcpFlagsAre(tcpRST|tcpACK, tcpACK) }
+
+func tcpFlagsAre(mask, want byte) match {
+	return all(isTCP(), fieldIs(expr.PayloadBaseTransportHeader, tcpFlagsOffset, []byte{mask}, []byte{want}))
+}
+
+// conntrackHas matches when any of the bits is set in a connection's state or status.
+func conntrackHas(key expr.CtKey, bits uint32) match {
+	none := make([]byte, 4)
+	return match{
+		&expr.Ct{Key: key, Register: register},
+		&expr.Bitwise{SourceRegister: register, DestRegister: register, Len: 4, Mask: binary.NativeEndian.AppendUint32(nil, bits), Xor: none},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: none},
+	}
+}
+
+func loadPort(offset, into uint32) expr.Any {
+	return &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 2}
 }
 
 func isTCP() match {

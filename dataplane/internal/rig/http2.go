@@ -24,6 +24,8 @@ type H2 struct {
 	Framer *http2.Framer
 	// Credit is what the proxy has added to each stream's window.
 	Credit map[uint32]int
+	// InitialWindow is by the proxy's last SETTINGS that have been taken.
+	InitialWindow int
 	// Acks is how many SETTINGS the proxy has acknowledged.
 	Acks int
 
@@ -36,7 +38,7 @@ type H2 struct {
 }
 
 func newH2(p *Peer) *H2 {
-	h := &H2{Peer: p, Credit: make(map[uint32]int), decoder: hpack.NewDecoder(4096, nil)}
+	h := &H2{Peer: p, Credit: make(map[uint32]int), InitialWindow: 65535, decoder: hpack.NewDecoder(4096, nil)}
 	h.Framer = http2.NewFramer(&h.out, &h.in)
 	h.Framer.AllowIllegalWrites = true
 	h.Framer.SetMaxReadFrameSize(16 << 10)
@@ -186,6 +188,9 @@ func (h *H2) tell(frame http2.Frame) string {
 		case f.NumSettings() == 0:
 			return "probe"
 		default:
+			if size, ok := f.Value(http2.SettingInitialWindowSize); ok {
+				h.InitialWindow = int(size)
+			}
 			h.rig.must(h.Framer.WriteSettingsAck())
 		}
 	}

@@ -49,6 +49,12 @@ func (i *Identity) Expiry() time.Time {
 	return time.Time{}
 }
 
+// Expired reports that there is a certificate, and that no peer would take it.
+func (i *Identity) Expired() bool {
+	expiry := i.Expiry()
+	return !expiry.IsZero() && i.now().After(expiry)
+}
+
 func (i *Identity) now() time.Time {
 	if i.Now != nil {
 		return i.Now()

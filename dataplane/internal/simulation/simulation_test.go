@@ -50,6 +50,7 @@ type cast interface {
 	callerActs()
 	serverActs()
 	changePolicy()
+	changeEndpoints()
 	// observe has every peer read and check what has come for it.
 	observe()
 	// rest checks the ledger against what the peers see.
@@ -131,7 +132,7 @@ func (w *world) step(c cast) {
 		w.log("%v passes", d)
 		w.rig.Skip(d)
 	case n < 99:
-		w.changeEndpoints()
+		c.changeEndpoints()
 	default:
 		c.changePolicy()
 	}
@@ -187,6 +188,7 @@ func (w *world) setPolicy(longDrain time.Duration, more ...string) {
 		"pool.maxPending=" + oneOf(w, "0", "3", "99", "99"),
 		"pool.pendingTimeout=" + oneOf(w, "0s", "300ms", "5s"),
 		"pool.pipelineDepth=" + oneOf(w, "1", "1", "3"),
+		"pool.sharing=" + oneOf(w, "Safe", "Safe", "Always"),
 		"timeouts.request=" + oneOf(w, "0s", "50ms", "1s"),
 		"balancer.algorithm=" + oneOf(w, "PeakEWMA", "LeastRequest", "RoundRobin"),
 		"balancer.slowStart=" + oneOf(w, "0s", "1s"),

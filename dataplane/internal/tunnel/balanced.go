@@ -52,7 +52,7 @@ func (t *Balanced) start(route *exchange.Route) {
 	if t.worker.Watched() {
 		subject = &tap.Subject{Protocol: "tcp"}
 	}
-	t.x.Start(route, pool.Tunnel, false, subject)
+	t.x.Start(route, pool.Demand{Kind: pool.Tunnel}, false, subject)
 }
 
 // Spoke reports that the endpoint has sent something or closed, so that the

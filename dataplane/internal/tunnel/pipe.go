@@ -71,12 +71,21 @@ func spent(c *netpoll.Conn) bool { return c.ReadErr() != nil && len(c.Input()) =
 func wasReset(c *netpoll.Conn) bool { return spent(c) && !errors.Is(c.ReadErr(), io.EOF) }
 
 // joined is a tunnel that no pool knows of.
-type joined struct{ pipe }
+type joined struct {
+	pipe
+	// plain says that the destination was taken for unmeshed. The tunnel ends if that proves wrong.
+	plain bool
+}
 
 // Join takes over two open connections, with any input that they have, and the
 // caller's hold on its destination.
 func Join(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Service) {
-	(&joined{pipe{caller, upstream, s, d}}).begin()
+	(&joined{pipe: pipe{caller, upstream, s, d}}).begin()
+}
+
+// JoinPlain is [Join] for an upstream that was dialled as [Direct] would.
+func JoinPlain(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Service) {
+	(&joined{pipe: pipe{caller, upstream, s, d}, plain: true}).begin()
 }
 
 func (j *joined) begin() {
@@ -88,7 +97,9 @@ func (j *joined) begin() {
 
 // Ready implements [netpoll.Handler].
 func (j *joined) Ready() {
-	if j.pump() {
+	if j.plain && j.held != nil && j.held.Secured.Load() {
+		j.Terminate()
+	} else if ended := j.pump(); ended {
 		j.release()
 	}
 }
@@ -111,7 +122,7 @@ type direct struct {
 // proxy, there is no connect timeout but the caller's own. A failed dial resets
 // the caller, whose own connect has already succeeded.
 func Direct(w *exchange.Worker, caller *netpoll.Conn, d *exchange.Destination) {
-	t := &direct{joined{pipe{caller: caller, stats: &w.Stats, held: d}}, w}
+	t := &direct{joined{pipe: pipe{caller: caller, stats: &w.Stats, held: d}, plain: true}, w}
 	caller.SetHandler(t)
 	if w.AdmitDial() {
 		t.upstream, _ = w.Loop.Dial(d.Address, t) // fails only for want of descriptors or memory
@@ -124,7 +135,7 @@ func Direct(w *exchange.Worker, caller *netpoll.Conn, d *exchange.Destination) {
 // Ready implements [netpoll.Handler].
 func (t *direct) Ready() {
 	switch upstream := t.upstream; {
-	case upstream.WriteErr() != nil && len(upstream.Input()) == 0:
+	case exchange.DialFailed(upstream):
 		t.fail(exchange.DialCause(upstream.WriteErr()))
 		upstream.Close()
 	case !upstream.Connecting():
@@ -136,7 +147,12 @@ func (t *direct) Ready() {
 }
 
 func (t *direct) fail(cause fault.Cause) {
-	t.stats.Errors[cause]++
-	t.worker.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", t.held.Address.String()))
+	ReportDirectFailure(t.worker, t.held, cause)
 	t.end()
+}
+
+// ReportDirectFailure counts and logs a failed dial to the very address that a caller dialled.
+func ReportDirectFailure(w *exchange.Worker, d *exchange.Destination, cause fault.Cause) {
+	w.Stats.Errors[cause]++
+	w.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", d.Address.String()))
 }

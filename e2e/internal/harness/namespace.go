@@ -1,8 +1,10 @@
 package harness
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -119,18 +121,20 @@ func (ns *Namespace) scoped(args ...string) []string {
 	return append([]string{"--namespace", ns.Name}, args...)
 }
 
+// dumpIfFailed writes to a file, since hundreds of lines in the test's output would bury the failure.
 func (ns *Namespace) dumpIfFailed() {
 	c := ns.cluster
 	if !c.t.Failed() {
 		return
 	}
+	var dump bytes.Buffer
 	show := func(args ...string) {
 		args = ns.scoped(args...)
 		out, err := run(c.context(), "", "kubectl", args...)
 		if err != nil {
 			out = err.Error()
 		}
-		c.t.Logf("kubectl %s\n%s", strings.Join(args, " "), out)
+		fmt.Fprintf(&dump, "$ kubectl %s\n%s\n\n", strings.Join(args, " "), out)
 	}
 	show("get", "pods,services,endpointslices", "--output", "wide")
 	show("events", "--types", "Warning")
@@ -142,4 +146,5 @@ func (ns *Namespace) dumpIfFailed() {
 			}
 		}
 	}
+	c.must(os.WriteFile(filepath.Join(c.t.ArtifactDir(), ns.Name+".log"), dump.Bytes(), 0o600))
 }

@@ -137,6 +137,12 @@ func (n *Node) Cut(port string) (restore func()) {
 		"meta l4proto tcp ct original proto-dst %[1]s ct mark != %[2]d drop\n", port, n.cuts))
 }
 
+// Reset answers every packet to a port with a reset, until restore is called.
+func (n *Node) Reset(port string) (restore func()) {
+	n.cluster.t.Helper()
+	return n.filter("resets", fmt.Sprintf("ct direction original meta l4proto tcp ct original proto-dst %s reject with tcp reset\n", port))
+}
+
 func (n *Node) filter(table, rules string) (restore func()) {
 	n.cluster.t.Helper()
 	n.control(fmt.Sprintf("table inet %s { chain forward { type filter hook forward priority -1\n%s}\n}\n", table, rules), "run", "nft", "--file", "-")

@@ -141,7 +141,7 @@ func (p *Pod) AdmitOnly(caller *Pod, port int) (restore func()) {
 // exit, and returns all that it saw.
 func (p *Pod) LastStats() func() wire.Stats { return lastWords[wire.Stats](p) }
 
-// LastReport is the same for a pod whose command is load.
+// LastReport is the same for a pod whose command is load or sweep.
 func (p *Pod) LastReport() func() wire.Report { return lastWords[wire.Report](p) }
 
 func lastWords[T wire.Stats | wire.Report](p *Pod) func() T {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/internal/testenv"
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 // Prometheus is a real one, beside the tests. It dials pods' addresses, so
@@ -47,7 +48,7 @@ func (ns *Namespace) StartPrometheus() *Prometheus {
 	c.t.Cleanup(func() { c.must(group.Close()) })
 	config, err := group.WriteFile("prometheus.yaml", "global: {scrape_interval: 1s}\nscrape_configs:"+jobs)
 	c.must(err)
-	address, err := proc.FreeAddress()
+	address, err := testport.Reserve()
 	c.must(err)
 	process, err := group.Start("prometheus", exec.Command(program,
 		"--config.file", config, "--storage.tsdb.path", group.Path("data"), "--web.listen-address", address.String()))

@@ -13,10 +13,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
-	"sync"
 	"syscall"
+
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 const logTailBytes = 2000
@@ -77,15 +79,22 @@ func (g *Group) Start(name string, cmd *exec.Cmd) (*Process, error) {
 	}
 	// If we die, SIGTERM lets a master process take its workers with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-	if err := cmd.Start(); err != nil {
+	p, started := &Process{name: name, log: log.Name(), ended: make(chan struct{})}, make(chan error)
+	go func() {
+		// That signal comes when the thread that forked ends, so no other goroutine may get this one and end it.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait() // the state says how it ended
+			p.state = cmd.ProcessState
+			close(p.ended)
+		}
+	}()
+	if err := <-started; err != nil {
 		return nil, fmt.Errorf("start %s: %w", name, err)
 	}
-	p := &Process{name: name, process: cmd.Process, log: log.Name(), ended: make(chan struct{})}
-	go func() {
-		_ = cmd.Wait() // the state says how it ended
-		p.state = cmd.ProcessState
-		close(p.ended)
-	}()
+	p.process = cmd.Process
 	g.processes = append(g.processes, p)
 	return p, nil
 }
@@ -157,34 +166,13 @@ func (p *Process) AwaitListening(ctx context.Context, address netip.AddrPort) er
 	})
 }
 
-// handedOut holds the addresses that [Listen] has ever returned.
-var handedOut sync.Map
-
-// Listen listens on a loopback port that this program has not used before, so
-// it cannot take one that is promised to a process still starting, nor that of
-// a server meant to be dead.
+// Listen listens on a loopback port that stays reserved when the listener has
+// closed, so nobody else answers for a server meant to be dead.
 func Listen() (*net.TCPListener, netip.AddrPort, error) {
-	for {
-		l, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		if err != nil {
-			return nil, netip.AddrPort{}, err
-		}
-		address := netip.MustParseAddrPort(l.Addr().String())
-		if _, used := handedOut.LoadOrStore(address, true); !used {
-			return l, address, nil
-		}
-		defer l.Close() // held until then, so that the kernel offers another
-	}
-}
-
-// FreeAddress returns a loopback address for a process to listen on.
-func FreeAddress() (netip.AddrPort, error) {
-	// A child forked meanwhile would keep the port bound until its exec.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	l, address, err := Listen()
+	address, err := testport.Reserve()
 	if err != nil {
-		return address, err
+		return nil, address, err
 	}
-	return address, l.Close()
+	l, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address))
+	return l, address, err
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weirmesh/weir/internal/testport"
 )
 
 func newGroup(t *testing.T) *Group {
@@ -32,7 +34,7 @@ func start(t *testing.T, g *Group, cmd *exec.Cmd) *Process {
 
 func TestProcessThatEndsUnaskedIsReportedWithItsOutput(t *testing.T) {
 	g := newGroup(t)
-	address, err := FreeAddress()
+	address, err := testport.Reserve()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,6 +2,8 @@
 // must agree on.
 package wire
 
+import "time"
+
 // The server's ports. Probes and control calls have their own, so that they are
 // neither counted nor slowed.
 const (
@@ -26,6 +28,14 @@ const PodHeader = "X-Pod"
 const (
 	SoakSwitch = "calling"
 	SoakEnded  = "the last call has ended"
+)
+
+// A sweep calls these ports in turn, one after each pause.
+const (
+	FirstSweptPort = 20000
+	SweptPorts     = 100
+	SweepPause     = 700 * time.Millisecond
+	SweepTimeout   = 8 * time.Second // which outlasts most of an absence of the controller
 )
 
 // Stats is what a server has seen since it started.

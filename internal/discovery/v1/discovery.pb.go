@@ -21,6 +21,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Doubt is why an address that leads to no service may yet be a meshed pod's. A
+// sidecar takes one that it does not know for DOUBT_RESERVED.
+type Doubt int32
+
+const (
+	// There is none: the address is not meshed.
+	Doubt_DOUBT_UNSPECIFIED Doubt = 0
+	// Only a pod or a Service can be there, and none is known yet.
+	Doubt_DOUBT_RESERVED Doubt = 1
+	// Both pods and other hosts can be there, and no pod is known to be.
+	Doubt_DOUBT_UNCLAIMED Doubt = 2
+	// It is unclaimed still, in answer to Subscription.confirm.
+	Doubt_DOUBT_CONFIRMED Doubt = 3
+)
+
+// Enum value maps for Doubt.
+var (
+	Doubt_name = map[int32]string{
+		0: "DOUBT_UNSPECIFIED",
+		1: "DOUBT_RESERVED",
+		2: "DOUBT_UNCLAIMED",
+		3: "DOUBT_CONFIRMED",
+	}
+	Doubt_value = map[string]int32{
+		"DOUBT_UNSPECIFIED": 0,
+		"DOUBT_RESERVED":    1,
+		"DOUBT_UNCLAIMED":   2,
+		"DOUBT_CONFIRMED":   3,
+	}
+)
+
+func (x Doubt) Enum() *Doubt {
+	p := new(Doubt)
+	*p = x
+	return p
+}
+
+func (x Doubt) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Doubt) Descriptor() protoreflect.EnumDescriptor {
+	return file_discovery_v1_discovery_proto_enumTypes[0].Descriptor()
+}
+
+func (Doubt) Type() protoreflect.EnumType {
+	return &file_discovery_v1_discovery_proto_enumTypes[0]
+}
+
+func (x Doubt) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Doubt.Descriptor instead.
+func (Doubt) EnumDescriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
+}
+
 // Protocol is what callers speak. A sidecar tunnels one that it does not know.
 type Protocol int32
 
@@ -59,11 +117,11 @@ func (x Protocol) String() string {
 }
 
 func (Protocol) Descriptor() protoreflect.EnumDescriptor {
-	return file_discovery_v1_discovery_proto_enumTypes[0].Descriptor()
+	return file_discovery_v1_discovery_proto_enumTypes[1].Descriptor()
 }
 
 func (Protocol) Type() protoreflect.EnumType {
-	return &file_discovery_v1_discovery_proto_enumTypes[0]
+	return &file_discovery_v1_discovery_proto_enumTypes[1]
 }
 
 func (x Protocol) Number() protoreflect.EnumNumber {
@@ -72,7 +130,7 @@ func (x Protocol) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Protocol.Descriptor instead.
 func (Protocol) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
 }
 
 type SignRequest struct {
@@ -226,8 +284,12 @@ type Subscription struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the sidecar and not used again on the stream, so that updates in
 	// flight for an ended subscription cannot be taken for its successor's.
-	Id            uint64   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Address       *Address `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Id      uint64   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Address *Address `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// Something has accepted a connection at the address, which was unclaimed.
+	// While it stays so, the first update waits for the meshed pods that are
+	// starting to report their IPs, and is then marked as confirmed.
+	Confirm       bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +338,13 @@ func (x *Subscription) GetAddress() *Address {
 	return nil
 }
 
+func (x *Subscription) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
+}
+
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -284,6 +353,7 @@ type WatchResponse struct {
 	//	*WatchResponse_Update
 	//	*WatchResponse_Trust
 	//	*WatchResponse_Inbound
+	//	*WatchResponse_Networks
 	Kind          isWatchResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -362,6 +432,15 @@ func (x *WatchResponse) GetInbound() *Inbound {
 	return nil
 }
 
+func (x *WatchResponse) GetNetworks() *Networks {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchResponse_Networks); ok {
+			return x.Networks
+		}
+	}
+	return nil
+}
+
 type isWatchResponse_Kind interface {
 	isWatchResponse_Kind()
 }
@@ -382,6 +461,10 @@ type WatchResponse_Inbound struct {
 	Inbound *Inbound `protobuf:"bytes,4,opt,name=inbound,proto3,oneof"`
 }
 
+type WatchResponse_Networks struct {
+	Networks *Networks `protobuf:"bytes,5,opt,name=networks,proto3,oneof"`
+}
+
 func (*WatchResponse_Accepted) isWatchResponse_Kind() {}
 
 func (*WatchResponse_Update) isWatchResponse_Kind() {}
@@ -389,6 +472,8 @@ func (*WatchResponse_Update) isWatchResponse_Kind() {}
 func (*WatchResponse_Trust) isWatchResponse_Kind() {}
 
 func (*WatchResponse_Inbound) isWatchResponse_Kind() {}
+
+func (*WatchResponse_Networks) isWatchResponse_Kind() {}
 
 // Accepted says that the token is good and that the controller has synced.
 type Accepted struct {
@@ -473,11 +558,165 @@ func (x *Trust) GetRoots() [][]byte {
 	return nil
 }
 
+// Networks is everywhere that a meshed pod or a Service may be. It comes early
+// in each stream, and whenever it changes.
+type Networks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Networks      []*Network             `protobuf:"bytes,1,rep,name=networks,proto3" json:"networks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Networks) Reset() {
+	*x = Networks{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Networks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Networks) ProtoMessage() {}
+
+func (x *Networks) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Networks.ProtoReflect.Descriptor instead.
+func (*Networks) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Networks) GetNetworks() []*Network {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
+// Network is some ports of some addresses.
+type Network struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "10.244.0.0/16".
+	Prefixes []string `protobuf:"bytes,1,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
+	// None means every port.
+	Ports         []*PortRange `protobuf:"bytes,2,rep,name=ports,proto3" json:"ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Network) Reset() {
+	*x = Network{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Network) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Network) ProtoMessage() {}
+
+func (x *Network) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Network.ProtoReflect.Descriptor instead.
+func (*Network) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Network) GetPrefixes() []string {
+	if x != nil {
+		return x.Prefixes
+	}
+	return nil
+}
+
+func (x *Network) GetPorts() []*PortRange {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+// PortRange includes both of its ends.
+type PortRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint32                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last          uint32                 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PortRange) Reset() {
+	*x = PortRange{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PortRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PortRange) ProtoMessage() {}
+
+func (x *PortRange) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
+func (*PortRange) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PortRange) GetFirst() uint32 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *PortRange) GetLast() uint32 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
 // Inbound is all that says how the sidecar's pod treats its callers. It comes
-// once the controller knows the pod, and whenever it changes.
+// once the controller knows the pod and its IP, and whenever it changes.
 type Inbound struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The mesh-wide default is Strict.
+	// The mesh-wide default is Strict. Only sidecars of release 0.1 read it.
 	MeshStrict bool `protobuf:"varint,1,opt,name=mesh_strict,json=meshStrict,proto3" json:"mesh_strict,omitempty"`
 	// For the ports that have no rule of their own.
 	DefaultRule *InboundRule            `protobuf:"bytes,2,opt,name=default_rule,json=defaultRule,proto3" json:"default_rule,omitempty"`
@@ -490,7 +729,7 @@ type Inbound struct {
 
 func (x *Inbound) Reset() {
 	*x = Inbound{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +741,7 @@ func (x *Inbound) String() string {
 func (*Inbound) ProtoMessage() {}
 
 func (x *Inbound) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +754,7 @@ func (x *Inbound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbound.ProtoReflect.Descriptor instead.
 func (*Inbound) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Inbound) GetMeshStrict() bool {
@@ -546,24 +785,33 @@ func (x *Inbound) GetProtocols() map[uint32]Protocol {
 	return nil
 }
 
-// InboundRule is what one InboundPolicy asks, or the mesh-wide default.
+// InboundRule is what the InboundPolicies that select a port and the mesh-wide
+// default ask of it, together.
 type InboundRule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The InboundPolicy's name, or empty.
+	// With max_requests, the one InboundPolicy that gave it: the ports with the
+	// same name here share the bound. Without, the same as access_policies.
 	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
 	Strict bool   `protobuf:"varint,2,opt,name=strict,proto3" json:"strict,omitempty"`
 	// Absent if anybody may call.
 	Allow *AllowList `protobuf:"bytes,3,opt,name=allow,proto3" json:"allow,omitempty"`
-	Audit bool       `protobuf:"varint,4,opt,name=audit,proto3" json:"audit,omitempty"`
+	// Callers that allow leaves out are counted and let in. It is how an audit
+	// list is sent when no list is enforced.
+	Audit bool `protobuf:"varint,4,opt,name=audit,proto3" json:"audit,omitempty"`
 	// 0 is no bound.
-	MaxRequests   uint32 `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxRequests uint32 `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
+	// An audit list that stands beside an enforced allow. It admits nobody.
+	AuditList *AllowList `protobuf:"bytes,6,opt,name=audit_list,json=auditList,proto3" json:"audit_list,omitempty"`
+	// For logs: the InboundPolicies that gave strict and the lists, with commas
+	// between. If it is absent, policy gave the whole rule.
+	AccessPolicies *string `protobuf:"bytes,7,opt,name=access_policies,json=accessPolicies,proto3,oneof" json:"access_policies,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *InboundRule) Reset() {
 	*x = InboundRule{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +823,7 @@ func (x *InboundRule) String() string {
 func (*InboundRule) ProtoMessage() {}
 
 func (x *InboundRule) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +836,7 @@ func (x *InboundRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InboundRule.ProtoReflect.Descriptor instead.
 func (*InboundRule) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *InboundRule) GetPolicy() string {
@@ -626,6 +874,20 @@ func (x *InboundRule) GetMaxRequests() uint32 {
 	return 0
 }
 
+func (x *InboundRule) GetAuditList() *AllowList {
+	if x != nil {
+		return x.AuditList
+	}
+	return nil
+}
+
+func (x *InboundRule) GetAccessPolicies() string {
+	if x != nil && x.AccessPolicies != nil {
+		return *x.AccessPolicies
+	}
+	return ""
+}
+
 // AllowList admits a caller that matches any entry.
 type AllowList struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -639,7 +901,7 @@ type AllowList struct {
 
 func (x *AllowList) Reset() {
 	*x = AllowList{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +913,7 @@ func (x *AllowList) String() string {
 func (*AllowList) ProtoMessage() {}
 
 func (x *AllowList) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +926,7 @@ func (x *AllowList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowList.ProtoReflect.Descriptor instead.
 func (*AllowList) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AllowList) GetAccounts() []*Account {
@@ -699,7 +961,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +973,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +986,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Account) GetNamespace() string {
@@ -754,14 +1016,16 @@ type Update struct {
 	Removed  []*Endpoint `protobuf:"bytes,5,rep,name=removed,proto3" json:"removed,omitempty"`
 	// A large update is cut into consecutive parts, which take effect together.
 	// All but the last set more. They differ in added and removed alone.
-	More          bool `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
+	More bool `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
+	// Set only when there is no service.
+	Doubt         Doubt `protobuf:"varint,7,opt,name=doubt,proto3,enum=weir.discovery.v1.Doubt" json:"doubt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +1037,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +1050,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Update) GetSubscriptionId() uint64 {
@@ -831,6 +1095,13 @@ func (x *Update) GetMore() bool {
 	return false
 }
 
+func (x *Update) GetDoubt() Doubt {
+	if x != nil {
+		return x.Doubt
+	}
+	return Doubt_DOUBT_UNSPECIFIED
+}
+
 // Service is one port of a Kubernetes Service. With no name and no port, it
 // stands for the ports of a namespace's meshed pods that no Service lists.
 type Service struct {
@@ -849,7 +1120,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1132,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1145,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Service) GetNamespace() string {
@@ -932,7 +1203,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1215,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1228,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Setting) GetField() string {
@@ -994,7 +1265,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1277,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1290,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Endpoint) GetAddress() *Address {
@@ -1055,7 +1326,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1338,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1351,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Address) GetIp() []byte {
@@ -1108,20 +1379,30 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05chain\x18\x01 \x03(\fR\x05chain\"o\n" +
 	"\fWatchRequest\x12 \n" +
 	"\vunsubscribe\x18\x01 \x03(\x04R\vunsubscribe\x12=\n" +
-	"\tsubscribe\x18\x02 \x03(\v2\x1f.weir.discovery.v1.SubscriptionR\tsubscribe\"T\n" +
+	"\tsubscribe\x18\x02 \x03(\v2\x1f.weir.discovery.v1.SubscriptionR\tsubscribe\"n\n" +
 	"\fSubscription\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
-	"\aaddress\x18\x02 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\"\xf1\x01\n" +
+	"\aaddress\x18\x02 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\x12\x18\n" +
+	"\aconfirm\x18\x03 \x01(\bR\aconfirm\"\xac\x02\n" +
 	"\rWatchResponse\x129\n" +
 	"\baccepted\x18\x01 \x01(\v2\x1b.weir.discovery.v1.AcceptedH\x00R\baccepted\x123\n" +
 	"\x06update\x18\x02 \x01(\v2\x19.weir.discovery.v1.UpdateH\x00R\x06update\x120\n" +
 	"\x05trust\x18\x03 \x01(\v2\x18.weir.discovery.v1.TrustH\x00R\x05trust\x126\n" +
-	"\ainbound\x18\x04 \x01(\v2\x1a.weir.discovery.v1.InboundH\x00R\ainboundB\x06\n" +
+	"\ainbound\x18\x04 \x01(\v2\x1a.weir.discovery.v1.InboundH\x00R\ainbound\x129\n" +
+	"\bnetworks\x18\x05 \x01(\v2\x1b.weir.discovery.v1.NetworksH\x00R\bnetworksB\x06\n" +
 	"\x04kind\"\n" +
 	"\n" +
 	"\bAccepted\"\x1d\n" +
 	"\x05Trust\x12\x14\n" +
-	"\x05roots\x18\x01 \x03(\fR\x05roots\"\xa8\x03\n" +
+	"\x05roots\x18\x01 \x03(\fR\x05roots\"B\n" +
+	"\bNetworks\x126\n" +
+	"\bnetworks\x18\x01 \x03(\v2\x1a.weir.discovery.v1.NetworkR\bnetworks\"Y\n" +
+	"\aNetwork\x12\x1a\n" +
+	"\bprefixes\x18\x01 \x03(\tR\bprefixes\x122\n" +
+	"\x05ports\x18\x02 \x03(\v2\x1c.weir.discovery.v1.PortRangeR\x05ports\"5\n" +
+	"\tPortRange\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\rR\x04last\"\xa8\x03\n" +
 	"\aInbound\x12\x1f\n" +
 	"\vmesh_strict\x18\x01 \x01(\bR\n" +
 	"meshStrict\x12A\n" +
@@ -1134,13 +1415,17 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1e.weir.discovery.v1.InboundRuleR\x05value:\x028\x01\x1aY\n" +
 	"\x0eProtocolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xaa\x01\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xa9\x02\n" +
 	"\vInboundRule\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
 	"\x06strict\x18\x02 \x01(\bR\x06strict\x122\n" +
 	"\x05allow\x18\x03 \x01(\v2\x1c.weir.discovery.v1.AllowListR\x05allow\x12\x14\n" +
 	"\x05audit\x18\x04 \x01(\bR\x05audit\x12!\n" +
-	"\fmax_requests\x18\x05 \x01(\rR\vmaxRequests\"\x7f\n" +
+	"\fmax_requests\x18\x05 \x01(\rR\vmaxRequests\x12;\n" +
+	"\n" +
+	"audit_list\x18\x06 \x01(\v2\x1c.weir.discovery.v1.AllowListR\tauditList\x12,\n" +
+	"\x0faccess_policies\x18\a \x01(\tH\x00R\x0eaccessPolicies\x88\x01\x01B\x12\n" +
+	"\x10_access_policies\"\x7f\n" +
 	"\tAllowList\x126\n" +
 	"\baccounts\x18\x01 \x03(\v2\x1a.weir.discovery.v1.AccountR\baccounts\x12\x1e\n" +
 	"\n" +
@@ -1149,14 +1434,15 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\bnetworks\x18\x03 \x03(\tR\bnetworks\";\n" +
 	"\aAccount\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x81\x02\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xb1\x02\n" +
 	"\x06Update\x12'\n" +
 	"\x0fsubscription_id\x18\x01 \x01(\x04R\x0esubscriptionId\x124\n" +
 	"\aservice\x18\x02 \x01(\v2\x1a.weir.discovery.v1.ServiceR\aservice\x12\x1a\n" +
 	"\bsnapshot\x18\x03 \x01(\bR\bsnapshot\x121\n" +
 	"\x05added\x18\x04 \x03(\v2\x1b.weir.discovery.v1.EndpointR\x05added\x125\n" +
 	"\aremoved\x18\x05 \x03(\v2\x1b.weir.discovery.v1.EndpointR\aremoved\x12\x12\n" +
-	"\x04more\x18\x06 \x01(\bR\x04more\"\xe7\x01\n" +
+	"\x04more\x18\x06 \x01(\bR\x04more\x12.\n" +
+	"\x05doubt\x18\a \x01(\x0e2\x18.weir.discovery.v1.DoubtR\x05doubt\"\xe7\x01\n" +
 	"\aService\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1174,7 +1460,12 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\bidentity\x18\x03 \x01(\tR\bidentity\"-\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\rR\x04port*]\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port*\\\n" +
+	"\x05Doubt\x12\x15\n" +
+	"\x11DOUBT_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eDOUBT_RESERVED\x10\x01\x12\x13\n" +
+	"\x0fDOUBT_UNCLAIMED\x10\x02\x12\x13\n" +
+	"\x0fDOUBT_CONFIRMED\x10\x03*]\n" +
 	"\bProtocol\x12\x18\n" +
 	"\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPROTOCOL_TCP\x10\x01\x12\x11\n" +
@@ -1196,58 +1487,67 @@ func file_discovery_v1_discovery_proto_rawDescGZIP() []byte {
 	return file_discovery_v1_discovery_proto_rawDescData
 }
 
-var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_discovery_v1_discovery_proto_goTypes = []any{
-	(Protocol)(0),         // 0: weir.discovery.v1.Protocol
-	(*SignRequest)(nil),   // 1: weir.discovery.v1.SignRequest
-	(*SignResponse)(nil),  // 2: weir.discovery.v1.SignResponse
-	(*WatchRequest)(nil),  // 3: weir.discovery.v1.WatchRequest
-	(*Subscription)(nil),  // 4: weir.discovery.v1.Subscription
-	(*WatchResponse)(nil), // 5: weir.discovery.v1.WatchResponse
-	(*Accepted)(nil),      // 6: weir.discovery.v1.Accepted
-	(*Trust)(nil),         // 7: weir.discovery.v1.Trust
-	(*Inbound)(nil),       // 8: weir.discovery.v1.Inbound
-	(*InboundRule)(nil),   // 9: weir.discovery.v1.InboundRule
-	(*AllowList)(nil),     // 10: weir.discovery.v1.AllowList
-	(*Account)(nil),       // 11: weir.discovery.v1.Account
-	(*Update)(nil),        // 12: weir.discovery.v1.Update
-	(*Service)(nil),       // 13: weir.discovery.v1.Service
-	(*Setting)(nil),       // 14: weir.discovery.v1.Setting
-	(*Endpoint)(nil),      // 15: weir.discovery.v1.Endpoint
-	(*Address)(nil),       // 16: weir.discovery.v1.Address
-	nil,                   // 17: weir.discovery.v1.Inbound.RulesEntry
-	nil,                   // 18: weir.discovery.v1.Inbound.ProtocolsEntry
+	(Doubt)(0),            // 0: weir.discovery.v1.Doubt
+	(Protocol)(0),         // 1: weir.discovery.v1.Protocol
+	(*SignRequest)(nil),   // 2: weir.discovery.v1.SignRequest
+	(*SignResponse)(nil),  // 3: weir.discovery.v1.SignResponse
+	(*WatchRequest)(nil),  // 4: weir.discovery.v1.WatchRequest
+	(*Subscription)(nil),  // 5: weir.discovery.v1.Subscription
+	(*WatchResponse)(nil), // 6: weir.discovery.v1.WatchResponse
+	(*Accepted)(nil),      // 7: weir.discovery.v1.Accepted
+	(*Trust)(nil),         // 8: weir.discovery.v1.Trust
+	(*Networks)(nil),      // 9: weir.discovery.v1.Networks
+	(*Network)(nil),       // 10: weir.discovery.v1.Network
+	(*PortRange)(nil),     // 11: weir.discovery.v1.PortRange
+	(*Inbound)(nil),       // 12: weir.discovery.v1.Inbound
+	(*InboundRule)(nil),   // 13: weir.discovery.v1.InboundRule
+	(*AllowList)(nil),     // 14: weir.discovery.v1.AllowList
+	(*Account)(nil),       // 15: weir.discovery.v1.Account
+	(*Update)(nil),        // 16: weir.discovery.v1.Update
+	(*Service)(nil),       // 17: weir.discovery.v1.Service
+	(*Setting)(nil),       // 18: weir.discovery.v1.Setting
+	(*Endpoint)(nil),      // 19: weir.discovery.v1.Endpoint
+	(*Address)(nil),       // 20: weir.discovery.v1.Address
+	nil,                   // 21: weir.discovery.v1.Inbound.RulesEntry
+	nil,                   // 22: weir.discovery.v1.Inbound.ProtocolsEntry
 }
 var file_discovery_v1_discovery_proto_depIdxs = []int32{
-	4,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
-	16, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
-	6,  // 2: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
-	12, // 3: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
-	7,  // 4: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
-	8,  // 5: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
-	9,  // 6: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
-	17, // 7: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
-	18, // 8: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
-	10, // 9: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
-	11, // 10: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
-	13, // 11: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
-	15, // 12: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
-	15, // 13: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
-	0,  // 14: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
-	14, // 15: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
-	16, // 16: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
-	9,  // 17: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
-	0,  // 18: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
-	3,  // 19: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
-	1,  // 20: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
-	5,  // 21: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
-	2,  // 22: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
-	21, // [21:23] is the sub-list for method output_type
-	19, // [19:21] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	5,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
+	20, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
+	7,  // 2: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
+	16, // 3: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
+	8,  // 4: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
+	12, // 5: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
+	9,  // 6: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
+	10, // 7: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
+	11, // 8: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
+	13, // 9: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
+	21, // 10: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
+	22, // 11: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
+	14, // 12: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
+	14, // 13: weir.discovery.v1.InboundRule.audit_list:type_name -> weir.discovery.v1.AllowList
+	15, // 14: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
+	17, // 15: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
+	19, // 16: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
+	19, // 17: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
+	0,  // 18: weir.discovery.v1.Update.doubt:type_name -> weir.discovery.v1.Doubt
+	1,  // 19: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
+	18, // 20: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
+	20, // 21: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
+	13, // 22: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
+	1,  // 23: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
+	4,  // 24: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
+	2,  // 25: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
+	6,  // 26: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
+	3,  // 27: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_discovery_v1_discovery_proto_init() }
@@ -1260,14 +1560,16 @@ func file_discovery_v1_discovery_proto_init() {
 		(*WatchResponse_Update)(nil),
 		(*WatchResponse_Trust)(nil),
 		(*WatchResponse_Inbound)(nil),
+		(*WatchResponse_Networks)(nil),
 	}
+	file_discovery_v1_discovery_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_v1_discovery_proto_rawDesc), len(file_discovery_v1_discovery_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   18,
+			NumEnums:      2,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

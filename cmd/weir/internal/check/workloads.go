@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -9,10 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/cmd/weir/internal/rules"
 	"github.com/weirmesh/weir/internal/inject"
 	"github.com/weirmesh/weir/internal/mesh"
 )
@@ -28,11 +27,12 @@ type workloads struct {
 }
 
 func (c *checker) workloads(ctx context.Context) {
-	c.run(ctx, "Policies are in force", Failed, c.policies, "Correct or delete each. If a kind is missing, run helm upgrade.")
+	inbound := c.policies(ctx)
 	w := c.readWorkloads(ctx)
 	if w == nil {
 		return
 	}
+	c.upgrade(ctx, w, rules.NewPolicies(inbound))
 	c.run(ctx, "New pods get the sidecar", Failed, w.admission,
 		"Do as the refusal says. If the webhook does not answer, let the API server reach the controller's pods on port 9443.")
 	c.run(ctx, "Pods that opted in have the sidecar", Failed, w.missing, "A pod gets it when it is created: "+restart)
@@ -205,31 +205,6 @@ func (w *workloads) connected(ctx context.Context) (problems []string, unknown e
 			problems = append(problems, fmt.Sprintf("%s cannot be reached: %v", name, err))
 		} else if found[i] != "" {
 			problems = append(problems, name+" "+found[i])
-		}
-	}
-	return problems, unknown
-}
-
-func (c *checker) policies(ctx context.Context) (problems []string, unknown error) {
-	type policy struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Status   struct {
-			Conditions []metav1.Condition `json:"conditions"`
-		} `json:"status"`
-	}
-	for _, kind := range []cluster.Resource{cluster.ServicePolicies, cluster.InboundPolicies} {
-		policies, err := cluster.List[policy](ctx, c.Client, kind, c.namespace, "")
-		if apierrors.IsNotFound(err) {
-			problems = append(problems, fmt.Sprintf("the cluster does not know the kind %s", kind))
-		}
-		unknown = cmp.Or(unknown, err)
-		for _, p := range policies {
-			name := fmt.Sprintf("%s %s/%s", kind, p.Metadata.Namespace, p.Metadata.Name)
-			if accepted := meta.FindStatusCondition(p.Status.Conditions, "Accepted"); accepted == nil {
-				problems = append(problems, name+": the controller has not seen it")
-			} else if accepted.Reason != "Accepted" {
-				problems = append(problems, name+": "+accepted.Message)
-			}
 		}
 	}
 	return problems, unknown

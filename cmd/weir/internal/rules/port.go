@@ -1,0 +1,130 @@
+package rules
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
+)
+
+// Port is the rule of one port, for people and programs to read.
+type Port struct {
+	// Number is absent for all the ports that are not listed.
+	Number uint16   `json:"port,omitempty"`
+	Names  []string `json:"names,omitempty"`
+
+	MTLS Field[v1alpha1.MTLSMode] `json:"mtls"`
+	// The value of Allow is nil if anybody may call, and of Audit if no list is on trial.
+	Allow Field[*inboundpolicy.List] `json:"allow"`
+	Audit Field[*inboundpolicy.List] `json:"audit"`
+	// The value of MaxRequests is zero if there is no bound.
+	MaxRequests Field[int32] `json:"maxRequests"`
+}
+
+// Field is a value and the policies that gave it. With none, it is the chart's or the default.
+type Field[T any] struct {
+	Value T        `json:"value"`
+	From  []string `json:"from,omitempty"`
+}
+
+// Ports has each port that a pod declares or one of the rules names, in order,
+// and last the others. It leaves out those that skip the sidecar.
+func Ports(pod *Pod, rules inboundpolicy.Rules) (ports []Port) {
+	for _, number := range pod.numbers(rules) {
+		ports = append(ports, pod.port(number, rules))
+	}
+	return ports
+}
+
+func (p *Pod) numbers(all ...inboundpolicy.Rules) (numbers []uint16) {
+	for _, rules := range all {
+		numbers = slices.AppendSeq(numbers, maps.Keys(rules))
+	}
+	for _, declared := range p.Ports {
+		numbers = append(numbers, declared.Number)
+	}
+	numbers = slices.DeleteFunc(numbers, func(n uint16) bool { return n == inboundpolicy.OtherPorts || !p.Inbound.Takes(n) })
+	slices.Sort(numbers)
+	return append(slices.Compact(numbers), inboundpolicy.OtherPorts)
+}
+
+func (p *Pod) port(number uint16, rules inboundpolicy.Rules) Port {
+	rule := rules.At(number)
+	port := Port{
+		Number:      number,
+		MTLS:        Field[v1alpha1.MTLSMode]{v1alpha1.MTLSPermissive, inboundpolicy.Names(rule.MTLSFrom)},
+		Allow:       Field[*inboundpolicy.List]{rule.Allow(), inboundpolicy.Names(rule.AllowFrom)},
+		Audit:       Field[*inboundpolicy.List]{rule.Audit(), inboundpolicy.Names(rule.AuditFrom)},
+		MaxRequests: Field[int32]{rule.MaxRequests(), inboundpolicy.Names(rule.BoundFrom)},
+	}
+	if rule.Strict {
+		port.MTLS.Value = v1alpha1.MTLSStrict
+	}
+	for _, declared := range p.Ports {
+		if declared.Number == number && declared.Name != "" && !slices.Contains(port.Names, declared.Name) {
+			port.Names = append(port.Names, declared.Name)
+		}
+	}
+	return port
+}
+
+// Label is such as "8080 (http)", or "other".
+func (p *Port) Label() string {
+	switch {
+	case p.Number == inboundpolicy.OtherPorts:
+		return "other"
+	case len(p.Names) == 0:
+		return strconv.Itoa(int(p.Number))
+	default:
+		return fmt.Sprintf("%d (%s)", p.Number, strings.Join(p.Names, ", "))
+	}
+}
+
+// Line is a field as text. Equal values have equal text.
+type Line struct{ Field, Value, From string }
+
+// AuditField is the name under which an allow list in audit mode is shown.
+const AuditField = "audit"
+
+const boundField = string(inboundpolicy.MaxRequests)
+
+// Lines has every field, always in the same order.
+func (p *Port) Lines() []Line {
+	from := func(policies []string, otherwise string) string {
+		if len(policies) == 0 {
+			return otherwise
+		}
+		return "InboundPolicy " + strings.Join(policies, ", ")
+	}
+	bound := "none"
+	if p.MaxRequests.Value > 0 {
+		bound = strconv.Itoa(int(p.MaxRequests.Value))
+	}
+	return []Line{
+		{"mtls", string(p.MTLS.Value), from(p.MTLS.From, "chart values")},
+		{"allow", callers(p.Allow.Value, "anybody"), from(p.Allow.From, "default")},
+		{AuditField, callers(p.Audit.Value, "none"), from(p.Audit.From, "default")},
+		{boundField, bound, from(p.MaxRequests.From, "default")},
+	}
+}
+
+func callers(list *inboundpolicy.List, otherwise string) string {
+	if list == nil {
+		return otherwise
+	}
+	var entries []string
+	for _, account := range list.Accounts {
+		entries = append(entries, account.Namespace+"/"+account.Name)
+	}
+	for _, namespace := range list.Namespaces {
+		entries = append(entries, namespace+"/*")
+	}
+	if entries = append(entries, list.Networks...); len(entries) == 0 {
+		return "nobody"
+	}
+	return strings.Join(entries, ", ")
+}

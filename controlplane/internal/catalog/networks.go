@@ -1,0 +1,102 @@
+package catalog
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+// SetNode adds or replaces a Node, or removes it if next is nil.
+func (c *Catalog) SetNode(name string, next *backends.Node) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.nodes[name]
+	if reflect.DeepEqual(old, next) {
+		return
+	}
+	var ips []netip.Addr
+	var ranges []netip.Prefix
+	if old != nil {
+		delete(c.nodes, name)
+		for _, ip := range old.IPs {
+			unindex(c.nodesByIP, ip, old)
+		}
+		ips, ranges = old.IPs, old.PodRanges
+	}
+	if next != nil {
+		c.nodes[name] = next
+		for _, ip := range next.IPs {
+			c.nodesByIP[ip] = append(c.nodesByIP[ip], next)
+		}
+		ips, ranges = slices.Concat(ips, next.IPs), slices.Concat(ranges, next.PodRanges)
+	}
+	c.networks.ReplaceNode(old, next)
+	for _, ip := range ips {
+		c.resolveIP(ip)
+	}
+	if len(ranges) > 0 {
+		c.reviewReserved()
+	}
+	for _, sessions := range c.sessionsByPod {
+		for _, s := range sessions {
+			if s.caller.Node == name {
+				s.relocate()
+			}
+		}
+	}
+	c.reviewNetworks()
+}
+
+// SetServiceRanges adds or replaces a ServiceCIDR, or removes it if there are no ranges.
+func (c *Catalog) SetServiceRanges(name string, ranges []netip.Prefix) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.networks.SetServiceRanges(name, ranges)
+	c.reviewReserved()
+	c.reviewNetworks()
+}
+
+// reviewReserved follows a change of the ranges that Kubernetes keeps for pods and Services.
+func (c *Catalog) reviewReserved() {
+	c.rejoinHandWritten()
+	c.resolveUnrouted()
+}
+
+// reviewNetworks tells every session if the mesh's networks have changed.
+func (c *Catalog) reviewNetworks() {
+	before := c.networks.Wire()
+	if c.networks.Refresh(); c.networks.Wire() == before {
+		return
+	}
+	c.resolveUnrouted()
+	for _, sessions := range c.sessionsByPod {
+		for _, s := range sessions {
+			s.signal()
+		}
+	}
+}
+
+func (c *Catalog) resolveUnrouted() {
+	for _, ports := range c.topics {
+		for _, t := range ports {
+			if t.description == nil {
+				c.resolve(t)
+			}
+		}
+	}
+}
+
+// TakeNetworks returns the mesh's networks if they have changed since the last
+// call, or nil. The result must not be modified.
+func (s *Session) TakeNetworks() *discoveryv1.Networks {
+	s.catalog.mu.Lock()
+	defer s.catalog.mu.Unlock()
+	if s.networks == s.catalog.networks.Wire() {
+		return nil
+	}
+	s.networks = s.catalog.networks.Wire()
+	return s.networks
+}

@@ -1,0 +1,128 @@
+package pool
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Caller is one connection that the proxy has accepted, as the ledger knows it.
+// The zero value is ready. Its methods, and those of its tickets, must be called
+// on that connection's loop.
+type Caller struct {
+	// Isolated has the caller share no link with any other, whatever the policy.
+	Isolated bool
+
+	strayed   bool // one of its links brought stray bytes
+	closed    atomic.Bool
+	requests  uint32 // so far; it wraps to 2
+	heldLinks *heldLinks
+}
+
+// heldLinks is the links of one service that only one caller may use. The
+// service's mutex guards it.
+type heldLinks struct {
+	service *Service
+	links   map[*host]*Link // each the first of a chain, see Link.nextHeld
+	closed  bool
+
+	// untilNext is the link that is held only until the caller's next request.
+	untilNext *Link
+	// leftResidue says that an exchange of the caller's may have left bytes, and
+	// keepsAlive that the caller has sent a request after such a one.
+	leftResidue, keepsAlive bool
+}
+
+// Close says that the connection has ended. Its links close once they are idle.
+// It may be called twice.
+func (c *Caller) Close(now time.Duration) {
+	c.closed.Store(true)
+	c.dropHeldLinks(now)
+}
+
+// Strayed reports that an endpoint has sent stray bytes on a link of an isolated caller's.
+func (c *Caller) Strayed() bool { return c.strayed }
+
+func (c *Caller) dropHeldLinks(now time.Duration) {
+	held := c.heldLinks
+	if c.heldLinks = nil; held == nil {
+		return
+	}
+	held.service.mu.Lock()
+	defer held.service.unlock()
+	held.closed = true
+	for _, link := range held.links {
+		for ; link != nil; link = link.nextHeld {
+			link.retire()
+		}
+	}
+	for h := range held.links {
+		h.settle(now)
+	}
+}
+
+// heldLinksWith makes them on first need, since most callers never have any. A
+// caller whose address has come to lead to another service starts afresh. No
+// service's mutex may be held.
+func (c *Caller) heldLinksWith(s *Service, now time.Duration) *heldLinks {
+	if c.heldLinks == nil || c.heldLinks.service != s {
+		c.dropHeldLinks(now)
+		c.heldLinks = &heldLinks{service: s, links: make(map[*host]*Link), closed: c.closed.Load()}
+	}
+	return c.heldLinks
+}
+
+// first is the head of the chain of links to h. held may be nil.
+func (held *heldLinks) first(h *host) *Link {
+	if held == nil {
+		return nil
+	}
+	return held.links[h]
+}
+
+// sessionWithRoom is an HTTP/2 link to h that is in use and can take a stream. A
+// starved one is the last resort.
+func (held *heldLinks) sessionWithRoom(h *host) (found *Link) {
+	for l := held.links[h]; l != nil && (found == nil || found.starved); l = l.nextHeld {
+		if l.kind == Stream && (l.state == dialing || l.state == active) && l.hasRoom() {
+			found = l
+		}
+	}
+	return found
+}
+
+// add must be called within [Link.change].
+func (held *heldLinks) add(l *Link) {
+	l.retired = l.retired || held.closed
+	if l.holder != held {
+		l.holder, l.nextHeld, held.links[l.host] = held, held.links[l.host], l
+	}
+}
+
+// remove must be called within [Link.change].
+func (held *heldLinks) remove(l *Link) {
+	switch first := held.links[l.host]; {
+	case first == l && l.nextHeld == nil:
+		delete(held.links, l.host)
+	case first == l:
+		held.links[l.host] = l.nextHeld
+	default:
+		before := first
+		for before.nextHeld != l {
+			before = before.nextHeld
+		}
+		before.nextHeld = l.nextHeld
+	}
+	if held.untilNext == l {
+		held.untilNext = nil
+	}
+	l.holder, l.nextHeld = nil, nil
+}
+
+// nextRequest takes the evidence that the caller relies on keep-alive.
+func (held *heldLinks) nextRequest(now time.Duration) {
+	held.keepsAlive = held.leftResidue
+	if link := held.untilNext; link != nil {
+		link.change(func() { held.remove(link) })
+		link.host.settle(now)
+	}
+}

@@ -1,0 +1,65 @@
+package pool
+
+import "time"
+
+// An endpoint with a thread for each connection may have them all on idle links,
+// which without a pool would have closed. A new link then gets no reply until
+// one of them does close.
+const (
+	// StarvationDelay is the least time that a new link goes unanswered before idle ones close.
+	StarvationDelay = 100 * time.Millisecond
+	// maxStarvationDelay is the most, for an endpoint that is slow on every link.
+	maxStarvationDelay = time.Second
+)
+
+// Unanswered says that the link's first request is still waiting. It reports
+// whether to say so again after [StarvationDelay].
+func (l *Link) Unanswered(now time.Duration) (again bool) {
+	h := l.host
+	h.service.mu.Lock()
+	defer h.service.unlock()
+	// An endpoint that has answered on a later connection is only slow.
+	if !h.service.sharesSafely() || h.newestAnswered >= l.born+StarvationDelay {
+		return false
+	}
+	if now-l.born >= min(2*h.unstarvedLatency, maxStarvationDelay) && now-h.sweptAt >= StarvationDelay/2 {
+		h.sweptAt = now
+		h.evictForStarved(now)
+		h.refresh()
+	}
+	return true
+}
+
+// evictForStarved closes the idle links that no caller is counting on. Of those in
+// steady use it closes one at most, which is enough to free a thread. If all of
+// those are busy just now, the first to come free closes: see [Ticket.makeWay].
+func (h *host) evictForStarved(now time.Duration) {
+	var recent *Link
+	evicted := false
+	for l := range h.idleOf(clean, suspect, held) {
+		// An isolated caller may be a pool itself, and then stays when its own callers have gone.
+		switch c := l.lastCaller; {
+		case c != nil && !c.closed.Load() && !c.Isolated:
+		case now-l.since >= StarvationDelay/2:
+			l.evict()
+			evicted = true
+		default:
+			recent = l
+		}
+	}
+	if !evicted && recent != nil {
+		recent.evict()
+	}
+	h.starving = !evicted && recent == nil
+}
+
+// makeWay retires t's link at the end of its exchange, if a new link is starving and
+// this one goes from caller to caller. It must be called within [Link.change].
+func (t *Ticket) makeWay() {
+	switch l, h := t.link, t.host; {
+	case !l.used: // a new link has been answered
+		h.starving = false
+	case h.starving && (t.serial == 1 || t.caller.Isolated):
+		l.retired, h.starving = true, false
+	}
+}

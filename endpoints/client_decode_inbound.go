@@ -1,0 +1,57 @@
+package endpoints
+
+import (
+	"net/netip"
+
+	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+)
+
+func decodeInbound(wire *discoveryv1.Inbound) *Inbound {
+	in := &Inbound{
+		Default:   decodeRule(wire.GetDefaultRule()),
+		Ports:     map[uint16]InboundRule{},
+		Protocols: map[uint16]Protocol{},
+	}
+	for port, rule := range wire.GetRules() {
+		in.Ports[uint16(port)] = decodeRule(rule)
+	}
+	for port, protocol := range wire.GetProtocols() {
+		in.Protocols[uint16(port)] = decodeProtocol(protocol)
+	}
+	return in
+}
+
+func decodeRule(wire *discoveryv1.InboundRule) InboundRule {
+	rule := InboundRule{
+		Strict:         wire.GetStrict(),
+		Allow:          decodeAllowList(wire.GetAllow()),
+		Audit:          decodeAllowList(wire.GetAuditList()),
+		AccessPolicies: wire.GetAccessPolicies(),
+		MaxRequests:    int(wire.GetMaxRequests()),
+		Policy:         wire.GetPolicy(),
+	}
+	if wire.GetAudit() {
+		rule.Allow, rule.Audit = nil, rule.Allow
+	}
+	if wire != nil && wire.AccessPolicies == nil {
+		rule.AccessPolicies = rule.Policy
+	}
+	return rule
+}
+
+// decodeAllowList skips a network that it cannot read, which then admits nobody.
+func decodeAllowList(wire *discoveryv1.AllowList) *AllowList {
+	if wire == nil {
+		return nil
+	}
+	list := &AllowList{Namespaces: wire.GetNamespaces()}
+	for _, account := range wire.GetAccounts() {
+		list.Accounts = append(list.Accounts, Account{Namespace: account.GetNamespace(), Name: account.GetName()})
+	}
+	for _, text := range wire.GetNetworks() {
+		if network, err := netip.ParsePrefix(text); err == nil {
+			list.Networks = append(list.Networks, network)
+		}
+	}
+	return list
+}
