@@ -1,38 +1,21 @@
 package dataplane
 
 import (
-	"context"
 	"crypto/x509"
-	"log/slog"
-	"runtime"
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/testpki"
 )
 
 // The test is the pod's stream. Tests on a cluster have a real one, and the redirect.
 func TestPodServesOnlyWithRulesAndACertificateAndShowsItsStream(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	p, err := newProcess(1, defaultBufferBytes, exchange.Limits{MaxConnections: 100}, slog.New(slog.DiscardHandler))
-	check(t, err)
-	admin, root := reserve(t), testpki.NewRoot()
+	pod, admin := startPod(t)
+	root := testpki.NewRoot()
 	credentials := func(uri string) endpoints.Credentials {
 		return endpoints.Credentials{Certificate: root.Issue(uri, time.Hour).Certificate, Roots: []*x509.Certificate{root.Leaf}}
 	}
-	pods, ended := make(chan *pod), make(chan error)
-	go func() {
-		ended <- p.run(t.Context(), admin.String(), Observation{}, func(running context.Context) error {
-			pods <- newPod(running, p, &Sidecar{})
-			<-t.Context().Done()
-			return nil
-		})
-	}()
-	t.Cleanup(func() { check(t, <-ended) })
-	pod := <-pods
-	check(t, pod.listen(0, 0, nil))
 
 	pod.onConnection(true)
 	pod.onUpdate(endpoints.Update{})

@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
-	"os/exec"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,7 +18,6 @@ import (
 	pb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
-	"github.com/weirmesh/weir/e2e/internal/standalone"
 )
 
 const (
@@ -33,21 +31,10 @@ const (
 
 func startWeirWithin(t *testing.T, bufferBytes, workers int, endpoint netip.AddrPort) weir {
 	t.Helper()
-	program, err := build()
-	must(t, err)
-	s := newSite(t)
-	w := weir{t: t, address: s.address(), admin: s.address()}
-	config := fmt.Sprintf("admin: %s\nworkers: %d\nlimits: {maxBufferBytes: %d}\nservices: [{name: peer, listen: %q, protocol: http2, endpoints: [%q], "+
-		"policy: {timeouts: {connect: %s}, pool: {pendingTimeout: 0s, maxPending: 10000}}}]\n", w.admin, workers, bufferBytes, w.address, endpoint, proc.Patience)
-	w.Process, err = s.Start("weir-proxy", exec.Command(program, "run", "--config", s.file("weir.yaml", config)))
-	must(t, err)
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("The proxy's log:\n%.2000s", w.Output())
-		}
+	return runWeir(t, func(listen netip.AddrPort) string {
+		return fmt.Sprintf("workers: %d\nlimits: {maxBufferBytes: %d}\nservices: [{name: peer, listen: %q, protocol: http2, endpoints: [%q], "+
+			"policy: {timeouts: {connect: %s}, pool: {pendingTimeout: 0s, maxPending: 10000}}}]\n", workers, bufferBytes, listen, endpoint, proc.Patience)
 	})
-	must(t, standalone.AwaitReady(t.Context(), w.Process, w.admin))
-	return w
 }
 
 // readSlowly expects the start of payload.

@@ -91,16 +91,24 @@ func startWeir(t *testing.T, policy string, endpoints ...netip.AddrPort) weir {
 
 func startWeirFor(t *testing.T, protocol, policy string, endpoints ...netip.AddrPort) weir {
 	t.Helper()
-	program, err := build()
-	must(t, err)
-	s := newSite(t)
-	w := weir{t: t, address: s.address(), admin: s.address()}
 	var list strings.Builder
 	for _, e := range endpoints {
 		fmt.Fprintf(&list, "%q, ", e)
 	}
-	config := fmt.Sprintf("admin: %s\nservices: [{name: peer, listen: %q, protocol: %s, endpoints: [%s], "+
-		"policy: {timeouts: {connect: %[5]s, tlsHandshake: %[5]s}, %s}}]\n", w.admin, w.address, protocol, &list, proc.Patience, policy)
+	return runWeir(t, func(listen netip.AddrPort) string {
+		return fmt.Sprintf("services: [{name: peer, listen: %q, protocol: %s, endpoints: [%s], "+
+			"policy: {timeouts: {connect: %[4]s, tlsHandshake: %[4]s}, %s}}]\n", listen, protocol, &list, proc.Patience, policy)
+	})
+}
+
+// runWeir asks settings for all of the file but the admin address.
+func runWeir(t *testing.T, settings func(listen netip.AddrPort) string) weir {
+	t.Helper()
+	program, err := build()
+	must(t, err)
+	s := newSite(t)
+	w := weir{t: t, address: s.address(), admin: s.address()}
+	config := fmt.Sprintf("admin: %s\n%s", w.admin, settings(w.address))
 	w.Process, err = s.Start("weir-proxy", exec.Command(program, "run", "--config", s.file("weir.yaml", config)))
 	must(t, err)
 	t.Cleanup(func() {
