@@ -39,7 +39,7 @@ func (all Networks) Contain(addr netip.AddrPort) bool {
 }
 
 func (n Network) contains(addr netip.AddrPort) bool {
-	hasPort := func(r mesh.PortRange) bool { return r.First <= addr.Port() && addr.Port() <= r.Last }
+	hasPort := func(r mesh.PortRange) bool { return r.Contains(addr.Port()) }
 	hasIP := func(p netip.Prefix) bool { return p.Contains(addr.Addr()) }
 	return (len(n.Ports) == 0 || slices.ContainsFunc(n.Ports, hasPort)) && slices.ContainsFunc(n.Prefixes, hasIP)
 }

@@ -26,5 +26,5 @@ func InboundPortsOf(initArgs []string) InboundPorts {
 // Takes reports whether the sidecar stands before a TCP port, so that it must
 // be called over the mesh's TLS.
 func (p InboundPorts) Takes(port uint16) bool {
-	return port != AdminPort && !slices.ContainsFunc(p.Skipped, func(r PortRange) bool { return r.First <= port && port <= r.Last })
+	return port != AdminPort && !slices.ContainsFunc(p.Skipped, func(r PortRange) bool { return r.Contains(port) })
 }

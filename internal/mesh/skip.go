@@ -16,6 +16,9 @@ type PortRange struct {
 	First, Last uint16
 }
 
+// Contains reports whether port is in the range.
+func (r PortRange) Contains(port uint16) bool { return r.First <= port && port <= r.Last }
+
 // ParsePorts reads a comma-separated list of ports and port ranges, such as
 // "25,8000-8100". White space around an entry and empty entries are ignored.
 func ParsePorts(list string) ([]PortRange, error) {

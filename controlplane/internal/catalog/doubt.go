@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
-	"github.com/weirmesh/weir/controlplane/internal/networks"
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
@@ -37,7 +37,7 @@ func (c *Catalog) doubt(addr netip.AddrPort, owner *backends.Pod) discoveryv1.Do
 		return unclaimed
 	case owner != nil, listener != nil:
 		return noDoubt
-	case len(nodes) > 0 && networks.IsNodePort(addr.Port()) && len(c.servicesByNodePort[addr.Port()]) == 0:
+	case len(nodes) > 0 && endpoints.DefaultNodePorts.Contains(addr.Port()) && len(c.servicesByNodePort[addr.Port()]) == 0:
 		return reserved
 	case len(nodes) > 0 && c.networks.Reserved(ip): // a node's bridge, or a pod
 		return unclaimed

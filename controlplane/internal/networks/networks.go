@@ -101,7 +101,7 @@ func (x *Index) countAround(in counts[netip.Prefix], p netip.Prefix, by int) {
 }
 
 func (x *Index) countNodePort(port uint16, by int) {
-	if port != 0 && !IsNodePort(port) {
+	if port != 0 && !endpoints.DefaultNodePorts.Contains(port) {
 		count(x, x.nodePorts, port, by)
 	}
 }
@@ -177,11 +177,6 @@ func covers(prefixes counts[netip.Prefix], ip netip.Addr) bool {
 		}
 	}
 	return false
-}
-
-// IsNodePort reports whether Kubernetes by default keeps port for node ports.
-func IsNodePort(port uint16) bool {
-	return endpoints.DefaultNodePorts.First <= port && port <= endpoints.DefaultNodePorts.Last
 }
 
 // Reserved reports whether Kubernetes keeps ip for a Service or a pod.
