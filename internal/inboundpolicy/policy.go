@@ -9,10 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // Policy is an InboundPolicy with its selector parsed. It is immutable, and
@@ -91,38 +89,4 @@ func (p *Policy) NamedPorts(pod *Pod) (numbers []uint16) {
 	}
 	slices.Sort(numbers)
 	return slices.Compact(numbers)
-}
-
-// Pod is what policies can tell of a meshed pod.
-type Pod struct {
-	Labels  labels.Labels
-	Inbound mesh.InboundPorts
-	// Ports are the containers' TCP ports. Those with no name need not be there.
-	Ports []Port
-}
-
-// Port is a container's port. Several containers may use one name.
-type Port struct {
-	Name   string
-	Number uint16
-}
-
-// Find returns the numbers that a policy's port stands for, of those that the sidecar takes.
-func (p *Pod) Find(port intstr.IntOrString) []uint16 {
-	return slices.DeleteFunc(p.numbers(port), func(number uint16) bool { return !p.Inbound.Takes(number) })
-}
-
-// Has reports whether a policy's port stands for any, behind the sidecar or not.
-func (p *Pod) Has(port intstr.IntOrString) bool { return len(p.numbers(port)) > 0 }
-
-func (p *Pod) numbers(port intstr.IntOrString) (numbers []uint16) {
-	if port.Type == intstr.Int {
-		return []uint16{uint16(port.IntVal)}
-	}
-	for _, declared := range p.Ports {
-		if declared.Name == port.StrVal {
-			numbers = append(numbers, declared.Number)
-		}
-	}
-	return numbers
 }

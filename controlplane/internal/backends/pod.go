@@ -2,7 +2,6 @@ package backends
 
 import (
 	"cmp"
-	"iter"
 	"net/netip"
 	"slices"
 	"time"
@@ -12,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -34,19 +34,13 @@ type Pod struct {
 type Sidecar struct {
 	Identity string
 	Inbound  mesh.InboundPorts
-	Ports    []NamedPort // the containers', TCP only
+	Ports    []inboundpolicy.Port // the containers', TCP only
 }
 
 // HostPort is a port of a pod's node that leads to the pod.
 type HostPort struct {
 	IP             netip.Addr // not valid for all of the node's addresses
 	Number, Target uint16
-}
-
-// NamedPort is a container's port. Several containers may use one name.
-type NamedPort struct {
-	Name   string
-	Number uint16
 }
 
 // Identity returns the SPIFFE ID of a service account. Kubernetes allows no
@@ -72,47 +66,20 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 			p.IPs = append(p.IPs, ip)
 		}
 	}
-	for port := range tcpPorts(from) {
+	for port := range inboundpolicy.TCPPorts(from) {
 		if port.HostPort != 0 && !p.Finished {
 			p.HostPorts = append(p.HostPorts, newHostPort(port))
 		}
 	}
-	if args, meshed := redirectArgs(from); meshed {
-		p.Sidecar = &Sidecar{Identity: Identity(domain, from.Namespace, from.Spec.ServiceAccountName), Inbound: mesh.InboundPortsOf(args)}
-		for port := range tcpPorts(from) {
+	if inbound, meshed := inboundpolicy.InboundPorts(from); meshed {
+		p.Sidecar = &Sidecar{Identity: Identity(domain, from.Namespace, from.Spec.ServiceAccountName), Inbound: inbound}
+		for port := range inboundpolicy.TCPPorts(from) {
 			if port.Name != "" {
-				p.Sidecar.Ports = append(p.Sidecar.Ports, NamedPort{Name: port.Name, Number: portNumber(port.ContainerPort)})
+				p.Sidecar.Ports = append(p.Sidecar.Ports, inboundpolicy.Port{Name: port.Name, Number: portNumber(port.ContainerPort)})
 			}
 		}
 	}
 	return p
-}
-
-// redirectArgs goes by the containers, since labels and annotations can be
-// edited while a pod runs.
-func redirectArgs(pod *corev1.Pod) (args []string, meshed bool) {
-	find := func(name string) int {
-		return slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
-	}
-	i := find(mesh.InitContainer)
-	if i < 0 || find(mesh.ProxyContainer) < 0 {
-		return nil, false
-	}
-	return pod.Spec.InitContainers[i].Args, true
-}
-
-func tcpPorts(pod *corev1.Pod) iter.Seq[*corev1.ContainerPort] {
-	return func(yield func(*corev1.ContainerPort) bool) {
-		for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
-			for i := range containers {
-				for j := range containers[i].Ports {
-					if port := &containers[i].Ports[j]; port.Protocol == corev1.ProtocolTCP && !yield(port) {
-						return
-					}
-				}
-			}
-		}
-	}
 }
 
 func newHostPort(from *corev1.ContainerPort) HostPort {

@@ -6,6 +6,8 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 func TestPodIsMeshedByItsContainers(t *testing.T) {
@@ -20,7 +22,7 @@ func TestPodIsMeshedByItsContainers(t *testing.T) {
 	}
 	pod := read(sidecar, "Running")
 	if pod.IdentityAt(80) != "spiffe://example.test/ns/shop/sa/till" || pod.IdentityAt(443) != "" || len(pod.IPs) != 2 ||
-		!reflect.DeepEqual(pod.Sidecar.Ports, []NamedPort{{"web", 80}}) {
+		!reflect.DeepEqual(pod.Sidecar.Ports, []inboundpolicy.Port{{Name: "web", Number: 80}}) {
 		t.Errorf("got %+v with %+v", pod, pod.Sidecar)
 	}
 	if pod := read("", "Running"); pod.Sidecar != nil {

@@ -19,10 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
-	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/networks"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 // Config holds the mesh-wide settings.
@@ -43,7 +43,7 @@ type Catalog struct {
 	slices   map[types.NamespacedName]*backends.Slice
 	policies map[types.NamespacedName]*policy.Policy
 	pods     map[types.NamespacedName]*backends.Pod
-	inbound  map[types.NamespacedName]*inbound.Policy
+	inbound  map[types.NamespacedName]*inboundpolicy.Policy
 	nodes    map[string]*backends.Node
 	networks *networks.Index
 
@@ -56,7 +56,7 @@ type Catalog struct {
 	slicesByIP         map[netip.Addr][]*backends.Slice
 	policiesByService  map[types.NamespacedName][]*policy.Policy
 	podsByIP           map[netip.Addr][]*backends.Pod
-	inboundByNamespace map[string][]*inbound.Policy
+	inboundByNamespace map[string][]*inboundpolicy.Policy
 
 	sessionsByPod map[types.NamespacedName][]*Session
 	topics        map[netip.Addr]map[uint16]*topic
@@ -85,9 +85,9 @@ func New(config Config) *Catalog {
 		slicesByIP:         map[netip.Addr][]*backends.Slice{},
 		policiesByService:  map[types.NamespacedName][]*policy.Policy{},
 		pods:               map[types.NamespacedName]*backends.Pod{},
-		inbound:            map[types.NamespacedName]*inbound.Policy{},
+		inbound:            map[types.NamespacedName]*inboundpolicy.Policy{},
 		podsByIP:           map[netip.Addr][]*backends.Pod{},
-		inboundByNamespace: map[string][]*inbound.Policy{},
+		inboundByNamespace: map[string][]*inboundpolicy.Policy{},
 		sessionsByPod:      map[types.NamespacedName][]*Session{},
 		topics:             map[netip.Addr]map[uint16]*topic{},
 	}

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
-	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 var clusterAddr = netip.MustParseAddrPort("10.96.0.1:80")
@@ -252,7 +252,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c.SetSlice(named("a"), slice("web", 1, 2))
 	c.SetPolicy(named("p"), policyFor("web", "p", 1))
 	setPod(c, pod("1", 1, "@web"))
-	c.SetInboundPolicy(named("p"), &inbound.Policy{})
+	c.SetInboundPolicy(named("p"), &inboundpolicy.Policy{})
 	s := c.Open(Caller{Node: "node"})
 	for n := range MaxSubscriptions {
 		if err := s.Subscribe(uint64(n), podAddr(n)); err != nil {

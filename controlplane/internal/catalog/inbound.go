@@ -9,10 +9,11 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 // SetInboundPolicy adds or replaces an InboundPolicy, or removes it if next is nil.
-func (c *Catalog) SetInboundPolicy(name types.NamespacedName, next *inbound.Policy) {
+func (c *Catalog) SetInboundPolicy(name types.NamespacedName, next *inboundpolicy.Policy) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.inbound[name]

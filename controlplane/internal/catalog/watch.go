@@ -16,9 +16,9 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
-	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/records"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 // Follow keeps the catalog up to date from informers, with no work queue in
@@ -53,7 +53,7 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) error {
 	if err != nil {
 		return fmt.Errorf("watch ServicePolicies: %w", err)
 	}
-	err = follow(ctx, informers, &v1alpha1.InboundPolicy{}, inbound.New, c.SetInboundPolicy)
+	err = follow(ctx, informers, &v1alpha1.InboundPolicy{}, inboundpolicy.New, c.SetInboundPolicy)
 	if err != nil {
 		return fmt.Errorf("watch InboundPolicies: %w", err)
 	}

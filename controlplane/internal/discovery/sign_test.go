@@ -30,9 +30,9 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/controlplane/internal/certs"
-	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 const callerIdentity = "spiffe://example.test/ns/shop/sa/till"
@@ -164,7 +164,7 @@ func TestSidecarGetsItsPodsRulesAndTheirChanges(t *testing.T) {
 	}
 	set := func(name string, spec v1alpha1.InboundPolicySpec) {
 		f.catalog.SetInboundPolicy(types.NamespacedName{Namespace: "shop", Name: name},
-			inbound.New(&v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: spec}))
+			inboundpolicy.New(&v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: spec}))
 	}
 	set("nobody", v1alpha1.InboundPolicySpec{Allow: &v1alpha1.Allow{}})
 	f.sidecar(func(c *endpoints.ClientConfig) { c.OnInbound = func(in *endpoints.Inbound) { rules <- in } })

@@ -6,32 +6,22 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
-// Policy is what the controller keeps of an InboundPolicy. It is immutable.
-type Policy = inboundpolicy.Policy
-
-// New shares memory with from, which must not change.
-func New(from *v1alpha1.InboundPolicy) *Policy { return inboundpolicy.New(from) }
-
 // subject returns what policies can tell of a pod.
 func subject(pod *backends.Pod) *inboundpolicy.Pod {
 	result := &inboundpolicy.Pod{Labels: pod.Labels}
 	if pod.Sidecar != nil {
-		result.Inbound = pod.Sidecar.Inbound
-		for _, port := range pod.Sidecar.Ports {
-			result.Ports = append(result.Ports, inboundpolicy.Port(port))
-		}
+		result.Inbound, result.Ports = pod.Sidecar.Inbound, pod.Sidecar.Ports
 	}
 	return result
 }
 
 // Rules returns what the policies of a pod's namespace ask of it.
-func Rules(pod *backends.Pod, policies []*Policy, meshStrict bool) *discoveryv1.Inbound {
+func Rules(pod *backends.Pod, policies []*inboundpolicy.Policy, meshStrict bool) *discoveryv1.Inbound {
 	rules := &discoveryv1.Inbound{MeshStrict: meshStrict, Rules: map[uint32]*discoveryv1.InboundRule{}}
 	for port, rule := range inboundpolicy.Combine(subject(pod), policies, meshStrict) {
 		if port == inboundpolicy.OtherPorts {

@@ -16,10 +16,11 @@ import (
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-func meshedPod(app string, ports ...backends.NamedPort) *backends.Pod {
+func meshedPod(app string, ports ...inboundpolicy.Port) *backends.Pod {
 	return &backends.Pod{
 		Labels:  backends.NewLabels(map[string]string{"app": app}),
 		Sidecar: &backends.Sidecar{Ports: ports, Inbound: mesh.InboundPortsOf([]string{mesh.SkipInboundFlag, "443"})},
@@ -27,15 +28,15 @@ func meshedPod(app string, ports ...backends.NamedPort) *backends.Pod {
 }
 
 var (
-	httpPort, metricsPort = backends.NamedPort{Name: "http", Number: 8080}, backends.NamedPort{Name: "metrics", Number: 9090}
+	httpPort, metricsPort = inboundpolicy.Port{Name: "http", Number: 8080}, inboundpolicy.Port{Name: "metrics", Number: 9090}
 
-	web = meshedPod("web", httpPort, metricsPort, backends.NamedPort{Name: "https", Number: 443})
+	web = meshedPod("web", httpPort, metricsPort, inboundpolicy.Port{Name: "https", Number: 443})
 )
 
 const ofWeb = "podSelector: {matchLabels: {app: web}}, "
 
 // policies are named a, b, c and so on, from the oldest.
-func policies(t *testing.T, specs ...string) (all []*Policy) {
+func policies(t *testing.T, specs ...string) (all []*inboundpolicy.Policy) {
 	t.Helper()
 	for i, spec := range specs {
 		object := &v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{
@@ -44,7 +45,7 @@ func policies(t *testing.T, specs ...string) (all []*Policy) {
 		if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &object.Spec); err != nil {
 			t.Fatal(err)
 		}
-		all = append(all, New(object))
+		all = append(all, inboundpolicy.New(object))
 	}
 	return all
 }
@@ -166,7 +167,7 @@ func TestRuleNamesThePoliciesThatDecideAccess(t *testing.T) {
 }
 
 // published returns the InboundPolicies in YAML files and in the YAML blocks of pages.
-func published(t *testing.T, paths ...string) (all []*Policy) {
+func published(t *testing.T, paths ...string) (all []*inboundpolicy.Policy) {
 	t.Helper()
 	for _, path := range paths {
 		text, err := os.ReadFile("../../../" + path)
@@ -182,7 +183,7 @@ func published(t *testing.T, paths ...string) (all []*Policy) {
 				t.Fatalf("%s: %v", path, err)
 			}
 			object.Namespace, object.CreationTimestamp = "shop", metav1.NewTime(time.Unix(int64(len(all)), 0))
-			all = append(all, New(&object))
+			all = append(all, inboundpolicy.New(&object))
 		}
 	}
 	return all

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 const seeds = 2000
@@ -100,9 +101,9 @@ func (s *scenario) add(spec v1alpha1.InboundPolicySpec) {
 }
 
 func (s *scenario) rules() *discoveryv1.Inbound {
-	var all []*Policy
+	var all []*inboundpolicy.Policy
 	for _, object := range s.objects {
-		all = append(all, New(&object))
+		all = append(all, inboundpolicy.New(&object))
 	}
 	return Rules(web, all, s.chartStrict)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/controlplane/internal/writes"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 // podDelay gathers the events of a namespace's pods, which come in bursts and
@@ -51,9 +52,9 @@ func syncStatus(ctx context.Context, api client.Client, informers cache.Informer
 	if err != nil {
 		return err
 	}
-	policies := make([]*Policy, len(list.Items))
+	policies := make([]*inboundpolicy.Policy, len(list.Items))
 	for i := range list.Items {
-		policies[i] = New(&list.Items[i])
+		policies[i] = inboundpolicy.New(&list.Items[i])
 	}
 	findings := judge(policies, pods)
 	var errs []error

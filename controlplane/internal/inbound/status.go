@@ -27,8 +27,8 @@ type finding struct {
 }
 
 // judge needs a namespace's policies and pods.
-func judge(policies []*Policy, pods []*backends.Pod) map[*Policy]*finding {
-	findings := map[*Policy]*finding{}
+func judge(policies []*inboundpolicy.Policy, pods []*backends.Pod) map[*inboundpolicy.Policy]*finding {
+	findings := map[*inboundpolicy.Policy]*finding{}
 	for _, p := range policies {
 		findings[p] = &finding{portsSeen: map[intstr.IntOrString]bool{}}
 	}
@@ -61,7 +61,7 @@ func judge(policies []*Policy, pods []*backends.Pod) map[*Policy]*finding {
 }
 
 // lookForPorts does not expect every pod of a namespace to have a port's name.
-func (v *finding) lookForPorts(p *Policy, pod *inboundpolicy.Pod) {
+func (v *finding) lookForPorts(p *inboundpolicy.Policy, pod *inboundpolicy.Pod) {
 	for _, port := range p.Spec.Ports {
 		has := pod.Has(port)
 		v.portsSeen[port] = v.portsSeen[port] || has
@@ -75,7 +75,7 @@ func (v *finding) sayMissing(port intstr.IntOrString) {
 	say(&v.missing, "It selects pods with no TCP port "+port.String()+" behind their sidecar.")
 }
 
-func (v *finding) addRules(p *Policy, rules inboundpolicy.Rules) {
+func (v *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
 	holds := false
 	for port, rule := range rules {
 		if !slices.Contains(rule.Policies, p) {
@@ -99,7 +99,7 @@ func (v *finding) addRules(p *Policy, rules inboundpolicy.Rules) {
 // addLosses notes the fields that p sets and does not give. To lose to a higher
 // rank is what a default is for, and a lower bound keeps p's too. Only
 // Permissive beside Strict is a contradiction.
-func (v *finding) addLosses(p *Policy, givers map[inboundpolicy.Field][]*Policy, where string) (conflicted bool) {
+func (v *finding) addLosses(p *inboundpolicy.Policy, givers map[inboundpolicy.Field][]*inboundpolicy.Policy, where string) (conflicted bool) {
 	for field, winners := range givers {
 		switch winner := winners[0]; {
 		case slices.Contains(winners, p):
@@ -122,7 +122,7 @@ func say(sentences *[]string, sentence string) {
 }
 
 // record puts the finding on p in its object's status, and reports whether that changed it.
-func (v *finding) record(p *Policy, in *v1alpha1.InboundPolicy) (changed bool) {
+func (v *finding) record(p *inboundpolicy.Policy, in *v1alpha1.InboundPolicy) (changed bool) {
 	changed = in.Status.Pods != v.pods || in.Status.Rank != p.Rank()
 	in.Status.Pods, in.Status.Rank = v.pods, p.Rank()
 	outcome := policy.Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing}

@@ -10,10 +10,11 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
 // expectStatus takes the start of "PODS STATUS REASON MESSAGE" for each policy.
-func expectStatus(t *testing.T, all []*Policy, pods []*backends.Pod, wants ...string) {
+func expectStatus(t *testing.T, all []*inboundpolicy.Policy, pods []*backends.Pod, wants ...string) {
 	t.Helper()
 	findings := judge(all, pods)
 	for i, want := range wants {
@@ -72,7 +73,7 @@ func TestStatusSaysWhatKeepsAPolicyFromHolding(t *testing.T) {
 }
 
 func TestNamespaceWidePolicyMissesAPortThatNoPodHasOrThatSkipsTheSidecar(t *testing.T) {
-	secured := meshedPod("secured", backends.NamedPort{Name: "https", Number: 8443})
+	secured := meshedPod("secured", inboundpolicy.Port{Name: "https", Number: 8443})
 	expectStatus(t, policies(t, "ports: [htpp]", "ports: [http, htpp]", "ports: [https]"), []*backends.Pod{web, secured},
 		"0 False TargetNotFound It selects pods with no TCP port htpp",
 		"1 True PartlyAccepted In force for port 8080. It selects pods with no TCP port htpp behind their sidecar.\n",
@@ -81,12 +82,12 @@ func TestNamespaceWidePolicyMissesAPortThatNoPodHasOrThatSkipsTheSidecar(t *test
 
 func TestStatusMessageFitsItsSchema(t *testing.T) {
 	const limit = 32768 // of a metav1.Condition's message
-	policy := func(n int, spec v1alpha1.InboundPolicySpec) *Policy {
+	policy := func(n int, spec v1alpha1.InboundPolicySpec) *inboundpolicy.Policy {
 		object := &v1alpha1.InboundPolicy{Spec: spec}
 		object.Name = fmt.Sprintf("%0253d", n)
-		return New(object)
+		return inboundpolicy.New(object)
 	}
-	var all []*Policy
+	var all []*inboundpolicy.Policy
 	loser := v1alpha1.InboundPolicySpec{MTLS: v1alpha1.MTLSPermissive, MaxRequests: 2}
 	for n := range 200 {
 		port := intstr.FromInt(60000 + n)

@@ -9,10 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // Policies are the InboundPolicies of one namespace, or of all.
@@ -60,18 +58,14 @@ type Pod struct {
 
 // NewPod returns nil for a pod that no policy can cover.
 func NewPod(from *corev1.Pod) *Pod {
-	redirect := slices.IndexFunc(from.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == mesh.InitContainer })
-	if redirect < 0 || cluster.Sidecar(from) == nil {
+	inbound, meshed := inboundpolicy.InboundPorts(from)
+	if !meshed {
 		return nil
 	}
 	pod := &Pod{namespace: from.Namespace}
-	pod.Labels, pod.Inbound = labels.Set(from.Labels), mesh.InboundPortsOf(from.Spec.InitContainers[redirect].Args)
-	for _, container := range slices.Concat(from.Spec.Containers, from.Spec.InitContainers) {
-		for _, port := range container.Ports {
-			if port.Protocol == corev1.ProtocolTCP {
-				pod.Ports = append(pod.Ports, inboundpolicy.Port{Name: port.Name, Number: uint16(port.ContainerPort)})
-			}
-		}
+	pod.Labels, pod.Inbound = labels.Set(from.Labels), inbound
+	for port := range inboundpolicy.TCPPorts(from) {
+		pod.Ports = append(pod.Ports, inboundpolicy.Port{Name: port.Name, Number: uint16(port.ContainerPort)})
 	}
 	return pod
 }
