@@ -9,8 +9,8 @@ import (
 
 const module = "github.com/weirmesh/weir/"
 
-// importRule forbids imports. A name stands for a package and all below it, and
-// one that starts with "./" is of this module.
+// importRule forbids imports. A name stands for a package and all below it, or
+// with "$" at its end for that package alone. One that starts with "./" is of this module.
 type importRule struct {
 	packages  []string
 	forbidden []string
@@ -29,6 +29,13 @@ var importRules = []importRule{
 		packages:  []string{"./endpoints"},
 		forbidden: []string{"k8s.io", "sigs.k8s.io", "./netpoll", "./dataplane", "./controlplane"},
 		reason:    "both planes share this vocabulary, so each links whatever it imports",
+	},
+	{
+		packages:  []string{"./endpoints$"},
+		forbidden: []string{"net", "os", "io", "bufio", "log", "syscall", "context", "github.com", "golang.org", "google.golang.org", "go.yaml.in"},
+		except:    []string{"net/netip", "./endpoints/internal/field", "./internal/mesh"},
+		direct:    true, // fmt and the types of crypto/tls bring os and net with them
+		reason:    "packages that do no I/O import the model, so its sources are packages of their own",
 	},
 	{
 		packages:  []string{"./netpoll"},
@@ -53,7 +60,7 @@ var importRules = []importRule{
 		},
 		forbidden: []string{"net", "os", "io", "bufio", "log", "syscall", "context", "crypto", "golang.org/x/sys"},
 		except:    []string{"net/netip"},
-		direct:    true, // they take their types from endpoints, which also has the sources of them
+		direct:    true, // fmt and the types of crypto/tls bring os and net with them
 		reason:    "decisions do no I/O, so that tests can drive them with bytes, a clock and a seed",
 	},
 	{
@@ -118,7 +125,7 @@ func within(pkg string, names ...string) bool {
 		if rest, ours := strings.CutPrefix(name, "./"); ours {
 			name = module + rest
 		}
-		return strings.HasPrefix(pkg+"/", name+"/")
+		return pkg+"$" == name || strings.HasPrefix(pkg+"/", name+"/")
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/controller"
 )
 
 // pod wires the controller's stream to a sidecar's first loop. Each callback
@@ -18,7 +19,7 @@ type pod struct {
 	running context.Context
 	config  *Sidecar
 
-	client   *endpoints.Client
+	client   *controller.Client
 	outbound *proxy.Outbound
 	inbound  *proxy.Inbound
 
@@ -32,7 +33,7 @@ type pod struct {
 
 func newPod(running context.Context, process *process, config *Sidecar) *pod {
 	p := &pod{process: process, running: running, config: config}
-	p.client = endpoints.NewClient(endpoints.ClientConfig{
+	p.client = controller.NewClient(controller.Config{
 		Address: config.Controller, TrustFile: config.TrustFile, TokenFile: config.TokenFile, Log: p.log,
 		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnNetworks: p.onNetworks, OnCredentials: p.onCredentials,
 	})

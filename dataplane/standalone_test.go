@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/file"
 	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/testport"
 )
@@ -106,14 +106,14 @@ func (s *standalone) leadTo(backend http.HandlerFunc) {
 }
 
 func (s *standalone) start() {
-	file, err := endpoints.LoadFile(s.path)
+	config, err := file.Load(s.path)
 	check(s.t, err)
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(s.t.Context())
 	ended := make(chan error, 1)
 	go func() {
 		o := Observation{Debug: s.debug, AccessLog: s.access, EndpointMetrics: true}
-		ended <- RunStandalone(ctx, file, s.reload, o, slog.New(slog.NewTextHandler(s.log, nil)))
+		ended <- RunStandalone(ctx, config, s.reload, o, slog.New(slog.NewTextHandler(s.log, nil)))
 	}()
 	s.wait = sync.OnceValue(func() error { return <-ended })
 	s.t.Cleanup(func() { _ = s.wait() })

@@ -1,7 +1,7 @@
-// Package endpoints is the vocabulary that the data plane and the control
-// plane share: a [Service], its [Endpoint]s and its [Policy]. It also holds
-// the sources of them, which all speak in [Update]s: the controller's stream
-// in a cluster, and a file with DNS names outside one.
+// Package endpoints is the model that the data plane and the control plane
+// share: a [Service], its [Endpoint]s and its [Policy]. It does no I/O.
 //
-// The package imports nothing from Kubernetes, because the sidecar links it.
+// The sources of the model are the packages below it. Package controller brings
+// [Update]s in a cluster, and package file outside one, with package dns for
+// the file's names. The sidecar links them all, so none imports Kubernetes.
 package endpoints

@@ -72,7 +72,7 @@ const (
 	Reserved
 	// Unclaimed says that both pods and other hosts can be there, and no pod is known to be.
 	Unclaimed
-	// Confirmed answers [Client.Confirm]: what accepted the connection is no meshed pod.
+	// Confirmed answers a request for confirmation: what accepted the connection is no meshed pod.
 	Confirmed
 )
 

@@ -66,7 +66,7 @@ var everySetting = []Setting{
 }
 
 func TestEachSettingReachesItsOwnField(t *testing.T) {
-	if got, want := len(everySetting), len(new(Policy).fields()); got != want {
+	if got, want := len(everySetting), len(new(Policy).Fields()); got != want {
 		t.Fatalf("the test has %d settings and a policy has %d", got, want)
 	}
 	want := Policy{

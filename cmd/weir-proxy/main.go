@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmesh/weir/dataplane"
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/file"
 	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/version"
 )
@@ -54,26 +54,26 @@ func (l *logLevel) String() string        { return l.Level().String() }
 func (*logLevel) Type() string            { return "level" }
 
 // fileCommand is a command that acts on the file named by --config.
-func fileCommand(name, short string, act func(*cobra.Command, *endpoints.File) error) *cobra.Command {
+func fileCommand(name, short string, act func(*cobra.Command, *file.Config) error) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " --config FILE", Short: short, Args: cobra.NoArgs}
 	path := cmd.Flags().String("config", "", "the YAML or JSON `FILE` that lists the services")
 	cobra.CheckErr(cmd.MarkFlagRequired("config"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		file, err := endpoints.LoadFile(*path)
+		config, err := file.Load(*path)
 		if err != nil {
 			return err
 		}
-		return act(cmd, file)
+		return act(cmd, config)
 	}
 	return cmd
 }
 
 func runCommand(log *slog.Logger) *cobra.Command {
 	var o observation
-	cmd := fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, file *endpoints.File) error {
+	cmd := fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, config *file.Config) error {
 		reload := make(chan os.Signal, 1)
 		signal.Notify(reload, syscall.SIGHUP)
-		return dataplane.RunStandalone(cmd.Context(), file, reload, o.get(), log)
+		return dataplane.RunStandalone(cmd.Context(), config, reload, o.get(), log)
 	})
 	o.addFlags(cmd)
 	cmd.Flags().TextVar(&o.Debug, "debug", netip.AddrPort{}, "a loopback `ADDRESS` for the debug routes and pprof")
@@ -99,8 +99,8 @@ func (o *observation) get() dataplane.Observation {
 }
 
 func checkCommand() *cobra.Command {
-	return fileCommand("check", "Validate a file and print the settings in force", func(cmd *cobra.Command, file *endpoints.File) error {
-		_, err := fmt.Fprint(cmd.OutOrStdout(), file)
+	return fileCommand("check", "Validate a file and print the settings in force", func(cmd *cobra.Command, config *file.Config) error {
+		_, err := fmt.Fprint(cmd.OutOrStdout(), config)
 		return err
 	})
 }

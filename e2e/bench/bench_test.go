@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/file"
 )
 
 func TestSpreadIsTheMedianAndTheRange(t *testing.T) {
@@ -162,7 +162,7 @@ func TestWeirsConfigurationIsValid(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if f, err := endpoints.LoadFile(argv[len(argv)-1]); err != nil || !strings.Contains(f.String(), want+"\n") {
+		if f, err := file.Load(argv[len(argv)-1]); err != nil || !strings.Contains(f.String(), want+"\n") {
 			t.Errorf("%+v: got %v, %v; want %s", n, f, err, want)
 		}
 	}

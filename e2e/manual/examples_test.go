@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/file"
 )
 
 func TestExamplesAreValid(t *testing.T) {
@@ -132,6 +132,6 @@ func (j judge) validate(text string) error {
 func (j judge) standalone(text string) error {
 	path := filepath.Join(j.t.TempDir(), "example.yaml")
 	must(j.t, os.WriteFile(path, []byte(text), 0o600))
-	_, err := endpoints.LoadFile(path)
+	_, err := file.Load(path)
 	return err
 }

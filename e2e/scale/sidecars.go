@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/controller"
 )
 
 // subscriptionsEach is the shared Service and ten others.
@@ -107,7 +108,7 @@ func (c *cluster) startSidecars(ctx context.Context, count, services int) (*side
 	first := s.expect(endpointsPerService, subscriptionsEach)
 	for i, token := range tokens {
 		known := view{}
-		client := endpoints.NewClient(endpoints.ClientConfig{
+		client := controller.NewClient(controller.Config{
 			Address: controllerAddress, TrustFile: trustFile, TokenFile: token, Log: slog.New(slog.DiscardHandler),
 			OnUpdate:      func(u endpoints.Update) { s.expected.Load().take(known, &u) },
 			OnConnection:  func(connected bool) { s.expected.Load().noteStream(connected) },

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/file"
 )
 
 // The standalone file has no schema but its parser, which says what it wants
@@ -51,11 +51,11 @@ type prober struct {
 	facts facts
 }
 
-func (p *prober) load(text string) (*endpoints.File, error) {
+func (p *prober) load(text string) (*file.Config, error) {
 	if err := os.WriteFile(p.path, []byte(text), 0o600); err != nil {
 		return nil, err
 	}
-	return endpoints.LoadFile(p.path)
+	return file.Load(p.path)
 }
 
 // faults returns the parser's complaints about one field of a file.

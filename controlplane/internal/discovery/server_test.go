@@ -30,6 +30,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/controller"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inject"
 )
@@ -137,8 +138,8 @@ func (f *fixture) run(task func(context.Context)) (stop func()) {
 	return stop
 }
 
-func (f *fixture) sidecar(options ...func(*endpoints.ClientConfig)) *endpoints.Client {
-	config := endpoints.ClientConfig{
+func (f *fixture) sidecar(options ...func(*controller.Config)) *controller.Client {
+	config := controller.Config{
 		Address: f.listener.Addr().String(), TrustFile: f.trustFile, TokenFile: f.tokenFile,
 		Log:          slog.New(slog.NewTextHandler(f.logs, nil)),
 		OnUpdate:     func(u endpoints.Update) { f.updates <- u },
@@ -147,7 +148,7 @@ func (f *fixture) sidecar(options ...func(*endpoints.ClientConfig)) *endpoints.C
 	for _, option := range options {
 		option(&config)
 	}
-	client := endpoints.NewClient(config)
+	client := controller.NewClient(config)
 	f.run(client.Run)
 	return client
 }
@@ -240,7 +241,7 @@ func TestSidecarHearsTheNetworksAndWhyAnAddressMayBeMeshed(t *testing.T) {
 	f.catalog.SetPod(web, &backends.Pod{Name: web, UID: "neighbour", IPs: []netip.Addr{netip.MustParseAddr("10.9.0.1")}})
 	unused, amongPods, outside := netip.MustParseAddrPort("10.96.0.9:80"), netip.MustParseAddrPort("10.9.9.9:80"), netip.MustParseAddrPort("192.0.2.1:80")
 	heard := make(chan endpoints.Networks, 1)
-	client := f.sidecar(func(c *endpoints.ClientConfig) { c.OnNetworks = func(n endpoints.Networks) { heard <- n } })
+	client := f.sidecar(func(c *controller.Config) { c.OnNetworks = func(n endpoints.Networks) { heard <- n } })
 	if networks := next(t, heard); !networks.Contain(unused) || !networks.Contain(amongPods) || networks.Contain(outside) {
 		t.Errorf("the networks are %v", networks)
 	}

@@ -31,6 +31,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/controlplane/internal/certs"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/controller"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -86,7 +87,7 @@ func TestSidecarGetsItsIdentityAndFollowsAReplacedRootWithAFreshToken(t *testing
 	f := newFixture(t)
 	f.setCallerPod(caller.UID, false)
 	credentials := make(chan endpoints.Credentials, 10)
-	f.sidecar(func(c *endpoints.ClientConfig) { c.OnCredentials = func(c endpoints.Credentials) { credentials <- c } })
+	f.sidecar(func(c *controller.Config) { c.OnCredentials = func(c endpoints.Credentials) { credentials <- c } })
 	first := next(t, credentials)
 	leaf := first.Certificate.Leaf
 	must(t, leaf.CheckSignatureFrom(first.Roots[0]))
@@ -167,7 +168,7 @@ func TestSidecarGetsItsPodsRulesAndTheirChanges(t *testing.T) {
 			inboundpolicy.New(&v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: spec}))
 	}
 	set("nobody", v1alpha1.InboundPolicySpec{Allow: &v1alpha1.Allow{}})
-	f.sidecar(func(c *endpoints.ClientConfig) { c.OnInbound = func(in *endpoints.Inbound) { rules <- in } })
+	f.sidecar(func(c *controller.Config) { c.OnInbound = func(in *endpoints.Inbound) { rules <- in } })
 	next(t, f.connections)
 	f.setCallerPod(caller.UID, false)
 	want := endpoints.Inbound{

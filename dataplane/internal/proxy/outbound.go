@@ -14,7 +14,7 @@ import (
 )
 
 // Directory is told which addresses to send updates for, as an
-// [endpoints.Client] is. No method may block.
+// [controller.Client] is. No method may block.
 type Directory interface {
 	Subscribe(netip.AddrPort)
 	Confirm(netip.AddrPort)

@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"log/slog"
@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
@@ -22,7 +23,7 @@ func TestClientUsesWhatItKnowsOfALaterControllersUpdate(t *testing.T) {
 			{Field: "pool.maxConnections", Value: "10", Origin: "port"},
 		},
 	}, new(policyDecoder), slog.New(slog.DiscardHandler))
-	if service.Protocol != ProtocolTCP || service.Policy.Pool.MaxConnections != 10 || service.Policy.Balancer.Algorithm != PeakEWMA {
+	if service.Protocol != endpoints.ProtocolTCP || service.Policy.Pool.MaxConnections != 10 || service.Policy.Balancer.Algorithm != endpoints.PeakEWMA {
 		t.Errorf("got %+v, want a tunnel with the one known setting", service)
 	}
 	if len(service.Origins) != 1 || service.Origins["pool.maxConnections"] != "port" {

@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/testpki"
 )
 
@@ -18,15 +19,15 @@ type renewals struct {
 	skew     atomic.Int64 // of the wall clock, beyond the timers'
 	failing  atomic.Bool
 	requests atomic.Int64
-	got      chan Credentials
+	got      chan endpoints.Credentials
 }
 
 func startRenewals(t *testing.T) *renewals {
-	r := &renewals{got: make(chan Credentials, 100)}
+	r := &renewals{got: make(chan endpoints.Credentials, 100)}
 	i := &identity{
 		log:     slog.New(slog.DiscardHandler),
 		now:     func() time.Time { return time.Now().Add(time.Duration(r.skew.Load())) },
-		deliver: func(c Credentials) { r.got <- c },
+		deliver: func(c endpoints.Credentials) { r.got <- c },
 	}
 	root := testpki.NewRoot()
 	sign := func(context.Context, []byte) ([][]byte, error) {

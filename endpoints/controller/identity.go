@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/weirmesh/weir/endpoints"
 )
 
 const (
@@ -31,9 +33,9 @@ type signFunc func(ctx context.Context, request []byte) ([][]byte, error)
 type identity struct {
 	log     *slog.Logger
 	now     func() time.Time
-	deliver func(Credentials)
+	deliver func(endpoints.Credentials)
 
-	current Credentials
+	current endpoints.Credentials
 	renewAt time.Time
 }
 

@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/mesh"
 )
@@ -18,20 +19,20 @@ import (
 const maxUpdateEndpoints = 300_000
 
 // appendEndpoints skips addresses of a form that this release cannot dial.
-func appendEndpoints(to []Endpoint, wire []*discoveryv1.Endpoint) []Endpoint {
+func appendEndpoints(to []endpoints.Endpoint, wire []*discoveryv1.Endpoint) []endpoints.Endpoint {
 	for _, e := range wire {
 		if addr := e.GetAddress().AddrPort(); addr.IsValid() {
-			to = append(to, Endpoint{Address: addr, UID: e.GetUid(), Identity: e.GetIdentity()})
+			to = append(to, endpoints.Endpoint{Address: addr, UID: e.GetUid(), Identity: e.GetIdentity()})
 		}
 	}
 	return to
 }
 
-func decodeService(wire *discoveryv1.Service, policies *policyDecoder, log *slog.Logger) *Service {
+func decodeService(wire *discoveryv1.Service, policies *policyDecoder, log *slog.Logger) *endpoints.Service {
 	if wire == nil {
 		return nil
 	}
-	id := ServiceID{
+	id := endpoints.ServiceID{
 		Namespace: wire.GetNamespace(),
 		Name:      wire.GetName(),
 		Port:      uint16(wire.GetPort()),
@@ -42,7 +43,7 @@ func decodeService(wire *discoveryv1.Service, policies *policyDecoder, log *slog
 	if err != nil {
 		log.Debug("ignoring policy that this release does not know", "namespace", id.Namespace, "service", id.Name, "error", err)
 	}
-	return &Service{
+	return &endpoints.Service{
 		ID:       id,
 		Protocol: decodeProtocol(wire.GetProtocol()),
 		Policy:   policy,
@@ -56,24 +57,24 @@ func decodeService(wire *discoveryv1.Service, policies *policyDecoder, log *slog
 type policyDecoder struct {
 	known   bool
 	wire    []*discoveryv1.Setting
-	policy  Policy
+	policy  endpoints.Policy
 	origins map[string]string
 	err     error
 }
 
-// decode's results share no memory with earlier ones. As with [NewPolicy], they
+// decode's results share no memory with earlier ones. As with [endpoints.NewPolicy], they
 // are usable despite an error.
-func (d *policyDecoder) decode(wire []*discoveryv1.Setting) (Policy, map[string]string, error) {
+func (d *policyDecoder) decode(wire []*discoveryv1.Setting) (endpoints.Policy, map[string]string, error) {
 	same := func(a, b *discoveryv1.Setting) bool {
 		return a.GetField() == b.GetField() && a.GetValue() == b.GetValue() && a.GetOrigin() == b.GetOrigin()
 	}
 	if !d.known || !slices.EqualFunc(d.wire, wire, same) {
-		settings := make([]Setting, len(wire))
+		settings := make([]endpoints.Setting, len(wire))
 		for i, s := range wire {
-			settings[i] = Setting{Field: s.GetField(), Value: s.GetValue()}
+			settings[i] = endpoints.Setting{Field: s.GetField(), Value: s.GetValue()}
 		}
 		d.known, d.wire, d.origins = true, wire, decodeOrigins(wire)
-		d.policy, d.err = NewPolicy(settings...)
+		d.policy, d.err = endpoints.NewPolicy(settings...)
 	}
 	policy := d.policy
 	policy.Retries.OnStatus = slices.Clone(policy.Retries.OnStatus)
@@ -83,7 +84,7 @@ func (d *policyDecoder) decode(wire []*discoveryv1.Setting) (Policy, map[string]
 // decodeOrigins leaves out the settings that this release ignores.
 func decodeOrigins(settings []*discoveryv1.Setting) (origins map[string]string) {
 	for _, s := range settings {
-		if _, err := NewPolicy(Setting{Field: s.GetField(), Value: s.GetValue()}); err != nil || s.GetOrigin() == "" {
+		if _, err := endpoints.NewPolicy(endpoints.Setting{Field: s.GetField(), Value: s.GetValue()}); err != nil || s.GetOrigin() == "" {
 			continue
 		}
 		if origins == nil {
@@ -94,22 +95,22 @@ func decodeOrigins(settings []*discoveryv1.Setting) (origins map[string]string) 
 	return origins
 }
 
-func decodeDoubt(wire discoveryv1.Doubt) Doubt {
+func decodeDoubt(wire discoveryv1.Doubt) endpoints.Doubt {
 	switch wire {
 	case discoveryv1.Doubt_DOUBT_UNSPECIFIED:
-		return NoDoubt
+		return endpoints.NoDoubt
 	case discoveryv1.Doubt_DOUBT_UNCLAIMED:
-		return Unclaimed
+		return endpoints.Unclaimed
 	case discoveryv1.Doubt_DOUBT_CONFIRMED:
-		return Confirmed
+		return endpoints.Confirmed
 	default: // which sends nothing
-		return Reserved
+		return endpoints.Reserved
 	}
 }
 
 // decodeNetworks skips nothing, since that would put a network outside the mesh.
-func decodeNetworks(wire *discoveryv1.Networks) (Networks, error) {
-	networks := make(Networks, len(wire.GetNetworks()))
+func decodeNetworks(wire *discoveryv1.Networks) (endpoints.Networks, error) {
+	networks := make(endpoints.Networks, len(wire.GetNetworks()))
 	for i, network := range wire.GetNetworks() {
 		for _, text := range network.GetPrefixes() {
 			prefix, err := netip.ParsePrefix(text)
@@ -129,15 +130,15 @@ func decodeNetworks(wire *discoveryv1.Networks) (Networks, error) {
 	return networks, nil
 }
 
-func decodeProtocol(wire discoveryv1.Protocol) Protocol {
+func decodeProtocol(wire discoveryv1.Protocol) endpoints.Protocol {
 	switch wire {
 	case discoveryv1.Protocol_PROTOCOL_UNSPECIFIED:
-		return ProtocolAuto
+		return endpoints.ProtocolAuto
 	case discoveryv1.Protocol_PROTOCOL_HTTP:
-		return ProtocolHTTP
+		return endpoints.ProtocolHTTP
 	case discoveryv1.Protocol_PROTOCOL_HTTP2:
-		return ProtocolHTTP2
+		return endpoints.ProtocolHTTP2
 	default: // a tunnel carries any protocol
-		return ProtocolTCP
+		return endpoints.ProtocolTCP
 	}
 }

@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"context"
@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/testpki"
 )
@@ -33,15 +34,15 @@ type scriptedController struct {
 
 	t       *testing.T
 	client  *Client
-	config  ClientConfig
+	config  Config
 	root    testpki.Pair
 	streams chan *scriptedStream
 
 	// The client's callbacks and log.
-	updates     chan Update
+	updates     chan endpoints.Update
 	connections chan bool
-	rules       chan *Inbound
-	credentials chan Credentials
+	rules       chan *endpoints.Inbound
+	credentials chan endpoints.Credentials
 	log         logLines
 }
 
@@ -53,8 +54,8 @@ type scriptedStream struct {
 
 func newScriptedController(t *testing.T) *scriptedController {
 	c := &scriptedController{
-		t: t, root: testpki.NewRoot(), streams: make(chan *scriptedStream, 100), updates: make(chan Update, 100),
-		connections: make(chan bool, 100), rules: make(chan *Inbound, 100), credentials: make(chan Credentials, 100), log: make(logLines, 100),
+		t: t, root: testpki.NewRoot(), streams: make(chan *scriptedStream, 100), updates: make(chan endpoints.Update, 100),
+		connections: make(chan bool, 100), rules: make(chan *endpoints.Inbound, 100), credentials: make(chan endpoints.Credentials, 100), log: make(logLines, 100),
 	}
 	service := grpc.NewServer()
 	discoveryv1.RegisterDiscoveryServiceServer(service, c)
@@ -63,11 +64,11 @@ func newScriptedController(t *testing.T) *scriptedController {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	folder := t.TempDir()
-	c.config = ClientConfig{
+	c.config = Config{
 		Address: server.Listener.Addr().String(), TrustFile: filepath.Join(folder, "trust"), TokenFile: filepath.Join(folder, "token"),
 		Log:      slog.New(slog.NewTextHandler(c.log, nil)),
-		OnUpdate: func(u Update) { c.updates <- u }, OnConnection: func(up bool) { c.connections <- up },
-		OnInbound: func(in *Inbound) { c.rules <- in }, OnCredentials: func(got Credentials) { c.credentials <- got },
+		OnUpdate: func(u endpoints.Update) { c.updates <- u }, OnConnection: func(up bool) { c.connections <- up },
+		OnInbound: func(in *endpoints.Inbound) { c.rules <- in }, OnCredentials: func(got endpoints.Credentials) { c.credentials <- got },
 	}
 	writeFile(t, c.config.TrustFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	writeFile(t, c.config.TokenFile, "first\n")
@@ -99,6 +100,25 @@ func (c *scriptedController) Sign(ctx context.Context, r *discoveryv1.SignReques
 	}
 	leaf, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}, c.root.Leaf, request.PublicKey, c.root.PrivateKey)
 	return &discoveryv1.SignResponse{Chain: [][]byte{leaf}}, err
+}
+
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func writeFile(t *testing.T, path, text string) {
+	t.Helper()
+	must(t, os.WriteFile(path, []byte(text), 0o600))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 func tokenOf(ctx context.Context) string {
@@ -160,11 +180,11 @@ func (s *scriptedStream) subscription(to netip.AddrPort) (id uint64) {
 
 var (
 	clusterIP = netip.MustParseAddrPort("10.96.0.1:80")
-	podA      = Endpoint{Address: netip.MustParseAddrPort("10.0.0.1:8080"), UID: "a", Identity: "spiffe://test/a"}
-	podB      = Endpoint{Address: netip.MustParseAddrPort("[fd00::2]:8080"), UID: "b"}
+	podA      = endpoints.Endpoint{Address: netip.MustParseAddrPort("10.0.0.1:8080"), UID: "a", Identity: "spiffe://test/a"}
+	podB      = endpoints.Endpoint{Address: netip.MustParseAddrPort("[fd00::2]:8080"), UID: "b"}
 )
 
-func onWire(e Endpoint) []*discoveryv1.Endpoint {
+func onWire(e endpoints.Endpoint) []*discoveryv1.Endpoint {
 	return []*discoveryv1.Endpoint{{Address: discoveryv1.NewAddress(e.Address), Uid: e.UID, Identity: e.Identity}}
 }
 
@@ -178,10 +198,12 @@ func TestClientJoinsAnUpdatesPartsAndDropsNewsThatIsNoLongerWanted(t *testing.T)
 	s.update(&discoveryv1.Update{SubscriptionId: id, Added: onWire(podA), More: true})
 	s.update(&discoveryv1.Update{SubscriptionId: id, Added: onWire(podB), Snapshot: true, Service: web})
 	s.update(&discoveryv1.Update{SubscriptionId: id, Removed: onWire(podA), Service: web})
-	service := &Service{ID: ServiceID{"shop", "web", 80}, Protocol: ProtocolHTTP2, Policy: mustPolicy(t), Affinity: 3 * time.Second}
-	for _, want := range []Update{
-		{Address: clusterIP, Service: service, Snapshot: true, Added: []Endpoint{podA, podB}},
-		{Address: clusterIP, Service: service, Removed: []Endpoint{podA}},
+	defaults, err := endpoints.NewPolicy()
+	must(t, err)
+	service := &endpoints.Service{ID: endpoints.ServiceID{Namespace: "shop", Name: "web", Port: 80}, Protocol: endpoints.ProtocolHTTP2, Policy: defaults, Affinity: 3 * time.Second}
+	for _, want := range []endpoints.Update{
+		{Address: clusterIP, Service: service, Snapshot: true, Added: []endpoints.Endpoint{podA, podB}},
+		{Address: clusterIP, Service: service, Removed: []endpoints.Endpoint{podA}},
 	} {
 		if got := next(t, c.updates); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v\nwant %+v", got, want)
@@ -195,7 +217,7 @@ func TestClientJoinsAnUpdatesPartsAndDropsNewsThatIsNoLongerWanted(t *testing.T)
 	c.client.Subscribe(podA.Address)
 	s.update(&discoveryv1.Update{SubscriptionId: id, Added: onWire(podA), Service: web})
 	s.update(&discoveryv1.Update{SubscriptionId: s.subscription(podA.Address), Snapshot: true})
-	if got, want := next(t, c.updates), (Update{Address: podA.Address, Snapshot: true}); !reflect.DeepEqual(got, want) {
+	if got, want := next(t, c.updates), (endpoints.Update{Address: podA.Address, Snapshot: true}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want only that %s is no service's", got, podA.Address)
 	}
 }
@@ -216,7 +238,7 @@ func TestClientComesBackWithItsSubscriptionsAndTheNewToken(t *testing.T) {
 		t.Errorf("the tokens were %q and %q", before, after)
 	}
 	second.update(&discoveryv1.Update{SubscriptionId: second.subscription(clusterIP), Added: onWire(podB), Snapshot: true})
-	if got := next(t, c.updates).Added; !reflect.DeepEqual(got, []Endpoint{podB}) {
+	if got := next(t, c.updates).Added; !reflect.DeepEqual(got, []endpoints.Endpoint{podB}) {
 		t.Errorf("got %v, want nothing of the old stream's unfinished update", got)
 	}
 }
@@ -235,19 +257,19 @@ func TestClientPassesOnThePodsRules(t *testing.T) {
 		},
 	}}})
 	got := next(t, c.rules)
-	want := &Inbound{
-		Default: InboundRule{Strict: true}, Protocols: map[uint16]Protocol{80: ProtocolHTTP},
-		Ports: map[uint16]InboundRule{
-			80: {Policy: "web", AccessPolicies: "web", MaxRequests: 7, Audit: &AllowList{
-				Accounts: []Account{{"shop", "cart"}}, Namespaces: []string{"ops"}, Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
+	want := &endpoints.Inbound{
+		Default: endpoints.InboundRule{Strict: true}, Protocols: map[uint16]endpoints.Protocol{80: endpoints.ProtocolHTTP},
+		Ports: map[uint16]endpoints.InboundRule{
+			80: {Policy: "web", AccessPolicies: "web", MaxRequests: 7, Audit: &endpoints.AllowList{
+				Accounts: []endpoints.Account{{Namespace: "shop", Name: "cart"}}, Namespaces: []string{"ops"}, Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 			}},
-			81: {Allow: &AllowList{}},
+			81: {Allow: &endpoints.AllowList{}},
 		},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v\nwant %+v", got, want)
 	}
-	if got.Rule(81).Allow.Admits(Account{"shop", "cart"}, podA.Address.Addr()) || !got.Rule(82).Strict {
+	if got.Rule(81).Allow.Admits(endpoints.Account{Namespace: "shop", Name: "cart"}, podA.Address.Addr()) || !got.Rule(82).Strict {
 		t.Error("an unreadable network admits a caller, or a port without a rule escapes the default")
 	}
 }
@@ -295,7 +317,7 @@ func TestClientEndsAStreamThatItCannotUse(t *testing.T) {
 	for want, offend := range map[string]func(*scriptedStream){
 		"read the roots": func(s *scriptedStream) { s.trust([]byte("no certificate")) },
 		"more than 300000 endpoints": func(s *scriptedStream) {
-			part := slices.Repeat(onWire(Endpoint{Address: podA.Address}), maxUpdateEndpoints/4+1)
+			part := slices.Repeat(onWire(endpoints.Endpoint{Address: podA.Address}), maxUpdateEndpoints/4+1)
 			for range 4 {
 				s.update(&discoveryv1.Update{Added: part, More: true})
 			}

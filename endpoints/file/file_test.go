@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"errors"
@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 	"unicode/utf16"
+
+	"github.com/weirmesh/weir/endpoints"
 )
 
 const smallFile = `services:
@@ -20,7 +22,7 @@ const smallFile = `services:
     endpoints: [127.0.0.1:9001]
 `
 
-func mustParse(t *testing.T, text string) *File {
+func mustParse(t *testing.T, text string) *Config {
 	t.Helper()
 	f, err := parseFile("weir.yaml", []byte(text))
 	if err != nil {
@@ -29,16 +31,23 @@ func mustParse(t *testing.T, text string) *File {
 	return f
 }
 
+func mustPolicy(t *testing.T, settings ...endpoints.Setting) endpoints.Policy {
+	t.Helper()
+	policy, err := endpoints.NewPolicy(settings...)
+	must(t, err)
+	return policy
+}
+
 // meaning is a file without its spelling.
-func meaning(f *File) File {
+func meaning(f *Config) Config {
 	m := *f
 	m.path, m.text, m.pems = "", nil, nil
 	return m
 }
 
 func TestFileLeavesOutWhatHasADefault(t *testing.T) {
-	want := File{Workers: 1, MaxHeadBytes: 131072, HeadTimeout: 30 * time.Second, services: []fileService{{
-		Service:   Service{ID: ServiceID{Name: "web"}, Protocol: ProtocolAuto, Policy: mustPolicy(t)},
+	want := Config{Workers: 1, MaxHeadBytes: 131072, HeadTimeout: 30 * time.Second, services: []serviceConfig{{
+		Service:   endpoints.Service{ID: endpoints.ServiceID{Name: "web"}, Protocol: endpoints.ProtocolAuto, Policy: mustPolicy(t)},
 		listen:    netip.MustParseAddrPort("127.0.0.1:8080"),
 		endpoints: []hostPort{{ip: netip.MustParseAddr("127.0.0.1"), port: 9001}},
 	}}}
@@ -62,12 +71,12 @@ services:
 `
 
 func TestFileSetsEveryKey(t *testing.T) {
-	policy := mustPolicy(t, Setting{"pool.maxConnections", "10"}, Setting{"onTimeout", "Close"}, Setting{"retries.onStatus", "502,503"})
-	want := File{
+	policy := mustPolicy(t, endpoints.Setting{Field: "pool.maxConnections", Value: "10"}, endpoints.Setting{Field: "onTimeout", Value: "Close"}, endpoints.Setting{Field: "retries.onStatus", Value: "502,503"})
+	want := Config{
 		Admin: netip.MustParseAddrPort("127.0.0.1:16020"), Workers: 4,
 		MaxHeadBytes: 4096, MaxConnections: 100, MaxBufferBytes: 2 << 20,
-		services: []fileService{{
-			Service: Service{ID: ServiceID{Name: "web"}, Protocol: ProtocolHTTP2, Policy: policy},
+		services: []serviceConfig{{
+			Service: endpoints.Service{ID: endpoints.ServiceID{Name: "web"}, Protocol: endpoints.ProtocolHTTP2, Policy: policy},
 			listen:  netip.MustParseAddrPort("[::]:8080"),
 			endpoints: []hostPort{
 				{ip: netip.MustParseAddr("10.0.0.1"), port: 1},
@@ -81,9 +90,21 @@ func TestFileSetsEveryKey(t *testing.T) {
 	}
 }
 
+// everySetting gives each field of a policy a value that is not its default.
+const everySetting = `    policy:
+      pool: {maxConnections: 101, maxIdle: 11, maxDialing: 12, maxStreams: 13, idleTimeout: 14s, maxLifetime: 15m,
+        maxPending: 16, pendingTimeout: 17ms, pipelineDepth: 18, sharing: Always}
+      timeouts: {connect: 19s, tlsHandshake: 20s, request: 21s, stall: 22s, drain: 23s}
+      onTimeout: Close
+      onDisconnect: Drain
+      balancer: {algorithm: RoundRobin, slowStart: 24s}
+      ejection: {consecutiveFailures: 25, baseDuration: 26s, maxDuration: 27h, maxPercent: 28}
+      retries: {attempts: 9, budgetPercent: 29, onStatus: [502, 503]}
+`
+
 func TestPrintedFileMeansTheSame(t *testing.T) {
 	f := mustParse(t, fullFile)
-	f.services[0].Policy = mustPolicy(t, everySetting...)
+	f.services[0].Policy = mustParse(t, smallFile+everySetting).services[0].Policy
 	if again := mustParse(t, f.String()); !reflect.DeepEqual(meaning(again), meaning(f)) {
 		t.Errorf("printed\n%s\nwhich reads as\n%s", f, again)
 	}
@@ -141,7 +162,7 @@ func TestOwnKeysOverrideMergedOnes(t *testing.T) {
     policy: {onTimeout: Drain, <<: [*policy, {onDisconnect: Drain}]}
 `)
 	b := f.services[1]
-	if b.ID.Name != "b" || len(b.endpoints) != 1 || b.Policy.OnTimeout != AbandonDrain || b.Policy.OnDisconnect != AbandonClose {
+	if b.ID.Name != "b" || len(b.endpoints) != 1 || b.Policy.OnTimeout != endpoints.AbandonDrain || b.Policy.OnDisconnect != endpoints.AbandonClose {
 		t.Errorf("got\n%s", f)
 	}
 }
@@ -207,7 +228,7 @@ func TestEndpointIsAHostAndAPort(t *testing.T) {
 		"10.0.0.256:1": false, "10.0.1:1": false, "010.0.0.1:1": false, "a..b:1": false, "a b:1": false,
 		"http://db:1": false, "db:1/": false, strings.Repeat("a.", 128) + ":1": false,
 	} {
-		if got := endpointField(new(hostPort)).set(value); got != want {
+		if got := endpointField(new(hostPort)).Set(value); got != want {
 			t.Errorf("%q: valid is %t, want %t", value, got, want)
 		}
 	}
@@ -278,29 +299,29 @@ func TestFileIsLimitedInSize(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "weir.yaml")
 	text := smallFile + strings.Repeat("#", maxFileBytes-len(smallFile))
 	writeFile(t, path, text)
-	if _, err := LoadFile(path); err != nil {
+	if _, err := Load(path); err != nil {
 		t.Errorf("at the limit: %v", err)
 	}
 	writeFile(t, path, text+"#")
-	if _, err := LoadFile(path); err == nil || !strings.Contains(err.Error(), path+": the file is too large") {
+	if _, err := Load(path); err == nil || !strings.Contains(err.Error(), path+": the file is too large") {
 		t.Errorf("past the limit: got %v", err)
 	}
 }
 
 func TestMissingFileIsNamed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "weir.yaml")
-	if _, err := LoadFile(path); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), path) {
+	if _, err := Load(path); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), path) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestSamplesAreValid(t *testing.T) {
-	samples, err := filepath.Glob("../config/standalone/*")
+	samples, err := filepath.Glob("../../config/standalone/*")
 	if err != nil || len(samples) == 0 {
 		t.Fatalf("found no samples: %v", err)
 	}
 	for _, path := range samples {
-		if _, err := LoadFile(path); err != nil {
+		if _, err := Load(path); err != nil {
 			t.Error(err)
 		}
 	}

@@ -1,4 +1,5 @@
-package endpoints
+// Package dns follows the addresses of DNS names.
+package dns
 
 import (
 	"context"
@@ -12,22 +13,22 @@ import (
 	"time"
 )
 
-// dnsOptions says how names are looked up.
-type dnsOptions struct {
-	resolver *net.Resolver
-	// refresh is the pause after an answer. It is fixed because the system's
+// Options says how names are looked up.
+type Options struct {
+	Resolver *net.Resolver
+	// Refresh is the pause after an answer. It is fixed because the system's
 	// resolver, which knows the hosts file and search domains, hides TTLs.
-	refresh time.Duration
-	retry   time.Duration // the pause after a failure
+	Refresh time.Duration
+	Retry   time.Duration // the pause after a failure
 }
 
-// nameCache keeps the addresses of a set of DNS names fresh, each on its own
+// Cache keeps the addresses of a set of DNS names fresh, each on its own
 // goroutine, so that a slow name delays no other. Its methods belong to one
 // goroutine.
-type nameCache struct {
-	dnsOptions
+type Cache struct {
+	options Options
 	log     *slog.Logger
-	changed chan struct{} // ready when some name's addresses have changed
+	changed chan struct{}
 	names   map[string]*cachedName
 	running sync.WaitGroup
 }
@@ -38,13 +39,17 @@ type cachedName struct {
 	stop      context.CancelFunc
 }
 
-func newNameCache(options dnsOptions, log *slog.Logger) *nameCache {
-	return &nameCache{dnsOptions: options, log: log, changed: make(chan struct{}, 1), names: make(map[string]*cachedName)}
+// NewCache returns a cache that follows no name yet.
+func NewCache(options Options, log *slog.Logger) *Cache {
+	return &Cache{options: options, log: log, changed: make(chan struct{}, 1), names: make(map[string]*cachedName)}
 }
 
-// add starts following the names that are new, and waits up to patience for
+// Changed is ready when some name's addresses have changed.
+func (c *Cache) Changed() <-chan struct{} { return c.changed }
+
+// Add starts following the names that are new, and waits up to timeout for
 // their first lookups.
-func (c *nameCache) add(ctx context.Context, names map[string]bool, patience time.Duration) {
+func (c *Cache) Add(ctx context.Context, names map[string]bool, timeout time.Duration) {
 	var added []*cachedName
 	for name := range names {
 		if c.names[name] == nil {
@@ -55,7 +60,7 @@ func (c *nameCache) add(ctx context.Context, names map[string]bool, patience tim
 			c.running.Go(func() { c.follow(ctx, name, entry) })
 		}
 	}
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for _, entry := range added {
 		select {
@@ -65,8 +70,8 @@ func (c *nameCache) add(ctx context.Context, names map[string]bool, patience tim
 	}
 }
 
-// keepOnly forgets every other name.
-func (c *nameCache) keepOnly(names map[string]bool) {
+// KeepOnly forgets every other name.
+func (c *Cache) KeepOnly(names map[string]bool) {
 	for name, entry := range c.names {
 		if !names[name] {
 			entry.stop()
@@ -75,19 +80,20 @@ func (c *nameCache) keepOnly(names map[string]bool) {
 	}
 }
 
-func (c *nameCache) close() {
-	c.keepOnly(nil)
+// Close forgets every name, and waits for the lookups to end.
+func (c *Cache) Close() {
+	c.KeepOnly(nil)
 	c.running.Wait()
 }
 
-// addresses returns the last good answer for a name that has been added. The
+// Addresses returns the last good answer for a name that has been added. The
 // caller must not change it.
-func (c *nameCache) addresses(name string) []netip.Addr {
+func (c *Cache) Addresses(name string) []netip.Addr {
 	return *c.names[name].addresses.Load()
 }
 
 // follow logs changes of state, so an outage is one line however long it lasts.
-func (c *nameCache) follow(ctx context.Context, name string, entry *cachedName) {
+func (c *Cache) follow(ctx context.Context, name string, entry *cachedName) {
 	markTried := sync.OnceFunc(func() { close(entry.tried) })
 	var last []netip.Addr
 	failing := false
@@ -96,13 +102,13 @@ func (c *nameCache) follow(ctx context.Context, name string, entry *cachedName) 
 		if ctx.Err() != nil {
 			return
 		}
-		pause := c.refresh
+		pause := c.options.Refresh
 		switch {
 		case err != nil:
 			if !failing {
 				c.log.Warn("name does not resolve; keeping its last addresses and trying again", "name", name, "addresses", last, "error", err)
 			}
-			pause = c.retry
+			pause = c.options.Retry
 		case failing || !slices.Equal(answer, last):
 			c.log.Info("name resolved", "name", name, "addresses", answer)
 			last = answer
@@ -123,7 +129,7 @@ func (c *nameCache) follow(ctx context.Context, name string, entry *cachedName) 
 }
 
 // lookup returns the addresses of name, sorted. There is at least one.
-func (c *nameCache) lookup(ctx context.Context, name string, last []netip.Addr) ([]netip.Addr, error) {
+func (c *Cache) lookup(ctx context.Context, name string, last []netip.Addr) ([]netip.Addr, error) {
 	answer, err := c.lookupFamily(ctx, "ip", name)
 	if err != nil {
 		return nil, err
@@ -145,8 +151,8 @@ func (c *nameCache) lookup(ctx context.Context, name string, last []netip.Addr) 
 	return slices.Compact(answer), nil
 }
 
-func (c *nameCache) lookupFamily(ctx context.Context, family, name string) ([]netip.Addr, error) {
-	found, err := c.resolver.LookupNetIP(ctx, family, name)
+func (c *Cache) lookupFamily(ctx context.Context, family, name string) ([]netip.Addr, error) {
+	found, err := c.options.Resolver.LookupNetIP(ctx, family, name)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"net/netip"
@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
@@ -19,7 +20,7 @@ func TestNetworksHoldWhatMayBeMeshed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	unheard, listed := PresumedNetworks(nil), PresumedNetworks([]netip.Prefix{netip.MustParsePrefix("240.0.0.0/4")})
+	unheard, listed := endpoints.PresumedNetworks(nil), endpoints.PresumedNetworks([]netip.Prefix{netip.MustParsePrefix("240.0.0.0/4")})
 	for address, want := range map[string][3]bool{
 		"240.0.0.1:80":      {true, true, true},
 		"[fd00::1]:80":      {true, true, false},
@@ -36,7 +37,7 @@ func TestNetworksHoldWhatMayBeMeshed(t *testing.T) {
 }
 
 func TestDoubtOfALaterReleaseSendsNothing(t *testing.T) {
-	if got := decodeDoubt(99); got != Reserved {
+	if got := decodeDoubt(99); got != endpoints.Reserved {
 		t.Errorf("got %v", got)
 	}
 }

@@ -1,4 +1,6 @@
-package endpoints
+// Package file is the source of a proxy that runs without a cluster: a YAML or
+// JSON file of services, which it reads, validates and follows.
+package file
 
 import (
 	"fmt"
@@ -9,12 +11,14 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weirmesh/weir/endpoints"
 )
 
-// File is the configuration of a proxy that runs without a cluster, as it was
-// when [LoadFile] read it. It never changes afterwards; [File.Watch] reports
+// Config is the configuration of a proxy that runs without a cluster, as it was
+// when [Load] read it. It never changes afterwards; [Config.Watch] reports
 // later edits as updates. docs/standalone.md describes the format.
-type File struct {
+type Config struct {
 	// Admin is where the admin server listens. The zero value means nowhere.
 	Admin netip.AddrPort
 	// Workers is the number of event loops.
@@ -33,15 +37,15 @@ type File struct {
 	path     string
 	text     []byte
 	pems     pemFiles
-	services []fileService
+	services []serviceConfig
 }
 
-// fileService is one entry under "services".
-type fileService struct {
-	Service
+// serviceConfig is one entry under "services".
+type serviceConfig struct {
+	endpoints.Service
 	listen    netip.AddrPort
 	endpoints []hostPort
-	tls       fileTLS
+	tls       tlsConfig
 }
 
 // hostPort is an address as the file gives it: ip or name is set, never both.
@@ -51,21 +55,23 @@ type hostPort struct {
 	port uint16
 }
 
-func (h hostPort) String() string {
+func (h hostPort) host() string {
 	if h.name != "" {
-		return net.JoinHostPort(h.name, strconv.Itoa(int(h.port)))
+		return h.name
 	}
-	return netip.AddrPortFrom(h.ip, h.port).String()
+	return h.ip.String()
 }
+
+func (h hostPort) String() string { return net.JoinHostPort(h.host(), strconv.Itoa(int(h.port))) }
 
 // maxFileBytes is the most that a ConfigMap holds, and room for some 40,000
 // endpoints.
 const maxFileBytes = 1 << 20
 
-// LoadFile reads and validates a YAML or JSON file, and the certificates and keys
+// Load reads and validates a YAML or JSON file, and the certificates and keys
 // that it names. It resolves no names and binds no ports. The error has a line for
 // each fault found, giving the file, the line, the field and what would be valid.
-func LoadFile(path string) (*File, error) {
+func Load(path string) (*Config, error) {
 	text, err := readFile(path)
 	if err != nil {
 		return nil, err
@@ -91,7 +97,7 @@ func readFile(path string) ([]byte, error) {
 
 // String returns the settings in force, defaults included, as a YAML file that
 // means the same. Two files with the same meaning give the same text.
-func (f *File) String() string {
+func (f *Config) String() string {
 	var b strings.Builder
 	if f.Admin.IsValid() {
 		fmt.Fprintf(&b, "admin: %q\n", f.Admin)
@@ -114,7 +120,7 @@ func (f *File) String() string {
 	return b.String()
 }
 
-func writePolicy(b *strings.Builder, indent string, p Policy) {
+func writePolicy(b *strings.Builder, indent string, p endpoints.Policy) {
 	var lastSection string
 	for _, s := range p.Settings() {
 		key, value := s.Field, s.Value

@@ -1,16 +1,17 @@
-package endpoints
+package controller
 
 import (
 	"net/netip"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
-func decodeInbound(wire *discoveryv1.Inbound) *Inbound {
-	in := &Inbound{
+func decodeInbound(wire *discoveryv1.Inbound) *endpoints.Inbound {
+	in := &endpoints.Inbound{
 		Default:   decodeRule(wire.GetDefaultRule()),
-		Ports:     map[uint16]InboundRule{},
-		Protocols: map[uint16]Protocol{},
+		Ports:     map[uint16]endpoints.InboundRule{},
+		Protocols: map[uint16]endpoints.Protocol{},
 	}
 	for port, rule := range wire.GetRules() {
 		in.Ports[uint16(port)] = decodeRule(rule)
@@ -21,8 +22,8 @@ func decodeInbound(wire *discoveryv1.Inbound) *Inbound {
 	return in
 }
 
-func decodeRule(wire *discoveryv1.InboundRule) InboundRule {
-	rule := InboundRule{
+func decodeRule(wire *discoveryv1.InboundRule) endpoints.InboundRule {
+	rule := endpoints.InboundRule{
 		Strict:         wire.GetStrict(),
 		Allow:          decodeAllowList(wire.GetAllow()),
 		Audit:          decodeAllowList(wire.GetAuditList()),
@@ -40,13 +41,13 @@ func decodeRule(wire *discoveryv1.InboundRule) InboundRule {
 }
 
 // decodeAllowList skips a network that it cannot read, which then admits nobody.
-func decodeAllowList(wire *discoveryv1.AllowList) *AllowList {
+func decodeAllowList(wire *discoveryv1.AllowList) *endpoints.AllowList {
 	if wire == nil {
 		return nil
 	}
-	list := &AllowList{Namespaces: wire.GetNamespaces()}
+	list := &endpoints.AllowList{Namespaces: wire.GetNamespaces()}
 	for _, account := range wire.GetAccounts() {
-		list.Accounts = append(list.Accounts, Account{Namespace: account.GetNamespace(), Name: account.GetName()})
+		list.Accounts = append(list.Accounts, endpoints.Account{Namespace: account.GetNamespace(), Name: account.GetName()})
 	}
 	for _, text := range wire.GetNetworks() {
 		if network, err := netip.ParsePrefix(text); err == nil {

@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/weirmesh/weir/endpoints/internal/field"
 )
 
 const (
@@ -220,10 +222,10 @@ func (r *reader) list(n node, want string) []node {
 }
 
 // set gives a single value to f, and reports whether it was valid.
-func (r *reader) set(n node, f field) bool {
-	ok := n.Kind == yaml.ScalarNode && !n.isNull() && f.set(n.text())
+func (r *reader) set(n node, f field.Field) bool {
+	ok := n.Kind == yaml.ScalarNode && !n.isNull() && f.Set(n.text())
 	if !ok {
-		r.invalid(n, f.want)
+		r.invalid(n, f.Want)
 	}
 	return ok
 }

@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"net"
@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/weirmesh/weir/endpoints/internal/field"
 )
 
 const (
@@ -51,15 +53,15 @@ func parseHostPort(value string) (hostPort, bool) {
 	return h, true
 }
 
-func listenField(to *hostPort) field {
-	return field{want: wantListen, set: func(value string) (ok bool) {
+func listenField(to *hostPort) field.Field {
+	return field.Field{Want: wantListen, Set: func(value string) (ok bool) {
 		*to, ok = parseHostPort(value)
 		return ok && to.name == ""
 	}}
 }
 
-func endpointField(to *hostPort) field {
-	return field{want: wantEndpoint, set: func(value string) (ok bool) {
+func endpointField(to *hostPort) field.Field {
+	return field.Field{Want: wantEndpoint, Set: func(value string) (ok bool) {
 		*to, ok = parseHostPort(value)
 		return ok && !to.ip.IsUnspecified()
 	}}
@@ -78,12 +80,12 @@ func overlap(a, b netip.AddrPort) bool {
 
 // ownListeners recognises the addresses that lead back to this proxy.
 type ownListeners struct {
-	byPort map[uint16][]*fileService
+	byPort map[uint16][]*serviceConfig
 	local  func() map[netip.Addr]bool
 }
 
-func newOwnListeners(services []fileService) ownListeners {
-	own := ownListeners{byPort: make(map[uint16][]*fileService), local: sync.OnceValue(interfaceAddresses)}
+func newOwnListeners(services []serviceConfig) ownListeners {
+	own := ownListeners{byPort: make(map[uint16][]*serviceConfig), local: sync.OnceValue(interfaceAddresses)}
 	for i := range services {
 		s := &services[i]
 		own.byPort[s.listen.Port()] = append(own.byPort[s.listen.Port()], s)

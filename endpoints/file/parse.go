@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"errors"
@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/internal/field"
 )
 
 const (
@@ -35,8 +38,8 @@ func matcher(pattern string) func(string) bool {
 	return func(text string) bool { return compiled().MatchString(text) }
 }
 
-// fileParser knows the file's keys, and the rules that span several of them.
-type fileParser struct {
+// parser knows the file's keys, and the rules that span several of them.
+type parser struct {
 	reader
 	names     map[string]node
 	listeners []placedAddress
@@ -50,31 +53,31 @@ type placedAddress struct {
 	at node
 }
 
-func parseFile(path string, text []byte) (*File, error) {
+func parseFile(path string, text []byte) (*Config, error) {
 	return parseFileWith(path, text, pemFiles{})
 }
 
 // parseFileWith adds the files that it reads to pems, even if it fails.
-func parseFileWith(path string, text []byte, pems pemFiles) (*File, error) {
-	p := fileParser{reader: reader{path: path}, names: make(map[string]node), pems: pems}
+func parseFileWith(path string, text []byte, pems pemFiles) (*Config, error) {
+	p := parser{reader: reader{path: path}, names: make(map[string]node), pems: pems}
 	root, err := p.document(text)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Workers: 1, MaxHeadBytes: defaultMaxHeadBytes, HeadTimeout: defaultHeadTimeout, path: path, text: text, pems: pems}
+	f := &Config{Workers: 1, MaxHeadBytes: defaultMaxHeadBytes, HeadTimeout: defaultHeadTimeout, path: path, text: text, pems: pems}
 	values := p.mapping(root, "admin", "workers", "limits", "services")
 	if n, ok := values["admin"]; ok {
 		f.Admin = p.listener(n).addrPort()
 	}
 	if n, ok := values["workers"]; ok {
-		p.set(n, intField("workers", &f.Workers, 1, maxWorkers))
+		p.set(n, field.Int("workers", &f.Workers, 1, maxWorkers))
 	}
 	if n, ok := values["limits"]; ok {
-		p.settings(n, "", []field{
-			intField("maxHeadBytes", &f.MaxHeadBytes, 1<<10, 16<<20),
-			durationField("headTimeout", &f.HeadTimeout, 0),
-			orZero(intField("maxConnections", &f.MaxConnections, 2, 10_000_000), &f.MaxConnections),
-			orZero(intField("maxBufferBytes", &f.MaxBufferBytes, 1<<20, 1<<40), &f.MaxBufferBytes),
+		p.settings(n, "", []field.Field{
+			field.Int("maxHeadBytes", &f.MaxHeadBytes, 1<<10, 16<<20),
+			field.Duration("headTimeout", &f.HeadTimeout, 0),
+			orZero(field.Int("maxConnections", &f.MaxConnections, 2, 10_000_000), &f.MaxConnections),
+			orZero(field.Int("maxBufferBytes", &f.MaxBufferBytes, 1<<20, 1<<40), &f.MaxBufferBytes),
 		})
 	}
 	if n, ok := p.required(root, values, "services", wantServices); ok {
@@ -88,33 +91,33 @@ func parseFileWith(path string, text []byte, pems pemFiles) (*File, error) {
 }
 
 // orZero lets a limit with a floor also be 0, which leaves it to the proxy.
-func orZero(f field, to *int) field {
-	return field{name: f.name, want: f.want + ", or 0 to let the proxy choose", set: func(value string) bool {
+func orZero(f field.Field, to *int) field.Field {
+	return field.Field{Name: f.Name, Want: f.Want + ", or 0 to let the proxy choose", Set: func(value string) bool {
 		if value == "0" {
 			*to = 0
 			return true
 		}
-		return f.set(value)
+		return f.Set(value)
 	}}
 }
 
-func (p *fileParser) services(n node) []fileService {
+func (p *parser) services(n node) []serviceConfig {
 	items := p.list(n, wantServices)
 	if len(items) > maxServices {
 		p.faultf(n, "there are %d services: want at most %d", len(items), maxServices)
 		return nil
 	}
-	services := make([]fileService, len(items))
+	services := make([]serviceConfig, len(items))
 	for i, item := range items {
 		services[i] = p.service(item)
 	}
 	return services
 }
 
-func (p *fileParser) service(item node) fileService {
-	s := fileService{Service: Service{Protocol: ProtocolAuto}}
+func (p *parser) service(item node) serviceConfig {
+	s := serviceConfig{Service: endpoints.Service{Protocol: endpoints.ProtocolAuto}}
 	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "tls", "policy")
-	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field{want: wantName, set: serviceName}) {
+	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field.Field{Want: wantName, Set: serviceName}) {
 		if first, taken := p.names[n.Value]; taken {
 			p.faultf(n, "%s is already the name on line %d: want a name of its own", n, first.Line)
 		}
@@ -124,7 +127,7 @@ func (p *fileParser) service(item node) fileService {
 		s.listen = p.listener(n).addrPort()
 	}
 	if n, ok := values["protocol"]; ok {
-		p.set(n, choiceField("protocol", &s.Protocol, ProtocolAuto, ProtocolHTTP, ProtocolHTTP2, ProtocolTCP))
+		p.set(n, field.Choice("protocol", &s.Protocol, endpoints.ProtocolAuto, endpoints.ProtocolHTTP, endpoints.ProtocolHTTP2, endpoints.ProtocolTCP))
 	}
 	if n, ok := p.required(item, values, "endpoints", wantEndpoints); ok {
 		s.endpoints = p.endpointList(n)
@@ -132,18 +135,18 @@ func (p *fileParser) service(item node) fileService {
 	if n, ok := values["tls"]; ok {
 		s.tls, s.TLS = p.tls(n, s.endpoints)
 	}
-	var settings []Setting
+	var settings []endpoints.Setting
 	if n, ok := values["policy"]; ok {
-		settings = p.settings(n, "", new(Policy).fields())
+		settings = p.settings(n, "", new(endpoints.Policy).Fields())
 	}
 	var err error
-	if s.Policy, err = NewPolicy(settings...); err != nil {
+	if s.Policy, err = endpoints.NewPolicy(settings...); err != nil {
 		p.faultf(item, "%v", err)
 	}
 	return s
 }
 
-func (p *fileParser) listener(n node) (address hostPort) {
+func (p *parser) listener(n node) (address hostPort) {
 	if !p.set(n, listenField(&address)) {
 		return hostPort{}
 	}
@@ -157,7 +160,7 @@ func (p *fileParser) listener(n node) (address hostPort) {
 	return address
 }
 
-func (p *fileParser) endpointList(n node) []hostPort {
+func (p *parser) endpointList(n node) []hostPort {
 	var list []hostPort
 	lines := make(map[hostPort]int)
 	for _, item := range p.list(n, wantEndpoints) {
@@ -178,7 +181,7 @@ func (p *fileParser) endpointList(n node) []hostPort {
 
 // refuseLoops finds endpoints that would send the proxy's traffic back to it.
 // Names are checked as their answers come.
-func (p *fileParser) refuseLoops(services []fileService) {
+func (p *parser) refuseLoops(services []serviceConfig) {
 	own := newOwnListeners(services)
 	for _, e := range p.endpoints {
 		if service, loops := own.find(e.addrPort()); loops {
@@ -189,16 +192,16 @@ func (p *fileParser) refuseLoops(services []fileService) {
 
 // settings reads the nested mappings that the dotted names of fields describe.
 // It sets the fields whose names begin with prefix, and returns what it set.
-func (p *fileParser) settings(n node, prefix string, fields []field) []Setting {
+func (p *parser) settings(n node, prefix string, fields []field.Field) []endpoints.Setting {
 	var keys []string
 	for _, f := range fields {
-		if rest, ok := strings.CutPrefix(f.name, prefix); ok {
+		if rest, ok := strings.CutPrefix(f.Name, prefix); ok {
 			if key, _, _ := strings.Cut(rest, "."); !slices.Contains(keys, key) {
 				keys = append(keys, key)
 			}
 		}
 	}
-	var settings []Setting
+	var settings []endpoints.Setting
 	values := p.mapping(n, keys...)
 	for _, key := range keys {
 		value, ok := values[key]
@@ -206,26 +209,26 @@ func (p *fileParser) settings(n node, prefix string, fields []field) []Setting {
 			continue
 		}
 		name := prefix + key
-		switch i := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); {
+		switch i := slices.IndexFunc(fields, func(f field.Field) bool { return f.Name == name }); {
 		case i < 0:
 			settings = append(settings, p.settings(value, name+".", fields)...)
 		case name == "retries.onStatus":
-			settings = append(settings, Setting{name, p.joined(value, fields[i])})
+			settings = append(settings, endpoints.Setting{Field: name, Value: p.joined(value, fields[i])})
 		case p.set(value, fields[i]):
-			settings = append(settings, Setting{name, value.text()})
+			settings = append(settings, endpoints.Setting{Field: name, Value: value.text()})
 		}
 	}
 	return settings
 }
 
 // joined returns the valid items of a list, which may be empty, as the value
-// of a [Setting].
-func (p *fileParser) joined(n node, f field) string {
+// of a [endpoints.Setting].
+func (p *parser) joined(n node, f field.Field) string {
 	if n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {
 		return ""
 	}
 	var valid []string
-	for _, item := range p.list(n, f.want) {
+	for _, item := range p.list(n, f.Want) {
 		if p.set(item, f) {
 			valid = append(valid, item.text())
 		}

@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"path/filepath"
@@ -10,7 +10,7 @@ import (
 )
 
 // tlsFolder has certificates and keys, and loads a file that lies beside them.
-func tlsFolder(t *testing.T) (root testpki.Pair, load func(text string) (*File, error)) {
+func tlsFolder(t *testing.T) (root testpki.Pair, load func(text string) (*Config, error)) {
 	dir, root := t.TempDir(), testpki.NewRoot()
 	client := root.Issue("test:client", time.Hour)
 	for name, text := range map[string]string{
@@ -20,9 +20,9 @@ func tlsFolder(t *testing.T) (root testpki.Pair, load func(text string) (*File, 
 	} {
 		writeFile(t, filepath.Join(dir, name), text)
 	}
-	return root, func(text string) (*File, error) {
+	return root, func(text string) (*Config, error) {
 		writeFile(t, filepath.Join(dir, "weir.yaml"), text)
-		return LoadFile(filepath.Join(dir, "weir.yaml"))
+		return Load(filepath.Join(dir, "weir.yaml"))
 	}
 }
 

@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"bytes"
@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/weirmesh/weir/endpoints/internal/field"
 )
 
 const (
@@ -19,15 +21,15 @@ const (
 	wantPEMFile    = "the path of a PEM file"
 )
 
-// fileTLS is a service's "tls" as the file gives it, with absolute paths.
-type fileTLS struct {
+// tlsConfig is a service's "tls" as the file gives it, with absolute paths.
+type tlsConfig struct {
 	serverName, caFile, certFile, keyFile string
 	// digest covers the name and what the files hold. As the endpoints' UID, it
 	// gives changed settings new connections.
 	digest string
 }
 
-func (t fileTLS) write(w io.Writer) {
+func (t tlsConfig) write(w io.Writer) {
 	fmt.Fprintf(w, "    tls:\n      serverName: %q\n", t.serverName)
 	for _, file := range [][2]string{{"caFile", t.caFile}, {"certFile", t.certFile}, {"keyFile", t.keyFile}} {
 		if file[1] != "" {
@@ -62,11 +64,11 @@ func (files pemFiles) again() pemFiles {
 	return now
 }
 
-func (p *fileParser) tls(n node, endpoints []hostPort) (t fileTLS, config *tls.Config) {
+func (p *parser) tls(n node, hosts []hostPort) (t tlsConfig, config *tls.Config) {
 	values := p.mapping(n, "caFile", "serverName", "certFile", "keyFile")
 	if name, ok := values["serverName"]; ok {
 		p.set(name, serverNameField(&t.serverName))
-	} else if t.serverName = sharedHost(endpoints); t.serverName == "" && len(endpoints) > 0 {
+	} else if t.serverName = sharedHost(hosts); t.serverName == "" && len(hosts) > 0 {
 		p.required(n, values, "serverName", wantServerName)
 	}
 	config = &tls.Config{ServerName: t.serverName, MinVersion: tls.VersionTLS12}
@@ -98,8 +100,8 @@ func (p *fileParser) tls(n node, endpoints []hostPort) (t fileTLS, config *tls.C
 }
 
 // pemFile returns no path after a fault.
-func (p *fileParser) pemFile(n node) (path string, text []byte) {
-	if !p.set(n, field{want: wantPEMFile, set: func(value string) bool { return value != "" }}) {
+func (p *parser) pemFile(n node) (path string, text []byte) {
+	if !p.set(n, field.Field{Want: wantPEMFile, Set: func(value string) bool { return value != "" }}) {
 		return "", nil
 	}
 	if path = n.Value; !filepath.IsAbs(path) {
@@ -118,8 +120,8 @@ func (p *fileParser) pemFile(n node) (path string, text []byte) {
 	return path, bytes.TrimPrefix(text, []byte("\ufeff"))
 }
 
-func serverNameField(to *string) field {
-	return field{want: wantServerName, set: func(value string) bool {
+func serverNameField(to *string) field.Field {
+	return field.Field{Want: wantServerName, Set: func(value string) bool {
 		*to = strings.ToLower(value)
 		ip, err := netip.ParseAddr(value)
 		return err == nil && ip.Zone() == "" || len(value) <= maxDNSName && dnsName(*to)
@@ -127,15 +129,10 @@ func serverNameField(to *string) field {
 }
 
 // sharedHost is empty unless all the endpoints have one name or address.
-func sharedHost(endpoints []hostPort) string {
-	hosts := make([]string, len(endpoints))
-	for i, e := range endpoints {
-		if hosts[i] = e.name; e.name == "" {
-			hosts[i] = e.ip.String()
-		}
-	}
-	if hosts = slices.Compact(hosts); len(hosts) != 1 {
+func sharedHost(hosts []hostPort) string {
+	differs := func(h hostPort) bool { return h.host() != hosts[0].host() }
+	if len(hosts) == 0 || slices.ContainsFunc(hosts, differs) {
 		return ""
 	}
-	return hosts[0]
+	return hosts[0].host()
 }

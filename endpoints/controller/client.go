@@ -1,4 +1,6 @@
-package endpoints
+// Package controller is the source of a sidecar in a cluster: its stream from
+// the controller, which also brings its inbound rules and its certificate.
+package controller
 
 import (
 	"context"
@@ -20,6 +22,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
@@ -34,8 +37,8 @@ const (
 	receiveWindow = 256 << 10
 )
 
-// ClientConfig says how to reach the controller and where its news goes.
-type ClientConfig struct {
+// Config says how to reach the controller and where its news goes.
+type Config struct {
 	// Address is host:port. The host is also the TLS server name.
 	Address string
 	// TrustFile holds the PEM roots of the controller's certificate, and
@@ -46,30 +49,30 @@ type ClientConfig struct {
 	Log *slog.Logger
 	// OnUpdate receives the news of subscribed addresses and owns what it is
 	// given. One call may still come after Unsubscribe has returned.
-	OnUpdate func(Update)
+	OnUpdate func(endpoints.Update)
 	// OnConnection, which may be nil, is called with true when the controller
 	// has accepted a stream, and with false when that stream has ended.
 	OnConnection func(connected bool)
 	// OnInbound, which may be nil, receives the pod's rules at the start of each
 	// stream and whenever they change. It owns what it is given.
-	OnInbound func(*Inbound)
+	OnInbound func(*endpoints.Inbound)
 	// OnNetworks, which may be nil, receives the mesh's networks at the start of
 	// each stream and whenever they change. It owns what it is given.
-	OnNetworks func(Networks)
+	OnNetworks func(endpoints.Networks)
 	// OnCredentials, which may be nil, receives the first certificate, and again
 	// whenever it is renewed or the roots change. It may be called from any goroutine.
-	OnCredentials func(Credentials)
+	OnCredentials func(endpoints.Credentials)
 }
 
 // Client is a sidecar's stream from the controller.
 type Client struct {
-	config        ClientConfig
+	config        Config
 	subscriptions *subscriptions
 	identity      identity
 }
 
 // NewClient returns a client that does no I/O until [Client.Run].
-func NewClient(config ClientConfig) *Client {
+func NewClient(config Config) *Client {
 	if config.Log == nil {
 		config.Log = slog.Default()
 	}
@@ -77,10 +80,10 @@ func NewClient(config ClientConfig) *Client {
 		config.OnConnection = func(bool) {}
 	}
 	if config.OnInbound == nil {
-		config.OnInbound = func(*Inbound) {}
+		config.OnInbound = func(*endpoints.Inbound) {}
 	}
 	if config.OnNetworks == nil {
-		config.OnNetworks = func(Networks) {}
+		config.OnNetworks = func(endpoints.Networks) {}
 	}
 	wallClock := func() time.Time { return time.Now().Round(0) }
 	return &Client{
@@ -95,7 +98,7 @@ func NewClient(config ClientConfig) *Client {
 // never blocks and may be called from any goroutine.
 func (c *Client) Subscribe(addr netip.AddrPort) { c.subscriptions.add(addr) }
 
-// Confirm is Subscribe for an [Unclaimed] address at which something has just
+// Confirm is Subscribe for an [endpoints.Unclaimed] address at which something has just
 // accepted a connection.
 func (c *Client) Confirm(addr netip.AddrPort) { c.subscriptions.confirm(addr) }
 
@@ -243,7 +246,7 @@ func (c *Client) send(ctx context.Context, stream discoveryv1.DiscoveryService_W
 
 // receive leaves the latest roots in trust, which has room for one value.
 func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust chan []*x509.Certificate) error {
-	var update Update
+	var update endpoints.Update
 	var policies policyDecoder
 	for {
 		response, err := stream.Recv()
@@ -278,7 +281,7 @@ func (c *Client) receive(stream discoveryv1.DiscoveryService_WatchClient, trust 
 }
 
 // collect adds a part to an update, and delivers that with its last part.
-func (c *Client) collect(update *Update, part *discoveryv1.Update, policies *policyDecoder) error {
+func (c *Client) collect(update *endpoints.Update, part *discoveryv1.Update, policies *policyDecoder) error {
 	update.Added = appendEndpoints(update.Added, part.GetAdded())
 	update.Removed = appendEndpoints(update.Removed, part.GetRemoved())
 	if len(update.Added)+len(update.Removed) > maxUpdateEndpoints {
@@ -294,6 +297,6 @@ func (c *Client) collect(update *Update, part *discoveryv1.Update, policies *pol
 		update.Service = decodeService(part.GetService(), policies, c.config.Log)
 		c.config.OnUpdate(*update)
 	}
-	*update = Update{}
+	*update = endpoints.Update{}
 	return nil
 }

@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"bytes"
@@ -12,6 +12,9 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/endpoints/dns"
 )
 
 // watchOptions holds what tests change to run quickly against their own DNS server.
@@ -22,7 +25,7 @@ type watchOptions struct {
 	// firstAnswer is how long settings wait for their new names, so that a
 	// service does not go without endpoints while DNS is merely in flight.
 	firstAnswer time.Duration
-	dns         dnsOptions
+	dns         dns.Options
 }
 
 // Watch calls apply with every service, and returns the error if that fails.
@@ -34,24 +37,24 @@ type watchOptions struct {
 // batch, and every other update is a snapshot. apply must take all of a batch
 // or none: if it fails, or an edit is not valid, that is logged and the old
 // settings stay. Edits outside "services" are only logged, as needing a restart.
-func (f *File) Watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]Update) error) error {
+func (f *Config) Watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]endpoints.Update) error) error {
 	return f.watch(ctx, log, reload, apply, watchOptions{
 		poll:        500 * time.Millisecond,
 		firstAnswer: 2 * time.Second,
-		dns:         dnsOptions{resolver: net.DefaultResolver, refresh: 5 * time.Second, retry: time.Second},
+		dns:         dns.Options{Resolver: net.DefaultResolver, Refresh: 5 * time.Second, Retry: time.Second},
 	})
 }
 
-// watcher is the state of one call of [File.Watch].
+// watcher is the state of one call of [Config.Watch].
 type watcher struct {
 	watchOptions
-	started *File
+	started *Config
 	log     *slog.Logger
-	apply   func([]Update) error
-	names   *nameCache
+	apply   func([]endpoints.Update) error
+	names   *dns.Cache
 
-	services []fileService // in force
-	applied  []Update      // a snapshot of each, as apply last accepted it
+	services []serviceConfig    // in force
+	applied  []endpoints.Update // a snapshot of each, as apply last accepted it
 	loops    map[netip.AddrPort]bool
 
 	polled reading // at the last poll
@@ -69,17 +72,17 @@ func (r reading) equal(other reading) bool {
 	return bytes.Equal(r.text, other.text) && fmt.Sprint(r.err) == fmt.Sprint(other.err) && maps.EqualFunc(r.pems, other.pems, reading.equal)
 }
 
-func (f *File) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]Update) error, options watchOptions) error {
+func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]endpoints.Update) error, options watchOptions) error {
 	w := &watcher{
 		watchOptions: options,
 		started:      f,
 		log:          log,
 		apply:        apply,
-		names:        newNameCache(options.dns, log),
+		names:        dns.NewCache(options.dns, log),
 		polled:       reading{text: f.text, pems: f.pems},
 		judged:       reading{text: f.text, pems: f.pems},
 	}
-	defer w.names.close()
+	defer w.names.Close()
 	if err := w.adopt(ctx, f.services); err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -89,7 +92,7 @@ func (f *File) watch(ctx context.Context, log *slog.Logger, reload <-chan os.Sig
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case <-w.names.changed:
+		case <-w.names.Changed():
 			if err := w.publish(w.services); err != nil {
 				log.Error("new addresses from DNS not applied", "error", err)
 			}
@@ -121,7 +124,7 @@ func (w *watcher) reload(ctx context.Context, r reading) {
 	r.pems = pemFiles{}
 	w.judged = r
 	log := w.log.With("file", w.started.path)
-	var next *File
+	var next *Config
 	err := r.err
 	if err == nil {
 		next, err = parseFileWith(w.started.path, r.text, r.pems)
@@ -142,7 +145,7 @@ func (w *watcher) reload(ctx context.Context, r reading) {
 }
 
 // needRestart returns the keys that differ and that a running proxy cannot change.
-func needRestart(running, next *File) (keys []string) {
+func needRestart(running, next *Config) (keys []string) {
 	for key, differs := range map[string]bool{
 		"admin":                 running.Admin != next.Admin,
 		"workers":               running.Workers != next.Workers,
@@ -160,16 +163,16 @@ func needRestart(running, next *File) (keys []string) {
 }
 
 // adopt puts services in force, or changes nothing.
-func (w *watcher) adopt(ctx context.Context, services []fileService) error {
-	defer func() { w.names.keepOnly(namesIn(w.services)) }()
-	w.names.add(ctx, namesIn(services), w.firstAnswer)
+func (w *watcher) adopt(ctx context.Context, services []serviceConfig) error {
+	defer func() { w.names.KeepOnly(namesIn(w.services)) }()
+	w.names.Add(ctx, namesIn(services), w.firstAnswer)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	return w.publish(services)
 }
 
-func namesIn(services []fileService) map[string]bool {
+func namesIn(services []serviceConfig) map[string]bool {
 	names := make(map[string]bool)
 	for _, s := range services {
 		for _, e := range s.endpoints {
@@ -183,7 +186,7 @@ func namesIn(services []fileService) map[string]bool {
 
 // publish applies whatever sets services, with today's addresses, apart from
 // what is in force.
-func (w *watcher) publish(services []fileService) error {
+func (w *watcher) publish(services []serviceConfig) error {
 	next := w.snapshots(services)
 	if updates := changes(w.applied, next); len(updates) > 0 {
 		if err := w.apply(updates); err != nil {
@@ -195,21 +198,21 @@ func (w *watcher) publish(services []fileService) error {
 }
 
 // snapshots returns the whole state of each service, with names resolved.
-func (w *watcher) snapshots(services []fileService) []Update {
+func (w *watcher) snapshots(services []serviceConfig) []endpoints.Update {
 	own := newOwnListeners(services)
 	loops := make(map[netip.AddrPort]bool)
-	updates := make([]Update, len(services))
+	updates := make([]endpoints.Update, len(services))
 	for i, s := range services {
-		var set []Endpoint
+		var set []endpoints.Endpoint
 		for _, e := range s.endpoints {
 			if e.name == "" {
-				set = append(set, Endpoint{Address: e.addrPort(), UID: s.tls.digest})
+				set = append(set, endpoints.Endpoint{Address: e.addrPort(), UID: s.tls.digest})
 				continue
 			}
-			for _, ip := range w.names.addresses(e.name) {
+			for _, ip := range w.names.Addresses(e.name) {
 				address := netip.AddrPortFrom(ip, e.port)
 				if _, isOwn := own.find(address); !isOwn {
-					set = append(set, Endpoint{Address: address, UID: s.tls.digest})
+					set = append(set, endpoints.Endpoint{Address: address, UID: s.tls.digest})
 					continue
 				}
 				if !w.loops[address] && !loops[address] {
@@ -218,8 +221,8 @@ func (w *watcher) snapshots(services []fileService) []Update {
 				loops[address] = true
 			}
 		}
-		slices.SortFunc(set, func(a, b Endpoint) int { return a.Address.Compare(b.Address) })
-		updates[i] = Update{Address: s.listen, Service: &s.Service, Snapshot: true, Added: slices.Compact(set)}
+		slices.SortFunc(set, func(a, b endpoints.Endpoint) int { return a.Address.Compare(b.Address) })
+		updates[i] = endpoints.Update{Address: s.listen, Service: &s.Service, Snapshot: true, Added: slices.Compact(set)}
 	}
 	w.loops = loops
 	return updates
@@ -228,12 +231,12 @@ func (w *watcher) snapshots(services []fileService) []Update {
 // changes returns the updates that lead from one list of snapshots to another.
 // Removals come first, because a new listener may need an old one's port. The
 // updates are copies, which the receiver may keep and change.
-func changes(from, to []Update) []Update {
-	old := make(map[netip.AddrPort]Update, len(from))
+func changes(from, to []endpoints.Update) []endpoints.Update {
+	old := make(map[netip.AddrPort]endpoints.Update, len(from))
 	for _, u := range from {
 		old[u.Address] = u
 	}
-	var removed, changed []Update
+	var removed, changed []endpoints.Update
 	for _, u := range to {
 		if !reflect.DeepEqual(withoutTLS(u), withoutTLS(old[u.Address])) {
 			service := *u.Service
@@ -245,7 +248,7 @@ func changes(from, to []Update) []Update {
 	}
 	for _, u := range from {
 		if _, gone := old[u.Address]; gone {
-			removed = append(removed, Update{Address: u.Address})
+			removed = append(removed, endpoints.Update{Address: u.Address})
 		}
 	}
 	return append(removed, changed...)
@@ -253,7 +256,7 @@ func changes(from, to []Update) []Update {
 
 // withoutTLS keeps a comparison out of settings that handshakes are using. A
 // change to them shows in the endpoints' UIDs.
-func withoutTLS(u Update) Update {
+func withoutTLS(u endpoints.Update) endpoints.Update {
 	if u.Service != nil {
 		service := *u.Service
 		service.TLS, u.Service = nil, &service

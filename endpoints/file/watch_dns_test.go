@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"context"
@@ -11,7 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/miekg/dns"
+	miekg "github.com/miekg/dns"
+
+	"github.com/weirmesh/weir/endpoints/dns"
 )
 
 // nameServer is a DNS server on loopback whose zone a test edits.
@@ -39,7 +41,7 @@ func startNameServer(t *testing.T, zone map[string]zoneEntry) *nameServer {
 		return new(net.Dialer).DialContext(ctx, "udp", conn.LocalAddr().String())
 	}}
 	started, done := make(chan struct{}), make(chan error)
-	server := &dns.Server{PacketConn: conn, Handler: s, NotifyStartedFunc: func() { close(started) }}
+	server := &miekg.Server{PacketConn: conn, Handler: s, NotifyStartedFunc: func() { close(started) }}
 	go func() { done <- server.ActivateAndServe() }()
 	<-started
 	t.Cleanup(func() {
@@ -49,30 +51,30 @@ func startNameServer(t *testing.T, zone map[string]zoneEntry) *nameServer {
 	return s
 }
 
-func (s *nameServer) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
+func (s *nameServer) ServeDNS(w miekg.ResponseWriter, query *miekg.Msg) {
 	q := query.Question[0]
 	s.mu.Lock()
 	entry, exists := s.zone[q.Name]
 	s.queries[q.Name]++
 	s.mu.Unlock()
 
-	reply := new(dns.Msg).SetReply(query)
+	reply := new(miekg.Msg).SetReply(query)
 	reply.Authoritative = true
 	switch {
 	case entry.silent:
 		return
 	case !exists:
-		reply.Rcode = dns.RcodeNameError
-	case entry.failType == q.Qtype || entry.failType == dns.TypeANY:
-		reply.Rcode = dns.RcodeServerFailure
+		reply.Rcode = miekg.RcodeNameError
+	case entry.failType == q.Qtype || entry.failType == miekg.TypeANY:
+		reply.Rcode = miekg.RcodeServerFailure
 	default:
-		header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET}
+		header := miekg.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: miekg.ClassINET}
 		for text := range strings.FieldsSeq(entry.addresses) {
 			switch ip := netip.MustParseAddr(text); {
-			case ip.Is4() && q.Qtype == dns.TypeA:
-				reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: ip.AsSlice()})
-			case ip.Is6() && q.Qtype == dns.TypeAAAA:
-				reply.Answer = append(reply.Answer, &dns.AAAA{Hdr: header, AAAA: ip.AsSlice()})
+			case ip.Is4() && q.Qtype == miekg.TypeA:
+				reply.Answer = append(reply.Answer, &miekg.A{Hdr: header, A: ip.AsSlice()})
+			case ip.Is6() && q.Qtype == miekg.TypeAAAA:
+				reply.Answer = append(reply.Answer, &miekg.AAAA{Hdr: header, AAAA: ip.AsSlice()})
 			}
 		}
 	}
@@ -117,7 +119,7 @@ func (s *nameServer) watch(list string, firstAnswer time.Duration) *watched {
 	return startWatch(s.t, tempFile(s.t, fileWithEndpoints(list)), watchOptions{
 		poll:        never,
 		firstAnswer: firstAnswer,
-		dns:         dnsOptions{resolver: s.resolver, refresh: time.Millisecond, retry: time.Millisecond},
+		dns:         dns.Options{Resolver: s.resolver, Refresh: time.Millisecond, Retry: time.Millisecond},
 	})
 }
 
@@ -141,7 +143,7 @@ func TestNewAnswerIsAppliedAndAReorderedOneIsNot(t *testing.T) {
 
 func TestLastGoodAnswerOutlivesAFailure(t *testing.T) {
 	for name, fail := range map[string]func(*nameServer){
-		"server failure": func(s *nameServer) { s.set("web.test.", zoneEntry{failType: dns.TypeANY}) },
+		"server failure": func(s *nameServer) { s.set("web.test.", zoneEntry{failType: miekg.TypeANY}) },
 		"no such name":   func(s *nameServer) { s.remove("web.test.") },
 		"no records":     func(s *nameServer) { s.set("web.test.", zoneEntry{}) },
 		"blocklisted":    func(s *nameServer) { s.set("web.test.", zoneEntry{addresses: "0.0.0.0"}) },
@@ -166,7 +168,7 @@ func TestFamilyIsKeptWhenItsQueryFailsAndDroppedWhenItHasNoRecords(t *testing.T)
 	s := startNameServer(t, map[string]zoneEntry{"web.test.": {addresses: "127.0.0.2 ::1"}})
 	w := s.watch("web.test.:1", never)
 	w.wantBatch(webBatch + " 127.0.0.2:1 [::1]:1")
-	s.set("web.test.", zoneEntry{addresses: "::1", failType: dns.TypeA})
+	s.set("web.test.", zoneEntry{addresses: "::1", failType: miekg.TypeA})
 	s.awaitLookups("web.test.")
 	if len(w.batches) > 0 {
 		t.Fatalf("a failed query led to %s", <-w.batches)

@@ -1,4 +1,4 @@
-package endpoints
+package file
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/weirmesh/weir/endpoints"
 )
 
 const (
@@ -46,7 +48,7 @@ func tempFile(t *testing.T, text string) string {
 
 func startWatch(t *testing.T, path string, options watchOptions) *watched {
 	t.Helper()
-	f, err := LoadFile(path)
+	f, err := Load(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -66,7 +68,7 @@ func startWatch(t *testing.T, path string, options watchOptions) *watched {
 	return w
 }
 
-func (w *watched) apply(updates []Update) error {
+func (w *watched) apply(updates []endpoints.Update) error {
 	if w.refuse.Load() {
 		return errors.New("address already in use")
 	}
@@ -86,7 +88,7 @@ func (w *watched) apply(updates []Update) error {
 		parts = append(parts, part)
 		// What an update holds is the receiver's to change.
 		clear(u.Added)
-		*u.Service = Service{}
+		*u.Service = endpoints.Service{}
 	}
 	w.batches <- strings.Join(parts, "; ")
 	return nil
@@ -144,7 +146,7 @@ func must(t *testing.T, err error) {
 
 func TestWatchReturnsTheErrorOfTheFirstApply(t *testing.T) {
 	want := errors.New("address already in use")
-	err := mustParse(t, smallFile).Watch(t.Context(), slog.New(slog.DiscardHandler), nil, func([]Update) error { return want })
+	err := mustParse(t, smallFile).Watch(t.Context(), slog.New(slog.DiscardHandler), nil, func([]endpoints.Update) error { return want })
 	if !errors.Is(err, want) {
 		t.Errorf("got %v, want %v", err, want)
 	}
@@ -153,7 +155,7 @@ func TestWatchReturnsTheErrorOfTheFirstApply(t *testing.T) {
 func TestWatchEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	must(t, mustParse(t, smallFile).Watch(ctx, slog.New(slog.DiscardHandler), nil, func([]Update) error {
+	must(t, mustParse(t, smallFile).Watch(ctx, slog.New(slog.DiscardHandler), nil, func([]endpoints.Update) error {
 		cancel()
 		return nil
 	}))

@@ -1,4 +1,4 @@
-package endpoints
+package controller
 
 import (
 	"net/netip"
