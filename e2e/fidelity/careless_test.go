@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/weirmesh/weir/e2e/internal/proxytest"
 )
 
 func TestCallersThatConnectForEachRequestSeeTheSameOfCarelessServers(t *testing.T) {
@@ -29,12 +31,12 @@ func TestCallersThatConnectForEachRequestSeeTheSameOfCarelessServers(t *testing.
 		t.Run(name, func(t *testing.T) {
 			script, err := filepath.Abs("testdata/careless.py")
 			must(t, err)
-			direct := freeAddress(t)
-			daemon(t, newGroup(t), direct, "python3", script, c.server, direct.Addr().String(), fmt.Sprint(direct.Port()))
-			for _, address := range []netip.AddrPort{direct, startWeir(t, direct).address} {
+			direct := proxytest.FreeAddress(t)
+			proxytest.NewGroup(t).Daemon(direct, "python3", script, c.server, direct.Addr().String(), fmt.Sprint(direct.Port()))
+			for _, address := range []netip.AddrPort{direct, startWeir(t, direct).Address} {
 				got := ""
 				for _, call := range c.calls {
-					got += run(t, "curl", append([]string{
+					got += proxytest.Run(t, "curl", append([]string{
 						"--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "20", "--write-out", " %{http_code}\n",
 						"http://" + address.String() + call[0],
 					}, call[1:]...)...)

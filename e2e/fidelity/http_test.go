@@ -64,7 +64,7 @@ func compare(t *testing.T, c client, s server, calls []call) {
 		t.Fatalf("with no proxy, %d of the 2 uploads came back:\n%s", n, direct)
 	}
 	w := startWeir(t, s(t))
-	if proxied := clockFields.ReplaceAllString(c(t, w.address, calls), ""); proxied != direct {
+	if proxied := clockFields.ReplaceAllString(c(t, w.Address, calls), ""); proxied != direct {
 		t.Errorf("through Weir:\n%s\nwith no proxy:\n%s", proxied, direct)
 	}
 	w.wantCounts(len(calls), 0)
@@ -137,7 +137,7 @@ func TestGoPeersStreamBothWaysAtOnce(t *testing.T) {
 	body, upload := io.Pipe()
 	c := http.Client{Timeout: proc.Patience, Transport: &http.Transport{}}
 	defer c.CloseIdleConnections()
-	reply, err := c.Post("http://"+w.address.String(), "text/plain", body)
+	reply, err := c.Post("http://"+w.Address.String(), "text/plain", body)
 	must(t, err)
 	defer reply.Body.Close()
 	for piece := range slices.Chunk(payload, 10_000) {

@@ -35,7 +35,7 @@ func TestWebSocketCarriesMessagesPingsAndItsCloseCode(t *testing.T) {
 	w := startWeir(t, serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ended <- echo(w, r) })))
 
 	//nolint:bodyclose // the library closes the handshake's body
-	conn, _, err := websocket.Dial(ctx, "ws://"+w.address.String(), &websocket.DialOptions{
+	conn, _, err := websocket.Dial(ctx, "ws://"+w.Address.String(), &websocket.DialOptions{
 		Subprotocols: []string{"echo"}, CompressionMode: websocket.CompressionContextTakeover,
 	})
 	must(t, err)

@@ -88,10 +88,10 @@ func serveGRPC(t *testing.T, options ...grpc.ServerOption) *service {
 }
 
 func (w weir) channel() pb.TestServiceClient {
-	w.t.Helper()
-	conn, err := grpc.NewClient("passthrough:///"+w.address.String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(w.t, err)
-	w.t.Cleanup(func() { conn.Close() })
+	w.T.Helper()
+	conn, err := grpc.NewClient("passthrough:///"+w.Address.String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	must(w.T, err)
+	w.T.Cleanup(func() { conn.Close() })
 	return pb.NewTestServiceClient(conn)
 }
 
@@ -186,7 +186,7 @@ func TestErrorWithLargeTrailersPassesWhole(t *testing.T) {
 			t.Errorf("got %v, with the head %v and the trailers %.100s", err, head, fmt.Sprint(trailers))
 		}
 	}
-	if n := w.count("weir_grpc_calls_total", model.LabelSet{"grpc_status": "NOT_FOUND"}); n != 2 {
+	if n := w.Count("weir_grpc_calls_total", model.LabelSet{"grpc_status": "NOT_FOUND"}); n != 2 {
 		t.Errorf("%d calls were counted as NOT_FOUND", n)
 	}
 	w.wantRelayed()
@@ -257,7 +257,7 @@ func TestStreamThatIsNotReadHoldsUpNoOther(t *testing.T) {
 	for range messages {
 		must(t, echo(other, large))
 	}
-	if held := w.count("weir_buffer_bytes", nil); held == 0 || held > 2<<20 {
+	if held := w.Count("weir_buffer_bytes", nil); held == 0 || held > 2<<20 {
 		t.Errorf("the proxy holds %d bytes", held)
 	}
 	for range messages {

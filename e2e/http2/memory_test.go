@@ -18,6 +18,7 @@ import (
 	pb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/proxytest"
 )
 
 const (
@@ -31,10 +32,10 @@ const (
 
 func startWeirWithin(t *testing.T, bufferBytes, workers int, endpoint netip.AddrPort) weir {
 	t.Helper()
-	return runWeir(t, func(listen netip.AddrPort) string {
+	return weir{proxytest.StartWeir(t, func(listen netip.AddrPort) string {
 		return fmt.Sprintf("workers: %d\nlimits: {maxBufferBytes: %d}\nservices: [{name: peer, listen: %q, protocol: http2, endpoints: [%q], "+
 			"policy: {timeouts: {connect: %s}, pool: {pendingTimeout: 0s, maxPending: 10000}}}]\n", workers, bufferBytes, listen, endpoint, proc.Patience)
-	})
+	})}
 }
 
 // readSlowly expects the start of payload.
@@ -136,7 +137,7 @@ func TestSlowTransfersArriveWholeWithinASidecarsBuffers(t *testing.T) {
 		})
 		t.Run(name+" proxied", func(t *testing.T) {
 			w := startWeirWithin(t, sidecarBuffers, l.workers, serveSlowly(t))
-			l.run(t, w.address)
+			l.run(t, w.Address)
 			w.wantRelayed()
 		})
 	}
@@ -162,7 +163,7 @@ func TestThousandsOfCallersWithARequestEachFitASidecarsBuffers(t *testing.T) {
 	load, ctx := errgroup.WithContext(ctx)
 	for range callers {
 		load.Go(func() error {
-			conn, err := transport.NewClientConn(ctx, "http", w.address.String())
+			conn, err := transport.NewClientConn(ctx, "http", w.Address.String())
 			if err != nil {
 				return err
 			}

@@ -115,12 +115,12 @@ func TestGoSeesTheSameOfGo(t *testing.T) {
 		{"PUT", "/denied", "403"},
 		{"GET", "/abort", "INTERNAL_ERROR"},
 	} {
-		direct, proxied := tell(t, client, c.method, "http://"+server.String()+c.path), tell(t, client, c.method, "http://"+w.address.String()+c.path)
+		direct, proxied := tell(t, client, c.method, "http://"+server.String()+c.path), tell(t, client, c.method, "http://"+w.Address.String()+c.path)
 		if proxied != direct || !strings.Contains(direct, c.want) {
 			t.Errorf("%s %s, which should show %q\ndirect:  %s\nproxied: %s", c.method, c.path, c.want, direct, proxied)
 		}
 	}
-	if n := w.count("weir_requests_total", nil); n != 9 {
+	if n := w.Count("weir_requests_total", nil); n != 9 {
 		t.Errorf("%d requests were counted", n)
 	}
 }
@@ -130,11 +130,11 @@ func TestManyTransfersShareConnectionsThatAllowFewStreams(t *testing.T) {
 	server, client := serveGo(t, 3), goClient(t)
 	w := startWeir(t, "pool: {maxConnections: 2, pendingTimeout: 0s}", server)
 	want := tell(t, client, "POST", "http://"+server.String()+"/echo")
-	tell(t, client, "GET", "http://"+w.address.String()) // or the client dials once for each
+	tell(t, client, "GET", "http://"+w.Address.String()) // or the client dials once for each
 	var load errgroup.Group
 	for range 16 {
 		load.Go(func() error {
-			if got := tell(t, client, "POST", "http://"+w.address.String()+"/echo"); got != want {
+			if got := tell(t, client, "POST", "http://"+w.Address.String()+"/echo"); got != want {
 				return fmt.Errorf("got  %s\nwant %s", got, want)
 			}
 			return nil

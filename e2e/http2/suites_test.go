@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/proxytest"
 	"github.com/weirmesh/weir/internal/testenv"
 )
 
@@ -35,7 +36,7 @@ func TestH2specPasses(t *testing.T) {
 	h2spec := filepath.Join(buildTools(t, tool), path.Base(tool))
 	// The protocol is declared, or a wrong preface would be tunnelled for the server to judge.
 	w := startWeirFor(t, "http2", "", serveGo(t, 1000))
-	got := run(t, h2spec, "--strict", "--host", w.address.Addr().String(), "--port", fmt.Sprint(w.address.Port()),
+	got := proxytest.Run(t, h2spec, "--strict", "--host", w.Address.Addr().String(), "--port", fmt.Sprint(w.Address.Port()),
 		"--timeout", fmt.Sprint(proc.Patience.Seconds()))
 	if !strings.Contains(got, "146 tests, 146 passed, 0 skipped, 0 failed") {
 		t.Error(got)
@@ -61,15 +62,15 @@ func TestGRPCInteropPassesAsItDoesWithoutTheProxy(t *testing.T) {
 		t.Log(ns.Run(os.Args[0], "-test.v", "-test.parallel=4", "-test.run=^"+t.Name()+"$", "-interop-tools", folder))
 		return
 	}
-	s := newSite(t)
-	server := s.address()
-	s.daemon(server, filepath.Join(*interopTools, "server"), "--port", fmt.Sprint(server.Port()))
+	s := proxytest.NewGroup(t)
+	server := proxytest.FreeAddress(t)
+	s.Daemon(server, filepath.Join(*interopTools, "server"), "--port", fmt.Sprint(server.Port()))
 	w := startWeirFor(t, "http2", "", server)
 	t.Run("case", func(t *testing.T) {
 		for _, name := range interopCases {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				direct, proxied := interop(t, name, server), interop(t, name, w.address)
+				direct, proxied := interop(t, name, server), interop(t, name, w.Address)
 				// That case wants a name that the interop server does not give.
 				if (direct == nil) != (proxied == nil) || direct != nil && name != "pick_first_unary" {
 					t.Errorf("without the proxy: %v\nwith it: %v", direct, proxied)
@@ -77,7 +78,7 @@ func TestGRPCInteropPassesAsItDoesWithoutTheProxy(t *testing.T) {
 			})
 		}
 	})
-	if calls := w.count("weir_grpc_calls_total", nil); calls < len(interopCases) {
+	if calls := w.Count("weir_grpc_calls_total", nil); calls < len(interopCases) {
 		t.Errorf("the proxy counts %d calls", calls)
 	}
 }

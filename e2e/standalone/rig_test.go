@@ -3,15 +3,12 @@
 package standalone
 
 import (
-	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/prometheus/common/model"
@@ -19,34 +16,16 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/caller"
 	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/proxytest"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
-	"github.com/weirmesh/weir/internal/testport"
 )
-
-// build compiles the program for the first test that needs it. Only then is
-// "go test" noting which sources the results depend on.
-var build func() (path string, err error)
 
 func TestMain(m *testing.M) {
 	backend.Main()
-	scratch, err := proc.NewGroup()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer scratch.Close()
-	build = sync.OnceValues(func() (string, error) {
-		path := scratch.Path("weir-proxy")
-		return path, standalone.Build(context.Background(), path)
-	})
-	m.Run()
+	proxytest.Main(m)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = proxytest.Must
 
 // rig is one test's proxy, its file and its backends.
 type rig struct {
@@ -61,27 +40,18 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	program, err := build()
-	must(t, err)
-	group, err := proc.NewGroup()
-	must(t, err)
-	r := &rig{t: t, group: group, program: program, file: group.Path("weir.yaml")}
+	group := proxytest.NewGroup(t)
+	r := &rig{t: t, group: group.Group, program: proxytest.Program(t), file: group.Path("weir.yaml")}
 	t.Cleanup(func() {
 		if t.Failed() && r.proxy != nil {
 			t.Logf("The proxy's log:\n%s", r.proxy.Output())
 		}
-		must(t, group.Close())
 	})
 	r.admin, r.listen = r.freeAddress(), r.freeAddress()
 	return r
 }
 
-func (r *rig) freeAddress() netip.AddrPort {
-	r.t.Helper()
-	address, err := testport.Reserve()
-	must(r.t, err)
-	return address
-}
+func (r *rig) freeAddress() netip.AddrPort { return proxytest.FreeAddress(r.t) }
 
 // backend starts a server that answers with its name.
 func (r *rig) backend(name string, b backend.Behaviour) *backend.Server {

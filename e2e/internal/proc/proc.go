@@ -16,12 +16,13 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/weirmesh/weir/internal/testport"
 )
 
-const logTailBytes = 2000
+const outputTailBytes = 5000
 
 // Group is some processes and a scratch folder, which end together. It is for
 // one goroutine at a time.
@@ -85,7 +86,8 @@ func (g *Group) Start(name string, cmd *exec.Cmd) (*Process, error) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // the state says how it ended
 			p.state = cmd.ProcessState
 			close(p.ended)
@@ -97,6 +99,23 @@ func (g *Group) Start(name string, cmd *exec.Cmd) (*Process, error) {
 	p.process = cmd.Process
 	g.processes = append(g.processes, p)
 	return p, nil
+}
+
+// StartArgs is [Group.Start] for a command line.
+func (g *Group) StartArgs(name string, argv ...string) (*Process, error) {
+	return g.Start(name, exec.Command(argv[0], argv[1:]...))
+}
+
+// Output runs a program that ends by itself, and returns its standard output.
+// An error quotes the end of that, and all of its standard error.
+func Output(cmd *exec.Cmd) (string, error) {
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s%s", cmd, err, output[max(0, len(output)-outputTailBytes):], &stderr)
+	}
+	return string(output), nil
 }
 
 // Kill ends the process and its children with SIGKILL, and waits for the process.
@@ -152,7 +171,7 @@ func (p *Process) Output() string {
 
 func (p *Process) lastOutput() string {
 	text := p.Output()
-	return text[max(0, len(text)-logTailBytes):]
+	return text[max(0, len(text)-outputTailBytes):]
 }
 
 // AwaitListening returns when address accepts a connection.

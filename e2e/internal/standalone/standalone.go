@@ -5,6 +5,7 @@ package standalone
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -23,12 +24,12 @@ const program = "github.com/weirmesh/weir/cmd/weir-proxy"
 
 // Build compiles weir-proxy to path, from the module of the working directory.
 func Build(ctx context.Context, path string) error {
-	if _, err := goCommand(ctx, "build", "-o", path, program); err != nil {
+	if _, err := Go(ctx, "build", "-o", path, program); err != nil {
 		return err
 	}
 	// "go test" caches a result until a file or folder that the test itself
 	// opened has changed. It does not see what the compiler opened.
-	folders, err := goCommand(ctx, "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", program)
+	folders, err := Go(ctx, "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", program)
 	if err != nil {
 		return err
 	}
@@ -40,15 +41,11 @@ func Build(ctx context.Context, path string) error {
 	return nil
 }
 
-func goCommand(ctx context.Context, args ...string) (string, error) {
-	var stderr strings.Builder
+// Go runs the go command without cgo, as the Makefile does, and returns its output.
+func Go(ctx context.Context, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
-	}
-	return string(output), nil
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return proc.Output(cmd)
 }
 
 // Get asks the admin server for a path, and returns the status and the body.
@@ -78,10 +75,30 @@ func AwaitReady(ctx context.Context, proxy *proc.Process, admin netip.AddrPort) 
 	})
 }
 
-// Metric returns the sum of the series of name that have the given labels.
-// It is an error if there is none.
+// ErrNoSeries says that a metric has no series with the given labels.
+var ErrNoSeries = errors.New("no such series")
+
+// Metric scrapes a server, and returns the [Sum] of one of its metrics.
 func Metric(ctx context.Context, admin netip.AddrPort, name string, labels model.LabelSet) (int, error) {
-	samples, err := scrape(ctx, admin, name)
+	status, body, err := Get(ctx, admin, "/metrics")
+	if err != nil {
+		return 0, fmt.Errorf("read %s: %w", name, err)
+	}
+	if status != http.StatusOK {
+		return 0, fmt.Errorf("read %s: /metrics answered %d", name, status)
+	}
+	return Sum(body, name, labels)
+}
+
+// Sum adds up the series of name that have the given labels, in the text of a
+// scrape. With none, it returns [ErrNoSeries].
+func Sum(scrape, name string, labels model.LabelSet) (int, error) {
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(scrape))
+	var samples model.Vector
+	if err == nil && families[name] != nil {
+		samples, err = expfmt.ExtractSamples(&expfmt.DecodeOptions{}, families[name])
+	}
 	if err != nil {
 		return 0, fmt.Errorf("read %s: %w", name, err)
 	}
@@ -92,23 +109,7 @@ func Metric(ctx context.Context, admin netip.AddrPort, name string, labels model
 		}
 	}
 	if !found {
-		return 0, fmt.Errorf("the proxy exports no %s%s", name, labels)
+		return 0, fmt.Errorf("%w: %s%s", ErrNoSeries, name, labels)
 	}
 	return sum, nil
-}
-
-func scrape(ctx context.Context, admin netip.AddrPort, name string) (model.Vector, error) {
-	status, body, err := Get(ctx, admin, "/metrics")
-	if err != nil {
-		return nil, err
-	}
-	if status != http.StatusOK {
-		return nil, fmt.Errorf("/metrics answered %d", status)
-	}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(strings.NewReader(body))
-	if err != nil || families[name] == nil {
-		return nil, err
-	}
-	return expfmt.ExtractSamples(&expfmt.DecodeOptions{}, families[name])
 }
