@@ -2,7 +2,7 @@
 
 // Command demo runs the real weir-proxy and real backends on loopback, and
 // shows balancing, exclusion and timeout without close. Every number it prints
-// is measured, and it fails if a claim does not hold. Scenes wait for events,
+// is measured, and it fails if a claim does not hold. Steps wait for events,
 // so no claim depends on the speed of the machine.
 package main
 
@@ -51,8 +51,8 @@ func run(ctx context.Context) (err error) {
 	if err := d.start(ctx, group); err != nil {
 		return err
 	}
-	for _, scene := range []func(context.Context) error{d.balancing, d.exclusion, d.timeoutWithClose, d.timeoutWithoutClose, d.recovery} {
-		if err := errors.Join(scene(ctx), ctx.Err()); err != nil {
+	for _, step := range []func(context.Context) error{d.balancing, d.exclusion, d.timeoutWithClose, d.timeoutWithoutClose, d.recovery} {
+		if err := errors.Join(step(ctx), ctx.Err()); err != nil {
 			return err
 		}
 	}
@@ -63,11 +63,11 @@ func run(ctx context.Context) (err error) {
 	return nil
 }
 
-// The overload that the last scenes share.
+// The overload that the last steps share.
 const (
-	bound          = 10
-	crowd          = 40
-	requestTimeout = 100 * time.Millisecond
+	bound           = 10
+	overloadCallers = 40
+	requestTimeout  = 100 * time.Millisecond
 )
 
 var (
@@ -97,17 +97,18 @@ services:
 // demo is one proxy with three services, and the tally of claims about it.
 type demo struct {
 	admin                  netip.AddrPort
-	web, closing, draining service
+	web, closing, draining frontend
 	claims, broken         int
 }
 
-type service struct {
+// frontend is one of the file's services.
+type frontend struct {
 	listen   netip.AddrPort
 	backends []*backend.Server
 }
 
-// startService starts a backend for each name, which answers with that name.
-func startService(group *proc.Group, behaviour backend.Behaviour, names ...string) (s service, err error) {
+// startFrontend starts a backend for each name, which answers with that name.
+func startFrontend(group *proc.Group, behaviour backend.Behaviour, names ...string) (s frontend, err error) {
 	for _, name := range names {
 		b, err := backend.Start(group, backend.Config{Body: name}, behaviour)
 		if err != nil {
@@ -123,13 +124,13 @@ func (d *demo) start(ctx context.Context, group *proc.Group) (err error) {
 	if d.admin, err = testport.Reserve(); err != nil {
 		return err
 	}
-	if d.web, err = startService(group, quick, "web-1", "web-2", "web-3"); err != nil {
+	if d.web, err = startFrontend(group, quick, "web-1", "web-2", "web-3"); err != nil {
 		return err
 	}
-	if d.closing, err = startService(group, hung, "slow"); err != nil {
+	if d.closing, err = startFrontend(group, hung, "slow"); err != nil {
 		return err
 	}
-	if d.draining, err = startService(group, hung, "slow"); err != nil {
+	if d.draining, err = startFrontend(group, hung, "slow"); err != nil {
 		return err
 	}
 	config := fmt.Sprintf(configFormat, d.admin,

@@ -85,7 +85,11 @@ func (l *load) run(ctx context.Context) wire.Report {
 		callers.Go(func() {
 			c := caller{load: l}
 			defer c.hangUp()
-			for ctx.Err() == nil && l.begun.Add(1) <= int64(l.requests) {
+			for ctx.Err() == nil {
+				number := l.begun.Add(1)
+				if number > int64(l.requests) {
+					return
+				}
 				o := c.call(context.WithoutCancel(ctx))
 				l.record(o)
 				if l.giveUp && o.status != http.StatusOK {
@@ -114,7 +118,8 @@ func (l *load) record(o outcome) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := &l.report
-	if r.Requests++; r.Requests == 1 {
+	r.Requests++
+	if r.Requests == 1 {
 		l.onFirstOutcome()
 	}
 	if o.dialled {

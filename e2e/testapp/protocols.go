@@ -62,7 +62,7 @@ func impersonate(ctx context.Context, args []string) error {
 		}
 		go func() {
 			for conn, err := ln.Accept(); err == nil; conn, err = ln.Accept() {
-				_, _ = io.WriteString(conn, "\xf7\x00") // the verdict that accepts
+				_, _ = io.WriteString(conn, "\xf7\x00") // the reply that accepts the connection
 				_, _ = conn.Read(make([]byte, maxReceived))
 				_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
 				_ = conn.Close()

@@ -41,7 +41,8 @@ func TestClientAndServerAgreeOnTheCounts(t *testing.T) {
 func TestBrokenConnectionIsReportedAndNotRetried(t *testing.T) {
 	var seen atomic.Int32
 	web := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		if seen.Add(1) == 3 {
+		number := seen.Add(1)
+		if number == 3 {
 			panic(http.ErrAbortHandler)
 		}
 	}))

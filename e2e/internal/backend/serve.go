@@ -84,7 +84,11 @@ func (h *handler) handle(ctx *fasthttp.RequestCtx) {
 	if b.Hang {
 		<-changed
 	}
-	h.end(b.Work > 0 && work(ctx.Conn().(laggingConn).TCPConn, b))
+	cancelled := false
+	if b.Work > 0 {
+		cancelled = work(ctx.Conn().(laggingConn).TCPConn, b)
+	}
+	h.end(cancelled)
 	ctx.SetStatusCode(cmp.Or(b.Status, fasthttp.StatusOK))
 	if len(id) > 0 {
 		ctx.Response.Header.SetBytesV(caller.IDField, id)
@@ -122,7 +126,11 @@ func (h *handler) end(cancelled bool) {
 // work takes b.Work, unless it is cancelled.
 func work(conn *net.TCPConn, b Behaviour) (cancelled bool) {
 	done := time.Now().Add(b.Work)
-	if b.OnFIN != AnswerLate && callerLeaves(conn, done) {
+	left := false
+	if b.OnFIN != AnswerLate {
+		left = callerLeaves(conn, done)
+	}
+	if left {
 		if b.OnFIN == Answer503 {
 			// The caller may be gone altogether.
 			_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n")
@@ -139,14 +147,15 @@ func work(conn *net.TCPConn, b Behaviour) (cancelled bool) {
 // callerLeaves waits until deadline for a FIN or a reset, and reads nothing.
 func callerLeaves(conn *net.TCPConn, deadline time.Time) bool {
 	raw, err := conn.SyscallConn()
-	if err != nil || conn.SetReadDeadline(deadline) != nil {
+	if err := errors.Join(err, conn.SetReadDeadline(deadline)); err != nil {
 		return true
 	}
 	err = raw.Read(func(fd uintptr) bool {
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
 		return n > 0
 	})
-	return !errors.Is(err, os.ErrDeadlineExceeded) || conn.SetReadDeadline(time.Time{}) != nil
+	resetErr := conn.SetReadDeadline(time.Time{})
+	return !errors.Is(err, os.ErrDeadlineExceeded) || resetErr != nil
 }
 
 // laggingListener gives its connections [Config.CloseLag].

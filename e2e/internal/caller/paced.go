@@ -147,7 +147,8 @@ func (r *pacedRun) sendDue() error {
 		c := <-r.free
 		c.request, c.id = r.sent, append(strconv.AppendInt(append(c.id, " paced-"...), int64(r.sent), 10), "\r\n"...)
 		r.request = append(append(append(r.request[:0], "GET / HTTP/1.1\r\nHost: paced\r\n"+IDField+":"...), c.id...), "\r\n"...)
-		if n, err := unix.Write(c.fd, r.request); err != nil || n < len(r.request) {
+		n, err := unix.Write(c.fd, r.request)
+		if err != nil || n < len(r.request) {
 			return errors.Join(fmt.Errorf("request %d was not sent whole", r.sent), err)
 		}
 	}

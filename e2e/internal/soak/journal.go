@@ -97,14 +97,16 @@ func (t *Tally) add(e Entry, run map[string]bool) {
 	case Echoed:
 		t.Calls[e.Protocol]++
 	case Failed:
-		if t.Calls[e.Protocol]++; e.Protocol != Overload {
+		t.Calls[e.Protocol]++
+		if e.Protocol != Overload {
 			t.Failures = append(t.Failures, e)
 		}
 	case WrongReply:
 		t.Calls[e.Protocol]++
 		t.WrongReplies = append(t.WrongReplies, e)
 	case PostRun:
-		if t.Posts++; run[e.ID] {
+		t.Posts++
+		if run[e.ID] {
 			t.RunTwice = append(t.RunTwice, e)
 		}
 		run[e.ID] = true

@@ -79,7 +79,8 @@ func (s *server) echoSlowly(w http.ResponseWriter, r *http.Request) {
 	for event, happened := range map[Event]bool{
 		Breach: inPod > PodBound || ofCaller > CallerBound, AtPodBound: inPod == PodBound, AtCallerBound: ofCaller == CallerBound,
 	} {
-		if entry.Event = event; happened {
+		if happened {
+			entry.Event = event
 			s.note(entry)
 		}
 	}
@@ -113,7 +114,10 @@ func echoWebSocket(w http.ResponseWriter, r *http.Request) {
 	conn.SetReadLimit(maxMessage)
 	for {
 		kind, text, err := conn.Read(r.Context())
-		if err != nil || conn.Write(r.Context(), kind, text) != nil {
+		if err == nil {
+			err = conn.Write(r.Context(), kind, text)
+		}
+		if err != nil {
 			return
 		}
 	}

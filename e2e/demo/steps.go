@@ -21,12 +21,12 @@ const (
 	webCallers = 16
 	// sample is enough requests for shares to show.
 	sample = 3000
-	// sceneLength is the least that a scene of overload lasts.
-	sceneLength = 2 * time.Second
+	// overloadLength is the least that a step of overload lasts.
+	overloadLength = 2 * time.Second
 )
 
 // load is callers that outwait any timeout, so every one shown is the proxy's.
-func (s service) load(callers int) caller.Load {
+func (s frontend) load(callers int) caller.Load {
 	return caller.Load{Address: s.listen, Callers: callers, Timeout: proc.Patience}
 }
 
@@ -82,16 +82,16 @@ func (d *demo) balancing(ctx context.Context) error {
 }
 
 func (d *demo) exclusion(ctx context.Context) error {
-	victim, survivors := d.web.backends[1], []*backend.Server{d.web.backends[0], d.web.backends[2]}
+	killed, others := d.web.backends[1], []*backend.Server{d.web.backends[0], d.web.backends[2]}
 	web := model.LabelSet{"service": "web"}
 	heading("2. A backend dies")
-	sayf("The same load, and %s gets SIGKILL in the middle of it.", victim.Body)
+	sayf("The same load, and %s gets SIGKILL in the middle of it.", killed.Body)
 	results, err := d.web.load(webCallers).During(func() error {
-		if err := awaitRequests(ctx, sample/10, victim); err != nil {
+		if err := awaitRequests(ctx, sample/10, killed); err != nil {
 			return err
 		}
-		victim.Kill()
-		return errors.Join(awaitRequests(ctx, sample, survivors...), proc.Await(ctx, "an ejection", func() (bool, error) {
+		killed.Kill()
+		return errors.Join(awaitRequests(ctx, sample, others...), proc.Await(ctx, "an ejection", func() (bool, error) {
 			ejections, err := standalone.Metric(ctx, d.admin, "weir_ejections_total", web)
 			return ejections > 0, err
 		}))
@@ -104,28 +104,28 @@ func (d *demo) exclusion(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.claimf(healthy == len(survivors), "the dead backend was ejected, leaving %d in use", healthy)
+	d.claimf(healthy == len(others), "the dead backend was ejected, leaving %d in use", healthy)
 	d.claimNoFailure(results)
 	return nil
 }
 
-// overload sends the crowd to a hung service, for a scene's length after its
+// overload sends many callers to a hung service, for [overloadLength] after its
 // backend has atWork requests, and draws the backend's peak.
-func overload(ctx context.Context, s service, atWork int) (caller.Results, backend.Stats, error) {
-	server, load := s.backends[0], s.load(crowd)
+func overload(ctx context.Context, s frontend, atWork int) (caller.Results, backend.Stats, error) {
+	server, load := s.backends[0], s.load(overloadCallers)
 	load.Interval = requestTimeout
 	results, loadErr := load.During(func() error {
 		return errors.Join(proc.Await(ctx, "the backend to fill up", func() (bool, error) {
 			stats, err := server.Stats()
 			return stats.AtWork >= atWork, err
-		}), proc.Pause(ctx, sceneLength))
+		}), proc.Pause(ctx, overloadLength))
 	})
 	stats, err := server.Stats()
 	if err := errors.Join(loadErr, err); err != nil {
 		return nil, stats, err
 	}
 	// Closing lets about a bound's worth of requests through in each timeout.
-	full := max(stats.PeakAtWork, bound*int(sceneLength/requestTimeout))
+	full := max(stats.PeakAtWork, bound*int(overloadLength/requestTimeout))
 	bar("bound", bound, full)
 	bar("most at work", stats.PeakAtWork, full)
 	return results, stats, nil
@@ -133,7 +133,7 @@ func overload(ctx context.Context, s service, atWork int) (caller.Results, backe
 
 func (d *demo) timeoutWithClose(ctx context.Context) error {
 	heading("3. A slow backend, and the usual kind of timeout")
-	sayf("The backend takes requests and finishes none. The timeout is %s, and %d callers keep asking.", requestTimeout, crowd)
+	sayf("The backend takes requests and finishes none. The timeout is %s, and %d callers keep asking.", requestTimeout, overloadCallers)
 	sayf("With onTimeout: Close, a timeout closes the connection. The backend works on.")
 	_, stats, err := overload(ctx, d.closing, bound+1)
 	if err != nil {
