@@ -163,10 +163,11 @@ release-images:
 .PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench deps-peers deps-dist
 check: lint vet test race cross drift ## Run all that CI runs, except e2e
 
-lint: deps-lint ## Run golangci-lint, buf lint, shellcheck and actionlint
+lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and actionlint
 	golangci-lint run ./...
 	cd tools && golangci-lint run ./...
 	buf lint
+	buf breaking --against internal/discovery/released.binpb
 	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/node
 	actionlint .github/workflows/*.yaml
 

@@ -2,7 +2,6 @@ package inject
 
 import (
 	"encoding/json"
-	"flag"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -14,10 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/weirmesh/weir/internal/golden"
 	"github.com/weirmesh/weir/internal/mesh"
 )
-
-var update = flag.Bool("update", false, "rewrite the golden files")
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -69,13 +67,7 @@ func TestPatchedPodsMatchTheGoldenFilesAndASecondPassChangesNothing(t *testing.T
 	for _, name := range []string{"bare", "annotated", "host-network"} {
 		t.Run(name, func(t *testing.T) {
 			got, _ := admit(t, read(t, "testdata/"+name+".pod.yaml"))
-			golden := "testdata/" + name + ".golden.yaml"
-			if *update {
-				must(t, os.WriteFile(golden, []byte(got), 0o600))
-			}
-			if got != read(t, golden) {
-				t.Errorf("this differs from %s; run with -update if it is meant to:\n%s", golden, got)
-			}
+			golden.Check(t, "testdata/"+name+".golden.yaml", got)
 			if _, again := admit(t, got); len(again.Patch) > 0 {
 				t.Errorf("a second pass gives %v", again.Patch)
 			}

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,13 +19,14 @@ type schema struct {
 	Items                *schema
 	AllOf                []*schema
 	Rules                []struct{ Rule, Message string } `json:"x-kubernetes-validations"`
+	IntOrString          bool                             `json:"x-kubernetes-int-or-string"`
 	Ref                  string                           `json:"$ref"`
 	Definitions          map[string]*schema
 
+	Minimum, Maximum, MinItems, MaxItems, MinProperties, MaxProperties json.Number
+
 	// never is the schema "false", which nothing meets.
 	never bool
-	// limits is every other keyword, so that one that is new to us is recorded too.
-	limits map[string]json.RawMessage
 }
 
 func (s *schema) UnmarshalJSON(text []byte) error {
@@ -35,12 +35,7 @@ func (s *schema) UnmarshalJSON(text []byte) error {
 		return nil
 	}
 	type fields schema
-	err := errors.Join(json.Unmarshal(text, (*fields)(s)), json.Unmarshal(text, &s.limits))
-	for keyword := range strings.FieldsSeq(`description type enum required properties additionalProperties items allOf
-		x-kubernetes-validations $ref definitions $schema`) {
-		delete(s.limits, keyword)
-	}
-	return err
+	return json.Unmarshal(text, (*fields)(s))
 }
 
 // types is written as one name or a list of them.
@@ -53,45 +48,21 @@ func (t *types) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal(text, (*[]string)(t))
 }
 
-// walk visits s and all below it, parents first. A path has [] for the items
+// walk calls f for s and all below it, parents first. A path has [] for the items
 // of a list, and * for the entries of a map.
-func (s *schema) walk(path string, visit func(path string, s *schema)) {
+func (s *schema) walk(path string, f func(path string, s *schema)) {
 	if s == nil || s.never {
 		return
 	}
-	visit(path, s)
+	f(path, s)
 	for _, part := range s.AllOf {
-		part.walk(path, visit)
+		part.walk(path, f)
 	}
 	for _, name := range sortedKeys(s.Properties) {
-		s.Properties[name].walk(path+"."+name, visit)
+		s.Properties[name].walk(path+"."+name, f)
 	}
-	s.AdditionalProperties.walk(path+".*", visit)
-	s.Items.walk(path+"[]", visit)
-}
-
-func (s *schema) facts(subject string) (f facts) {
-	s.walk(subject, func(path string, s *schema) {
-		if s.Type != nil {
-			f.restrict(path, "type %s", strings.Join(s.Type, " or "))
-		}
-		if s.Enum != nil {
-			f.choices(path, s.Enum)
-		}
-		for _, name := range s.Required {
-			f.restrict(path, "requires %s", name)
-		}
-		if s.AdditionalProperties != nil {
-			f.restrict(path, "limits other keys")
-		}
-		for _, r := range s.Rules {
-			f.restrict(path, "rule %s", strings.Join(strings.Fields(r.Rule), " "))
-		}
-		for keyword, value := range s.limits {
-			f.restrict(path, "%s %s", keyword, value)
-		}
-	})
-	return f
+	s.AdditionalProperties.walk(path+".*", f)
+	s.Items.walk(path+"[]", f)
 }
 
 // summary says for a table what the schema takes.
@@ -106,21 +77,21 @@ func (s *schema) summary() string {
 		}
 		return code(choices...)
 	case s.Items != nil:
-		return "list" + s.bounds("minItems", "maxItems", " (%s)") + " of " + s.Items.summary()
+		return "list" + bounds(s.MinItems, s.MaxItems, " (%s)") + " of " + s.Items.summary()
 	case s.AdditionalProperties != nil && !s.AdditionalProperties.never:
-		return "map" + s.bounds("minProperties", "maxProperties", " (%s)") + " of " + s.AdditionalProperties.summary()
-	case s.limits["x-kubernetes-int-or-string"] != nil:
+		return "map" + bounds(s.MinProperties, s.MaxProperties, " (%s)") + " of " + s.AdditionalProperties.summary()
+	case s.IntOrString:
 		return "integer or string"
 	case len(s.Rules) > 0 && strings.HasPrefix(s.Rules[0].Rule, "duration("):
 		_, span, _ := strings.Cut(s.Rules[0].Message, " from ")
 		return "duration, " + span
 	default:
-		return strings.Join(s.Type, " or ") + s.bounds("minimum", "maximum", ", %s")
+		return strings.Join(s.Type, " or ") + bounds(s.Minimum, s.Maximum, ", %s")
 	}
 }
 
-func (s *schema) bounds(low, high, format string) string {
-	switch lowest, highest := string(s.limits[low]), string(s.limits[high]); {
+func bounds(lowest, highest json.Number, format string) string {
+	switch {
 	case lowest != "" && highest != "":
 		return fmt.Sprintf(format, lowest+" to "+highest)
 	case lowest != "":

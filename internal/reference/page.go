@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -23,24 +22,10 @@ type row struct {
 
 func (t *tables) add(name string, cells ...string) { t.rows = append(t.rows, row{name, cells}) }
 
-func pagePath(name string) string { return root + "docs/" + name + ".md" }
-
-func updatedPage(name string) (string, error) {
-	page, err := os.ReadFile(pagePath(name))
-	if err != nil {
-		return "", err
-	}
-	t, err := references[name]()
-	if err != nil {
-		return "", err
-	}
-	return t.fill(string(page))
-}
-
 var generatedTable = regexp.MustCompile(`(?m)^(<!-- make generate: (.*) -->\n)(?:\|.*\n)*`)
 
 // fill rewrites the table under each marker, and leaves the prose alone. A marker
-// lists patterns such as weir_pool_*, and takes the rows that no earlier one took.
+// lists patterns such as proxy*, and takes the rows that no earlier one took.
 func (t tables) fill(page string) (string, error) {
 	placed := map[string]bool{}
 	page = generatedTable.ReplaceAllStringFunc(page, func(old string) string {

@@ -19,29 +19,29 @@ type value struct {
 	schema *schema
 }
 
-func readValues() (*schema, []value, error) {
+func readValues() ([]value, error) {
 	text, err := os.ReadFile(root + "charts/weir/values.schema.json")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	top := new(schema)
 	if err := jsonyaml.Unmarshal(text, top); err != nil {
-		return nil, nil, fmt.Errorf("values.schema.json: %w", err)
+		return nil, fmt.Errorf("values.schema.json: %w", err)
 	}
 	top.walk("", func(_ string, s *schema) {
 		if definition := top.Definitions[strings.TrimPrefix(s.Ref, "#/definitions/")]; definition != nil {
 			*s = *definition
 		}
 	})
-	if text, err = os.ReadFile(root + "charts/weir/values.yaml"); err != nil {
-		return nil, nil, err
+	text, err = os.ReadFile(root + "charts/weir/values.yaml")
+	if err != nil {
+		return nil, err
 	}
 	var file yaml.Node
 	if err := yaml.Unmarshal(text, &file); err != nil {
-		return nil, nil, fmt.Errorf("values.yaml: %w", err)
+		return nil, fmt.Errorf("values.yaml: %w", err)
 	}
-	values, err := valuesOf("", file.Content[0], top)
-	return top, values, err
+	return valuesOf("", file.Content[0], top)
 }
 
 var commentMark = regexp.MustCompile(`(?m)^# ?`)
@@ -94,23 +94,12 @@ func flow(n *yaml.Node) string {
 	}
 }
 
-func valueFacts() (facts, error) {
-	top, values, err := readValues()
-	f := top.facts("values")
-	for _, v := range values {
-		if v.preset != "" {
-			f.restrict("values."+v.path, "default %s", v.preset)
-		}
-	}
-	return f, err
-}
-
 // seeDocs is how a comment points to a page, which the reference makes a link.
 var seeDocs = regexp.MustCompile(`See\s+docs/(([\w-]+\.md)(#[\w-]+)?)`)
 
 func valueTables() (tables, error) {
 	t := tables{columns: []string{"Value", "Takes", "Default", "Meaning"}}
-	_, values, err := readValues()
+	values, err := readValues()
 	for _, v := range values {
 		meaning := seeDocs.ReplaceAllString(v.comment, "See [$2]($1)")
 		switch {

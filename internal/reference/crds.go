@@ -12,14 +12,9 @@ import (
 
 // crd is the spec of a CustomResourceDefinition.
 type crd struct {
-	Group, Scope string
-	Names        struct {
-		Kind, Plural           string
-		ShortNames, Categories []string
-	}
+	Names    struct{ Kind string }
 	Versions []struct {
 		Name   string
-		Served bool
 		Schema struct{ OpenAPIV3Schema *schema }
 	}
 }
@@ -41,22 +36,6 @@ func readCRDs() (crds []crd, _ error) {
 		crds = append(crds, object.Spec)
 	}
 	return crds, nil
-}
-
-func crdFacts() (f facts, _ error) {
-	crds, err := readCRDs()
-	for _, c := range crds {
-		f.promise(c.Names.Kind, "resource %s.%s %s", c.Names.Plural, c.Group, c.Scope)
-		for _, name := range slices.Concat(c.Names.ShortNames, c.Names.Categories) {
-			f.promise(c.Names.Kind, "answers to %s", name)
-		}
-		for _, v := range c.Versions {
-			if v.Served {
-				f = append(f, v.Schema.OpenAPIV3Schema.facts(c.Names.Kind+"/"+v.Name)...)
-			}
-		}
-	}
-	return f, err
 }
 
 // crdTables names its rows as in ServicePolicy/v1alpha1.spec.pool.
