@@ -45,7 +45,7 @@ type AllowList struct {
 	Networks   []netip.Prefix
 }
 
-// Admits judges a caller. One that has proved no identity has the zero account.
+// Admits reports whether the list has a caller. One that has proved no identity has the zero account.
 func (l *AllowList) Admits(account Account, address netip.Addr) bool {
 	if l == nil || slices.ContainsFunc(l.Networks, func(p netip.Prefix) bool { return p.Contains(address) }) {
 		return true

@@ -76,7 +76,7 @@ const (
 	Confirmed
 )
 
-// Update is news about one address that callers dial: an original destination
+// Update is the state of one address that callers dial: an original destination
 // in a pod, or a listen address of the standalone file.
 type Update struct {
 	Address netip.AddrPort

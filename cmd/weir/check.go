@@ -42,7 +42,7 @@ func checkCommand(o *options) *cobra.Command {
 		if err := show(o, cmd, report); err != nil {
 			return err
 		}
-		return report.verdict()
+		return report.failure()
 	}
 	return cmd
 }
@@ -51,7 +51,7 @@ type checkReport struct {
 	Checks []check.Result `json:"checks"`
 }
 
-func (r checkReport) verdict() (err error) {
+func (r checkReport) failure() (err error) {
 	failed := 0
 	for _, result := range r.Checks {
 		if result.Status == check.Failed {

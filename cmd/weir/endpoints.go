@@ -44,7 +44,7 @@ func endpointsCommand(o *options) *cobra.Command {
 			report := endpointsReport{Pod: cluster.Name(pod), Version: state.Version, Services: []serviceReport{}, defaults: len(args) > 1}
 			for _, s := range state.Services {
 				if s.Name != "" && (len(args) == 1 || s.IsCalled(args[1])) {
-					service := serviceReport{Service: s, Pods: map[netip.AddrPort]string{}, Differences: []string{}}
+					service := serviceReport{ServiceState: s, Pods: map[netip.AddrPort]string{}, Differences: []string{}}
 					if err := service.lookUp(cmd.Context(), client); err != nil {
 						service.NotCompared = err.Error()
 					}
@@ -68,7 +68,7 @@ type endpointsReport struct {
 }
 
 type serviceReport struct {
-	debugapi.Service
+	debugapi.ServiceState
 	Pods        map[netip.AddrPort]string `json:"pods"`
 	Differences []string                  `json:"differences"`
 	// NotCompared says why the EndpointSlices could not be read.

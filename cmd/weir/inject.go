@@ -34,10 +34,12 @@ func injectCommand(o *options) *cobra.Command {
 			return err
 		}
 		in := &injector{cmd: cmd, namespaces: map[string]*corev1.Namespace{}}
-		if in.client, in.namespace, err = o.connect(); err != nil {
+		in.client, in.namespace, err = o.connect()
+		if err != nil {
 			return err
 		}
-		if in.settings, err = in.client.Settings(cmd.Context()); err != nil {
+		in.settings, err = in.client.Settings(cmd.Context())
+		if err != nil {
 			return err
 		}
 		for _, object := range objects {
@@ -104,7 +106,8 @@ func (in *injector) inject(object *manifest.Object) error {
 	name := cmp.Or(object.Namespace, in.namespace)
 	namespace := in.namespaces[name]
 	if namespace == nil {
-		if namespace, err = cluster.Get[corev1.Namespace](in.cmd.Context(), in.client, cluster.Namespaces, "", name); apierrors.IsNotFound(err) {
+		namespace, err = cluster.Get[corev1.Namespace](in.cmd.Context(), in.client, cluster.Namespaces, "", name)
+		if apierrors.IsNotFound(err) {
 			return fmt.Errorf("%w: create it, or add it to the input", err)
 		} else if err != nil {
 			return err

@@ -29,7 +29,8 @@ type options struct {
 type jsonFlag bool
 
 func (f *jsonFlag) Set(text string) error {
-	if *f = text == "json"; !*f {
+	*f = text == "json"
+	if !*f {
 		return errors.New("want json")
 	}
 	return nil
@@ -68,7 +69,8 @@ func (o *options) connect() (_ *cluster.Client, namespace string, _ error) {
 	} else if err != nil {
 		return nil, "", err
 	}
-	if namespace, _, err = kubeconfig.Namespace(); err != nil {
+	namespace, _, err = kubeconfig.Namespace()
+	if err != nil {
 		return nil, "", err
 	}
 	config.UserAgent = "weir/" + version.String()

@@ -87,7 +87,8 @@ func (s *statOptions) run(cmd *cobra.Command) error {
 		for _, pod := range slices.Sorted(maps.Keys(report.Unreachable)) {
 			note(cmd, "%s is left out: %s", pod, report.Unreachable[pod])
 		}
-		if before = after; s.watch {
+		before = after
+		if s.watch {
 			continue
 		}
 		if len(report.Unreachable) > 0 {

@@ -67,7 +67,8 @@ func printEvents(o *options, cmd *cobra.Command, from io.Reader, count uint) err
 	lines := bufio.NewScanner(from)
 	for n := uint(0); count == 0 || n < count; n++ {
 		var e tapEvent
-		if !lines.Scan() || json.Unmarshal(lines.Bytes(), &e) != nil {
+		lines.Scan() // at the end it leaves no bytes, which are no event
+		if err := json.Unmarshal(lines.Bytes(), &e); err != nil {
 			return fmt.Errorf("the tap broke off, as when the pod stops: %w", cmp.Or(lines.Err(), io.ErrUnexpectedEOF))
 		}
 		if err := show(o, cmd, e); err != nil {

@@ -159,7 +159,8 @@ func (c *Cache) lookupFamily(ctx context.Context, family, name string) ([]netip.
 	var usable []netip.Addr
 	for _, ip := range found {
 		// Blocklists answer 0.0.0.0, which Linux would dial as this machine.
-		if ip = ip.Unmap(); !ip.IsUnspecified() && !ip.IsMulticast() && ip.Zone() == "" {
+		ip = ip.Unmap()
+		if !ip.IsUnspecified() && !ip.IsMulticast() && ip.Zone() == "" {
 			usable = append(usable, ip)
 		}
 	}

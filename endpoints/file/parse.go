@@ -140,7 +140,8 @@ func (p *parser) service(item node) serviceConfig {
 		settings = p.settings(n, "", new(endpoints.Policy).Fields())
 	}
 	var err error
-	if s.Policy, err = endpoints.NewPolicy(settings...); err != nil {
+	s.Policy, err = endpoints.NewPolicy(settings...)
+	if err != nil {
 		p.faultf(item, "%v", err)
 	}
 	return s

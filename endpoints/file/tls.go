@@ -76,7 +76,8 @@ func (p *parser) tls(n node, hosts []hostPort) (t tlsConfig, config *tls.Config)
 	var roots, chain, key []byte
 	if file, ok := values["caFile"]; ok {
 		t.caFile, roots = p.pemFile(file)
-		if config.RootCAs = x509.NewCertPool(); t.caFile != "" && !config.RootCAs.AppendCertsFromPEM(roots) {
+		config.RootCAs = x509.NewCertPool()
+		if t.caFile != "" && !config.RootCAs.AppendCertsFromPEM(roots) {
 			p.faultf(file, "%q holds no certificate: want PEM, which begins with -----BEGIN CERTIFICATE-----", t.caFile)
 		}
 	}
@@ -104,7 +105,8 @@ func (p *parser) pemFile(n node) (path string, text []byte) {
 	if !p.set(n, field.Field{Want: wantPEMFile, Set: func(value string) bool { return value != "" }}) {
 		return "", nil
 	}
-	if path = n.Value; !filepath.IsAbs(path) {
+	path = n.Value
+	if !filepath.IsAbs(path) {
 		path = filepath.Join(filepath.Dir(p.path), path)
 	}
 	path, err := filepath.Abs(path)

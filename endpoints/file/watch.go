@@ -58,7 +58,7 @@ type watcher struct {
 	loops    map[netip.AddrPort]bool
 
 	polled reading // at the last poll
-	judged reading // the last that was applied or refused
+	loaded reading // the last that was applied or refused
 }
 
 // reading is the outcome of reading the file once.
@@ -80,7 +80,7 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 		apply:        apply,
 		names:        dns.NewCache(options.dns, log),
 		polled:       reading{text: f.text, pems: f.pems},
-		judged:       reading{text: f.text, pems: f.pems},
+		loaded:       reading{text: f.text, pems: f.pems},
 	}
 	defer w.names.Close()
 	if err := w.adopt(ctx, f.services); err != nil && ctx.Err() == nil {
@@ -101,7 +101,7 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 		case <-poll.C:
 			// Half of a file can be valid, so wait until two readings agree.
 			now := w.read()
-			if now.equal(w.polled) && !now.equal(w.judged) {
+			if now.equal(w.polled) && !now.equal(w.loaded) {
 				w.reload(ctx, now)
 			}
 			w.polled = now
@@ -114,15 +114,15 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 func (w *watcher) read() reading {
 	// A pipe gives its text once, and opening it again could block for ever.
 	if info, err := os.Stat(w.started.path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
-		return reading{w.judged.text, w.judged.err, w.judged.pems.again()}
+		return reading{w.loaded.text, w.loaded.err, w.loaded.pems.again()}
 	}
 	text, err := readFile(w.started.path)
-	return reading{text, err, w.judged.pems.again()}
+	return reading{text, err, w.loaded.pems.again()}
 }
 
 func (w *watcher) reload(ctx context.Context, r reading) {
 	r.pems = pemFiles{}
-	w.judged = r
+	w.loaded = r
 	log := w.log.With("file", w.started.path)
 	var next *Config
 	err := r.err

@@ -123,13 +123,13 @@ func (w *watched) wantLog(want string) {
 	}
 }
 
-// watchOnFakeClock runs story against smallFile, once it has been applied. The
+// watchOnFakeClock runs scenario against smallFile, once it has been applied. The
 // file is real; the clock moves only when every goroutine waits for it.
-func watchOnFakeClock(t *testing.T, poll time.Duration, story func(*testing.T, *watched)) {
+func watchOnFakeClock(t *testing.T, poll time.Duration, scenario func(*testing.T, *watched)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := startWatch(t, tempFile(t, smallFile), watchOptions{poll: poll})
 		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
-		story(t, w)
+		scenario(t, w)
 	})
 }
 

@@ -134,7 +134,8 @@ func (r *reader) afford(n node) bool {
 	if r.values > maxValues {
 		return false
 	}
-	if r.values += len(n.Content); r.values > maxValues {
+	r.values += len(n.Content)
+	if r.values > maxValues {
 		r.faultf(n, "aliases make the file too large: want at most %d values", maxValues)
 	}
 	return r.values <= maxValues

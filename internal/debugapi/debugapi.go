@@ -44,11 +44,11 @@ func (id ServiceID) IsCalled(text string) bool {
 // State is what a proxy believes now.
 type State struct {
 	Version  string    `json:"version"`
-	Services []Service `json:"services"`
+	Services []ServiceState `json:"services"`
 }
 
-// Service is one port of a service that the pod calls.
-type Service struct {
+// ServiceState is what a proxy believes of one port of a service that the pod calls.
+type ServiceState struct {
 	ServiceID
 	Policy []Setting `json:"policy"`
 	// Addresses are those that the pod has dialled and that lead to the service.

@@ -37,7 +37,8 @@ func ParseFilter(query url.Values) (f Filter, err error) {
 	for key := range query {
 		switch value := query.Get(key); key {
 		case "direction":
-			if f.Direction = Direction(value); value != "" && f.Direction != Outbound && f.Direction != Inbound {
+			f.Direction = Direction(value)
+			if value != "" && f.Direction != Outbound && f.Direction != Inbound {
 				return f, fmt.Errorf("direction: %q is not valid: want outbound or inbound", value)
 			}
 		case "service":
@@ -45,7 +46,8 @@ func ParseFilter(query url.Values) (f Filter, err error) {
 		case "endpoint":
 			_, notAddress := netip.ParseAddr(value)
 			_, notAddressAndPort := netip.ParseAddrPort(value)
-			if f.Endpoint = value; value != "" && notAddress != nil && notAddressAndPort != nil {
+			f.Endpoint = value
+			if value != "" && notAddress != nil && notAddressAndPort != nil {
 				return f, fmt.Errorf("endpoint: %q is not valid: want an IP address, with or without a port", value)
 			}
 		case "method":
@@ -53,7 +55,8 @@ func ParseFilter(query url.Values) (f Filter, err error) {
 		case "path":
 			f.Path = value
 		case "status":
-			if f.Status = strings.ToLower(value); !statusPattern.MatchString(f.Status) {
+			f.Status = strings.ToLower(value)
+			if !statusPattern.MatchString(f.Status) {
 				return f, fmt.Errorf("status: %q is not valid: want one such as 503, or a class such as 5xx", value)
 			}
 		case "slower":

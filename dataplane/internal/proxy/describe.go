@@ -16,7 +16,7 @@ func (p *Proxy) Taps() *tap.Hub { return p.first().Taps }
 
 // Describe returns the services that the proxy calls, in order of name. Any
 // goroutine but a loop's may call it.
-func (p *Proxy) Describe(ctx context.Context) ([]debugapi.Service, error) {
+func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
 	type entry struct {
 		service      *exchange.Service
 		origins      map[string]string
@@ -32,7 +32,7 @@ func (p *Proxy) Describe(ctx context.Context) ([]debugapi.Service, error) {
 	}); err != nil {
 		return nil, err
 	}
-	all := make([]debugapi.Service, len(entries))
+	all := make([]debugapi.ServiceState, len(entries))
 	for i, e := range entries {
 		s := &all[i]
 		s.ServiceID = e.service.DebugID()
@@ -47,7 +47,7 @@ func (p *Proxy) Describe(ctx context.Context) ([]debugapi.Service, error) {
 			}
 		}
 	}
-	slices.SortFunc(all, func(x, y debugapi.Service) int {
+	slices.SortFunc(all, func(x, y debugapi.ServiceState) int {
 		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Port, y.Port))
 	})
 	return all, nil

@@ -114,7 +114,7 @@ func TestDescriptionGivesHealthItsReasonAndWhereThePolicyCameFrom(t *testing.T) 
 	s.Call(rig.Get("a"))
 	live.Receive(rig.Get("a"))
 
-	described := make(chan []debugapi.Service, 1)
+	described := make(chan []debugapi.ServiceState, 1)
 	go func() {
 		all, _ := r.Proxy.Describe(t.Context())
 		described <- all

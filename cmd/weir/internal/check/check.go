@@ -71,7 +71,8 @@ func problem(format string, args ...any) ([]string, error) {
 // Before checks that Weir can be installed.
 func Before(ctx context.Context, client *cluster.Client) []Result {
 	c := &checker{Client: client}
-	if c.kubernetes(ctx) {
+	reachable := c.kubernetes(ctx)
+	if reachable {
 		c.run(ctx, "A Linux node is ready", Failed, c.linuxNode, "Add one: Weir runs only on Linux.")
 		c.run(ctx, "You may install the chart", Failed, c.rights, "Install as a cluster administrator.")
 		c.run(ctx, "No other namespace has Weir", Failed, c.otherInstallation, "A cluster takes one installation: upgrade that one, or uninstall it.")
@@ -82,8 +83,13 @@ func Before(ctx context.Context, client *cluster.Client) []Result {
 // After checks the installation, and the workloads of a namespace, or of all if none is given.
 func After(ctx context.Context, client *cluster.Client, namespace string) []Result {
 	c := &checker{Client: client, namespace: namespace}
-	if !c.kubernetes(ctx) || c.run(ctx, "Weir is installed", Failed, c.installed,
-		"Install the chart, or name its namespace with --weir-namespace. Before installing, run: weir check --pre") == Failed {
+	reachable := c.kubernetes(ctx)
+	if !reachable {
+		return c.results
+	}
+	status := c.run(ctx, "Weir is installed", Failed, c.installed,
+		"Install the chart, or name its namespace with --weir-namespace. Before installing, run: weir check --pre")
+	if status == Failed {
 		return c.results
 	}
 	logs := fmt.Sprintf("kubectl -n %s logs deployment/%s", c.System, mesh.Controller)
@@ -93,7 +99,7 @@ func After(ctx context.Context, client *cluster.Client, namespace string) []Resu
 	return c.results
 }
 
-// kubernetes reports whether the API server answers.
+// kubernetes is a check itself, and reports whether the API server answers.
 func (c *checker) kubernetes(ctx context.Context) bool {
 	return c.run(ctx, "Kubernetes is 1.33 or later", Failed, func(ctx context.Context) ([]string, error) {
 		info, err := cluster.Get[version.Info](ctx, c.Client, cluster.Version, "", "")

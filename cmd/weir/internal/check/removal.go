@@ -17,12 +17,14 @@ import (
 // Its results are in the order that they should be put right.
 func Removal(ctx context.Context, client *cluster.Client, namespace string) []Result {
 	c := &checker{Client: client, namespace: namespace}
-	if !c.kubernetes(ctx) {
+	reachable := c.kubernetes(ctx)
+	if !reachable {
 		return c.results
 	}
 	c.run(ctx, "Meshed pods take callers that have no sidecar", Failed, c.refusals,
 		"Before restarting any pod, delete or loosen each policy, and set the chart's mtls=Permissive.")
-	if w := c.readWorkloads(ctx); w != nil {
+	w := c.readWorkloads(ctx)
+	if w != nil {
 		c.run(ctx, "No namespace opts in", Failed, w.optedIn, "kubectl label namespace NAMESPACE "+inject.Label+"-")
 		c.run(ctx, "No pod has a sidecar", Failed, w.remaining, "Remove any "+inject.Label+" label from its template, or else: "+restart)
 	}
@@ -32,11 +34,13 @@ func Removal(ctx context.Context, client *cluster.Client, namespace string) []Re
 func (c *checker) refusals(ctx context.Context) (problems []string, unknown error) {
 	settings, err := c.Settings(ctx)
 	if apierrors.IsNotFound(err) {
-		if problems, err = c.otherInstallation(ctx); len(problems) > 0 {
+		problems, err = c.otherInstallation(ctx)
+		if len(problems) > 0 {
 			problems[0] += ": name that with --weir-namespace, so that its settings can be read"
 		}
 	}
-	if unknown = err; settings.Strict {
+	unknown = err
+	if settings.Strict {
 		problems = append(problems, "the chart's mtls is Strict")
 	}
 	type policy struct {

@@ -45,7 +45,8 @@ func (c *checker) workloads(ctx context.Context) {
 // readWorkloads is a check itself, and returns nil if that did not pass.
 func (c *checker) readWorkloads(ctx context.Context) *workloads {
 	w := &workloads{Client: c.Client}
-	if c.run(ctx, "Workloads can be read", Failed, func(ctx context.Context) ([]string, error) { return w.load(ctx, c.namespace) }, "Check --namespace.") != OK {
+	status := c.run(ctx, "Workloads can be read", Failed, func(ctx context.Context) ([]string, error) { return w.load(ctx, c.namespace) }, "Check --namespace.")
+	if status != OK {
 		return nil
 	}
 	return w
@@ -56,7 +57,8 @@ func (w *workloads) load(ctx context.Context, namespace string) (_ []string, err
 		w.namespaces, err = cluster.List[corev1.Namespace](ctx, w.Client, cluster.Namespaces, "", "")
 	} else {
 		var only *corev1.Namespace
-		if only, err = cluster.Get[corev1.Namespace](ctx, w.Client, cluster.Namespaces, "", namespace); apierrors.IsNotFound(err) {
+		only, err = cluster.Get[corev1.Namespace](ctx, w.Client, cluster.Namespaces, "", namespace)
+		if apierrors.IsNotFound(err) {
 			return problem("there is no namespace %s", namespace)
 		} else if err == nil {
 			w.namespaces = []corev1.Namespace{*only}

@@ -106,7 +106,8 @@ func List[T any](ctx context.Context, c *Client, r Resource, namespace, selector
 		if err != nil {
 			return nil, err
 		}
-		if all, next = append(all, p.Items...), p.Metadata.Continue; next == "" {
+		all, next = append(all, p.Items...), p.Metadata.Continue
+		if next == "" {
 			return all, nil
 		}
 	}

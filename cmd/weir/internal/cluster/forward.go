@@ -168,7 +168,8 @@ func (c *Client) Scrape(ctx context.Context, pods []corev1.Pod, use func(i int, 
 			if err == nil {
 				m, err = ParseMetrics(string(text))
 			}
-			if errs[i] = err; err == nil {
+			errs[i] = err
+			if err == nil {
 				use(i, m)
 			}
 			return nil

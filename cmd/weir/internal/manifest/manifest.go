@@ -83,7 +83,8 @@ func appendObjects(all []*Object, text json.RawMessage) ([]*Object, error) {
 		return append(all, &Object{head.PartialObjectMetadata, text}), nil
 	}
 	for i, item := range head.Items {
-		if all, err = appendObjects(all, item); err != nil {
+		all, err = appendObjects(all, item)
+		if err != nil {
 			return nil, fmt.Errorf("item %d: %w", i+1, err)
 		}
 	}
@@ -111,7 +112,7 @@ func (o *Object) Pod() (*corev1.Pod, error) {
 	text := o.JSON
 	for _, key := range path {
 		var fields map[string]json.RawMessage
-		if json.Unmarshal(text, &fields) != nil || fields[key] == nil {
+		if err := json.Unmarshal(text, &fields); err != nil || fields[key] == nil {
 			return nil, fmt.Errorf("%s is missing", strings.Join(path, "."))
 		}
 		text = fields[key]

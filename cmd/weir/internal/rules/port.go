@@ -123,7 +123,8 @@ func callers(list *inboundpolicy.List, otherwise string) string {
 	for _, namespace := range list.Namespaces {
 		entries = append(entries, namespace+"/*")
 	}
-	if entries = append(entries, list.Networks...); len(entries) == 0 {
+	entries = append(entries, list.Networks...)
+	if len(entries) == 0 {
 		return "nobody"
 	}
 	return strings.Join(entries, ", ")

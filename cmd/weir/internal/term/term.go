@@ -52,7 +52,8 @@ func Table(to *strings.Builder, indent string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = Text(cell); cell == "" {
+			cells[i] = Text(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}
