@@ -167,6 +167,19 @@ func TestOwnKeysOverrideMergedOnes(t *testing.T) {
 	}
 }
 
+func TestMergeKeyMayBeBlankOrAnAliasOfAList(t *testing.T) {
+	f := mustParse(t, smallFile+`    policy: {<<: &both [{onTimeout: Close}, {onDisconnect: Close}]}
+  - name: api
+    <<:
+    listen: 127.0.0.1:8081
+    endpoints: [127.0.0.1:9002]
+    policy: {<<: *both}
+`)
+	if got := f.services[1].Policy; got.OnTimeout != endpoints.AbandonClose || got.OnDisconnect != endpoints.AbandonClose {
+		t.Errorf("got\n%s", f)
+	}
+}
+
 func TestBadFileNamesTheLineTheFieldAndWhatIsValid(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(smallFile, old, replacement, 1) }
 	second := func(name, listen string) string {

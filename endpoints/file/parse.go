@@ -2,6 +2,7 @@ package file
 
 import (
 	"errors"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -66,23 +67,15 @@ func parseFileWith(path string, text []byte, pems pemFiles) (*Config, error) {
 	}
 	f := &Config{Workers: 1, MaxHeadBytes: defaultMaxHeadBytes, HeadTimeout: defaultHeadTimeout, path: path, text: text, pems: pems}
 	values := p.mapping(root, "admin", "workers", "limits", "services")
-	if n, ok := values["admin"]; ok {
-		f.Admin = p.listener(n).addrPort()
-	}
-	if n, ok := values["workers"]; ok {
-		p.set(n, field.Int("workers", &f.Workers, 1, maxWorkers))
-	}
-	if n, ok := values["limits"]; ok {
-		p.settings(n, "", []field.Field{
-			field.Int("maxHeadBytes", &f.MaxHeadBytes, 1<<10, 16<<20),
-			field.Duration("headTimeout", &f.HeadTimeout, 0),
-			orZero(field.Int("maxConnections", &f.MaxConnections, 2, 10_000_000), &f.MaxConnections),
-			orZero(field.Int("maxBufferBytes", &f.MaxBufferBytes, 1<<20, 1<<40), &f.MaxBufferBytes),
-		})
-	}
-	if n, ok := p.required(root, values, "services", wantServices); ok {
-		f.services = p.services(n)
-	}
+	f.Admin = p.listener(values["admin"])
+	p.set(values["workers"], field.Int("workers", &f.Workers, 1, maxWorkers))
+	p.settings(values["limits"], "", []field.Field{
+		field.Int("maxHeadBytes", &f.MaxHeadBytes, 1<<10, 16<<20),
+		field.Duration("headTimeout", &f.HeadTimeout, 0),
+		orZero(field.Int("maxConnections", &f.MaxConnections, 2, 10_000_000), &f.MaxConnections),
+		orZero(field.Int("maxBufferBytes", &f.MaxBufferBytes, 1<<20, 1<<40), &f.MaxBufferBytes),
+	})
+	f.services = p.services(p.required(root, values, "services", wantServices))
 	p.refuseLoops(f.services)
 	if len(p.faults) > 0 {
 		return nil, errors.Join(p.faults...)
@@ -117,39 +110,39 @@ func (p *parser) services(n node) []serviceConfig {
 func (p *parser) service(item node) serviceConfig {
 	s := serviceConfig{Service: endpoints.Service{Protocol: endpoints.ProtocolAuto}}
 	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "tls", "policy")
-	if n, ok := p.required(item, values, "name", wantName); ok && p.set(n, field.Field{Want: wantName, Set: serviceName}) {
-		if first, taken := p.names[n.Value]; taken {
-			p.faultf(n, "%s is already the name on line %d: want a name of its own", n, first.Line)
-		}
-		s.ID.Name, p.names[n.Value] = n.Value, n
-	}
-	if n, ok := p.required(item, values, "listen", wantListen); ok {
-		s.listen = p.listener(n).addrPort()
-	}
-	if n, ok := values["protocol"]; ok {
-		p.set(n, field.Choice("protocol", &s.Protocol, endpoints.ProtocolAuto, endpoints.ProtocolHTTP, endpoints.ProtocolHTTP2, endpoints.ProtocolTCP))
-	}
-	if n, ok := p.required(item, values, "endpoints", wantEndpoints); ok {
-		s.endpoints = p.endpointList(n)
-	}
+	s.ID.Name = p.name(p.required(item, values, "name", wantName))
+	s.listen = p.listener(p.required(item, values, "listen", wantListen))
+	p.set(values["protocol"], field.Choice("protocol", &s.Protocol,
+		endpoints.ProtocolAuto, endpoints.ProtocolHTTP, endpoints.ProtocolHTTP2, endpoints.ProtocolTCP))
+	s.endpoints = p.endpointList(p.required(item, values, "endpoints", wantEndpoints))
 	if n, ok := values["tls"]; ok {
 		s.tls, s.TLS = p.tls(n, s.endpoints)
 	}
-	var settings []endpoints.Setting
-	if n, ok := values["policy"]; ok {
-		settings = p.settings(n, "", new(endpoints.Policy).Fields())
-	}
-	var err error
-	s.Policy, err = endpoints.NewPolicy(settings...)
+	policy, err := endpoints.NewPolicy(p.settings(values["policy"], "", new(endpoints.Policy).Fields())...)
 	if err != nil {
 		p.faultf(item, "%v", err)
 	}
+	s.Policy = policy
 	return s
 }
 
-func (p *parser) listener(n node) (address hostPort) {
-	if !p.set(n, listenField(&address)) {
-		return hostPort{}
+func (p *parser) name(n node) string {
+	valid := p.set(n, field.Field{Want: wantName, Set: serviceName})
+	if !valid {
+		return ""
+	}
+	if first, taken := p.names[n.Value]; taken {
+		p.faultf(n, "%s is already the name on line %d: want a name of its own", n, first.Line)
+	}
+	p.names[n.Value] = n
+	return n.Value
+}
+
+func (p *parser) listener(n node) netip.AddrPort {
+	var address hostPort
+	valid := p.set(n, listenField(&address))
+	if !valid {
+		return netip.AddrPort{}
 	}
 	for _, other := range p.listeners {
 		if overlap(address.addrPort(), other.addrPort()) {
@@ -158,15 +151,17 @@ func (p *parser) listener(n node) (address hostPort) {
 		}
 	}
 	p.listeners = append(p.listeners, placedAddress{address, n})
-	return address
+	return address.addrPort()
 }
 
 func (p *parser) endpointList(n node) []hostPort {
 	var list []hostPort
 	lines := make(map[hostPort]int)
-	for _, item := range p.list(n, wantEndpoints) {
+	items := p.list(n, wantEndpoints)
+	for _, item := range items {
 		var address hostPort
-		if !p.set(item, endpointField(&address)) {
+		valid := p.set(item, endpointField(&address))
+		if !valid {
 			continue
 		}
 		if line, seen := lines[address]; seen {
@@ -215,8 +210,11 @@ func (p *parser) settings(n node, prefix string, fields []field.Field) []endpoin
 			settings = append(settings, p.settings(value, name+".", fields)...)
 		case name == "retries.onStatus":
 			settings = append(settings, endpoints.Setting{Field: name, Value: p.joined(value, fields[i])})
-		case p.set(value, fields[i]):
-			settings = append(settings, endpoints.Setting{Field: name, Value: value.text()})
+		default:
+			valid := p.set(value, fields[i])
+			if valid {
+				settings = append(settings, endpoints.Setting{Field: name, Value: value.text()})
+			}
 		}
 	}
 	return settings
@@ -228,11 +226,13 @@ func (p *parser) joined(n node, f field.Field) string {
 	if n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {
 		return ""
 	}
-	var valid []string
-	for _, item := range p.list(n, f.Want) {
-		if p.set(item, f) {
-			valid = append(valid, item.text())
+	var texts []string
+	items := p.list(n, f.Want)
+	for _, item := range items {
+		valid := p.set(item, f)
+		if valid {
+			texts = append(texts, item.text())
 		}
 	}
-	return strings.Join(valid, ",")
+	return strings.Join(texts, ",")
 }

@@ -66,28 +66,25 @@ func (files pemFiles) again() pemFiles {
 
 func (p *parser) tls(n node, hosts []hostPort) (t tlsConfig, config *tls.Config) {
 	values := p.mapping(n, "caFile", "serverName", "certFile", "keyFile")
-	if name, ok := values["serverName"]; ok {
-		p.set(name, serverNameField(&t.serverName))
-	} else if t.serverName = sharedHost(hosts); t.serverName == "" && len(hosts) > 0 {
+	t.serverName = sharedHost(hosts)
+	if t.serverName == "" && len(hosts) > 0 {
 		p.required(n, values, "serverName", wantServerName)
 	}
+	p.set(values["serverName"], serverNameField(&t.serverName))
 	config = &tls.Config{ServerName: t.serverName, MinVersion: tls.VersionTLS12}
 
 	var roots, chain, key []byte
-	if file, ok := values["caFile"]; ok {
-		t.caFile, roots = p.pemFile(file)
+	t.caFile, roots = p.pemFile(values["caFile"])
+	if t.caFile != "" {
 		config.RootCAs = x509.NewCertPool()
-		if t.caFile != "" && !config.RootCAs.AppendCertsFromPEM(roots) {
-			p.faultf(file, "%q holds no certificate: want PEM, which begins with -----BEGIN CERTIFICATE-----", t.caFile)
+		found := config.RootCAs.AppendCertsFromPEM(roots)
+		if !found {
+			p.faultf(values["caFile"], "%q holds no certificate: want PEM, which begins with -----BEGIN CERTIFICATE-----", t.caFile)
 		}
 	}
-	if values["certFile"].Node != nil || values["keyFile"].Node != nil {
-		if file, ok := p.required(n, values, "certFile", wantPEMFile+" with the certificate of keyFile"); ok {
-			t.certFile, chain = p.pemFile(file)
-		}
-		if file, ok := p.required(n, values, "keyFile", wantPEMFile+" with the key of certFile"); ok {
-			t.keyFile, key = p.pemFile(file)
-		}
+	if !values["certFile"].isAbsent() || !values["keyFile"].isAbsent() {
+		t.certFile, chain = p.pemFile(p.required(n, values, "certFile", wantPEMFile+" with the certificate of keyFile"))
+		t.keyFile, key = p.pemFile(p.required(n, values, "keyFile", wantPEMFile+" with the key of certFile"))
 	}
 	if t.certFile != "" && t.keyFile != "" {
 		pair, err := tls.X509KeyPair(chain, key)
@@ -100,9 +97,10 @@ func (p *parser) tls(n node, hosts []hostPort) (t tlsConfig, config *tls.Config)
 	return t, config
 }
 
-// pemFile returns no path after a fault.
+// pemFile returns no path for an absent value, or after a fault.
 func (p *parser) pemFile(n node) (path string, text []byte) {
-	if !p.set(n, field.Field{Want: wantPEMFile, Set: func(value string) bool { return value != "" }}) {
+	valid := p.set(n, field.Field{Want: wantPEMFile, Set: func(value string) bool { return value != "" }})
+	if !valid {
 		return "", nil
 	}
 	path = n.Value

@@ -1,10 +1,9 @@
 package file
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -25,6 +24,7 @@ const (
 )
 
 // node is a value in the file, with what a message needs in order to point at it.
+// The zero node is the value of a key that the file leaves out.
 type node struct {
 	*yaml.Node
 	field string // such as "services[0].policy"; empty for the whole file
@@ -33,6 +33,8 @@ type node struct {
 func (n node) child(key string, value *yaml.Node) node {
 	return node{value, strings.TrimPrefix(n.field+"."+key, ".")}
 }
+
+func (n node) isAbsent() bool { return n.Node == nil }
 
 // isNull reports whether the value was left blank, or written as null.
 func (n node) isNull() bool { return n.ShortTag() == "!!null" }
@@ -65,6 +67,7 @@ func (n node) String() string {
 
 // reader walks a YAML tree and collects its faults, so that one run reports
 // them all. After a fault a method returns what it could make sense of.
+// An absent value is no fault, and gives nothing.
 type reader struct {
 	path   string
 	faults []error
@@ -72,24 +75,19 @@ type reader struct {
 }
 
 // document returns the root of the file's only document.
-func (r *reader) document(text []byte) (root node, err error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for {
-		var doc yaml.Node
-		err := decoder.Decode(&doc)
-		switch {
-		case errors.Is(err, io.EOF) && root.Node == nil:
-			return root, fmt.Errorf("%s: the file is empty: want YAML or JSON with a list of services", r.path)
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return root, r.syntaxError(text, err)
-		case node{Node: doc.Content[0]}.isNull(): // a stray "---"
-		case root.Node != nil:
-			return root, fmt.Errorf("%s:%d: a second document begins here: want one, with every service in its list", r.path, doc.Line)
-		default:
-			root.Node = doc.Content[0]
-		}
+func (r *reader) document(text []byte) (node, error) {
+	var docs []yaml.Node
+	if err := yaml.Load(text, &docs, yaml.WithAllDocuments()); err != nil {
+		return node{}, r.syntaxError(text, err)
+	}
+	docs = slices.DeleteFunc(docs, func(doc yaml.Node) bool { return node{Node: doc.Content[0]}.isNull() }) // a stray "---"
+	switch len(docs) {
+	case 0:
+		return node{}, fmt.Errorf("%s: the file is empty: want YAML or JSON with a list of services", r.path)
+	case 1:
+		return node{Node: docs[0].Content[0]}, nil
+	default:
+		return node{}, fmt.Errorf("%s:%d: a second document begins here: want one, with every service in its list", r.path, docs[1].Line)
 	}
 }
 
@@ -129,23 +127,22 @@ func (r *reader) invalid(n node, want string) {
 	r.faultf(n, "%s is not valid: want %s", n, want)
 }
 
-// afford reports whether the contents of n fit in what is left of maxValues.
-func (r *reader) afford(n node) bool {
-	if r.values > maxValues {
-		return false
-	}
+// children returns the items of n, or its keys and values in turn, with aliases
+// followed. Once maxValues have been read it returns none.
+func (r *reader) children(n node) []*yaml.Node {
+	before := r.values
 	r.values += len(n.Content)
 	if r.values > maxValues {
-		r.faultf(n, "aliases make the file too large: want at most %d values", maxValues)
+		if before <= maxValues {
+			r.faultf(n, "aliases make the file too large: want at most %d values", maxValues)
+		}
+		return nil
 	}
-	return r.values <= maxValues
-}
-
-func unalias(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
+	children := slices.Clone(n.Content)
+	for i, child := range children {
+		children[i] = cmp.Or(child.Alias, child)
 	}
-	return n
+	return children
 }
 
 // mapping returns the values of n by key. A blank n is an empty mapping.
@@ -157,9 +154,12 @@ func (r *reader) mapping(n node, keys ...string) map[string]node {
 
 // merge adds the entries of n that values lacks: n's own first, and then those
 // it takes from other mappings with YAML's "<<" key.
+//
+// The library's decoder can merge too, but it drops the keys' lines, refuses a "<<"
+// that is blank or an alias of a list, and takes quadratic memory over repeated keys.
 func (r *reader) merge(values map[string]node, n node, keys []string, depth int) {
 	switch {
-	case n.isNull():
+	case n.isAbsent() || n.isNull():
 		return
 	case n.Kind != yaml.MappingNode:
 		r.invalid(n, "a mapping with the keys "+strings.Join(keys, ", "))
@@ -167,13 +167,12 @@ func (r *reader) merge(values map[string]node, n node, keys []string, depth int)
 	case depth > maxMergeDepth:
 		r.faultf(n, `"<<" leads back to itself or is nested too deeply: want at most %d levels`, maxMergeDepth)
 		return
-	case !r.afford(n):
-		return
 	}
 	var bases []*yaml.Node
 	lines := make(map[string]int)
-	for pair := range slices.Chunk(n.Content, 2) {
-		key, value := node{unalias(pair[0]), n.field}, unalias(pair[1])
+	entries := r.children(n)
+	for pair := range slices.Chunk(entries, 2) {
+		key, value := node{pair[0], n.field}, pair[1]
 		if line, seen := lines[key.Value]; seen {
 			r.faultf(key, "the key %s is already on line %d: want each key once", key, line)
 			continue
@@ -181,52 +180,55 @@ func (r *reader) merge(values map[string]node, n node, keys []string, depth int)
 		lines[key.Value] = key.Line
 		switch {
 		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
-			if r.afford(node{value, n.field}) {
-				bases = value.Content
-			}
+			bases = r.children(node{value, n.field})
 		case key.ShortTag() == "!!merge":
 			bases = []*yaml.Node{value}
 		case !slices.Contains(keys, key.Value):
 			r.faultf(key, "unknown key %s: want one of %s", key, strings.Join(keys, ", "))
-		case values[key.Value].Node == nil:
+		case values[key.Value].isAbsent():
 			values[key.Value] = n.child(key.Value, value)
 		}
 	}
 	for _, base := range bases {
-		r.merge(values, node{unalias(base), n.field}, keys, depth+1)
+		r.merge(values, node{base, n.field}, keys, depth+1)
 	}
 }
 
 // required returns the value of a key that parent must have.
-func (r *reader) required(parent node, values map[string]node, key, want string) (node, bool) {
-	n, ok := values[key]
-	if !ok && (parent.Kind == yaml.MappingNode || parent.isNull()) {
+func (r *reader) required(parent node, values map[string]node, key, want string) node {
+	if values[key].isAbsent() && (parent.Kind == yaml.MappingNode || parent.isNull()) {
 		r.faultf(parent, "the key %q is missing: want %s", key, want)
 	}
-	return n, ok
+	return values[key]
 }
 
 // list returns the items of n, which must have some.
 func (r *reader) list(n node, want string) []node {
+	if n.isAbsent() {
+		return nil
+	}
 	if n.Kind != yaml.SequenceNode || len(n.Content) == 0 {
 		r.invalid(n, want)
 		return nil
 	}
-	if !r.afford(n) {
-		return nil
-	}
-	items := make([]node, len(n.Content))
-	for i, item := range n.Content {
-		items[i] = node{unalias(item), fmt.Sprintf("%s[%d]", n.field, i)}
+	children := r.children(n)
+	items := make([]node, len(children))
+	for i, child := range children {
+		items[i] = node{child, fmt.Sprintf("%s[%d]", n.field, i)}
 	}
 	return items
 }
 
-// set gives a single value to f, and reports whether it was valid.
-func (r *reader) set(n node, f field.Field) bool {
-	ok := n.Kind == yaml.ScalarNode && !n.isNull() && f.Set(n.text())
-	if !ok {
+// set gives a single value to f, and reports whether f took it.
+func (r *reader) set(n node, f field.Field) (valid bool) {
+	if n.isAbsent() {
+		return false
+	}
+	if n.Kind == yaml.ScalarNode && !n.isNull() {
+		valid = f.Set(n.text())
+	}
+	if !valid {
 		r.invalid(n, f.Want)
 	}
-	return ok
+	return valid
 }

@@ -14,7 +14,7 @@ import (
 type Field struct {
 	Name string
 	Want string // describes the valid values
-	// Set reports whether the value is valid, and stores it if so.
+	// Set stores a value, and reports whether it is valid.
 	Set func(value string) bool
 }
 
