@@ -63,7 +63,7 @@ func (b *batch) sendTogether(conns []*Conn) {
 		return
 	}
 	for _, c := range conns { // all of them first, since a panic in a codec closes connections
-		c.sealGuarded()
+		c.sealInStep()
 	}
 	n := 0
 	for _, c := range conns {

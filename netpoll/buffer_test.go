@@ -1,57 +1,13 @@
 package netpoll
 
 import (
-	"bytes"
-	"math/rand/v2"
 	"testing"
+
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
-func TestBufferIsAQueueOfBytes(t *testing.T) {
-	pool := newRig(t, Config{}).loop.Buffers()
-	rng, source := rand.New(rand.NewPCG(3, 4)), noise(1<<19)
-	var b Buffer
-	var want bytes.Buffer
-	for step := range 2000 {
-		if n := rng.IntN(1 << rng.IntN(19)); rng.IntN(2) == 0 {
-			piece := source[step : step+n]
-			b.Append(pool, piece)
-			want.Write(piece)
-		} else {
-			b.Discard(pool, len(want.Next(2*n)))
-		}
-		if !bytes.Equal(b.Bytes(), want.Bytes()) || b.Len() != want.Len() {
-			t.Fatalf("step %d: the contents differ", step)
-		}
-		if pool.InUse() < b.Len() || b.Len() == 0 && pool.InUse() != 0 {
-			t.Fatalf("step %d: %d bytes on loan for %d held", step, pool.InUse(), b.Len())
-		}
-	}
-	b.Release(pool)
-}
-
-func TestAppendingCopiesALinearAmount(t *testing.T) {
-	pool := newRig(t, Config{}).loop.Buffers()
-	for name, discard := range map[string]int{"growing": 0, "sliding while nearly full": 1} {
-		const appends = 1 << 17
-		var b Buffer
-		b.Append(pool, make([]byte, 1<<12-1))
-		copied := 0
-		for range appends {
-			before := b.Bytes()
-			if b.Append(pool, []byte{0}); &b.Bytes()[0] != &before[0] {
-				copied += len(before)
-			}
-			b.Discard(pool, discard)
-		}
-		if copied > 3*appends {
-			t.Errorf("%s: %d appends of a byte copied %d", name, appends, copied)
-		}
-		b.Release(pool)
-	}
-}
-
-func borrow(pool *BufferPool, count, size int) (giveBack func()) {
-	buffers := make([]Buffer, count)
+func borrow(pool *buffer.Pool, count, size int) (giveBack func()) {
+	buffers := make([]buffer.Buffer, count)
 	for i := range buffers {
 		buffers[i].Append(pool, make([]byte, size))
 	}
@@ -66,6 +22,7 @@ func TestFreeBlocksShrinkToWhatIsUsedAfterABurst(t *testing.T) {
 	r := newRig(t, Config{})
 	pool := r.loop.Buffers()
 	borrow(pool, 100, 1000)()
+	r.settle()
 	equal(t, "free after the burst", pool.Free(), 100<<10)
 	r.advance(trimInterval)
 	equal(t, "free after one interval", pool.Free(), 100<<10)

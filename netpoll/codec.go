@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"time"
+
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 const (
@@ -31,7 +33,7 @@ type Codec interface {
 // coding is the state of a connection that has a codec.
 type coding struct {
 	codec   Codec
-	plain   Buffer // written in this turn, and not yet encoded
+	plain   buffer.Buffer // written in this turn, and not yet encoded
 	charged int
 	ended   bool
 	busy    bool // Encode has not returned
@@ -103,9 +105,10 @@ func (c *Conn) encode(data []byte) {
 	}
 }
 
-func (c *Conn) sealGuarded() {
+// sealInStep is for the end of a turn, where no other step is under way.
+func (c *Conn) sealInStep() {
 	if c.fd >= 0 && c.coding != nil {
-		c.loop.Guard(c, c.seal)
+		c.loop.step(c, c.seal)
 	}
 }
 
@@ -146,10 +149,10 @@ func (k *coding) memory() int {
 	if k == nil {
 		return 0
 	}
-	return k.charged + cap(k.plain.block)
+	return k.charged + k.plain.Cap()
 }
 
-func (k *coding) release(p *BufferPool) {
+func (k *coding) release(p *buffer.Pool) {
 	if k != nil {
 		k.plain.Release(p)
 		p.Reserve(-k.charged)

@@ -93,7 +93,7 @@ func TestCodecThatHasPanickedIsNotCalledAgain(t *testing.T) {
 	r.survive()
 	c, peer, codec := r.codedPair()
 	write := func() { c.Write(bytes.Repeat([]byte("boom"), sealSize)) }
-	r.loop.Guard(party(write), write)
+	r.loop.step(owner(write), write)
 	equal(t, "calls of Encode", codec.encoded, 1)
 	r.expectReset(peer)
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 // Handler serves a connection.
@@ -29,8 +31,8 @@ type Conn struct {
 	loop    *Loop
 	handler Handler
 
-	in       Buffer
-	out      Buffer
+	in       buffer.Buffer
+	out      buffer.Buffer
 	readErr  error
 	writeErr error
 	sent     uint64
@@ -92,7 +94,7 @@ func (c *Conn) Wake() {
 
 func (c *Conn) wakeUp() {
 	c.woken = false
-	c.loop.Guard(c, c.notify)
+	c.run(c.notify)
 }
 
 func (c *Conn) notify() {
@@ -105,7 +107,18 @@ func (c *Conn) notify() {
 }
 
 func (c *Conn) handle(events uint32, ahead reading) {
-	c.loop.Guard(c, func() { c.takeEvents(events, ahead) })
+	c.run(func() { c.takeEvents(events, ahead) })
+	c.keepInput()
+	c.reviewInterest()
+}
+
+// run makes work a step for the connection. If the connection outlives a panic in
+// that, its handler has more to do.
+func (c *Conn) run(work func()) {
+	completed := c.loop.step(c, work)
+	if !completed {
+		c.Wake()
+	}
 }
 
 func (c *Conn) takeEvents(events uint32, ahead reading) {
@@ -128,8 +141,6 @@ func (c *Conn) takeEvents(events uint32, ahead reading) {
 		c.receive(ahead)
 	}
 	c.notify()
-	c.keepInput()
-	c.reviewInterest()
 }
 
 // isReset tells the end of an established connection from a failure to make one.

@@ -76,9 +76,9 @@ func (u *unconfirmed) Ready() {
 	u.next.Ready()
 }
 
-// Terminate implements [Party].
+// Terminate implements [Owner].
 func (u *unconfirmed) Terminate() {
-	if next, ok := u.next.(Party); ok {
+	if next, ok := u.next.(Owner); ok {
 		next.Terminate()
 	}
 }

@@ -23,7 +23,7 @@
 // sender is slowed by TCP. A connection with nothing pending holds no buffer.
 //
 // As a loop nears its share of [Config.BufferLimit], it reads and writes in smaller
-// pieces, and its handlers should refuse new work: see [BufferPool.Scarce]. No
+// pieces, and its handlers should refuse new work: see [buffer.Pool.Scarce]. No
 // connection fails for lack of memory. Past the limit, one that is relayed adds
 // about 1 KiB of input and 2 KiB of output, or a record of each if it has a codec.
 // [Conn.SetReadLimit] says how a handler gets more.
@@ -39,9 +39,9 @@
 //
 // # Panics
 //
-// A panic ends the process, unless [Loop.OnPanic] says otherwise and it comes in
-// a [Loop.Guard]. Handlers and codecs always run in one, for their connection. A
-// timer, a posted task or an [Acceptor] must call Guard itself for what it does
-// on one connection's behalf, since the loop cannot tell that from work on state
-// that all of them depend on.
+// A turn is made of steps: a connection's event, a timer, a posted task. The loop
+// recovers from a panic in a step that is some [Owner]'s work, if [Loop.OnPanic]
+// agrees, and terminates that owner. A connection owns its events. Timers and tasks
+// have an owner if they were given one. Any other panic ends the process, since it
+// came in work on state that all connections depend on.
 package netpoll

@@ -17,6 +17,14 @@ import (
 // outstanding, for example by waiting for one before it posts the next.
 func (l *Loop) Post(task func()) { l.inbox.post(task) }
 
+// PostFor is [Loop.Post] for a task that is one owner's work: see [Loop.WorkFor].
+func (l *Loop) PostFor(owner Owner, task func()) {
+	l.Post(func() {
+		l.WorkFor(owner)
+		task()
+	})
+}
+
 // inbox carries tasks to a loop. Its eventfd is written only when the loop is
 // asleep, so posting to a busy loop, or from the loop itself, is no system call.
 type inbox struct {
@@ -44,6 +52,8 @@ func (b *inbox) open(l *Loop) error {
 	return nil
 }
 
+// post sets pending before it reads sleeping, and the loop does the reverse, so at
+// least one of them sees the other.
 func (b *inbox) post(task func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -52,21 +62,13 @@ func (b *inbox) post(task func()) {
 	}
 	b.tasks = append(b.tasks, task)
 	b.pending.Store(true)
-	if b.sleeping.CompareAndSwap(true, false) {
+	wasSleeping := b.sleeping.Swap(false)
+	if wasSleeping {
 		var one [8]byte
 		binary.NativeEndian.PutUint64(one[:], 1)
 		_, _ = unix.Write(b.eventfd, one[:]) // fails only if the counter is full, which also wakes
 	}
 }
-
-// sleep reports whether the loop may block. It sets sleeping before it reads
-// pending, and post does the reverse, so at least one of them sees the other.
-func (b *inbox) sleep() bool {
-	b.sleeping.Store(true)
-	return !b.pending.Load()
-}
-
-func (b *inbox) awake() { b.sleeping.Store(false) }
 
 func (b *inbox) run() {
 	if !b.pending.Load() {
@@ -78,7 +80,7 @@ func (b *inbox) run() {
 	b.pending.Store(false)
 	b.mu.Unlock()
 	for _, task := range batch {
-		task()
+		b.loop.step(nil, task)
 	}
 	clear(batch)
 	b.spare = batch

@@ -4,6 +4,8 @@ import (
 	"math"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 // DefaultReadLimit is how much unconsumed input stops a connection reading.
@@ -19,7 +21,7 @@ func (c *Conn) Consume(n int) {
 		return
 	}
 	if c.borrowed {
-		c.in.start += n
+		c.in.Skip(n)
 	} else {
 		c.in.Discard(&c.loop.buffers, n)
 	}
@@ -92,7 +94,7 @@ func (c *Conn) take(data []byte, errno unix.Errno) {
 
 func (c *Conn) addInput(loan []byte) {
 	if c.in.Len() == 0 {
-		c.in, c.borrowed = Buffer{block: loan}, true
+		c.in, c.borrowed = buffer.Borrow(loan), true
 		return
 	}
 	c.in.Append(&c.loop.buffers, loan)
@@ -104,18 +106,15 @@ func (c *Conn) addInput(loan []byte) {
 // keepInput ends the loan of the scratch space, and copies what the handler
 // left of it. Usually that is nothing.
 func (c *Conn) keepInput() {
-	if !c.borrowed {
-		return
+	if c.borrowed {
+		c.in.Keep(&c.loop.buffers)
+		c.borrowed = false
 	}
-	loan := c.in
-	c.in, c.borrowed = Buffer{}, false
-	c.in.Append(&c.loop.buffers, loan.Bytes())
-	c.loop.buffers.endLoan(loan.block)
 }
 
 func (c *Conn) dropInput() {
 	if c.borrowed {
-		c.in, c.borrowed = Buffer{}, false
+		c.in, c.borrowed = buffer.Buffer{}, false
 	}
 	c.in.Release(&c.loop.buffers)
 }

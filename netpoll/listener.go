@@ -105,7 +105,8 @@ func (ln *Listener) handle(uint32, reading) {
 			return
 		case errors.Is(err, unix.ECONNABORTED):
 		case errors.Is(err, unix.EMFILE) && ln.spare >= 0:
-			if !ln.shed() {
+			shed := ln.shed()
+			if !shed {
 				return
 			}
 			ln.acceptor.AcceptFailed(err)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 const (
@@ -18,6 +20,8 @@ const (
 	// maxRounds bounds how often deferred work may beget more before the loop
 	// looks at its sockets again.
 	maxRounds = 8
+	// trimInterval is how long a free block of memory may go unused before it is dropped.
+	trimInterval = 5 * time.Second
 )
 
 // socket is a descriptor that a loop owns.
@@ -55,12 +59,13 @@ type Loop struct {
 	moves   []move
 	gather  gatherer
 	batch   batch
-	guards  guards
+	panics  panics
 	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
 	decoded []byte // the same, for what a codec makes of that
 	pipe    pipe
-	buffers BufferPool
+	buffers buffer.Pool
+	trimmer *Timer
 
 	largeReader *Conn // see frameAllowance
 }
@@ -77,8 +82,9 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 		now:     cfg.Clock(),
 		epoll:   epoll,
 		scratch: make([]byte, readSize),
+		buffers: buffer.NewPool(cfg.BufferLimit/cfg.Loops, cfg.Scribble),
 	}
-	l.buffers.init(l, cfg.BufferLimit/cfg.Loops, cfg.Scribble)
+	l.trimmer = l.NewTimer(l.buffers.Trim)
 	if err := errors.Join(l.pipe.open(), l.inbox.open(l)); err != nil {
 		l.close()
 		return nil, err
@@ -92,8 +98,9 @@ func (l *Loop) Index() int { return l.index }
 // Now is the group's clock as it was read at the start of this turn.
 func (l *Loop) Now() time.Duration { return l.now }
 
-// Buffers is the loop's buffer pool.
-func (l *Loop) Buffers() *BufferPool { return &l.buffers }
+// Buffers has the loop's share of [Config.BufferLimit]. A free block that goes unused
+// for five to ten seconds is left to the garbage collector.
+func (l *Loop) Buffers() *buffer.Pool { return &l.buffers }
 
 // OnTurn has the loop say how long each turn with work took, which is how long
 // an event that came meanwhile may have waited.
@@ -115,11 +122,14 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		l.gather.pause()
 	}
 	timeout := 0
-	if wait && !l.hasDeferredWork() && l.inbox.sleep() {
+	if wait {
+		l.inbox.sleeping.Store(true) // before its tasks are looked at: see [inbox.post]
+	}
+	if wait && !l.hasDeferredWork() {
 		timeout = l.untilNextTimer()
 	}
 	n, err := unix.EpollWait(l.epoll, l.events[:], timeout)
-	l.inbox.awake()
+	l.inbox.sleeping.Store(false)
 	if errors.Is(err, unix.EINTR) {
 		return true, nil
 	} else if err != nil {
@@ -128,7 +138,8 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 	l.now = l.clock()
 	l.gather.noteTurn(l.now, n)
 	l.handle(l.events[:n])
-	worked = l.timers.fire(l.now) || n > 0
+	fired := l.timers.fire(l.now)
+	worked = fired || n > 0
 	for round := 0; round < maxRounds && l.hasDeferredWork(); round++ {
 		worked = true
 		l.inbox.run()
@@ -138,6 +149,9 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 	}
 	l.sendMoves()
 	l.resumeReading()
+	if l.buffers.Free() > 0 && !l.trimmer.Active() {
+		l.trimmer.Set(l.now + trimInterval)
+	}
 	if worked && l.onTurn != nil {
 		l.onTurn(l.clock() - l.now)
 	}

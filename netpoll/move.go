@@ -35,7 +35,7 @@ func (l *Loop) sendMoves() {
 		if c.fd >= 0 {
 			c.unwatch()
 			l.disown(int(c.fd))
-			l.buffers.inUse -= c.memory()
+			l.buffers.Reserve(-c.memory())
 		}
 		l.group.moves.add(c, m.to)
 		m.to.Post(m.arrive)
@@ -54,7 +54,7 @@ func (l *Loop) adopt(c *Conn) {
 	c.loop = l
 	if c.fd >= 0 {
 		l.own(int(c.fd), c)
-		l.buffers.inUse += c.memory()
+		l.buffers.Reserve(c.memory())
 		c.markDirty()
 	}
 }
@@ -86,4 +86,4 @@ func (t *transit) landAll() {
 	clear(t.conns)
 }
 
-func (c *Conn) memory() int { return cap(c.in.block) + cap(c.out.block) + c.coding.memory() }
+func (c *Conn) memory() int { return c.in.Cap() + c.out.Cap() + c.coding.memory() }

@@ -26,7 +26,7 @@ func (c *Conn) Write(data []byte) {
 }
 
 func (c *Conn) queue(data []byte) {
-	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= c.loop.buffers.piece(highWater)) && !c.blocked && !c.connecting {
+	if (len(data) >= directWriteSize || c.out.Len()+len(data) >= c.loop.piece(highWater)) && !c.blocked && !c.connecting {
 		c.send(data, 0)
 		return
 	}
@@ -65,7 +65,7 @@ func (c *Conn) markDirty() {
 
 // flush brings the socket up to date with what was asked of it in this turn.
 func (c *Conn) flush() {
-	c.sealGuarded()
+	c.sealInStep()
 	if c.maySend() {
 		if c.finWanted && !c.finSent && c.ending != resetEnding {
 			c.sendWithFIN()

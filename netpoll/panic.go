@@ -5,11 +5,11 @@ import (
 	"runtime/debug"
 )
 
-// Party is a connection, or something that serves one, that can be ended
+// Owner is a connection, or something that serves one, that can be ended
 // wherever a panic has interrupted its work.
-type Party interface {
-	// Terminate gives back all that the party holds, and sends nothing more. It
-	// may be called again, and on a party that has ended by itself.
+type Owner interface {
+	// Terminate gives back all that the owner holds, and sends nothing more. It
+	// may be called again, and on an owner that has ended by itself.
 	Terminate()
 }
 
@@ -21,7 +21,7 @@ type Panic struct {
 }
 
 // Recovered describes a result of recover, from within the deferred call. A
-// goroutine hands its panic to a loop by panicking with that in a [Loop.Guard].
+// goroutine hands its panic to a loop by panicking with that in [Loop.PostFor].
 func Recovered(value any) *Panic {
 	p := &Panic{Stack: debug.Stack()}
 	switch v := value.(type) {
@@ -37,61 +37,75 @@ func Recovered(value any) *Panic {
 
 func (p *Panic) String() string { return fmt.Sprintf("%v\n\n%s", p.Err, p.Stack) }
 
-// guards is the state of the calls of [Loop.Guard] that are under way.
-type guards struct {
-	survive func(*Panic) bool
-	parties []Party // each call's own and then those that it involved, innermost last
-	doomed  bool    // a panic is on its way to end the process
+// panics is what a loop needs to recover from one.
+type panics struct {
+	survive     func(*Panic) bool
+	owners      []Owner // of the step under way, and then those that it has involved
+	terminating bool
 }
 
-// OnPanic has the loop ask survive about each panic in a [Loop.Guard]. If that
-// returns false, or if none was given, the panic ends the process.
-func (l *Loop) OnPanic(survive func(*Panic) bool) { l.guards.survive = survive }
+// OnPanic has the loop ask survive about each panic in a step that has an owner. If
+// that returns false, or if none was given, the panic ends the process.
+func (l *Loop) OnPanic(survive func(*Panic) bool) { l.panics.survive = survive }
 
-// Guard runs work for p. After a panic that is survived it terminates p, then
-// each party that work has involved, and returns. A panic in one of those ends
-// the process. Calls may be nested.
-func (l *Loop) Guard(p Party, work func()) {
-	g := &l.guards
-	defer g.leave(len(g.parties))
-	g.parties = append(g.parties, p)
-	work()
-}
-
-// Involve has p share the fate of the innermost [Loop.Guard], if there is one. A
-// connection is involved by being written to, since it could be left with half a
-// message, and its handler by its being closed.
-func (l *Loop) Involve(p Party) {
-	if g := &l.guards; len(g.parties) > 0 {
-		g.parties = append(g.parties, p)
+// WorkFor says that the rest of the step is one owner's work. A panic in it terminates
+// that owner, and then those that it has involved. It spares any that came before.
+func (l *Loop) WorkFor(owner Owner) {
+	if p := &l.panics; !p.terminating {
+		clear(p.owners)
+		p.owners = append(p.owners[:0], owner)
 	}
 }
 
-func (g *guards) leave(first int) {
-	if g.survive != nil && !g.doomed {
-		if value := recover(); value != nil {
-			g.terminate(g.parties[first:], Recovered(value))
+// Involve has an owner share the fate of the step's own, if it has one. A connection
+// is involved by being written to, since it could be left with half a message, and
+// its handler by its being closed.
+func (l *Loop) Involve(owner Owner) {
+	if p := &l.panics; len(p.owners) > 0 && !p.terminating {
+		p.owners = append(p.owners, owner)
+	}
+}
+
+// Terminating reports that the loop is terminating owners after a panic.
+func (l *Loop) Terminating() bool { return l.panics.terminating }
+
+// step runs one piece of a turn, whose owner may be nil. Steps do not nest.
+func (l *Loop) step(owner Owner, work func()) (completed bool) {
+	defer l.panics.endStep()
+	if owner != nil {
+		l.WorkFor(owner)
+	}
+	work()
+	return true
+}
+
+// endStep is the one place where a loop recovers. A panic in here ends the process.
+func (p *panics) endStep() {
+	if len(p.owners) > 0 && p.survive != nil {
+		value := recover()
+		if value != nil {
+			p.terminate(Recovered(value))
 		}
 	}
-	clear(g.parties[first:])
-	g.parties = g.parties[:first]
+	clear(p.owners)
+	p.owners = p.owners[:0]
 }
 
-func (g *guards) terminate(parties []Party, cause *Panic) {
-	survived := false
-	defer func() { g.doomed = !survived }()
-	if !g.survive(cause) {
+func (p *panics) terminate(cause *Panic) {
+	survives := p.survive(cause)
+	if !survives {
 		panic(cause)
 	}
-	for _, p := range parties {
-		p.Terminate()
+	p.terminating = true
+	for _, owner := range p.owners {
+		owner.Terminate()
 	}
-	survived = true
+	p.terminating = false
 }
 
-// Terminate is [Conn.Abort], and then terminates the handler if that is a [Party].
+// Terminate is [Conn.Abort], and then terminates the handler if that is an [Owner].
 func (c *Conn) Terminate() {
-	handler, ok := c.handler.(Party)
+	handler, ok := c.handler.(Owner)
 	if c.Abort(); ok {
 		handler.Terminate()
 	}
@@ -100,7 +114,7 @@ func (c *Conn) Terminate() {
 // dropHandler involves the handler, which may be only half way through closing
 // and can no longer be reached through the connection.
 func (c *Conn) dropHandler() {
-	if handler, ok := c.handler.(Party); ok {
+	if handler, ok := c.handler.(Owner); ok {
 		c.loop.Involve(handler)
 	}
 	c.handler = nil

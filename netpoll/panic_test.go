@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// party does something when it is terminated.
-type party func()
+// owner does something when it is terminated.
+type owner func()
 
-func (p party) Terminate() { p() }
+func (p owner) Terminate() { p() }
 
 // survive has the loop go on after every panic, and returns those that it has had.
 func (r *rig) survive() *[]*Panic {
@@ -26,7 +26,7 @@ func (r *rig) survive() *[]*Panic {
 	return seen
 }
 
-func panics(f func()) (did bool) {
+func didPanic(f func()) (did bool) {
 	defer func() { did = recover() != nil }()
 	f()
 	return false
@@ -67,7 +67,7 @@ func TestPanicResetsItsConnectionAndThoseItWroteToAndTheTurnGoesOn(t *testing.T)
 }
 
 type closingHandler struct {
-	party
+	owner
 	conn *Conn
 }
 
@@ -88,52 +88,66 @@ func TestHandlerThatPanicsAfterClosingIsStillTerminated(t *testing.T) {
 	equal(t, "the panic's value", (*seen)[0].Err, io.ErrShortWrite)
 }
 
-func TestInnermostGuardTerminatesItsOwnPartiesInOrder(t *testing.T) {
+func TestPanicTerminatesTheLastOwnerOfItsStepAndThoseItInvolvedInOrder(t *testing.T) {
 	r := newRig(t, Config{})
 	r.survive()
-	var story []string
-	named := func(name string) Party { return party(func() { story = append(story, name) }) }
-	r.loop.Involve(named("unguarded"))
-	r.loop.Guard(named("outer"), func() {
-		r.loop.Involve(named("the outer's"))
-		r.loop.Guard(named("earlier"), func() { r.loop.Involve(named("the earlier's")) })
-		r.loop.Guard(named("inner"), func() {
-			r.loop.Involve(named("the inner's"))
-			panic("a bug")
-		})
-		story = append(story, "the outer goes on")
+	var got []string
+	named := func(name string) Owner { return owner(func() { got = append(got, name) }) }
+	r.loop.PostFor(named("an earlier step's"), func() {})
+	r.loop.Post(func() {
+		r.loop.Involve(named("involved with no owner"))
+		r.loop.WorkFor(named("first"))
+		r.loop.Involve(named("the first's"))
+		r.loop.WorkFor(named("second"))
+		r.loop.Involve(named("the second's"))
+		panic("a bug")
 	})
-	if want := []string{"inner", "the inner's", "the outer goes on"}; !slices.Equal(story, want) {
-		t.Errorf("got %q, want %q", story, want)
+	r.loop.Post(func() { got = append(got, "the next step") })
+	r.settle()
+	if want := []string{"second", "the second's", "the next step"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
+func TestConnectionThatOutlivesAPanicKeepsItsInputAndIsServedAgain(t *testing.T) {
+	r := newRig(t, Config{})
+	r.survive()
+	c, peer := r.pair()
+	c.SetHandler(HandlerFunc(func() {
+		if len(c.Input()) > 0 {
+			echo(c)
+			r.loop.WorkFor(owner(func() {}))
+			panic("a bug")
+		}
+	}))
+	r.settle()
+	say(peer, "kept")
+	r.until("the echo", func() bool { return c.Sent() == 4 })
+	got := make([]byte, 4)
+	must(io.ReadFull(peer, got))
+	equal(t, "the echo", string(got), "kept")
+}
+
 func TestPanicThatCannotBeContainedIsLeftToEndTheProcess(t *testing.T) {
-	bug, calm := func() { panic("a bug") }, party(func() {})
+	bug, calm := func() { panic("a bug") }, owner(func() {})
 	for name, provoke := range map[string]func(*Loop){
 		"nobody was asked": func(l *Loop) {
 			l.OnPanic(nil)
-			l.Guard(calm, bug)
+			l.PostFor(calm, bug)
 		},
 		"the answer is no": func(l *Loop) {
-			asked := 0
-			l.OnPanic(func(*Panic) bool { asked++; return asked > 1 })
-			l.Guard(calm, func() { l.Guard(calm, bug) })
+			l.OnPanic(func(*Panic) bool { return false })
+			l.PostFor(calm, bug)
 		},
-		"terminating panics too": func(l *Loop) { l.Guard(calm, func() { l.Guard(party(bug), bug) }) },
-		"an unguarded task": func(l *Loop) {
-			l.Post(bug)
-			_, _ = l.Turn(false)
-		},
-		"an unguarded timer": func(l *Loop) {
-			l.NewTimer(bug).Set(0)
-			_, _ = l.Turn(false)
-		},
+		"terminating panics too": func(l *Loop) { l.PostFor(owner(bug), bug) },
+		"a task with no owner":   func(l *Loop) { l.Post(bug) },
+		"a timer with no owner":  func(l *Loop) { l.NewTimer(bug).Set(0) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, Config{})
 			r.survive()
-			equal(t, "the panic got out", panics(func() { provoke(r.loop) }), true)
+			provoke(r.loop)
+			equal(t, "the panic got out", didPanic(func() { _, _ = r.loop.Turn(false) }), true)
 		})
 	}
 }

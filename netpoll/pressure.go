@@ -15,11 +15,11 @@ const (
 )
 
 // piece is how much to read, or to gather for a write, where ample would be usual.
-func (p *BufferPool) piece(ample int) int {
+func (l *Loop) piece(ample int) int {
 	switch {
-	case !p.Tight():
+	case !l.buffers.Tight():
 		return ample
-	case !p.Exhausted():
+	case !l.buffers.Exhausted():
 		return tightPiece
 	}
 	return leastPiece
@@ -28,7 +28,7 @@ func (p *BufferPool) piece(ample int) int {
 // affordableRead is the most that the connection may read now.
 func (c *Conn) affordableRead() int {
 	l := c.loop
-	size := l.buffers.piece(readSize)
+	size := l.piece(readSize)
 	switch {
 	case !l.buffers.Exhausted():
 		return size

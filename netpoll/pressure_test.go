@@ -8,7 +8,7 @@ import (
 
 // exhaust takes all of the loop's memory until the test ends, or release is called.
 func (r *rig) exhaust() (release func()) {
-	size := r.loop.buffers.limit + 1
+	size := r.loop.buffers.Limit() + 1
 	r.loop.buffers.Reserve(size)
 	release = func() { r.loop.buffers.Reserve(-size); size = 0 }
 	r.t.Cleanup(release)
@@ -77,22 +77,4 @@ func TestLongHeadsTakeTurnsPastTheBufferLimit(t *testing.T) {
 		r.loop.Post(func() { whole.Consume(head) })
 		r.settle()
 	}
-}
-
-func TestBufferGrowsNoLargerThanWhatCanCome(t *testing.T) {
-	const window = 64 << 10
-	pool := newRig(t, Config{}).loop.Buffers()
-	var b Buffer
-	for range 1000 {
-		for b.Len()+1000 <= window {
-			b.AppendWithin(pool, make([]byte, 1000), window-b.Len()-1000)
-		}
-		equal(t, "bytes on loan", pool.InUse(), window)
-		b.Discard(pool, 3000)
-	}
-	b.Discard(pool, b.Len()-1000)
-	b.Shrink(pool, 2000)
-	equal(t, "bytes on loan after shrinking", pool.InUse(), 2<<10)
-	equal(t, "bytes held", b.Len(), 1000)
-	b.Release(pool)
 }

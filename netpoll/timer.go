@@ -9,14 +9,18 @@ import (
 // an idle loop, within a millisecond after. Setting it allocates nothing.
 type Timer struct {
 	loop  *Loop
+	owner Owner
 	fire  func()
 	when  time.Duration
 	index int // in the heap, or -1
 }
 
 // NewTimer returns a timer that is not set.
-func (l *Loop) NewTimer(fire func()) *Timer {
-	return &Timer{loop: l, fire: fire, index: -1}
+func (l *Loop) NewTimer(fire func()) *Timer { return l.NewTimerFor(nil, fire) }
+
+// NewTimerFor is [Loop.NewTimer] for a timer that does one owner's work: see [Loop.WorkFor].
+func (l *Loop) NewTimerFor(owner Owner, fire func()) *Timer {
+	return &Timer{loop: l, owner: owner, fire: fire, index: -1}
 }
 
 // Set makes the timer fire once at a time on the [Loop.Now] scale, in place of
@@ -49,7 +53,7 @@ func (h *timerHeap) fire(now time.Duration) (fired bool) {
 	for budget := len(*h); budget > 0 && len(*h) > 0 && (*h)[0].when <= now; budget-- {
 		t := (*h)[0]
 		t.Stop()
-		t.fire()
+		t.loop.step(t.owner, t.fire)
 		fired = true
 	}
 	return fired
