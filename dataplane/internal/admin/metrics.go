@@ -170,7 +170,7 @@ func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
 }
 
 // collectErrors leaves out causes that never occurred, which is most of them.
-func (c *collector) collectErrors(to series, s *stats.Service) {
+func (c *collector) collectErrors(to series, s *stats.Traffic) {
 	for cause := range fault.Count {
 		if n := s.Errors[cause]; n > 0 {
 			to.counter(c.errors, n, cause.String())

@@ -96,9 +96,9 @@ type Exchange struct {
 // request is the part of an exchange that starts afresh each time.
 type request struct {
 	route      *Route
-	backends   *pool.Backends
+	backends   *pool.Set
 	policy     *endpoints.Policy // as it was at the start
-	stats      *stats.Service
+	stats      *stats.Traffic
 	idempotent bool
 
 	state    state
@@ -181,7 +181,7 @@ func (x *Exchange) Unsent() bool { return x.state < sent }
 func (x *Exchange) Queued() bool { return x.state == waiting }
 
 // Stats is where the exchange's traffic is counted.
-func (x *Exchange) Stats() *stats.Service { return x.stats }
+func (x *Exchange) Stats() *stats.Traffic { return x.stats }
 
 func (x *Exchange) now() time.Duration { return x.worker.Loop.Now() }
 

@@ -17,7 +17,7 @@ const fallbackHold = 10 * time.Second
 // date and none of them takes it. It is only ever reached over the mesh's TLS,
 // since endpoints that were unmeshed may have been replaced by meshed ones.
 type Fallback struct {
-	Backends *pool.Backends
+	Backends *pool.Set
 	Mesh     *MeshState
 	// Secured says that the last known endpoints gave Backends an identity to expect.
 	Secured atomic.Bool

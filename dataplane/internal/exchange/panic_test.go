@@ -29,8 +29,8 @@ func TestPanicInsideALedgerUnlocksItAndIsNotSurvived(t *testing.T) {
 	defer group.Close()
 	w := exchange.NewWorkers(group, exchange.Limits{}, slog.New(slog.DiscardHandler))[0]
 	policy, _ := endpoints.NewPolicy()
-	ledger := pool.NewService(policy, 1, rand.New(brokenSource{}))
-	backends := ledger.NewBackends()
+	ledger := pool.New(policy, 1, rand.New(brokenSource{}))
+	backends := ledger.NewSet()
 	backends.Apply(0, &endpoints.Update{Added: []endpoints.Endpoint{{Address: netip.MustParseAddrPort("127.0.0.1:1")}}})
 	defer func() {
 		if cause, _ := recover().(*netpoll.Panic); cause == nil || !errors.Is(cause.Err, pool.ErrBroken) {

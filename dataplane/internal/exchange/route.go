@@ -16,8 +16,8 @@ type Service struct {
 	ID endpoints.ServiceID
 	// Inbound marks a port of the pod's own application. Its ID has only that port.
 	Inbound bool
-	Pool    *pool.Service
-	Stats   []stats.Service // by loop, and touched only by that loop
+	Pool    *pool.Pool
+	Stats   []stats.Traffic // by loop, and touched only by that loop
 
 	httpUntil atomic.Int64
 	// Of its HTTP/1.1 replies, some have shown their own end, and some have run until
@@ -57,7 +57,7 @@ func (s *Service) spokeHTTP(now time.Duration) {
 type Route struct {
 	Service  *Service
 	Protocol endpoints.Protocol
-	Backends *pool.Backends
+	Backends *pool.Set
 	Fallback *Fallback // optional
 	// Caller is an inbound route's one caller, which is isolated, and Source its address.
 	Caller *pool.Caller

@@ -33,7 +33,7 @@ type Worker struct {
 	Loop   *netpoll.Loop
 	Limits Limits
 	// Stats counts traffic that belongs to no service.
-	Stats stats.Service
+	Stats stats.Traffic
 	// OpenSession starts to speak HTTP/2 on a link that has just connected.
 	OpenSession func(*Link) Session
 	// Detour, if set, gives the address to dial for a meshed endpoint.
@@ -76,7 +76,7 @@ func NewWorkers(group *netpoll.Group, limits Limits, log *slog.Logger) []*Worker
 }
 
 // StatsOf is this loop's counts for a service.
-func (w *Worker) StatsOf(s *Service) *stats.Service { return &s.Stats[w.Loop.Index()] }
+func (w *Worker) StatsOf(s *Service) *stats.Traffic { return &s.Stats[w.Loop.Index()] }
 
 // Log writes a line about a service, which may be nil.
 func (w *Worker) Log(level slog.Level, s *Service, message string, attrs ...slog.Attr) {

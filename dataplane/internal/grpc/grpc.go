@@ -3,7 +3,6 @@
 package grpc
 
 import (
-	"net/http"
 	"strconv"
 	"strings"
 
@@ -70,7 +69,7 @@ func StatusOf(cause fault.Cause) Status {
 		return ResourceExhausted
 	case cause == fault.BadRequest, cause == fault.BadReply:
 		return Internal
-	case cause.Status() == http.StatusForbidden:
+	case cause.Status() == PermissionDenied.HTTP():
 		return PermissionDenied
 	}
 	return Unavailable

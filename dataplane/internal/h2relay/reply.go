@@ -185,7 +185,7 @@ func (c *call) Refuse(f fault.Fault, _ bool) {
 }
 
 // answerWith gives the caller a failure of the proxy's own.
-func (c *call) answerWith(f fault.Fault, counts *stats.Service, undelivered bool) {
+func (c *call) answerWith(f fault.Fault, counts *stats.Traffic, undelivered bool) {
 	const plainText = "text/plain; charset=utf-8"
 	why, text := http2.Field{Name: "proxy-status", Value: f.ProxyStatus()}, "weir: "+f.Error()
 	switch {

@@ -71,7 +71,7 @@ func (r *Record) Until() time.Duration { return r.until }
 
 // Observe counts an outcome and reports whether a healthy endpoint now deserves
 // to be ejected. Whether the service can spare it is for the caller to say.
-func (r *Record) Observe(p *endpoints.EjectionPolicy, all *Service, now time.Duration, o Outcome) bool {
+func (r *Record) Observe(p *endpoints.EjectionPolicy, all *Siblings, now time.Duration, o Outcome) bool {
 	if o == Success || o.Bad() {
 		if r.run == 0 {
 			r.before = all.total

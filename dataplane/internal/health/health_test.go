@@ -12,7 +12,7 @@ import (
 type trio struct {
 	*Record
 	records [3]Record
-	service Service
+	service Siblings
 	policy  endpoints.EjectionPolicy
 	now     time.Duration
 	rng     *rand.Rand

@@ -13,13 +13,13 @@ const (
 	coincidence = 1e-6
 )
 
-// Service sums the outcomes of all of a service's endpoints.
-type Service struct {
+// Siblings sums the outcomes of all of a service's endpoints.
+type Siblings struct {
 	total  count
 	recent tally
 }
 
-func (s *Service) add(now time.Duration, o Outcome) {
+func (s *Siblings) add(now time.Duration, o Outcome) {
 	s.total.add(o)
 	s.recent.add(now/halfLife, o)
 }
@@ -53,7 +53,7 @@ func (t *tally) add(period time.Duration, o Outcome) {
 // anywhere. Two things must hold. The siblings were mostly succeeding while the
 // endpoint was failing, which a burst of bad requests does not show. And the run
 // is too long to be chance, which a steady share of bad requests does not show.
-func (r *Record) siblingsDoBetter(all *Service) bool {
+func (r *Record) siblingsDoBetter(all *Siblings) bool {
 	meanwhile := count{all.total.good - r.before.good, all.total.bad - r.before.bad - float64(r.run)}
 	if meanwhile.good < 2*(meanwhile.bad+1) {
 		return false

@@ -1,5 +1,8 @@
 package http1
 
+// Writer takes the pieces of a message.
+type Writer interface{ Write(data []byte) }
+
 // Body follows a message's body to its end. It holds no bytes, so a body of
 // any size, with any extensions and trailers, costs nothing. The zero value is
 // a body that has ended.

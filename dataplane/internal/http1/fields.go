@@ -4,41 +4,25 @@ import "time"
 
 // fields gathers what the fields of one head say about framing and the connection.
 type fields struct {
-	length     occurrences
-	lengthIs   int64
-	lengthErr  error
-	coding     occurrences
-	codings    int  // the items in all its lines
-	chunked    int  // how many of them are "chunked"
-	endChunked bool // the last one is
+	lengthLines int
+	lengthIs    int64
+	lengthErr   error
+	codingLines int
+	codings     int  // the items in all its lines
+	chunked     int  // how many of them are "chunked"
+	endChunked  bool // the last one is
 
-	connection     occurrences
-	close          bool
-	keepAlive      bool
-	otherOptions   bool
-	idleTimeout    time.Duration
-	upgrade        bool
-	connectionAuth bool
-	eventStream    bool
+	connectionLines int
+	close           bool
+	keepAlive       bool
+	otherOptions    bool
+	idleTimeout     time.Duration
+	upgrade         bool
+	connectionAuth  bool
+	eventStream     bool
 }
 
-// occurrences counts the lines of one field and remembers the last.
-type occurrences struct {
-	count int
-	line  Span
-}
-
-func (o *occurrences) add(line Span) { o.count, o.line = o.count+1, line }
-
-// only is the line if there is exactly one.
-func (o *occurrences) only() Span {
-	if o.count != 1 {
-		return Span{}
-	}
-	return o.line
-}
-
-func (f *fields) add(name, value []byte, line Span) {
+func (f *fields) add(name, value []byte) {
 	switch name[0] | 0x20 {
 	case 'a', 'p', 'w':
 		if is(name, "authorization") || is(name, "www-authenticate") ||
@@ -48,9 +32,9 @@ func (f *fields) add(name, value []byte, line Span) {
 	case 'c':
 		switch {
 		case is(name, "content-length"):
-			f.addLength(trim(value), line)
+			f.addLength(trim(value))
 		case is(name, "connection"):
-			f.addConnection(value, line)
+			f.addConnection(value)
 		case is(name, "content-type"):
 			f.eventStream = startsWith(trim(value), "text/event-stream")
 		}
@@ -60,26 +44,26 @@ func (f *fields) add(name, value []byte, line Span) {
 		}
 	case 't':
 		if is(name, "transfer-encoding") {
-			f.addCodings(value, line)
+			f.addCodings(value)
 		}
 	case 'u':
 		f.upgrade = f.upgrade || is(name, "upgrade")
 	}
 }
 
-func (f *fields) addLength(value []byte, line Span) {
+func (f *fields) addLength(value []byte) {
 	n, ok := number(value)
 	if !ok {
 		f.lengthErr = ErrLength
-	} else if f.length.count > 0 && n != f.lengthIs {
+	} else if f.lengthLines > 0 && n != f.lengthIs {
 		f.lengthErr = ErrLengthConflict
 	}
-	f.length.add(line)
+	f.lengthLines++
 	f.lengthIs = n
 }
 
-func (f *fields) addCodings(list []byte, line Span) {
-	f.coding.add(line)
+func (f *fields) addCodings(list []byte) {
+	f.codingLines++
 	for more := true; more; more = list != nil {
 		var coding []byte
 		coding, list = nextItem(list)
@@ -90,8 +74,8 @@ func (f *fields) addCodings(list []byte, line Span) {
 	}
 }
 
-func (f *fields) addConnection(list []byte, line Span) {
-	f.connection.add(line)
+func (f *fields) addConnection(list []byte) {
+	f.connectionLines++
 	for len(list) > 0 {
 		var option []byte
 		switch option, list = nextItem(list); {
@@ -127,14 +111,11 @@ func (f *fields) addAuthentication(list []byte) {
 
 // head applies RFC 9112 §9.3, on whether a connection persists.
 func (f *fields) head(l *lines, http10 bool) Head {
-	h := Head{
-		Size:           len(l.head),
-		HTTP10:         http10,
-		Persistent:     !f.close && (!http10 || f.keepAlive),
-		ConnectionAuth: f.connectionAuth,
+	return Head{
+		Size:            len(l.head),
+		HTTP10:          http10,
+		Persistent:      !f.close && (!http10 || f.keepAlive),
+		ConnectionAuth:  f.connectionAuth,
+		PlainConnection: f.connectionLines == 1 && !f.otherOptions,
 	}
-	if !f.otherOptions {
-		h.Connection = f.connection.only()
-	}
-	return h
 }

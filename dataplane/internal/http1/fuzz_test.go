@@ -118,7 +118,7 @@ func FuzzReply(f *testing.F) {
 		if received.head == "" {
 			return
 		}
-		forwarded := rewritten(received.head, received.reply.Misleading, Span{}, "") + stream[len(received.head):]
+		forwarded := withoutMisleading(received.head, received.reply) + stream[len(received.head):]
 		ours := read(readHead, forwarded)
 		equal(t, "the body that a second proxy finds", ours.body, received.body)
 		if ours.head == "" || !strings.HasPrefix(forwarded, ours.head) {

@@ -17,32 +17,9 @@ type Head struct {
 	// ConnectionAuth marks NTLM and Negotiate, which log in a connection and
 	// not a request (RFC 4559 §6).
 	ConnectionAuth bool
-	// Connection is the Connection field's line, if there is one such line and
-	// it says only "close" or "keep-alive".
-	Connection Span
-}
-
-// Span is a range of a head's bytes. The zero value is no bytes.
-type Span struct{ Start, End int }
-
-// Empty reports whether the span has no bytes.
-func (s Span) Empty() bool { return s.Start == s.End }
-
-// Writer takes the pieces of a head.
-type Writer interface{ Write(data []byte) }
-
-// Rewrite writes a head without the lines a and b, and with extra, which is
-// whole lines, as its last fields.
-func Rewrite(w Writer, head []byte, a, b Span, extra []byte) {
-	if a.Start > b.Start {
-		a, b = b, a
-	}
-	blank := bytes.LastIndexByte(head[:len(head)-1], '\n') + 1
-	w.Write(head[:a.Start])
-	w.Write(head[a.End:b.Start])
-	w.Write(head[b.End:blank])
-	w.Write(extra)
-	w.Write(head[blank:])
+	// PlainConnection marks a head with one Connection field, which says only
+	// "close" or "keep-alive".
+	PlainConnection bool
 }
 
 // Parser finds and reads heads. The zero value is ready, and it is ready again

@@ -70,28 +70,15 @@ func TestTrickledHeadCostsLinearWork(t *testing.T) {
 }
 
 func TestConnectionLineIsOfferedOnlyIfDroppingItLosesNothingElse(t *testing.T) {
-	for fields, want := range map[string]string{
-		"Connection: close\r\nA: b\r\n":              "Connection: close\r\n",
-		"A: b\r\nconnection: Keep-Alive\n":           "connection: Keep-Alive\n",
-		"Connection: close, X-Hop\r\n":               "",
-		"Connection: close\r\nConnection: close\r\n": "",
-		"A: b\r\n": "",
+	for fields, want := range map[string]bool{
+		"Connection: close\r\nA: b\r\n":              true,
+		"A: b\r\nconnection: Keep-Alive\n":           true,
+		"Connection: close, X-Hop\r\n":               false,
+		"Connection: close\r\nConnection: close\r\n": false,
+		"A: b\r\n": false,
 	} {
 		r := read(requestHead, get+fields+"\r\n")
-		line := r.request.Connection
-		equal(t, fields, r.head[line.Start:line.End], want)
-		equal(t, "empty", line.Empty(), want == "")
-	}
-}
-
-func TestRewriteDropsTwoLinesInEitherOrderAndAddsAtTheEnd(t *testing.T) {
-	const extra = "Connection: close\r\n"
-	for _, blank := range []string{"\r\n", "\n"} {
-		r := read(replyHead(Request{}), ok200+"Connection: keep-alive\r\n"+chunked+"Content-Length: 1\r\n"+blank)
-		a, b, want := r.reply.Connection, r.reply.Misleading, ok200+chunked+extra+blank
-		equal(t, "in order", rewritten(r.head, a, b, extra), want)
-		equal(t, "reversed", rewritten(r.head, b, a, extra), want)
-		equal(t, "no change", rewritten(r.head, Span{}, Span{}, ""), r.head)
+		equal(t, fields, r.request.PlainConnection, want)
 	}
 }
 

@@ -117,10 +117,15 @@ type sink struct{ bytes.Buffer }
 
 func (s *sink) Write(data []byte) { s.Buffer.Write(data) }
 
-func rewritten(head string, a, b Span, extra string) string {
-	var out sink
-	Rewrite(&out, []byte(head), a, b, []byte(extra))
-	return out.String()
+// withoutMisleading is a reply's head as it is to be forwarded.
+func withoutMisleading(head string, r Reply) (kept string) {
+	for line := range strings.Lines(head) {
+		name, _, _ := strings.Cut(line, ":")
+		if !(r.MisleadingLength && is([]byte(name), "content-length") || r.MisleadingCoding && is([]byte(name), "transfer-encoding")) {
+			kept += line
+		}
+	}
+	return kept
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

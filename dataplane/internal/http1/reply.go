@@ -15,9 +15,9 @@ type Reply struct {
 	EventStream bool
 	// IdleTimeout is the server's "Keep-Alive: timeout=", or zero.
 	IdleTimeout time.Duration
-	// Misleading is a framing field's line that does not apply to this reply
-	// and must not be forwarded.
-	Misleading Span
+	// MisleadingLength and MisleadingCoding mark a Content-Length and a
+	// Transfer-Encoding that do not apply to this reply and must not be forwarded.
+	MisleadingLength, MisleadingCoding bool
 	// Unchunk says that the caller cannot read the body's chunks, and must be
 	// given their content and then a close (RFC 9112 §6.1).
 	Unchunk bool
@@ -72,7 +72,6 @@ func (r *Reply) read(head []byte, to *Request) error {
 	}
 	var f fields
 	for {
-		start := l.at
 		line := l.nextUnfolded()
 		if len(line) == 0 {
 			break
@@ -84,7 +83,7 @@ func (r *Reply) read(head []byte, to *Request) error {
 		for ; isSpace(line[colon-1]); colon-- {
 			line[colon-1], line[colon] = ':', ' '
 		}
-		f.add(line[:colon], line[colon+1:], Span{start, l.at})
+		f.add(line[:colon], line[colon+1:])
 	}
 	if err := l.checkBytes(); err != nil {
 		return err
@@ -128,21 +127,21 @@ func (r *Reply) readLine(line []byte) error {
 
 // frame applies RFC 9112 §6.3 to a reply.
 func (r *Reply) frame(f *fields, to *Request) error {
-	saysEmpty := f.coding.count == 0 && f.length.count > 0 && f.lengthErr == nil && f.lengthIs == 0
+	saysEmpty := f.codingLines == 0 && f.lengthLines > 0 && f.lengthErr == nil && f.lengthIs == 0
 	switch {
 	case r.Status == 101 && !to.Upgrade:
 		return ErrUnaskedUpgrade
 	case r.Status == 101, to.Method == MethodConnect && r.Status/100 == 2: // RFC 9110 §7.8; rule 2
 		r.Tunnel = true
 	case r.Status < 200, r.Status == 204: // rule 1; §6.1 forbids the field here
-		r.Misleading = f.coding.only()
+		r.MisleadingCoding = f.codingLines > 0
 		r.Irregular = f.lengthIs > 0 // the body may follow all the same
 		r.BodyMayFollow = r.Status == 204 && !saysEmpty
 	case r.Status == 304, to.Method == MethodHead: // rule 1
 		r.BodyMayFollow = !saysEmpty
-	case f.coding.count > 0:
+	case f.codingLines > 0:
 		return r.frameCoded(f, to)
-	case f.length.count > 0: // rules 5 and 6
+	case f.lengthLines > 0: // rules 5 and 6
 		r.Body = sizedBody(f.lengthIs)
 		return f.lengthErr
 	default: // rule 8
@@ -159,7 +158,7 @@ func (r *Reply) frameCoded(f *fields, to *Request) error {
 	switch {
 	case r.HTTP10: // §6.1
 		return ErrCodingInHTTP10
-	case f.length.count > 1:
+	case f.lengthLines > 1:
 		return ErrLengthAndCoding
 	case f.chunked > 1:
 		return ErrCoding
@@ -169,9 +168,9 @@ func (r *Reply) frameCoded(f *fields, to *Request) error {
 		r.runUntilClose()
 	}
 	// Rule 3: the coding wins, and the length must go.
-	r.Misleading, r.Irregular = f.length.only(), f.length.count > 0
-	if to.HTTP10 && f.endChunked && f.codings == 1 && f.length.count == 0 {
-		r.Misleading, r.Unchunk, r.Persistent = f.coding.only(), true, false
+	r.MisleadingLength, r.Irregular = f.lengthLines > 0, f.lengthLines > 0
+	if to.HTTP10 && f.endChunked && f.codings == 1 && f.lengthLines == 0 {
+		r.MisleadingCoding, r.Unchunk, r.Persistent = true, true, false
 	}
 	return nil
 }

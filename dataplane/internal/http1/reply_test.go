@@ -121,7 +121,7 @@ func TestReplyIsFramedByItsStatusItsFieldsAndTheRequest(t *testing.T) {
 			}
 			r := &got.reply
 			equal(t, "status", strconv.Itoa(r.Status), c.head[9:12])
-			equal(t, "forwarded head", rewritten(got.head, r.Misleading, Span{}, ""), cmp.Or(c.forwarded, c.head))
+			equal(t, "forwarded head", withoutMisleading(got.head, *r), cmp.Or(c.forwarded, c.head))
 			equal(t, "body", got.body, c.body)
 			equal(t, "ended", got.ended, !r.Body.UntilClose())
 			equal(t, "traits", traits(r.Head, map[string]bool{

@@ -89,7 +89,6 @@ func (r *Request) read(head []byte) error {
 	}
 	var f fields
 	for {
-		start := l.at
 		line := l.next()
 		if len(line) == 0 {
 			break
@@ -98,7 +97,7 @@ func (r *Request) read(head []byte) error {
 		if err != nil {
 			return err
 		}
-		f.add(line[:colon], line[colon+1:], Span{start, l.at})
+		f.add(line[:colon], line[colon+1:])
 	}
 	if err := l.checkBytes(); err != nil {
 		return err
@@ -106,7 +105,7 @@ func (r *Request) read(head []byte) error {
 	r.Head = f.head(&l, r.HTTP10)
 	// Servers are known to miss a "chunked" that is not alone, and to join
 	// repeated lengths into one that they then ignore.
-	r.Irregular = l.bareLF || f.codings > 1 || f.length.count > 1
+	r.Irregular = l.bareLF || f.codings > 1 || f.lengthLines > 1
 	r.Upgrade = f.upgrade
 	return r.frame(&f)
 }
@@ -158,12 +157,12 @@ func requestFieldName(line []byte) (colon int, err error) {
 // frame applies RFC 9112 §6.3 to a request.
 func (r *Request) frame(f *fields) error {
 	switch {
-	case f.coding.count == 0: // rules 5 to 7
+	case f.codingLines == 0: // rules 5 to 7
 		r.Body = sizedBody(f.lengthIs)
 		return f.lengthErr
 	case r.HTTP10: // §6.1
 		return ErrCodingInHTTP10
-	case f.length.count > 0: // rule 3
+	case f.lengthLines > 0: // rule 3
 		return ErrLengthAndCoding
 	case !f.endChunked || f.chunked > 1: // rule 4
 		return ErrCoding

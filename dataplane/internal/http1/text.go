@@ -69,3 +69,8 @@ func number(text []byte) (n int64, ok bool) {
 	}
 	return n, len(text) > 0
 }
+
+// HasName reports whether a line of a head is a field of a name, which is in lower case.
+func HasName(line []byte, name string) bool {
+	return len(line) > len(name) && line[len(name)] == ':' && startsWith(line, name)
+}

@@ -11,20 +11,20 @@ import (
 
 // Acquire grants t a slot, refuses it, or queues it. It reports whether t has
 // to wait for [Ticket.Notify]. Otherwise, and after that, see [Ticket.Link].
-func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
-	s := b.service
-	t.join(s, now)
-	s.mu.Lock()
-	defer s.unlock()
-	t.backends, t.refusal = b, fault.None
+func (b *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
+	pl := b.pool
+	t.join(pl, now)
+	pl.mu.Lock()
+	defer pl.unlock()
+	t.set, t.refusal = b, fault.None
 	if t.attempts == 0 {
-		s.budget.earn(now)
+		pl.budget.earn(now)
 		if t.heldLinks != nil {
 			t.heldLinks.nextRequest(now)
 		}
 	}
-	if s.ejected.Len() > 0 && now >= s.nextTrial {
-		s.startProbing(now)
+	if pl.ejected.Len() > 0 && now >= pl.nextTrial {
+		pl.startProbing(now)
 	}
 	q := &b.queues[t.Kind.lane()]
 	switch {
@@ -33,7 +33,8 @@ func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
 	case q.first.Len() > 0 && t.attempts == 0 && !t.mayOvertake():
 		return b.enqueue(q, t, now)
 	default:
-		if served := b.serve(t, now); !served {
+		served := b.serve(t, now)
+		if !served {
 			return b.enqueue(q, t, now)
 		}
 	}
@@ -45,16 +46,20 @@ func (b *Backends) Acquire(t *Ticket, now time.Duration) (queued bool) {
 func (t *Ticket) mayOvertake() bool { return t.Kind == Exclusive || t.Kind == Stream }
 
 // serve chooses an endpoint for t and claims a slot on it.
-func (b *Backends) serve(t *Ticket, now time.Duration) bool {
-	if t.Kind != Tunnel && b.service.atMaxRequests() {
+func (b *Set) serve(t *Ticket, now time.Duration) bool {
+	if t.Kind != Tunnel && b.pool.atMaxRequests() {
 		return false
 	}
-	if m := b.stickyFor(t, now); m != nil {
+	if b.sticky != nil && (now-b.stuck >= b.affinity || !b.sticky.usable()) {
+		b.sticky = nil
+	}
+	if m := b.stickyFor(t); m != nil {
 		b.stuck = now
 		return m.host.claim(t, now, t.fresh)
 	}
 	if m := b.trials.Front(); m != nil {
-		if !slices.Contains(t.avoid(), m.host) && m.host.claimTrial(t, now) {
+		claimed := m.host.claimTrial(t, now)
+		if claimed {
 			return true
 		}
 		m.trialNode.Remove()
@@ -63,7 +68,8 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 	h := b.pick(t.Kind, now, t.avoid())
 	// A retry waits for an untried endpoint before it goes back to where it failed.
 	if h == nil && t.attempts > 0 && !b.hasOtherThan(t.avoid()) {
-		if b.claimEarlyTrial(t, now) {
+		claimed := b.claimEarlyTrial(t, now)
+		if claimed {
 			return true
 		}
 		h = b.pick(t.Kind, now, nil)
@@ -71,10 +77,12 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 	if h == nil {
 		return false
 	}
-	if claimed := h.claim(t, now, t.fresh); !claimed {
-		if h = b.claimElsewhere(t, now); h == nil {
-			return false
-		}
+	claimed := h.claim(t, now, t.fresh)
+	if !claimed {
+		h = b.claimElsewhere(t, now)
+	}
+	if h == nil {
+		return false
 	}
 	if b.affinity > 0 && b.sticky == nil {
 		b.sticky, b.stuck = b.members[h.endpoint], now
@@ -84,7 +92,7 @@ func (b *Backends) serve(t *Ticket, now time.Duration) bool {
 
 // claimElsewhere follows a pick whose room was not for t. It tries an endpoint with
 // room for a connection of t's own, and then those that t's caller has one to.
-func (b *Backends) claimElsewhere(t *Ticket, now time.Duration) *host {
+func (b *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 	var candidates []*host
 	if t.heldLinks != nil {
 		for h := range t.heldLinks.links {
@@ -100,15 +108,16 @@ func (b *Backends) claimElsewhere(t *Ticket, now time.Duration) *host {
 		candidates = slices.Insert(candidates, 0, h)
 	}
 	for _, h := range candidates {
-		if claimed := h.claim(t, now, t.fresh); claimed {
+		claimed := h.claim(t, now, t.fresh)
+		if claimed {
 			return h
 		}
 	}
 	return nil
 }
 
-func (b *Backends) pick(kind Kind, now time.Duration, avoid []*host) *host {
-	if e := b.open[kind].Pick(b.service.Policy().Balancer, now, b.service.rng, avoid); e != nil {
+func (b *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
+	if e := b.open[kind].Pick(b.pool.Policy().Balancer, now, b.pool.rng, avoid); e != nil {
 		return e.Value
 	}
 	return nil
@@ -117,10 +126,7 @@ func (b *Backends) pick(kind Kind, now time.Duration, avoid []*host) *host {
 // stickyFor is the endpoint that session affinity holds t to, if any. A
 // request that failed there may go elsewhere, unless it only met a stale
 // connection.
-func (b *Backends) stickyFor(t *Ticket, now time.Duration) *member {
-	if b.sticky != nil && (now-b.stuck >= b.affinity || !b.sticky.usable()) {
-		b.sticky = nil
-	}
+func (b *Set) stickyFor(t *Ticket) *member {
 	if b.sticky == nil || !t.fresh && slices.Contains(t.avoid(), b.sticky.host) {
 		return nil
 	}
@@ -128,7 +134,7 @@ func (b *Backends) stickyFor(t *Ticket, now time.Duration) *member {
 }
 
 // hasOtherThan reports whether there is a healthy endpoint outside avoid.
-func (b *Backends) hasOtherThan(avoid []*host) bool {
+func (b *Set) hasOtherThan(avoid []*host) bool {
 	untried := len(b.members) - b.unwell
 	for i, h := range avoid {
 		if b.members[h.endpoint] != nil && h.health.State() == health.Healthy && !slices.Contains(avoid[:i], h) {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Caller is one connection that the proxy has accepted, as the ledger knows it.
+// Caller is one connection that the proxy has accepted, as the pool knows it.
 // The zero value is ready. Its methods, and those of its tickets, must be called
 // on that connection's loop.
 type Caller struct {
@@ -21,9 +21,9 @@ type Caller struct {
 // heldLinks is the links of one service that only one caller may use. The
 // service's mutex guards it.
 type heldLinks struct {
-	service *Service
-	links   map[*host]*Link // each the first of a chain, see Link.nextHeld
-	closed  bool
+	pool   *Pool
+	links  map[*host]*Link // each the first of a chain, see Link.nextHeld
+	closed bool
 
 	// untilNext is the link that is held only until the caller's next request.
 	untilNext *Link
@@ -47,8 +47,8 @@ func (c *Caller) dropHeldLinks(now time.Duration) {
 	if c.heldLinks = nil; held == nil {
 		return
 	}
-	held.service.mu.Lock()
-	defer held.service.unlock()
+	held.pool.mu.Lock()
+	defer held.pool.unlock()
 	held.closed = true
 	for _, link := range held.links {
 		for ; link != nil; link = link.nextHeld {
@@ -63,10 +63,10 @@ func (c *Caller) dropHeldLinks(now time.Duration) {
 // heldLinksWith makes them on first need, since most callers never have any. A
 // caller whose address has come to lead to another service starts afresh. No
 // service's mutex may be held.
-func (c *Caller) heldLinksWith(s *Service, now time.Duration) *heldLinks {
-	if c.heldLinks == nil || c.heldLinks.service != s {
+func (c *Caller) heldLinksWith(pl *Pool, now time.Duration) *heldLinks {
+	if c.heldLinks == nil || c.heldLinks.pool != pl {
 		c.dropHeldLinks(now)
-		c.heldLinks = &heldLinks{service: s, links: make(map[*host]*Link), closed: c.closed.Load()}
+		c.heldLinks = &heldLinks{pool: pl, links: make(map[*host]*Link), closed: c.closed.Load()}
 	}
 	return c.heldLinks
 }

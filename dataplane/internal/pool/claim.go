@@ -38,7 +38,7 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 		link.lastCaller = t.caller
 	}
 	if h.slots++; t.Kind != Tunnel {
-		h.service.requests++
+		h.pool.requests++
 	}
 	h.load.Active++
 	if t.Kind == Stream {
@@ -49,7 +49,7 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 }
 
 func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
-	p := &h.service.Policy().Pool
+	p := &h.pool.Policy().Pool
 	if t.Kind == Tunnel {
 		return h.newLink(t, now)
 	}
@@ -139,7 +139,7 @@ func (h *host) newLink(t *Ticket, now time.Duration) *Link {
 		loop:       t.Loop,
 		maxStreams: cmp.Or(h.peerStreams, assumedStreams),
 		born:       now,
-		lifeShare:  1 - h.service.rng.Float32()/5,
+		lifeShare:  1 - h.pool.rng.Float32()/5,
 	}
 	link.change(func() { link.state = dialing })
 	return link

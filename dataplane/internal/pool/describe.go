@@ -10,13 +10,13 @@ import (
 )
 
 // Describe returns the number of waiters, and the endpoints in order of address.
-func (b *Backends) Describe(now time.Duration) (waiting int, all []debugapi.Endpoint) {
-	b.service.mu.Lock()
+func (b *Set) Describe(now time.Duration) (waiting int, all []debugapi.Endpoint) {
+	b.pool.mu.Lock()
 	all, waiting = make([]debugapi.Endpoint, 0, len(b.members)), b.waiting
 	for _, m := range b.members {
 		all = append(all, m.host.describe(now))
 	}
-	b.service.mu.Unlock()
+	b.pool.mu.Unlock()
 	slices.SortFunc(all, func(x, y debugapi.Endpoint) int { return x.Address.Compare(y.Address) })
 	return waiting, all
 }
@@ -25,7 +25,7 @@ func (h *host) describe(now time.Duration) debugapi.Endpoint {
 	e := debugapi.Endpoint{
 		Address: h.endpoint.Address, UID: h.endpoint.UID, Identity: h.endpoint.Identity,
 		Health: h.health.State().String(), FailuresInARow: h.health.Run(),
-		Dialing: h.links[dialing], Busy: h.links[active] - h.drainingLinks, Draining: h.drainingLinks + h.phantoms,
+		Dialing: h.links[dialing], Busy: h.links[active] - h.drainingLinks, Draining: h.drainingLinks + h.slotsWithoutLink,
 		Idle: h.links[idle] + h.links[closing], Streams: h.streams,
 		Latency: h.load.Latency(now).Seconds(), Attempts: h.attempts, Failures: h.failures,
 	}
@@ -41,8 +41,8 @@ func (h *host) describe(now time.Duration) debugapi.Endpoint {
 }
 
 // RetryBudget is how many retries could be made now.
-func (s *Service) RetryBudget(now time.Duration) int {
-	s.mu.Lock()
-	defer s.unlock()
-	return s.budget.left(now, s.Policy().Retries.BudgetPercent)
+func (pl *Pool) RetryBudget(now time.Duration) int {
+	pl.mu.Lock()
+	defer pl.unlock()
+	return pl.budget.left(now, pl.Policy().Retries.BudgetPercent)
 }

@@ -1,16 +1,16 @@
-// Package pool is the ledger of a service's connections. It decides which
+// Package pool keeps the accounts of a service's connections. It decides which
 // endpoint and which connection a request gets, who waits, and who is refused.
 // It touches no socket, and takes time as an argument.
 //
-// A [Service] has one host per endpoint, and a [Backends] for each address that
+// A [Pool] is one service's. It has one host per endpoint, and a [Set] for each address that
 // leads to it. A request holds a [Ticket], which when granted is a slot on a
-// [Link], the ledger's entry for one connection:
+// [Link], the pool's entry for one connection:
 //
 //	dialing ── Connected ──▶ active ◀── granted / last Release ──▶ idle ──▶ closing
 //	   └───────────────────────┴───────────── Closed ──────────────┴───────────┘
 //
 // A link counts against its endpoint's bound from before the dial until after
-// the close, whichever loop it is on.
+// its close, whichever loop it is on.
 //
 // A [Caller] is the connection that a request came on. sharing.go says which
 // links pass from one to another.

@@ -8,25 +8,25 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/health"
 )
 
-// judge applies the outcome of t's attempt to the host's health.
-func (h *host) judge(t *Ticket, now time.Duration, o health.Outcome) {
+// applyOutcome applies the outcome of t's attempt to the host's health.
+func (h *host) applyOutcome(t *Ticket, now time.Duration, o health.Outcome) {
 	if o == health.Unknown && !t.trial {
 		return
 	}
-	s := h.service
-	p := &s.Policy().Ejection
-	deserved := h.health.Observe(p, &s.outcomes, now, o)
+	pl := h.pool
+	p := &pl.Policy().Ejection
+	deserved := h.health.Observe(p, &pl.outcomes, now, o)
 	switch {
 	case t.trial:
 		t.trial, h.onTrial = false, false
 		h.changeHealth(func() {
 			if h.health.State() == health.Probing {
-				h.health.EndTrial(p, now, s.rng, o)
+				h.health.EndTrial(p, now, pl.rng, o)
 			}
 		})
 	case deserved && h.spare():
-		s.counts.Ejections++
-		h.changeHealth(func() { h.health.Eject(p, now, s.rng) })
+		pl.counts.Ejections++
+		h.changeHealth(func() { h.health.Eject(p, now, pl.rng) })
 		h.evictIdle(0)
 	default:
 		return
@@ -38,7 +38,7 @@ func (h *host) judge(t *Ticket, now time.Duration, o health.Outcome) {
 func (h *host) spare() bool {
 	balanced := false
 	for _, m := range h.members {
-		if b := m.backends; len(b.members) > 1 {
+		if b := m.set; len(b.members) > 1 {
 			if b.unwell >= b.mayEject() {
 				return false
 			}
@@ -49,8 +49,8 @@ func (h *host) spare() bool {
 }
 
 // mayEject is the most members that may be out at once. It is never all.
-func (b *Backends) mayEject() int {
-	p := &b.service.Policy().Ejection
+func (b *Set) mayEject() int {
+	p := &b.pool.Policy().Ejection
 	if p.ConsecutiveFailures == 0 {
 		return 0
 	}
@@ -59,65 +59,72 @@ func (b *Backends) mayEject() int {
 
 // changeHealth applies an edit, and keeps the lists that depend on health in step.
 func (h *host) changeHealth(edit func()) {
-	s := h.service
+	pl := h.pool
 	wasHealthy := h.health.State() == health.Healthy
 	edit()
 	h.ejectedNode.Remove()
 	if h.health.State() != health.Healthy {
-		s.ejected.PushBack(&h.ejectedNode, h)
+		pl.ejected.PushBack(&h.ejectedNode, h)
 	}
 	if h.health.State() == health.Ejected {
-		s.nextTrial = min(s.nextTrial, h.health.Until())
+		pl.nextTrial = min(pl.nextTrial, h.health.Until())
 	}
 	for _, m := range h.members {
 		if healthy := h.health.State() == health.Healthy; healthy && !wasHealthy {
-			m.backends.unwell--
+			m.set.unwell--
 		} else if wasHealthy && !healthy {
-			m.backends.unwell++
+			m.set.unwell++
 		}
 		m.refresh()
 	}
 }
 
 // unwellHosts is a copy of the list, which changing a host's health reorders.
-func (s *Service) unwellHosts() []*host {
-	hosts := make([]*host, 0, s.ejected.Len())
-	for h := s.ejected.Front(); h != nil; h = h.ejectedNode.Next() {
+func (pl *Pool) unwellHosts() []*host {
+	hosts := make([]*host, 0, pl.ejected.Len())
+	for h := pl.ejected.Front(); h != nil; h = h.ejectedNode.Next() {
 		hosts = append(hosts, h)
 	}
 	return hosts
 }
 
 // startProbing runs when a request arrives, so ejection needs no timer.
-func (s *Service) startProbing(now time.Duration) {
-	s.nextTrial = math.MaxInt64
-	for _, h := range s.unwellHosts() {
+func (pl *Pool) startProbing(now time.Duration) {
+	pl.nextTrial = math.MaxInt64
+	for _, h := range pl.unwellHosts() {
 		switch {
 		case h.health.State() != health.Ejected:
 		case now >= h.health.Until():
 			h.changeHealth(h.health.Probe)
 			h.settle(now)
 		default:
-			s.nextTrial = min(s.nextTrial, h.health.Until())
+			pl.nextTrial = min(pl.nextTrial, h.health.Until())
 		}
 	}
 }
 
 // claimTrial uses a new connection: an old one may lead into a black hole.
 func (h *host) claimTrial(t *Ticket, now time.Duration) bool {
-	if !h.claim(t, now, true) {
+	if h.onTrial || slices.Contains(t.avoid(), h) {
 		return false
 	}
-	t.trial, h.onTrial = true, true
-	h.changeHealth(h.health.Probe)
-	return true
+	claimed := h.claim(t, now, true)
+	if claimed {
+		t.trial, h.onTrial = true, true
+		h.changeHealth(h.health.Probe)
+	}
+	return claimed
 }
 
 // claimEarlyTrial is for a request that has failed on every healthy endpoint.
 // An ejected one may have recovered, and is then the better bet.
-func (b *Backends) claimEarlyTrial(t *Ticket, now time.Duration) bool {
-	for h := b.service.ejected.Front(); h != nil && b.unwell > 0; h = h.ejectedNode.Next() {
-		if b.members[h.endpoint] != nil && !h.onTrial && !slices.Contains(t.avoid(), h) && h.claimTrial(t, now) {
+func (b *Set) claimEarlyTrial(t *Ticket, now time.Duration) bool {
+	for h := b.pool.ejected.Front(); h != nil && b.unwell > 0; h = h.ejectedNode.Next() {
+		if b.members[h.endpoint] == nil {
+			continue
+		}
+		claimed := h.claimTrial(t, now)
+		if claimed {
 			return true
 		}
 	}
@@ -125,11 +132,11 @@ func (b *Backends) claimEarlyTrial(t *Ticket, now time.Duration) bool {
 }
 
 // readmitExcess restores maxPercent after the set has shrunk or the policy changed.
-func (b *Backends) readmitExcess(now time.Duration) {
+func (b *Set) readmitExcess(now time.Duration) {
 	if b.unwell <= b.mayEject() {
 		return
 	}
-	for _, h := range b.service.unwellHosts() {
+	for _, h := range b.pool.unwellHosts() {
 		if b.members[h.endpoint] != nil && b.unwell > b.mayEject() {
 			h.changeHealth(func() { h.health.Readmit(now) })
 			h.settle(now)

@@ -12,27 +12,27 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// host is one endpoint's pool and record. It outlives its removal until its
+// host is one endpoint's links and record. It outlives its removal until its
 // last slot is free, so an endpoint that flaps cannot escape its bound.
 type host struct {
-	service  *Service
+	pool     *Pool
 	endpoint endpoints.Endpoint
 	origin   *endpoints.Service // as it was when the endpoint was added; may be nil
-	members  []*member          // its places in the service's Backends
+	members  []*member          // its places in the service's Set
 
-	links         [linkStates]int
-	drainingLinks int // active links all of whose requests are abandoned
-	phantoms      int // closed connections that still count, see [Ticket.Outlast]
-	tunnelDials   int
-	heldSessions  int // HTTP/2 links that are one caller's
-	slots         int // granted tickets
-	streams       int // those of them that are HTTP/2 streams
-	told          int // those of them whose cancellation was passed on
-	idleLinks     [protocols]int
-	sharedLinks   [protocols]int
-	peerStreams   int // the limit that its last HTTP/2 connection stated
-	loops         []shelf
-	open          [kinds]bool // whether it has room, as its members last heard
+	links            [linkStates]int
+	drainingLinks    int // active links all of whose requests are abandoned
+	slotsWithoutLink int // closed connections that still count, see [Ticket.HoldSlot]
+	tunnelDials      int
+	heldSessions     int // HTTP/2 links that are one caller's
+	slots            int // granted tickets
+	streams          int // those of them that are HTTP/2 streams
+	cancelled        int // those of them whose cancellation was passed on
+	idleLinks        [protocols]int
+	sharedLinks      [protocols]int
+	peerStreams      int // the limit that its last HTTP/2 connection stated
+	loops            []loopLinks
+	open             [kinds]bool // whether it has room, as its members last heard
 
 	load        balance.Load
 	idleLimit   idleLimit
@@ -54,22 +54,22 @@ type host struct {
 	lastFailure        fault.Cause
 }
 
-// shelf holds one loop's links that can take a request, most recent last.
-type shelf struct {
+// loopLinks holds one loop's links that can take a request, most recent last.
+type loopLinks struct {
 	idle   [classes]list.List[Link]
 	shared [protocols]list.List[Link] // in use, with room for more
 }
 
-func (h *host) countTold(delta int) {
-	h.told += delta
-	h.service.told += delta
+func (h *host) countCancelled(delta int) {
+	h.cancelled += delta
+	h.pool.cancelled += delta
 }
 
 func (h *host) idle() int { return h.links[idle] }
 
 // connections counts those in any state.
 func (h *host) connections() int {
-	return h.links[dialing] + h.links[active] + h.links[idle] + h.links[closing] + h.phantoms
+	return h.links[dialing] + h.links[active] + h.links[idle] + h.links[closing] + h.slotsWithoutLink
 }
 
 // bounded is the figure that maxConnections bounds.
@@ -100,7 +100,7 @@ func (h *host) mayDial(p *endpoints.PoolPolicy) bool {
 // out of their sets is what makes a pick cost the same however many are full. The
 // room may be on a link that not every ticket can use.
 func (h *host) refresh() {
-	p := &h.service.Policy().Pool
+	p := &h.pool.Policy().Pool
 	mayDial := h.mayDial(p)
 	mayOpen := func(kind Kind) bool { return mayDial && (h.hasRoomFor(kind, p) || h.replaceable(p) > 0) }
 	var open [kinds]bool
@@ -127,22 +127,22 @@ func (h *host) replaceable(p *endpoints.PoolPolicy) int {
 // settle follows anything that may have freed room.
 func (h *host) settle(now time.Duration) {
 	h.refresh()
-	switch s := h.service; {
-	case s.counts.Waiting == 0:
-	case s.maxRequests > 0:
-		s.dispatch(now, maps.Keys(s.backends))
+	switch pl := h.pool; {
+	case pl.counts.Waiting == 0:
+	case pl.maxRequests > 0:
+		pl.dispatch(now, maps.Keys(pl.sets))
 	default:
-		s.dispatch(now, h.backends)
+		pl.dispatch(now, h.sets)
 	}
-	if len(h.members) == 0 && h.slots == 0 && h.connections() == 0 && h.service.hosts[h.endpoint] == h {
+	if len(h.members) == 0 && h.slots == 0 && h.connections() == 0 && h.pool.hosts[h.endpoint] == h {
 		h.ejectedNode.Remove()
-		delete(h.service.hosts, h.endpoint)
+		delete(h.pool.hosts, h.endpoint)
 	}
 }
 
-func (h *host) backends(yield func(*Backends) bool) {
+func (h *host) sets(yield func(*Set) bool) {
 	for _, m := range h.members {
-		if !yield(m.backends) {
+		if !yield(m.set) {
 			return
 		}
 	}
@@ -156,10 +156,10 @@ func (h *host) evictIdle(keep int) {
 }
 
 // oldestIdle looks among the classes below end.
-func oldestIdle(shelves []shelf, end class) (oldest *Link) {
-	for i := range shelves {
+func oldestIdle(loops []loopLinks, end class) (oldest *Link) {
+	for i := range loops {
 		for c := range end {
-			if l := shelves[i].idle[c].Front(); l != nil && (oldest == nil || l.since < oldest.since) {
+			if l := loops[i].idle[c].Front(); l != nil && (oldest == nil || l.since < oldest.since) {
 				oldest = l
 			}
 		}
@@ -168,9 +168,9 @@ func oldestIdle(shelves []shelf, end class) (oldest *Link) {
 }
 
 // toReplace is the idle link that is to give up its place in a full pool, or nil.
-func toReplace(shelves []shelf, p *endpoints.PoolPolicy) *Link {
+func toReplace(loops []loopLinks, p *endpoints.PoolPolicy) *Link {
 	if p.BoundsHTTP2() {
-		return oldestIdle(shelves, classes)
+		return oldestIdle(loops, classes)
 	}
-	return oldestIdle(shelves, multiplexed)
+	return oldestIdle(loops, multiplexed)
 }

@@ -29,7 +29,7 @@ type Owner interface {
 	Evict()
 }
 
-// Link is the ledger's entry for one connection.
+// Link is the pool's entry for one connection.
 type Link struct {
 	// Owner is nil in a new link. The first ticket holder to find it so must
 	// set it and dial.
@@ -37,7 +37,7 @@ type Link struct {
 
 	host     *host
 	replaces *Link
-	node     list.Node[Link] // in a shelf's idle or shared list
+	node     list.Node[Link] // in its loop's idle or shared list
 	loop     int
 
 	state      linkState
@@ -108,19 +108,19 @@ func (l *Link) count(delta int) {
 	if heldSession {
 		h.heldSessions += delta
 	}
-	switch shelf := &h.loops[l.loop]; {
+	switch lists := &h.loops[l.loop]; {
 	case l.state == idle:
 		h.idleLinks[protocol] += delta
-		l.shelve(&shelf.idle[l.class()], delta)
+		l.setListed(&lists.idle[l.class()], delta)
 	case heldSession && l.hasRoom(): // which is found through its holder
 		h.sharedLinks[protocol] += delta
 	case delta < 0 && l.node.Listed(), delta > 0 && l.hasRoom():
 		h.sharedLinks[protocol] += delta
-		l.shelve(&shelf.shared[protocol], delta)
+		l.setListed(&lists.shared[protocol], delta)
 	}
 }
 
-func (l *Link) shelve(on *list.List[Link], delta int) {
+func (l *Link) setListed(on *list.List[Link], delta int) {
 	switch {
 	case delta < 0:
 		l.node.Remove()
@@ -138,7 +138,7 @@ func (l *Link) hasRoom() bool {
 	case l.kind == Stream:
 		return l.users < l.maxStreams
 	}
-	return l.users < l.host.service.Policy().Pool.PipelineDepth && l.abandoned == 0 && l.class() == clean
+	return l.users < l.host.pool.Policy().Pool.PipelineDepth && l.abandoned == 0 && l.class() == clean
 }
 
 func (l *Link) endOfLife(p *endpoints.PoolPolicy) time.Duration {
@@ -157,7 +157,7 @@ func (l *Link) evict() {
 // rest makes a link that has lost its last user idle, or evicts it. Waiters get
 // their chance before maxIdle is applied, so even maxIdle 0 wastes no dial.
 func (l *Link) rest(now time.Duration) {
-	h, p := l.host, &l.host.service.Policy().Pool
+	h, p := l.host, &l.host.pool.Policy().Pool
 	if l.state != active || l.users > 0 {
 		h.settle(now)
 		return
@@ -175,15 +175,15 @@ func (l *Link) rest(now time.Duration) {
 }
 
 func (l *Link) update(now time.Duration, edit func()) {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
 	if l.state == dialing || l.state == active {
 		l.change(edit)
 		l.rest(now)
 	}
 }
 
-// Connected ends the dial. A tunnel's link leaves the ledger here.
+// Connected ends the dial. A tunnel's link leaves the pool here.
 func (l *Link) Connected(now time.Duration) {
 	l.update(now, func() {
 		l.state, l.host.connected = active, true
@@ -198,8 +198,8 @@ func (l *Link) Arrived(now time.Duration) { l.update(now, func() { l.moving = fa
 
 // Retire gives the link no more requests, and evicts it when its last one ends.
 func (l *Link) Retire(now time.Duration) {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
 	l.retire()
 	l.host.settle(now)
 }
@@ -213,8 +213,8 @@ func (l *Link) retire() {
 
 // SetMaxStreams records how many streams an HTTP/2 peer allows.
 func (l *Link) SetMaxStreams(now time.Duration, n int) {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
 	l.change(func() { l.maxStreams, l.host.peerStreams = n, n })
 	l.host.settle(now)
 }
@@ -222,8 +222,8 @@ func (l *Link) SetMaxStreams(now time.Duration, n int) {
 // SetStarved records whether an HTTP/2 peer takes no more data on the whole
 // connection. Such a link gets new streams only as a last resort.
 func (l *Link) SetStarved(starved bool) {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
 	if l.state == idle { // which keeps its place in the order of expiry
 		l.starved = starved
 	} else {
@@ -231,11 +231,11 @@ func (l *Link) SetStarved(starved bool) {
 	}
 }
 
-// Closed takes the link out of the ledger, because its connection is closed or
-// has left the pool. Its tickets must still be released. It may be called twice.
+// Closed takes the link out of the pool, because its connection is closed or
+// now serves one exchange alone. Its tickets must still be released. It may be called twice.
 func (l *Link) Closed(now time.Duration) {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
 	l.change(func() {
 		if l.state = gone; l.holder != nil {
 			l.holder.remove(l)
@@ -248,9 +248,9 @@ func (l *Link) Closed(now time.Duration) {
 // as an idle HTTP/1.1 connection, if there is room.
 func (l *Link) Adopt(now time.Duration) bool {
 	h := l.host
-	h.service.mu.Lock()
-	defer h.service.unlock()
-	if len(h.members) == 0 || h.full(&h.service.Policy().Pool) {
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
+	if len(h.members) == 0 || h.full(&h.pool.Policy().Pool) {
 		return false
 	}
 	l.change(func() { l.state, l.kind = active, Exclusive })
@@ -262,8 +262,8 @@ func (l *Link) Adopt(now time.Duration) bool {
 // reports false if the link has been granted or evicted meanwhile, and must be
 // left alone. byEndpoint says that the endpoint closed it.
 func (l *Link) Withdraw(now time.Duration, byEndpoint bool) bool {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
 	if l.state != idle {
 		return false
 	}
@@ -278,9 +278,9 @@ func (l *Link) Withdraw(now time.Duration, byEndpoint bool) bool {
 // Expiry is when an idle link is to be withdrawn. ok is false if it never is,
 // or if it is not idle.
 func (l *Link) Expiry() (when time.Duration, ok bool) {
-	l.host.service.mu.Lock()
-	defer l.host.service.unlock()
-	p := &l.host.service.Policy().Pool
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
+	p := &l.host.pool.Policy().Pool
 	when = l.since + p.IdleTimeout
 	if p.MaxLifetime > 0 && (p.IdleTimeout == 0 || l.endOfLife(p) < when) {
 		when = l.endOfLife(p)

@@ -42,8 +42,8 @@ func (q *queue) review(p *endpoints.Policy, now time.Duration) {
 	}
 }
 
-func (b *Backends) enqueue(q *queue, t *Ticket, now time.Duration) bool {
-	s, p := b.service, b.service.Policy()
+func (b *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
+	pl, p := b.pool, b.pool.Policy()
 	q.review(p, now)
 	// Shedding two for each arrival shrinks the queue, yet spares the tail of a
 	// burst that nothing follows.
@@ -54,7 +54,7 @@ func (b *Backends) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 		}
 		b.refuse(oldest, fault.QueueShed)
 	}
-	if s.counts.Waiting >= p.Pool.MaxPending {
+	if pl.counts.Waiting >= p.Pool.MaxPending {
 		t.refusal = fault.QueueFull
 		return false
 	}
@@ -65,23 +65,23 @@ func (b *Backends) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 		q.first.PushBack(&t.node, t)
 	}
 	b.waiting++
-	s.counts.Waiting++
+	pl.counts.Waiting++
 	return true
 }
 
-func (b *Backends) leaveQueue(t *Ticket) {
+func (b *Set) leaveQueue(t *Ticket) {
 	t.node.Remove()
 	if t.state == waiting {
 		t.state = unused
 	}
 	b.waiting--
-	b.service.counts.Waiting--
+	b.pool.counts.Waiting--
 	if q := &b.queues[t.Kind.lane()]; q.first.Len() == 0 {
 		q.standing = false
 	}
 }
 
-func (b *Backends) refuse(t *Ticket, cause fault.Cause) {
+func (b *Set) refuse(t *Ticket, cause fault.Cause) {
 	t.refusal = cause
 	b.leaveQueue(t)
 	t.Notify()
@@ -89,8 +89,8 @@ func (b *Backends) refuse(t *Ticket, cause fault.Cause) {
 
 // dispatch gives whatever room there is to the waiters of several addresses. The
 // queue with the oldest waiter goes first, so that none can starve another.
-func (s *Service) dispatch(now time.Duration, among iter.Seq[*Backends]) {
-	var first *Backends
+func (pl *Pool) dispatch(now time.Duration, among iter.Seq[*Set]) {
+	var first *Set
 	lane, since := 0, time.Duration(math.MaxInt64)
 	for b := range among {
 		for i := range b.queues {
@@ -111,19 +111,19 @@ func (s *Service) dispatch(now time.Duration, among iter.Seq[*Backends]) {
 }
 
 // dispatch gives whatever room there is to the waiters.
-func (b *Backends) dispatch(now time.Duration) {
+func (b *Set) dispatch(now time.Duration) {
 	for lane := 0; lane < lanes && b.waiting > 0; lane++ {
 		b.dispatchLane(&b.queues[lane], now)
 	}
 }
 
-func (b *Backends) dispatchLane(q *queue, now time.Duration) {
+func (b *Set) dispatchLane(q *queue, now time.Duration) {
 	for t := q.retries.Front(); t != nil; {
 		next := t.node.Next()
 		b.offer(t, now)
 		t = next
 	}
-	q.review(b.service.Policy(), now)
+	q.review(b.pool.Policy(), now)
 	blocked := 0
 	for t := q.next(); t != nil && blocked < maxOvertaken; {
 		behind := q.behind(t)
@@ -131,7 +131,7 @@ func (b *Backends) dispatchLane(q *queue, now time.Duration) {
 		if blocked == 0 || t.mayOvertake() {
 			served = b.offer(t, now)
 		}
-		if !served && (b.open[t.Kind].Len() == 0 || b.service.atMaxRequests()) {
+		if !served && (b.open[t.Kind].Len() == 0 || b.pool.atMaxRequests()) {
 			return
 		} else if !served {
 			blocked++
@@ -159,15 +159,15 @@ func (q *queue) behind(t *Ticket) *Ticket {
 }
 
 // offer reports whether t has left the queue.
-func (b *Backends) offer(t *Ticket, now time.Duration) bool {
-	switch {
-	case len(b.members) == 0:
+func (b *Set) offer(t *Ticket, now time.Duration) bool {
+	if len(b.members) == 0 {
 		b.refuse(t, fault.NoEndpoints)
-	case b.serve(t, now):
+		return true
+	}
+	served := b.serve(t, now)
+	if served {
 		b.leaveQueue(t)
 		t.Notify()
-	default:
-		return false
 	}
-	return true
+	return served
 }

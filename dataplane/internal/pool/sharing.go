@@ -59,19 +59,19 @@ func (l *Link) class() class {
 	return clean
 }
 
-func (s *Service) sharesSafely() bool { return s.Policy().Pool.Sharing == endpoints.SharingSafe }
+func (pl *Pool) sharesSafely() bool { return pl.Policy().Pool.Sharing == endpoints.SharingSafe }
 
 // keepsApart reports that the link is of a kind that the host no longer lets callers share.
 func (h *host) keepsApart(l *Link) bool {
-	return l.kind != Stream && h.strays.Load() && h.service.sharesSafely()
+	return l.kind != Stream && h.strays.Load() && h.pool.sharesSafely()
 }
 
 // join settles what t may share. It must be called before the mutex is taken.
-func (t *Ticket) join(s *Service, now time.Duration) {
+func (t *Ticket) join(pl *Pool, now time.Duration) {
 	c := t.caller
-	t.private = c != nil && (c.Isolated || t.Kind == Stream && s.sharesSafely())
+	t.private = c != nil && (c.Isolated || t.Kind == Stream && pl.sharesSafely())
 	if t.heldLinks = nil; t.private || c != nil && c.heldLinks != nil {
-		t.heldLinks = c.heldLinksWith(s, now)
+		t.heldLinks = c.heldLinksWith(pl, now)
 	}
 }
 
@@ -80,7 +80,7 @@ func (t *Ticket) mayUse(l *Link) bool {
 	switch {
 	case t.private:
 		return false
-	case t.serial > 1 || !l.host.service.sharesSafely():
+	case t.serial > 1 || !l.host.pool.sharesSafely():
 		return true
 	}
 	// An unsafe request does not survive bytes that come late, as one that can be
@@ -91,26 +91,26 @@ func (t *Ticket) mayUse(l *Link) bool {
 
 // Replied says that a granted ticket's HTTP/1.1 request has its reply.
 func (t *Ticket) Replied(now time.Duration, residue Residue) {
-	s := t.host.service
+	pl := t.host.pool
 	if t.unsafe && t.serial == 1 { // the next like it could not use the link, so it is to close with its caller
 		residue = max(residue, PossibleResidue)
 	}
 	t.replied, t.residue = true, residue
 	if residue != NoResidue || t.host.strays.Load() {
-		t.heldLinks = t.caller.heldLinksWith(s, now)
+		t.heldLinks = t.caller.heldLinksWith(pl, now)
 	}
 }
 
-// passOn decides who may have t's link after it. It must be called within
+// assignNextUser decides who may have t's link after it. It must be called within
 // [Link.change], and so is told whether the pool is full.
-func (t *Ticket) passOn(full bool) {
+func (t *Ticket) assignNextUser(full bool) {
 	l, h, own := t.link, t.host, t.heldLinks
 	l.used, l.lastCaller = true, t.caller
 	h.newestAnswered = max(h.newestAnswered, l.born)
 	if t.private {
 		return
 	}
-	left, strays := t.residue != NoResidue && h.service.sharesSafely(), h.keepsApart(l)
+	left, strays := t.residue != NoResidue && h.pool.sharesSafely(), h.keepsApart(l)
 	if l.suspect = l.suspect || left; left {
 		own.leftResidue = true
 	}
@@ -133,8 +133,8 @@ func (t *Ticket) passOn(full bool) {
 // of any reply. It shares no link from then on. Call it on the link's loop.
 func (l *Link) Strayed(now time.Duration) {
 	h := l.host
-	h.service.mu.Lock()
-	defer h.service.unlock()
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
 	if !l.used && l.users == 0 { // so they are nobody's leftovers
 		return
 	}
@@ -142,7 +142,7 @@ func (l *Link) Strayed(now time.Duration) {
 		l.lastCaller.strayed = true
 		return
 	}
-	if h.strays.Store(true); h.service.sharesSafely() {
+	if h.strays.Store(true); h.pool.sharesSafely() {
 		h.evictUsed()
 		h.settle(now)
 	}

@@ -16,10 +16,10 @@ const (
 // whether to say so again after [StarvationDelay].
 func (l *Link) Unanswered(now time.Duration) (again bool) {
 	h := l.host
-	h.service.mu.Lock()
-	defer h.service.unlock()
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
 	// An endpoint that has answered on a later connection is only slow.
-	if !h.service.sharesSafely() || h.newestAnswered >= l.born+StarvationDelay {
+	if !h.pool.sharesSafely() || h.newestAnswered >= l.born+StarvationDelay {
 		return false
 	}
 	if now-l.born >= min(2*h.unstarvedLatency, maxStarvationDelay) && now-h.sweptAt >= StarvationDelay/2 {
@@ -32,7 +32,7 @@ func (l *Link) Unanswered(now time.Duration) (again bool) {
 
 // evictForStarved closes the idle links that no caller is counting on. Of those in
 // steady use it closes one at most, which is enough to free a thread. If all of
-// those are busy just now, the first to come free closes: see [Ticket.makeWay].
+// those are busy just now, the first to come free closes: see [Ticket.retireIfStarving].
 func (h *host) evictForStarved(now time.Duration) {
 	var recent *Link
 	evicted := false
@@ -53,9 +53,9 @@ func (h *host) evictForStarved(now time.Duration) {
 	h.starving = !evicted && recent == nil
 }
 
-// makeWay retires t's link at the end of its exchange, if a new link is starving and
+// retireIfStarving retires t's link at the end of its exchange, if a new link is starving and
 // this one goes from caller to caller. It must be called within [Link.change].
-func (t *Ticket) makeWay() {
+func (t *Ticket) retireIfStarving() {
 	switch l, h := t.link, t.host; {
 	case !l.used: // a new link has been answered
 		h.starving = false

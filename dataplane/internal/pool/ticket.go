@@ -43,25 +43,25 @@ const (
 	waiting
 	working
 	draining
-	told // draining, and the endpoint knows of the cancellation
+	cancelled // draining, and the endpoint knows of the cancellation
 )
 
 // Ticket is one request's claim on a slot, over all its attempts. Set Loop and
-// Notify, and then [Ticket.Reset] and [Backends.Acquire] it.
+// Notify, and then [Ticket.Reset] and [Set.Acquire] it.
 type Ticket struct {
 	Kind Kind
 	Loop int
 	// Notify says that a waiting ticket has been granted or refused.
 	Notify func()
 
-	state    ticketState
-	backends *Backends
-	node     list.Node[Ticket]
-	queued   time.Duration
-	refusal  fault.Cause
+	state   ticketState
+	set     *Set
+	node    list.Node[Ticket]
+	queued  time.Duration
+	refusal fault.Cause
 
 	host    *host
-	link    *Link // nil while the slot outlasts it
+	link    *Link // nil after [Ticket.HoldSlot]
 	idleFor time.Duration
 	trial   bool
 
@@ -78,7 +78,7 @@ type Ticket struct {
 	fresh    bool      // the next attempt wants a new connection
 }
 
-// Demand is what the ledger needs to know of a request.
+// Demand is what the pool needs to know of a request.
 type Demand struct {
 	Kind Kind
 	// Caller is the connection that it came on. A tunnel needs none.
@@ -101,6 +101,10 @@ func (t *Ticket) Reset(d Demand) {
 // Link is the granted connection, or nil if the ticket was refused.
 func (t *Ticket) Link() *Link { return t.link }
 
+// HasSlot reports that the ticket is granted and not yet released. It must not be
+// asked of a ticket that may be waiting.
+func (t *Ticket) HasSlot() bool { return t.host != nil }
+
 // WantFresh has further attempts prefer a new connection.
 func (t *Ticket) WantFresh() { t.fresh = true }
 
@@ -118,26 +122,27 @@ func (t *Ticket) avoid() []*host { return t.tried[:min(t.attempts, len(t.tried))
 // HasAlternative reports whether a granted ticket has a healthy endpoint left
 // that it has not tried. It stops saying so after a dozen.
 func (t *Ticket) HasAlternative() bool {
-	t.host.service.mu.Lock()
-	defer t.host.service.unlock()
+	t.host.pool.mu.Lock()
+	defer t.host.pool.unlock()
 	if t.attempts >= len(t.tried)-1 {
 		return false
 	}
-	t.tried[t.attempts] = t.host
-	return t.backends.hasOtherThan(t.tried[:t.attempts+1])
+	tried := t.tried
+	tried[t.attempts] = t.host
+	return t.set.hasOtherThan(tried[:t.attempts+1])
 }
 
 // Cancel takes a waiting ticket out of the queue. It reports false if that is
 // too late, and Notify is on its way.
 func (t *Ticket) Cancel(now time.Duration) bool {
-	s := t.backends.service
-	s.mu.Lock()
-	defer s.unlock()
+	pl := t.set.pool
+	pl.mu.Lock()
+	defer pl.unlock()
 	if t.state != waiting {
 		return false
 	}
-	t.backends.leaveQueue(t)
-	t.backends.dispatch(now) // t may have stood in the way of another kind
+	t.set.leaveQueue(t)
+	t.set.dispatch(now) // t may have stood in the way of another kind
 	return true
 }
 
@@ -161,21 +166,21 @@ func (t *Ticket) Trial() bool { return t.trial }
 // Report records the result of a granted ticket's attempt, at most once. It
 // returns the endpoint's health before and after.
 func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State) {
-	h, s := t.host, t.host.service
-	s.mu.Lock()
-	defer s.unlock()
+	h, pl := t.host, t.host.pool
+	pl.mu.Lock()
+	defer pl.unlock()
 	switch {
 	case r.Stale:
 		h.idleLimit.closed(now, t.idleFor)
 		t.fresh = true
 	case r.Outcome.Bad(), r.Shed:
 		// Or an endpoint that fails fast would look the best of all.
-		h.load.Observe(now, max(r.Latency, 2*s.typical+time.Millisecond))
-		h.load.Fail(now, 4*s.typical+time.Millisecond)
+		h.load.Observe(now, max(r.Latency, 2*pl.typical+time.Millisecond))
+		h.load.Fail(now, 4*pl.typical+time.Millisecond)
 	case r.Outcome == health.Success:
 		h.idleLimit.advertised = r.IdleTimeout
 		h.load.Observe(now, r.Latency)
-		s.typical += (r.Latency - s.typical) / 16
+		pl.typical += (r.Latency - pl.typical) / 16
 		if t.Reused() || h.attempts == 0 {
 			h.unstarvedLatency = r.Latency
 		}
@@ -184,7 +189,7 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 		h.failures, h.lastFailure = h.failures+1, r.Cause
 	}
 	before = h.health.State()
-	h.judge(t, now, r.Outcome)
+	h.applyOutcome(t, now, r.Outcome)
 	return before, h.health.State()
 }
 
@@ -192,8 +197,8 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 // waited. That can only raise the endpoint's latency, and is no failure.
 func (t *Ticket) Unanswered(now, waited time.Duration) {
 	h := t.host
-	h.service.mu.Lock()
-	defer h.service.unlock()
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
 	if waited > h.load.Latency(now) {
 		h.load.Observe(now, waited)
 	}
@@ -203,51 +208,51 @@ func (t *Ticket) Unanswered(now, waited time.Duration) {
 // still counts as load. With [endpoints.AbandonAuto] it reports whether the
 // endpoint may be told, which it may for a fifth of its slots.
 func (t *Ticket) Abandon(mode endpoints.Abandon) (tell bool) {
-	h, s := t.host, t.host.service
-	s.mu.Lock()
-	defer s.unlock()
+	h, pl := t.host, t.host.pool
+	pl.mu.Lock()
+	defer pl.unlock()
 	if t.state == working {
 		t.state = draining
 		t.link.change(func() { t.link.abandoned++ })
 		h.refresh()
 	}
-	slots := s.Policy().Pool.MaxConnections
+	slots := pl.Policy().Pool.MaxConnections
 	if t.Kind == Stream {
-		slots = s.Policy().Pool.MaxStreams
+		slots = pl.Policy().Pool.MaxStreams
 	}
-	alreadyTold := h.told
-	if s.maxRequests > 0 {
-		slots, alreadyTold = s.maxRequests, s.told
+	already := h.cancelled
+	if pl.maxRequests > 0 {
+		slots, already = pl.maxRequests, pl.cancelled
 	}
-	if mode == endpoints.AbandonAuto && t.state == draining && alreadyTold < slots/5 {
-		t.state = told
-		h.countTold(+1)
+	if mode == endpoints.AbandonAuto && t.state == draining && already < slots/5 {
+		t.state = cancelled
+		h.countCancelled(+1)
 	}
-	return t.state == told
+	return t.state == cancelled
 }
 
 // Resume undoes a plain drain, for a half-closed caller whose reply has come.
 func (t *Ticket) Resume() {
-	t.host.service.mu.Lock()
-	defer t.host.service.unlock()
+	t.host.pool.mu.Lock()
+	defer t.host.pool.unlock()
 	t.stopDraining()
 	t.state = working
 	t.host.refresh()
 }
 
-// Outlast keeps an abandoned ticket's slot after its connection or stream has
+// HoldSlot keeps an abandoned ticket's slot after its connection or stream has
 // ended, because the endpoint may still be working. The slot counts against
 // the bound until [Ticket.Release], but no longer as load. Call it before
 // [Link.Closed].
-func (t *Ticket) Outlast(now time.Duration) {
+func (t *Ticket) HoldSlot(now time.Duration) {
 	h, link := t.host, t.link
-	h.service.mu.Lock()
-	defer h.service.unlock()
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
 	if t.Kind != Stream {
-		h.phantoms++
+		h.slotsWithoutLink++
 		link.change(func() { link.state = gone })
 	}
-	h.judge(t, now, health.Unknown)
+	h.applyOutcome(t, now, health.Unknown)
 	t.leaveLink()
 	link.rest(now)
 }
@@ -257,22 +262,22 @@ func (t *Ticket) Outlast(now time.Duration) {
 // Acquiring the ticket again is a retry, which prefers another endpoint.
 func (t *Ticket) Release(now time.Duration) {
 	h, link := t.host, t.link
-	h.service.mu.Lock()
-	defer h.service.unlock()
-	h.judge(t, now, health.Unknown)
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
+	h.applyOutcome(t, now, health.Unknown)
 	if link != nil {
 		t.leaveLink()
 	} else if t.Kind != Stream {
-		h.phantoms--
+		h.slotsWithoutLink--
 	}
-	if t.state == told {
-		h.countTold(-1)
+	if t.state == cancelled {
+		h.countCancelled(-1)
 	}
 	if t.Kind == Stream {
 		h.streams--
 	}
 	if h.slots--; t.Kind != Tunnel {
-		h.service.requests--
+		h.pool.requests--
 	}
 	t.tried[t.attempts%len(t.tried)] = h
 	t.attempts++
@@ -285,11 +290,11 @@ func (t *Ticket) Release(now time.Duration) {
 }
 
 func (t *Ticket) leaveLink() {
-	link, full := t.link, t.host.full(&t.host.service.Policy().Pool)
+	link, full := t.link, t.host.full(&t.host.pool.Policy().Pool)
 	link.change(func() {
 		if t.replied && link.state == active {
-			t.makeWay()
-			t.passOn(full)
+			t.retireIfStarving()
+			t.assignNextUser(full)
 		}
 		link.users--
 		if t.state != working {
@@ -304,7 +309,7 @@ func (t *Ticket) stopDraining() {
 	if t.state != working {
 		t.link.change(func() { t.link.abandoned-- })
 	}
-	if t.state == told {
-		t.host.countTold(-1)
+	if t.state == cancelled {
+		t.host.countCancelled(-1)
 	}
 }

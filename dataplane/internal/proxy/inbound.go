@@ -30,7 +30,7 @@ type Inbound struct {
 	rules   atomic.Pointer[endpoints.Inbound] // nil until the controller has sent them
 	targets map[netip.AddrPort]*target
 	ledgers map[ledgerKey]*ledger
-	stats   map[uint16][]stats.Service // by port, and then by loop
+	stats   map[uint16][]stats.Traffic // by port, and then by loop
 }
 
 // target is an address of the application's. A connection can outlive its target's
@@ -55,7 +55,7 @@ type ledgerKey struct {
 
 type ledger struct {
 	key     ledgerKey
-	pool    *pool.Service
+	pool    *pool.Pool
 	targets int
 }
 
@@ -64,7 +64,7 @@ type ledger struct {
 func NewInbound(p *Proxy, own []netip.Addr) *Inbound {
 	p.inbound = &Inbound{
 		proxy: p, own: own,
-		targets: make(map[netip.AddrPort]*target), ledgers: make(map[ledgerKey]*ledger), stats: make(map[uint16][]stats.Service),
+		targets: make(map[netip.AddrPort]*target), ledgers: make(map[ledgerKey]*ledger), stats: make(map[uint16][]stats.Traffic),
 	}
 	for i := range p.workers {
 		p.workers[i].Detour = p.inbound.detour
@@ -225,12 +225,12 @@ func (in *Inbound) joinLedger(t *target, key ledgerKey) exchange.Route {
 		in.ledgers[key] = &ledger{key: key, pool: p.newLedger(inboundPolicy(0))}
 	}
 	if in.stats[port] == nil {
-		in.stats[port] = make([]stats.Service, len(p.workers))
+		in.stats[port] = make([]stats.Traffic, len(p.workers))
 	}
 	t.ledger = in.ledgers[key]
 	t.ledger.targets++
 	service := &exchange.Service{ID: endpoints.ServiceID{Port: port}, Inbound: true, Pool: t.ledger.pool, Stats: in.stats[port]}
-	route := exchange.Route{Service: service, Backends: service.Pool.NewBackends()}
+	route := exchange.Route{Service: service, Backends: service.Pool.NewSet()}
 	route.Backends.Apply(p.first().Loop.Now(), &endpoints.Update{Added: []endpoints.Endpoint{{Address: t.address}}})
 	return route
 }

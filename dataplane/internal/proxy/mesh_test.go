@@ -100,7 +100,7 @@ func (p *meshedPod) callPlain(request string) *rig.Peer {
 	return caller
 }
 
-func (p *meshedPod) stats() *stats.Service { return &p.mesh.SnapshotOf(p.sidecar).Services[0].Stats }
+func (p *meshedPod) stats() *stats.Traffic { return &p.mesh.SnapshotOf(p.sidecar).Services[0].Stats }
 
 func (p *meshedPod) expectRefusals(cause fault.Cause) {
 	p.mesh.t.Helper()

@@ -37,8 +37,8 @@ func (out *Outbound) refuse(c *netpoll.Conn, address netip.AddrPort, cause fault
 func (p *Proxy) newRefuser(cause fault.Cause) *refuser {
 	loop := p.first().Loop
 	r := &refuser{Destination: exchange.Destination{Listening: true}, takesUntil: loop.Now() + refuserLife}
-	nobody := &exchange.Service{Pool: p.newLedger(endpoints.Policy{}), Stats: make([]stats.Service, len(p.workers))}
-	r.SetRoute(&exchange.Route{Service: nobody, Protocol: endpoints.ProtocolAuto, Backends: nobody.Pool.NewBackends(), Refusal: cause})
+	nobody := &exchange.Service{Pool: p.newLedger(endpoints.Policy{}), Stats: make([]stats.Traffic, len(p.workers))}
+	r.SetRoute(&exchange.Route{Service: nobody, Protocol: endpoints.ProtocolAuto, Backends: nobody.Pool.NewSet(), Refusal: cause})
 	loop.NewTimer(func() {
 		r.SetRoute(nil)
 		p.wakeCallers(&r.Destination)

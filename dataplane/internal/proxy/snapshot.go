@@ -14,7 +14,7 @@ import (
 type Snapshot struct {
 	Services []ServiceSnapshot
 	// Other is the traffic that belongs to no service.
-	Other       stats.Service
+	Other       stats.Traffic
 	Connections int
 	BufferBytes int // on loan
 	Lag         stats.Histogram
@@ -25,7 +25,7 @@ type ServiceSnapshot struct {
 	ID          endpoints.ServiceID
 	Inbound     bool
 	Policy      *endpoints.Policy
-	Stats       stats.Service
+	Stats       stats.Traffic
 	Pool        pool.Counts
 	RetryBudget int
 }

@@ -60,20 +60,20 @@ func (p *Proxy) newRoute(d *exchange.Destination, to *endpoints.Service, mesh *e
 		s = &service{Service: exchange.Service{
 			ID:    to.ID,
 			Pool:  p.newLedger(to.Policy),
-			Stats: make([]stats.Service, len(p.workers)),
+			Stats: make([]stats.Traffic, len(p.workers)),
 		}}
 		p.services[to.ID] = s
 	}
 	s.destinations = append(s.destinations, d)
-	r := exchange.Route{Service: &s.Service, Backends: s.Pool.NewBackends()}
+	r := exchange.Route{Service: &s.Service, Backends: s.Pool.NewSet()}
 	if mesh != nil {
-		r.Fallback = &exchange.Fallback{Backends: s.Pool.NewBackends(), Mesh: mesh}
+		r.Fallback = &exchange.Fallback{Backends: s.Pool.NewSet(), Mesh: mesh}
 	}
 	return r
 }
 
-func (p *Proxy) newLedger(policy endpoints.Policy) *pool.Service {
-	return pool.NewService(policy, len(p.workers), rand.New(rand.NewPCG(p.rng.Uint64(), 0)))
+func (p *Proxy) newLedger(policy endpoints.Policy) *pool.Pool {
+	return pool.New(policy, len(p.workers), rand.New(rand.NewPCG(p.rng.Uint64(), 0)))
 }
 
 // unroute has the destination's HTTP callers closed as they fall idle.

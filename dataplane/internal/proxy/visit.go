@@ -102,7 +102,7 @@ func (v *visit) judge() {
 	v.SetRoute(&route)
 }
 
-func (v *visit) stats() *stats.Service { return v.worker.StatsOf(v.Route().Service) }
+func (v *visit) stats() *stats.Traffic { return v.worker.StatsOf(v.Route().Service) }
 
 func (v *visit) log(message string, attrs ...slog.Attr) {
 	attrs = append(attrs, slog.String("source", v.source.String()))

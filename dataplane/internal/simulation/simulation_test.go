@@ -65,7 +65,7 @@ func TestInvariantsHoldAtEveryStep(t *testing.T) {
 
 // simulate runs the seeds, which between them must come to every common cause and to those given.
 func simulate(t *testing.T, newCast func(*world) cast, causes ...fault.Cause) {
-	var total stats.Service
+	var total stats.Traffic
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)

@@ -30,11 +30,11 @@ const (
 	Counters         // the number of counters
 )
 
-// StatusClasses label [Service.Requests]. "none" is a request whose caller got no reply.
+// StatusClasses label [Traffic.Requests]. "none" is a request whose caller got no reply.
 var StatusClasses = [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx"}
 
-// Service is one loop's counts for one service.
-type Service struct {
+// Traffic is one loop's counts for one service.
+type Traffic struct {
 	Counts    [Counters]uint64
 	Requests  [len(StatusClasses)]uint64
 	GRPC      [grpc.Statuses]uint64 // calls, by the status that their caller got
@@ -44,12 +44,12 @@ type Service struct {
 }
 
 // CountRequest counts a request by the status that its caller got, or zero.
-func (s *Service) CountRequest(status int) {
+func (s *Traffic) CountRequest(status int) {
 	s.Requests[min(status/100, len(s.Requests)-1)]++
 }
 
 // Add adds another loop's counts.
-func (s *Service) Add(other *Service) {
+func (s *Traffic) Add(other *Traffic) {
 	addAll(s.Counts[:], other.Counts[:])
 	addAll(s.Requests[:], other.Requests[:])
 	addAll(s.GRPC[:], other.GRPC[:])

@@ -7,7 +7,7 @@ import (
 
 func TestRequestsAreCountedByStatusClass(t *testing.T) {
 	for status, want := range map[int]string{0: "none", 101: "1xx", 200: "2xx", 299: "2xx", 304: "3xx", 431: "4xx", 503: "5xx", 999: "5xx"} {
-		var s Service
+		var s Traffic
 		s.CountRequest(status)
 		for i, class := range StatusClasses {
 			if (s.Requests[i] == 1) != (class == want) {
@@ -30,10 +30,10 @@ func TestBucketIncludesItsUpperBound(t *testing.T) {
 }
 
 func TestAddingLoopsGivesWhatOneLoopWouldHaveCounted(t *testing.T) {
-	var sum, single Service
+	var sum, single Traffic
 	for _, d := range []time.Duration{250 * time.Millisecond, time.Minute} {
-		var loop Service
-		for _, s := range []*Service{&loop, &single} {
+		var loop Traffic
+		for _, s := range []*Traffic{&loop, &single} {
 			for _, counts := range [][]uint64{s.Counts[:], s.Requests[:], s.Errors[:]} {
 				for i := range counts {
 					counts[i] += uint64(len(counts) + i)

@@ -15,7 +15,7 @@ import (
 
 type pipe struct {
 	caller, upstream *netpoll.Conn
-	stats            *stats.Service
+	stats            *stats.Traffic
 	held             *exchange.Destination // the caller's, until it is released
 }
 
@@ -79,12 +79,12 @@ type joined struct {
 
 // Join takes over two open connections, with any input that they have, and the
 // caller's hold on its destination.
-func Join(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Service) {
+func Join(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Traffic) {
 	(&joined{pipe: pipe{caller, upstream, s, d}}).begin()
 }
 
 // JoinPlain is [Join] for an upstream that was dialled as [Direct] would.
-func JoinPlain(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Service) {
+func JoinPlain(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Traffic) {
 	(&joined{pipe: pipe{caller, upstream, s, d}, plain: true}).begin()
 }
 

@@ -15,27 +15,27 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// Service is the ledger of one service, across all loops.
-type Service struct {
+// Pool has one service's endpoints, links and queues, across all loops.
+type Pool struct {
 	policy atomic.Pointer[endpoints.Policy]
 	loops  int
 
 	mu        sync.Mutex
 	rng       *rand.Rand
 	hosts     map[endpoints.Endpoint]*host
-	backends  map[*Backends]struct{}
+	sets      map[*Set]struct{}
 	budget    budget
-	outcomes  health.Service
+	outcomes  health.Siblings
 	ejected   list.List[host]
 	nextTrial time.Duration // no ejected host is due before this
 	typical   time.Duration // the running mean latency of successes
 	counts    Counts
 
 	requests, maxRequests int // slots of any kind but tunnels, and their bound if it is not zero
-	told                  int // the sum of the hosts'
+	cancelled             int // the sum of the hosts'
 }
 
-// Counts is a snapshot of a service's ledger.
+// Counts is a snapshot of a service's pool.
 type Counts struct {
 	// Connections that count against the bound, by state. Draining ones carry
 	// only abandoned requests, or are closed while their work may go on.
@@ -47,47 +47,47 @@ type Counts struct {
 	// Endpoints counts those in use by some address, by [health.State].
 	Endpoints [health.States]int
 	Ejections uint64
-	// MaxRequests is as [Service.SetMaxRequests] left it.
+	// MaxRequests is as [Pool.SetMaxRequests] left it.
 	MaxRequests   int
 	EverConnected bool
 }
 
-// NewService makes an empty ledger. It keeps rng for its own use.
-func NewService(policy endpoints.Policy, loops int, rng *rand.Rand) *Service {
-	s := &Service{
-		loops:    loops,
-		rng:      rng,
-		hosts:    make(map[endpoints.Endpoint]*host),
-		backends: make(map[*Backends]struct{}),
+// New makes an empty pool. It keeps rng for its own use.
+func New(policy endpoints.Policy, loops int, rng *rand.Rand) *Pool {
+	pl := &Pool{
+		loops: loops,
+		rng:   rng,
+		hosts: make(map[endpoints.Endpoint]*host),
+		sets:  make(map[*Set]struct{}),
 	}
-	s.policy.Store(&policy)
-	return s
+	pl.policy.Store(&policy)
+	return pl
 }
 
-// ErrBroken marks a panic that came while the ledger was being changed.
-var ErrBroken = errors.New("a service's ledger can no longer be trusted")
+// ErrBroken marks a panic that came while the pool was being changed.
+var ErrBroken = errors.New("a service's pool can no longer be trusted")
 
 // unlock must be deferred, so that it sees a panic.
-func (s *Service) unlock() {
-	s.mu.Unlock()
+func (pl *Pool) unlock() {
+	pl.mu.Unlock()
 	if value := recover(); value != nil {
 		panic(fmt.Errorf("%w: %v", ErrBroken, value))
 	}
 }
 
 // Policy is the policy in force. It must not be changed.
-func (s *Service) Policy() *endpoints.Policy { return s.policy.Load() }
+func (pl *Pool) Policy() *endpoints.Policy { return pl.policy.Load() }
 
 // SetPolicy applies a new policy. Work beyond a lowered bound finishes, and
 // its connections then close.
-func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
-	s.mu.Lock()
-	defer s.unlock()
-	old := s.policy.Swap(&policy)
+func (pl *Pool) SetPolicy(now time.Duration, policy endpoints.Policy) {
+	pl.mu.Lock()
+	defer pl.unlock()
+	old := pl.policy.Swap(&policy)
 	// The timers of idle connections were set by the old limits, and their classes by the old sharing.
 	outdated := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime ||
 		old.Pool.Sharing != policy.Pool.Sharing
-	for _, h := range s.hosts {
+	for _, h := range pl.hosts {
 		keep := min(policy.Pool.MaxIdle, h.idle()-(h.bounded(&policy.Pool)-h.links[closing]-policy.Pool.MaxConnections))
 		if outdated {
 			keep = 0
@@ -95,7 +95,7 @@ func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
 		h.evictIdle(keep)
 		h.refresh()
 	}
-	for b := range s.backends {
+	for b := range pl.sets {
 		if len(b.members) > 1 {
 			b.readmitExcess(now)
 		}
@@ -105,43 +105,43 @@ func (s *Service) SetPolicy(now time.Duration, policy endpoints.Policy) {
 
 // SetMaxRequests bounds the requests of all endpoints and protocols together.
 // Zero is no bound.
-func (s *Service) SetMaxRequests(now time.Duration, n int) {
-	s.mu.Lock()
-	defer s.unlock()
-	s.maxRequests = n
-	s.dispatch(now, maps.Keys(s.backends))
+func (pl *Pool) SetMaxRequests(now time.Duration, n int) {
+	pl.mu.Lock()
+	defer pl.unlock()
+	pl.maxRequests = n
+	pl.dispatch(now, maps.Keys(pl.sets))
 }
 
-func (s *Service) atMaxRequests() bool { return s.maxRequests > 0 && s.requests >= s.maxRequests }
+func (pl *Pool) atMaxRequests() bool { return pl.maxRequests > 0 && pl.requests >= pl.maxRequests }
 
 // EverConnected reports whether a dial to an endpoint with only an address has succeeded.
-func (s *Service) EverConnected(address netip.AddrPort) bool {
-	s.mu.Lock()
-	defer s.unlock()
-	h := s.hosts[endpoints.Endpoint{Address: address}]
+func (pl *Pool) EverConnected(address netip.AddrPort) bool {
+	pl.mu.Lock()
+	defer pl.unlock()
+	h := pl.hosts[endpoints.Endpoint{Address: address}]
 	return h != nil && h.connected
 }
 
 // Counts returns the present figures. With a port other than zero, they are
 // only of the endpoints that have it.
-func (s *Service) Counts(port uint16) Counts {
-	s.mu.Lock()
-	defer s.unlock()
-	c := s.counts
-	if c.MaxRequests = s.maxRequests; port != 0 {
+func (pl *Pool) Counts(port uint16) Counts {
+	pl.mu.Lock()
+	defer pl.unlock()
+	c := pl.counts
+	if c.MaxRequests = pl.maxRequests; port != 0 {
 		c.Waiting = 0
 	}
-	for _, h := range s.hosts {
+	for _, h := range pl.hosts {
 		if port != 0 && h.endpoint.Address.Port() != port {
 			continue
 		}
 		for i := 0; port != 0 && i < len(h.members); i++ {
-			c.Waiting += h.members[i].backends.waiting
+			c.Waiting += h.members[i].set.waiting
 		}
 		c.EverConnected = c.EverConnected || h.connected
 		c.Dialing += h.links[dialing]
 		c.Busy += h.links[active] - h.drainingLinks
-		c.Draining += h.drainingLinks + h.phantoms
+		c.Draining += h.drainingLinks + h.slotsWithoutLink
 		c.Idle += h.links[idle] + h.links[closing]
 		c.Slots += h.slots
 		c.Streams += h.streams
@@ -153,8 +153,8 @@ func (s *Service) Counts(port uint16) Counts {
 }
 
 // SpendRetry takes one retry from the budget, if there is one.
-func (s *Service) SpendRetry(now time.Duration) bool {
-	s.mu.Lock()
-	defer s.unlock()
-	return s.budget.spend(now, s.Policy().Retries.BudgetPercent)
+func (pl *Pool) SpendRetry(now time.Duration) bool {
+	pl.mu.Lock()
+	defer pl.unlock()
+	return pl.budget.spend(now, pl.Policy().Retries.BudgetPercent)
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// Backends is the endpoints that one address leads to: all the ready ones for
+// Set is the endpoints that one address leads to: all the ready ones for
 // a cluster IP, and one for a pod IP.
-type Backends struct {
-	service *Service
+type Set struct {
+	pool    *Pool
 	members map[endpoints.Endpoint]*member
 	unwell  int                       // members that are ejected or probing
 	trials  list.List[member]         // those that wait for a trial request
@@ -29,34 +29,34 @@ type Backends struct {
 	stuck    time.Duration // when sticky was last used
 }
 
-// member is a host's place in one Backends.
+// member is a host's place in one Set.
 type member struct {
-	backends  *Backends
+	set       *Set
 	host      *host
 	entries   [kinds]balance.Entry[*host]
 	trialNode list.Node[member]
 }
 
-// NewBackends adds an empty set of endpoints. End it with [Backends.Close].
-func (s *Service) NewBackends() *Backends {
-	s.mu.Lock()
-	defer s.unlock()
-	b := &Backends{service: s, members: make(map[endpoints.Endpoint]*member), identities: make(map[string]int)}
-	s.backends[b] = struct{}{}
+// NewSet adds an empty set of endpoints. End it with [Set.Close].
+func (pl *Pool) NewSet() *Set {
+	pl.mu.Lock()
+	defer pl.unlock()
+	b := &Set{pool: pl, members: make(map[endpoints.Endpoint]*member), identities: make(map[string]int)}
+	pl.sets[b] = struct{}{}
 	return b
 }
 
 // StandIn makes b's one endpoint an address of the service itself. That has a
 // pool like any other, but is not counted among the endpoints.
-func (b *Backends) StandIn(now time.Duration, address netip.AddrPort, identity string) {
+func (b *Set) StandIn(now time.Duration, address netip.AddrPort, identity string) {
 	b.Apply(now, &endpoints.Update{Snapshot: true, Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID, Identity: identity}}})
 }
 
 // Identity is the commonest among the meshed endpoints, or empty if none is
 // meshed. known is false if there are no endpoints to tell by.
-func (b *Backends) Identity() (identity string, known bool) {
-	b.service.mu.Lock()
-	defer b.service.unlock()
+func (b *Set) Identity() (identity string, known bool) {
+	b.pool.mu.Lock()
+	defer b.pool.unlock()
 	for id, n := range b.identities {
 		if most := b.identities[identity]; n > most || n == most && id < identity {
 			identity = id
@@ -69,18 +69,18 @@ func (b *Backends) Identity() (identity string, known bool) {
 const fallbackUID = "fallback"
 
 // Close removes every endpoint. Tickets are refused from then on.
-func (b *Backends) Close(now time.Duration) {
+func (b *Set) Close(now time.Duration) {
 	b.Apply(now, &endpoints.Update{Snapshot: true})
-	b.service.mu.Lock()
-	defer b.service.unlock()
-	delete(b.service.backends, b)
+	b.pool.mu.Lock()
+	defer b.pool.unlock()
+	delete(b.pool.sets, b)
 }
 
 // Apply changes the set. Endpoints that stay keep their connections and their
 // record. A removed one finishes its requests, and its connections then close.
-func (b *Backends) Apply(now time.Duration, u *endpoints.Update) {
-	b.service.mu.Lock()
-	defer b.service.unlock()
+func (b *Set) Apply(now time.Duration, u *endpoints.Update) {
+	b.pool.mu.Lock()
+	defer b.pool.unlock()
 	if u.Service != nil {
 		b.affinity = u.Service.Affinity
 	}
@@ -106,7 +106,7 @@ func (b *Backends) Apply(now time.Duration, u *endpoints.Update) {
 	b.dispatch(now)
 }
 
-func (b *Backends) departures(u *endpoints.Update) []*member {
+func (b *Set) departures(u *endpoints.Update) []*member {
 	leaving := make(map[endpoints.Endpoint]*member, len(u.Removed))
 	for _, e := range u.Removed {
 		leaving[e] = b.members[e]
@@ -131,18 +131,18 @@ func (b *Backends) departures(u *endpoints.Update) []*member {
 }
 
 // add starts a slow start only beside endpoints that are already serving.
-func (b *Backends) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Duration, established bool) {
-	s := b.service
-	h := s.hosts[e]
+func (b *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Duration, established bool) {
+	pl := b.pool
+	h := pl.hosts[e]
 	if h == nil {
-		h = &host{service: s, endpoint: e, origin: origin, loops: make([]shelf, s.loops)}
-		s.hosts[e] = h
+		h = &host{pool: pl, endpoint: e, origin: origin, loops: make([]loopLinks, pl.loops)}
+		pl.hosts[e] = h
 		h.refresh()
 		if established {
 			h.load.WarmUp(now)
 		}
 	}
-	m := &member{backends: b, host: h}
+	m := &member{set: b, host: h}
 	for kind := range m.entries {
 		m.entries[kind] = balance.Entry[*host]{Value: h, Load: &h.load}
 	}
@@ -156,7 +156,7 @@ func (b *Backends) add(e endpoints.Endpoint, origin *endpoints.Service, now time
 	m.refresh()
 }
 
-func (b *Backends) remove(m *member, now time.Duration) {
+func (b *Set) remove(m *member, now time.Duration) {
 	h := m.host
 	delete(b.members, h.endpoint)
 	if id := h.endpoint.Identity; b.identities[id] > 1 {
@@ -183,11 +183,11 @@ func (b *Backends) remove(m *member, now time.Duration) {
 
 // usable ignores health when there is no other endpoint, as for a pod's own IP.
 func (m *member) usable() bool {
-	return m.host.health.State() == health.Healthy || len(m.backends.members) == 1
+	return m.host.health.State() == health.Healthy || len(m.set.members) == 1
 }
 
 func (m *member) refresh() {
-	b, h := m.backends, m.host
+	b, h := m.set, m.host
 	usable := m.usable()
 	for kind := range m.entries {
 		b.open[kind].Include(&m.entries[kind], usable && h.open[kind])

@@ -1,0 +1,45 @@
+// Package message shows the head of a request or a reply in the same way for
+// HTTP/1 and HTTP/2, edits it, and makes the proxy's own replies. It does no I/O.
+package message
+
+import (
+	"bytes"
+
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+)
+
+// Protocol is what a caller speaks.
+type Protocol uint8
+
+// The protocols.
+const (
+	TCP Protocol = iota // a tunnel, which has an empty head
+	HTTP1
+	HTTP2
+	GRPC
+)
+
+// String is the protocol's name in logs and taps.
+func (p Protocol) String() string { return [...]string{"tcp", "http1", "http2", "grpc"}[p] }
+
+// Head is a view of a head that its parser has accepted. It borrows what it was
+// read from, and so is valid for as long as that is.
+type Head struct {
+	Protocol Protocol
+	// Method is a request's.
+	Method http1.Method
+	// Bytes is an HTTP/1 head as it came, and Fields an HTTP/2 one.
+	Bytes  []byte
+	Fields []http2.Field
+}
+
+// RequestLine copies a request's method and target.
+func (h *Head) RequestLine() (method, target string) {
+	if h.Protocol != HTTP1 {
+		return http2.Value(h.Fields, ":method"), http2.Value(h.Fields, ":path")
+	}
+	name, rest, _ := bytes.Cut(h.Bytes, []byte(" "))
+	path, _, _ := bytes.Cut(rest, []byte(" "))
+	return string(name), string(path)
+}

@@ -1,0 +1,51 @@
+package message
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/grpc"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+)
+
+const plainText = "text/plain; charset=utf-8"
+
+// reasons has the statuses of package fault.
+var reasons = map[int]string{
+	400: "Bad Request", 403: "Forbidden", 408: "Request Timeout", 431: "Request Header Fields Too Large",
+	500: "Internal Server Error", 502: "Bad Gateway", 503: "Service Unavailable", 504: "Gateway Timeout",
+}
+
+// Refusal is the proxy's own reply to a request that it has failed.
+func Refusal(protocol Protocol, method http1.Method, f fault.Fault) (head Head, body []byte) {
+	head.Protocol, body = protocol, []byte(explanation(f)+"\n")
+	switch status := f.Cause.Status(); protocol {
+	case GRPC:
+		head.Fields = append([]http2.Field{{Name: ":status", Value: "200"}, {Name: "content-type", Value: grpc.ContentType}}, RefusalTrailers(f)...)
+		return head, nil
+	case HTTP2:
+		head.Fields = []http2.Field{{Name: ":status", Value: strconv.Itoa(status)}, {Name: "content-type", Value: plainText}, proxyStatus(f)}
+	default:
+		head.Bytes = fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %d\r\nProxy-Status: %s\r\n\r\n",
+			status, reasons[status], plainText, len(body), f.ProxyStatus())
+	}
+	if method == http1.MethodHead {
+		return head, nil
+	}
+	return head, body
+}
+
+// RefusalTrailers end a gRPC call that the proxy has failed.
+func RefusalTrailers(f fault.Fault) []http2.Field {
+	return []http2.Field{
+		{Name: "grpc-status", Value: strconv.Itoa(int(grpc.StatusOf(f.Cause)))}, {Name: "grpc-message", Value: explanation(f)}, proxyStatus(f),
+	}
+}
+
+func explanation(f fault.Fault) string { return "weir: " + f.Error() }
+
+func proxyStatus(f fault.Fault) http2.Field {
+	return http2.Field{Name: "proxy-status", Value: f.ProxyStatus()}
+}
