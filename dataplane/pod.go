@@ -7,7 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/accept/inbound"
+	"github.com/weirmesh/weir/dataplane/internal/accept/outbound"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/endpoints/controller"
 )
@@ -20,8 +21,8 @@ type pod struct {
 	config  *Sidecar
 
 	client   *controller.Client
-	outbound *proxy.Outbound
-	inbound  *proxy.Inbound
+	outbound *outbound.Outbound
+	inbound  *inbound.Inbound
 
 	inboundPort uint16
 
@@ -61,8 +62,8 @@ func (p *pod) exportStream() {
 }
 
 // newOutbound must run on the first loop.
-func (p *pod) newOutbound() *proxy.Outbound {
-	return proxy.NewOutbound(p.proxy, p.client, endpoints.PresumedNetworks(p.config.ClusterNetworks))
+func (p *pod) newOutbound() *outbound.Outbound {
+	return p.proxy.Outbound(p.client, endpoints.PresumedNetworks(p.config.ClusterNetworks))
 }
 
 func (p *pod) onNetworks(networks endpoints.Networks) {

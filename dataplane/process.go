@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirmesh/weir/dataplane/internal/admin"
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/looplog"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -40,7 +40,7 @@ type process struct {
 	loopLog *looplog.Handler
 }
 
-func newProcess(workers, bufferBytes int, limits exchange.Limits, log *slog.Logger) (*process, error) {
+func newProcess(workers, bufferBytes int, limits stage.Limits, log *slog.Logger) (*process, error) {
 	// One spare processor runs everything else; see [netpoll.Group.Run].
 	runtime.GOMAXPROCS(workers + 1)
 	group, err := netpoll.NewGroup(netpoll.Config{Loops: workers, BufferLimit: bufferBytes})

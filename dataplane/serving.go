@@ -9,8 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/endpoints"
 )
 
@@ -35,7 +34,7 @@ type readiness struct {
 
 // listen takes the pod's outgoing connections, and its incoming ones from when it
 // has its rules. dial opens those to the application.
-func (p *pod) listen(inbound, outbound uint16, dial exchange.Dialer) error {
+func (p *pod) listen(inbound, outbound uint16, dial upstream.DialFunc) error {
 	own, err := ownAddresses()
 	if err != nil {
 		return err
@@ -43,8 +42,7 @@ func (p *pod) listen(inbound, outbound uint16, dial exchange.Dialer) error {
 	p.inboundPort = inbound
 	p.admin.CheckServing(p.checkServing)
 	return p.try(p.running, func() error {
-		p.outbound, p.inbound = p.newOutbound(), proxy.NewInbound(p.proxy, own)
-		p.inbound.DialWith(dial)
+		p.outbound, p.inbound = p.newOutbound(), p.proxy.Inbound(own, dial)
 		return p.outbound.Listen(outbound)
 	})
 }

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/redirect"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/testpki"
 )
@@ -23,7 +23,7 @@ import (
 func startPod(t *testing.T) (*pod, netip.AddrPort) {
 	processors := runtime.GOMAXPROCS(0)
 	t.Cleanup(func() { runtime.GOMAXPROCS(processors) })
-	p, err := newProcess(1, defaultBufferBytes, exchange.Limits{MaxConnections: 100}, slog.New(slog.DiscardHandler))
+	p, err := newProcess(1, defaultBufferBytes, stage.Limits{MaxConnections: 100}, slog.New(slog.DiscardHandler))
 	check(t, err)
 	admin, pods, ended := reserve(t), make(chan *pod), make(chan error)
 	go func() {

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/dataplane/internal/redirect"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -65,7 +65,7 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 		return err
 	}
 	defer dialer.Close()
-	p, err := newProcess(config.Workers, bufferBytes, exchange.Limits{
+	p, err := newProcess(config.Workers, bufferBytes, stage.Limits{
 		MaxConnections: connections,
 		MaxHeadBytes:   config.MaxHeadBytes,
 		HeadTimeout:    config.HeadTimeout,

@@ -7,8 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/endpoints/file"
 )
@@ -24,7 +23,7 @@ func RunStandalone(ctx context.Context, config *file.Config, reload <-chan os.Si
 	if err != nil {
 		return err
 	}
-	p, err := newProcess(config.Workers, cmp.Or(config.MaxBufferBytes, defaultBufferBytes), exchange.Limits{
+	p, err := newProcess(config.Workers, cmp.Or(config.MaxBufferBytes, defaultBufferBytes), stage.Limits{
 		MaxConnections: cmp.Or(config.MaxConnections, connections),
 		MaxHeadBytes:   config.MaxHeadBytes,
 		HeadTimeout:    config.HeadTimeout,
@@ -36,7 +35,7 @@ func RunStandalone(ctx context.Context, config *file.Config, reload <-chan os.Si
 	if config.Admin.IsValid() {
 		adminAddress = config.Admin.String()
 	}
-	standalone := proxy.NewStandalone(p.proxy)
+	standalone := p.proxy.Standalone()
 	return p.run(ctx, adminAddress, o, func(running context.Context) error {
 		watching, stop := either(ctx, running)
 		defer stop()

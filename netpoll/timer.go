@@ -44,6 +44,9 @@ func (t *Timer) Stop() {
 // Active reports whether the timer is set and has yet to fire.
 func (t *Timer) Active() bool { return t.index >= 0 }
 
+// When is the time that it was last set for.
+func (t *Timer) When() time.Duration { return t.when }
+
 // timerHeap implements [heap.Interface], earliest first.
 type timerHeap []*Timer
 

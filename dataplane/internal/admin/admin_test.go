@@ -20,8 +20,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"github.com/valyala/fasthttp"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/accept/standalone"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
@@ -34,7 +35,7 @@ type rig struct {
 	*Server
 	t          *testing.T
 	group      *netpoll.Group
-	standalone *proxy.Standalone
+	standalone *standalone.Standalone
 	address    string
 }
 
@@ -45,8 +46,8 @@ func newStuckRig(t *testing.T) *rig {
 	check(t, err)
 	t.Cleanup(group.Close)
 	log := slog.New(slog.DiscardHandler)
-	p := proxy.New(group, exchange.Limits{MaxConnections: 100, MaxHeadBytes: 8 << 10}, log, 1)
-	return &rig{Server: New(p, log), t: t, group: group, standalone: proxy.NewStandalone(p)}
+	p := proxy.New(group, stage.Limits{MaxConnections: 100, MaxHeadBytes: 8 << 10}, log, 1)
+	return &rig{Server: New(p, log), t: t, group: group, standalone: p.Standalone()}
 }
 
 func newRig(t *testing.T) *rig {

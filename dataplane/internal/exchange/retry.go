@@ -1,114 +1,100 @@
 package exchange
 
 import (
+	"slices"
+	"time"
+
 	"github.com/weirmesh/weir/dataplane/internal/fault"
-	"github.com/weirmesh/weir/dataplane/internal/health"
-	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 )
 
-// mayRetry is the one place that decides on a retry. A request that never
-// reached an application adds no load by being sent again, so it needs no budget.
-func (x *Exchange) mayRetry(p Progress) bool {
+const (
+	// maxExcused is how often a request may start over for a race that is nobody's fault,
+	// unless it keeps happening.
+	maxExcused = 4
+	// idleCloseWindow is how soon after a request a close may have crossed it on the wire.
+	idleCloseWindow = 250 * time.Millisecond
+)
+
+// retryKind says what a retry costs.
+type retryKind uint8
+
+const (
+	noRetry       retryKind = iota
+	freeRetry               // nothing: it is as if there had been no attempt
+	excusedRetry            // one of maxExcused
+	nextEndpoint            // nothing, but it needs an endpoint that has not been tried
+	countedRetry            // one of retries.attempts
+	fallbackRetry           // nothing, and it goes to the route's fallback
+)
+
+// decideRetry is the one place that decides on a retry, after a failure or a reply's head.
+// It takes from the pool's budget if the request may have run. One that never reached
+// an application adds no load by being sent again.
+func (x *Exchange) decideRetry(e *Event) retryKind {
+	cause, attempts := e.Fault.Cause, x.policy.Retries.Attempts
 	switch {
-	case x.caller == gone, x.drain.cancelled, x.retries >= x.policy.Retries.Attempts, !p.Replayable, p.Answered:
+	case x.caller == gone, x.drain.cancelled, !x.Replay.Whole():
+		return noRetry
+	case e.Kind == Unserved, e.Kind == NeedsOwnLink, x.metIdleClose(e) && !x.link.Delivered:
+		return freeRetry
+	case x.lostRace(e) && x.excused < maxExcused:
+		return excusedRetry
+	// When a Service scales down, many pods stop listening before the news of it
+	// arrives, and a refusal takes no time and adds no load.
+	case cause == fault.ConnectRefused && attempts > 0 && x.ticket.HasAlternative():
+		return nextEndpoint
+	case x.retries < attempts && x.mayGoBetter(e) && !x.link.Delivered:
+		return countedRetry
+	case x.retries < attempts && x.mayGoBetter(e) && x.idempotent:
+		paid := x.route.Backend.Pool.SpendRetry(x.now)
+		if paid {
+			return countedRetry
+		}
+		x.traffic.Counts[stats.RetriesDenied]++
+	case (cause == fault.NoEndpoints || x.state == Granted || x.state == Connecting) &&
+		x.route.Fallback.Allowed() && x.endpoints != x.route.Fallback.Endpoints:
+		return fallbackRetry
+	}
+	return noRetry
+}
+
+// metIdleClose reports a reused link that has ended at once, before any reply. It was
+// most likely being closed as idle while the request was on its way.
+func (x *Exchange) metIdleClose(e *Event) bool {
+	return e.Fault.Cause == fault.ConnectionLost && x.state == Sent && x.ticket.HasSlot() && !x.isStream() &&
+		x.ticket.Reused() && !x.answered && x.now-x.sentAt <= idleCloseWindow
+}
+
+// lostRace reports a failure that comes of timing or of the proxy's own use of the link.
+func (x *Exchange) lostRace(e *Event) bool {
+	switch e.Kind {
+	case Declined: // as servers do to streams whenever they renew a connection
+		return e.Fault.Cause == fault.StreamRefused
+	case LinkFailed: // a sidecar's application has spoken before our ClientHello arrived
+		return e.Fault == fault.SpokePlaintext && x.ticket.Link().Meshed()
+	case StrayReply: // likely the late tail of the last one
+		return !x.ticket.Unsafe()
+	case ReplyHead:
+		return e.Reply.Endless
+	default:
 		return false
-	case !p.Delivered:
-		return true
-	case !x.idempotent:
+	}
+}
+
+// mayGoBetter reports whether another attempt could have another end.
+func (x *Exchange) mayGoBetter(e *Event) bool {
+	switch {
+	case e.Kind == ReplyHead:
+		return x.caller == present && slices.Contains(x.policy.Retries.OnStatus, e.Reply.Status)
+	case x.state == Starting, x.answered: // the pool has refused it, or the caller has part of a reply
 		return false
-	case x.route.Service.Pool.SpendRetry(x.now()):
-		return true
+	// Inbound, retrying is for the caller's own sidecar, unless our pool caused the failure.
+	case x.route.Backend.Inbound && x.link.Delivered && !x.metIdleClose(e):
+		return false
 	}
-	x.stats.Counts[stats.RetriesDenied]++
-	return false
-}
-
-// mayPassOver spares a refused dial from costing an attempt while there is
-// another endpoint to try. When a Service scales down, many pods stop listening
-// before the news of it arrives, and a refusal takes no time and adds no load.
-func (x *Exchange) mayPassOver() bool {
-	return x.caller != gone && x.policy.Retries.Attempts > 0 && x.ticket.HasAlternative()
-}
-
-func (x *Exchange) retry() {
-	x.retries++
-	x.stats.Counts[stats.Retries]++
-	x.restart()
-}
-
-func (x *Exchange) restart() {
-	if x.state == connecting {
-		x.dialWait += x.now() - x.boardedAt
-	}
-	x.leaveLink()
-	x.drain = drain{}
-	x.acquire()
-}
-
-// Displace starts over, at no cost in attempts, because the link will not serve
-// the request through no fault of the request's or the endpoint's. The request
-// must be one that was not run, or is safe to run twice.
-func (x *Exchange) Displace() {
-	if x.caller == gone {
-		x.finish()
-	} else {
-		x.restart()
-	}
-}
-
-// Isolate is [Exchange.Displace] to a new link, if the pool has room for one.
-func (x *Exchange) Isolate() {
-	x.ticket.WantFresh()
-	x.Displace()
-}
-
-// MayRepeat reports whether [Exchange.Repeat] is open to the request.
-func (x *Exchange) MayRepeat() bool {
-	return x.idempotent && x.caller != gone && !x.drain.cancelled && x.mishaps < freeMishaps && x.call.Progress().Replayable
-}
-
-// Repeat closes the link and sends the request again, at no cost in attempts,
-// because the proxy's own use of the link has spoilt the reply.
-func (x *Exchange) Repeat() {
-	x.mishaps++
-	x.stats.Counts[stats.Retries]++
-	x.discardLink()
-	x.restart()
-}
-
-// freeMishaps is how often a request may start over through nobody's fault.
-const freeMishaps = 4
-
-// Refused ends an attempt whose stream the endpoint says it did not look at.
-// Servers do that whenever they renew a connection, so the first few are free.
-func (x *Exchange) Refused() {
-	if replayable := x.call.Progress().Replayable; replayable && x.excuseMishap() {
-		x.Displace()
-	} else {
-		x.Lost(fault.Fault{Cause: fault.StreamRefused}, replayable)
-	}
-}
-
-// excuseMishap counts a mishap that is nobody's fault unless it keeps happening.
-func (x *Exchange) excuseMishap() bool {
-	x.mishaps++
-	return x.mishaps <= freeMishaps
-}
-
-// TurnedAway ends an attempt that the endpoint's sidecar says it did not deliver.
-// [Call.Progress] must say so too. reusable is as for [Exchange.Complete].
-func (x *Exchange) TurnedAway(cause fault.Cause, reusable bool) {
-	if !reusable {
-		x.discardLink()
-	}
-	x.Lost(fault.Fault{Cause: cause}, true)
-}
-
-// mayHelp reports whether another attempt could go better.
-func (x *Exchange) mayHelp(cause fault.Cause) bool {
-	switch cause {
-	case fault.OutOfResources, fault.NoIdentity, fault.Denied:
+	switch e.Fault.Cause {
+	case fault.OutOfResources, fault.NoIdentity, fault.Denied, fault.HeadTooLarge:
 		return false
 	case fault.PeerBusy, fault.NoPolicy:
 		return x.ticket.HasAlternative()
@@ -117,52 +103,21 @@ func (x *Exchange) mayHelp(cause fault.Cause) bool {
 	}
 }
 
-// Lost ends an attempt whose link or stream has failed. blame says that this may
-// count against the endpoint.
-func (x *Exchange) Lost(f fault.Fault, blame bool) {
-	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure
-		if x.caller != gone {
-			x.caller = gone
-			x.call.Refuse(f, true)
-		}
-		x.conclude()
-		return
+// countRetry takes what a retry costs.
+func (x *Exchange) countRetry(retry retryKind) {
+	switch retry {
+	case noRetry, freeRetry:
+	case excusedRetry:
+		x.excused++
+	case nextEndpoint:
+	case countedRetry:
+		x.retries++
+	case fallbackRetry:
+		x.route.Fallback.Prefer(x.now)
+		x.useFallback()
+		x.actions |= LogFallback
 	}
-	p := Progress{Replayable: true}
-	if x.state >= sent {
-		p = x.call.Progress()
-	}
-	// A reused connection that ends at once, before any reply, was most likely
-	// being closed as idle while the request was on its way.
-	stale := x.state == sent && x.hasSlot && !x.isStream() && x.ticket.Reused() && !p.Answered &&
-		f.Cause == fault.ConnectionLost && x.now()-x.sentAt <= reflex
-	switch {
-	case f.Cause == fault.PeerBusy, f.Cause == fault.NoPolicy:
-		x.result = pool.Result{Shed: true}
-	case !blame, !f.Cause.BlamesEndpoint():
-	case stale:
-		x.result = pool.Result{Stale: true}
-	case x.state == connecting:
-		x.result = pool.Result{Outcome: health.DialFailure, Cause: f.Cause}
-	default:
-		x.result = pool.Result{Outcome: health.Failure, Cause: f.Cause, Latency: x.now() - x.sentAt}
-	}
-	switch {
-	case stale && !p.Delivered && p.Replayable:
-		x.Displace()
-	case f == bannerFirst && x.link.meshed && x.excuseMishap():
-		x.Displace()
-	case f.Cause == fault.ConnectRefused && p.Replayable && x.mayPassOver():
-		x.stats.Counts[stats.Retries]++
-		x.restart()
-	// Inbound, retrying is for the caller's own sidecar, unless our pool caused the failure.
-	case (stale || !p.Delivered || !x.route.Service.Inbound) && x.mayHelp(f.Cause) && x.mayRetry(p):
-		x.retry()
-	case x.state == connecting && x.fallBack():
-	default:
-		// Callers know what to do when a server closes a kept-alive connection,
-		// and would take a 502 for final (RFC 9112 §9.3.1).
-		x.refuse(f, stale)
-		x.conclude()
+	if retry == nextEndpoint || retry == countedRetry || retry == excusedRetry && x.link.Delivered {
+		x.traffic.Counts[stats.Retries]++
 	}
 }

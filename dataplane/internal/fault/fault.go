@@ -111,6 +111,9 @@ type Fault struct { //nolint:errname // Error is its explanation; it is passed b
 	Detail string
 }
 
+// SpokePlaintext is the failure of a handshake whose peer did not answer in TLS.
+var SpokePlaintext = Fault{Cause: HandshakeFailed, Detail: "the peer answered in plaintext"} //nolint:errname // as for the type
+
 // Error is a one-line explanation.
 func (f Fault) Error() string {
 	if f.Detail == "" {

@@ -1,10 +1,10 @@
 // Package h1relay serves HTTP/1.x callers. It reads each request for its
-// framing, gives it an [exchange.Exchange], and moves the original bytes both
+// framing, gives it a [stage.Request], and moves the original bytes both
 // ways. A caller's requests are served one at a time, in order.
 //
 // The "Connection: close" of a GET or a HEAD may be kept from the endpoint, whose
 // connection stays in the pool, and put in the reply. Otherwise it changes only
-// what is faulty, as docs/differences.md lists.
+// what its route says and what is faulty, as docs/differences.md lists.
 package h1relay
 
 import (
@@ -12,80 +12,75 @@ import (
 	"io"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
-	"github.com/weirmesh/weir/dataplane/internal/pool"
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/netpoll"
 )
 
-const (
-	// lingerTime is how long a caller that may still be sending gets to read its
-	// last reply before the connection is reset (RFC 9112 §9.6).
-	lingerTime = 5 * time.Second
-	// maxSpareCalls bounds what a burst leaves behind.
-	maxSpareCalls = 1024
+// maxSpareCalls bounds what a burst leaves behind.
+const maxSpareCalls = 1024
+
+// The edits that HTTP/1 itself calls for.
+var (
+	addClose         = message.Add("Connection", "close")
+	removeConnection = message.Remove("Connection")
+	removeLength     = message.Remove("Content-Length")
+	removeCoding     = message.Remove("Transfer-Encoding")
 )
 
 // Server serves the HTTP/1.x callers of one loop.
 type Server struct {
-	worker *exchange.Worker
+	worker *stage.Worker
 	spare  []*call
-	head   http1.Request // where a head is read before it has a call
+	head   http1.Request  // where a head is read before it has a call
+	edits  []message.Edit // scratch space
 }
 
 // NewServer makes the server of a worker's loop.
-func NewServer(w *exchange.Worker) *Server { return &Server{worker: w} }
+func NewServer(w *stage.Worker) *Server { return &Server{worker: w} }
 
-// caller is all that an idle connection costs, beside its [netpoll.Conn].
+// caller is all that an idle connection costs, beside its [netpoll.Conn] and its peer.
 type caller struct {
-	server      *Server
-	conn        *netpoll.Conn
-	destination *exchange.Destination
-	call        *call          // the request being served, if any
-	headTimer   *netpoll.Timer // while a head is arriving in pieces
-	parser      http1.Parser
-	pooled      pool.Caller
-	served      bool
-	released    bool
-	unread      bool // see [Server.Serve]
+	server    *Server
+	conn      *netpoll.Conn
+	peer      *route.Peer
+	call      *call // the request being served, if any
+	headTimer stage.HeadTimer
+	parser    http1.Parser
+	served    bool
 }
 
-// Serve takes over a connection and its hold on its destination. since is when
-// its first byte came, if it has any input. unread says that its first request has
-// waited with input left unread, so that its caller may have gone unnoticed.
-func (s *Server) Serve(conn *netpoll.Conn, d *exchange.Destination, since time.Duration, unread bool) {
-	c := &caller{server: s, conn: conn, destination: d, unread: unread}
+// Serve takes over a connection and its peer. firstByte is when its input began, if it has any.
+func (s *Server) Serve(conn *netpoll.Conn, peer *route.Peer, firstByte time.Duration) {
+	c := &caller{server: s, conn: conn, peer: peer}
 	conn.SetHandler(c)
-	c.Ready()
-	if c.headTimer != nil {
-		c.headTimer.Set(since + s.worker.Limits.HeadTimeout)
-	}
+	c.serve(firstByte)
 }
 
 // Ready implements [netpoll.Handler].
-func (c *caller) Ready() {
+func (c *caller) Ready() { c.serve(c.server.worker.Loop.Now()) }
+
+func (c *caller) serve(firstByte time.Duration) {
 	if c.call == nil {
-		c.readHead()
+		c.readHead(firstByte)
 	}
 	if c.call != nil {
-		c.conn.Loop().Guard(c.call, c.call.callerReady)
+		c.call.callerReady()
 	}
 }
 
-func (c *caller) readHead() {
+func (c *caller) readHead(firstByte time.Duration) {
 	w := c.server.worker
 	if c.conn.Congested() { // it must read its replies before it gets more
 		return
 	}
 	c.conn.Consume(http1.BlankLines(c.conn.Input()))
-	data := c.conn.Input()
-	route := c.destination.Route()
-	// When the address is no longer HTTP, or no longer there, the caller must
-	// connect again, and perhaps look its name up again.
-	if route == nil || route.Protocol == endpoints.ProtocolTCP ||
-		c.conn.WriteErr() != nil || len(data) == 0 && c.served && w.ShuttingDown() {
+	data, to := c.conn.Input(), c.peer.HTTPRoute()
+	if to == nil || c.conn.WriteErr() != nil || len(data) == 0 && c.served && w.ShuttingDown() {
 		c.close()
 		return
 	}
@@ -99,77 +94,73 @@ func (c *caller) readHead() {
 		c.reject(fault.Fault{Cause: fault.OutOfResources})
 	case whole:
 		c.endHead()
-		c.served = true
-		c.call = c.server.newCall()
-		c.call.caller, c.call.begun = c, true
-		w.Loop.Guard(c.call, func() { c.call.start(route, &c.server.head) })
+		c.call, c.served = c.server.newCall(c), true
+		c.call.start(to, &c.server.head)
 	case len(data) > 0 && errors.Is(c.conn.ReadErr(), io.EOF):
 		c.reject(fault.Fault{Cause: fault.BadRequest, Detail: "the connection ended inside the head"})
 	case c.conn.ReadErr() != nil:
 		c.close()
 	case len(data) > 0:
-		c.awaitHead()
-	default:
+		c.conn.SetReadLimit(w.Limits.MaxHeadBytes)
+		c.headTimer.Start(w, c, firstByte)
+	default: // a caller that sends nothing at all may stay for as long as it likes
 		c.endHead()
 	}
 }
 
-// awaitHead limits the time from a head's first byte to its last. A caller
-// that sends nothing at all may stay for as long as it likes.
-func (c *caller) awaitHead() {
-	w := c.server.worker
-	c.conn.SetReadLimit(w.Limits.MaxHeadBytes)
-	if c.headTimer == nil && w.Limits.HeadTimeout > 0 {
-		c.headTimer = w.Loop.NewTimer(func() {
-			w.Loop.Guard(c, func() { c.reject(fault.Fault{Cause: fault.HeadTimeout}) })
-		})
-		c.headTimer.Set(w.Loop.Now() + w.Limits.HeadTimeout)
-	}
-}
+// HeadTimedOut implements [stage.HeadReader].
+func (c *caller) HeadTimedOut() { c.reject(fault.Fault{Cause: fault.HeadTimeout}) }
 
 func (c *caller) endHead() {
 	c.conn.SetReadLimit(netpoll.DefaultReadLimit)
-	if c.headTimer != nil {
-		c.headTimer.Stop()
-		c.headTimer = nil
-	}
+	c.headTimer.Stop()
 }
 
 // reject refuses a request that never became an exchange, and closes.
 func (c *caller) reject(f fault.Fault) {
-	if route := c.destination.Route(); route != nil {
-		c.server.worker.Reject(route.Service, "http1", f)
+	if to := c.peer.Destination.Route(); to != nil {
+		c.server.worker.Observer.Rejected(to.Backend, message.HTTP1, f)
 	}
-	if c.destination.Meshed && f.Cause == fault.OutOfResources {
-		c.answer(verdict(f, true), false)
+	if c.peer.TakesVerdicts && f.Cause == fault.OutOfResources {
+		c.giveVerdict(f.Cause, false)
 	} else {
-		c.answer(refusal(f, http1.MethodOther, true), false)
+		c.giveRefusal(f, http1.MethodOther, nil, false)
 	}
 }
 
-// answer gives a reply of the proxy's own.
-func (c *caller) answer(reply []byte, keep bool) {
-	if c.conn.Write(reply); keep {
-		c.resume()
-	} else {
+// giveRefusal gives a reply of the proxy's own. keep says that the connection goes on.
+func (c *caller) giveRefusal(f fault.Fault, method http1.Method, edits []message.Edit, keep bool) {
+	head, body := message.Refusal(message.HTTP1, method, f)
+	if !keep {
+		edits = append([]message.Edit{addClose}, edits...)
+	}
+	head.WriteHTTP1(c.conn, edits)
+	c.conn.Write(body)
+	c.resumeIf(keep)
+}
+
+// giveVerdict tells the caller's sidecar that a request was not delivered.
+func (c *caller) giveVerdict(cause fault.Cause, keep bool) {
+	v := secure.VerdictFor(cause)
+	if !keep {
+		v |= secure.Closing
+	}
+	c.conn.Write(v.Bytes())
+	c.resumeIf(keep)
+}
+
+// resumeIf goes on to the next request, if any has come, or else closes.
+func (c *caller) resumeIf(keep bool) {
+	if !keep {
 		c.close()
-	}
-}
-
-// resume goes on to the next request, if any has come.
-func (c *caller) resume() {
-	if len(c.conn.Input()) > 0 || c.conn.ReadErr() != nil || c.conn.WriteErr() != nil ||
-		c.server.worker.ShuttingDown() || c.destination.Route() == nil {
+	} else if len(c.conn.Input()) > 0 || c.conn.ReadErr() != nil || c.conn.WriteErr() != nil ||
+		c.server.worker.ShuttingDown() || c.peer.Destination.Route() == nil {
 		c.conn.Wake()
 	}
 }
 
-// close ends the connection in stages, so that the caller gets what was written
-// even if it is still sending.
 func (c *caller) close() {
-	if c.conn.ReadErr() == nil {
-		c.conn.Linger(lingerTime)
-	}
+	stage.CloseGently(c.conn)
 	c.release()
 }
 
@@ -177,14 +168,10 @@ func (c *caller) close() {
 func (c *caller) release() {
 	c.endHead()
 	c.conn.Close()
-	if !c.released {
-		c.released = true
-		c.pooled.Close(c.server.worker.Loop.Now())
-		c.destination.Release()
-	}
+	c.peer.Close(c.server.worker.Loop.Now())
 }
 
-// Terminate implements [netpoll.Party].
+// Terminate implements [netpoll.Owner].
 func (c *caller) Terminate() {
 	c.conn.Abort()
 	if c.call != nil {

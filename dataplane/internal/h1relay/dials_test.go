@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
 // head joins a start line and fields.

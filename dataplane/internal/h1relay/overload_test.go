@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 

@@ -1,7 +1,6 @@
 package h1relay
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -9,15 +8,15 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/netpoll"
 )
 
-var closeLine = []byte(closeField)
-
-// Ready implements [exchange.Call].
+// Ready implements [stage.Relay].
 func (c *call) Ready() {
 	if c.caller != nil && !c.request.Body.Ended() && len(c.caller.conn.Input()) > 0 {
 		c.caller.conn.Wake() // the endpoint may have room for more of the request
@@ -27,136 +26,126 @@ func (c *call) Ready() {
 
 // relayReply moves what it can of the reply. The call may have ended when it returns.
 func (c *call) relayReply() {
-	link := c.x.Link()
-	if !c.answered && len(link.Conn.Input()) > 0 {
-		if !c.delivered() { // so this is no reply to it
-			noteStray(link)
+	link := c.r.Upstream()
+	if data := link.Socket.Input(); !c.r.Answered() && len(data) > 0 {
+		if !c.r.Delivered() { // so this is no reply to it
+			c.noteStray(link)
 			link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it sent bytes unasked"})
 			return
 		}
-		if link.Meshed() && link.Conn.Input()[0] == secure.VerdictMark {
+		if link.Meshed() && data[0] == secure.VerdictMark {
 			c.takeVerdict(link)
 			return
 		}
-		c.answered = true
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyBegan})
 	}
 	for !c.final {
-		if c.callerCongested() || !c.relayHead(link) {
+		if c.callerCongested() {
+			return
+		}
+		more := c.relayHead(link)
+		if !more {
 			return
 		}
 	}
 	c.relayBody(link)
 }
 
-func (c *call) takeVerdict(link *exchange.Link) {
-	upstream := link.Conn
-	if len(upstream.Input()) < secure.VerdictSize {
-		if upstream.ReadErr() != nil {
+func (c *call) takeVerdict(link *upstream.Conn) {
+	socket := link.Socket
+	if len(socket.Input()) < secure.VerdictSize {
+		if socket.ReadErr() != nil {
 			link.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
 		return
 	}
-	v := secure.Verdict(upstream.Input()[1])
-	upstream.Consume(secure.VerdictSize)
-	c.turnedAway, c.reply.Persistent = true, v&secure.Closing == 0
-	c.x.TurnedAway(cmp.Or(v.Cause(), fault.PeerBusy), c.leavesLinkClean(link))
+	v := secure.Verdict(socket.Input()[1])
+	socket.Consume(secure.VerdictSize)
+	c.reply.Persistent = v&secure.Closing == 0
+	c.r.Handle(exchange.Event{
+		Kind: exchange.Declined, Fault: fault.Fault{Cause: cmp.Or(v.Cause(), fault.PeerBusy)}, Blame: true, Reusable: c.leavesLinkClean(link),
+	})
 }
 
 func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }
 
 // relayHead takes one head, and reports whether there is more to do on this link.
-func (c *call) relayHead(link *exchange.Link) bool {
-	upstream, limit := link.Conn, c.server.worker.Limits.MaxHeadBytes
-	upstream.Consume(http1.BlankLines(upstream.Input())) // some servers end each message with one (RFC 9112 §9.2)
-	whole, err := c.parser.Reply(&c.reply, &c.request, upstream.Input(), limit)
+func (c *call) relayHead(link *upstream.Conn) (more bool) {
+	socket, limit := link.Socket, c.server.worker.Limits.MaxHeadBytes
+	socket.Consume(http1.BlankLines(socket.Input())) // some servers end each message with one (RFC 9112 §9.2)
+	whole, err := c.parser.Reply(&c.reply, &c.request, socket.Input(), limit)
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
 		link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
-	case errors.Is(err, http1.ErrStatusLine) && c.x.Reused() && c.reply.Status == 0:
-		// On a used connection, what is no reply at all is likely the late tail of the last one.
-		link.Strayed()
-		if c.answered = false; !c.unsafe() && c.x.MayRepeat() {
-			c.x.Repeat()
-		} else {
-			link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
-		}
+	case errors.Is(err, http1.ErrStatusLine) && c.r.Reused() && c.reply.Status == 0:
+		link.Link().Strayed(c.server.worker.Loop.Now())
+		c.r.Handle(exchange.Event{Kind: exchange.StrayReply, Fault: fault.Fault{Cause: fault.BadReply, Detail: err.Error()}, Blame: true})
 	case err != nil:
 		link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
 	case whole:
-		upstream.SetReadLimit(netpoll.DefaultReadLimit)
+		socket.SetReadLimit(netpoll.DefaultReadLimit)
 		if c.reply.Interim() {
-			return c.relayInterim(upstream)
+			return c.relayInterim(socket)
 		}
 		return c.relayFinal(link)
-	case upstream.ReadErr() != nil:
+	case socket.ReadErr() != nil:
 		link.Fail(fault.Fault{Cause: fault.ConnectionLost})
-	case len(upstream.Input()) > 0:
-		upstream.SetReadLimit(limit)
+	case len(socket.Input()) > 0:
+		socket.SetReadLimit(limit)
 	}
 	return false
 }
 
 // relayInterim keeps 1xx replies from HTTP/1.0 callers (RFC 9110 §15.2).
-func (c *call) relayInterim(upstream *netpoll.Conn) bool {
+func (c *call) relayInterim(socket *netpoll.Conn) (more bool) {
 	if c.caller != nil && !c.request.HTTP10 {
-		c.writeHead(upstream, http1.Span{}, nil)
+		c.writeHead(socket, c.server.edits[:0])
 	}
-	upstream.Consume(c.reply.Size)
-	return c.caller != nil || c.x.Discarded(c.reply.Size)
+	socket.Consume(c.reply.Size)
+	if c.caller != nil {
+		return true
+	}
+	return c.moved(c.reply.Size)
 }
 
-func (c *call) relayFinal(link *exchange.Link) bool {
-	r, upstream := &c.reply, link.Conn
+// moved reports whether the exchange goes on after so many bytes of the reply.
+func (c *call) moved(bytes int) (more bool) {
+	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyMoved, Bytes: bytes})
+	return !actions.Has(exchange.Finish)
+}
+
+func (c *call) relayFinal(link *upstream.Conn) (more bool) {
+	r, socket := &c.reply, link.Socket
 	if r.CloseUnannounced || r.Persistent || !r.HTTP10 && !r.Body.UntilClose() {
-		c.route.Service.NoteFraming(!r.CloseUnannounced)
+		c.r.Decision.Route.Backend.NoteFraming(!r.CloseUnannounced)
 	}
-	if r.CloseUnannounced && c.hidClose && c.x.MayRepeat() {
-		c.repeatWithClose()
+	unbounded := r.EventStream && !r.Body.Ended()
+	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyHead, Reply: exchange.Reply{
+		Status: r.Status, Residue: c.residue(), Endless: r.CloseUnannounced && c.hideClose, IdleTimeout: r.IdleTimeout,
+	}})
+	switch {
+	case actions.Has(exchange.DropReply):
+		c.dropReply(link)
+		return false
+	case actions.Has(exchange.DeliverReply):
+		c.deliverHead(socket)
+	case r.Tunnel || unbounded:
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
 		return false
 	}
-	c.x.MayLeave(c.residue())
-	switch c.x.Replied(r.Status, r.IdleTimeout) {
-	case exchange.Retry:
-		c.retryInstead(link)
-		return false
-	case exchange.Discard:
-		if r.Tunnel || r.EventStream && !r.Body.Ended() {
-			c.x.Complete(false)
-			return false
-		}
-	case exchange.Deliver:
-		c.closeCaller = !c.request.Persistent || !r.Persistent || c.server.worker.ShuttingDown()
-		if r.Persistent && !r.Tunnel && (c.hidClose || c.server.worker.ShuttingDown()) {
-			c.writeHead(upstream, r.Connection, closeLine)
-		} else {
-			c.writeHead(upstream, http1.Span{}, nil)
-		}
-	}
-	upstream.Consume(r.Size)
+	socket.Consume(r.Size)
 	c.final = true
-	c.dropHeld()
 	if r.Tunnel {
-		c.becomeTunnel(upstream)
+		c.becomeTunnel(socket)
 		return false
 	}
-	if r.EventStream && !r.Body.Ended() {
-		c.x.Unpool()
+	if unbounded {
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyUnbounded})
 	}
 	return true
 }
 
-// repeatWithClose sends the request as the caller wrote it. An endpoint that was not
-// asked to close might never end its reply, and one that is sent a FIN instead
-// might take that for a cancellation and cut the reply short, with no sign of it.
-func (c *call) repeatWithClose() {
-	head := bytes.Clone(c.held.Bytes())
-	c.held.Release(c.buffers())
-	http1.Rewrite(c, head, http1.Span{}, http1.Span{}, closeLine)
-	c.hidClose = false
-	c.x.Repeat()
-}
-
-// residue judges the exchange by its reply's head. Servers often refuse a request
+// residue sorts the exchange by its reply's head. Servers often refuse a request
 // without reading its body.
 func (c *call) residue() pool.Residue {
 	switch {
@@ -169,133 +158,153 @@ func (c *call) residue() pool.Residue {
 }
 
 // noteStray is for a link on which no more input is due.
-func noteStray(link *exchange.Link) {
-	if !link.Shared() && http1.Stray(link.Conn.Input()) {
-		link.Strayed()
+func (c *call) noteStray(link *upstream.Conn) {
+	if !link.Shared() && http1.Stray(link.Socket.Input()) {
+		link.Link().Strayed(c.server.worker.Loop.Now())
 	}
 }
 
-func (c *call) writeHead(upstream *netpoll.Conn, omit http1.Span, extra []byte) {
-	head := upstream.Input()[:c.reply.Size]
-	if extra == nil && c.reply.Misleading.Empty() {
-		c.caller.conn.Write(head)
-	} else {
-		http1.Rewrite(c.caller.conn, head, c.reply.Misleading, omit, extra)
+func (c *call) deliverHead(socket *netpoll.Conn) {
+	r, shuttingDown := &c.reply, c.server.worker.ShuttingDown()
+	c.closeCaller = !c.request.Persistent || !r.Persistent || shuttingDown
+	edits := append(c.server.edits[:0], c.r.Decision.ReplyEdits...)
+	if r.Persistent && !r.Tunnel && (c.hideClose || shuttingDown) {
+		if r.PlainConnection {
+			edits = append(edits, removeConnection)
+		}
+		edits = append(edits, addClose)
 	}
+	c.writeHead(socket, edits)
 }
 
-// retryInstead drops a reply for its status. The connection is kept only if
-// the whole reply is already here, as an error page usually is.
-func (c *call) retryInstead(link *exchange.Link) {
-	n, err := c.reply.Body.Scan(link.Conn.Input()[c.reply.Size:])
-	link.Conn.Consume(c.reply.Size + n)
+// writeHead passes on the head that the socket's input begins with. edits is the server's scratch space.
+func (c *call) writeHead(socket *netpoll.Conn, edits []message.Edit) {
+	if c.reply.MisleadingLength {
+		edits = append(edits, removeLength)
+	}
+	if c.reply.MisleadingCoding {
+		edits = append(edits, removeCoding)
+	}
+	c.server.edits = edits
+	head := message.Head{Protocol: message.HTTP1, Bytes: socket.Input()[:c.reply.Size]}
+	head.WriteHTTP1(c.caller.conn, edits)
+}
+
+// dropReply makes way for a retry. The connection is kept only if the whole reply
+// is already here, as an error page usually is.
+func (c *call) dropReply(link *upstream.Conn) {
+	n, err := c.reply.Body.Scan(link.Socket.Input()[c.reply.Size:])
+	link.Socket.Consume(c.reply.Size + n)
 	if c.reply.Body.Ended() {
-		noteStray(link)
+		c.noteStray(link)
 	}
 	reusable := err == nil && c.reply.Body.Ended() && c.leavesLinkClean(link)
+	// An endpoint that is not asked to close might never end such a reply, and one that is
+	// sent a FIN instead might take that for a cancellation and cut it short, with no sign of it.
+	c.hideClose = c.hideClose && !c.reply.CloseUnannounced
 	c.attempt = attempt{}
-	c.x.Retry(reusable)
+	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: reusable})
 }
 
-func (c *call) relayBody(link *exchange.Link) {
-	upstream, body := link.Conn, &c.reply.Body
-	if data := upstream.Input(); len(data) > 0 && !body.Ended() {
+func (c *call) relayBody(link *upstream.Conn) {
+	socket, body := link.Socket, &c.reply.Body
+	if data := socket.Input(); len(data) > 0 && !body.Ended() {
 		if c.callerCongested() {
 			return
 		}
 		n, err := c.passBody(data)
-		upstream.Consume(n)
+		socket.Consume(n)
 		if err != nil {
 			link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
 			return
 		}
-		if c.caller == nil && !c.x.Discarded(n) {
+		more := c.moved(n)
+		if !more {
 			return
 		}
 	}
-	halfClosed := errors.Is(upstream.ReadErr(), io.EOF)
-	switch ended := body.Ended() || body.UntilClose() && halfClosed; {
-	case !ended:
-		if upstream.ReadErr() != nil {
+	halfClosed := errors.Is(socket.ReadErr(), io.EOF)
+	if ended := body.Ended() || body.UntilClose() && halfClosed; !ended {
+		if socket.ReadErr() != nil {
 			link.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
-	case !c.stillUploading(upstream):
+		return
+	}
+	// An endpoint that has answered early may never read the rest of the request, and
+	// take that for a new one.
+	early := !c.request.Body.Ended() || socket.Congested()
+	c.request.Irregular = c.request.Irregular || early
+	switch {
+	case !early || !c.stillUploading(socket):
 		c.complete(link)
 	case halfClosed: // what is left is like a tunnel, and may last as long
 		c.closeCaller = true
 		c.caller.conn.CloseWrite()
-		c.x.Unpool()
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyUnbounded})
 	}
 }
 
 // passBody gives the caller, if there is one, what of data is the body's.
 func (c *call) passBody(data []byte) (n int, err error) {
-	if c.caller == nil {
-		return c.reply.Body.Scan(data)
-	}
-	c.x.Moved()
-	if c.reply.Unchunk {
+	if c.caller != nil && c.reply.Unchunk {
 		return c.reply.Body.Unchunk(data, c.caller.conn)
 	}
 	n, err = c.reply.Body.Scan(data)
-	c.caller.conn.Write(data[:n])
+	if c.caller != nil {
+		c.caller.conn.Write(data[:n])
+	}
 	return n, err
 }
 
-// stillUploading reports that an endpoint which has answered early may still be
-// reading the request. It may also never read it and take the rest for a new
-// request, so the connection is not used again.
-func (c *call) stillUploading(upstream *netpoll.Conn) bool {
-	if c.request.Body.Ended() && !upstream.Congested() {
-		return false
-	}
-	c.request.Irregular = true
-	listening := upstream.WriteErr() == nil && (upstream.ReadErr() == nil || errors.Is(upstream.ReadErr(), io.EOF))
-	return c.caller != nil && listening && len(upstream.Input()) == 0 &&
-		(c.caller.conn.ReadErr() == nil || len(c.caller.conn.Input()) > 0 || upstream.Congested())
+// stillUploading reports that an endpoint which has answered early may yet get, and read, more of the request.
+func (c *call) stillUploading(socket *netpoll.Conn) bool {
+	listening := socket.WriteErr() == nil && (socket.ReadErr() == nil || errors.Is(socket.ReadErr(), io.EOF))
+	return c.caller != nil && listening && len(socket.Input()) == 0 &&
+		(c.caller.conn.ReadErr() == nil || len(c.caller.conn.Input()) > 0 || socket.Congested())
 }
 
 // leavesLinkClean reports whether another caller could safely use the connection.
-func (c *call) leavesLinkClean(link *exchange.Link) bool {
-	upstream, r := link.Conn, &c.reply
+func (c *call) leavesLinkClean(link *upstream.Conn) bool {
+	socket, r := link.Socket, &c.reply
 	// After a challenge to log in, the endpoint's sidecar takes the connection for a tunnel.
 	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular || r.ConnectionAuth && link.Meshed() ||
-		upstream.WriteErr() != nil && !link.Shared() {
+		socket.WriteErr() != nil && !link.Shared() {
 		return false
 	}
 	// With requests pipelined behind this one, more input and output are theirs.
-	return link.Shared() || len(upstream.Input()) == 0 && upstream.Written() == upstream.Sent() && upstream.ReadErr() == nil
+	return link.Shared() || len(socket.Input()) == 0 && socket.Written() == socket.Sent() && socket.ReadErr() == nil
 }
 
-func (c *call) complete(link *exchange.Link) {
-	noteStray(link)
-	if c.caller == nil {
-		c.x.Complete(c.leavesLinkClean(link))
-		return
-	}
-	keepCaller := !c.closeCaller && c.request.Body.Ended()
+func (c *call) complete(link *upstream.Conn) {
+	c.noteStray(link)
+	keepCaller := c.caller != nil && !c.closeCaller && c.request.Body.Ended()
 	if keepCaller && (c.request.ConnectionAuth || c.reply.ConnectionAuth && !c.pipelined) {
-		c.becomeTunnel(link.Conn) // the connection now stands for this caller's login
+		c.becomeTunnel(link.Socket) // the connection now stands for this caller's login
 		return
 	}
-	switch from := c.detach(); {
-	case keepCaller && from.destination.Meshed && c.route.Caller.Strayed():
+	if c.caller != nil {
+		c.releaseCaller(keepCaller)
+	}
+	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: c.leavesLinkClean(link)})
+}
+
+func (c *call) releaseCaller(keep bool) {
+	from := c.detach()
+	switch {
+	case keep && from.peer.TakesVerdicts && from.peer.Caller.Strayed():
 		// The caller's sidecar is to share no link to this endpoint, and learns that as
 		// it would with no sidecar here: from bytes beyond a reply.
-		from.answer(verdict(fault.Fault{Cause: fault.PeerBusy}, true), false)
-	case keepCaller:
-		from.resume()
-	case !c.request.Persistent && c.request.Body.Ended() && len(from.conn.Input()) == 0:
+		from.giveVerdict(fault.PeerBusy, false)
+	case !keep && !c.request.Persistent && c.request.Body.Ended() && len(from.conn.Input()) == 0:
 		from.release() // it has promised to send no more
 	default:
-		from.close()
+		from.resumeIf(keep)
 	}
-	c.x.Complete(c.leavesLinkClean(link))
 }
 
-func (c *call) becomeTunnel(upstream *netpoll.Conn) {
-	from, counts := c.detach(), c.x.Stats()
-	c.x.Surrender()
-	from.pooled.Close(c.server.worker.Loop.Now())
-	tunnel.Join(from.conn, upstream, from.destination, counts)
+func (c *call) becomeTunnel(socket *netpoll.Conn) {
+	from, traffic := c.detach(), c.r.Traffic()
+	c.r.Handle(exchange.Event{Kind: exchange.Upgraded})
+	from.peer.Caller.Close(c.server.worker.Loop.Now())
+	tunnel.Join(from.conn, socket, from.peer, traffic)
 }

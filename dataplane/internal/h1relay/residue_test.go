@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/pool"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 

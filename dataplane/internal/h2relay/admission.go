@@ -3,10 +3,10 @@ package h2relay
 import (
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
 )
 
 // settingsWait is how long a caller's requests are deferred before they are refused.
@@ -16,10 +16,10 @@ const settingsWait = 10 * time.Second
 // memory cannot hold. The call is then deferred until the caller has acknowledged
 // a smaller one or sent its whole request. Meanwhile it has reached no endpoint,
 // and can be refused.
-func (c *call) admit(route *exchange.Route) {
+func (c *call) admit(to *route.Route) {
 	from, stream := c.from, &c.caller
 	if stream.former <= stream.window || stream.former <= c.server.affordableInitialWindow(0) {
-		c.begin(route)
+		c.begin(to)
 		return
 	}
 	from.deferred.PushBack(&c.deferredNode, c)
@@ -31,31 +31,33 @@ func (c *call) admit(route *exchange.Route) {
 
 func (c *call) isDeferred() bool { return c.deferredNode.Listed() }
 
-func (c *call) begin(route *exchange.Route) {
+func (c *call) begin(to *route.Route) {
 	c.regulate()
-	c.x.Start(route, pool.Demand{Kind: pool.Stream, Caller: &c.from.pooled}, c.idempotent, c.subject())
+	c.r.Start(c.from.peer, to, pool.Demand{Kind: pool.Stream}, !c.uploaded)
 }
 
-// undefer reports the route of a deferred call. If there is none, the call has ended.
-func (c *call) undefer() *exchange.Route {
+// undefer returns the route of a deferred call. If there is none, the call has ended.
+func (c *call) undefer() *route.Route {
 	c.deferredNode.Remove()
-	route := c.from.route()
-	if route == nil {
+	to := c.from.peer.HTTPRoute()
+	if to == nil {
 		c.caller.reset(http2.RefusedStream)
 		c.Done()
 	}
-	return route
+	return to
 }
 
 func (c *call) beginDeferred() {
-	if route := c.undefer(); route != nil {
-		c.begin(route)
+	to := c.undefer()
+	if to != nil {
+		c.begin(to)
 	}
 }
 
 func (c *call) refuseDeferred(f fault.Fault) {
-	if route := c.undefer(); route != nil {
-		c.reject(route, f)
+	to := c.undefer()
+	if to != nil {
+		c.reject(to, f)
 	}
 }
 
@@ -63,8 +65,7 @@ func (c *call) refuseDeferred(f fault.Fault) {
 func (c *caller) endDeferral(end func(*call)) {
 	c.deferTimer.Stop()
 	for c.deferred.Len() > 0 {
-		first := c.deferred.Front()
-		c.socket.Loop().Guard(first, func() { end(first) })
+		end(c.deferred.Front())
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
 // A field that HPACK's table does not hold costs a string, so these repeat.

@@ -34,7 +34,7 @@ func (e *session) blocker(t http2.Type, stream uint32) *caller {
 		return nil
 	}
 	if s := e.streams[stream]; s != nil {
-		if to := s.listener.owner(); !to.closed && to.backlogged() {
+		if to := s.listener.requester(); !to.closed && to.backlogged() {
 			return to
 		}
 	}
@@ -88,8 +88,8 @@ func (e *session) checkBlocker() {
 		return
 	}
 	for _, s := range e.streams {
-		if s.listener.owner() != by {
-			e.socket.Loop().Guard(by, func() { by.fail(fault.OutOfResources, errOutOfResources) })
+		if s.listener.requester() != by {
+			by.fail(fault.OutOfResources, errOutOfResources)
 			return
 		}
 	}
@@ -102,11 +102,12 @@ func (e *session) countAnswers(bytes uint64) *http2.Error {
 		e.unreadAnswers, e.lastSent = 0, e.socket.Sent()
 		return nil
 	}
-	if e.unreadAnswers += bytes; e.unreadAnswers > maxBacklog {
+	e.unreadAnswers += bytes
+	if e.unreadAnswers > maxBacklog {
 		return errUnreadAnswers
 	}
 	return nil
 }
 
-func (l *fromCaller) owner() *caller   { return l.from }
-func (l *fromEndpoint) owner() *caller { return l.from }
+func (l *fromCaller) requester() *caller   { return l.from }
+func (l *fromEndpoint) requester() *caller { return l.from }

@@ -4,51 +4,46 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
-	"github.com/weirmesh/weir/dataplane/internal/pool"
-	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// farewellWait is how long a caller gets to answer the PING behind a first GOAWAY.
-const farewellWait = time.Second
+// goAwayWait is how long a caller gets to answer the PING behind a first GOAWAY.
+const goAwayWait = time.Second
 
-// farewell is how far a graceful close has come (RFC 9113 §6.8).
-type farewell uint8
+// closing is how far a graceful close has come (RFC 9113 §6.8).
+type closing uint8
 
 const (
-	serving   farewell = iota
-	announced          // streams that are already on their way are still taken
-	lastCall           // no more are, and the connection closes after the last
+	serving   closing = iota
+	announced         // streams that are already on their way are still taken
+	draining          // no more are, and the connection closes after the last
 )
 
 // caller is the server's end of a connection.
 type caller struct {
 	conn
-	destination *exchange.Destination
-	pooled      pool.Caller
-	headTimer   *netpoll.Timer // while the preface or a header block is arriving in pieces
-	closeTimer  *netpoll.Timer
-	deferTimer  *netpoll.Timer
-	deferred    list.List[call]    // see [call.admit]
-	blocked     list.List[session] // those that wait for it to read
-	lastServed  uint32
-	farewell    farewell
-	prefaced    bool
+	peer       *route.Peer
+	headTimer  stage.HeadTimer // while the preface or a header block is arriving in pieces
+	closeTimer *netpoll.Timer
+	deferTimer *netpoll.Timer
+	deferred   list.List[call]    // see [call.admit]
+	blocked    list.List[session] // those that wait for it to read
+	lastServed uint32
+	closing    closing
+	prefaced   bool
 }
 
-// Serve takes over a connection and its hold on its destination.
-func (s *Server) Serve(socket *netpoll.Conn, d *exchange.Destination) {
-	c := &caller{destination: d}
-	c.headTimer = s.newTimer(c, func() {
-		c.fail(fault.HeadTimeout, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.HeadTimeout}.Error()})
-	})
-	c.closeTimer = s.newTimer(c, c.stopTaking)
-	c.deferTimer = s.newTimer(c, c.settingsOverdue)
-	c.conn = newConn(s, socket, c)
+// Serve takes over a connection and its peer.
+func (s *Server) Serve(socket *netpoll.Conn, peer *route.Peer) {
+	c := &caller{peer: peer}
+	c.closeTimer = s.worker.Loop.NewTimerFor(c, c.stopTaking)
+	c.deferTimer = s.worker.Loop.NewTimerFor(c, c.settingsOverdue)
+	c.conn = newConn(s, socket, c, c)
 	socket.SetHandler(c)
 	c.open(http2.Setting{ID: http2.MaxConcurrentStreams, Value: maxCallerStreams}, s.listLimit())
 	c.Ready()
@@ -72,11 +67,11 @@ func (c *caller) Ready() {
 	case c.closed:
 	case err != nil:
 		c.fail(fault.BadRequest, err)
-	case c.socket.ReadErr() != nil, c.socket.WriteErr() != nil, c.farewell == lastCall && len(c.streams) == 0:
+	case c.socket.ReadErr() != nil, c.socket.WriteErr() != nil, c.closing == draining && len(c.streams) == 0:
 		c.close()
 	default:
 		c.watchHead()
-		if c.farewell == serving && (c.server.worker.ShuttingDown() || c.route() == nil) {
+		if c.closing == serving && (c.server.worker.ShuttingDown() || c.peer.HTTPRoute() == nil) {
 			c.announceClose()
 		}
 	}
@@ -89,14 +84,6 @@ func (c *caller) isUnaffordable() bool {
 	return !c.prefaced && pool.Scarce() || len(c.streams) == 0 && c.block.open() && pool.Exhausted()
 }
 
-// route is nil when the address is no longer HTTP, or no longer there.
-func (c *caller) route() *exchange.Route {
-	if route := c.destination.Route(); route != nil && route.Protocol != endpoints.ProtocolTCP {
-		return route
-	}
-	return nil
-}
-
 func (c *caller) takePreface() *http2.Error {
 	if c.prefaced {
 		return nil
@@ -106,7 +93,8 @@ func (c *caller) takePreface() *http2.Error {
 	if string(data[:n]) != http2.Preface[:n] {
 		return http2.Violation("the connection does not begin with the HTTP/2 preface")
 	}
-	if c.prefaced = n == len(http2.Preface); c.prefaced {
+	c.prefaced = n == len(http2.Preface)
+	if c.prefaced {
 		c.socket.Consume(n)
 	}
 	return nil
@@ -114,16 +102,21 @@ func (c *caller) takePreface() *http2.Error {
 
 // watchHead limits the time from a head's first byte to its last.
 func (c *caller) watchHead() {
-	rest, limit := c.socket.Input(), c.server.worker.Limits.HeadTimeout
+	rest := c.socket.Input()
 	inHead := !c.greeted || c.block.open() || len(rest) > 0 && (len(rest) < http2.HeaderSize || http2.Type(rest[3]) != http2.Data)
-	if !inHead {
+	if inHead {
+		c.headTimer.Start(c.server.worker, c, c.server.now())
+	} else {
 		c.headTimer.Stop()
-	} else if !c.headTimer.Active() && limit > 0 {
-		c.headTimer.Set(c.server.now() + limit)
 	}
 }
 
-func (c *caller) stray(id uint32, h *headerList) (err *http2.Error) {
+// HeadTimedOut implements [stage.HeadReader].
+func (c *caller) HeadTimedOut() {
+	c.fail(fault.HeadTimeout, &http2.Error{Code: http2.EnhanceYourCalm, Reason: fault.Fault{Cause: fault.HeadTimeout}.Error()})
+}
+
+func (c *caller) unknownStream(id uint32, h *headerList) (err *http2.Error) {
 	switch {
 	case id%2 == 0:
 		return http2.Violation("a client opened an even-numbered stream")
@@ -134,15 +127,16 @@ func (c *caller) stray(id uint32, h *headerList) (err *http2.Error) {
 	}
 	c.lastID = id
 	c.headTimer.Stop()
-	route := c.route()
-	if route == nil || c.farewell == lastCall || len(c.streams) >= maxCallerStreams {
+	to := c.peer.HTTPRoute()
+	if to == nil || c.closing == draining || len(c.streams) >= maxCallerStreams {
 		c.writeReset(id, http2.RefusedStream)
 		return c.spend(1)
 	}
 	c.lastServed = id
 	call := c.server.newCall()
 	call.from = c
-	c.socket.Loop().Guard(call, func() { err = call.start(id, route, h) })
+	c.socket.Loop().WorkFor(call)
+	err = call.start(id, to, h)
 	c.server.reclaimWindows()
 	return err
 }
@@ -155,7 +149,7 @@ func (c *caller) starved(bool) {}
 func (c *caller) goneAway(uint32) {}
 
 func (c *caller) answered(t http2.Type) {
-	if t == http2.Ping && c.farewell == announced {
+	if t == http2.Ping && c.closing == announced {
 		c.stopTaking()
 	}
 	if c.formerWindow == 0 {
@@ -164,7 +158,7 @@ func (c *caller) answered(t http2.Type) {
 }
 
 func (c *caller) streamClosed() {
-	if c.farewell == lastCall && len(c.streams) == 0 {
+	if c.closing == draining && len(c.streams) == 0 {
 		c.socket.Wake()
 	}
 }
@@ -174,14 +168,14 @@ func (c *caller) writeGoAway(lastStream uint32, why *http2.Error) {
 }
 
 func (c *caller) announceClose() {
-	c.farewell = announced
+	c.closing = announced
 	c.writeGoAway(http2.MaxStreamID, &http2.Error{})
-	c.write(http2.Ping, 0, 0, []byte("farewell"))
-	c.closeTimer.Set(c.server.now() + farewellWait)
+	c.write(http2.Ping, 0, 0, []byte("draining"))
+	c.closeTimer.Set(c.server.now() + goAwayWait)
 }
 
 func (c *caller) stopTaking() {
-	c.farewell = lastCall
+	c.closing = draining
 	c.closeTimer.Stop()
 	c.writeGoAway(c.lastServed, &http2.Error{})
 	c.socket.Wake()
@@ -189,10 +183,10 @@ func (c *caller) stopTaking() {
 
 // fail ends the connection and says why.
 func (c *caller) fail(cause fault.Cause, why *http2.Error) {
-	if route := c.destination.Route(); route != nil {
-		w := c.server.worker
-		w.StatsOf(route.Service).Errors[cause]++
-		w.Log(slog.LevelWarn, route.Service, "HTTP/2 connection ended", slog.String("cause", cause.String()), slog.String("error", why.Reason))
+	if to := c.peer.Destination.Route(); to != nil {
+		o := c.server.worker.Observer
+		o.Traffic(to.Backend).Errors[cause]++
+		o.Log(slog.LevelWarn, to.Backend, "HTTP/2 connection ended", slog.String("cause", cause.String()), slog.String("error", why.Reason))
 	}
 	c.writeGoAway(c.lastServed, why)
 	if c.backlogged() {
@@ -208,19 +202,15 @@ func (c *caller) close() {
 	c.closeTimer.Stop()
 	c.deferTimer.Stop()
 	c.wakeBlocked()
-	if c.socket.ReadErr() == nil {
-		c.socket.Linger(lingerTime)
-	}
-	c.socket.Close()
+	stage.CloseGently(c.socket)
 	c.resetAbove(0, http2.Cancel)
 	if !c.closed {
 		c.shut()
-		c.pooled.Close(c.server.now())
-		c.destination.Release()
+		c.peer.Close(c.server.now())
 	}
 }
 
-// Terminate implements [netpoll.Party].
+// Terminate implements [netpoll.Owner].
 func (c *caller) Terminate() {
 	c.socket.Abort()
 	c.close()

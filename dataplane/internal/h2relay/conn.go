@@ -16,8 +16,8 @@ import (
 type role interface {
 	// mayTake reports false to leave a frame, and all behind it, for later.
 	mayTake(t http2.Type, stream uint32) bool
-	// stray takes a header list for a stream that is not open.
-	stray(id uint32, h *headerList) *http2.Error
+	// unknownStream takes a header list for a stream that is not open.
+	unknownStream(id uint32, h *headerList) *http2.Error
 	// settingsChanged follows each SETTINGS of the peer's.
 	settingsChanged()
 	// starved says that the connection's send window has shut, or opened again.
@@ -34,13 +34,15 @@ type conn struct {
 	server *Server
 	socket *netpoll.Conn
 	role   role
+	owner  netpoll.Owner // whom a panic terminates, unless it is in one stream's work
+	taken  int           // the size of the frame that is being handled
 
 	streams   map[uint32]*stream
 	lastID    uint32            // streams above it are idle
 	lastReset uint32            // the highest that we have reset
 	ready     list.List[stream] // those with data and window of their own, in turn
 
-	peer       http2.Limits
+	limits     http2.Limits // the peer's
 	sendWindow int
 	received   int // since the connection's window was last given back
 	budget     http2.Budget
@@ -63,10 +65,10 @@ type conn struct {
 	closed  bool
 }
 
-func newConn(s *Server, socket *netpoll.Conn, r role) conn {
+func newConn(s *Server, socket *netpoll.Conn, r role, owner netpoll.Owner) conn {
 	return conn{
-		server: s, socket: socket, role: r,
-		streams: make(map[uint32]*stream), peer: http2.DefaultLimits(), sendWindow: http2.DefaultWindow,
+		server: s, socket: socket, role: r, owner: owner,
+		streams: make(map[uint32]*stream), limits: http2.DefaultLimits(), sendWindow: http2.DefaultWindow,
 	}
 }
 
@@ -103,7 +105,7 @@ func (c *conn) shut() {
 func (c *conn) resetAbove(last uint32, code http2.Code) {
 	for _, id := range slices.Sorted(maps.Keys(c.streams)) {
 		if s := c.streams[id]; s != nil && id > last {
-			_ = s.guard(func() *http2.Error { return s.takeReset(code) })
+			_ = s.takeReset(code)
 		}
 	}
 }
@@ -132,15 +134,19 @@ func (c *conn) spendLate() *http2.Error { return c.budget.SpendLate(c.server.now
 // waiting. An error ends the connection. It may also have closed meanwhile.
 func (c *conn) progress() *http2.Error {
 	for !c.closed {
+		c.socket.Consume(c.taken) // here, so that a frame whose stream has panicked is not handled again
+		c.taken = 0
 		f, err := http2.Parse(c.socket.Input())
 		if f.Size == 0 || !c.role.mayTake(f.Type, f.Stream) {
 			c.pump()
 			return err
 		}
-		if err := c.handle(&f); err != nil {
+		c.taken = f.Size
+		err = c.handle(&f)
+		c.socket.Loop().WorkFor(c.owner)
+		if err != nil {
 			return err
 		}
-		c.socket.Consume(f.Size)
 	}
 	return nil
 }
@@ -182,7 +188,8 @@ func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 		if c.sendWindow == 0 {
 			c.role.starved(false)
 		}
-		if c.sendWindow += int(f.Number()); c.sendWindow > http2.MaxWindow {
+		c.sendWindow += int(f.Number())
+		if c.sendWindow > http2.MaxWindow {
 			return &http2.Error{Code: http2.FlowControlError, Reason: "the connection's window has overflowed"}
 		}
 		return nil
@@ -195,7 +202,8 @@ func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 	}
 	switch s := c.streams[f.Stream]; {
 	case s != nil:
-		return s.guard(func() *http2.Error { return s.handle(f) })
+		c.socket.Loop().WorkFor(s.listener.owner())
+		return s.handle(f)
 	case f.Type == http2.WindowUpdate:
 		return nil
 	case f.Type == http2.Data && f.Stream > c.lastReset:
@@ -209,21 +217,23 @@ func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 
 // giveBack returns the connection's window before the peer can have used it up.
 func (c *conn) giveBack(n int) {
-	if c.received += n; c.received >= connectionWindow/4 {
+	c.received += n
+	if c.received >= connectionWindow/4 {
 		c.writeNumber(http2.WindowUpdate, 0, c.received)
 		c.received = 0
 	}
 }
 
 func (c *conn) takeSettings(f *http2.Frame) *http2.Error {
-	before := c.peer
-	if err := c.peer.Apply(f.Payload); err != nil {
+	before := c.limits
+	if err := c.limits.Apply(f.Payload); err != nil {
 		return err
 	}
 	c.resizeTable(before.TableSize)
-	if change := c.peer.InitialWindow - before.InitialWindow; change != 0 { // §6.9.2
+	if change := c.limits.InitialWindow - before.InitialWindow; change != 0 { // §6.9.2
 		for _, s := range c.streams {
-			if !s.widen(change) {
+			s.widen(change)
+			if s.sendWindow > http2.MaxWindow {
 				return &http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"}
 			}
 		}
@@ -243,6 +253,7 @@ func (c *conn) maySend() bool { return c.sendWindow > 0 && !c.socket.Congested()
 func (c *conn) pump() {
 	for c.ready.Len() > 0 && c.maySend() {
 		s := c.ready.Front()
-		c.socket.Loop().Guard(s.listener.party(), s.sendQueued)
+		c.socket.Loop().Involve(s.listener.owner())
+		s.sendQueued()
 	}
 }

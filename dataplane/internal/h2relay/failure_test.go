@@ -11,7 +11,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/health"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
 func TestGoAwayLetsTakenStreamsFinishAndReplaysTheRest(t *testing.T) {

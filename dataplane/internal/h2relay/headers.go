@@ -19,7 +19,8 @@ type headerList struct {
 func (h *headerList) tooLarge() bool { return h.size > h.limit }
 
 func (h *headerList) add(f http2.Field) {
-	if h.size += int(f.Size()); !h.tooLarge() {
+	h.size += int(f.Size())
+	if !h.tooLarge() {
 		h.fields = append(h.fields, f)
 	}
 }
@@ -50,8 +51,9 @@ func (c *conn) openTables() {
 func (c *conn) takeField(f http2.Field) {
 	h := &c.server.decoded
 	h.add(f)
-	var inserted bool
-	if inserted, h.undecoded = skipField(h.undecoded); inserted {
+	inserted, rest := skipField(h.undecoded)
+	h.undecoded = rest
+	if inserted {
 		c.charge(c.decoderTable.insert(f))
 	}
 }
@@ -65,7 +67,10 @@ func (c *conn) decode(block []byte) bool {
 	h.undecoded = block
 	_, err := c.decoder.Write(block)
 	h.undecoded = nil
-	if err != nil || c.decoder.Close() != nil {
+	if err == nil {
+		err = c.decoder.Close()
+	}
+	if err != nil {
 		return false
 	}
 	// The decoder points into its last input, which would keep memory alive that is
@@ -73,13 +78,16 @@ func (c *conn) decode(block []byte) bool {
 	c.decoder.SetEmitEnabled(false)
 	_, err = c.decoder.Write(staticField)
 	c.decoder.SetEmitEnabled(true)
-	return err == nil && c.decoder.Close() == nil
+	if err == nil {
+		err = c.decoder.Close()
+	}
+	return err == nil
 }
 
 func (c *conn) resizeTable(before uint32) {
-	if c.peer.SmallestTable != before || c.peer.TableSize != before {
-		c.encoder.SetMaxDynamicTableSize(c.peer.SmallestTable)
-		c.encoder.SetMaxDynamicTableSize(c.peer.TableSize) // which it caps at the default
+	if c.limits.SmallestTable != before || c.limits.TableSize != before {
+		c.encoder.SetMaxDynamicTableSize(c.limits.SmallestTable)
+		c.encoder.SetMaxDynamicTableSize(c.limits.TableSize) // which it caps at the default
 	}
 }
 
@@ -120,7 +128,8 @@ func (c *conn) takeBlock(id uint32, block []byte, endStream bool) *http2.Error {
 	h := &c.server.decoded
 	clear(h.fields)
 	*h = headerList{fields: h.fields[:0], limit: c.server.worker.Limits.MaxHeadBytes, endStream: endStream}
-	if !c.decode(block) {
+	valid := c.decode(block)
+	if !valid {
 		return &http2.Error{Code: http2.CompressionError, Reason: "a header block cannot be decoded"}
 	}
 	if h.size > c.hugeList() {
@@ -132,9 +141,10 @@ func (c *conn) takeBlock(id uint32, block []byte, endStream bool) *http2.Error {
 		}
 	}
 	if s := c.streams[id]; s != nil {
-		return s.guard(func() *http2.Error { return s.takeHeaders(h) })
+		c.socket.Loop().WorkFor(s.listener.owner())
+		return s.takeHeaders(h)
 	}
-	return c.role.stray(id, h)
+	return c.role.unknownStream(id, h)
 }
 
 type encoderOutput struct{ conn *conn }
@@ -172,39 +182,17 @@ func (c *conn) writeHeaders(id uint32, fields []http2.Field, endStream bool) {
 	c.write(t, flags|http2.EndHeaders, id, block)
 }
 
-// heldList is a copy of a header list, counted as buffer memory.
-type heldList struct {
-	fields []http2.Field
-	size   int
-}
-
-// smallList is the most fields that a heldList keeps room for between uses.
-const smallList = 32
-
-func (l *heldList) hold(s *Server, fields []http2.Field) {
-	l.fields, l.size = append(l.fields, fields...), http2.ListSize(fields)
-	s.buffers().Reserve(l.size)
-}
-
-func (l *heldList) release(s *Server) {
-	s.buffers().Reserve(-l.size)
-	clear(l.fields)
-	if l.fields, l.size = l.fields[:0], 0; cap(l.fields) > smallList {
-		l.fields = nil
-	}
-}
-
 // heldTrailers also count towards [Server.floodedWithFields].
-type heldTrailers struct{ heldList }
+type heldTrailers struct{ http2.HeldFields }
 
 func (t *heldTrailers) hold(s *Server, fields []http2.Field) {
-	t.heldList.hold(s, fields)
-	s.fieldBytes += t.size
+	t.Hold(s.buffers(), fields)
+	s.fieldBytes += t.Size
 }
 
 func (t *heldTrailers) release(s *Server) {
-	s.fieldBytes -= t.size
-	t.heldList.release(s)
+	s.fieldBytes -= t.Size
+	t.Release(s.buffers())
 }
 
 var errNoRoomForTrailers = &http2.Error{Code: http2.EnhanceYourCalm, Reason: "too many large trailers are waiting"}

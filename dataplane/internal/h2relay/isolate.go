@@ -4,45 +4,43 @@ import (
 	"math"
 	"net/http"
 
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 )
 
 // safeHead is what any server is taken to accept. nginx's defaults are twice this.
 var safeHead = pool.HeadSize{Total: 16 << 10, LargestField: 4 << 10}
 
-// mayShare reports whether the request can be sent on its link now. If not, it
-// has been sent elsewhere.
+// isolate returns an event if the request must go to another link than this one.
 //
 // A server that states no limit on header lists may end the whole connection for
 // a large one, as nginx does. So a head larger than any that the endpoint has
 // answered goes on a link of its own.
-func (c *call) mayShare(to *session) bool {
+func (c *call) isolate(to *session, head []http2.Field) exchange.EventKind {
+	size := pool.HeadSize{Total: http2.ListSize(head)}
 	if to.solo {
-		c.x.Displace()
-		return false
+		return exchange.Unserved
+	} else if size.Total <= safeHead.LargestField || to.limits.ListSize != math.MaxInt32 {
+		return exchange.NoEvent
 	}
-	if c.head.size <= safeHead.LargestField || to.peer.ListSize != math.MaxInt32 {
-		return true
-	}
-	size, proven := pool.HeadSize{Total: c.head.size}, c.provenHead()
-	for _, f := range c.head.fields {
+	for _, f := range head {
 		size.LargestField = max(size.LargestField, int(f.Size()))
 	}
-	switch {
+	switch proven := c.provenHead(); {
 	case size.Total <= proven.Total && size.LargestField <= proven.LargestField:
 	case len(to.streams) == 0:
 		c.unproven, to.solo = size, true
 		to.link.Retire()
 	case !c.isolated:
 		c.isolated = true
-		c.x.Isolate()
-		return false
+		return exchange.NeedsOwnLink
 	}
-	return true
+	return exchange.NoEvent
 }
 
 func (c *call) provenHead() pool.HeadSize {
-	if proven := c.x.Link().ProvenHead().Load(); proven != nil {
+	if proven := c.r.Upstream().Link().ProvenHead().Load(); proven != nil {
 		return *proven
 	}
 	return safeHead
@@ -55,7 +53,7 @@ func (c *call) proveHead(status int) {
 		return
 	}
 	proven := c.provenHead()
-	c.x.Link().ProvenHead().Store(&pool.HeadSize{
+	c.r.Upstream().Link().ProvenHead().Store(&pool.HeadSize{
 		Total: max(proven.Total, c.unproven.Total), LargestField: max(proven.LargestField, c.unproven.LargestField),
 	})
 }

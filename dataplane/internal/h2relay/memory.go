@@ -4,7 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/weirmesh/weir/dataplane/internal/http2"
-	"github.com/weirmesh/weir/netpoll"
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 const (
@@ -69,12 +69,15 @@ func (s *Server) floodedWithFields() bool {
 
 // regulate gives both peers what window is due, and reserves the memory for it.
 func (c *call) regulate() {
+	if !c.r.Replay().Whole() {
+		c.trailers.release(c.server)
+	}
 	switch {
 	case c.endpoint.isOpen():
 		c.caller.topUp(&c.endpoint.queued)
 		c.endpoint.topUp(&c.caller.queued)
 	case !c.done:
-		c.caller.topUp(&c.body)
+		c.caller.topUp(c.r.Replay().Buffer())
 	}
 	c.promise(c.requestRoom() + c.replyRoom())
 }
@@ -90,14 +93,14 @@ func (c *call) requestRoom() int {
 	case c.done || c.uploaded:
 		return 0
 	case c.isDeferred():
-		return growth(&c.body, max(c.caller.window, 0))
+		return growth(c.r.Replay().Buffer(), max(c.caller.window, 0))
 	case !c.endpoint.isOpen():
-		return growth(&c.body, c.caller.promised())
+		return growth(c.r.Replay().Buffer(), c.caller.promised())
 	}
 	queue := &c.endpoint.queued
 	room := growth(queue, c.caller.promised())
-	if !c.dropped { // after a failed attempt, all of it would go to the copy instead
-		room = max(room, growth(&c.body, c.caller.promised())-queue.Cap())
+	if c.r.Replay().Whole() { // after a failed attempt, all of it would go to the copy instead
+		room = max(room, growth(c.r.Replay().Buffer(), c.caller.promised())-queue.Cap())
 	}
 	return room
 }
@@ -111,10 +114,4 @@ func (c *call) replyRoom() int {
 }
 
 // growth is how much more memory a buffer needs to take more bytes.
-func growth(b *netpoll.Buffer, more int) int { return max(netpoll.BlockSize(b.Len()+more)-b.Cap(), 0) }
-
-// mayKeepCopy reports whether so much of a body that has been sent is kept for a retry.
-func (c *call) mayKeepCopy(size int) bool {
-	pool := c.server.buffers()
-	return size <= minWindow || !pool.Tight() || size <= http2.MaxPayload && !pool.Scarce()
-}
+func growth(b *buffer.Buffer, more int) int { return max(buffer.BlockSize(b.Len()+more)-b.Cap(), 0) }

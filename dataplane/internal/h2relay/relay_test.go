@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 

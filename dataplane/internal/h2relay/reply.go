@@ -1,12 +1,11 @@
 package h2relay
 
 import (
-	"strconv"
-
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 )
@@ -16,15 +15,14 @@ type fromEndpoint call
 
 func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 	c := (*call)(l)
+	c.r.Handle(exchange.Event{Kind: exchange.ReplyBegan})
 	if h.tooLarge() {
-		c.answered = true
 		c.lose(fault.Fault{Cause: fault.ReplyHeadTooLarge}, false)
 		return nil
 	}
 	if c.final {
 		return c.takeTrailers(h)
 	}
-	c.answered = true
 	switch status, err := http2.ReadStatus(h.fields); {
 	case err != nil:
 		return c.endpoint.fail(err)
@@ -42,46 +40,46 @@ func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 
 func (c *call) takeFinal(status int, h *headerList) {
 	c.proveHead(status)
-	var fate exchange.Fate
-	isGRPC := c.isGRPC && status == 200
-	switch {
-	case isGRPC && h.endStream: // trailers only
-		fate = c.x.Replied(c.countGRPC(h.fields).HTTP(), 0)
-	case isGRPC:
-		fate, c.unsettled = c.x.RepliedSoFar(), true
-	default:
-		fate = c.x.Replied(status, 0)
+	reply := exchange.Reply{Status: status}
+	if isGRPC := c.protocol == message.GRPC && status == 200; isGRPC && h.endStream { // trailers only
+		reply = c.countGRPC(h.fields)
+	} else if isGRPC {
+		reply.Status, c.unsettled = 0, true
 	}
-	if fate == exchange.Retry {
+	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyHead, Reply: reply})
+	if actions.Has(exchange.DropReply) {
 		c.endpoint.reset(http2.Cancel)
 		c.attempt = attempt{}
-		c.x.Retry(true)
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
 		return
 	}
 	c.final, c.ended = true, h.endStream
-	c.dropHeld()
-	if fate == exchange.Deliver {
-		c.caller.sendHeaders(h.fields, h.endStream)
+	if actions.Has(exchange.DeliverReply) {
+		c.sendReplyHead(&message.Head{Protocol: c.protocol, Fields: h.fields}, h.endStream)
 	}
 	c.review()
 }
 
-// countGRPC counts a status only if a caller gets it.
-func (c *call) countGRPC(trailers []http2.Field) grpc.Status {
+func (c *call) sendReplyHead(head *message.Head, endStream bool) {
+	c.caller.sendHeaders(head.HTTP2Fields(&c.server.edited, c.r.Decision.ReplyEdits), endStream)
+}
+
+// countGRPC reads a call's status, and counts it only if a caller gets it.
+func (c *call) countGRPC(trailers []http2.Field) exchange.Reply {
 	status := grpc.ParseStatus(http2.Value(trailers, "grpc-status"))
 	if c.wanted() {
-		c.x.Stats().GRPC[status]++
-		c.x.SetGRPCStatus(status)
+		c.r.Traffic().GRPC[status]++
 	}
-	return status
+	return exchange.Reply{Status: status.HTTP(), GRPCStatus: status, HasGRPCStatus: true}
 }
 
 // wanted reports whether the caller is waiting for the reply.
 func (c *call) wanted() bool { return c.caller.isOpen() && !c.caller.ending }
 
 func (c *call) endReply(trailers []http2.Field) {
-	if c.ended = true; c.unsettled {
-		c.x.Settle(c.countGRPC(trailers).HTTP())
+	c.ended = true
+	if c.unsettled {
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyStatus, Reply: c.countGRPC(trailers)})
 	}
 }
 
@@ -114,11 +112,11 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 	}
 	if c.wanted() {
 		c.caller.sendData(payload, endStream, c.endpoint.promised())
-		c.x.Moved()
-	} else if !c.x.Discarded(len(payload)) {
-		return nil
 	}
-	c.review()
+	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyMoved, Bytes: len(payload)})
+	if !actions.Has(exchange.Finish) {
+		c.review()
+	}
 	return nil
 }
 
@@ -128,30 +126,26 @@ func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 		c.review()
 		return nil
 	}
-	if v, ok := secure.VerdictOfCode(uint32(code)); ok && c.x.Link().Meshed() && !c.answered {
-		c.sent, c.refused = false, true
-		c.x.TurnedAway(v.Cause(), true)
+	c.sent = false
+	if v, ok := secure.VerdictOfCode(uint32(code)); ok && c.r.Upstream().Meshed() && !c.r.Answered() {
+		c.r.Handle(exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: v.Cause()}, Blame: true})
 		return nil
 	} else if ok { // no application may speak for a sidecar
 		code = http2.InternalError
 	}
 	if code == http2.EnhanceYourCalm { // Node says so when a connection holds too much memory
-		c.x.Link().Retire()
+		c.r.Upstream().Retire()
 	}
 	c.wasReset, c.resetCode = true, code
-	if c.refused = code == http2.RefusedStream && !c.answered; c.refused {
-		c.sent = false
-		c.x.Refused()
-		return nil
+	f := fault.Fault{Cause: fault.StreamReset, Detail: code.String()}
+	switch {
+	case code == http2.RefusedStream && !c.r.Answered(): // which is a failure only if it keeps happening
+		c.r.Handle(exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: fault.StreamRefused}, Blame: c.r.Replay().Whole()})
+	case code == http2.Cancel && c.protocol == message.GRPC:
+		c.r.Handle(exchange.Event{Kind: exchange.DeadlinePassed, Fault: f})
+	default: // servers say with these three that the caller or its deadline was at fault
+		c.lose(f, code != http2.NoError && code != http2.Cancel && code != http2.ProtocolError)
 	}
-	if c.isGRPC && code == http2.Cancel {
-		c.sent = false
-		c.x.DeadlinePassed(fault.Fault{Cause: fault.StreamReset, Detail: code.String()})
-		return nil
-	}
-	// These three are how servers say that the caller or its deadline was at fault.
-	innocent := code == http2.NoError || code == http2.Cancel || code == http2.ProtocolError
-	c.lose(fault.Fault{Cause: fault.StreamReset, Detail: code.String()}, !innocent)
 	return nil
 }
 
@@ -161,7 +155,7 @@ func (l *fromEndpoint) broke(err *http2.Error) {
 
 func (l *fromEndpoint) drained() {
 	c := (*call)(l)
-	c.x.Moved()
+	c.r.Handle(exchange.Event{Kind: exchange.RequestMoved, End: c.uploaded})
 	c.review()
 }
 
@@ -169,49 +163,43 @@ func (l *fromEndpoint) drained() {
 func (c *call) lose(f fault.Fault, blame bool) {
 	c.sent = false
 	c.endpoint.reset(http2.Cancel)
-	c.x.Lost(f, blame)
+	c.r.Handle(exchange.Event{Kind: exchange.StreamFailed, Fault: f, Blame: blame})
 }
 
-// Refuse implements [exchange.Call].
-func (c *call) Refuse(f fault.Fault, _ bool) {
-	if !c.endpoint.isOpen() {
-		c.dropHeld()
-	}
-	if c.wasReset && (f.Cause == fault.StreamReset || f.Cause == fault.StreamRefused) {
+// Refuse implements [stage.Relay].
+func (c *call) Refuse(refusal exchange.Refusal) {
+	if f := refusal.Fault; c.wasReset && (f.Cause == fault.StreamReset || f.Cause == fault.StreamRefused) {
 		c.caller.reset(c.resetCode)
-		return
+	} else {
+		c.answerWith(f, c.r.Traffic(), refusal.Unsent)
 	}
-	c.answerWith(f, c.x.Stats(), c.x.Unsent())
 }
 
 // answerWith gives the caller a failure of the proxy's own.
-func (c *call) answerWith(f fault.Fault, counts *stats.Traffic, undelivered bool) {
-	const plainText = "text/plain; charset=utf-8"
-	why, text := http2.Field{Name: "proxy-status", Value: f.ProxyStatus()}, "weir: "+f.Error()
+func (c *call) answerWith(f fault.Fault, traffic *stats.Traffic, undelivered bool) {
 	switch {
 	case !c.wanted():
-	case undelivered && c.from.destination.Meshed:
+	case undelivered && c.from.peer.TakesVerdicts:
 		c.caller.reset(http2.Code(secure.VerdictFor(f.Cause).Code()))
-	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.final && !c.isGRPC:
+	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.final && c.protocol != message.GRPC:
 		c.caller.reset(http2.InternalError)
-	case c.isGRPC:
-		status := grpc.StatusOf(f.Cause)
-		counts.GRPC[status]++
-		fields := []http2.Field{
-			{Name: ":status", Value: "200"}, {Name: "content-type", Value: grpc.ContentType},
-			{Name: "grpc-status", Value: strconv.Itoa(int(status))}, {Name: "grpc-message", Value: text}, why,
-		}
-		if c.final {
-			fields = fields[2:]
-		}
-		c.caller.sendHeaders(fields, true)
 	default:
-		c.caller.sendHeaders([]http2.Field{
-			{Name: ":status", Value: strconv.Itoa(f.Cause.Status())}, {Name: "content-type", Value: plainText}, why,
-		}, c.isHead)
-		if !c.isHead {
-			c.caller.sendData([]byte(text+"\n"), true, 0)
+		c.sendRefusal(f)
+		if c.protocol == message.GRPC {
+			traffic.GRPC[grpc.StatusOf(f.Cause)]++
 		}
 	}
 	c.caller.finish()
+}
+
+func (c *call) sendRefusal(f fault.Fault) {
+	if c.final {
+		c.caller.sendHeaders(message.RefusalTrailers(f), true)
+		return
+	}
+	head, body := message.Refusal(c.protocol, c.method, f)
+	c.sendReplyHead(&head, body == nil)
+	if body != nil {
+		c.caller.sendData(body, true, 0)
+	}
 }

@@ -1,7 +1,6 @@
 package h2relay
 
 import (
-	"net/http"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
@@ -10,8 +9,10 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
-	"github.com/weirmesh/weir/dataplane/internal/tap"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -19,19 +20,16 @@ import (
 // A caller that means its requests waits longer for them.
 const hastyReset = 5 * time.Millisecond
 
-// call is the HTTP/2 half of an exchange. This file moves the request, and
+// call is the [stage.Relay] of a stream. This file moves the request, and
 // reply.go the reply. It outlives its exchange while its caller has some of
 // the reply yet to take.
 type call struct {
-	x        exchange.Exchange
+	r        stage.Request
 	server   *Server
 	caller   stream
 	endpoint stream
 
-	// These three are all that has come from the caller, while replayable.
-	head     heldList
-	body     netpoll.Buffer
-	trailers heldTrailers
+	trailers heldTrailers // the request's, while its replay is whole
 
 	promised     int // of buffer memory, for what its peers may still send
 	deferredNode list.Node[call]
@@ -44,11 +42,9 @@ type messages struct {
 	from       *caller
 	started    time.Duration
 	unreceived int64 // of the Content-Length, or negative if there is none
-	isGRPC     bool
-	isHead     bool
-	idempotent bool
+	protocol   message.Protocol
+	method     http1.Method
 	uploaded   bool // the request has ended
-	dropped    bool // it is no longer held
 	isolated   bool // it has asked for a link of its own
 	done       bool // the exchange has finished
 	cancelCode http2.Code
@@ -59,10 +55,7 @@ type messages struct {
 // attempt is the part that starts afresh on each link.
 type attempt struct {
 	sent      bool          // the endpoint's stream has been opened, and its end not yet acted on
-	offset    uint64        // of the request among the bytes written to the link
-	refused   bool          // the endpoint says that it did not look at it
-	answered  bool          // a head has come
-	final     bool          // the final one has
+	final     bool          // the final head has come
 	ended     bool          // and the reply's end
 	unsettled bool          // the gRPC status is still to come
 	unproven  pool.HeadSize // of a request that has its link to itself
@@ -79,11 +72,11 @@ func (s *Server) newCall() *call {
 	}
 	c := &call{server: s}
 	c.caller.listener, c.endpoint.listener = (*fromCaller)(c), (*fromEndpoint)(c)
-	c.x.Init(s.worker, c)
+	c.r.Init(s.worker, c)
 	return c
 }
 
-func (c *call) start(id uint32, route *exchange.Route, h *headerList) *http2.Error {
+func (c *call) start(id uint32, to *route.Route, h *headerList) *http2.Error {
 	from := c.from
 	c.caller.open(&from.conn, id, h.endStream)
 	if !h.endStream { // it may have been opened before the caller had our SETTINGS
@@ -92,96 +85,81 @@ func (c *call) start(id uint32, route *exchange.Route, h *headerList) *http2.Err
 	r, err := http2.ReadRequest(h.fields)
 	c.messages = messages{
 		from: from, started: c.server.now(), unreceived: r.Length, uploaded: h.endStream, cancelCode: http2.Cancel,
-		isGRPC: grpc.IsCall(r.ContentType), isHead: r.Method == http.MethodHead, idempotent: http1.MethodOf([]byte(r.Method)).Idempotent(),
+		protocol: message.HTTP2, method: http1.MethodOf([]byte(r.Method)),
+	}
+	if grpc.IsCall(r.ContentType) {
+		c.protocol = message.GRPC
 	}
 	if err == nil && h.endStream && r.Length > 0 {
 		err = errLength
 	}
 	switch {
 	case h.tooLarge():
-		c.reject(route, fault.Fault{Cause: fault.HeadTooLarge})
+		c.reject(to, fault.Fault{Cause: fault.HeadTooLarge})
 	case err != nil:
 		c.caller.reset(err.Code)
-		c.reject(route, fault.Fault{Cause: fault.BadRequest, Detail: err.Reason})
+		c.reject(to, fault.Fault{Cause: fault.BadRequest, Detail: err.Reason})
 		return from.spend(1)
 	case c.server.buffers().Scarce():
-		c.reject(route, fault.Fault{Cause: fault.OutOfResources})
+		c.reject(to, fault.Fault{Cause: fault.OutOfResources})
 	default:
-		c.head.hold(c.server, h.fields)
-		c.admit(route)
+		c.r.Replay().KeepHead(&message.Head{Protocol: c.protocol, Method: c.method, Fields: h.fields})
+		c.admit(to)
 	}
 	return nil
-}
-
-func (c *call) subject() *tap.Subject {
-	if !c.server.worker.Watched() {
-		return nil
-	}
-	protocol := "http2"
-	if c.isGRPC {
-		protocol = "grpc"
-	}
-	return tap.NewSubject(protocol, http2.Value(c.head.fields, ":method"), http2.Value(c.head.fields, ":path"))
 }
 
 var errLength = http2.Violation("the body does not match its Content-Length")
 
 // reject refuses a request that never became an exchange.
-func (c *call) reject(route *exchange.Route, f fault.Fault) {
-	c.server.worker.Reject(route.Service, "http2", f)
-	c.answerWith(f, c.server.worker.StatsOf(route.Service), f.Cause == fault.OutOfResources)
+func (c *call) reject(to *route.Route, f fault.Fault) {
+	o := c.server.worker.Observer
+	o.Rejected(to.Backend, message.HTTP2, f)
+	c.answerWith(f, o.Traffic(to.Backend), f.Cause == fault.OutOfResources)
 	c.Done()
 }
 
-// Send implements [exchange.Call].
-func (c *call) Send() {
-	link := c.x.Link()
-	to, _ := link.Session.(*session)
-	c.attempt = attempt{offset: link.Conn.Written()}
-	if c.head.size > to.peer.ListSize { // some servers would end the connection for it
-		c.x.Withhold(fault.Fault{Cause: fault.HeadTooLarge, Detail: "the endpoint's own limit is lower"})
-		return
+// Send implements [stage.Relay].
+func (c *call) Send() exchange.Event {
+	to, _ := c.r.Upstream().Session.(*session)
+	c.attempt = attempt{}
+	replay := c.r.Replay()
+	head := replay.Head()
+	fields := head.HTTP2Fields(&c.server.edited, c.r.Decision.RequestEdits)
+	if http2.ListSize(fields) > to.limits.ListSize { // some servers would end the connection for it
+		return exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: fault.HeadTooLarge, Detail: "the endpoint's own limit is lower"}}
 	}
-	if !c.mayShare(to) {
-		return
+	elsewhere := c.isolate(to, fields)
+	if elsewhere != exchange.NoEvent {
+		return exchange.Event{Kind: elsewhere}
 	}
 	c.sent = true
 	to.openStream(&c.endpoint)
-	hasBody, hasTrailers := c.body.Len() > 0, len(c.trailers.fields) > 0
-	c.endpoint.sendHeaders(c.head.fields, c.uploaded && !hasBody && !hasTrailers)
+	hasBody, hasTrailers := len(replay.Body()) > 0, len(c.trailers.Fields) > 0
+	c.endpoint.sendHeaders(fields, c.uploaded && !hasBody && !hasTrailers)
 	if hasBody {
-		c.endpoint.sendData(c.body.Bytes(), c.uploaded && !hasTrailers, c.caller.promised())
+		c.endpoint.sendData(replay.Body(), c.uploaded && !hasTrailers, c.caller.promised())
 	}
 	if hasTrailers {
-		c.endpoint.sendHeaders(c.trailers.fields, true)
+		c.endpoint.sendHeaders(c.trailers.Fields, true)
 	}
-	if !c.mayKeepCopy(c.body.Len()) {
-		c.dropHeld()
-	}
-	c.review()
+	replay.Limit(0)
+	c.regulate()
+	return exchange.Event{}
 }
 
-// Ready implements [exchange.Call]. A link's news goes to its session instead.
+// Ready implements [stage.Relay]. A link's news goes to its session instead.
 func (c *call) Ready() {}
 
-// Progress implements [exchange.Call].
-func (c *call) Progress() exchange.Progress {
-	return exchange.Progress{
-		Delivered:  !c.refused && c.x.Link().Conn.Sent() > c.offset,
-		Uploading:  !c.uploaded,
-		Answered:   c.answered,
-		Replayable: !c.dropped,
-	}
-}
-
-// Cancel implements [exchange.Call].
+// Cancel implements [stage.Relay].
 func (c *call) Cancel() {
 	c.sent = false
 	c.endpoint.reset(c.cancelCode)
-	c.dropHeld()
+	c.r.Replay().Drop()
+	c.trailers.release(c.server)
 }
 
-// Done implements [exchange.Call].
+// Done implements [stage.Relay].
 func (c *call) Done() {
 	c.deferredNode.Remove()
 	c.Cancel()
@@ -190,7 +168,7 @@ func (c *call) Done() {
 	c.review()
 }
 
-// Terminate implements [exchange.Call].
+// Terminate implements [stage.Relay].
 func (c *call) Terminate() {
 	from := c.from
 	if from == nil { // it is among the spare ones
@@ -198,26 +176,19 @@ func (c *call) Terminate() {
 	}
 	c.deferredNode.Remove()
 	c.caller.close()
-	c.dropHeld()
-	c.x.Abort()
+	c.r.Abort()
 	from.Terminate()
 }
 
-func (l *fromCaller) party() netpoll.Party   { return (*call)(l) }
-func (l *fromEndpoint) party() netpoll.Party { return (*call)(l) }
-
-func (c *call) dropHeld() {
-	c.dropped = true
-	c.head.release(c.server)
-	c.trailers.release(c.server)
-	c.body.Release(c.server.buffers())
-}
+func (l *fromCaller) owner() netpoll.Owner   { return (*call)(l) }
+func (l *fromEndpoint) owner() netpoll.Owner { return (*call)(l) }
 
 // review follows anything that moved data or closed a stream. It is the last
 // thing to touch the call, which may have ended when it returns.
 func (c *call) review() {
 	switch {
 	case c.done && !c.caller.isOpen():
+		c.r.Clear()
 		c.messages = messages{}
 		c.promise(0)
 		c.server.buffers().Reserve(-callBytes)
@@ -226,7 +197,7 @@ func (c *call) review() {
 		}
 	case c.sent && c.ended && !c.endpoint.isOpen():
 		c.sent = false
-		c.x.Complete(true)
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
 	case c.isDeferred() && c.uploaded:
 		c.beginDeferred()
 	default:
@@ -243,7 +214,8 @@ type fromCaller call
 func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 	c := (*call)(l)
 	if c.unreceived >= 0 {
-		if c.unreceived -= int64(len(payload)); c.unreceived < 0 || endStream && c.unreceived > 0 {
+		c.unreceived -= int64(len(payload))
+		if c.unreceived < 0 || endStream && c.unreceived > 0 {
 			return c.caller.fail(errLength)
 		}
 	}
@@ -260,15 +232,11 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 	}
 	c.uploaded = endStream
 	if c.endpoint.isOpen() {
-		if size := c.body.Len() + len(payload); size > exchange.MaxHeldBody || !c.mayKeepCopy(size) {
-			c.dropHeld()
-		}
+		c.r.Replay().Limit(len(payload))
 		c.endpoint.sendData(payload, endStream, c.caller.promised())
-		c.x.Moved()
 	}
-	if !c.dropped {
-		c.body.AppendWithin(c.server.buffers(), payload, c.caller.promised())
-	}
+	c.r.Replay().KeepBody(payload, c.caller.promised())
+	c.r.Handle(exchange.Event{Kind: exchange.RequestMoved, End: endStream})
 	c.review()
 	return nil
 }
@@ -288,10 +256,11 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 		return c.caller.fail(errNoRoomForTrailers)
 	}
 	c.uploaded = true
-	if !c.dropped {
+	if c.r.Replay().Whole() {
 		c.trailers.hold(c.server, h.fields)
 	}
 	c.endpoint.sendHeaders(h.fields, true)
+	c.r.Handle(exchange.Event{Kind: exchange.RequestMoved, End: true})
 	c.review()
 	return nil
 }
@@ -310,10 +279,7 @@ func (l *fromCaller) reset(code http2.Code) (flood *http2.Error) {
 		return flood
 	}
 	c.cancelCode = code
-	if !c.endpoint.isOpen() {
-		c.dropHeld()
-	}
-	c.x.CallerGone()
+	c.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 	return flood
 }
 
@@ -324,14 +290,12 @@ func (l *fromCaller) broke(err *http2.Error) {
 	case c.isDeferred():
 		c.refuseDeferred(f)
 	default:
-		c.x.Reject(f)
+		c.r.Handle(exchange.Event{Kind: exchange.RequestInvalid, Fault: f})
 	}
 }
 
 func (l *fromCaller) drained() {
 	c := (*call)(l)
-	if !c.done {
-		c.x.Moved()
-	}
+	c.r.Handle(exchange.Event{Kind: exchange.ReplyMoved})
 	c.review()
 }

@@ -1,7 +1,7 @@
 // Package h2relay serves cleartext HTTP/2 callers, and speaks HTTP/2 to their
-// endpoints. Each stream is an [exchange.Exchange] of its own.
+// endpoints. Each stream is an [stage.Request] of its own.
 //
-//	caller ── stream ── call ── stream ── session ── exchange.Link
+//	caller ── stream ── call ── stream ── session ── upstream.Conn
 //
 // A caller and a session are the two roles of a conn, which does what both ends
 // of HTTP/2 have in common. A call joins one stream of each. Header lists are
@@ -32,10 +32,10 @@ package h2relay
 import (
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
-	"github.com/weirmesh/weir/netpoll"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 const (
@@ -52,14 +52,11 @@ const (
 	streamSlotBytes = 40
 	// maxSpareCalls bounds what a burst leaves behind.
 	maxSpareCalls = 1024
-
-	// lingerTime is how long a caller that may still be sending gets to read the last frames.
-	lingerTime = 5 * time.Second
 )
 
 // Server serves the HTTP/2 callers and sessions of one loop.
 type Server struct {
-	worker *exchange.Worker
+	worker *stage.Worker
 	all    []*Server // by loop
 	spare  []*call
 
@@ -67,28 +64,25 @@ type Server struct {
 	granted    list.List[stream] // those with more than minWindow, in turn for [Server.reclaimWindows]
 	fieldBytes int               // held of unfinished header blocks and waiting trailers
 
-	decoded  headerList // the last one that any connection received
-	encoded  []byte     // the last one that any sent
-	outgoing []byte     // scratch space for a frame
+	decoded  headerList    // the last one that any connection received
+	encoded  []byte        // the last one that any sent
+	outgoing []byte        // scratch space for a frame
+	edited   []http2.Field // and for a head
 }
 
 // NewServers makes one for each worker, and has the workers open sessions with them.
-func NewServers(workers []*exchange.Worker) []*Server {
+func NewServers(workers []*stage.Worker) []*Server {
 	all := make([]*Server, len(workers))
 	for i, w := range workers {
 		all[i] = &Server{worker: w, all: all, outgoing: make([]byte, 0, 256)}
-		w.OpenSession = all[i].openSession
+		w.Dialer.OpenSession = all[i].openSession
 	}
 	return all
 }
 
 func (s *Server) now() time.Duration { return s.worker.Loop.Now() }
 
-func (s *Server) buffers() *netpoll.BufferPool { return s.worker.Loop.Buffers() }
-
-func (s *Server) newTimer(of netpoll.Party, fire func()) *netpoll.Timer {
-	return s.worker.Loop.NewTimer(func() { s.worker.Loop.Guard(of, fire) })
-}
+func (s *Server) buffers() *buffer.Pool { return s.worker.Loop.Buffers() }
 
 func (s *Server) listLimit() http2.Setting {
 	return http2.Setting{ID: http2.MaxHeaderListSize, Value: uint32(s.worker.Limits.MaxHeadBytes)}

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -22,15 +22,15 @@ const (
 	lastOpenable = http2.MaxStreamID - 1<<22
 )
 
-// session is the client's end of a connection. It implements [exchange.Session].
+// session is the client's end of a connection. It implements [upstream.Session].
 type session struct {
 	conn
-	link   *exchange.Link
+	link   *upstream.Conn
 	timer  *netpoll.Timer
 	quiet  time.Duration // since when the endpoint has been silent with streams open
 	owed   bool          // it has said nothing since a request was sent
 	probed bool
-	solo   bool // it is kept for one request, see [call.mayShare]
+	solo   bool // it is kept for one request, see [call.isolate]
 
 	blockedBy   *caller // see [session.blocker]
 	blockedNode list.Node[session]
@@ -39,16 +39,16 @@ type session struct {
 	unreadAnswers, lastSent uint64 // see [session.countAnswers]
 }
 
-func (s *Server) openSession(link *exchange.Link) exchange.Session {
+func (s *Server) openSession(link *upstream.Conn) upstream.Session {
 	e := &session{link: link}
-	e.timer = s.newTimer(link, e.checkPulse)
-	link.Conn.Write([]byte(http2.Preface))
-	e.conn = newConn(s, link.Conn, e)
+	e.timer = s.worker.Loop.NewTimerFor(link, e.checkLiveness)
+	link.Socket.Write([]byte(http2.Preface))
+	e.conn = newConn(s, link.Socket, e, link)
 	e.open(http2.Setting{ID: http2.EnablePush}, s.listLimit())
 	return e
 }
 
-// Ready implements [exchange.Session].
+// Ready implements [upstream.Session].
 func (e *session) Ready() {
 	pending, written := len(e.socket.Input()), e.socket.Written()
 	err := e.progress()
@@ -71,7 +71,7 @@ func (e *session) Ready() {
 	}
 }
 
-// Close implements [exchange.Session].
+// Close implements [upstream.Session].
 func (e *session) Close() {
 	e.timer.Stop()
 	e.unblock()
@@ -79,18 +79,18 @@ func (e *session) Close() {
 	e.shut()
 }
 
-// Leave implements [exchange.Session].
+// Leave implements [upstream.Session].
 func (e *session) Leave() {
 	e.timer.Stop()
 	e.unblock()
 	e.server.buffers().Reserve(-e.charged)
 }
 
-// Join implements [exchange.Session].
-func (e *session) Join(w *exchange.Worker) {
-	e.server = e.server.all[w.Loop.Index()]
+// Join implements [upstream.Session].
+func (e *session) Join(loop int) {
+	e.server = e.server.all[loop]
 	e.server.buffers().Reserve(e.charged)
-	e.timer = e.server.newTimer(e.link, e.checkPulse)
+	e.timer = e.server.worker.Loop.NewTimerFor(e.link, e.checkLiveness)
 }
 
 func (e *session) openStream(s *stream) {
@@ -110,7 +110,7 @@ func (e *session) openStream(s *stream) {
 
 func (e *session) atRest() bool { return len(e.streams) == 0 && !e.owed && !e.probed }
 
-func (e *session) checkPulse() {
+func (e *session) checkLiveness() {
 	switch now := e.server.now(); {
 	case e.blockedBy != nil:
 		e.checkBlocker()
@@ -131,18 +131,18 @@ func (e *session) checkPulse() {
 	}
 }
 
-func (e *session) stray(id uint32, _ *headerList) *http2.Error {
+func (e *session) unknownStream(id uint32, _ *headerList) *http2.Error {
 	if id > e.lastID || id%2 == 0 {
 		return http2.Violation("HEADERS for a stream that was never opened")
 	}
 	return e.spendLate() // sent before the endpoint heard of our reset
 }
 
-func (e *session) settingsChanged() { e.link.SetMaxStreams(e.peer.Streams) }
+func (e *session) settingsChanged() { e.link.SetMaxStreams(e.limits.Streams) }
 
 // starved keeps other callers away from an upload that is not being read. Go's
 // server, for one, lets a single stream take all of the connection's window.
-func (e *session) starved(is bool) { e.link.SetStarved(is) }
+func (e *session) starved(is bool) { e.link.Link().SetStarved(is) }
 
 func (e *session) answered(http2.Type) {}
 

@@ -3,7 +3,7 @@ package h2relay_test
 import (
 	"testing"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
 func TestEachCallerHasItsOwnConnectionWhichEndsWithIt(t *testing.T) {

@@ -4,13 +4,14 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/netpoll"
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 // listener hears what happens on a stream. The stream may have closed before
 // the call, and is not touched after it, so the listener may use it anew.
 type listener interface {
-	// party is whom a panic on the stream terminates.
-	party() netpoll.Party
+	// owner is whom a panic on the stream terminates.
+	owner() netpoll.Owner
 	// headers and data return an error to end the whole connection.
 	headers(h *headerList) *http2.Error
 	data(payload []byte, endStream bool) *http2.Error
@@ -22,8 +23,8 @@ type listener interface {
 	drained()
 	// windowChanged says that SETTINGS have changed what the peer may send. It ends nothing.
 	windowChanged()
-	// owner is the caller whose request the stream carries.
-	owner() *caller
+	// requester is the caller whose request the stream carries.
+	requester() *caller
 }
 
 // stream is one connection's half of a call. It is open from [stream.open]
@@ -35,8 +36,8 @@ type stream struct {
 	id       uint32
 
 	sendWindow int
-	queued     netpoll.Buffer // waiting for a window, or for the socket
-	trailers   heldTrailers   // behind that
+	queued     buffer.Buffer // waiting for a window, or for the socket
+	trailers   heldTrailers  // behind that
 	readyNode  list.Node[stream]
 	ending     bool // nothing is to follow what is queued
 	sentEnd    bool
@@ -49,7 +50,7 @@ type stream struct {
 
 // open takes whether the peer has already ended its side.
 func (s *stream) open(c *conn, id uint32, ended bool) {
-	*s = stream{listener: s.listener, trailers: s.trailers, conn: c, id: id, sendWindow: c.peer.InitialWindow, receivedEnd: ended}
+	*s = stream{listener: s.listener, trailers: s.trailers, conn: c, id: id, sendWindow: c.limits.InitialWindow, receivedEnd: ended}
 	if !ended {
 		c.reviewInitialWindow()
 		s.inflow = inflow{window: c.initialWindow, earned: c.initialWindow + 1, toppedUp: c.server.now()}
@@ -60,13 +61,6 @@ func (s *stream) open(c *conn, id uint32, ended bool) {
 		c.mostStreams++
 		c.charge(streamSlotBytes)
 	}
-}
-
-// guard runs a step that concerns this stream's call alone. A panic in it spares
-// the stream's connection, if that is a session and has not been written to.
-func (s *stream) guard(step func() *http2.Error) (err *http2.Error) {
-	s.conn.socket.Loop().Guard(s.listener.party(), func() { err = step() })
-	return err
 }
 
 // takeReset ends the stream on its peer's word. An error ends the connection.
@@ -150,13 +144,14 @@ func (s *stream) sendData(data []byte, endStream bool, further int) {
 func (s *stream) writeData(rest []byte) (n int) {
 	c, flags := s.conn, http2.Flags(0)
 	n = max(min(len(rest), http2.MaxPayload, s.sendWindow, c.sendWindow), 0)
-	if n == len(rest) && s.ending && len(s.trailers.fields) == 0 {
+	if n == len(rest) && s.ending && len(s.trailers.Fields) == 0 {
 		flags, s.sentEnd = http2.EndStream, true
 	}
 	c.write(http2.Data, flags, s.id, rest[:n])
 	c.budget.Earn()
 	s.sendWindow -= n
-	if c.sendWindow -= n; c.sendWindow == 0 && n > 0 {
+	c.sendWindow -= n
+	if c.sendWindow == 0 && n > 0 {
 		c.role.starved(true)
 	}
 	return n
@@ -166,8 +161,8 @@ func (s *stream) writeData(rest []byte) (n int) {
 func (s *stream) sendQueued() {
 	c := s.conn
 	s.queued.Discard(c.server.buffers(), s.writeData(s.queued.Bytes()))
-	if s.queued.Len() == 0 && len(s.trailers.fields) > 0 {
-		c.writeHeaders(s.id, s.trailers.fields, true)
+	if s.queued.Len() == 0 && len(s.trailers.Fields) > 0 {
+		c.writeHeaders(s.id, s.trailers.Fields, true)
 		s.trailers.release(c.server)
 		s.sentEnd = true
 	}
@@ -186,11 +181,10 @@ func (s *stream) review() {
 	}
 }
 
-// widen changes the send window, and reports false if it overflows.
-func (s *stream) widen(by int) bool {
+// widen changes the send window, which may overflow.
+func (s *stream) widen(by int) {
 	s.sendWindow += by
 	s.review()
-	return s.sendWindow <= http2.MaxWindow
 }
 
 func (s *stream) handle(f *http2.Frame) *http2.Error {
@@ -198,7 +192,8 @@ func (s *stream) handle(f *http2.Frame) *http2.Error {
 	case f.Type == http2.Reset:
 		return s.takeReset(f.Code())
 	case f.Type == http2.WindowUpdate:
-		if !s.widen(int(f.Number())) {
+		s.widen(int(f.Number()))
+		if s.sendWindow > http2.MaxWindow {
 			return s.fail(&http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"})
 		}
 		return nil

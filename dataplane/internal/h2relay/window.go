@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/http2"
-	"github.com/weirmesh/weir/netpoll"
+	"github.com/weirmesh/weir/netpoll/buffer"
 )
 
 const (
@@ -76,7 +76,7 @@ func (s *stream) recount() {
 
 // topUp lets the peer send more, given what the proxy still holds of its data.
 // The window grows while none is held, and shrinks when memory is short.
-func (s *stream) topUp(held *netpoll.Buffer) {
+func (s *stream) topUp(held *buffer.Buffer) {
 	if s.windowSize == 0 || max(s.window, 0)+held.Len() > s.windowSize/2 {
 		return
 	}
@@ -131,7 +131,7 @@ func (s *Server) reclaimWindows() {
 		s.granted.PushBack(&next.grantedNode, next)
 		c := next.conn
 		if size := s.affordableWindow(c.initialWindow+1, 0); size < c.initialWindow && c.unacknowledged == 0 {
-			s.worker.Loop.Guard(next.listener.party(), func() { c.setInitialWindow(size) })
+			c.setInitialWindow(size)
 		}
 	}
 }

@@ -63,6 +63,9 @@ type Link struct {
 // Endpoint is where the link leads.
 func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
 
+// Meshed reports that the endpoint has a sidecar.
+func (l *Link) Meshed() bool { return l.host.endpoint.Identity != "" }
+
 // Origin is the service as it was when the endpoint was added, or nil. Its TLS
 // settings hold for all of the endpoint's links, whichever request dials one.
 func (l *Link) Origin() *endpoints.Service { return l.host.origin }

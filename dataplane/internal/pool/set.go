@@ -46,9 +46,9 @@ func (pl *Pool) NewSet() *Set {
 	return b
 }
 
-// StandIn makes b's one endpoint an address of the service itself. That has a
+// SetFallback makes b's one endpoint an address of the service itself. That has a
 // pool like any other, but is not counted among the endpoints.
-func (b *Set) StandIn(now time.Duration, address netip.AddrPort, identity string) {
+func (b *Set) SetFallback(now time.Duration, address netip.AddrPort, identity string) {
 	b.Apply(now, &endpoints.Update{Snapshot: true, Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID, Identity: identity}}})
 }
 

@@ -105,6 +105,9 @@ func (t *Ticket) Link() *Link { return t.link }
 // asked of a ticket that may be waiting.
 func (t *Ticket) HasSlot() bool { return t.host != nil }
 
+// Unsafe is as [Demand] said.
+func (t *Ticket) Unsafe() bool { return t.unsafe }
+
 // WantFresh has further attempts prefer a new connection.
 func (t *Ticket) WantFresh() { t.fresh = true }
 

@@ -6,28 +6,25 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/tap"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
+	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
-
-// Taps is where exchanges can be watched.
-func (p *Proxy) Taps() *tap.Hub { return p.first().Taps }
 
 // Describe returns the services that the proxy calls, in order of name. Any
 // goroutine but a loop's may call it.
 func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
 	type entry struct {
-		service      *exchange.Service
+		backend      *route.Backend
 		origins      map[string]string
-		destinations []*exchange.Destination
+		destinations []*route.Destination
 	}
 	var entries []entry
 	var now time.Duration
 	if err := p.Do(ctx, func() {
-		now = p.first().Loop.Now()
-		for _, s := range p.services {
-			entries = append(entries, entry{&s.Service, s.origins, slices.Clone(s.destinations)})
+		now = p.dispatcher.First().Loop.Now()
+		for e := range p.dispatcher.Table.Entries {
+			entries = append(entries, entry{&e.Backend, e.Origins, slices.Clone(e.Destinations)})
 		}
 	}); err != nil {
 		return nil, err
@@ -35,14 +32,14 @@ func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
 	all := make([]debugapi.ServiceState, len(entries))
 	for i, e := range entries {
 		s := &all[i]
-		s.ServiceID = e.service.DebugID()
-		for _, setting := range e.service.Pool.Policy().Settings() {
+		s.ServiceID = observe.DebugID(e.backend)
+		for _, setting := range e.backend.Pool.Policy().Settings() {
 			s.Policy = append(s.Policy, debugapi.Setting{Field: setting.Field, Value: setting.Value, Origin: e.origins[setting.Field]})
 		}
 		for _, d := range e.destinations {
-			if route := d.Route(); route != nil && route.Service == e.service {
-				a := debugapi.Address{Address: d.Address, Protocol: string(route.Protocol)}
-				a.Waiting, a.Endpoints = route.Backends.Describe(now)
+			if r := d.Route(); r != nil && r.Backend == e.backend {
+				a := debugapi.Address{Address: d.Address, Protocol: string(r.Protocol)}
+				a.Waiting, a.Endpoints = r.Endpoints.Describe(now)
 				s.Addresses = append(s.Addresses, a)
 			}
 		}

@@ -10,10 +10,9 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
-	"github.com/weirmesh/weir/dataplane/internal/proxy"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 
@@ -290,7 +289,7 @@ func TestPodsCallToItselfObeysItsRules(t *testing.T) {
 	m := newMesh(t, rig.Config{})
 	app := m.Endpoint()
 	app.Identity = rig.SPIFFE(clientAccount)
-	inbound := proxy.NewInbound(m.Proxy, []netip.Addr{app.Address.Addr()})
+	inbound := m.Proxy.Inbound([]netip.Addr{app.Address.Addr()}, nil)
 	if err := inbound.Listen(0); err != nil {
 		t.Fatal(err)
 	}

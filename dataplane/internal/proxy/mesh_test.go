@@ -12,10 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/accept/inbound"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -37,7 +38,7 @@ type mesh struct {
 type meshedPod struct {
 	mesh    *mesh
 	sidecar *proxy.Proxy
-	inbound *proxy.Inbound
+	inbound *inbound.Inbound
 	app     *rig.Endpoint
 	// outside is the pod as callers know it.
 	outside *rig.Endpoint
@@ -59,7 +60,7 @@ func (m *mesh) give(p *proxy.Proxy, c endpoints.Credentials) {
 func (m *mesh) podWithoutRules() *meshedPod {
 	p := &meshedPod{mesh: m, sidecar: m.NewProxy(), app: m.Endpoint()}
 	m.give(p.sidecar, m.authority.Issue(serverAccount))
-	p.inbound = proxy.NewInbound(p.sidecar, nil)
+	p.inbound = p.sidecar.Inbound(nil, nil)
 	p.outside = p.port(p.app)
 	return p
 }

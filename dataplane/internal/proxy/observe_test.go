@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/tap"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/debugapi"
 )

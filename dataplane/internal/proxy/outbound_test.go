@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/accept/outbound"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
-	"github.com/weirmesh/weir/dataplane/internal/proxy"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -17,7 +17,7 @@ import (
 type pod struct {
 	*rig.Rig
 	t          *testing.T
-	outbound   *proxy.Outbound
+	outbound   *outbound.Outbound
 	listener   *netpoll.Listener
 	original   netip.AddrPort // of the next caller
 	subscribed map[netip.AddrPort]bool
@@ -28,7 +28,7 @@ func newPod(t *testing.T) *pod { return newPodWith(t, rig.Config{}) }
 
 func newPodWith(t *testing.T, config rig.Config) *pod {
 	p := &pod{Rig: rig.New(t, config), t: t, subscribed: make(map[netip.AddrPort]bool)}
-	p.outbound = proxy.NewOutbound(p.Proxy, p, endpoints.PresumedNetworks(nil))
+	p.outbound = p.Proxy.Outbound(p, endpoints.PresumedNetworks(nil))
 	p.outbound.SetConnected(true)
 	var err error
 	if p.listener, err = p.Group.Loops()[0].Listen(netip.MustParseAddrPort("127.0.0.1:0"), p); err != nil {

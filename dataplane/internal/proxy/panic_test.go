@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )

@@ -1,22 +1,23 @@
-// Package proxy joins the data plane's parts: it accepts callers, finds where
-// their address leads, and hands them to the protocol that they speak.
-//
-// The first loop owns the listeners and the table of destinations and services,
-// so those need no lock. Methods say when they must run on it; [Proxy.Do] gets
-// there from any goroutine. Accepted connections go to each loop in turn.
+// Package proxy puts the data plane's parts together, and gives other goroutines
+// a way to its loops and its figures.
 package proxy
 
 import (
 	"context"
 	"log/slog"
-	"math/rand/v2"
+	"net/netip"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/h1relay"
-	"github.com/weirmesh/weir/dataplane/internal/h2relay"
-	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/accept"
+	"github.com/weirmesh/weir/dataplane/internal/accept/inbound"
+	"github.com/weirmesh/weir/dataplane/internal/accept/outbound"
+	"github.com/weirmesh/weir/dataplane/internal/accept/standalone"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
+	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -24,55 +25,66 @@ import (
 // shutdownPoll is how often Shutdown looks whether all connections have closed.
 const shutdownPoll = 10 * time.Millisecond
 
-// Proxy is the data plane on one group of loops. A [Standalone] gives it
-// listeners and services, or else a sidecar's [Outbound] and [Inbound] do.
+// Proxy is the data plane on one group of loops. It serves nobody until it has a front end:
+// [Proxy.Standalone], or a sidecar's [Proxy.Outbound] and [Proxy.Inbound].
 type Proxy struct {
-	group    *netpoll.Group
-	workers  []worker
-	next     int // the worker that gets the next caller
-	services map[endpoints.ServiceID]*service
-	inbound  *Inbound // optional
-	rng      *rand.Rand
-}
-
-// worker is one loop's protocol servers.
-type worker struct {
-	*exchange.Worker
-	http1  *h1relay.Server
-	http2  *h2relay.Server
-	visits list.List[visit]
+	group      *netpoll.Group
+	dispatcher *accept.Dispatcher
+	inbound    *inbound.Inbound // optional
+	taps       tap.Hub
+	panics     *observe.Panics
 }
 
 // New makes a proxy. The loops write to log, which must never block.
-func New(group *netpoll.Group, limits exchange.Limits, log *slog.Logger, seed uint64) *Proxy {
-	p := &Proxy{
-		group:    group,
-		services: make(map[endpoints.ServiceID]*service),
-		rng:      rand.New(rand.NewPCG(seed, 0)),
+func New(group *netpoll.Group, limits stage.Limits, log *slog.Logger, seed uint64) *Proxy {
+	p, loops := &Proxy{group: group, panics: observe.NewPanics(log)}, group.Loops()
+	dialing := &upstream.Config{
+		Group: group, MaxConnections: limits.MaxConnections, Identity: new(secure.Identity), Handshakes: secure.NewHandshakes(len(loops)),
 	}
-	workers := exchange.NewWorkers(group, limits, log)
-	for i, http2 := range h2relay.NewServers(workers) {
-		p.workers = append(p.workers, worker{Worker: workers[i], http1: h1relay.NewServer(workers[i]), http2: http2})
+	workers := make([]*stage.Worker, len(loops))
+	for i, loop := range loops {
+		observer := observe.New(i, &p.taps, log)
+		workers[i] = &stage.Worker{Loop: loop, Limits: limits, Dialer: dialing.NewDialer(loop, observer), Observer: observer}
+		loop.OnPanic(p.panics.Survive)
+		loop.OnTurn(observer.Lag.Observe)
 	}
+	p.dispatcher = accept.NewDispatcher(workers, route.NewTable(len(loops), seed))
 	return p
 }
 
+// Standalone is [standalone.New].
+func (p *Proxy) Standalone() *standalone.Standalone { return standalone.New(p.dispatcher) }
+
+// Outbound is [outbound.New].
+func (p *Proxy) Outbound(d outbound.Directory, networks endpoints.Networks) *outbound.Outbound {
+	return outbound.New(p.dispatcher, d, networks)
+}
+
+// Inbound is [inbound.New].
+func (p *Proxy) Inbound(own []netip.Addr, dial upstream.DialFunc) *inbound.Inbound {
+	p.inbound = inbound.New(p.dispatcher, own, dial)
+	return p.inbound
+}
+
 // Limits are those that the proxy was made with.
-func (p *Proxy) Limits() exchange.Limits { return p.first().Limits }
+func (p *Proxy) Limits() stage.Limits { return p.dispatcher.First().Limits }
 
 // Identity is what the proxy shows to other sidecars.
-func (p *Proxy) Identity() *secure.Identity { return p.first().Identity }
+func (p *Proxy) Identity() *secure.Identity { return p.dispatcher.First().Dialer.Identity }
 
 // Panics counts those that have each ended a connection.
-func (p *Proxy) Panics() *exchange.Panics { return p.first().Panics }
+func (p *Proxy) Panics() *observe.Panics { return p.panics }
 
-func (p *Proxy) first() *worker { return &p.workers[0] }
+// Taps is where exchanges can be watched.
+func (p *Proxy) Taps() *tap.Hub { return &p.taps }
 
 // Do runs task on the first loop and waits for it. After an error the task may
 // still run, so what it writes must not be read.
-func (p *Proxy) Do(ctx context.Context, task func()) error { return p.first().do(ctx, task) }
+func (p *Proxy) Do(ctx context.Context, task func()) error {
+	return do(ctx, p.dispatcher.First(), task)
+}
 
-func (w *worker) do(ctx context.Context, task func()) error {
+func do(ctx context.Context, w *accept.Worker, task func()) error {
 	done := make(chan struct{})
 	w.Loop.Post(func() {
 		task()
@@ -87,10 +99,9 @@ func (w *worker) do(ctx context.Context, task func()) error {
 }
 
 // each runs task on every loop in turn.
-func (p *Proxy) each(ctx context.Context, task func(*worker)) error {
-	for i := range p.workers {
-		w := &p.workers[i]
-		if err := w.do(ctx, func() { task(w) }); err != nil {
+func (p *Proxy) each(ctx context.Context, task func(*accept.Worker)) error {
+	for _, w := range p.dispatcher.Workers {
+		if err := do(ctx, w, func() { task(w) }); err != nil {
 			return err
 		}
 	}
@@ -98,11 +109,13 @@ func (p *Proxy) each(ctx context.Context, task func(*worker)) error {
 }
 
 // Ping waits until every loop has taken a turn.
-func (p *Proxy) Ping(ctx context.Context) error { return p.each(ctx, func(*worker) {}) }
+func (p *Proxy) Ping(ctx context.Context) error { return p.each(ctx, func(*accept.Worker) {}) }
 
 // BeginShutdown has connections close as soon as they have nothing to do. Any
 // goroutine but a loop's may call it.
-func (p *Proxy) BeginShutdown(ctx context.Context) error { return p.each(ctx, (*worker).BeginShutdown) }
+func (p *Proxy) BeginShutdown(ctx context.Context) error {
+	return p.each(ctx, (*accept.Worker).BeginShutdown)
+}
 
 // Shutdown lets work in progress finish, and returns when no connection is left
 // or ctx ends. Any goroutine but a loop's may call it.

@@ -4,8 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/accept"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -32,33 +33,33 @@ type ServiceSnapshot struct {
 
 // Snapshot asks each loop in turn for its figures. Any goroutine but a loop's may call it.
 func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
-	var services []*exchange.Service
+	var services []*route.Backend
 	var now time.Duration
-	if err := p.Do(ctx, func() { services, now = p.listServices(), p.first().Loop.Now() }); err != nil {
+	if err := p.Do(ctx, func() { services, now = p.listServices(), p.dispatcher.First().Loop.Now() }); err != nil {
 		return nil, err
 	}
 	all := p.newSnapshot(services, now)
-	if err := p.each(ctx, func(w *worker) { all.add(w, services) }); err != nil {
+	if err := p.each(ctx, func(w *accept.Worker) { all.add(w, services) }); err != nil {
 		return nil, err
 	}
 	return all, nil
 }
 
-func (p *Proxy) listServices() []*exchange.Service {
-	services := make([]*exchange.Service, 0, len(p.services))
-	for _, s := range p.services {
-		services = append(services, &s.Service)
+func (p *Proxy) listServices() []*route.Backend {
+	var services []*route.Backend
+	for e := range p.dispatcher.Table.Entries {
+		services = append(services, &e.Backend)
 	}
 	if p.inbound != nil {
-		services = append(services, p.inbound.services()...)
+		services = append(services, p.inbound.Backends()...)
 	}
 	return services
 }
 
-func (p *Proxy) newSnapshot(services []*exchange.Service, now time.Duration) *Snapshot {
+func (p *Proxy) newSnapshot(services []*route.Backend, now time.Duration) *Snapshot {
 	all := &Snapshot{Services: make([]ServiceSnapshot, len(services)), Connections: p.group.Conns()}
 	for i, s := range services {
-		var port uint16 // several of the application's ports may share a ledger
+		var port uint16 // several of the application's ports may share a pool
 		if s.Inbound {
 			port = s.ID.Port
 		}
@@ -68,12 +69,12 @@ func (p *Proxy) newSnapshot(services []*exchange.Service, now time.Duration) *Sn
 }
 
 // add must run on w's loop.
-func (all *Snapshot) add(w *worker, services []*exchange.Service) {
+func (all *Snapshot) add(w *accept.Worker, services []*route.Backend) {
 	for i, s := range services {
-		all.Services[i].Stats.Add(w.StatsOf(s))
+		all.Services[i].Stats.Add(w.Observer.Traffic(s))
 	}
-	all.Lag.Add(&w.Lag)
-	all.Other.Add(&w.Stats)
+	all.Lag.Add(&w.Observer.Lag)
+	all.Other.Add(&w.Observer.Other)
 	all.BufferBytes += w.Loop.Buffers().InUse()
 }
 
@@ -81,7 +82,7 @@ func (all *Snapshot) add(w *worker, services []*exchange.Service) {
 // Any goroutine but a loop's may call it.
 func (p *Proxy) BufferMemory(ctx context.Context) (int, error) {
 	total := 0
-	if err := p.each(ctx, func(w *worker) { total += w.Loop.Buffers().InUse() + w.Loop.Buffers().Free() }); err != nil {
+	if err := p.each(ctx, func(w *accept.Worker) { total += w.Loop.Buffers().InUse() + w.Loop.Buffers().Free() }); err != nil {
 		return 0, err
 	}
 	return total, nil

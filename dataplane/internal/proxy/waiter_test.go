@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
-	"github.com/weirmesh/weir/dataplane/internal/rig"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 

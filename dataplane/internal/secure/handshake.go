@@ -36,7 +36,7 @@ func NewHandshakes(loops int) *Handshakes {
 type Handshake struct {
 	all       *Handshakes
 	loop      *netpoll.Loop
-	owner     netpoll.Party
+	owner     netpoll.Owner
 	conn      *netpoll.Conn
 	tls       *tls.Conn
 	transport transport
@@ -57,7 +57,7 @@ type received struct {
 // that this follows the connection at once. dial may abort the handshake and
 // return nil. The rest is as for [Handshakes.Server].
 func (a *Handshakes) Client(
-	loop *netpoll.Loop, owner netpoll.Party, config *tls.Config, dial func() *netpoll.Conn, done func(*tls.ConnectionState, error),
+	loop *netpoll.Loop, owner netpoll.Owner, config *tls.Config, dial func() *netpoll.Conn, done func(*tls.ConnectionState, error),
 ) *Handshake {
 	h := &Handshake{all: a, loop: loop, owner: owner, dial: dial, done: done}
 	h.tls = tls.Client(&h.transport, config)
@@ -68,14 +68,15 @@ func (a *Handshakes) Client(
 // scarce. The connection's handler must pass its news to [Handshake.Ready] until
 // done is called. After a success the connection speaks TLS. A panic, on the loop
 // or on the goroutine, terminates owner, which must then abort the handshake.
-func (a *Handshakes) Server(conn *netpoll.Conn, owner netpoll.Party, config *tls.Config, done func(*tls.ConnectionState, error)) *Handshake {
+func (a *Handshakes) Server(conn *netpoll.Conn, owner netpoll.Owner, config *tls.Config, done func(*tls.ConnectionState, error)) *Handshake {
 	h := &Handshake{all: a, loop: conn.Loop(), owner: owner, conn: conn, done: done}
 	h.tls = tls.Server(&h.transport, config)
 	return h.start()
 }
 
 func (h *Handshake) start() *Handshake {
-	if h.all.running.Add(1) > maxHandshakes || h.loop.Buffers().Scarce() {
+	running := h.all.running.Add(1)
+	if running > maxHandshakes || h.loop.Buffers().Scarce() {
 		h.all.running.Add(-1)
 		return nil
 	}
@@ -92,7 +93,8 @@ func (h *Handshake) run() {
 	defer func() {
 		<-h.all.computing
 		h.all.running.Add(-1)
-		if value := recover(); value != nil {
+		value := recover()
+		if value != nil {
 			cause := netpoll.Recovered(value)
 			h.post(func() { panic(cause) })
 		} else {
@@ -104,7 +106,7 @@ func (h *Handshake) run() {
 	}
 }
 
-func (h *Handshake) post(task func()) { h.loop.Post(func() { h.loop.Guard(h.owner, task) }) }
+func (h *Handshake) post(task func()) { h.loop.PostFor(h.owner, task) }
 
 func (h *Handshake) finish(err error) {
 	if h.isAborted() {
@@ -127,9 +129,6 @@ func (h *Handshake) Abort() {
 		h.loop.Buffers().Reserve(-handshakeBytes)
 	}
 }
-
-// Terminate implements [netpoll.Party], for a handshake that is its connection's handler.
-func (h *Handshake) Terminate() { h.owner.Terminate() }
 
 func (h *Handshake) isAborted() bool {
 	select {

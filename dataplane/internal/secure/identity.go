@@ -113,9 +113,9 @@ func (i *Identity) ServerConfig() *tls.Config {
 	return i.config(func(string) error { return nil }, ProtocolHTTP, ProtocolHTTP2, ProtocolTCP)
 }
 
-// Peer is the service account of a sidecar that has shaken hands. It is the zero
+// AccountOf is the service account of a sidecar that has shaken hands. It is the zero
 // value for an identity of another form.
-func Peer(state *tls.ConnectionState) endpoints.Account {
+func AccountOf(state *tls.ConnectionState) endpoints.Account {
 	parts := strings.Split(state.PeerCertificates[0].URIs[0].Path, "/")
 	if len(parts) != 5 || parts[1] != "ns" || parts[3] != "sa" {
 		return endpoints.Account{}
@@ -136,11 +136,8 @@ func FaultOf(err error) fault.Fault {
 		return fault.Fault{Cause: fault.UntrustedCertificate}
 	case errors.As(err, &remote) && remote.Op == "remote error": // one of crypto/tls's own names for alerts
 		return fault.Fault{Cause: fault.HandshakeFailed, Detail: "the peer's alert says " + remote.Err.Error()}
-	case SpokePlaintext(err):
-		return fault.Fault{Cause: fault.HandshakeFailed, Detail: "the peer answered in plaintext"}
+	case errors.As(err, new(tls.RecordHeaderError)):
+		return fault.SpokePlaintext
 	}
 	return fault.Fault{Cause: fault.HandshakeFailed}
 }
-
-// SpokePlaintext reports that a handshake failed because the peer's first bytes were not TLS.
-func SpokePlaintext(err error) bool { return errors.As(err, new(tls.RecordHeaderError)) }

@@ -5,9 +5,7 @@ package tap
 
 import (
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -17,7 +15,6 @@ import (
 const (
 	maxTaps   = 8
 	queueSize = 1024 // events, for each tap
-	maxText   = 256
 )
 
 // Hub is a proxy's taps. The zero value has none. Any goroutine may use it.
@@ -89,36 +86,4 @@ func (h *Hub) Publish(e *debugapi.Event) {
 			t.dropped.Add(e.Dropped + 1)
 		}
 	}
-}
-
-// Subject is what an exchange is about.
-type Subject struct{ Protocol, Method, Path string }
-
-// NewSubject keeps only the path of a request's target, since its query, its
-// parameters and its authority can hold credentials.
-func NewSubject(protocol, method, target string) *Subject {
-	if end := strings.IndexAny(target, "?#;"); end >= 0 {
-		target = target[:end]
-	}
-	if !strings.HasPrefix(target, "/") {
-		_, rest, _ := strings.Cut(target, "://")
-		_, path, found := strings.Cut(rest, "/")
-		if target = ""; found {
-			target = "/" + path
-		}
-	}
-	return &Subject{protocol, cut(method), cut(target)}
-}
-
-// cut percent-encodes all but visible ASCII, so that the text is safe in any log or terminal.
-func cut(text string) string {
-	var safe []byte
-	for i := 0; i < len(text) && len(safe) < maxText; i++ {
-		if c := text[i]; c > ' ' && c <= '~' {
-			safe = append(safe, c)
-		} else {
-			safe = fmt.Appendf(safe, "%%%02X", c)
-		}
-	}
-	return string(safe[:min(len(safe), maxText)])
 }

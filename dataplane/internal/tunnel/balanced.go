@@ -5,55 +5,39 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
-	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// Balanced is a tunnel to one of a service's endpoints. It is an exchange, so
+// Balanced is a tunnel to one of a route's endpoints. It is a [stage.Relay], so
 // its dial is balanced, bounded and retried like a request's, and it counts as
 // load for as long as it lasts. It holds no place in the pool.
 type Balanced struct {
-	x exchange.Exchange
+	r stage.Request
 	pipe
 	committed bool
-	yielded   bool
-	failure   fault.Fault
-	worker    *exchange.Worker
-	service   *exchange.Service
+	abandoned bool
+	failure   fault.Cause
 }
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
 // leaves the caller's connection alone. The caller's handler is woken when
-// Connected, Spoke or Failed turns true. Follow it with Commit or Yield.
-func Dial(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
-	t := newBalanced(w, route, caller)
-	t.x.Tentative = true
-	t.start(route)
+// Connected, Spoke or Failure changes. Follow it with Commit or Abandon.
+func Dial(w *stage.Worker, to *route.Route, caller *netpoll.Conn, peer *route.Peer) *Balanced {
+	t := &Balanced{pipe: pipe{caller: caller, traffic: w.Observer.Traffic(to.Backend)}}
+	t.r.Init(w, t)
+	t.r.Tentative = true
+	t.r.Start(peer, to, pool.Demand{Kind: pool.Tunnel}, false)
 	return t
 }
 
-// Serve is Dial and Commit, for a caller that is known to need a tunnel.
-func Serve(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn, d *exchange.Destination) {
-	t := newBalanced(w, route, caller)
-	t.Commit(d)
-	t.start(route)
-}
+// Connected reports that an endpoint has taken the connection.
+func (t *Balanced) Connected() bool { return t.upstream != nil }
 
-func newBalanced(w *exchange.Worker, route *exchange.Route, caller *netpoll.Conn) *Balanced {
-	t := &Balanced{pipe: pipe{caller: caller, stats: w.StatsOf(route.Service)}, worker: w, service: route.Service}
-	t.x.Init(w, t)
-	return t
-}
-
-func (t *Balanced) start(route *exchange.Route) {
-	t.worker.Loop.Involve(t)
-	var subject *tap.Subject
-	if t.worker.Watched() {
-		subject = &tap.Subject{Protocol: "tcp"}
-	}
-	t.x.Start(route, pool.Demand{Kind: pool.Tunnel}, false, subject)
-}
+// Failure is why none did, or zero.
+func (t *Balanced) Failure() fault.Cause { return t.failure }
 
 // Spoke reports that the endpoint has sent something or closed, so that the
 // connection can be nothing but a tunnel.
@@ -64,70 +48,55 @@ func (t *Balanced) Spoke() bool {
 // OpenedLikeHTTP2 reports that what the endpoint has sent is a SETTINGS frame.
 func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upstream.Input()) }
 
-// Failed reports that no endpoint took the connection.
-func (t *Balanced) Failed() bool { return t.failure.Cause != fault.None }
-
-// Cause is why not.
-func (t *Balanced) Cause() fault.Cause { return t.failure.Cause }
-
-// Connected reports that one did.
-func (t *Balanced) Connected() bool { return t.upstream != nil }
-
-// Yield ends the tunnel. With keep, its unused connection goes to the pool, where
+// Abandon ends the tunnel. With keep, its unused connection goes to the pool, where
 // the caller's first HTTP/1.1 request may well find it.
-func (t *Balanced) Yield(keep bool) {
-	switch t.yielded = true; {
-	case t.Failed():
-	case t.upstream == nil:
-		t.x.CallerGone()
-	default:
-		t.x.Complete(keep && !t.Spoke())
+func (t *Balanced) Abandon(keep bool) {
+	t.abandoned = true
+	if t.Connected() {
+		t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: keep && !t.Spoke()})
+	} else {
+		t.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 	}
 }
 
-// Need says that the caller depends on this dial, so that its failure counts.
-func (t *Balanced) Need() {
-	if t.x.Tentative && t.Failed() {
-		t.worker.TunnelFailed(t.service, t.failure)
-	}
-	t.x.Tentative = false
-}
+// Confirm says that the caller depends on this dial, so that its failure counts.
+func (t *Balanced) Confirm() { t.r.Confirm() }
 
-// Commit takes over the caller's connection and its hold on its destination.
-func (t *Balanced) Commit(d *exchange.Destination) {
-	t.Need()
-	t.held, t.committed = d, true
+// Commit takes over the caller's connection and its peer.
+func (t *Balanced) Commit(peer *route.Peer) {
+	t.peer, t.committed = peer, true
 	t.caller.SetHandler(t)
-	if t.Failed() {
+	t.Confirm()
+	if t.failure != fault.None {
 		t.end()
-	} else if t.upstream != nil {
-		t.establish()
+	} else if t.Connected() {
+		t.r.Handle(t.establish())
 	}
 }
 
-func (t *Balanced) establish() {
-	t.stats.Counts[stats.Tunnels]++
-	t.x.Established()
+func (t *Balanced) establish() exchange.Event {
+	t.traffic.Counts[stats.Tunnels]++
 	t.caller.Wake()
+	return exchange.Event{Kind: exchange.Established}
 }
 
-// Terminate implements [exchange.Call].
+// Terminate implements [stage.Relay].
 func (t *Balanced) Terminate() {
-	if !t.yielded {
+	if !t.abandoned {
 		t.caller.Terminate()
 	}
 	t.release()
-	t.x.Abort()
+	t.r.Abort()
 }
 
-// Send implements [exchange.Call].
-func (t *Balanced) Send() {
-	t.upstream = t.x.Link().Conn
+// Send implements [stage.Relay].
+func (t *Balanced) Send() exchange.Event {
+	t.upstream = t.r.Upstream().Socket
 	if t.committed {
-		t.establish()
-	} else {
-		t.caller.Wake()
+		return t.establish()
 	}
+	t.caller.Wake()
+	return exchange.Event{}
 }
 
 // Ready serves both connections.
@@ -137,21 +106,22 @@ func (t *Balanced) Ready() {
 		if t.Spoke() {
 			t.caller.Wake()
 		}
-	case t.upstream == nil:
-		if wasReset(t.caller) {
-			t.end()
-			t.committed = false
-			t.x.CallerGone()
+	case t.Connected():
+		ended := t.pump()
+		if ended {
+			t.release()
+			t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
 		}
-	case t.pump():
-		t.release()
-		t.x.Complete(false)
+	case wasReset(t.caller):
+		t.end()
+		t.committed = false
+		t.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 	}
 }
 
-// Refuse implements [exchange.Call]. A reset is all that TCP can say.
-func (t *Balanced) Refuse(f fault.Fault, _ bool) {
-	t.failure = f
+// Refuse implements [stage.Relay]. A reset is all that TCP can say.
+func (t *Balanced) Refuse(refusal exchange.Refusal) {
+	t.failure = refusal.Fault.Cause
 	if t.committed {
 		t.end()
 	} else {
@@ -159,11 +129,8 @@ func (t *Balanced) Refuse(f fault.Fault, _ bool) {
 	}
 }
 
-// Progress implements [exchange.Call]. A connected tunnel is never retried.
-func (t *Balanced) Progress() exchange.Progress { return exchange.Progress{Delivered: true} }
-
-// Cancel implements [exchange.Call]. A tunnel passes FINs on by itself.
+// Cancel implements [stage.Relay]. A tunnel passes FINs on by itself.
 func (t *Balanced) Cancel() {}
 
-// Done implements [exchange.Call].
+// Done implements [stage.Relay]. A tunnel's request is used once.
 func (t *Balanced) Done() {}

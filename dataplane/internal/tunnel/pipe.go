@@ -5,24 +5,21 @@ package tunnel
 import (
 	"errors"
 	"io"
-	"log/slog"
 
-	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
 )
 
 type pipe struct {
 	caller, upstream *netpoll.Conn
-	stats            *stats.Traffic
-	held             *exchange.Destination // the caller's, until it is released
+	traffic          *stats.Traffic
+	peer             *route.Peer // nil while the caller's connection is another handler's
 }
 
 func (p *pipe) release() {
-	if d := p.held; d != nil {
-		p.held = nil
-		d.Release()
+	if p.peer != nil {
+		p.peer.Close(p.caller.Loop().Now())
 	}
 }
 
@@ -34,8 +31,8 @@ func (p *pipe) end() {
 
 // pump moves what it can, and reports whether it has closed both connections.
 func (p *pipe) pump() (ended bool) {
-	forward(p.caller, p.upstream, &p.stats.Counts[stats.TunnelBytesSent])
-	forward(p.upstream, p.caller, &p.stats.Counts[stats.TunnelBytesReceived])
+	forward(p.caller, p.upstream, &p.traffic.Counts[stats.TunnelBytesSent])
+	forward(p.upstream, p.caller, &p.traffic.Counts[stats.TunnelBytesReceived])
 	switch {
 	case wasReset(p.caller):
 		p.upstream.Reset()
@@ -78,81 +75,39 @@ type joined struct {
 }
 
 // Join takes over two open connections, with any input that they have, and the
-// caller's hold on its destination.
-func Join(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Traffic) {
-	(&joined{pipe: pipe{caller, upstream, s, d}}).begin()
+// caller's peer.
+func Join(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic) {
+	(&joined{pipe: pipe{caller, upstream, traffic, peer}}).begin()
 }
 
 // JoinPlain is [Join] for an upstream that was dialled as [Direct] would.
-func JoinPlain(caller, upstream *netpoll.Conn, d *exchange.Destination, s *stats.Traffic) {
-	(&joined{pipe: pipe{caller, upstream, s, d}, plain: true}).begin()
+func JoinPlain(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic) {
+	(&joined{pipe: pipe{caller, upstream, traffic, peer}, plain: true}).begin()
 }
 
 func (j *joined) begin() {
 	j.caller.SetHandler(j)
 	j.upstream.SetHandler(j)
-	j.stats.Counts[stats.Tunnels]++
+	j.traffic.Counts[stats.Tunnels]++
 	j.upstream.Wake()
 }
 
 // Ready implements [netpoll.Handler].
 func (j *joined) Ready() {
-	if j.plain && j.held != nil && j.held.Secured.Load() {
+	if j.plain && j.peer.Destination.Meshed() {
 		j.Terminate()
-	} else if ended := j.pump(); ended {
+		return
+	}
+	ended := j.pump()
+	if ended {
 		j.release()
 	}
 }
 
-// Terminate implements [netpoll.Party].
+// Terminate implements [netpoll.Owner].
 func (j *joined) Terminate() {
 	if j.upstream != nil {
 		j.upstream.Abort()
 	}
 	j.end()
-}
-
-// direct is a joined tunnel whose upstream is being dialled.
-type direct struct {
-	joined
-	worker *exchange.Worker
-}
-
-// Direct tunnels a caller to the very address that it dialled. As without a
-// proxy, there is no connect timeout but the caller's own. A failed dial resets
-// the caller, whose own connect has already succeeded.
-func Direct(w *exchange.Worker, caller *netpoll.Conn, d *exchange.Destination) {
-	t := &direct{joined{pipe: pipe{caller: caller, stats: &w.Stats, held: d}, plain: true}, w}
-	caller.SetHandler(t)
-	if w.AdmitDial() {
-		t.upstream, _ = w.Loop.Dial(d.Address, t) // fails only for want of descriptors or memory
-	}
-	if t.upstream == nil {
-		t.fail(fault.OutOfResources)
-	}
-}
-
-// Ready implements [netpoll.Handler].
-func (t *direct) Ready() {
-	switch upstream := t.upstream; {
-	case exchange.DialFailed(upstream):
-		t.fail(exchange.DialCause(upstream.WriteErr()))
-		upstream.Close()
-	case !upstream.Connecting():
-		t.begin()
-	case wasReset(t.caller):
-		upstream.Close()
-		t.end()
-	}
-}
-
-func (t *direct) fail(cause fault.Cause) {
-	ReportDirectFailure(t.worker, t.held, cause)
-	t.end()
-}
-
-// ReportDirectFailure counts and logs a failed dial to the very address that a caller dialled.
-func ReportDirectFailure(w *exchange.Worker, d *exchange.Destination, cause fault.Cause) {
-	w.Stats.Errors[cause]++
-	w.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", d.Address.String()))
 }

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/rig"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
 

@@ -1,0 +1,138 @@
+package inbound
+
+import (
+	"log/slog"
+
+	"github.com/weirmesh/weir/dataplane/internal/accept"
+	"github.com/weirmesh/weir/dataplane/internal/detect"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// caller is one inbound connection, for as long as a change of the rules must reach it.
+//
+//	detected ─ plaintext ──────────────────────────────────────────────────────▶ served
+//	    └─ the mesh's ClientHello ─▶ handshake ─▶ [dial] ─▶ verdict ─▶ detected ─▶ served
+//
+// sidecar.go has the second line.
+type caller struct {
+	inbound *Inbound
+	worker  *accept.Worker
+	socket  *netpoll.Conn
+	peer    *route.Peer
+	node    list.Node[caller]
+	rule    *endpoints.InboundRule // that it was last authorized by; nil for want of rules
+	known   bool                   // who it is, and it has been counted
+	audited bool
+}
+
+// receive runs on the caller's own loop.
+func (in *Inbound) receive(accepted *accept.Caller) {
+	c := &caller{inbound: in, worker: accepted.Worker, socket: accepted.Socket, peer: accepted.Peer}
+	in.callers[c.worker.Loop.Index()].PushBack(&c.node, c)
+	c.peer.OnClose = c.node.Remove
+	c.authorize()
+	accepted.Detect(true, c.detected)
+}
+
+// detected serves a caller in plaintext even if it is refused, so that each of its requests can be told why.
+func (c *caller) detected(accepted *accept.Caller, protocol detect.Finding) {
+	if protocol == detect.Mesh {
+		accepted.AbandonTunnel(false)
+		c.greetSidecar(accepted)
+		return
+	}
+	c.count()
+	accepted.Serve(protocol)
+}
+
+// authorize sets the peer's refusal by the present rules.
+func (c *caller) authorize() {
+	c.rule = c.inbound.rule(c.peer.Destination.Address.Port())
+	switch {
+	case c.rule == nil:
+		c.peer.Refusal = fault.NoPolicy
+	case c.rule.Strict && c.peer.Account == nil:
+		c.peer.Refusal = fault.Plaintext
+	case !c.rule.Admits(c.account(), c.peer.Source):
+		c.peer.Refusal = fault.Denied
+	default:
+		c.peer.Refusal = fault.None
+	}
+}
+
+func (c *caller) account() endpoints.Account {
+	if c.peer.Account == nil {
+		return endpoints.Account{}
+	}
+	return *c.peer.Account
+}
+
+// count follows once it is known who the caller is.
+func (c *caller) count() {
+	c.known = true
+	switch {
+	case c.peer.Refusal != fault.None:
+		c.logRefusal()
+		return
+	case c.peer.Account != nil:
+		c.traffic().Counts[stats.Handshakes]++
+	default:
+		c.traffic().Counts[stats.PlaintextCallers]++
+	}
+	c.audit()
+}
+
+func (c *caller) audit() {
+	if !c.audited && c.rule.Audits(c.account(), c.peer.Source) {
+		c.audited = true
+		c.traffic().Counts[stats.Audited]++
+		c.log("Caller let in by audit mode")
+	}
+}
+
+// reviewCallers applies new rules to a loop's open connections, each in a step of its own.
+func (in *Inbound) reviewCallers(loop *netpoll.Loop) {
+	for c := in.callers[loop.Index()].Front(); c != nil; c = c.node.Next() {
+		loop.PostFor(c.socket, c.review)
+	}
+}
+
+func (c *caller) review() {
+	if !c.node.Listed() { // it has closed since
+		return
+	}
+	wasAdmitted := c.known && c.peer.Refusal == fault.None
+	c.authorize()
+	if c.peer.Refusal == fault.None && c.known {
+		c.audit()
+	} else if wasAdmitted {
+		c.traffic().Errors[c.peer.Refusal]++
+		c.logRefusal()
+		c.socket.Break()
+	}
+}
+
+func (c *caller) backend() *route.Backend { return c.peer.Destination.Route().Backend }
+
+func (c *caller) traffic() *stats.Traffic { return c.worker.Observer.Traffic(c.backend()) }
+
+func (c *caller) logRefusal() {
+	c.log("Caller refused", observe.FaultAttrs(fault.Fault{Cause: c.peer.Refusal})...)
+}
+
+func (c *caller) log(text string, attrs ...slog.Attr) {
+	attrs = append(attrs, slog.String("source", c.peer.Source.String()))
+	if account := c.peer.Account; account != nil {
+		attrs = append(attrs, slog.String("account", account.Namespace+"/"+account.Name))
+	}
+	if c.rule != nil && c.rule.AccessPolicies != "" {
+		attrs = append(attrs, slog.String("policy", c.rule.AccessPolicies))
+	}
+	c.worker.Observer.Log(slog.LevelWarn, c.backend(), text, attrs...)
+}

@@ -1,0 +1,171 @@
+package inbound
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// maxTargets bounds what a port scan can leave behind.
+const maxTargets = 256
+
+// target is an address of the application's. A connection can outlive its target's
+// place in the table, so who may call is no part of it.
+type target struct {
+	route.Destination
+	used    time.Duration
+	shared  *sharedPool
+	reached bool // under an earlier pool
+}
+
+// everReached reports that the application has taken a connection at the address.
+func (t *target) everReached() bool { return t.reached || t.shared.pool.EverConnected(t.Address) }
+
+// poolKey has all the ports of a policy with maxRequests share one pool.
+type poolKey struct {
+	policy string
+	port   uint16
+}
+
+type sharedPool struct {
+	key     poolKey
+	pool    *pool.Pool
+	targets int
+}
+
+// target finds or makes the target at an address. It returns nil if there is no room.
+func (in *Inbound) target(address netip.AddrPort) *target {
+	if in.targets[address] == nil && len(in.targets) >= maxTargets {
+		in.dropLeastUsed()
+	}
+	t := in.targets[address]
+	if t == nil && len(in.targets) < maxTargets {
+		t = &target{Destination: route.Destination{Address: address, Listening: true}}
+		in.targets[address] = t
+		in.setRoute(t)
+	}
+	if t != nil {
+		t.used = in.dispatcher.First().Loop.Now()
+	}
+	return t
+}
+
+// dropLeastUsed prefers a target where nothing has ever listened, so that a scan
+// does not reset the counts of a real one. Callers cannot keep such a target by
+// staying connected: they are left with a route that has no endpoint.
+func (in *Inbound) dropLeastUsed() {
+	var least *target
+	rank := func(t *target) time.Duration {
+		if t.everReached() {
+			return t.used + 24*time.Hour
+		}
+		return t.used
+	}
+	for _, t := range in.targets {
+		if spare := !t.InUse() || !t.everReached(); spare && (least == nil || rank(t) < rank(least)) {
+			least = t
+		}
+	}
+	if least == nil {
+		return
+	}
+	delete(in.targets, least.Address)
+	in.leavePool(least)
+	for address := range in.targets {
+		if address.Port() == least.Address.Port() {
+			return
+		}
+	}
+	delete(in.traffic, least.Address.Port())
+}
+
+func (in *Inbound) setRoute(t *target) {
+	port, now := t.Address.Port(), in.dispatcher.First().Loop.Now()
+	key, maxRequests, protocol := poolKey{port: port}, 0, endpoints.ProtocolAuto
+	if rules := in.rules.Load(); rules != nil {
+		rule := rules.Rule(port)
+		protocol = cmp.Or(rules.Protocols[port], protocol)
+		maxRequests = rule.MaxRequests
+		if maxRequests > 0 {
+			key = poolKey{policy: rule.Policy}
+		}
+	}
+	var next route.Route
+	if t.shared != nil && t.shared.key == key {
+		next = *t.Route()
+	} else {
+		in.leavePool(t)
+		next = in.joinPool(t, key)
+	}
+	next.Protocol = protocol
+	t.shared.pool.SetPolicy(now, inboundPolicy(maxRequests))
+	t.shared.pool.SetMaxRequests(now, maxRequests)
+	t.SetRoute(&next)
+}
+
+func (in *Inbound) joinPool(t *target, key poolKey) route.Route {
+	table, port := in.dispatcher.Table, t.Address.Port()
+	if in.pools[key] == nil {
+		in.pools[key] = &sharedPool{key: key, pool: table.NewPool(inboundPolicy(0))}
+	}
+	if in.traffic[port] == nil {
+		in.traffic[port] = table.NewTraffic()
+	}
+	t.shared = in.pools[key]
+	t.shared.targets++
+	backend := &route.Backend{ID: endpoints.ServiceID{Port: port}, Inbound: true, Pool: t.shared.pool, Traffic: in.traffic[port]}
+	r := route.Route{Backend: backend, Endpoints: backend.Pool.NewSet()}
+	r.Endpoints.Apply(in.dispatcher.First().Loop.Now(), &endpoints.Update{Added: []endpoints.Endpoint{{Address: t.Address}}})
+	return r
+}
+
+// leavePool lets the old queue run out, where closing it would refuse its waiters.
+func (in *Inbound) leavePool(t *target) {
+	if t.shared == nil {
+		return
+	}
+	t.reached = t.everReached()
+	set, loop := t.Route().Endpoints, in.dispatcher.First().Loop
+	loop.NewTimer(func() { set.Close(loop.Now()) }).Set(loop.Now() + t.shared.pool.Policy().Pool.PendingTimeout)
+	t.shared.targets--
+	if t.shared.targets == 0 {
+		delete(in.pools, t.shared.key)
+	}
+}
+
+// inboundPolicy stays out of the way, since each caller's own sidecar balances,
+// times out and retries. Only maxRequests gives it a bound to keep.
+func inboundPolicy(maxRequests int) endpoints.Policy {
+	const noBound = 1_000_000
+	p, _ := endpoints.NewPolicy() // the defaults are valid
+	p.Pool.MaxConnections, p.Pool.MaxIdle, p.Pool.MaxStreams, p.Pool.MaxPending = noBound, noBound, noBound, 10_000
+	p.Timeouts.Connect = 2 * time.Second // a SYN that met a full backlog is sent again after one
+	// A request must not meet the application's idle close, which its caller cannot
+	// see coming, and a dial inside the pod costs little. Few servers close sooner.
+	p.Pool.IdleTimeout = time.Second
+	p.Ejection.ConsecutiveFailures = 0
+	p.Retries.Attempts = 1 // for a request that crosses an idle close
+	if maxRequests == 0 {
+		p.OnDisconnect, p.Timeouts.Drain = endpoints.AbandonClose, 0
+	} else {
+		p.Pool.MaxPending, p.Pool.PendingTimeout = max(maxRequests, 16), time.Second
+	}
+	return p
+}
+
+// Backends has one for each port.
+func (in *Inbound) Backends() []*route.Backend {
+	byPort := make(map[uint16]bool)
+	var all []*route.Backend
+	for address, t := range in.targets {
+		if !byPort[address.Port()] {
+			byPort[address.Port()] = true
+			all = append(all, t.Route().Backend)
+		}
+	}
+	return all
+}

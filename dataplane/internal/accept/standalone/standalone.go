@@ -1,0 +1,94 @@
+// Package standalone is the front end of a proxy that runs from a file.
+package standalone
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/weirmesh/weir/dataplane/internal/accept"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// Standalone gives each service a listener of its own. Its methods must run on
+// the first loop.
+type Standalone struct {
+	dispatcher *accept.Dispatcher
+	ports      map[netip.AddrPort]*port
+}
+
+type port struct {
+	listener    *netpoll.Listener
+	destination route.Destination
+}
+
+// New starts with no services.
+func New(d *accept.Dispatcher) *Standalone {
+	return &Standalone{dispatcher: d, ports: make(map[netip.AddrPort]*port)}
+}
+
+// Apply takes all of the updates or, if an address cannot be bound, none.
+func (s *Standalone) Apply(updates []endpoints.Update) error {
+	if err := s.bindNew(updates); err != nil {
+		return err
+	}
+	// Removals come last, so that a service that changes its address keeps its pools.
+	for i := range updates {
+		if u := &updates[i]; u.Service != nil {
+			s.dispatcher.Apply(&s.ports[u.Address].destination, u, nil)
+		}
+	}
+	for _, u := range updates {
+		if p := s.ports[u.Address]; p != nil && u.Service == nil {
+			s.unbind(u.Address)
+			s.dispatcher.Remove(&p.destination)
+		}
+	}
+	return nil
+}
+
+func (s *Standalone) bindNew(updates []endpoints.Update) error {
+	var bound []netip.AddrPort
+	for _, u := range updates {
+		if u.Service == nil || s.ports[u.Address] != nil {
+			continue
+		}
+		if err := s.bind(u.Address); err != nil {
+			for _, address := range bound {
+				s.unbind(address)
+			}
+			return fmt.Errorf("service %s: %w", u.Service.ID, err)
+		}
+		bound = append(bound, u.Address)
+	}
+	return nil
+}
+
+func (s *Standalone) bind(address netip.AddrPort) (err error) {
+	p := &port{destination: route.Destination{Address: address, Listening: true}}
+	p.listener, err = s.dispatcher.Listen(address, func(c *netpoll.Conn) {
+		s.dispatcher.Dispatch(c, route.NewPeer(&p.destination), (*accept.Caller).Forward)
+	})
+	if err == nil {
+		s.ports[address] = p
+	}
+	return err
+}
+
+func (s *Standalone) unbind(address netip.AddrPort) {
+	s.ports[address].listener.Close()
+	delete(s.ports, address)
+}
+
+// Addr is the address that was bound for one in an update, whose port may be zero.
+func (s *Standalone) Addr(address netip.AddrPort) netip.AddrPort {
+	return s.ports[address].listener.Addr()
+}
+
+// StopListening refuses new callers. Apply must not follow it.
+func (s *Standalone) StopListening() {
+	for address := range s.ports {
+		s.unbind(address)
+	}
+}

@@ -1,0 +1,65 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/endpoints"
+)
+
+const (
+	// maxDrainBytes is the most of an unwanted reply that is worth reading to
+	// keep its connection.
+	maxDrainBytes = 1 << 20
+	// reactionTime is how soon after a cancellation an endpoint's close or answer is
+	// taken for its server's reaction, with the handler perhaps still at work.
+	// Node and nginx close at once, and Go's TimeoutHandler answers at once.
+	reactionTime = 250 * time.Millisecond
+	// longestHold applies to [HoldingSlot] when timeouts.drain sets no limit, since
+	// nothing else would ever free the slot.
+	longestHold = 30 * time.Second
+	// deliberateHalfClose is how soon a FIN follows its request if the caller still
+	// means to read. A later one counts as giving up, though the reply is delivered.
+	deliberateHalfClose = 10 * time.Millisecond
+	// deadlineOverrun is how many times its deadline a gRPC call's work is taken to go on.
+	deadlineOverrun = 10
+)
+
+// drain is the state of a request that was sent and then abandoned.
+type drain struct {
+	active      bool // timeouts.drain is running
+	cancelled   bool // the endpoint has been told
+	mayHoldSlot bool // and this is one of the slots that may be held after their link has ended
+	atWork      bool // and it reacted too quickly to have stopped
+	since       time.Duration
+	hold        time.Duration // how long the slot is held, if less than timeouts.drain
+	discarded   int
+}
+
+// drainMode is the policy's mode, unless the link rules that out.
+func (x *Exchange) drainMode(mode endpoints.Abandon) endpoints.Abandon {
+	switch {
+	case x.link.Shared: // a cancellation would hit other callers' requests
+		return endpoints.AbandonDrain
+	case x.uploading && mode == endpoints.AbandonDrain: // it must hear that no more of the body is coming
+		return endpoints.AbandonAuto
+	}
+	return mode
+}
+
+func (x *Exchange) cancel() {
+	x.drain.cancelled = true
+	x.actions |= Cancel
+}
+
+func (x *Exchange) reactedAtOnce() bool { return x.now-x.drain.since <= reactionTime }
+
+// answeredWhileDraining ends the drain if a half-closed caller is to get the reply.
+func (x *Exchange) answeredWhileDraining() {
+	x.drain.atWork = x.drain.cancelled && x.drain.mayHoldSlot && x.reactedAtOnce()
+	if x.caller == halfClosed && !x.drain.atWork {
+		x.drain.active = false
+		if x.ticket.HasSlot() {
+			x.ticket.Resume()
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package exchange
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/grpc"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+)
+
+// Record is all that metrics, logs and taps learn of a request or a tunnel.
+type Record struct {
+	Backend  *route.Backend
+	Protocol message.Protocol
+	// Tapped says that somebody was watching when it began. Only then are Method and
+	// Target set, as the caller sent them.
+	Tapped         bool
+	Method, Target string
+	// Endpoint is the attempt's, if that has a link.
+	Endpoint netip.AddrPort
+	TLS      bool
+
+	// Status is what the caller got, or zero if it got no reply.
+	Status        int
+	GRPCStatus    grpc.Status
+	HasGRPCStatus bool
+	// Fault is why the proxy has failed it, if it has.
+	Fault fault.Fault
+
+	Retries             int
+	QueueWait, DialWait time.Duration
+	// Latency runs until the reply's head, and Duration until the status was known.
+	Latency, Duration time.Duration
+}
+
+// Refusal is what a caller is to be told in place of a reply, or of the rest of one.
+type Refusal struct {
+	Fault fault.Fault
+	// Quiet asks for a close with no explanation.
+	Quiet bool
+	// Unsent says that the last attempt was never sent.
+	Unsent bool
+}
+
+// record completes the record once, with the status that the caller got. A tunnel has
+// one only if it is established or has failed.
+func (x *Exchange) record(answer Reply) {
+	r := &x.Record
+	if x.recorded || x.isTunnel() && x.state != Replying && r.Fault.Cause == fault.None {
+		return
+	}
+	x.recorded = true
+	x.actions |= RecordAnswer
+	r.Status, r.GRPCStatus, r.HasGRPCStatus = answer.Status, answer.GRPCStatus, answer.HasGRPCStatus
+	r.Latency, r.Duration = cmp.Or(x.headAt, x.now)-x.started, x.now-x.started
+	if x.state == Queued {
+		r.QueueWait += x.now - x.queuedAt
+	} else if x.state == Granted || x.state == Connecting {
+		r.DialWait += x.now - x.grantedAt
+	}
+	r.Retries = x.ticket.Attempts()
+}
+
+// refuse gives the caller, if it is still there, a failure of the proxy's own.
+func (x *Exchange) refuse(f fault.Fault, quietly bool) {
+	if x.caller == gone {
+		return
+	}
+	// A pod whose application is away or hangs up looks that way with a sidecar too.
+	quietly = quietly || x.route.Backend.Inbound && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
+	x.tellCaller(f, quietly)
+	x.Record.Fault = f
+	x.actions |= RecordFailure
+	if quietly || x.isTunnel() {
+		x.record(Reply{})
+	} else {
+		x.record(Reply{Status: f.Cause.Status(), GRPCStatus: grpc.StatusOf(f.Cause), HasGRPCStatus: x.Record.Protocol == message.GRPC})
+	}
+}
+
+// tellCaller is refuse for an end that counts as no failure.
+func (x *Exchange) tellCaller(f fault.Fault, quietly bool) {
+	if x.caller != gone {
+		x.loseCaller()
+		x.Refusal = Refusal{Fault: f, Quiet: quietly, Unsent: x.state < Sent}
+		x.actions |= Refuse
+	}
+}
+
+func (x *Exchange) loseCaller() {
+	x.caller = gone
+	x.Replay.Drop()
+}

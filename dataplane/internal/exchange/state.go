@@ -1,0 +1,459 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// State is where an exchange stands with its endpoint. Only this file moves it on.
+//
+//	    ┌───────────────────── retry ──────┬───────────┬─────────── DroppingReply
+//	    ▼                                  │           │                  ▲
+//	Starting ─▶ [Queued] ─▶ Granted ─▶ [Connecting] ─▶ Sent ──────────────┴─▶ Replying ─▶ Idle
+//	    │          │           │           │           └─▶ [HoldingSlot] ◀───────┘         ▲
+//	    └──────────┴───────────┴───────────┴─ refused, timed out or left: never sent ──────┘
+//
+// The caller is a second dimension. It may be answered by a timeout, or leave, in any
+// state. An exchange that was sent then goes on as a drain, and is never retried. Every
+// path ends in finish, which frees the slot exactly once.
+type State uint8
+
+// The states.
+const (
+	Idle          State = iota // not begun, or finished
+	Starting                   // about to ask the pool for a slot
+	Queued                     // waiting for one
+	Granted                    // it has one, whose link may be on its way from another loop
+	Connecting                 // on a link that is being dialled
+	Sent                       // waiting for the final head
+	Replying                   // that has come
+	DroppingReply              // and is to be followed by a retry
+	HoldingSlot                // the link has ended, but the endpoint may still be at work
+)
+
+func (s State) String() string {
+	return [...]string{"Idle", "Starting", "Queued", "Granted", "Connecting", "Sent", "Replying", "DroppingReply", "HoldingSlot"}[s]
+}
+
+type callerState uint8
+
+const (
+	present    callerState = iota
+	halfClosed             // has sent a FIN, and may or may not be waiting
+	gone                   // has left, or has had its answer from the proxy
+)
+
+// Step takes an event and returns what is to be done, which must all be done before
+// the next step. [Exchange.Deadline] may have changed too.
+func (x *Exchange) Step(e *Event, now time.Duration) Actions {
+	if x.state == Idle {
+		return 0
+	}
+	x.step = step{now: now, link: e.Link}
+	switch e.Kind {
+	case NoEvent:
+	case Begin:
+		x.begin()
+	case Dequeued:
+		x.dequeued()
+	case TimerFired:
+		x.timerFired()
+	case Aborted:
+		x.aborted()
+
+	case Attached, Connected:
+		x.attached(e.Kind == Connected)
+	case LinkFailed:
+		x.closeLink()
+		x.attemptFailed(e)
+	case Unserved, StreamFailed:
+		x.attemptFailed(e)
+	case NeedsOwnLink:
+		x.ticket.WantFresh()
+		x.attemptFailed(e)
+
+	case RequestMoved:
+		x.movedAt, x.uploading = now, !e.End
+	case RequestInvalid:
+		x.refuse(e.Fault, false)
+		x.callerLeft(x.policy.OnDisconnect)
+	case CallerHalfClosed:
+		x.callerHalfClosed()
+	case CallerGone:
+		x.loseCaller()
+		x.callerLeft(x.policy.OnDisconnect)
+
+	case ReplyBegan:
+		x.answered = true
+	case ReplyHead:
+		x.replyHead(e)
+	case ReplyMoved:
+		x.replyMoved(e.Bytes)
+	case ReplyStatus:
+		x.result.Outcome = outcomeOf(e.Reply.Status)
+		x.record(e.Reply)
+	case ReplyUnbounded:
+		x.unpool()
+	case ReplyEnded:
+		x.replyEnded(e.Reusable)
+	case Upgraded:
+		x.unpool()
+		x.actions |= HijackLink
+		x.finish()
+	case Established:
+		x.state, x.result = Replying, pool.Result{Outcome: health.Connected}
+		x.record(Reply{})
+		x.report()
+	case Declined:
+		x.link.Delivered, x.drain.mayHoldSlot = false, false
+		x.keepLinkIf(e.Reusable)
+		x.attemptFailed(e)
+	case StrayReply:
+		x.answered = false
+		x.closeLink()
+		x.attemptFailed(e)
+	case DeadlinePassed:
+		x.deadlinePassed(e)
+	}
+	return x.actions
+}
+
+// Getting a link.
+
+func (x *Exchange) begin() {
+	x.attempt = attempt{}
+	if x.denial != fault.None {
+		x.fail(fault.Fault{Cause: x.denial})
+		return
+	}
+	queued := x.endpoints.Acquire(&x.ticket, x.now)
+	if !queued {
+		x.granted()
+		return
+	}
+	x.state, x.queuedAt = Queued, x.now
+	if x.caller == halfClosed {
+		x.leaveQueue()
+	}
+}
+
+func (x *Exchange) dequeued() {
+	x.state = Starting
+	x.Record.QueueWait += x.now - x.queuedAt
+	x.traffic.QueueWait.Observe(x.now - x.queuedAt)
+	x.granted()
+}
+
+// granted follows the pool's answer, which may be a refusal.
+func (x *Exchange) granted() {
+	if !x.ticket.HasSlot() {
+		x.attemptFailed(&Event{Fault: fault.Fault{Cause: x.ticket.Refusal()}})
+		return
+	}
+	x.state, x.grantedAt = Granted, x.now
+	x.actions |= Attach
+}
+
+// leaveQueue never sends a request whose caller has probably given up. If the pool has
+// just answered it is too late, and Dequeued is on its way.
+func (x *Exchange) leaveQueue() {
+	left := x.ticket.Cancel(x.now)
+	if left {
+		x.fail(fault.Fault{Cause: fault.CallerLeft})
+	}
+}
+
+func (x *Exchange) attached(connected bool) {
+	switch {
+	case x.state > Connecting:
+	case x.caller == gone:
+		x.finish()
+	case !connected:
+		x.state = Connecting
+	default:
+		x.send()
+	}
+}
+
+func (x *Exchange) send() {
+	x.Record.DialWait += x.now - x.grantedAt
+	x.state, x.sentAt, x.movedAt = Sent, x.now, x.now
+	x.actions |= Send
+	if x.isTunnel() { // whose bytes are not kept
+		x.Replay.Drop()
+	}
+	if x.caller == halfClosed {
+		x.abandon(x.policy.OnDisconnect)
+	}
+}
+
+// The reply.
+
+func (x *Exchange) replyHead(e *Event) {
+	x.state, x.movedAt, x.answered = Replying, x.now, true
+	x.route.Backend.NoteHTTP(x.now)
+	x.retry = x.decideRetry(e)
+	if x.retry != excusedRetry { // or the reply is the proxy's own doing, and says nothing of the endpoint
+		x.measure(&e.Reply)
+	}
+	switch {
+	case x.retry != noRetry:
+		x.state = DroppingReply
+		x.actions |= DropReply
+	case x.caller == gone:
+		x.actions |= DiscardReply
+	default:
+		x.headAt = x.now
+		x.Replay.Drop()
+		x.actions |= DeliverReply
+		if e.Reply.Status != 0 {
+			x.record(e.Reply)
+		}
+	}
+}
+
+func (x *Exchange) replyMoved(bytes int) {
+	x.movedAt = x.now
+	if x.caller == gone {
+		x.drain.discarded += bytes
+	}
+	if x.drain.discarded > maxDrainBytes {
+		x.giveUpDrain()
+	}
+}
+
+func (x *Exchange) replyEnded(reusable bool) {
+	x.keepLinkIf(reusable && !x.drain.cancelled)
+	x.holdSlotIfAtWork()
+	if x.state == DroppingReply {
+		x.beginAgain(x.retry)
+	} else {
+		x.conclude()
+	}
+}
+
+// unpool frees the slot of a reply that may never end.
+func (x *Exchange) unpool() {
+	if x.ticket.HasSlot() {
+		x.ticket.Link().Closed(x.now)
+		x.releaseSlot()
+		x.actions |= UnpoolLink
+	}
+}
+
+// Failures and retries.
+
+// attemptFailed follows every end of an attempt that has no whole reply.
+func (x *Exchange) attemptFailed(e *Event) {
+	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure
+		x.tellCaller(e.Fault, true)
+		x.conclude()
+		return
+	}
+	retry := x.decideRetry(e)
+	if result := x.resultOf(e, retry); result != (pool.Result{}) {
+		x.result = result
+	}
+	if retry != noRetry {
+		x.beginAgain(retry)
+		return
+	}
+	// Callers know what to do when a server closes a kept-alive connection,
+	// and would take a 502 for final (RFC 9112 §9.3.1).
+	x.refuse(e.Fault, x.metIdleClose(e))
+	x.conclude()
+}
+
+func (x *Exchange) beginAgain(retry retryKind) {
+	x.countRetry(retry)
+	if x.state == Granted || x.state == Connecting {
+		x.Record.DialWait += x.now - x.grantedAt
+	}
+	x.releaseSlot()
+	x.state = Starting
+	x.actions |= ReleaseLink | BeginAgain
+}
+
+func (x *Exchange) timerFired() {
+	cause, when := x.nextDeadline()
+	f := fault.Fault{Cause: cause}
+	switch {
+	case cause == fault.None, when > x.now:
+	case x.state == HoldingSlot:
+		x.finish()
+	case cause == fault.DrainTimeout && x.link.Behind: // closing now would cut off the replies in front
+		x.refuse(f, false)
+		x.drain.since = x.now
+	case cause == fault.DrainTimeout:
+		x.blameSlowness()
+		x.refuse(f, false)
+		x.giveUpDrain()
+	default:
+		// A request that used up its time in the queue says little of its endpoint.
+		if cause == fault.RequestTimeout && x.now-x.sentAt >= x.policy.Timeouts.Request/2 {
+			x.blameSlowness()
+		}
+		x.timedOut = cause == fault.RequestTimeout
+		x.refuse(f, false)
+		x.callerLeft(x.policy.OnTimeout)
+	}
+}
+
+// A caller that does not wait.
+
+func (x *Exchange) callerHalfClosed() {
+	if x.caller != present {
+		return
+	}
+	x.caller = halfClosed
+	if x.state < Replying && x.now-x.started > deliberateHalfClose {
+		x.record(Reply{})
+	}
+	switch {
+	case x.state == Queued:
+		x.leaveQueue()
+	case x.state == Connecting:
+		x.noteUnanswered()
+	case x.state == Sent:
+		x.abandon(x.policy.OnDisconnect)
+	case x.state == Replying && !x.link.Shared:
+		x.unpool()
+		x.cancel()
+	}
+}
+
+// callerLeft does what is left to do once the caller is gone.
+func (x *Exchange) callerLeft(mode endpoints.Abandon) {
+	x.record(Reply{})
+	switch {
+	case x.state == Queued:
+		x.leaveQueue()
+	case x.state == Granted, x.state == HoldingSlot: // it ends when its link comes, or its time
+	case x.state == Connecting:
+		x.noteUnanswered()
+		x.finish()
+	case x.state == Replying, !x.ticket.HasSlot(), x.isTunnel():
+		x.replyEnded(false)
+	case !x.drain.active:
+		x.abandon(mode)
+	}
+}
+
+// abandon starts the drain of a request that has been sent and not answered.
+func (x *Exchange) abandon(mode endpoints.Abandon) {
+	x.noteUnanswered()
+	mode = x.drainMode(mode)
+	if mode == endpoints.AbandonClose && x.caller == gone {
+		x.replyEnded(false)
+		return
+	}
+	x.drain = drain{active: true, since: x.now}
+	if mode == endpoints.AbandonClose {
+		x.unpool()
+		x.cancel()
+		return
+	}
+	// Callers give up on uploads every day, and most servers have begun no work by
+	// then. Holding all those slots would shut off a healthy endpoint.
+	mayCancel := x.ticket.Abandon(mode)
+	x.drain.mayHoldSlot = mayCancel || x.uploading && x.timedOut
+	switch {
+	case !x.drain.mayHoldSlot && !x.uploading:
+	case x.isStream(): // a reset ends the stream, with no word on whether the work has stopped
+		x.cancel()
+		x.replyEnded(true)
+	default:
+		x.actions |= RetireLink
+		x.cancel()
+	}
+}
+
+// deadlinePassed keeps the slot for a time that follows the deadline. The handler may
+// work on, and nothing will say when it stops.
+func (x *Exchange) deadlinePassed(e *Event) {
+	x.noteUnanswered()
+	if x.state != Sent || x.policy.OnDisconnect == endpoints.AbandonClose {
+		x.attemptFailed(e)
+		return
+	}
+	x.refuse(e.Fault, false)
+	x.ticket.Abandon(endpoints.AbandonDrain)
+	x.drain = drain{atWork: true, since: x.now, hold: max(deadlineOverrun*(x.now-x.sentAt), time.Millisecond)}
+	x.replyEnded(true)
+}
+
+func (x *Exchange) giveUpDrain() {
+	x.traffic.Counts[stats.DrainsGivenUp]++
+	x.drain.active, x.drain.mayHoldSlot, x.drain.atWork = false, false, false
+	x.replyEnded(false)
+}
+
+// holdSlotIfAtWork must come before the pool hears that the link has closed.
+func (x *Exchange) holdSlotIfAtWork() {
+	if x.state == Sent && x.drain.mayHoldSlot {
+		x.drain.atWork = x.reactedAtOnce()
+	}
+	if x.drain.atWork && x.state != HoldingSlot && x.ticket.HasSlot() {
+		x.ticket.HoldSlot(x.now)
+		x.state = HoldingSlot
+	}
+}
+
+// The end.
+
+func (x *Exchange) keepLinkIf(reusable bool) {
+	if !reusable && !x.isStream() { // a stream is reset, and its link goes on
+		x.closeLink()
+	}
+}
+
+// closeLink frees the link's place in the pool now, ahead of its slot, so that no
+// waiter is granted it.
+func (x *Exchange) closeLink() {
+	x.holdSlotIfAtWork()
+	if link := x.ticket.Link(); link != nil {
+		link.Closed(x.now)
+	}
+	x.actions |= CloseLink
+}
+
+// conclude ends an exchange whose endpoint has had its last word.
+func (x *Exchange) conclude() {
+	if x.state == HoldingSlot {
+		x.actions |= ReleaseLink
+		return
+	}
+	if x.drain.active {
+		x.traffic.Counts[stats.DrainsCompleted]++
+	}
+	x.finish()
+}
+
+// fail ends an exchange that has no reply to give and nothing to drain.
+func (x *Exchange) fail(f fault.Fault) {
+	x.refuse(f, false)
+	x.finish()
+}
+
+// aborted assumes no earlier step to be whole, blames no endpoint and records nothing.
+func (x *Exchange) aborted() {
+	x.loseCaller()
+	x.recorded, x.result = true, pool.Result{}
+	if x.state == Queued {
+		x.leaveQueue()
+	} else {
+		x.finish()
+	}
+}
+
+func (x *Exchange) finish() {
+	x.record(Reply{})
+	x.releaseSlot()
+	x.state = Idle
+	x.actions |= ReleaseLink | Finish
+}

@@ -1,0 +1,100 @@
+// Package observe turns each [exchange.Record] into counts, a line of the log and an
+// event for the taps. Nothing in it blocks: the log and the taps are drained off the loop.
+package observe
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
+)
+
+// Observer belongs to one loop.
+type Observer struct {
+	// Other counts traffic that belongs to no backend.
+	Other stats.Traffic
+	// Lag counts how long the loop's turns take.
+	Lag stats.Histogram
+
+	loop int
+	taps *tap.Hub
+	log  *slog.Logger
+}
+
+// New makes the observer of a loop. Writing to log must never block.
+func New(loop int, taps *tap.Hub, log *slog.Logger) *Observer {
+	return &Observer{loop: loop, taps: taps, log: log}
+}
+
+// Traffic is this loop's counts for a backend, which may be nil.
+func (o *Observer) Traffic(b *route.Backend) *stats.Traffic {
+	if b == nil {
+		return &o.Other
+	}
+	return &b.Traffic[o.loop]
+}
+
+// Begin describes a request in its record, if anybody is watching.
+func (o *Observer) Begin(r *exchange.Record, head *message.Head) {
+	if o.taps.Watched() {
+		r.Tapped = true
+		r.Method, r.Target = head.RequestLine()
+	}
+}
+
+// Answered takes a record once its caller has a status, or is known to get none.
+func (o *Observer) Answered(r *exchange.Record) {
+	if r.Protocol != message.TCP {
+		traffic := o.Traffic(r.Backend)
+		traffic.CountRequest(r.Status)
+		traffic.Latency.Observe(r.Latency)
+	}
+	if r.Tapped {
+		o.taps.Publish(eventOf(r))
+	}
+}
+
+// Failed takes a record that has a fault, which may come before or after its answer.
+func (o *Observer) Failed(r *exchange.Record) {
+	if r.Endpoint.IsValid() {
+		o.Error(r.Backend, "Exchange failed", r.Fault, slog.String("endpoint", r.Endpoint.String()))
+	} else {
+		o.Error(r.Backend, "Exchange failed", r.Fault)
+	}
+}
+
+// Rejected takes a request that is refused before it becomes an exchange.
+func (o *Observer) Rejected(b *route.Backend, protocol message.Protocol, f fault.Fault) {
+	r := exchange.Record{Backend: b, Protocol: protocol, Status: f.Cause.Status(), Fault: f}
+	o.Traffic(b).CountRequest(r.Status)
+	if o.taps.Watched() {
+		o.taps.Publish(eventOf(&r))
+	}
+	o.Error(b, "Request refused", f)
+}
+
+// Error counts and logs a failure. b may be nil.
+func (o *Observer) Error(b *route.Backend, text string, f fault.Fault, attrs ...slog.Attr) {
+	o.Traffic(b).Errors[f.Cause]++
+	o.Log(slog.LevelWarn, b, text, append(FaultAttrs(f), attrs...)...)
+}
+
+// FaultAttrs is how the log shows a fault.
+func FaultAttrs(f fault.Fault) []slog.Attr {
+	return []slog.Attr{slog.String("cause", f.Cause.String()), slog.String("error", f.Error())}
+}
+
+// Log writes a line about a backend, which may be nil.
+func (o *Observer) Log(level slog.Level, b *route.Backend, text string, attrs ...slog.Attr) {
+	if b != nil && b.Inbound {
+		attrs = append(attrs, slog.Int("inboundPort", int(b.ID.Port)))
+	} else if b != nil {
+		attrs = append(attrs, slog.String("service", b.ID.String()))
+	}
+	o.log.LogAttrs(context.Background(), level, text, attrs...)
+}

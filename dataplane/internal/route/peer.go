@@ -1,0 +1,95 @@
+package route
+
+import (
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Peer is what is known of a caller: where it is, who it is, and what it dialled.
+// It belongs to the loop of the caller's connection. Whoever serves that must Close it.
+type Peer struct {
+	Destination *Destination
+	// Source is an inbound caller's address, which the application is to see.
+	Source netip.Addr
+	// Account is nil unless the caller has proved it over the mesh's TLS.
+	Account *endpoints.Account
+	// Caller decides which links its requests may share.
+	Caller pool.Caller
+	// OnClose is optional.
+	OnClose func()
+	// Refusal, if set, is what each of its requests fails with.
+	Refusal fault.Cause
+	// TakesVerdicts marks a sidecar that sends HTTP, and is told in the mesh's own
+	// protocol of a request that was not delivered.
+	TakesVerdicts bool
+	// Unread says that its first request has waited for a route with input left unread, so
+	// that it may have closed unnoticed.
+	Unread bool
+
+	closed bool
+}
+
+// NewPeer counts as a caller of d until [Peer.Close].
+func NewPeer(d *Destination) *Peer {
+	d.callers.Add(1)
+	return &Peer{Destination: d}
+}
+
+// Close says that the caller's connection has ended. It may be called twice.
+func (p *Peer) Close(now time.Duration) {
+	if p.closed {
+		return
+	}
+	p.closed = true
+	p.Caller.Close(now)
+	p.Destination.callers.Add(-1)
+	if p.OnClose != nil {
+		p.OnClose()
+	}
+}
+
+// Protocol is what the caller is taken to speak on a route.
+func (p *Peer) Protocol(r *Route) endpoints.Protocol {
+	if p.TakesVerdicts && r.Protocol != endpoints.ProtocolHTTP2 {
+		return endpoints.ProtocolHTTP
+	}
+	return r.Protocol
+}
+
+// HTTPRoute is the route for the caller's next request. It is nil when the address is no
+// longer HTTP, or no longer there. The caller must then connect again, and perhaps look
+// its name up again.
+func (p *Peer) HTTPRoute() *Route {
+	if r := p.Destination.Route(); r != nil && p.Protocol(r) != endpoints.ProtocolTCP {
+		return r
+	}
+	return nil
+}
+
+// Destination is an address that callers dial. Any goroutine may use it.
+type Destination struct {
+	Address netip.AddrPort
+	// Listening says that the address is the proxy's own, and must never be dialled.
+	Listening bool
+
+	meshed  atomic.Bool
+	route   atomic.Pointer[Route]
+	callers atomic.Int32
+}
+
+// Route is the present route, or nil if the address is no service's.
+func (d *Destination) Route() *Route { return d.route.Load() }
+
+// SetRoute replaces the route of a destination that is in no [Table].
+func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }
+
+// Meshed reports that the address was last known to lead to a meshed pod.
+func (d *Destination) Meshed() bool { return d.meshed.Load() }
+
+// InUse reports whether any caller is connected.
+func (d *Destination) InUse() bool { return d.callers.Load() > 0 }

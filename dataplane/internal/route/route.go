@@ -1,0 +1,67 @@
+// Package route says where a request goes and what is done to it on the way. It
+// does no I/O.
+//
+// A [Peer] has dialled a [Destination]. The [Table] gives that its present [Route],
+// and [Route.Decide] is asked for every request and tunnel, in every protocol.
+package route
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// Route is where an address leads. It does not change, but its endpoints do.
+type Route struct {
+	Backend   *Backend
+	Protocol  endpoints.Protocol
+	Endpoints *pool.Set
+	Fallback  *Fallback // optional
+}
+
+// Decision is what is to be done with one request.
+type Decision struct {
+	Route *Route
+	// Refusal, if set, is what the caller is answered with. Nothing is sent on.
+	Refusal fault.Cause
+	// Idempotent says that the request may be sent twice.
+	Idempotent bool
+	// RequestEdits apply to the request's head, and ReplyEdits to that of the final
+	// reply, be it the endpoint's or the proxy's own. With none, the bytes stay as they came.
+	RequestEdits, ReplyEdits []message.Edit
+}
+
+// Decide runs on the loop for every request, and so should not allocate.
+func (r *Route) Decide(peer *Peer, head *message.Head) Decision {
+	return Decision{Route: r, Refusal: peer.Refusal, Idempotent: head.Method.Idempotent()}
+}
+
+// fallbackHold is how long traffic goes straight to a fallback before the known
+// endpoints get another try, which may cost a connect timeout for each.
+const fallbackHold = 10 * time.Second
+
+// Fallback is where a route's traffic goes when there is no controller, so that its
+// endpoints may be out of date, and none of them takes it. It is only ever reached over
+// the mesh's TLS, since endpoints that were unmeshed may have been replaced by meshed ones.
+type Fallback struct {
+	Endpoints *pool.Set
+
+	noController *atomic.Bool
+	destination  *Destination
+	until        atomic.Int64
+}
+
+// Allowed reports whether the fallback may be used now. f may be nil.
+func (f *Fallback) Allowed() bool { return f != nil && f.noController.Load() && f.destination.Meshed() }
+
+// Preferred reports that the known endpoints have lately failed, and are not to be tried.
+func (f *Fallback) Preferred(now time.Duration) bool {
+	return f.Allowed() && now < time.Duration(f.until.Load())
+}
+
+// Prefer says that they have just failed.
+func (f *Fallback) Prefer(now time.Duration) { f.until.Store(int64(now + fallbackHold)) }

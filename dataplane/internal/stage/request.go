@@ -1,0 +1,181 @@
+package stage
+
+import (
+	"net/netip"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// Relay moves the bytes of one request in its protocol. Send, Refuse and Cancel carry out
+// the actions of those names, and must not call [Request.Handle].
+type Relay interface {
+	// Terminate ends the caller's connection after a panic, and calls [Request.Abort].
+	netpoll.Owner
+	// Send begins an attempt on [Request.Upstream]. It may return an event to follow.
+	Send() exchange.Event
+	// Refuse gives the caller a failure in place of a reply, or breaks off the reply if it has begun.
+	Refuse(exchange.Refusal)
+	// Cancel tells the endpoint that the caller has left.
+	Cancel()
+	// Ready says that the upstream socket has news for the first request on it.
+	Ready()
+	// Done is the last call. After [Request.Clear] the request may be started again.
+	Done()
+}
+
+// Request runs one exchange at a time for a [Relay].
+type Request struct {
+	worker *Worker
+	relay  Relay
+	timer  *netpoll.Timer
+	user   upstream.User
+	x      exchange.Exchange
+	use
+}
+
+// use is the part of a request that starts afresh each time.
+type use struct {
+	// Decision is set by [Request.Start].
+	Decision route.Decision
+	// Tentative keeps a failure out of the counts and the log until [Request.Confirm],
+	// because the caller may yet turn out not to need the exchange.
+	Tentative bool
+
+	source   netip.Addr
+	conn     *upstream.Conn // of this attempt
+	offset   uint64         // of the request among the bytes written to that
+	withheld exchange.Actions
+	moving   bool // conn is on its way from another loop
+	busy     bool // in Handle
+}
+
+// Init ties a request to its worker and relay for good.
+func (r *Request) Init(w *Worker, relay Relay) {
+	r.worker, r.relay, r.user = w, relay, upstream.User{Handler: r, Owner: relay}
+	r.timer = w.Loop.NewTimerFor(relay, func() { r.Handle(exchange.Event{Kind: exchange.TimerFired}) })
+	dequeued := func() {
+		w.Loop.WorkFor(r.user.Owner)
+		r.Handle(exchange.Event{Kind: exchange.Dequeued})
+	}
+	r.x.Init(w.Loop.Index(), exchange.NewReplay(w.Loop.Buffers()), func() { w.Loop.Post(dequeued) })
+}
+
+// Replay must be given the head before [Request.Start], and then the body as it comes.
+func (r *Request) Replay() *exchange.Replay { return &r.x.Replay }
+
+// Start decides on the request and looks for a link. uploading says that some of the
+// request has yet to come. Like [Request.Handle] it may call Done before it returns.
+func (r *Request) Start(peer *route.Peer, to *route.Route, demand pool.Demand, uploading bool) {
+	head := r.x.Replay.Head()
+	r.Decision, r.source = to.Decide(peer, &head), peer.Source
+	// A tunnel that is dialled on spec must not count as a request of a caller that shares links.
+	if head.Protocol != message.TCP || peer.Caller.Isolated {
+		demand.Caller = &peer.Caller
+	}
+	r.x.Prepare(&r.Decision, head.Protocol, demand, uploading, r.worker.Loop.Now())
+	r.worker.Observer.Begin(&r.x.Record, &head)
+	r.Handle(exchange.Event{Kind: exchange.Begin})
+}
+
+// Handle gives the exchange an event, and any that follow from carrying out its actions.
+// It returns all of those actions. If they have [exchange.Finish], it has called Done.
+func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
+	loop := r.worker.Loop
+	if r.busy && loop.Terminating() { // the panic came in here, and Abort is to follow
+		return 0
+	} else if r.busy {
+		panic("an exchange was given an event while its actions were being carried out")
+	}
+	loop.Involve(r.user.Owner)
+	r.busy = true
+	for e.Kind != exchange.NoEvent {
+		if conn := r.conn; conn != nil && !r.moving {
+			e.Link = exchange.LinkStatus{Delivered: r.Upstream() != nil && r.Delivered(), Shared: conn.Shared(), Behind: conn.Behind(&r.user)}
+		}
+		actions := r.x.Step(&e, loop.Now())
+		all |= actions
+		e = r.perform(actions)
+	}
+	r.busy = false
+	if when, ever := r.x.Deadline(); !ever {
+		r.timer.Stop()
+	} else if !r.timer.Active() || when < r.timer.When() { // a later deadline is found when the timer fires
+		r.timer.Set(when)
+	}
+	if all.Has(exchange.Finish) {
+		r.relay.Done()
+	}
+	return all
+}
+
+// Ready implements [upstream.UserHandler].
+func (r *Request) Ready() { r.relay.Ready() }
+
+// Confirm says that the caller depends on a tentative request, so that its failure counts.
+func (r *Request) Confirm() {
+	r.Tentative = false
+	r.observe(r.withheld)
+	r.withheld = 0
+}
+
+// Abort is the request's part in terminating its relay. It assumes no step to be whole.
+// Done follows, even if the request had not started, though perhaps in a later turn.
+func (r *Request) Abort() {
+	r.busy = false
+	if r.moving {
+		r.Handle(exchange.Event{Kind: exchange.CallerGone})
+		return
+	}
+	// Others may have been granted a place on a new link, and must hear of its end.
+	if link := r.x.Link(); link != nil && r.conn == nil {
+		r.conn = r.worker.Dialer.Own(link, r.x.Kind(), r.Decision.Route.Backend)
+	}
+	if r.conn != nil && r.conn.On(r.worker.Dialer) {
+		r.conn.Abort(&r.user)
+	}
+	if r.x.State() != exchange.Idle {
+		r.Handle(exchange.Event{Kind: exchange.Aborted})
+		return
+	}
+	r.timer.Stop()
+	r.leaveLink(exchange.ReleaseLink)
+	r.relay.Done()
+}
+
+// Clear lets go of all that a request holds once it is done, or if it was never started.
+func (r *Request) Clear() {
+	r.x.Clear()
+	r.use = use{}
+}
+
+// Upstream is the connection that the request has been sent on, or nil.
+func (r *Request) Upstream() *upstream.Conn {
+	if r.x.State() < exchange.Sent {
+		return nil
+	}
+	return r.conn
+}
+
+// Delivered reports that some of a request that has an upstream has left the proxy.
+func (r *Request) Delivered() bool { return r.conn.Socket.Sent() > r.offset }
+
+// First reports that the request has been sent, and no other reply is to come before its own.
+func (r *Request) First() bool { return r.Upstream() != nil && !r.conn.Behind(&r.user) }
+
+// Queued reports that the request is waiting for a slot.
+func (r *Request) Queued() bool { return r.x.State() == exchange.Queued }
+
+// Reused is [exchange.Exchange.Reused].
+func (r *Request) Reused() bool { return r.x.Reused() }
+
+// Answered is [exchange.Exchange.Answered].
+func (r *Request) Answered() bool { return r.x.Answered() }
+
+// Traffic is [exchange.Exchange.Traffic].
+func (r *Request) Traffic() *stats.Traffic { return r.x.Traffic() }

@@ -1,0 +1,55 @@
+package tunnel
+
+import (
+	"log/slog"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// direct is a joined tunnel whose upstream is being dialled.
+type direct struct {
+	joined
+	worker *stage.Worker
+	dial   *upstream.Dial
+}
+
+// Direct tunnels a caller to the very address that it dialled. As without a
+// proxy, there is no connect timeout but the caller's own. A failed dial resets
+// the caller, whose own connect has already succeeded.
+func Direct(w *stage.Worker, caller *netpoll.Conn, peer *route.Peer) {
+	t := &direct{joined: joined{pipe: pipe{caller: caller, traffic: &w.Observer.Other, peer: peer}, plain: true}, worker: w}
+	caller.SetHandler(t)
+	dial, f := w.Dialer.Dial(upstream.Target{Address: peer.Destination.Address}, t)
+	t.dial, t.upstream = dial, dial.Socket
+	if f.Cause != fault.None {
+		t.Dialed(f)
+	}
+}
+
+// Ready serves the caller until the dial has ended.
+func (t *direct) Ready() {
+	if wasReset(t.caller) {
+		t.dial.Cancel()
+		t.end()
+	}
+}
+
+// Dialed implements [upstream.DialOwner].
+func (t *direct) Dialed(f fault.Fault) {
+	if f.Cause == fault.None {
+		t.begin()
+		return
+	}
+	ReportDirectFailure(t.worker, t.peer.Destination, f.Cause)
+	t.end()
+}
+
+// ReportDirectFailure counts and logs a failed dial to the very address that a caller dialled.
+func ReportDirectFailure(w *stage.Worker, d *route.Destination, cause fault.Cause) {
+	w.Observer.Other.Errors[cause]++
+	w.Observer.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", d.Address.String()))
+}

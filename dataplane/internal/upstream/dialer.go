@@ -1,0 +1,114 @@
+// Package upstream opens, secures and keeps the proxy's connections to endpoints, for
+// every protocol. Nothing else dials.
+//
+// A [Dial] takes a socket as far as its first byte of traffic. A [Conn] is the socket of
+// one [pool.Link]: it outlives the exchanges that use it, and tells each of them of its
+// news as an [exchange.Event]. Both belong to the loop of their [Dialer].
+package upstream
+
+import (
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// maxOvershoot is well within the descriptors that the process keeps in reserve.
+const maxOvershoot = 128
+
+// DialFunc is [netpoll.Loop.Dial] for a connection that is to seem to come from source.
+type DialFunc func(loop *netpoll.Loop, source netip.Addr, to netip.AddrPort, h netpoll.Handler) (*netpoll.Conn, error)
+
+// Config is what a proxy's dialers share. It must not change once traffic flows.
+type Config struct {
+	Group *netpoll.Group
+	// MaxConnections bounds callers' and endpoints' together.
+	MaxConnections int
+	Identity       *secure.Identity
+	Handshakes     *secure.Handshakes
+	// Detour, if set, gives the address to dial for a meshed endpoint.
+	Detour func(netip.AddrPort) netip.AddrPort
+	// DialAs, if set, opens the connections whose [Target] has a Source.
+	DialAs DialFunc
+
+	dialers []*Dialer
+}
+
+// Dialer opens one loop's connections, and keeps those that are idle.
+type Dialer struct {
+	*Config
+	// OpenSession starts to speak HTTP/2 on a connection that has just been dialled.
+	OpenSession func(*Conn) Session
+
+	loop     *netpoll.Loop
+	observer *observe.Observer
+	idle     list.List[Conn] // of every backend, oldest first
+	closing  bool
+
+	// Other loops use these two.
+	idleCount atomic.Int32
+	trimming  atomic.Bool // one has asked for room
+}
+
+// NewDialer must be called once for each loop of the group.
+func (c *Config) NewDialer(loop *netpoll.Loop, observer *observe.Observer) *Dialer {
+	d := &Dialer{Config: c, loop: loop, observer: observer}
+	c.dialers = append(c.dialers, d)
+	return d
+}
+
+// MakeRoom closes this loop's oldest idle connections until at most limit
+// connections are open. If it has too few, it counts on those of the other
+// loops, and the limit is passed by up to maxOvershoot until they have acted.
+func (d *Dialer) MakeRoom(limit int) (enough bool) {
+	excess, promised := d.trim(limit), 0
+	if excess <= 0 {
+		return true
+	}
+	for _, other := range d.dialers {
+		if idle := int(other.idleCount.Load()); other != d && idle > 0 {
+			promised += idle
+			other.askToTrim(limit)
+		}
+	}
+	return excess <= min(promised, maxOvershoot)
+}
+
+// askToTrim may be called on any loop.
+func (d *Dialer) askToTrim(limit int) {
+	asked := d.trimming.Swap(true)
+	if !asked {
+		d.loop.Post(func() {
+			d.trimming.Store(false)
+			d.trim(limit)
+		})
+	}
+}
+
+// trim returns by how many the open connections still pass limit.
+func (d *Dialer) trim(limit int) (excess int) {
+	for d.idle.Len() > 0 && d.Group.Conns() > limit {
+		d.idle.Front().closeIfIdle()
+	}
+	return d.Group.Conns() - limit
+}
+
+// setIdle puts a connection among the idle ones, or takes it out.
+func (d *Dialer) setIdle(c *Conn, idle bool) {
+	c.idleNode.Remove()
+	if idle {
+		d.idle.PushBack(&c.idleNode, c)
+	}
+	if len(d.dialers) > 1 {
+		d.idleCount.Store(int32(d.idle.Len()))
+	}
+}
+
+// StopPooling closes each connection as soon as it is idle.
+func (d *Dialer) StopPooling() {
+	d.closing = true
+	d.trim(0)
+}

@@ -1,0 +1,127 @@
+package upstream
+
+import (
+	"crypto/tls"
+	"net/netip"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+)
+
+// This file takes a [Conn] from its link's grant to its first request.
+
+// Open returns the connection of a link that has been granted for a kind of use. If the
+// link is new it starts the dial, as from source if that is valid.
+func (d *Dialer) Open(link *pool.Link, kind pool.Kind, backend *route.Backend, source netip.Addr) *Conn {
+	if c, exists := link.Owner.(*Conn); exists {
+		d.observer.Traffic(backend).Counts[stats.Reuses]++
+		return c
+	}
+	c := d.Own(link, kind, backend)
+	timeouts := &backend.Pool.Policy().Timeouts
+	dial, f := d.Dial(Target{
+		Address: link.Endpoint().Address, Source: source, Backend: backend, TLS: c.tlsConfig(), Meshed: c.Meshed(),
+		ConnectTimeout: timeouts.Connect, HandshakeTimeout: timeouts.TLSHandshake,
+	}, c)
+	c.dial = dial
+	if f.Cause != fault.None {
+		c.Fail(f)
+	}
+	return c
+}
+
+// Own is [Dialer.Open] without the dial.
+func (d *Dialer) Own(link *pool.Link, kind pool.Kind, backend *route.Backend) *Conn {
+	if c, exists := link.Owner.(*Conn); exists {
+		return c
+	}
+	c := &Conn{backend: backend, link: link, kind: kind}
+	c.settleOn(d)
+	link.Owner = c
+	d.loop.Involve(c)
+	replaced, _ := link.TakeReplaced().(*Conn)
+	if replaced != nil {
+		replaced.Close()
+	}
+	return c
+}
+
+// tlsConfig is nil for plaintext, and for a meshed endpoint while there is no certificate.
+func (c *Conn) tlsConfig() *tls.Config {
+	identity, origin := c.dialer.Identity, c.link.Origin()
+	switch peer := c.link.Endpoint().Identity; {
+	case c.Meshed() && c.kind == pool.Tunnel:
+		return identity.ClientConfig(peer, secure.ProtocolTCP)
+	case c.Meshed() && c.kind == pool.Stream:
+		return identity.ClientConfig(peer, secure.ProtocolHTTP2)
+	case c.Meshed():
+		return identity.ClientConfig(peer, secure.ProtocolHTTP)
+	case origin == nil:
+		return nil
+	case origin.TLS == nil || c.kind == pool.Tunnel:
+		return origin.TLS
+	}
+	config := origin.TLS.Clone()
+	config.NextProtos = []string{"http/1.1"}
+	if c.kind == pool.Stream {
+		config.NextProtos = []string{"h2"}
+	}
+	return config
+}
+
+// Dialed implements [DialOwner]. An HTTP/2 server has yet to send its SETTINGS, within
+// what is left of the handshake's time.
+func (c *Conn) Dialed(f fault.Fault) {
+	dial := c.dial
+	c.dial = nil
+	if f.Cause != fault.None {
+		c.Fail(f)
+		return
+	}
+	c.Socket, c.secured = dial.Socket, dial.target.TLS != nil
+	c.Socket.SetHandler(c)
+	if c.kind != pool.Stream {
+		c.connected(c.users.Len())
+	} else {
+		if timeout := dial.target.HandshakeTimeout; timeout > 0 {
+			c.timer.Set(dial.connectedAt + timeout)
+		}
+		c.Session = c.dialer.OpenSession(c)
+	}
+	c.Socket.Wake() // the endpoint may have spoken already
+}
+
+// SetMaxStreams takes the number of streams that the endpoint allows.
+func (c *Conn) SetMaxStreams(n int) {
+	switch {
+	case n == 0 && c.state == dialing:
+		c.Fail(fault.Fault{Cause: fault.StreamRefused, Detail: "it allows no streams"})
+	case n == 0:
+		c.Retire()
+	default:
+		c.link.SetMaxStreams(c.now(), n)
+		if c.state == dialing {
+			c.connected(n)
+		}
+	}
+}
+
+// connected sends the requests that there is room for, and the rest elsewhere.
+func (c *Conn) connected(room int) {
+	c.state = open
+	c.timer.Stop()
+	c.link.Connected(c.now())
+	if c.users.Len() == 0 {
+		c.rest()
+	}
+	c.turnAwayBeyond(room)
+	var next *User
+	for u := c.users.Front(); u != nil; u = next {
+		next = u.node.Next()
+		u.Handler.Handle(exchange.Event{Kind: exchange.Connected})
+	}
+}
