@@ -48,7 +48,6 @@ type Conn struct {
 	watched    bool // the descriptor is in epoll
 	connecting bool
 	borrowed   bool // in is the loop's own space, not pooled memory
-	bulky      bool // the last read would not have fitted in a batch
 	blocked    bool // the kernel's send buffer is full
 	hungUp     bool // epoll reports HUP or ERR, and will whatever the interest
 	finWanted  bool
@@ -106,8 +105,8 @@ func (c *Conn) notify() {
 	}
 }
 
-func (c *Conn) handle(events uint32, ahead reading) {
-	c.run(func() { c.takeEvents(events, ahead) })
+func (c *Conn) handle(events uint32) {
+	c.run(func() { c.takeEvents(events) })
 	c.keepInput()
 	c.reviewInterest()
 }
@@ -121,7 +120,7 @@ func (c *Conn) run(work func()) {
 	}
 }
 
-func (c *Conn) takeEvents(events uint32, ahead reading) {
+func (c *Conn) takeEvents(events uint32) {
 	if events&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
 		c.hungUp = true
 		// A reset leaves what arrived before it readable, so only writing ends here.
@@ -136,9 +135,8 @@ func (c *Conn) takeEvents(events uint32, ahead reading) {
 		c.send(nil, 0)
 		c.markDirty()
 	}
-	// What was read ahead is taken even if another handler has lowered the limit since.
-	if ahead.made() && c.readErr == nil || events&^unix.EPOLLOUT != 0 && c.wantsInput() {
-		c.receive(ahead)
+	if events&^unix.EPOLLOUT != 0 && c.wantsInput() {
+		c.receive()
 	}
 	c.notify()
 }

@@ -32,10 +32,7 @@
 //
 // Each turn waits for events, reads the clock once, gives every ready socket
 // one read, fires the timers that are due, runs posted work, and then writes
-// what was queued, one write for each connection. Where four or more sockets are
-// to be read, or written, one system call serves up to 32 of them. For that a loop
-// takes 32 from the machine's fs.aio-max-nr; if it cannot, it serves them singly. A
-// very busy loop may pause before a turn, so that it has more events: see [Loop.Served].
+// what was queued, one write for each connection.
 //
 // # Panics
 //

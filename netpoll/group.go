@@ -4,10 +4,16 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 )
+
+// yieldInterval is how often a loop passes through the Go scheduler. The runtime takes
+// the processor from a goroutine that has not done so for 10 ms, and then polls every
+// 20 µs for a while, which costs a sidecar a fifth more CPU at 1,000 requests a second.
+const yieldInterval = 5 * time.Millisecond
 
 // Config describes a [Group]. The zero value is one loop on the real clock.
 type Config struct {
@@ -77,7 +83,7 @@ func (g *Group) Run(ctx context.Context) error {
 			for yielded := l.now; !stopped && errs[i] == nil; {
 				if l.now-yielded > yieldInterval {
 					yielded = l.now
-					yield()
+					runtime.Gosched()
 				}
 				_, errs[i] = l.Turn(true)
 			}
@@ -91,10 +97,7 @@ func (g *Group) Run(ctx context.Context) error {
 // then the loops. No loop may be turning.
 func (g *Group) Close() {
 	g.moves.landAll()
-	var closing sync.WaitGroup
 	for _, l := range g.loops {
 		l.close()
-		closing.Go(l.batch.close) // which is slow, but no slower for many at once
 	}
-	closing.Wait()
 }

@@ -86,7 +86,7 @@ func (b *inbox) run() {
 	b.spare = batch
 }
 
-func (b *inbox) handle(uint32, reading) {
+func (b *inbox) handle(uint32) {
 	var count [8]byte
 	_, _ = unix.Read(b.eventfd, count[:]) // only resets the counter
 }

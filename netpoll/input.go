@@ -52,43 +52,30 @@ func (c *Conn) wantsInput() bool {
 
 // receive reads once. Epoll is level-triggered and reports what is left, so
 // there is no second read just to see EAGAIN, and no connection can hog a turn.
-// A read that was made ahead is continued only if it ran out of room, so that
-// the handler is shown as much as it would be otherwise.
-func (c *Conn) receive(ahead reading) {
+func (c *Conn) receive() {
 	size := c.affordableRead()
-	switch {
-	case ahead.made() && (len(ahead.data) < aheadSize || size <= aheadSize || !c.wantsInput()):
-		c.take(ahead.data, ahead.errno)
-		return
-	case size == 0:
+	if size == 0 {
 		c.pause()
 		return
-	case !ahead.made() && c.maySplice():
+	}
+	if c.maySplice() {
 		done := c.splice()
 		if done {
 			return
 		}
 	}
-	space := c.loop.scratch[:size]
-	start := copy(space, ahead.data)
-	n, errno := recv(c.fd, space[start:])
-	c.take(space[:start+n], errno)
-}
-
-// take is given what was read, and the error that came after it.
-func (c *Conn) take(data []byte, errno unix.Errno) {
-	c.bulky = len(data) >= aheadSize
-	switch {
-	case len(data) == 0 && errno == 0:
+	n, errno := recv(c.fd, c.loop.scratch[:size])
+	switch data := c.loop.scratch[:n]; {
+	case errno == unix.EAGAIN:
+	case errno != 0:
+		c.fail(errno)
+	case n == 0:
 		c.endInput(c.endOfInput())
-	case len(data) == 0, c.ending != open: // nobody wants it
+	case c.ending != open: // nobody wants it
 	case c.coding != nil:
 		c.addInput(c.decode(data))
 	default:
 		c.addInput(data)
-	}
-	if errno != 0 && errno != unix.EAGAIN {
-		c.fail(errno)
 	}
 }
 

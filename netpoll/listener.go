@@ -95,7 +95,7 @@ func (ln *Listener) Close() {
 
 func (ln *Listener) destroy() { ln.Close() }
 
-func (ln *Listener) handle(uint32, reading) {
+func (ln *Listener) handle(uint32) {
 	for n := min(cmp.Or(acceptable(ln.fd), acceptBudget), acceptBudget); n > 0 && ln.fd >= 0; n-- {
 		fd, err := accept(ln.fd)
 		switch {

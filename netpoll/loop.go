@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,8 +25,7 @@ const (
 
 // socket is a descriptor that a loop owns.
 type socket interface {
-	// handle is given the result of a read, if one was made ahead for these events.
-	handle(events uint32, ahead reading)
+	handle(events uint32)
 	destroy()
 }
 
@@ -57,8 +55,6 @@ type Loop struct {
 	dirty   connQueue // they have output to write or an interest to change
 	waiting connQueue // they have been paused for lack of memory
 	moves   []move
-	gather  gatherer
-	batch   batch
 	panics  panics
 	onTurn  func(took time.Duration)
 	scratch []byte // lent to one connection at a time
@@ -118,9 +114,6 @@ func (l *Loop) WakeAll() {
 // Turn handles one batch of events and reports whether it found any work. With
 // wait set it first sleeps until there is some.
 func (l *Loop) Turn(wait bool) (worked bool, err error) {
-	if wait && l.gather.due && !l.hasDeferredWork() {
-		l.gather.pause()
-	}
 	timeout := 0
 	if wait {
 		l.inbox.sleeping.Store(true) // before its tasks are looked at: see [inbox.post]
@@ -136,15 +129,17 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		return false, fmt.Errorf("epoll_wait: %w", err)
 	}
 	l.now = l.clock()
-	l.gather.noteTurn(l.now, n)
-	l.handle(l.events[:n])
+	for _, event := range l.events[:n] {
+		if r := &l.sockets[event.Fd]; r.generation == event.Pad { // or its socket has been closed since
+			r.socket.handle(event.Events)
+		}
+	}
 	fired := l.timers.fire(l.now)
 	worked = fired || n > 0
 	for round := 0; round < maxRounds && l.hasDeferredWork(); round++ {
 		worked = true
 		l.inbox.run()
 		l.woken.drain((*Conn).wakeUp)
-		l.batch.sendTogether(l.dirty.conns)
 		l.dirty.drain((*Conn).flush)
 	}
 	l.sendMoves()
@@ -156,24 +151,6 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		l.onTurn(l.clock() - l.now)
 	}
 	return worked, nil
-}
-
-func (l *Loop) handle(all []unix.EpollEvent) {
-	for events := range slices.Chunk(all, aioSize) {
-		for i, ahead := range l.readAhead(events) {
-			if s := l.owner(events[i]); s != nil {
-				s.handle(events[i].Events, ahead)
-			}
-		}
-	}
-}
-
-// owner is nil if the event's socket has been closed since.
-func (l *Loop) owner(event unix.EpollEvent) socket {
-	if r := &l.sockets[event.Fd]; r.generation == event.Pad {
-		return r.socket
-	}
-	return nil
 }
 
 func (l *Loop) hasDeferredWork() bool {
@@ -217,7 +194,7 @@ func (l *Loop) close() {
 	l.epoll = -1
 }
 
-// connQueue is a list of connections to visit. Each is in it at most once, by
+// connQueue is a list of connections that have work due. Each is in it at most once, by
 // a flag of its own, so the list is no longer than the number of connections.
 type connQueue struct {
 	conns, spare []*Conn
@@ -225,12 +202,12 @@ type connQueue struct {
 
 func (q *connQueue) push(c *Conn) { q.conns = append(q.conns, c) }
 
-// drain visits those that are queued now. Any that it queues wait for the next call.
-func (q *connQueue) drain(visit func(*Conn)) {
+// drain does the work of those that are queued now. Any that it queues wait for the next call.
+func (q *connQueue) drain(work func(*Conn)) {
 	batch := q.conns
 	q.conns = q.spare[:0]
 	for _, c := range batch {
-		visit(c)
+		work(c)
 	}
 	clear(batch)
 	q.spare = batch

@@ -66,7 +66,7 @@ func (c *Conn) markDirty() {
 // flush brings the socket up to date with what was asked of it in this turn.
 func (c *Conn) flush() {
 	c.sealInStep()
-	if c.maySend() {
+	if c.fd >= 0 && !c.blocked && !c.connecting {
 		if c.finWanted && !c.finSent && c.ending != resetEnding {
 			c.sendWithFIN()
 		} else {
@@ -85,8 +85,6 @@ func (c *Conn) flush() {
 	c.dirty = false
 }
 
-func (c *Conn) maySend() bool { return c.fd >= 0 && !c.blocked && !c.connecting }
-
 // sendWithFIN has the kernel hold the last bytes until the FIN can go in the same
 // segment, which saves both ends a packet.
 func (c *Conn) sendWithFIN() {
@@ -99,15 +97,11 @@ func (c *Conn) sendWithFIN() {
 // send offers the queue and then more to the kernel in one call, and queues
 // what it does not take.
 func (c *Conn) send(more []byte, flags uintptr) {
-	if c.out.Len()+len(more) > 0 {
-		n, errno := send(c.fd, c.out.Bytes(), more, flags)
-		c.noteSent(n, errno, more)
-	}
-}
-
-// noteSent takes the result of offering the queue and then more.
-func (c *Conn) noteSent(n int, errno unix.Errno, more []byte) {
 	queued := c.out.Len()
+	if queued+len(more) == 0 {
+		return
+	}
+	n, errno := send(c.fd, c.out.Bytes(), more, flags)
 	if errno != 0 && errno != unix.EAGAIN {
 		c.failWriting(errno)
 		return

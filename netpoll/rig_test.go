@@ -1,7 +1,6 @@
 package netpoll
 
 import (
-	"bytes"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -45,7 +44,6 @@ func newRig(t *testing.T, cfg Config) *rig {
 		r.group.Close()
 		equal(t, "open connections at the end", r.group.Conns(), 0)
 		equal(t, "open descriptors at the end", openDescriptors(t), before)
-		equal(t, "an AIO ring is left", bytes.Contains(must(os.ReadFile("/proc/self/maps")), []byte("[aio]")), false)
 		for _, l := range r.group.Loops() {
 			equal(t, "bytes on loan at the end", l.Buffers().InUse(), 0)
 		}

@@ -87,7 +87,7 @@ func TestSplicingToAResetPeerFailsItAndLeavesThePipeEmpty(t *testing.T) {
 	say(r.sender, "lost")
 	awaitKernel(t, r.to.fd, 0)
 	awaitKernel(t, r.from.fd, unix.POLLIN)
-	r.from.handle(unix.EPOLLIN, reading{}) // before the loop has heard of the reset
+	r.from.handle(unix.EPOLLIN) // before the loop has heard of the reset
 	equal(t, "spliced", r.spliced, 4)
 	equal(t, "the receiver's reset is known", errors.Is(r.to.WriteErr(), unix.ECONNRESET), true)
 	equal(t, "bytes in the pipe", must(unix.IoctlGetInt(r.loop.pipe.out, unix.TIOCINQ)), 0)

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -25,11 +24,11 @@ type tally map[string]int
 // traced runs the proxy with one service for as long as load does, and counts
 // all its calls on sockets and descriptors. Waits are left out, since how many
 // events one of them finds is a matter of timing.
-func (r *rig) traced(service string, load func(), options ...string) tally {
+func (r *rig) traced(service string, load func()) tally {
 	strace, summary := testenv.NeedProgram(r.t, "strace"), r.group.Path("summary")
 	r.write(service)
-	r.launch(exec.Command(strace, append(options, "--daemonize", "--follow-forks", "--seccomp-bpf", "--trace=%net,%desc,io_setup,io_submit",
-		"--summary-only", "--summary-columns=name,calls", "--output="+summary, r.program, "run", "--config", r.file)...))
+	r.launch(exec.Command(strace, "--daemonize", "--follow-forks", "--seccomp-bpf", "--trace=%net,%desc",
+		"--summary-only", "--summary-columns=name,calls", "--output="+summary, r.program, "run", "--config", r.file))
 	must(r.t, standalone.AwaitReady(r.t.Context(), r.proxy, r.admin))
 	load()
 	must(r.t, r.proxy.Signal(syscall.SIGTERM))
@@ -128,40 +127,5 @@ func TestBulkTunnelIsSpliced(t *testing.T) {
 	})
 	if calls["splice"] == 0 {
 		t.Errorf("nothing was spliced: %v", calls)
-	}
-}
-
-func TestBusyProxyNeedsNoAIO(t *testing.T) {
-	const callers, requests = 32, 50
-	for name, c := range map[string]struct{ call, failure string }{
-		"the machine's share is spent": {"io_setup", "error=EAGAIN"},
-		"seccomp forbids it":           {"io_submit", "error=EPERM"},
-		"every other call fails":       {"io_submit", "error=EAGAIN:when=1+2"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-				_, _ = io.WriteString(w, request.URL.Path)
-			}))
-			defer server.Close()
-			calls := r.traced(service("web", r.listen, "auto", server.Listener.Addr().String()), func() {
-				var running sync.WaitGroup
-				for caller := range callers {
-					running.Go(func() {
-						for request := range requests {
-							path := fmt.Sprintf("/%d/%d", caller, request)
-							if status, got, err := standalone.Get(t.Context(), r.listen, path); status != http.StatusOK || got != path {
-								t.Errorf("%s: got %d %q, %v", path, status, got, err)
-								return
-							}
-						}
-					})
-				}
-				running.Wait()
-			}, "--inject="+c.call+":"+c.failure)
-			if calls[c.call] == 0 {
-				t.Errorf("%s was never called: %v", c.call, calls)
-			}
-		})
 	}
 }

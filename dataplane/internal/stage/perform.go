@@ -100,6 +100,5 @@ func (r *Request) observe(actions exchange.Actions) {
 	}
 	if actions.Has(exchange.RecordAnswer) {
 		o.Answered(record)
-		r.worker.Loop.Served(record.Latency)
 	}
 }
