@@ -51,12 +51,12 @@ type Fallback struct {
 	Endpoints *pool.Set
 
 	noController *atomic.Bool
-	destination  *Destination
+	meshed       atomic.Bool // the last known endpoints were
 	until        atomic.Int64
 }
 
 // Allowed reports whether the fallback may be used now. f may be nil.
-func (f *Fallback) Allowed() bool { return f != nil && f.noController.Load() && f.destination.Meshed() }
+func (f *Fallback) Allowed() bool { return f != nil && f.noController.Load() && f.meshed.Load() }
 
 // Preferred reports that the known endpoints have lately failed, and are not to be tried.
 func (f *Fallback) Preferred(now time.Duration) bool {

@@ -78,6 +78,7 @@ func (t *Table) Apply(d *Destination, u *endpoints.Update, noController *atomic.
 		}
 		review = identity != "" && !d.Meshed() // since its plaintext tunnels must end
 		d.meshed.Store(identity != "")
+		r.Fallback.meshed.Store(identity != "")
 	}
 	if old == nil || r != *old {
 		d.SetRoute(&r)
@@ -94,7 +95,7 @@ func (t *Table) newRoute(d *Destination, to *endpoints.Service, noController *at
 	e.Destinations = append(e.Destinations, d)
 	r := Route{Backend: &e.Backend, Endpoints: e.Backend.Pool.NewSet()}
 	if noController != nil {
-		r.Fallback = &Fallback{Endpoints: e.Backend.Pool.NewSet(), noController: noController, destination: d}
+		r.Fallback = &Fallback{Endpoints: e.Backend.Pool.NewSet(), noController: noController}
 	}
 	return r
 }
