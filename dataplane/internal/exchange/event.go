@@ -12,8 +12,6 @@ import (
 // other fields it uses.
 type Event struct {
 	Kind EventKind
-	// Link is given with every event, and is zero while there is none.
-	Link LinkStatus
 
 	Fault fault.Fault
 	// Blame says that the fault may count against the endpoint.
@@ -73,7 +71,7 @@ const (
 	DeadlinePassed // the server has reset a gRPC call at its caller's deadline: Fault
 )
 
-// LinkStatus is what only the link knows of an attempt.
+// LinkStatus is what only the link knows of an attempt. It is zero while there is none.
 type LinkStatus struct {
 	// Delivered says that some of the request has left the proxy.
 	Delivered bool
@@ -131,6 +129,9 @@ const (
 	DiscardReply // nobody wants it, but read it to its end
 	DropReply    // say ReplyEnded at once, and a retry follows
 )
+
+// Observations are the actions that only tell of something.
+const Observations = LogEjection | LogReadmission | LogFallback | RecordFailure | RecordAnswer
 
 // Has reports whether the set has any of these.
 func (a Actions) Has(these Actions) bool { return a&these != 0 }

@@ -50,11 +50,11 @@ const (
 
 // Step takes an event and returns what is to be done, which must all be done before
 // the next step. [Exchange.Deadline] may have changed too.
-func (x *Exchange) Step(e *Event, now time.Duration) Actions {
+func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 	if x.state == Idle {
 		return 0
 	}
-	x.step = step{now: now, link: e.Link}
+	x.step = step{now: now, link: link}
 	switch e.Kind {
 	case NoEvent:
 	case Begin:

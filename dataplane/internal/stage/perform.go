@@ -7,19 +7,18 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 )
 
-// perform carries out one step's actions in their order, and returns the event that follows, if any.
-func (r *Request) perform(actions exchange.Actions) (next exchange.Event) {
-	if actions == 0 {
-		return next
+// perform carries out one step's actions in their order. If an event follows, it sets next.
+func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
+	if actions.Has(exchange.Observations) {
+		r.observe(actions)
 	}
-	r.observe(actions)
 	if actions.Has(exchange.DeliverReply | exchange.DiscardReply | exchange.DropReply) {
 		r.conn.Answered()
 	}
 	if actions.Has(exchange.Send) {
 		r.offset = r.conn.Socket.Written()
 		r.conn.AwaitReply()
-		next = r.relay.Send()
+		*next = r.relay.Send()
 	}
 	if actions.Has(exchange.Refuse) {
 		r.relay.Refuse(r.x.Refusal)
@@ -36,12 +35,11 @@ func (r *Request) perform(actions exchange.Actions) (next exchange.Event) {
 	r.leaveLink(actions)
 	switch {
 	case actions.Has(exchange.Attach):
-		next = r.attach()
+		*next = r.attach()
 	case actions.Has(exchange.BeginAgain):
 		r.x.Record.Endpoint, r.x.Record.TLS = netip.AddrPort{}, false
-		next = exchange.Event{Kind: exchange.Begin}
+		*next = exchange.Event{Kind: exchange.Begin}
 	}
-	return next
 }
 
 // attach returns no event if the link must first come from another loop.
@@ -92,7 +90,7 @@ func (r *Request) observe(actions exchange.Actions) {
 		o.Log(slog.LevelWarn, record.Backend, "No known endpoint answers and there is no controller; using kube-proxy")
 	}
 	if r.Tentative {
-		r.withheld |= actions & (exchange.RecordFailure | exchange.RecordAnswer)
+		r.unrecorded |= actions & (exchange.RecordFailure | exchange.RecordAnswer)
 		return
 	}
 	if actions.Has(exchange.RecordFailure) {

@@ -47,12 +47,12 @@ type use struct {
 	// because the caller may yet turn out not to need the exchange.
 	Tentative bool
 
-	source   netip.Addr
-	conn     *upstream.Conn // of this attempt
-	offset   uint64         // of the request among the bytes written to that
-	withheld exchange.Actions
-	moving   bool // conn is on its way from another loop
-	busy     bool // in Handle
+	source     netip.Addr
+	conn       *upstream.Conn   // of this attempt
+	offset     uint64           // of the request among the bytes written to that
+	unrecorded exchange.Actions // while it is tentative
+	moving     bool             // conn is on its way from another loop
+	busy       bool             // in Handle
 }
 
 // Init ties a request to its worker and relay for good.
@@ -95,12 +95,12 @@ func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
 	loop.Involve(r.user.Owner)
 	r.busy = true
 	for e.Kind != exchange.NoEvent {
-		if conn := r.conn; conn != nil && !r.moving {
-			e.Link = exchange.LinkStatus{Delivered: r.Upstream() != nil && r.Delivered(), Shared: conn.Shared(), Behind: conn.Behind(&r.user)}
-		}
-		actions := r.x.Step(&e, loop.Now())
+		actions := r.x.Step(&e, r.linkStatus(), loop.Now())
 		all |= actions
-		e = r.perform(actions)
+		e.Kind = exchange.NoEvent
+		if actions != 0 {
+			r.perform(actions, &e)
+		}
 	}
 	r.busy = false
 	if when, ever := r.x.Deadline(); !ever {
@@ -114,14 +114,21 @@ func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
 	return all
 }
 
+func (r *Request) linkStatus() exchange.LinkStatus {
+	if r.conn == nil || r.moving {
+		return exchange.LinkStatus{}
+	}
+	return exchange.LinkStatus{Delivered: r.Upstream() != nil && r.Delivered(), Shared: r.conn.Shared(), Behind: r.conn.Behind(&r.user)}
+}
+
 // Ready implements [upstream.UserHandler].
 func (r *Request) Ready() { r.relay.Ready() }
 
 // Confirm says that the caller depends on a tentative request, so that its failure counts.
 func (r *Request) Confirm() {
 	r.Tentative = false
-	r.observe(r.withheld)
-	r.withheld = 0
+	r.observe(r.unrecorded)
+	r.unrecorded = 0
 }
 
 // Abort is the request's part in terminating its relay. It assumes no step to be whole.
