@@ -40,7 +40,7 @@ var importRules = []importRule{
 	{
 		packages:  []string{"./netpoll"},
 		forbidden: []string{"net/http", "github.com", "golang.org", "google.golang.org"},
-		except:    []string{"golang.org/x/sys/unix"},
+		except:    []string{"golang.org/x/sys/unix", "./netpoll"},
 		reason:    "netpoll knows no HTTP and nothing of the mesh, and is usable alone",
 	},
 	{
@@ -54,23 +54,73 @@ var importRules = []importRule{
 		reason:    "the planes meet only in endpoints and the discovery protocol",
 	},
 	{
-		packages: []string{
-			"./dataplane/internal/http1", "./dataplane/internal/detect", "./dataplane/internal/balance",
-			"./dataplane/internal/health", "./dataplane/internal/pool", "./dataplane/internal/http2",
-		},
+		packages:  []string{"./cmd"},
+		forbidden: []string{"./dataplane/test", "./e2e", "testing"},
+		reason:    "test code is no part of a program",
+	},
+	{
+		packages:  withoutIO,
 		forbidden: []string{"net", "os", "io", "bufio", "log", "syscall", "context", "crypto", "golang.org/x/sys"},
 		except:    []string{"net/netip"},
 		direct:    true, // fmt and the types of crypto/tls bring os and net with them
 		reason:    "decisions do no I/O, so that tests can drive them with bytes, a clock and a seed",
 	},
 	{
-		packages: []string{
-			"./dataplane/internal/http1", "./dataplane/internal/detect", "./dataplane/internal/balance",
-			"./dataplane/internal/health", "./dataplane/internal/pool", "./dataplane/internal/http2",
-		},
-		forbidden: []string{"./netpoll"},
-		reason:    "decisions know no sockets, so that they serve any transport",
+		packages:  withoutIO,
+		forbidden: []string{"./"},
+		except:    slices.Concat(withoutIO, []string{"./endpoints$", "./internal/debugapi"}),
+		direct:    true,
+		reason:    "what does no I/O uses only what does none",
 	},
+}
+
+var withoutIO = append(parts("route exchange message pool balance health http1 http2 grpc detect fault stats list"), "./netpoll/buffer")
+
+// layers has the data plane's parts from the top down. Each imports only from those below its own.
+var layers = [][]string{
+	parts("admin"),
+	parts("proxy"),
+	parts("accept/inbound accept/outbound accept/standalone"),
+	parts("accept"),
+	parts("h1relay h2relay"),
+	parts("tunnel"),
+	parts("stage"),
+	parts("upstream"),
+	parts("observe secure redirect probe"),
+	parts("exchange"),
+	parts("route"),
+	parts("message pool"),
+	parts("balance health detect stats tap looplog"),
+	parts("http2 grpc"),
+	parts("http1 fault list"),
+}
+
+const partsFolder = "./dataplane/internal/"
+
+func parts(names string) (packages []string) {
+	for name := range strings.FieldsSeq(names) {
+		packages = append(packages, partsFolder+name)
+	}
+	return packages
+}
+
+func TestEachPartImportsOnlyFromLowerLayers(t *testing.T) {
+	layerOf := func(pkg string) int {
+		return slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, "./"+strings.TrimPrefix(pkg, module)) })
+	}
+	for pkg, imports := range importGraph(t) {
+		if !within(pkg, partsFolder) {
+			continue
+		}
+		if layerOf(pkg) < 0 {
+			t.Errorf("%s has no layer", pkg)
+		}
+		for _, imported := range imports {
+			if within(imported, partsFolder) && layerOf(imported) <= layerOf(pkg) {
+				t.Errorf("%s imports %s, which is not below it", pkg, imported)
+			}
+		}
+	}
 }
 
 func TestImportsRunOneWay(t *testing.T) {
@@ -125,7 +175,7 @@ func within(pkg string, names ...string) bool {
 		if rest, ours := strings.CutPrefix(name, "./"); ours {
 			name = module + rest
 		}
-		return pkg+"$" == name || strings.HasPrefix(pkg+"/", name+"/")
+		return pkg+"$" == name || strings.HasPrefix(pkg+"/", strings.TrimSuffix(name, "/")+"/")
 	})
 }
 
