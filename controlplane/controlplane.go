@@ -142,7 +142,7 @@ func Run(ctx context.Context, config Config) error {
 	m.GetWebhookServer().Register(webhook.Path, webhook.New(sidecar, m.GetClient(), metrics.Registry))
 	err = errors.Join(
 		certificates.Register(m, election),
-		identities.Register(m),
+		identities.Register(m, election),
 		addDiscovery(m, certificates, discovery.Config{
 			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict, ClusterNetworks: sidecar.ClusterNetworks}),
 			Authenticate: discovery.ReviewTokens(m.GetClient(), config.Log),

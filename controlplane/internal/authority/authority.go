@@ -13,15 +13,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/writes"
 	"github.com/weirmesh/weir/internal/mesh"
@@ -44,6 +43,7 @@ type Config struct {
 type Authority struct {
 	config Config
 	api    client.Client
+	secret *certs.Secret
 	expiry *prometheus.GaugeVec
 
 	serving   atomic.Pointer[tls.Certificate]
@@ -60,19 +60,21 @@ func New(config Config, expiry *prometheus.GaugeVec) *Authority {
 // configurations and ConfigMaps, its cache must hold only Weir's own.
 func (a *Authority) Register(m manager.Manager, election *leader.Election) error {
 	a.api = m.GetClient()
-	secret := reconcile.Request{NamespacedName: types.NamespacedName{Namespace: a.config.Namespace, Name: SecretName}}
-	again := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
-		return []reconcile.Request{secret}
-	})
+	a.secret = &certs.Secret{
+		Name:  types.NamespacedName{Namespace: a.config.Namespace, Name: SecretName},
+		Cache: a.api, API: a.api, Election: election,
+		Decode: decodeRoots, Encode: encodeRoots, Plan: rotation(a.config.Lifetime).Renew,
+	}
 	err := builder.ControllerManagedBy(m).Named("authority").WithOptions(writes.RetryWithin(longestRetry)).
-		Watches(&corev1.Secret{}, again).
-		Watches(&admissionv1.MutatingWebhookConfiguration{}, again).
-		WatchesRawSource(writes.AtStart(secret)).
+		Watches(&corev1.Secret{}, writes.Again()).
+		Watches(&admissionv1.MutatingWebhookConfiguration{}, writes.Again()).
+		WatchesRawSource(writes.AtStart()).
+		WatchesRawSource(election.Elected(writes.Again())).
 		Complete(reconcile.Func(a.reconcile))
 	if err != nil {
 		return err
 	}
-	return (&trust{api: a.api, informers: m.GetCache(), secret: secret.NamespacedName}).register(m, election)
+	return (&trust{api: a.api, informers: m.GetCache(), secret: a.secret.Name}).register(m, election)
 }
 
 // GetCertificate returns the current serving certificate, for [tls.Config].
@@ -91,16 +93,21 @@ func (a *Authority) Ready(*http.Request) error {
 	return nil
 }
 
-func (a *Authority) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	now := time.Now()
-	if err := a.sync(ctx, request.NamespacedName, now); err != nil && !writes.LostRace(err) {
+func (a *Authority) reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	now := time.Now().Round(0)
+	roots, err := a.secret.Sync(ctx, now, a.interval(now))
+	if err := errors.Join(err, a.adopt(ctx, roots, now)); err != nil {
 		return reconcile.Result{}, err
 	}
+	return reconcile.Result{RequeueAfter: a.interval(now)}, nil
+}
+
+func (a *Authority) interval(now time.Time) time.Duration {
 	var left time.Duration
 	if serving := a.serving.Load(); serving != nil {
 		left = serving.Leaf.NotAfter.Sub(now)
 	}
-	return reconcile.Result{RequeueAfter: checkInterval(a.config.Lifetime, left)}, nil
+	return checkInterval(a.config.Lifetime, left)
 }
 
 // checkInterval is short, because timers stand still while a machine sleeps. It
@@ -110,12 +117,13 @@ func checkInterval(lifetime, left time.Duration) time.Duration {
 	return max(time.Second, min(time.Minute, lifetime/20, left/4))
 }
 
-func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now time.Time) error {
-	current, err := a.syncSecret(ctx, secret, now)
-	if err != nil {
-		return fmt.Errorf("keep the Secret %s: %w", secret, err)
+// adopt serves with roots that are stored, and publishes them. With none that can
+// sign, it changes nothing.
+func (a *Authority) adopt(ctx context.Context, roots certs.Roots, now time.Time) error {
+	signer := roots.Signer(now)
+	if signer == nil {
+		return nil
 	}
-	signer := current.signer(now)
 	if serving := a.serving.Load(); serving == nil || serving.Leaf.CheckSignatureFrom(signer.Leaf) != nil || !serving.Leaf.NotAfter.Equal(signer.Leaf.NotAfter) {
 		next, err := issueServing(signer, a.config.Host, now)
 		if err != nil {
@@ -125,36 +133,14 @@ func (a *Authority) sync(ctx context.Context, secret types.NamespacedName, now t
 		a.expiry.WithLabelValues("serving").Set(float64(next.Leaf.NotAfter.Unix()))
 		log.FromContext(ctx).Info("issued a serving certificate", "expires", next.Leaf.NotAfter)
 	}
-	a.expiry.WithLabelValues("root").Set(float64(current[len(current)-1].Leaf.NotAfter.Unix()))
-	if err := a.syncWebhooks(ctx, current.bundle()); err != nil {
+	a.expiry.WithLabelValues("root").Set(float64(roots[len(roots)-1].Leaf.NotAfter.Unix()))
+	switch err := a.syncWebhooks(ctx, roots.Bundle()); {
+	case err == nil:
+		a.published.Store(true)
+	case !writes.LostRace(err):
 		return fmt.Errorf("set the caBundle of %s: %w", mesh.Webhook, err)
 	}
-	a.published.Store(true)
 	return nil
-}
-
-// syncSecret returns the roots, once they are stored. It never overwrites a
-// Secret that it cannot read.
-func (a *Authority) syncSecret(ctx context.Context, name types.NamespacedName, now time.Time) (roots, error) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, Labels: writes.ManagedBy()}}
-	if err := a.api.Get(ctx, name, secret); client.IgnoreNotFound(err) != nil {
-		return nil, err
-	}
-	stored, err := parseRoots(secret.Data)
-	if err != nil {
-		return nil, fmt.Errorf("%w; mend it, or delete it to have a new one made", err)
-	}
-	current, changed, err := stored.renewed(now, a.config.Lifetime)
-	if err != nil || !changed {
-		return current, err
-	}
-	if secret.Data, err = current.data(); err != nil {
-		return nil, err
-	}
-	if secret.ResourceVersion == "" {
-		return current, a.api.Create(ctx, secret)
-	}
-	return current, a.api.Update(ctx, secret)
 }
 
 // syncWebhooks writes caBundle alone: every other field is the chart's.

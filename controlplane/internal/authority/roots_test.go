@@ -2,11 +2,12 @@ package authority
 
 import (
 	"bytes"
-	"crypto/tls"
 	"crypto/x509"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 )
 
 const (
@@ -25,26 +26,26 @@ func must(t *testing.T, err error) {
 }
 
 // renew takes the roots through the Secret's form, as a reconcile does.
-func renew(t *testing.T, r roots, now time.Time) roots {
+func renew(t *testing.T, r certs.Roots, now time.Time) certs.Roots {
 	t.Helper()
-	r, _, err := r.renewed(now, lifetime)
+	r, err := rotation(lifetime).Renew(r, now)
 	must(t, err)
-	data, err := r.data()
+	data, err := encodeRoots(r)
 	must(t, err)
-	r, err = parseRoots(data)
+	r, err = decodeRoots(data)
 	must(t, err)
-	if _, changed, err := r.renewed(now, lifetime); changed || err != nil {
+	if again, err := rotation(lifetime).Renew(r, now); !again.Equal(r) || err != nil {
 		t.Fatalf("a second renewal at %s changes the roots (error: %v)", now, err)
 	}
 	return r
 }
 
-func verify(t *testing.T, signer *tls.Certificate, trusted roots, now time.Time) {
+func verify(t *testing.T, signer *certs.Root, trusted certs.Roots, now time.Time) {
 	t.Helper()
 	serving, err := issueServing(signer, host, now)
 	must(t, err)
 	pool := x509.NewCertPool()
-	pool.AppendCertsFromPEM(trusted.bundle())
+	pool.AppendCertsFromPEM(trusted.Bundle())
 	if _, err := serving.Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: pool, CurrentTime: now}); err != nil {
 		t.Fatalf("after %s: %v", now.Sub(start), err)
 	}
@@ -52,15 +53,15 @@ func verify(t *testing.T, signer *tls.Certificate, trusted roots, now time.Time)
 
 func TestRotationToleratesClientsAndReplicasThatLag(t *testing.T) {
 	const lag = 24 // days: just under a quarter of the lifetime
-	var history []roots
-	var current roots
+	var history []certs.Roots
+	var current certs.Roots
 	for d := range 350 {
 		now := start.Add(time.Duration(d) * day)
 		current = renew(t, current, now)
 		history = append(history, current)
 		then := max(d-lag, 0)
-		verify(t, current.signer(now), history[then], now)
-		verify(t, history[then].signer(start.Add(time.Duration(then)*day)), current, now)
+		verify(t, current.Signer(now), history[then], now)
+		verify(t, history[then].Signer(start.Add(time.Duration(then)*day)), current, now)
 		if len(current) > 2 {
 			t.Fatalf("day %d has %d roots", d, len(current))
 		}
@@ -71,16 +72,16 @@ func TestLateRenewalStillOverlaps(t *testing.T) {
 	old := renew(t, nil, start)
 	now := start.Add(lifetime - 2*day)
 	current := renew(t, old, now)
-	verify(t, current.signer(now), old, now)
-	verify(t, current.signer(now.Add(day)), current[1:], now.Add(day))
+	verify(t, current.Signer(now), old, now)
+	verify(t, current.Signer(now.Add(day)), current[1:], now.Add(day))
 }
 
 func TestShortRootIsLeftInTimeAfterTheLifetimeIsRaised(t *testing.T) {
-	current, _, err := roots(nil).renewed(start, 45*time.Second)
+	current, err := rotation(45*time.Second).Renew(nil, start)
 	must(t, err)
 	for now := start; now.Before(start.Add(time.Minute)); {
 		current = renew(t, current, now)
-		signer := current.signer(now)
+		signer := current.Signer(now)
 		now = now.Add(checkInterval(lifetime, signer.Leaf.NotAfter.Sub(now)))
 		verify(t, signer, current, now)
 	}
@@ -89,15 +90,15 @@ func TestShortRootIsLeftInTimeAfterTheLifetimeIsRaised(t *testing.T) {
 func TestExpiredRootsAreReplacedAtOnce(t *testing.T) {
 	now := start.Add(3 * lifetime)
 	current := renew(t, renew(t, nil, start), now)
-	verify(t, current.signer(now), current, now)
+	verify(t, current.Signer(now), current, now)
 	if len(current) != 1 {
 		t.Errorf("there are %d roots", len(current))
 	}
 }
 
 func TestSecretIsReadAsSavedOrRefusedWithTheCause(t *testing.T) {
-	dataOf := func(r roots) map[string][]byte {
-		data, err := r.data()
+	dataOf := func(r certs.Roots) map[string][]byte {
+		data, err := encodeRoots(r)
 		must(t, err)
 		return data
 	}
@@ -106,7 +107,7 @@ func TestSecretIsReadAsSavedOrRefusedWithTheCause(t *testing.T) {
 	windows := func(text []byte) []byte {
 		return append([]byte("# a comment\r\n"), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))...)
 	}
-	if got, err := parseRoots(map[string][]byte{certsKey: windows(good[certsKey]), keysKey: windows(good[keysKey])}); err != nil || !bytes.Equal(got.bundle(), r.bundle()) {
+	if got, err := decodeRoots(map[string][]byte{certsKey: windows(good[certsKey]), keysKey: windows(good[keysKey])}); err != nil || !bytes.Equal(got.Bundle(), r.Bundle()) {
 		t.Errorf("CRLF and a comment change the roots (error: %v)", err)
 	}
 
@@ -116,9 +117,9 @@ func TestSecretIsReadAsSavedOrRefusedWithTheCause(t *testing.T) {
 		"0 keys":                      {certsKey: good[certsKey]},
 		"0 certificates":              {"tls.crt": good[certsKey], "tls.key": good[keysKey]},
 		"does not match":              {certsKey: good[certsKey], keysKey: dataOf(renew(t, nil, start))[keysKey]},
-		"not a certificate authority": dataOf(roots{leaf}),
+		"not a certificate authority": dataOf(certs.Roots{{Certificate: leaf}}),
 	} {
-		if _, err := parseRoots(data); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := decodeRoots(data); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
 	}

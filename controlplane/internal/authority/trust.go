@@ -68,11 +68,11 @@ func (t *trust) sync(ctx context.Context, namespace string) error {
 	if err := t.api.Get(ctx, t.secret, &secret); err != nil {
 		return err
 	}
-	current, err := parseRoots(secret.Data)
+	current, err := decodeRoots(secret.Data)
 	if err != nil {
 		return fmt.Errorf("read the Secret %s: %w", t.secret, err)
 	}
-	bundle := string(current.bundle())
+	bundle := string(current.Bundle())
 	if bundle == "" || configMap.Data[inject.TrustKey] == bundle {
 		return nil
 	}

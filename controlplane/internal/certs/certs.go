@@ -1,4 +1,5 @@
-// Package certs makes the keys and certificates of both of the controller's authorities.
+// Package certs has what the controller's two certificate authorities share: how a
+// certificate is made, how roots are rotated, and how they are kept in a Secret.
 package certs
 
 import (

@@ -13,6 +13,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 )
 
 // minLifetime leaves time for a renewal, although certificates count whole seconds.
@@ -36,7 +38,7 @@ type Authority struct {
 	supplied *supplied
 
 	mu      sync.Mutex
-	roots   ledger
+	roots   certs.Roots
 	changed chan struct{} // closed when the set of roots changes
 	issuer  *issuer
 }
@@ -71,7 +73,7 @@ func (a *Authority) Sign(id *url.URL, key crypto.PublicKey, now time.Time) ([][]
 	if err != nil {
 		return nil, err
 	}
-	return signer.sign(leaf(id, now, earliest(now.Add(a.config.Lifetime), limit)), key)
+	return signer.sign(leaf(id, now, certs.Earliest(now.Add(a.config.Lifetime), limit)), key)
 }
 
 func (a *Authority) signer(now time.Time) (_ *issuer, limit time.Time, _ error) {
@@ -80,7 +82,8 @@ func (a *Authority) signer(now time.Time) (_ *issuer, limit time.Time, _ error) 
 	if a.issuer == nil {
 		return nil, limit, errors.New("the controller has no issuer yet")
 	}
-	if limit = earliest(a.issuer.notAfter(), a.roots.find(a.issuer.root()).trustedUntil); !now.Before(limit) {
+	limit = certs.Earliest(a.issuer.notAfter(), a.roots.Find(a.issuer.root()).TrustedUntil)
+	if !now.Before(limit) {
 		return nil, limit, fmt.Errorf("the controller's issuer expired at %s", limit.UTC().Format(time.RFC3339))
 	}
 	return a.issuer, limit, nil
@@ -98,37 +101,40 @@ func (a *Authority) Ready(*http.Request) error {
 	return nil
 }
 
-// plan returns what the ledger should become.
-func (a *Authority) plan(stored ledger, now time.Time) (ledger, error) {
+// plan returns what the stored roots should become.
+func (a *Authority) plan(stored certs.Roots, now time.Time) (certs.Roots, error) {
+	rotation := certs.Rotation{Name: "Weir root", Lifetime: a.config.RootLifetime, Intermediates: 1, LeafLifetime: a.config.Lifetime}
 	if a.config.IssuerSecret == "" {
-		return stored.withOwn(now, &a.config)
+		return rotation.Renew(stored, now)
 	}
 	if a.supplied == nil {
 		return stored, nil
 	}
-	return stored.withSupplied(now, &a.config, a.supplied.roots), nil
+	return rotation.Trust(stored, a.supplied.roots, now), nil
 }
 
-// adopt publishes a ledger that is stored, and moves to the issuer that it allows.
-func (a *Authority) adopt(roots ledger, now time.Time) (err error) {
+// adopt publishes roots that are stored, and moves to the issuer that they allow.
+func (a *Authority) adopt(roots certs.Roots, now time.Time) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !slices.EqualFunc(a.roots, roots, func(x, y root) bool { return x.Leaf.Equal(y.Leaf) }) {
+	if !slices.EqualFunc(a.roots, roots, func(x, y certs.Root) bool { return x.Leaf.Equal(y.Leaf) }) {
 		close(a.changed)
 		a.changed = make(chan struct{})
 	}
 	a.roots = roots
-	if a.issuer != nil && roots.find(a.issuer.root()) == nil {
+	if a.issuer != nil && roots.Find(a.issuer.root()) == nil {
 		a.issuer = nil
 	}
 	if a.supplied != nil {
-		if r := roots.find(a.supplied.issuer.root()); r != nil && !now.Before(r.signsFrom) {
+		if r := roots.Find(a.supplied.issuer.root()); r != nil && !now.Before(r.SignsFrom) {
 			a.issuer = a.supplied.issuer
 		}
-	} else if own := roots.own(now); a.config.IssuerSecret == "" && len(own) > 0 && !now.Before(own[0].signsFrom) && a.issuer.due(own[0], now, &a.config) {
-		if a.issuer, err = newIssuer(own[0], now, &a.config); err != nil {
+	} else if root := roots.Signer(now); a.config.IssuerSecret == "" && root != nil && a.issuer.due(root, now, &a.config) {
+		next, err := newIssuer(root, now, &a.config)
+		if err != nil {
 			return fmt.Errorf("make an issuer: %w", err)
 		}
+		a.issuer = next
 	}
 	if a.issuer != nil {
 		a.report("workload_issuer", a.issuer.path[0])

@@ -16,6 +16,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
 
+	"github.com/weirmesh/weir/controlplane/internal/certs"
 	"github.com/weirmesh/weir/internal/testpki"
 )
 
@@ -48,16 +49,16 @@ func (in *installation) replica(config Config) *Authority {
 	return a
 }
 
-// sync does what a reconcile does, and reports whether that wrote the Secret.
+// sync does what the leader's reconcile does, and reports whether that wrote the Secret.
 func (in *installation) sync(a *Authority) (wrote bool) {
 	in.t.Helper()
-	stored, err := parseLedger(in.secret)
+	stored, err := decodeRoots(in.secret)
 	must(in.t, err)
 	wanted, err := a.plan(stored, in.now)
 	must(in.t, err)
-	data, err := wanted.data()
+	data, err := encodeRoots(wanted)
 	must(in.t, err)
-	wrote = !slices.Equal(data[ledgerKey], in.secret[ledgerKey])
+	wrote = !slices.Equal(data[rootsKey], in.secret[rootsKey])
 	in.secret = data
 	must(in.t, a.adopt(wanted, in.now))
 	return wrote
@@ -86,7 +87,7 @@ func (in *installation) roots(a *Authority) []*x509.Certificate {
 	return roots
 }
 
-// verify judges a chain as a sidecar does, and returns its root.
+// verify checks a chain as a sidecar does, and returns its root.
 func (in *installation) verify(chain, roots []*x509.Certificate) *x509.Certificate {
 	in.t.Helper()
 	got, paths, err := x509svid.Verify(chain, x509bundle.FromX509Authorities(id.TrustDomain(), roots), x509svid.WithTime(in.now))
@@ -117,7 +118,8 @@ func TestInstallationLeftAloneRenewsEverythingWithOverlap(t *testing.T) {
 	var chains, trusted [][]*x509.Certificate
 	issuers, signers := map[string]bool{}, map[string]bool{}
 	for step := range 25 * steps {
-		if in.sync(a); in.sync(b) || in.sync(a) {
+		in.sync(a)
+		if byB, byA := in.sync(b), in.sync(a); byB || byA {
 			t.Fatalf("a second look at step %d writes the Secret", step)
 		}
 		chain := in.sign([]*Authority{a, b}[step%2])
@@ -192,7 +194,7 @@ func TestOperatorsIssuerTakesOverOnceSidecarsHaveHadNotice(t *testing.T) {
 	root := testpki.NewRoot()
 	_, changed := own.Roots()
 	in.supply(a, root, root.NewIssuer(30*day))
-	if in.sync(own) || in.sync(a) || a.Ready(nil) == nil {
+	if byOwn, byA := in.sync(own), in.sync(a); byOwn || byA || a.Ready(nil) == nil {
 		t.Fatal("the replicas undo each other's work, or the new one signs at once")
 	}
 	select {
@@ -200,7 +202,7 @@ func TestOperatorsIssuerTakesOverOnceSidecarsHaveHadNotice(t *testing.T) {
 	default:
 		t.Fatal("the old replica's sidecars are not told of the new root")
 	}
-	in.now = in.now.Add(maxNotice)
+	in.now = in.now.Add(certs.MaxNotice)
 	in.sync(a)
 	must(t, a.Ready(nil))
 	in.verify(in.sign(a), in.roots(own))
@@ -217,14 +219,14 @@ func TestOperatorsIssuerTakesOverOnceSidecarsHaveHadNotice(t *testing.T) {
 	next := testpki.NewRoot()
 	in.supply(a, next, next)
 	in.verify(in.sign(a), []*x509.Certificate{root.Leaf})
-	in.now = in.now.Add(maxNotice)
+	in.now = in.now.Add(certs.MaxNotice)
 	in.sync(a)
 	in.verify(in.sign(a), []*x509.Certificate{next.Leaf})
 
 	in.now = in.now.Add(2 * day)
 	in.sync(a)
-	if roots := in.roots(a); len(roots) != 1 || !roots[0].Equal(next.Leaf) || strings.Contains(string(in.secret[ledgerKey]), `"key"`) {
-		t.Errorf("%d roots are left, or a key is: %s", len(roots), in.secret[ledgerKey])
+	if roots := in.roots(a); len(roots) != 1 || !roots[0].Equal(next.Leaf) || strings.Contains(string(in.secret[rootsKey]), `"key"`) {
+		t.Errorf("%d roots are left, or a key is: %s", len(roots), in.secret[rootsKey])
 	}
 }
 
@@ -250,9 +252,9 @@ func TestOperatorsSecretIsRefusedWithTheCause(t *testing.T) {
 	}
 }
 
-func TestLedgerThatCannotBeReadIsAnError(t *testing.T) {
-	for _, data := range []map[string][]byte{{"tls.crt": nil}, {ledgerKey: []byte(`[{"certificate": "AAAA"}]`)}} {
-		if _, err := parseLedger(data); err == nil || !strings.Contains(err.Error(), ledgerKey) {
+func TestRootsThatCannotBeReadAreAnError(t *testing.T) {
+	for _, data := range []map[string][]byte{{"tls.crt": nil}, {rootsKey: []byte(`[{"certificate": "AAAA"}]`)}} {
+		if _, err := decodeRoots(data); err == nil || !strings.Contains(err.Error(), rootsKey) {
 			t.Errorf("%s gives %v", data, err)
 		}
 	}

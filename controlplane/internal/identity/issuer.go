@@ -34,16 +34,16 @@ func (i *issuer) root() *x509.Certificate { return i.path[len(i.path)-1] }
 func (i *issuer) notAfter() time.Time {
 	end := i.root().NotAfter
 	for _, certificate := range i.path {
-		end = earliest(end, certificate.NotAfter)
+		end = certs.Earliest(end, certificate.NotAfter)
 	}
 	return end
 }
 
-func newIssuer(parent *root, now time.Time, config *Config) (*issuer, error) {
+func newIssuer(parent *certs.Root, now time.Time, config *Config) (*issuer, error) {
 	made, err := certs.Issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Weir issuer " + now.UTC().Format(time.RFC3339)},
 		NotBefore:             now.Add(-certs.Backdate),
-		NotAfter:              earliest(now.Add(issuerLifetimes*config.Lifetime), parent.Leaf.NotAfter),
+		NotAfter:              certs.Earliest(now.Add(issuerLifetimes*config.Lifetime), parent.Leaf.NotAfter),
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
@@ -56,7 +56,7 @@ func newIssuer(parent *root, now time.Time, config *Config) (*issuer, error) {
 }
 
 // due reports whether a new issuer from parent would be better than this one.
-func (i *issuer) due(parent *root, now time.Time, config *Config) bool {
+func (i *issuer) due(parent *certs.Root, now time.Time, config *Config) bool {
 	return i == nil || !i.root().Equal(parent.Leaf) ||
 		(i.notAfter().Sub(now) < issuerLifetimes*config.Lifetime/2 && i.notAfter().Before(parent.Leaf.NotAfter))
 }

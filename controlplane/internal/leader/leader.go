@@ -1,11 +1,11 @@
-// Package leader elects the replica that writes policies' status and each
-// namespace's copy of the roots.
+// Package leader elects the replica that writes the Secrets, policies' status and
+// each namespace's copy of the roots. A replica stands whether or not it is ready.
 //
 // controller-runtime's own election ends the process when its lease is lost, as
 // in any outage of the API server, and sidecars could open no other stream until
 // that was over. Here a replica that loses the lease serves on and stands again.
-// Terms may overlap briefly, which is safe because every write is conditional on
-// the version that was read.
+// A leader takes up to 12 s to find that it has lost the lease, which is safe
+// because every write is conditional on the version that was read.
 package leader
 
 import (
@@ -45,10 +45,11 @@ const (
 // Election is one replica's part in the election.
 type Election struct {
 	cache client.Reader
+	lock  resourcelock.LeaseLock // copied for each use, since it remembers the Lease
 
-	mu   sync.Mutex
-	term context.Context // the latest, which ends with the lease
-	won  []chan event.GenericEvent
+	mu         sync.Mutex
+	leadership context.Context // the latest, which ends with the lease
+	won        []chan event.GenericEvent
 }
 
 // Join has the replica stand for as long as the manager runs.
@@ -63,13 +64,13 @@ func Join(m manager.Manager, namespace string) (*Election, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Election{cache: m.GetClient()}
+	lock := resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: mesh.Controller}, Labels: writes.ManagedBy(), Client: leases,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: pod + "_" + rand.Text()},
+	}
+	e := &Election{cache: m.GetClient(), lock: lock}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Name: mesh.Controller,
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: mesh.Controller}, Labels: writes.ManagedBy(), Client: leases,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: pod + "_" + rand.Text()},
-		},
+		Name: mesh.Controller, Lock: &lock,
 		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
 		ReleaseOnCancel: true,
 		Callbacks:       leaderelection.LeaderCallbacks{OnStartedLeading: e.begin, OnStoppedLeading: func() {}},
@@ -85,38 +86,61 @@ func Join(m manager.Manager, namespace string) (*Election, error) {
 	}))
 }
 
-// begin runs on a goroutine of its own, so its term may be over already.
-func (e *Election) begin(term context.Context) {
+// begin runs on a goroutine of its own, so the leadership may be over already.
+func (e *Election) begin(leadership context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if term.Err() != nil {
+	if leadership.Err() != nil {
 		return
 	}
-	e.term = term
+	e.leadership = leadership
 	for _, won := range e.won {
 		select {
 		case won <- event.GenericEvent{Object: &corev1.Namespace{}}:
-		default: // it has yet to hear of the last term, which comes to the same
+		default: // it has yet to hear of the last win, which comes to the same
 		}
 	}
 }
 
-func (e *Election) leading() bool {
+// Leading reports whether the replica holds the Lease, as far as it knows.
+func (e *Election) Leading() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.term != nil && e.term.Err() == nil
+	return e.leadership != nil && e.leadership.Err() == nil
+}
+
+// TakeOver makes the replica the holder of the Lease, whoever has it. The replica
+// leads from its next look at the Lease, which is within 5 s.
+func (e *Election) TakeOver(ctx context.Context) error {
+	lock := e.lock
+	held, _, err := lock.Get(ctx)
+	if err != nil || held.HolderIdentity == lock.Identity() {
+		return client.IgnoreNotFound(err) // the election makes a Lease that is missing
+	}
+	log.FromContext(ctx).Info("taking the Lease over", "from", held.HolderIdentity)
+	now := metav1.Now()
+	return lock.Update(ctx, resourcelock.LeaderElectionRecord{
+		HolderIdentity: lock.Identity(), LeaseDurationSeconds: int(leaseDuration.Seconds()),
+		AcquireTime: now, RenewTime: now, LeaderTransitions: held.LeaderTransitions + 1,
+	})
+}
+
+// Elected gives a controller an event whenever the replica starts to lead. Call
+// it before the manager runs.
+func (e *Election) Elected(h handler.EventHandler) source.Source {
+	won := make(chan event.GenericEvent, 1)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.won = append(e.won, won)
+	return source.Channel(won, h)
 }
 
 // Complete builds a controller whose requests are named for namespaces. It calls
-// sync only while the replica leads, and for every namespace when a term begins.
+// sync only while the replica leads, and for every namespace when it is elected.
 func (e *Election) Complete(b *builder.Builder, sync func(ctx context.Context, namespace string) error) error {
-	won := make(chan event.GenericEvent, 1)
-	e.mu.Lock()
-	e.won = append(e.won, won)
-	e.mu.Unlock()
-	return b.WatchesRawSource(source.Channel(won, e.EveryNamespace())).
+	return b.WatchesRawSource(e.Elected(e.EveryNamespace())).
 		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-			if !e.leading() {
+			if !e.Leading() {
 				return reconcile.Result{}, nil
 			}
 			return reconcile.Result{}, sync(ctx, request.Name)

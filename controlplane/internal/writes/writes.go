@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -41,10 +42,15 @@ func RetryWithin(ceiling time.Duration) controller.Options {
 	return controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, ceiling)}
 }
 
-// AtStart makes one request, for a reconciler whose object may not exist yet.
-func AtStart(request reconcile.Request) source.Source {
+// Again answers any event with the one request of a reconciler that has a single job.
+func Again() handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+}
+
+// AtStart makes that request, for a reconciler whose object may not exist yet.
+func AtStart() source.Source {
 	return source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-		queue.Add(request)
+		queue.Add(reconcile.Request{})
 		return nil
 	})
 }
