@@ -39,7 +39,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
-	"github.com/weirmesh/weir/controlplane/internal/records"
+	"github.com/weirmesh/weir/controlplane/internal/watcher"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
 	"github.com/weirmesh/weir/internal/mesh"
@@ -121,7 +121,7 @@ func Run(ctx context.Context, config Config) error {
 	m, err := manager.New(config.Cluster, manager.Options{
 		Scheme:                 kinds,
 		Logger:                 logr.FromSlogHandler(config.Log.Handler()),
-		Cache:                  cacheOptions(config.Namespace, records.Reducer{TrustDomain: domain}),
+		Cache:                  cacheOptions(config.Namespace),
 		Client:                 client.Options{FieldOwner: mesh.Controller},
 		Metrics:                metricsserver.Options{BindAddress: ":" + metricsPort},
 		HealthProbeBindAddress: ":" + probePort,
@@ -140,18 +140,20 @@ func Run(ctx context.Context, config Config) error {
 		return fmt.Errorf("join the leader election: %w", err)
 	}
 	m.GetWebhookServer().Register(webhook.Path, webhook.New(sidecar, m.GetClient(), metrics.Registry))
+	addresses := catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict, ClusterNetworks: sidecar.ClusterNetworks})
+	objects := watcher.New(m, addresses, domain)
 	err = errors.Join(
-		certificates.Register(m, election),
+		certificates.Register(m, election, objects),
 		identities.Register(m, election),
-		addDiscovery(m, certificates, discovery.Config{
-			Catalog:      catalog.New(catalog.Config{Policy: meshWide, Strict: sidecar.Strict, ClusterNetworks: sidecar.ClusterNetworks}),
+		addDiscovery(m, objects, certificates, discovery.Config{
+			Catalog:      addresses,
 			Authenticate: discovery.ReviewTokens(m.GetClient(), config.Log),
 			Signer:       identities,
 			TrustDomain:  domain,
 			Log:          config.Log,
 		}),
 		policy.KeepStatus(m, election),
-		inbound.KeepStatus(m, election),
+		inbound.KeepStatus(m, election, objects),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
 		m.AddReadyzCheck("issuer", identities.Ready),
@@ -173,11 +175,11 @@ func collectSooner() {
 
 // addDiscovery listens only once the catalog has synced, so that no sidecar is
 // ever told that a Service is missing or empty because it is not loaded yet.
-func addDiscovery(m manager.Manager, certificates *authority.Authority, config discovery.Config) error {
+func addDiscovery(m manager.Manager, objects *watcher.Watcher, certificates *authority.Authority, config discovery.Config) error {
 	server := discovery.NewServer(config, metrics.Registry)
 	var serving atomic.Bool
 	run := func(ctx context.Context) error {
-		if err := config.Catalog.Follow(ctx, m.GetCache()); err != nil {
+		if err := objects.Start(ctx); err != nil {
 			return err
 		}
 		collectSooner()

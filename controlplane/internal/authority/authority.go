@@ -22,6 +22,7 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/internal/certs"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
+	"github.com/weirmesh/weir/controlplane/internal/watcher"
 	"github.com/weirmesh/weir/controlplane/internal/writes"
 	"github.com/weirmesh/weir/internal/mesh"
 )
@@ -58,7 +59,7 @@ func New(config Config, expiry *prometheus.GaugeVec) *Authority {
 
 // Register adds the reconcilers to a manager. Of Secrets, webhook
 // configurations and ConfigMaps, its cache must hold only Weir's own.
-func (a *Authority) Register(m manager.Manager, election *leader.Election) error {
+func (a *Authority) Register(m manager.Manager, election *leader.Election, pods *watcher.Watcher) error {
 	a.api = m.GetClient()
 	a.secret = &certs.Secret{
 		Name:  types.NamespacedName{Namespace: a.config.Namespace, Name: SecretName},
@@ -74,7 +75,7 @@ func (a *Authority) Register(m manager.Manager, election *leader.Election) error
 	if err != nil {
 		return err
 	}
-	return (&trust{api: a.api, informers: m.GetCache(), secret: a.secret.Name}).register(m, election)
+	return (&trust{api: a.api, pods: pods, secret: a.secret.Name}).register(m, election)
 }
 
 // GetCertificate returns the current serving certificate, for [tls.Config].

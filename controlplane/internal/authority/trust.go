@@ -10,15 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
-	"github.com/weirmesh/weir/controlplane/internal/records"
+	"github.com/weirmesh/weir/controlplane/internal/watcher"
 	"github.com/weirmesh/weir/controlplane/internal/writes"
 	"github.com/weirmesh/weir/internal/inject"
 )
@@ -26,18 +23,16 @@ import (
 // trust keeps the roots in a ConfigMap of each namespace that has opted in or
 // has a pod with a sidecar. A copy that is no longer needed stays current.
 type trust struct {
-	api       client.Client
-	informers cache.Informers
-	secret    types.NamespacedName
+	api    client.Client
+	pods   *watcher.Watcher
+	secret types.NamespacedName
 }
 
 func (t *trust) register(m manager.Manager, election *leader.Election) error {
-	newSidecars := predicate.NewPredicateFuncs(func(pod client.Object) bool { return injected(pod.(*records.Pod).Value) })
-	newSidecars.UpdateFunc = func(event.UpdateEvent) bool { return false }
 	return election.Complete(builder.ControllerManagedBy(m).Named("trust").WithOptions(writes.RetryWithin(longestRetry)).
 		For(&corev1.Namespace{}).
 		Watches(&corev1.ConfigMap{}, leader.ItsNamespace()).
-		Watches(&corev1.Pod{}, leader.ItsNamespace(), builder.WithPredicates(newSidecars)).
+		WatchesRawSource(t.pods.PodChanges(0, injected)).
 		Watches(&corev1.Secret{}, election.EveryNamespace()), t.reconcile)
 }
 
@@ -91,8 +86,10 @@ func (t *trust) meshed(ctx context.Context, name string) (bool, error) {
 	if namespace.Labels[inject.Label] == inject.Enabled {
 		return true, nil
 	}
-	pods, err := records.PodsIn(ctx, t.informers, name)
+	pods, err := t.pods.PodsIn(ctx, name)
 	return slices.ContainsFunc(pods, injected), err
 }
 
-func injected(pod *backends.Pod) bool { return pod.Labels.Get(inject.InjectedLabel) == "true" }
+func injected(pod *backends.Pod) bool {
+	return pod != nil && pod.Labels.Get(inject.InjectedLabel) == "true"
+}

@@ -218,16 +218,17 @@ func TestPodBehindSeveralServicesGetsTheSameOneInAnyOrder(t *testing.T) {
 	add("newer-a", 3, endpoints.ProtocolAuto, pod)
 	add("newer-b", 3, endpoints.ProtocolAuto, pod)
 	add("by-hand", 1, endpoints.ProtocolHTTP, "ports: [{port: 8080}], endpoints: [{addresses: [10.0.0.1]}]")
+	byName := func(name types.NamespacedName) *Service { return services[name] }
 	hasPolicy := func(s *Service, _ Port) bool { return s.Name.Name == "with-policy" }
 
-	if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:80"), ranked, services, hasPolicy); ok {
+	if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:80"), ranked, byName, hasPolicy); ok {
 		t.Errorf("the Service's own port number leads to %+v", got)
 	}
 	for i, want := range ranked {
 		reversed := slices.Clone(ranked[i:])
 		slices.Reverse(reversed)
 		for _, order := range [][]*Slice{ranked[i:], reversed} {
-			if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:8080"), order, services, hasPolicy); !ok || got.Service.Name != want.Service {
+			if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:8080"), order, byName, hasPolicy); !ok || got.Service.Name != want.Service {
 				t.Errorf("got %+v, want %s", got.Service, want.Service)
 			}
 		}

@@ -21,12 +21,12 @@ type Direct struct {
 
 // FindDirect looks for addr in slices, whatever its readiness. Among several
 // Services it prefers one that knows the address as a live pod, then one that
-// declares a protocol, then one with a policy, then the oldest, which a new
-// Service cannot displace.
-func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.NamespacedName]*Service, hasPolicy func(*Service, Port) bool) (Direct, bool) {
+// declares a protocol, then one with a policy, then the oldest, so that a new
+// Service cannot take the address.
+func FindDirect(addr netip.AddrPort, slices []*Slice, services func(types.NamespacedName) *Service, hasPolicy func(*Service, Port) bool) (Direct, bool) {
 	var best Direct
 	for _, slice := range slices {
-		service := services[slice.Service]
+		service := services(slice.Service)
 		if service == nil || service.Foreign {
 			continue
 		}
@@ -48,10 +48,10 @@ func FindDirect(addr netip.AddrPort, slices []*Slice, services map[types.Namespa
 
 // Declared returns the protocols that a namespace's Services declare for the
 // ports of slices. Where they differ, the oldest Service holds.
-func Declared(namespace string, slices []*Slice, services map[types.NamespacedName]*Service) map[uint16]endpoints.Protocol {
+func Declared(namespace string, slices []*Slice, services func(types.NamespacedName) *Service) map[uint16]endpoints.Protocol {
 	protocols, by := map[uint16]endpoints.Protocol{}, map[uint16]*Service{}
 	for _, slice := range slices {
-		service := services[slice.Service]
+		service := services(slice.Service)
 		if service == nil || service.Foreign || service.Name.Namespace != namespace {
 			continue
 		}

@@ -125,13 +125,13 @@ func Owner(holders []*Pod) *Pod {
 // Kubernetes lists a pod only after the pod has reported its IP. So if it lists
 // one that is not known, either that has ended or the news of it is on its way,
 // and it may be meshed. Other slices can name hosts that are no pods, so
-// mayBeMeshed judges those of their members whose IP no pod reports.
-func (s *Slice) WithPods(holders map[netip.Addr][]*Pod, mayBeMeshed func(*Member) bool) *Slice {
+// mayBeMeshed decides for those of their members whose IP no pod reports.
+func (s *Slice) WithPods(holders func(netip.Addr) []*Pod, mayBeMeshed func(*Member) bool) *Slice {
 	joined := *s
 	joined.Members = slices.Clone(s.Members)
 	for i := range joined.Members {
 		m := &joined.Members[i]
-		pods := holders[m.IP]
+		pods := holders(m.IP)
 		owner := Owner(pods)
 		if at := slices.IndexFunc(pods, func(p *Pod) bool { return p.UID == m.UID }); at >= 0 {
 			// A pod's IP is given out again before the pod is seen to have ended.

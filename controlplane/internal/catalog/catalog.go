@@ -1,18 +1,17 @@
 // Package catalog knows what every address in the cluster leads to, and what
 // each sidecar has yet to be told.
 //
-// Writers apply Kubernetes objects and mark subscriptions as changed; they
-// never wait for a sidecar. Each stream collects its own news with
-// [Session.Take] when it is able to send. One lock guards it all and is never
-// held across I/O. Backend sets exist only for subscribed addresses, one for
-// all their subscribers.
+// Writers put an object in its indexed store, work out again the subscribed
+// addresses that it bears on, and mark their subscriptions as changed; they never
+// wait for a sidecar. Each stream collects its own news with [Session.Take] when
+// it is able to send. One lock guards it all and is never held across I/O, so the
+// stores are never ahead of what was worked out from them. Backend sets exist only
+// for subscribed addresses, one for all their subscribers.
 package catalog
 
 import (
 	"cmp"
 	"net/netip"
-	"reflect"
-	"slices"
 	"sync"
 	"time"
 
@@ -39,24 +38,13 @@ type Catalog struct {
 
 	mu sync.Mutex
 
-	services map[types.NamespacedName]*backends.Service
-	slices   map[types.NamespacedName]*backends.Slice
-	policies map[types.NamespacedName]*policy.Policy
-	pods     map[types.NamespacedName]*backends.Pod
-	inbound  map[types.NamespacedName]*inboundpolicy.Policy
-	nodes    map[string]*backends.Node
+	services store[backends.Service]
+	slices   store[backends.Slice] // joined to their pods
+	pods     store[backends.Pod]
+	nodes    store[backends.Node]
+	policies store[policy.Policy]
+	inbound  store[inboundpolicy.Policy]
 	networks *networks.Index
-
-	serviceByIP        map[netip.Addr]*backends.Service
-	servicesByAddress  map[netip.AddrPort][]*backends.Service // at external and load balancer IPs
-	servicesByNodePort map[uint16][]*backends.Service
-	nodesByIP          map[netip.Addr][]*backends.Node
-	podsByHostPort     map[hostPort][]*backends.Pod
-	slicesByService    map[types.NamespacedName][]*backends.Slice
-	slicesByIP         map[netip.Addr][]*backends.Slice
-	policiesByService  map[types.NamespacedName][]*policy.Policy
-	podsByIP           map[netip.Addr][]*backends.Pod
-	inboundByNamespace map[string][]*inboundpolicy.Policy
 
 	sessionsByPod map[types.NamespacedName][]*Session
 	topics        map[netip.Addr]map[uint16]*topic
@@ -68,28 +56,18 @@ type Catalog struct {
 // New returns an empty catalog.
 func New(config Config) *Catalog {
 	return &Catalog{
-		config:             config,
-		services:           map[types.NamespacedName]*backends.Service{},
-		slices:             map[types.NamespacedName]*backends.Slice{},
-		policies:           map[types.NamespacedName]*policy.Policy{},
-		nodes:              map[string]*backends.Node{},
-		networks:           networks.NewIndex(config.ClusterNetworks),
-		servicesByAddress:  map[netip.AddrPort][]*backends.Service{},
-		servicesByNodePort: map[uint16][]*backends.Service{},
-		nodesByIP:          map[netip.Addr][]*backends.Node{},
-		podsByHostPort:     map[hostPort][]*backends.Pod{},
-		starting:           map[string]time.Time{},
-		confirmations:      map[*subscription]*confirmation{},
-		serviceByIP:        map[netip.Addr]*backends.Service{},
-		slicesByService:    map[types.NamespacedName][]*backends.Slice{},
-		slicesByIP:         map[netip.Addr][]*backends.Slice{},
-		policiesByService:  map[types.NamespacedName][]*policy.Policy{},
-		pods:               map[types.NamespacedName]*backends.Pod{},
-		inbound:            map[types.NamespacedName]*inboundpolicy.Policy{},
-		podsByIP:           map[netip.Addr][]*backends.Pod{},
-		inboundByNamespace: map[string][]*inboundpolicy.Policy{},
-		sessionsByPod:      map[types.NamespacedName][]*Session{},
-		topics:             map[netip.Addr]map[uint16]*topic{},
+		config:        config,
+		services:      newStore[backends.Service](serviceIndexes),
+		slices:        newStore[backends.Slice](sliceIndexes),
+		pods:          newStore[backends.Pod](podIndexes),
+		nodes:         newStore[backends.Node](nodeIndexes),
+		policies:      newStore[policy.Policy](policyIndexes),
+		inbound:       newStore[inboundpolicy.Policy](inboundIndexes),
+		networks:      networks.NewIndex(config.ClusterNetworks),
+		sessionsByPod: map[types.NamespacedName][]*Session{},
+		topics:        map[netip.Addr]map[uint16]*topic{},
+		starting:      map[string]time.Time{},
+		confirmations: map[*subscription]*confirmation{},
 	}
 }
 
@@ -97,26 +75,9 @@ func New(config Config) *Catalog {
 func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.services[name]
-	if reflect.DeepEqual(old, next) {
+	old, changed := c.services.update(name, next)
+	if !changed {
 		return
-	}
-	if old != nil {
-		delete(c.services, name)
-		for _, ip := range old.ClusterIPs {
-			// After a relist, the IP's next holder can come before this removal.
-			if c.serviceByIP[ip] == old {
-				delete(c.serviceByIP, ip)
-			}
-		}
-		c.unindexExternal(old)
-	}
-	if next != nil {
-		c.services[name] = next
-		for _, ip := range next.ClusterIPs {
-			c.serviceByIP[ip] = next
-		}
-		c.indexExternal(next)
 	}
 	c.networks.ReplaceService(old, next)
 	for t := range c.topicsOf(old) {
@@ -130,27 +91,14 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) 
 func (c *Catalog) SetPolicy(name types.NamespacedName, next *policy.Policy) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.policies[name]
-	if reflect.DeepEqual(old, next) {
+	old, changed := c.policies.update(name, next)
+	if !changed {
 		return
 	}
-	var targets []policy.Target
-	if old != nil {
-		delete(c.policies, name)
-		for _, target := range old.Targets {
-			unindex(c.policiesByService, target.Service, old)
+	for _, p := range present(old, next) {
+		for _, service := range targets(p) {
+			c.resolveService(service)
 		}
-		targets = append(targets, old.Targets...)
-	}
-	if next != nil {
-		c.policies[name] = next
-		for _, target := range next.Targets {
-			c.policiesByService[target.Service] = append(c.policiesByService[target.Service], next)
-		}
-		targets = append(targets, next.Targets...)
-	}
-	for _, target := range targets {
-		c.resolveService(target.Service)
 	}
 }
 
@@ -163,24 +111,12 @@ func (c *Catalog) SetSlice(name types.NamespacedName, next *backends.Slice) {
 
 // setSlice joins a slice to the pods that are known now.
 func (c *Catalog) setSlice(name types.NamespacedName, next *backends.Slice) {
-	old := c.slices[name]
-	if old != nil {
-		delete(c.slices, name)
-		unindex(c.slicesByService, old.Service, old)
-		for i := range old.Members {
-			unindex(c.slicesByIP, old.Members[i].IP, old)
-		}
-	}
+	old := c.slices.get(name)
 	if next != nil {
-		next = next.WithPods(c.podsByIP, c.mayBeMeshed)
+		next = next.WithPods(c.podsAt, c.mayBeMeshed)
 		next.Name = name
-		c.slices[name] = next
-		c.slicesByService[next.Service] = append(c.slicesByService[next.Service], next)
-		for i := range next.Members {
-			ip := next.Members[i].IP
-			c.slicesByIP[ip] = append(c.slicesByIP[ip], next)
-		}
 	}
+	c.slices.put(name, next)
 	if old != nil && next != nil && old.Service != next.Service {
 		c.replace(old, nil)
 		c.replace(nil, next)
@@ -191,25 +127,17 @@ func (c *Catalog) setSlice(name types.NamespacedName, next *backends.Slice) {
 	c.resolveMembers(next.Without(old))
 }
 
-func unindex[K, V comparable](index map[K][]V, key K, value V) {
-	index[key] = slices.DeleteFunc(index[key], func(v V) bool { return v == value })
-	if len(index[key]) == 0 {
-		delete(index, key)
-	}
-}
-
 // replace applies a change among one Service's slices to its subscribed ports.
 func (c *Catalog) replace(old, next *backends.Slice) {
-	slice := cmp.Or(next, old)
-	if slice == nil || c.services[slice.Service] == nil {
+	if old == nil && next == nil {
 		return
 	}
-	service := c.services[slice.Service]
+	service := c.services.get(cmp.Or(next, old).Service)
 	for t := range c.topicsOf(service) {
 		if t.balanced == service {
 			t.apply(t.set.Replace(old, next))
 		}
-		if service.Foreign || len(c.servicesByAddress[t.address]) > 1 { // the endpoints decide who has the address
+		if service.Foreign || len(c.services.find(byExternal, t.address)) > 1 { // the endpoints decide who has the address
 			c.resolve(t)
 		}
 	}

@@ -9,52 +9,6 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 )
 
-// hostPort is a port of one node.
-type hostPort struct {
-	node   string
-	number uint16
-}
-
-// externalAddresses yields a Service's ports at its external and load balancer IPs.
-func externalAddresses(service *backends.Service) iter.Seq[netip.AddrPort] {
-	return func(yield func(netip.AddrPort) bool) {
-		for _, ip := range slices.Concat(service.ExternalIPs, service.BalancerIPs) {
-			for _, port := range service.Ports {
-				if !yield(netip.AddrPortFrom(ip, port.Number)) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// nodePorts returns the ports that a Service takes on every node.
-func nodePorts(service *backends.Service) []uint16 {
-	ports := []uint16{service.HealthCheckPort}
-	for _, port := range service.Ports {
-		ports = append(ports, port.NodePort)
-	}
-	return slices.DeleteFunc(ports, func(port uint16) bool { return port == 0 })
-}
-
-func (c *Catalog) indexExternal(service *backends.Service) {
-	for addr := range externalAddresses(service) {
-		c.servicesByAddress[addr] = append(c.servicesByAddress[addr], service)
-	}
-	for _, port := range nodePorts(service) {
-		c.servicesByNodePort[port] = append(c.servicesByNodePort[port], service)
-	}
-}
-
-func (c *Catalog) unindexExternal(service *backends.Service) {
-	for addr := range externalAddresses(service) {
-		unindex(c.servicesByAddress, addr, service)
-	}
-	for _, port := range nodePorts(service) {
-		unindex(c.servicesByNodePort, port, service)
-	}
-}
-
 // topicsOf yields, once each, the topics at the addresses of a Service, which may be nil.
 func (c *Catalog) topicsOf(service *backends.Service) iter.Seq[*topic] {
 	topics := map[*topic]bool{}
@@ -66,13 +20,15 @@ func (c *Catalog) topicsOf(service *backends.Service) iter.Seq[*topic] {
 			topics[t] = true
 		}
 	}
-	for addr := range externalAddresses(service) {
+	for _, addr := range externalAddresses(service) {
 		topics[c.topics[addr.Addr()][addr.Port()]] = true
 	}
-	for _, port := range nodePorts(service) {
-		for ip := range c.nodesByIP {
-			if t := c.topics[ip][port]; t != nil {
-				topics[t] = true
+	if ports := nodePorts(service); len(ports) > 0 {
+		for _, node := range c.nodes.all() {
+			for _, ip := range node.IPs {
+				for _, port := range ports {
+					topics[c.topics[ip][uint16(port)]] = true
+				}
 			}
 		}
 	}
@@ -85,7 +41,7 @@ func (c *Catalog) topicsOf(service *backends.Service) iter.Seq[*topic] {
 func (c *Catalog) holder(addr netip.AddrPort, services []*backends.Service) *backends.Service {
 	byAge := slices.SortedFunc(slices.Values(services), backends.CompareAge)
 	served := slices.IndexFunc(byAge, func(service *backends.Service) bool {
-		return slices.ContainsFunc(c.slicesByService[service.Name], func(slice *backends.Slice) bool {
+		return slices.ContainsFunc(c.slices.find(byService, service.Name), func(slice *backends.Slice) bool {
 			return slice.Serves(portAt(service, addr), addr.Addr())
 		})
 	})
@@ -100,15 +56,14 @@ func portAt(service *backends.Service, addr netip.AddrPort) backends.Port {
 // findExternal returns the Service port behind an external or load balancer
 // address, or behind a port of the named node.
 func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.Service, port backends.Port, node string) {
-	if services := c.servicesByAddress[addr]; len(services) > 0 {
+	if services := c.services.find(byExternal, addr); len(services) > 0 {
 		service = c.holder(addr, services)
 		return service, portAt(service, addr), ""
 	}
-	nodes, services := c.nodesByIP[addr.Addr()], c.servicesByNodePort[addr.Port()]
+	nodes, services := c.nodes.find(byIP, addr.Addr()), c.services.find(byNodePort, nodePort(addr.Port()))
 	if len(nodes) == 0 || len(services) == 0 {
 		return nil, port, ""
 	}
-	// After a relist, the port's next holder can come before the last one's removal.
 	service = slices.MaxFunc(services, backends.CompareAge)
 	i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.NodePort == addr.Port() })
 	if i < 0 || !service.HasFamilyOf(addr.Addr()) {
@@ -120,8 +75,8 @@ func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.Service, 
 // findHostPort returns the newest pod that has a node's address as a host port,
 // and the port of its own that this leads to.
 func (c *Catalog) findHostPort(addr netip.AddrPort) (found *backends.Pod, target uint16) {
-	for _, node := range c.nodesByIP[addr.Addr()] {
-		for _, pod := range c.podsByHostPort[hostPort{node.Name, addr.Port()}] {
+	for _, node := range c.nodes.find(byIP, addr.Addr()) {
+		for _, pod := range c.pods.find(byHostPort, hostPort{node.Name, addr.Port()}) {
 			for _, port := range pod.HostPorts {
 				matches := port.Number == addr.Port() && (!port.IP.IsValid() || port.IP == addr.Addr())
 				if matches && (found == nil || pod.Created.After(found.Created)) {
@@ -131,31 +86,4 @@ func (c *Catalog) findHostPort(addr netip.AddrPort) (found *backends.Pod, target
 		}
 	}
 	return found, target
-}
-
-// replaceHostPorts follows a change of a pod. Either may be nil.
-func (c *Catalog) replaceHostPorts(old, next *backends.Pod) {
-	for _, port := range hostPorts(old) {
-		unindex(c.podsByHostPort, port, old)
-	}
-	for _, port := range hostPorts(next) {
-		c.podsByHostPort[port] = append(c.podsByHostPort[port], next)
-	}
-	for _, port := range slices.Concat(hostPorts(old), hostPorts(next)) {
-		if node := c.nodes[port.node]; node != nil {
-			for _, ip := range node.IPs {
-				c.resolveIP(ip)
-			}
-		}
-	}
-}
-
-func hostPorts(pod *backends.Pod) (ports []hostPort) {
-	if pod == nil {
-		return nil
-	}
-	for _, port := range pod.HostPorts {
-		ports = append(ports, hostPort{pod.Node, port.Number})
-	}
-	return ports
 }

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"reflect"
-
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -16,17 +14,9 @@ import (
 func (c *Catalog) SetInboundPolicy(name types.NamespacedName, next *inboundpolicy.Policy) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.inbound[name]
-	if reflect.DeepEqual(old, next) {
+	_, changed := c.inbound.update(name, next)
+	if !changed {
 		return
-	}
-	if old != nil {
-		delete(c.inbound, name)
-		unindex(c.inboundByNamespace, name.Namespace, old)
-	}
-	if next != nil {
-		c.inbound[name] = next
-		c.inboundByNamespace[name.Namespace] = append(c.inboundByNamespace[name.Namespace], next)
 	}
 	for pod := range c.sessionsByPod {
 		if pod.Namespace == name.Namespace {
@@ -59,10 +49,10 @@ func (s *Session) TakeInbound() *discoveryv1.Inbound {
 		return nil
 	}
 	s.inboundStale = false
-	rules := inbound.Rules(pod, c.inboundByNamespace[pod.Name.Namespace], c.config.Strict)
+	rules := inbound.Rules(pod, c.inbound.find(byNamespace, namespace(pod.Name.Namespace)), c.config.Strict)
 	rules.Protocols = map[uint32]discoveryv1.Protocol{}
 	for _, ip := range pod.IPs {
-		for port, protocol := range backends.Declared(pod.Name.Namespace, c.slicesByIP[ip], c.services) {
+		for port, protocol := range backends.Declared(pod.Name.Namespace, c.slices.find(byIP, ip), c.services.get) {
 			rules.Protocols[uint32(port)] = wireProtocols[protocol]
 		}
 	}

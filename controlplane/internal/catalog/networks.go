@@ -2,8 +2,8 @@ package catalog
 
 import (
 	"net/netip"
-	"reflect"
-	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -13,31 +13,17 @@ import (
 func (c *Catalog) SetNode(name string, next *backends.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.nodes[name]
-	if reflect.DeepEqual(old, next) {
+	old, changed := c.nodes.update(types.NamespacedName{Name: name}, next)
+	if !changed {
 		return
 	}
-	var ips []netip.Addr
-	var ranges []netip.Prefix
-	if old != nil {
-		delete(c.nodes, name)
-		for _, ip := range old.IPs {
-			unindex(c.nodesByIP, ip, old)
-		}
-		ips, ranges = old.IPs, old.PodRanges
-	}
-	if next != nil {
-		c.nodes[name] = next
-		for _, ip := range next.IPs {
-			c.nodesByIP[ip] = append(c.nodesByIP[ip], next)
-		}
-		ips, ranges = slices.Concat(ips, next.IPs), slices.Concat(ranges, next.PodRanges)
-	}
 	c.networks.ReplaceNode(old, next)
-	for _, ip := range ips {
-		c.resolveIP(ip)
+	hasRanges := false
+	for _, node := range present(old, next) {
+		c.resolveIPs(node.IPs...)
+		hasRanges = hasRanges || len(node.PodRanges) > 0
 	}
-	if len(ranges) > 0 {
+	if hasRanges {
 		c.reviewReserved()
 	}
 	for _, sessions := range c.sessionsByPod {
@@ -48,6 +34,10 @@ func (c *Catalog) SetNode(name string, next *backends.Node) {
 		}
 	}
 	c.reviewNetworks()
+}
+
+func (c *Catalog) node(name string) *backends.Node {
+	return c.nodes.get(types.NamespacedName{Name: name})
 }
 
 // SetServiceRanges adds or replaces a ServiceCIDR, or removes it if there are no ranges.
@@ -68,7 +58,8 @@ func (c *Catalog) reviewReserved() {
 // reviewNetworks tells every session if the mesh's networks have changed.
 func (c *Catalog) reviewNetworks() {
 	before := c.networks.Wire()
-	if c.networks.Refresh(); c.networks.Wire() == before {
+	c.networks.Refresh()
+	if c.networks.Wire() == before {
 		return
 	}
 	c.resolveUnrouted()

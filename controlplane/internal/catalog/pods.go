@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"net/netip"
-	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -15,33 +14,24 @@ import (
 func (c *Catalog) SetPod(name types.NamespacedName, next *backends.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.pods[name]
-	if reflect.DeepEqual(old, next) {
+	old, changed := c.pods.update(name, next)
+	if !changed {
 		return
 	}
-	var ips []netip.Addr
-	if old != nil {
-		delete(c.pods, name)
-		for _, ip := range old.IPs {
-			unindex(c.podsByIP, ip, old)
-		}
-		ips = append(ips, old.IPs...)
-	}
-	if next != nil {
-		c.pods[name] = next
-		for _, ip := range next.IPs {
-			c.podsByIP[ip] = append(c.podsByIP[ip], next)
-		}
-		ips = append(ips, next.IPs...)
-	}
 	c.networks.ReplacePod(old, next)
-	c.replaceHostPorts(old, next)
+	var ips []netip.Addr
+	for _, pod := range present(old, next) {
+		ips = append(ips, pod.IPs...)
+		if node := c.node(pod.Node); node != nil && len(pod.HostPorts) > 0 {
+			c.resolveIPs(node.IPs...)
+		}
+	}
 	slices.SortFunc(ips, netip.Addr.Compare)
 	for _, ip := range slices.Compact(ips) {
-		for _, slice := range slices.Clone(c.slicesByIP[ip]) {
+		for _, slice := range c.slices.find(byIP, ip) {
 			c.setSlice(slice.Name, slice)
 		}
-		c.resolveIP(ip)
+		c.resolveIPs(ip)
 		c.withdrawConfirmations(ip)
 	}
 	c.replaceStarting(old, next)
@@ -60,8 +50,18 @@ func (c *Catalog) Pod(name types.NamespacedName, uid string) *backends.Pod {
 }
 
 func (c *Catalog) pod(name types.NamespacedName, uid string) *backends.Pod {
-	if pod := c.pods[name]; pod != nil && pod.UID == uid {
+	if pod := c.pods.get(name); pod != nil && pod.UID == uid {
 		return pod
 	}
 	return nil
 }
+
+// PodsIn returns the pods of a namespace.
+func (c *Catalog) PodsIn(name string) []*backends.Pod {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pods.find(byNamespace, namespace(name))
+}
+
+// podsAt returns the pods that report an IP.
+func (c *Catalog) podsAt(ip netip.Addr) []*backends.Pod { return c.pods.find(byIP, ip) }

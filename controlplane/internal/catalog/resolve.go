@@ -13,28 +13,30 @@ import (
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
-// resolveService revisits a Service's addresses and its endpoints' own.
+// resolveService works out again a Service's addresses and its endpoints' own.
 func (c *Catalog) resolveService(name types.NamespacedName) {
-	for t := range c.topicsOf(c.services[name]) {
+	for t := range c.topicsOf(c.services.get(name)) {
 		c.resolve(t)
 	}
-	for _, slice := range c.slicesByService[name] {
+	for _, slice := range c.slices.find(byService, name) {
 		c.resolveMembers(slice.All())
 	}
 }
 
 func (c *Catalog) resolveMembers(members iter.Seq[*backends.Member]) {
 	for m := range members {
-		c.resolveIP(m.IP)
+		c.resolveIPs(m.IP)
 		if m.Pod != nil {
 			c.reviewInbound(m.Pod.Name) // for its protocols
 		}
 	}
 }
 
-func (c *Catalog) resolveIP(ip netip.Addr) {
-	for _, t := range c.topics[ip] {
-		c.resolve(t)
+func (c *Catalog) resolveIPs(ips ...netip.Addr) {
+	for _, ip := range ips {
+		for _, t := range c.topics[ip] {
+			c.resolve(t)
+		}
 	}
 }
 
@@ -43,9 +45,9 @@ func (c *Catalog) resolveIP(ip netip.Addr) {
 // write a Service can choose.
 func (c *Catalog) resolve(t *topic) {
 	ip := t.address.Addr()
-	owner := backends.Owner(c.podsByIP[ip])
-	if service := c.serviceByIP[ip]; service != nil {
-		c.resolveClusterIP(t, service)
+	owner := backends.Owner(c.podsAt(ip))
+	if services := c.services.find(byIP, ip); len(services) > 0 {
+		c.resolveClusterIP(t, slices.MaxFunc(services, backends.CompareAge))
 	} else if service, port, node := c.findExternal(t.address); service != nil && owner == nil {
 		c.resolveBalanced(t, service, port, backends.NewExternalSet(service, port, ip, node))
 	} else if pod, target := c.findHostPort(t.address); pod != nil && !pod.HostNetwork && owner == nil {
@@ -85,7 +87,7 @@ func (c *Catalog) resolveBalanced(t *topic, service *backends.Service, port back
 	if t.balanced == service {
 		set = t.set
 	} else {
-		for _, slice := range c.slicesByService[service.Name] {
+		for _, slice := range c.slices.find(byService, service.Name) {
 			set.Replace(nil, slice)
 		}
 	}
@@ -115,7 +117,7 @@ func (c *Catalog) resolveHostPort(t *topic, pod *backends.Pod, target uint16) {
 // findListed looks for an endpoint's own address in the slices, and passes over
 // a pod whose IP has gone to another.
 func (c *Catalog) findListed(addr netip.AddrPort, owner *backends.Pod) (backends.Direct, bool) {
-	d, listed := backends.FindDirect(addr, c.slicesByIP[addr.Addr()], c.services, c.hasPolicy)
+	d, listed := backends.FindDirect(addr, c.slices.find(byIP, addr.Addr()), c.services.get, c.hasPolicy)
 	if !listed || owner == nil || owner.UID == d.Member.UID {
 		return d, listed
 	}
@@ -128,7 +130,7 @@ func (c *Catalog) leadToUnlisted(t *topic, pod *backends.Pod, addr netip.AddrPor
 }
 
 func (c *Catalog) hasPolicy(service *backends.Service, port backends.Port) bool {
-	return len(policy.Layers(c.policiesByService[service.Name], service, port)) > 0
+	return len(policy.Layers(c.policies.find(byService, service.Name), service, port)) > 0
 }
 
 // describe returns what every address of a Service's port has in common.
@@ -140,7 +142,7 @@ func (c *Catalog) describe(service *backends.Service, port backends.Port) *disco
 		Name:      service.Name.Name,
 		Port:      uint32(port.Number),
 		Protocol:  wireProtocols[port.Protocol],
-		Policy:    c.encodePolicy(policy.Layers(c.policiesByService[service.Name], service, port)...),
+		Policy:    c.encodePolicy(policy.Layers(c.policies.find(byService, service.Name), service, port)...),
 	}
 }
 

@@ -3,6 +3,7 @@ package catalog
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -64,7 +65,7 @@ func (c *Catalog) Open(caller Caller) *Session {
 // relocate follows a change of the caller's node or pod.
 func (s *Session) relocate() {
 	s.locality = backends.Locality{Node: s.caller.Node}
-	if node := s.catalog.nodes[s.caller.Node]; node != nil {
+	if node := s.catalog.node(s.caller.Node); node != nil {
 		s.locality.Zone = node.Zone
 	}
 	if pod := s.catalog.pod(s.caller.Pod, s.caller.UID); pod != nil {
@@ -95,7 +96,11 @@ func (s *Session) Close() {
 		s.end(id)
 	}
 	s.subscriptions = nil
-	unindex(s.catalog.sessionsByPod, s.caller.Pod, s)
+	sessions, pod := s.catalog.sessionsByPod, s.caller.Pod
+	sessions[pod] = slices.DeleteFunc(sessions[pod], func(other *Session) bool { return other == s })
+	if len(sessions[pod]) == 0 {
+		delete(sessions, pod)
+	}
 }
 
 // Subscribe starts a subscription, in place of any with the same id. An

@@ -5,19 +5,14 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
-	"github.com/weirmesh/weir/controlplane/internal/records"
 	"github.com/weirmesh/weir/controlplane/internal/writes"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -26,29 +21,29 @@ import (
 // each cost a pass over all of them.
 const podDelay = time.Second
 
+// Pods is what the status needs of the package watcher, which imports this one.
+type Pods interface {
+	PodsIn(ctx context.Context, namespace string) ([]*backends.Pod, error)
+	PodChanges(delay time.Duration, matters func(*backends.Pod) bool) source.Source
+}
+
 // KeepStatus has the leader keep the status of every InboundPolicy. The unit
 // of work is a namespace, since a policy's status depends on its neighbours.
-func KeepStatus(m manager.Manager, election *leader.Election) error {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	soon := func(pod client.Object, q queue) { q.AddAfter(leader.Request(pod.GetNamespace()), podDelay) }
+func KeepStatus(m manager.Manager, election *leader.Election, pods Pods) error {
 	b := builder.ControllerManagedBy(m).Named("inboundpolicy").
 		Watches(&v1alpha1.InboundPolicy{}, leader.ItsNamespace()).
-		Watches(&corev1.Pod{}, handler.Funcs{
-			CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { soon(e.Object, q) },
-			UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) { soon(e.ObjectNew, q) },
-			DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { soon(e.Object, q) },
-		})
+		WatchesRawSource(pods.PodChanges(podDelay, func(*backends.Pod) bool { return true }))
 	return election.Complete(b, func(ctx context.Context, namespace string) error {
-		return syncStatus(ctx, m.GetClient(), m.GetCache(), namespace)
+		return syncStatus(ctx, m.GetClient(), pods, namespace)
 	})
 }
 
-func syncStatus(ctx context.Context, api client.Client, informers cache.Informers, namespace string) error {
+func syncStatus(ctx context.Context, api client.Client, cluster Pods, namespace string) error {
 	var list v1alpha1.InboundPolicyList
 	if err := api.List(ctx, &list, client.InNamespace(namespace)); err != nil || len(list.Items) == 0 {
 		return err
 	}
-	pods, err := records.PodsIn(ctx, informers, namespace)
+	pods, err := cluster.PodsIn(ctx, namespace)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package records
+package watcher
 
 import (
 	"context"
@@ -7,14 +7,17 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/catalog"
 )
 
 const podCount = 1201 // over two pages
@@ -40,16 +43,9 @@ func listPage(t *testing.T, options metav1.ListOptions) *corev1.PodList {
 	return list
 }
 
-type onlyInformer struct {
-	cache.Informers
-	informer cache.Informer
-}
+func reducePod(pod *corev1.Pod) *backends.Pod { return backends.NewPod(pod, spiffeid.TrustDomain{}) }
 
-func (o onlyInformer) GetInformer(context.Context, client.Object, ...cache.InformerGetOption) (cache.Informer, error) {
-	return o.informer, nil
-}
-
-func TestPodsBecomeRecordsWhetherListedOrStreamed(t *testing.T) {
+func TestPodsReachTheCatalogWhetherListedOrStreamed(t *testing.T) {
 	for _, streams := range []bool{false, true} {
 		t.Run(fmt.Sprint("streams=", streams), func(t *testing.T) {
 			events := watch.NewFakeWithOptions(watch.FakeOptions{ChannelSize: podCount + 2})
@@ -77,19 +73,18 @@ func TestPodsBecomeRecordsWhetherListedOrStreamed(t *testing.T) {
 			}
 			events.Delete(pod(1))
 
-			var r Reducer
-			informer := r.NewInformer(source, &corev1.Pod{}, 0, toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc})
-			deleted := make(chan string, 1)
-			_, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(gone any) { deleted <- gone.(client.Object).GetName() }})
-			if err != nil || informer.SetTransform(r.Transform) != nil {
-				t.Fatal("the informer could not be set up: ", err)
-			}
-			go informer.RunWithContext(t.Context())
+			c, deleted := catalog.New(catalog.Config{}), make(chan string, 1)
+			err := runReflector(t.Context(), source, &corev1.Pod{}, reducePod, func(name types.NamespacedName, pod *backends.Pod) {
+				c.SetPod(name, pod)
+				if pod == nil {
+					deleted <- name.Name
+				}
+			})
 			if name := <-deleted; name != "1" {
 				t.Errorf("the pod %s was deleted, want 1", name)
 			}
 
-			pods, err := PodsIn(t.Context(), onlyInformer{informer: informer}, "1")
+			pods := c.PodsIn("1")
 			var got, want []int
 			for _, p := range pods {
 				n, _ := strconv.Atoi(p.Name.Name)
@@ -98,9 +93,45 @@ func TestPodsBecomeRecordsWhetherListedOrStreamed(t *testing.T) {
 			for n := 3; n < podCount; n += 2 {
 				want = append(want, n)
 			}
-			if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+			slices.Sort(got)
+			if err != nil || !slices.Equal(got, want) {
 				t.Errorf("the namespace has the pods %v (%v), want the odd ones from 3 to %d", got, err, podCount-2)
 			}
 		})
+	}
+}
+
+func TestRelistAddsWhatIsNewBeforeItRemovesWhatHasGone(t *testing.T) {
+	watches, lists := make(chan *watch.FakeWatcher, 1), make(chan []corev1.Pod, 2)
+	lists <- []corev1.Pod{*pod(1), *pod(2)}
+	lists <- []corev1.Pod{*pod(2), *pod(4)}
+	source := &toolscache.ListWatch{
+		ListWithContextFunc: func(context.Context, metav1.ListOptions) (runtime.Object, error) {
+			return &corev1.PodList{Items: <-lists}, nil
+		},
+		WatchFuncWithContext: func(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			if options.SendInitialEvents != nil {
+				return nil, apierrors.NewBadRequest("sendInitialEvents is forbidden")
+			}
+			events := watch.NewFake()
+			watches <- events
+			return events, nil
+		},
+	}
+	changes := make(chan string, 10)
+	err := runReflector(t.Context(), source, &corev1.Pod{}, reducePod, func(name types.NamespacedName, pod *backends.Pod) {
+		changes <- fmt.Sprint(name.Name, " ", pod != nil)
+	})
+	if err != nil || len(changes) != 2 {
+		t.Fatalf("the first list gave %d changes and the error %v", len(changes), err)
+	}
+	events := <-watches
+	events.Add(pod(3))
+	events.Delete(pod(1))
+	events.Error(&apierrors.NewResourceExpired("too old").ErrStatus)
+	for i, want := range []string{"1 true", "2 true", "3 true", "1 false", "2 true", "4 true", "3 false"} {
+		if got := <-changes; got != want {
+			t.Fatalf("change %d is %q, want %q", i, got, want)
+		}
 	}
 }

@@ -1,0 +1,148 @@
+// Package watcher keeps the catalog up to date from the API server.
+//
+// Its reflectors write straight to the catalog, which is the only cache of Pods,
+// EndpointSlices and Nodes: a Pod with nothing in it takes more memory than all
+// that the catalog keeps of one. So reconcilers get pods from here, and not from
+// the manager's client.
+package watcher
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/catalog"
+	"github.com/weirmesh/weir/controlplane/internal/leader"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
+)
+
+// Watcher is safe for concurrent use.
+type Watcher struct {
+	cluster cluster.Cluster
+	catalog *catalog.Catalog
+	domain  spiffeid.TrustDomain
+	loaded  chan struct{}
+
+	mu          sync.Mutex
+	podHandlers []func(types.NamespacedName, *backends.Pod)
+}
+
+// New returns a watcher that does no I/O until [Watcher.Start]. It gives meshed
+// pods identities in domain.
+func New(from cluster.Cluster, to *catalog.Catalog, domain spiffeid.TrustDomain) *Watcher {
+	return &Watcher{cluster: from, catalog: to, domain: domain, loaded: make(chan struct{})}
+}
+
+// Start watches until ctx ends, with no work queue in between to delay a push. It
+// returns once the catalog holds every object that was first listed. Call it once.
+func (w *Watcher) Start(ctx context.Context) error {
+	c := w.catalog
+	// The ranges come first, since each change of them has every slice checked again.
+	err := watchKind(ctx, w.cluster, &corev1.Node{}, backends.NewNode,
+		func(name types.NamespacedName, node *backends.Node) { c.SetNode(name.Name, node) })
+	if err != nil {
+		return fmt.Errorf("watch Nodes: %w", err)
+	}
+	err = watchKind(ctx, w.cluster, &networkingv1.ServiceCIDR{},
+		func(r *networkingv1.ServiceCIDR) []netip.Prefix { return backends.ParsePrefixes(r.Spec.CIDRs) },
+		func(name types.NamespacedName, ranges []netip.Prefix) { c.SetServiceRanges(name.Name, ranges) })
+	if err != nil && !meta.IsNoMatchError(err) { // Kubernetes 1.33 can have them turned off
+		return fmt.Errorf("watch ServiceCIDRs: %w", err)
+	}
+	err = watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewService, c.SetService)
+	if err != nil {
+		return fmt.Errorf("watch Services: %w", err)
+	}
+	err = watchKind(ctx, w.cluster, &corev1.Pod{}, func(pod *corev1.Pod) *backends.Pod { return backends.NewPod(pod, w.domain) }, w.setPod)
+	if err != nil {
+		return fmt.Errorf("watch Pods: %w", err)
+	}
+	err = watchKind(ctx, w.cluster, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice)
+	if err != nil {
+		return fmt.Errorf("watch EndpointSlices: %w", err)
+	}
+	err = watchKind(ctx, w.cluster, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy)
+	if err != nil {
+		return fmt.Errorf("watch ServicePolicies: %w", err)
+	}
+	err = watchKind(ctx, w.cluster, &v1alpha1.InboundPolicy{}, inboundpolicy.New, c.SetInboundPolicy)
+	if err != nil {
+		return fmt.Errorf("watch InboundPolicies: %w", err)
+	}
+	close(w.loaded)
+	return nil
+}
+
+// watchKind is [runReflector] for all of a cluster's objects of one kind.
+func watchKind[O client.Object, V any](ctx context.Context, c cluster.Cluster, kind O, reduce func(O) V, set func(types.NamespacedName, V)) error {
+	gvk, err := apiutil.GVKForObject(kind, c.GetScheme())
+	if err != nil {
+		return err
+	}
+	mapping, err := c.GetRESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
+	if err != nil {
+		return err
+	}
+	api, err := apiutil.RESTClientForGVK(gvk, false, false, c.GetConfig(), serializer.NewCodecFactory(c.GetScheme()), c.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	all := toolscache.NewListWatchFromClient(api, mapping.Resource.Resource, metav1.NamespaceAll, fields.Everything())
+	return runReflector(ctx, all, kind, reduce, set)
+}
+
+func (w *Watcher) setPod(name types.NamespacedName, pod *backends.Pod) {
+	w.catalog.SetPod(name, pod)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, handle := range w.podHandlers {
+		handle(name, pod)
+	}
+}
+
+// PodsIn returns the pods of a namespace. It waits until they have been loaded.
+func (w *Watcher) PodsIn(ctx context.Context, namespace string) ([]*backends.Pod, error) {
+	select {
+	case <-w.loaded:
+		return w.catalog.PodsIn(namespace), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// PodChanges has a controller of [leader.Election.Complete] sync a namespace, after
+// a delay, when a pod that matters changes there. A pod that has gone is nil.
+func (w *Watcher) PodChanges(delay time.Duration, matters func(*backends.Pod) bool) source.Source {
+	return source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.podHandlers = append(w.podHandlers, func(name types.NamespacedName, pod *backends.Pod) {
+			if matters(pod) {
+				queue.AddAfter(leader.Request(name.Namespace), delay)
+			}
+		})
+		return nil
+	})
+}
