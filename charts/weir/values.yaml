@@ -86,7 +86,7 @@ identity:
   # pods until they are restarted.
   trustDomain: cluster.local
   # How long a sidecar's certificate lasts, in `h`, `m` or `s` and at least `5s`.
-  # A sidecar renews it at half of this, so the mesh outlasts an outage of the
+  # A sidecar renews it at half of this, so the mesh survives an outage of the
   # controller that is shorter than the other half.
   lifetime: 24h
   # How long each of their roots lasts, at least four times the lifetime. The

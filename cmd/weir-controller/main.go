@@ -36,14 +36,15 @@ func newCommand() *cobra.Command {
 		SilenceUsage: true,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			var level slog.Level
-			if level.UnmarshalText([]byte(logLevel)) != nil {
+			if err := level.UnmarshalText([]byte(logLevel)); err != nil {
 				return fmt.Errorf("--log-level: %q is not valid: want debug, info, warn or error", logLevel)
 			}
 			config.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 			ctrllog.SetLogger(logr.FromSlogHandler(config.Log.Handler()))
 			klog.SetSlogLogger(config.Log)
 
-			if config.Cluster, err = rest.InClusterConfig(); err != nil {
+			config.Cluster, err = rest.InClusterConfig()
+			if err != nil {
 				return err
 			}
 			config.Cluster.QPS = -1 // the API server's priority and fairness does the limiting

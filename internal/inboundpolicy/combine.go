@@ -76,9 +76,9 @@ func combinePort(pod *Pod, policies []*Policy, chartStrict bool) *Rule {
 		Policies: policies,
 		Strict:   chartStrict,
 		MTLSFrom: highest(policies, (*Policy).setsMTLS),
-		// Audit lists are left out of this choice, so that none can displace an enforced one.
+		// Audit lists are left out of this choice, so that none can override an enforced one.
 		AllowFrom: highest(policies, (*Policy).enforces),
-		// An enforced list does displace one on trial at a lower rank, which could never come into force.
+		// An enforced list does override one on trial at a lower rank, which could never come into force.
 		AuditFrom: filter(highest(policies, (*Policy).setsAllow), (*Policy).audits),
 	}
 	if strict := filter(rule.MTLSFrom, (*Policy).isStrict); len(strict) > 0 {

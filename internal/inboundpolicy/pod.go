@@ -64,7 +64,11 @@ func TCPPorts(pod *corev1.Pod) iter.Seq[*corev1.ContainerPort] {
 		for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
 			for i := range containers {
 				for j := range containers[i].Ports {
-					if port := &containers[i].Ports[j]; port.Protocol == corev1.ProtocolTCP && !yield(port) {
+					port := &containers[i].Ports[j]
+					if port.Protocol != corev1.ProtocolTCP {
+						continue
+					}
+					if !yield(port) {
 						return
 					}
 				}

@@ -27,7 +27,8 @@ type Policy struct {
 // New shares memory with from, which must not change.
 func New(from *v1alpha1.InboundPolicy) *Policy {
 	p := &Policy{Name: from.Name, Namespace: from.Namespace, Spec: from.Spec}
-	if p.selector, p.Invalid = newSelector(from.Spec.PodSelector); p.Invalid != nil {
+	p.selector, p.Invalid = newSelector(from.Spec.PodSelector)
+	if p.Invalid != nil {
 		p.selector = labels.Nothing()
 	}
 	return p

@@ -140,7 +140,8 @@ func relayLateProbes(pod *corev1.PodSpec) ([]jsonpatch.Operation, error) {
 func isProbesVariable(v corev1.EnvVar) bool { return v.Name == mesh.ProbesVariable }
 
 func withProbes(env []corev1.EnvVar, probes mesh.Probes) []corev1.EnvVar {
-	if env = slices.DeleteFunc(slices.Clone(env), isProbesVariable); len(probes) == 0 {
+	env = slices.DeleteFunc(slices.Clone(env), isProbesVariable)
+	if len(probes) == 0 {
 		return env
 	}
 	return append(env, corev1.EnvVar{Name: mesh.ProbesVariable, Value: probes.String()})

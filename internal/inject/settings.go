@@ -29,7 +29,7 @@ var (
 	logLevels = []string{"debug", "info", "warn", "error"}
 	// minMemory is what a sidecar needs to start and carry a little traffic.
 	minMemory = resource.MustParse("32Mi")
-	// imagePattern only catches slips; the kubelet judges the reference itself.
+	// imagePattern only catches slips; the kubelet checks the reference itself.
 	imagePattern = regexp.MustCompile(`^[[:alnum:]\[][[:alnum:]._/:@\[\]-]*$`)
 )
 

@@ -109,7 +109,7 @@ func TestBackendSetFollowsKubeProxy(t *testing.T) {
 			if c.ipv6 {
 				clusterIP = netip.MustParseAddr("fd00:96::1")
 			}
-			set := NewSet(&Service{NodeLocal: c.local}, Port{Name: c.portName}, clusterIP)
+			set := NewSet(&ServiceInfo{NodeLocal: c.local}, Port{Name: c.portName}, clusterIP)
 			for _, text := range c.slices {
 				set.Replace(nil, slice(t, "web", strings.ReplaceAll(text, "\t", " ")))
 			}
@@ -140,7 +140,9 @@ func randomSlice(random *rand.Rand) *Slice {
 func TestSetAndItsDeltasDependOnTheCurrentSlicesAlone(t *testing.T) {
 	for seed := range uint64(50) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		newSet := func() *Set { return NewSet(&Service{NodeLocal: seed%3 == 0}, Port{}, netip.MustParseAddr("10.96.0.1")) }
+		newSet := func() *Set {
+			return NewSet(&ServiceInfo{NodeLocal: seed%3 == 0}, Port{}, netip.MustParseAddr("10.96.0.1"))
+		}
 		set, current := newSet(), make([]*Slice, 3)
 		type membership struct {
 			Group
@@ -186,7 +188,7 @@ func TestOnlyPlaintextHTTPIsParsed(t *testing.T) {
 		endpoints.ProtocolTCP:   {"https", "tcp", "kubernetes.io/wss", "mysql", "example.com/http"},
 	} {
 		for _, appProtocol := range appProtocols {
-			service := NewService(decode[corev1.Service](t, fmt.Sprintf("spec: {ports: [{name: http, port: 80, protocol: TCP, appProtocol: %q}]}", appProtocol)))
+			service := NewServiceInfo(decode[corev1.Service](t, fmt.Sprintf("spec: {ports: [{name: http, port: 80, protocol: TCP, appProtocol: %q}]}", appProtocol)))
 			if got := service.Ports[0].Protocol; got != want {
 				t.Errorf("%q gives %s, want %s", appProtocol, got, want)
 			}
@@ -195,7 +197,7 @@ func TestOnlyPlaintextHTTPIsParsed(t *testing.T) {
 }
 
 func TestNamesCreateNoRoute(t *testing.T) {
-	if got := NewService(decode[corev1.Service](t, "spec: {type: ExternalName, externalName: example.test, ports: [{port: 443, protocol: TCP}]}")); got != nil {
+	if got := NewServiceInfo(decode[corev1.Service](t, "spec: {type: ExternalName, externalName: example.test, ports: [{port: 443, protocol: TCP}]}")); got != nil {
 		t.Errorf("an alias gives %+v", got)
 	}
 	if got := slice(t, "web", "addressType: FQDN, endpoints: [{addresses: [example.test]}]"); got != nil {
@@ -205,11 +207,11 @@ func TestNamesCreateNoRoute(t *testing.T) {
 
 func TestPodBehindSeveralServicesGetsTheSameOneInAnyOrder(t *testing.T) {
 	const pod = "ports: [{port: 8080}], endpoints: [{addresses: [10.0.0.1], conditions: {ready: false}, targetRef: {kind: Pod, uid: a}}]"
-	services := map[types.NamespacedName]*Service{}
+	services := map[types.NamespacedName]*ServiceInfo{}
 	var ranked []*Slice
 	add := func(name string, created int64, protocol endpoints.Protocol, fields string) {
 		key := types.NamespacedName{Name: name}
-		services[key] = &Service{Name: key, Created: time.Unix(created, 0), Ports: []Port{{Number: 80, Protocol: protocol}}}
+		services[key] = &ServiceInfo{Name: key, Created: time.Unix(created, 0), Ports: []Port{{Number: 80, Protocol: protocol}}}
 		ranked = append(ranked, slice(t, name, fields))
 	}
 	add("declared", 9, endpoints.ProtocolTCP, pod)
@@ -218,8 +220,8 @@ func TestPodBehindSeveralServicesGetsTheSameOneInAnyOrder(t *testing.T) {
 	add("newer-a", 3, endpoints.ProtocolAuto, pod)
 	add("newer-b", 3, endpoints.ProtocolAuto, pod)
 	add("by-hand", 1, endpoints.ProtocolHTTP, "ports: [{port: 8080}], endpoints: [{addresses: [10.0.0.1]}]")
-	byName := func(name types.NamespacedName) *Service { return services[name] }
-	hasPolicy := func(s *Service, _ Port) bool { return s.Name.Name == "with-policy" }
+	byName := func(name types.NamespacedName) *ServiceInfo { return services[name] }
+	hasPolicy := func(s *ServiceInfo, _ Port) bool { return s.Name.Name == "with-policy" }
 
 	if got, ok := FindDirect(netip.MustParseAddrPort("10.0.0.1:80"), ranked, byName, hasPolicy); ok {
 		t.Errorf("the Service's own port number leads to %+v", got)

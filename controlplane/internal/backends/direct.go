@@ -12,7 +12,7 @@ import (
 // Direct is an endpoint that a caller dials by its own address, and the
 // Service port whose protocol and policy it gets.
 type Direct struct {
-	Service *Service
+	Service *ServiceInfo
 	Port    Port
 	Member  *Member
 
@@ -23,7 +23,7 @@ type Direct struct {
 // Services it prefers one that knows the address as a live pod, then one that
 // declares a protocol, then one with a policy, then the oldest, so that a new
 // Service cannot take the address.
-func FindDirect(addr netip.AddrPort, slices []*Slice, services func(types.NamespacedName) *Service, hasPolicy func(*Service, Port) bool) (Direct, bool) {
+func FindDirect(addr netip.AddrPort, slices []*Slice, services func(types.NamespacedName) *ServiceInfo, hasPolicy func(*ServiceInfo, Port) bool) (Direct, bool) {
 	var best Direct
 	for _, slice := range slices {
 		service := services(slice.Service)
@@ -48,8 +48,8 @@ func FindDirect(addr netip.AddrPort, slices []*Slice, services func(types.Namesp
 
 // Declared returns the protocols that a namespace's Services declare for the
 // ports of slices. Where they differ, the oldest Service holds.
-func Declared(namespace string, slices []*Slice, services func(types.NamespacedName) *Service) map[uint16]endpoints.Protocol {
-	protocols, by := map[uint16]endpoints.Protocol{}, map[uint16]*Service{}
+func Declared(namespace string, slices []*Slice, services func(types.NamespacedName) *ServiceInfo) map[uint16]endpoints.Protocol {
+	protocols, by := map[uint16]endpoints.Protocol{}, map[uint16]*ServiceInfo{}
 	for _, slice := range slices {
 		service := services(slice.Service)
 		if service == nil || service.Foreign || service.Name.Namespace != namespace {
@@ -66,7 +66,7 @@ func Declared(namespace string, slices []*Slice, services func(types.NamespacedN
 }
 
 // CompareAge orders Services, the oldest first.
-func CompareAge(a, b *Service) int {
+func CompareAge(a, b *ServiceInfo) int {
 	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name.Namespace, b.Name.Namespace), cmp.Compare(a.Name.Name, b.Name.Name))
 }
 
@@ -76,7 +76,7 @@ func compareDirect(a, b Direct) int {
 		// Slices learn one by one that a pod terminates, which is no reason to
 		// move it between Services.
 		trueFirst(!a.Member.Terminating || a.Member.UID == b.Member.UID, !b.Member.Terminating || a.Member.UID == b.Member.UID),
-		trueFirst(!a.Member.Withheld, !b.Member.Withheld),
+		trueFirst(!a.Member.Unverified, !b.Member.Unverified),
 		trueFirst(a.Port.Protocol != endpoints.ProtocolAuto, b.Port.Protocol != endpoints.ProtocolAuto),
 		trueFirst(a.hasPolicy, b.hasPolicy),
 		CompareAge(a.Service, b.Service),

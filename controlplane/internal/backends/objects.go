@@ -27,8 +27,8 @@ const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
 // sliceController is the part of Kubernetes that lists the pods that a Service selects.
 const sliceController = "endpointslice-controller.k8s.io"
 
-// Service is what routing needs of a Kubernetes Service. It is immutable.
-type Service struct {
+// ServiceInfo is what routing needs of a Kubernetes Service. It is immutable.
+type ServiceInfo struct {
 	Name       types.NamespacedName
 	Created    time.Time
 	ClusterIPs []netip.Addr // none if headless
@@ -55,13 +55,13 @@ type Port struct {
 	Protocol endpoints.Protocol
 }
 
-// NewService returns nil for a Service that creates no route.
-func NewService(from *corev1.Service) *Service {
+// NewServiceInfo returns nil for a Service that creates no route.
+func NewServiceInfo(from *corev1.Service) *ServiceInfo {
 	if from.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil
 	}
 	_, foreign := from.Labels[labelServiceProxyName]
-	s := &Service{
+	s := &ServiceInfo{
 		Name:            types.NamespacedName{Namespace: from.Namespace, Name: from.Name},
 		Created:         from.CreationTimestamp.UTC(),
 		NodeLocal:       ptr.Deref(from.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
@@ -87,7 +87,7 @@ func NewService(from *corev1.Service) *Service {
 }
 
 // HasFamilyOf reports whether the Service has a cluster IP in ip's family.
-func (s *Service) HasFamilyOf(ip netip.Addr) bool {
+func (s *ServiceInfo) HasFamilyOf(ip netip.Addr) bool {
 	return slices.ContainsFunc(s.ClusterIPs, func(own netip.Addr) bool { return own.Is4() == ip.Is4() })
 }
 
@@ -149,8 +149,8 @@ type Member struct {
 	ForNodes    []string
 
 	// Set by [Slice.WithPods].
-	Pod      *Pod // nil if no known pod has the IP
-	Withheld bool // sidecars must not hear of it, since it may be meshed
+	Pod        *Pod // nil if no known pod has the IP
+	Unverified bool // it may be meshed, so sidecars must not hear of it
 }
 
 // Endpoint returns the member as the server at one of its addresses.
@@ -177,7 +177,10 @@ func (s *Slice) Without(other *Slice) iter.Seq[*Member] {
 		}
 		for i := range s.Members {
 			m := &s.Members[i]
-			if twin := others[m.IP]; (twin == nil || twin.Pod != m.Pod || compareMembers(twin, m) != 0) && !yield(m) {
+			if same := others[m.IP]; same != nil && same.Pod == m.Pod && compareMembers(same, m) == 0 {
+				continue
+			}
+			if !yield(m) {
 				return
 			}
 		}

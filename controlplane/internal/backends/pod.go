@@ -135,9 +135,9 @@ func (s *Slice) WithPods(holders func(netip.Addr) []*Pod, mayBeMeshed func(*Memb
 		owner := Owner(pods)
 		if at := slices.IndexFunc(pods, func(p *Pod) bool { return p.UID == m.UID }); at >= 0 {
 			// A pod's IP is given out again before the pod is seen to have ended.
-			m.Pod, m.Withheld = pods[at], pods[at].Sidecar == nil && owner != nil && owner.Sidecar != nil
+			m.Pod, m.Unverified = pods[at], pods[at].Sidecar == nil && owner != nil && owner.Sidecar != nil
 		} else {
-			m.Pod, m.Withheld = owner, s.OfPods || len(pods) == 0 && mayBeMeshed(m)
+			m.Pod, m.Unverified = owner, s.OfPods || len(pods) == 0 && mayBeMeshed(m)
 		}
 	}
 	return &joined

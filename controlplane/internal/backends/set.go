@@ -56,7 +56,7 @@ type Set struct {
 }
 
 // NewSet returns the empty set of the endpoints behind a cluster IP and port.
-func NewSet(service *Service, port Port, clusterIP netip.Addr) *Set {
+func NewSet(service *ServiceInfo, port Port, clusterIP netip.Addr) *Set {
 	s := newSet(port, clusterIP)
 	s.nodeLocal = service.NodeLocal
 	return s
@@ -65,7 +65,7 @@ func NewSet(service *Service, port Port, clusterIP netip.Addr) *Set {
 // NewExternalSet returns the empty set of the endpoints behind an external or
 // load balancer IP, or behind a node port if ip is that of a node. kube-proxy
 // applies neither traffic policy to a pod's calls to these.
-func NewExternalSet(service *Service, port Port, ip netip.Addr, node string) *Set {
+func NewExternalSet(service *ServiceInfo, port Port, ip netip.Addr, node string) *Set {
 	s := newSet(port, ip)
 	if service.ExternalLocal {
 		s.preferred = node // which may take another node's pods for outsiders
@@ -88,7 +88,7 @@ func newSet(port Port, ip netip.Addr) *Set {
 // MayBeMeshed reports whether any endpoint, ready or not, is or may be meshed.
 func (s *Set) MayBeMeshed() bool {
 	for addr := range s.claims {
-		if m := s.best(addr); m.Withheld || m.Pod.IdentityAt(addr.Port()) != "" {
+		if m := s.best(addr); m.Unverified || m.Pod.IdentityAt(addr.Port()) != "" {
 			return true
 		}
 	}
@@ -188,7 +188,11 @@ func (s *Set) members(slice *Slice) iter.Seq2[netip.AddrPort, *Member] {
 			return
 		}
 		for i := range slice.Members {
-			if m := &slice.Members[i]; m.IP.Is6() == s.ipv6 && !yield(netip.AddrPortFrom(m.IP, port), m) {
+			m := &slice.Members[i]
+			if m.IP.Is6() != s.ipv6 {
+				continue
+			}
+			if !yield(netip.AddrPortFrom(m.IP, port), m) {
 				return
 			}
 		}
@@ -207,7 +211,7 @@ func (s *Set) best(addr netip.AddrPort) *Member {
 func compareMembers(a, b *Member) int {
 	return cmp.Or(
 		trueFirst(!a.Terminating, !b.Terminating), // of two pods, the new holder of the IP
-		trueFirst(!a.Withheld, !b.Withheld),
+		trueFirst(!a.Unverified, !b.Unverified),
 		trueFirst(a.Ready, b.Ready),
 		trueFirst(a.Serving, b.Serving),
 		trueFirst(a.UID != "", b.UID != ""),
@@ -272,7 +276,7 @@ func (s *Set) countHints(m *Member, by int) {
 
 // groupsOf names no group twice, since the API server refuses a repeated hint.
 func (s *Set) groupsOf(m *Member) []Group {
-	if m == nil || m.Withheld || !m.usable() {
+	if m == nil || m.Unverified || !m.usable() {
 		return nil
 	}
 	if s.nodeLocal {

@@ -38,7 +38,7 @@ type Catalog struct {
 
 	mu sync.Mutex
 
-	services store[backends.Service]
+	services store[backends.ServiceInfo]
 	slices   store[backends.Slice] // joined to their pods
 	pods     store[backends.Pod]
 	nodes    store[backends.Node]
@@ -57,7 +57,7 @@ type Catalog struct {
 func New(config Config) *Catalog {
 	return &Catalog{
 		config:        config,
-		services:      newStore[backends.Service](serviceIndexes),
+		services:      newStore[backends.ServiceInfo](serviceIndexes),
 		slices:        newStore[backends.Slice](sliceIndexes),
 		pods:          newStore[backends.Pod](podIndexes),
 		nodes:         newStore[backends.Node](nodeIndexes),
@@ -72,7 +72,7 @@ func New(config Config) *Catalog {
 }
 
 // SetService adds or replaces a Service, or removes it if next is nil.
-func (c *Catalog) SetService(name types.NamespacedName, next *backends.Service) {
+func (c *Catalog) SetService(name types.NamespacedName, next *backends.ServiceInfo) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old, changed := c.services.update(name, next)

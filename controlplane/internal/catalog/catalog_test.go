@@ -25,8 +25,8 @@ var clusterAddr = netip.MustParseAddrPort("10.96.0.1:80")
 
 func named(name string) types.NamespacedName { return types.NamespacedName{Name: name} }
 
-func service(name string) *backends.Service {
-	return &backends.Service{
+func service(name string) *backends.ServiceInfo {
+	return &backends.ServiceInfo{
 		Name:       named(name),
 		ClusterIPs: []netip.Addr{clusterAddr.Addr()},
 		Ports:      []backends.Port{{Number: 80, Protocol: endpoints.ProtocolAuto}},
@@ -279,7 +279,8 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	if !proto.Equal(c.networks.Wire(), empty.networks.Wire()) {
 		t.Errorf("the networks are still %v", c.networks.Wire())
 	}
-	if c.networks = empty.networks; !reflect.DeepEqual(c, empty) {
+	c.networks = empty.networks
+	if !reflect.DeepEqual(c, empty) {
 		t.Errorf("the catalog still holds %+v", c)
 	}
 }

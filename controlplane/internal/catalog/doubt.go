@@ -59,7 +59,7 @@ func (c *Catalog) mayBeMeshed(m *backends.Member) bool {
 
 // rejoinHandWritten joins again the slices for which [Catalog.mayBeMeshed] now has another answer.
 func (c *Catalog) rejoinHandWritten() {
-	outdated := func(m backends.Member) bool { return len(c.podsAt(m.IP)) == 0 && m.Withheld != c.mayBeMeshed(&m) }
+	outdated := func(m backends.Member) bool { return len(c.podsAt(m.IP)) == 0 && m.Unverified != c.mayBeMeshed(&m) }
 	for _, slice := range c.slices.all() {
 		if !slice.OfPods && slices.ContainsFunc(slice.Members, outdated) {
 			c.setSlice(slice.Name, slice)

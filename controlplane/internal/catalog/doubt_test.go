@@ -104,7 +104,7 @@ func TestConfirmationEndsWithThePodThatHadTheIP(t *testing.T) {
 	expect(t, s, "unclaimed snapshot")
 }
 
-func TestUnmeshedEndpointIsWithheldOnceAMeshedPodHasItsIP(t *testing.T) {
+func TestUnmeshedEndpointIsHeldBackOnceAMeshedPodHasItsIP(t *testing.T) {
 	c := New(Config{})
 	c.SetService(named("web"), service("web"))
 	setPod(c, pod("1", 1, ""))
@@ -118,7 +118,7 @@ func TestUnmeshedEndpointIsWithheldOnceAMeshedPodHasItsIP(t *testing.T) {
 	expect(t, direct, "none timeouts.connect=0s snapshot +successor@other")
 }
 
-func TestHandWrittenSliceWithholdsWhatMayBeAnUnreportedPod(t *testing.T) {
+func TestHandWrittenSliceHoldsBackWhatMayBeAnUnreportedPod(t *testing.T) {
 	const inRange, namedPod, database = 7, 300, 500
 	c := New(Config{})
 	c.SetService(named("web"), service("web"))

@@ -10,7 +10,7 @@ import (
 )
 
 // topicsOf yields, once each, the topics at the addresses of a Service, which may be nil.
-func (c *Catalog) topicsOf(service *backends.Service) iter.Seq[*topic] {
+func (c *Catalog) topicsOf(service *backends.ServiceInfo) iter.Seq[*topic] {
 	topics := map[*topic]bool{}
 	if service == nil || len(c.topics) == 0 {
 		return maps.Keys(topics)
@@ -38,9 +38,9 @@ func (c *Catalog) topicsOf(service *backends.Service) iter.Seq[*topic] {
 
 // holder chooses among the Services that have one external address. kube-proxy
 // writes NAT rules only for those with endpoints, and here the oldest of them has it.
-func (c *Catalog) holder(addr netip.AddrPort, services []*backends.Service) *backends.Service {
+func (c *Catalog) holder(addr netip.AddrPort, services []*backends.ServiceInfo) *backends.ServiceInfo {
 	byAge := slices.SortedFunc(slices.Values(services), backends.CompareAge)
-	served := slices.IndexFunc(byAge, func(service *backends.Service) bool {
+	served := slices.IndexFunc(byAge, func(service *backends.ServiceInfo) bool {
 		return slices.ContainsFunc(c.slices.find(byService, service.Name), func(slice *backends.Slice) bool {
 			return slice.Serves(portAt(service, addr), addr.Addr())
 		})
@@ -49,13 +49,13 @@ func (c *Catalog) holder(addr netip.AddrPort, services []*backends.Service) *bac
 }
 
 // portAt returns the port of a Service that has the external address.
-func portAt(service *backends.Service, addr netip.AddrPort) backends.Port {
+func portAt(service *backends.ServiceInfo, addr netip.AddrPort) backends.Port {
 	return service.Ports[slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == addr.Port() })]
 }
 
 // findExternal returns the Service port behind an external or load balancer
 // address, or behind a port of the named node.
-func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.Service, port backends.Port, node string) {
+func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.ServiceInfo, port backends.Port, node string) {
 	if services := c.services.find(byExternal, addr); len(services) > 0 {
 		service = c.holder(addr, services)
 		return service, portAt(service, addr), ""

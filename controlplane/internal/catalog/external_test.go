@@ -39,7 +39,7 @@ func twoNodes(t *testing.T) *Catalog {
 
 func expose(t *testing.T, c *Catalog, spec, ingress string) {
 	t.Helper()
-	c.SetService(named("web"), backends.NewService(decode[corev1.Service](t, "{metadata: {name: web}, status: {loadBalancer: {ingress: ["+ingress+"]}}, "+
+	c.SetService(named("web"), backends.NewServiceInfo(decode[corev1.Service](t, "{metadata: {name: web}, status: {loadBalancer: {ingress: ["+ingress+"]}}, "+
 		"spec: {clusterIPs: [10.96.0.1], ports: [{port: 80, nodePort: 30080, protocol: TCP}], "+spec+"}}")))
 }
 
@@ -109,7 +109,7 @@ func TestServiceOfAnotherProxyIsLeftToItWhileNoEndpointIsMeshed(t *testing.T) {
 	c.SetServiceRanges("kubernetes", prefixes("10.96.0.0/16"))
 	setPod(c, pod("3", 3, ""))
 	c.SetSlice(named("a"), selected(3))
-	c.SetService(named("web"), backends.NewService(decode[corev1.Service](t,
+	c.SetService(named("web"), backends.NewServiceInfo(decode[corev1.Service](t,
 		"{metadata: {name: web, labels: {service.kubernetes.io/service-proxy-name: other}}, spec: {clusterIPs: [10.96.0.1], ports: [{port: 80, protocol: TCP}]}}")))
 	s := subscribe(t, c, clusterAddr)
 	expect(t, s, "none snapshot")
@@ -123,7 +123,7 @@ func TestServiceOfAnotherProxyIsLeftToItWhileNoEndpointIsMeshed(t *testing.T) {
 func TestSharedExternalAddressGoesToTheOldestServiceWithEndpoints(t *testing.T) {
 	c := twoNodes(t)
 	for name, year := range map[string]string{"retired": "2020", "web": "2021"} {
-		c.SetService(named(name), backends.NewService(decode[corev1.Service](t, "{metadata: {name: "+name+", creationTimestamp: '"+year+"-01-01T00:00:00Z'}, "+
+		c.SetService(named(name), backends.NewServiceInfo(decode[corev1.Service](t, "{metadata: {name: "+name+", creationTimestamp: '"+year+"-01-01T00:00:00Z'}, "+
 			"spec: {clusterIPs: [10.96.0."+year[3:]+"], externalIPs: [203.0.113.1], ports: [{port: 80, protocol: TCP}]}}")))
 	}
 	s := subscribe(t, c, netip.MustParseAddrPort("203.0.113.1:80"))

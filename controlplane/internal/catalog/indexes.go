@@ -26,7 +26,7 @@ const (
 
 var (
 	serviceIndexes = toolscache.Indexers{
-		byIP:       indexBy(func(s *backends.Service) []netip.Addr { return s.ClusterIPs }),
+		byIP:       indexBy(func(s *backends.ServiceInfo) []netip.Addr { return s.ClusterIPs }),
 		byExternal: indexBy(externalAddresses),
 		byNodePort: indexBy(nodePorts),
 	}
@@ -63,7 +63,7 @@ type hostPort struct {
 
 func (p hostPort) String() string { return p.node + ":" + strconv.Itoa(int(p.number)) }
 
-func externalAddresses(service *backends.Service) (addresses []netip.AddrPort) {
+func externalAddresses(service *backends.ServiceInfo) (addresses []netip.AddrPort) {
 	for _, ip := range slices.Concat(service.ExternalIPs, service.BalancerIPs) {
 		for _, port := range service.Ports {
 			addresses = append(addresses, netip.AddrPortFrom(ip, port.Number))
@@ -72,7 +72,7 @@ func externalAddresses(service *backends.Service) (addresses []netip.AddrPort) {
 	return addresses
 }
 
-func nodePorts(service *backends.Service) []nodePort {
+func nodePorts(service *backends.ServiceInfo) []nodePort {
 	ports := []nodePort{nodePort(service.HealthCheckPort)}
 	for _, port := range service.Ports {
 		ports = append(ports, nodePort(port.NodePort))

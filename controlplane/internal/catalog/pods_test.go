@@ -30,7 +30,7 @@ func selected(pods ...int) *backends.Slice {
 	return s
 }
 
-func TestEndpointIsWithheldUntilItsPodIsKnown(t *testing.T) {
+func TestEndpointIsHeldBackUntilItsPodIsKnown(t *testing.T) {
 	c := New(Config{})
 	c.SetService(named("web"), service("web"))
 	setPod(c, pod("1", 1, ""))

@@ -60,7 +60,7 @@ func (c *Catalog) resolve(t *topic) {
 // resolveDirect is for an address that is no Service's own. owner is the pod that has its IP, or nil.
 func (c *Catalog) resolveDirect(t *topic, owner *backends.Pod) {
 	switch d, listed := c.findListed(t.address, owner); {
-	case listed && d.Member.Withheld:
+	case listed && d.Member.Unverified:
 		t.leadTo(c.describe(d.Service, d.Port), nil)
 	case listed:
 		t.leadTo(c.describe(d.Service, d.Port), encode(d.Member.Endpoint(t.address)))
@@ -71,7 +71,7 @@ func (c *Catalog) resolveDirect(t *topic, owner *backends.Pod) {
 	}
 }
 
-func (c *Catalog) resolveClusterIP(t *topic, service *backends.Service) {
+func (c *Catalog) resolveClusterIP(t *topic, service *backends.ServiceInfo) {
 	switch i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.address.Port() }); {
 	case i >= 0:
 		c.resolveBalanced(t, service, service.Ports[i], backends.NewSet(service, service.Ports[i], t.address.Addr()))
@@ -83,7 +83,7 @@ func (c *Catalog) resolveClusterIP(t *topic, service *backends.Service) {
 }
 
 // resolveBalanced is given an empty set, for a topic that has none of this Service's.
-func (c *Catalog) resolveBalanced(t *topic, service *backends.Service, port backends.Port, set *backends.Set) {
+func (c *Catalog) resolveBalanced(t *topic, service *backends.ServiceInfo, port backends.Port, set *backends.Set) {
 	if t.balanced == service {
 		set = t.set
 	} else {
@@ -121,7 +121,7 @@ func (c *Catalog) findListed(addr netip.AddrPort, owner *backends.Pod) (backends
 	if !listed || owner == nil || owner.UID == d.Member.UID {
 		return d, listed
 	}
-	passedOn := d.Member.Terminating && !owner.Terminating || d.Member.Withheld && d.Member.Pod != owner
+	passedOn := d.Member.Terminating && !owner.Terminating || d.Member.Unverified && d.Member.Pod != owner
 	return d, !passedOn
 }
 
@@ -129,14 +129,14 @@ func (c *Catalog) leadToUnlisted(t *topic, pod *backends.Pod, addr netip.AddrPor
 	t.leadTo(c.describeUnlisted(pod.Name.Namespace), encode(endpoints.Endpoint{Address: addr, UID: pod.UID, Identity: pod.IdentityAt(addr.Port())}))
 }
 
-func (c *Catalog) hasPolicy(service *backends.Service, port backends.Port) bool {
+func (c *Catalog) hasPolicy(service *backends.ServiceInfo, port backends.Port) bool {
 	return len(policy.Layers(c.policies.find(byService, service.Name), service, port)) > 0
 }
 
 // describe returns what every address of a Service's port has in common.
 // The layers of policy go unmerged, so that a sidecar that does not know one's
 // value is left with that of the layer below.
-func (c *Catalog) describe(service *backends.Service, port backends.Port) *discoveryv1.Service {
+func (c *Catalog) describe(service *backends.ServiceInfo, port backends.Port) *discoveryv1.Service {
 	return &discoveryv1.Service{
 		Namespace: service.Name.Namespace,
 		Name:      service.Name.Name,

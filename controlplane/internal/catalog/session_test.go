@@ -39,7 +39,8 @@ func TestEndedSubscriptionsLeaveTheNewsOfTheOthers(t *testing.T) {
 	for _, update := range s.Take() {
 		got = append(got, update.GetSubscriptionId())
 	}
-	if slices.Sort(got); !slices.Equal(got, []uint64{1, 3}) {
+	slices.Sort(got)
+	if !slices.Equal(got, []uint64{1, 3}) {
 		t.Errorf("there is news of %v, want 1 and 3", got)
 	}
 }
@@ -59,7 +60,8 @@ func TestSubscriptionsAreCountedForEachSidecar(t *testing.T) {
 	c := New(Config{})
 	a, b := subscribe(t, c, clusterAddr), subscribe(t, c, clusterAddr)
 	for i, step := range []func(){func() {}, a.Close, func() { b.Unsubscribe(1) }} {
-		if step(); c.Subscriptions() != 2-i {
+		step()
+		if c.Subscriptions() != 2-i {
 			t.Errorf("there are %d, want %d", c.Subscriptions(), 2-i)
 		}
 	}

@@ -25,7 +25,7 @@ type topic struct {
 	direct *discoveryv1.Endpoint
 
 	// For a Service's address:
-	balanced  *backends.Service
+	balanced  *backends.ServiceInfo
 	set       *backends.Set
 	snapshots map[backends.Group][]*discoveryv1.Endpoint // made on demand
 }
@@ -47,7 +47,7 @@ func (t *topic) point(description *discoveryv1.Service, direct *discoveryv1.Endp
 	t.resend()
 }
 
-func (t *topic) balanceOver(service *backends.Service, description *discoveryv1.Service, set *backends.Set) {
+func (t *topic) balanceOver(service *backends.ServiceInfo, description *discoveryv1.Service, set *backends.Set) {
 	t.description, t.direct, t.doubt = description, nil, noDoubt
 	t.balanced, t.set, t.snapshots = service, set, map[backends.Group][]*discoveryv1.Endpoint{}
 	t.resend()

@@ -28,11 +28,12 @@ func (r *refusal) Error() string { return r.message }
 func (r *refusal) GRPCStatus() *status.Status { return status.New(r.code, r.message) }
 
 // refuse counts and logs err if it is a refusal, and returns it. Anybody who can
-// reach the port can cause one, so the log is rationed.
+// reach the port can cause one, so the log is rate-limited.
 func (s *Server) refuse(ctx context.Context, call string, err error) error {
 	if r, ok := errors.AsType[*refusal](err); ok {
 		s.refusals.WithLabelValues(call, r.reason).Inc()
-		if from, ok := peer.FromContext(ctx); ok && s.logRation.Allow() {
+		allowed := s.logLimit.Allow()
+		if from, ok := peer.FromContext(ctx); ok && allowed {
 			s.config.Log.Warn("refused a call", "call", call, "reason", r.reason, "from", from.Addr.String(), "error", r.message)
 		}
 	}

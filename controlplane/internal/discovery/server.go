@@ -65,7 +65,7 @@ type Server struct {
 	pushDelay prometheus.Histogram
 	signed    prometheus.Counter
 	refusals  *prometheus.CounterVec
-	logRation *rate.Limiter
+	logLimit  *rate.Limiter
 
 	mu      sync.Mutex
 	streams map[string]int // by pod UID
@@ -78,9 +78,9 @@ func NewServer(config Config, metrics prometheus.Registerer) *Server {
 		Help: "Addresses that sidecars follow through this replica, counted once for each sidecar.",
 	}, func() float64 { return float64(config.Catalog.Subscriptions()) })
 	s := &Server{
-		config:    config,
-		streams:   map[string]int{},
-		logRation: rate.NewLimiter(1, 50),
+		config:   config,
+		streams:  map[string]int{},
+		logLimit: rate.NewLimiter(1, 50),
 		open: promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "weir_controller_streams",
 			Help: "Discovery streams that sidecars have open to this replica.",
@@ -137,8 +137,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, certificate f
 func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	ctx := stream.Context()
 	caller, err := s.identify(ctx)
-	if err == nil && !s.admit(caller) {
-		err = refusalf("too_many_streams", codes.ResourceExhausted, "a pod may have at most %d streams", maxStreamsPerPod)
+	if err == nil {
+		err = s.admit(caller)
 	}
 	if err != nil {
 		return s.refuse(ctx, "stream", err)
@@ -209,15 +209,15 @@ func (s *Server) identify(ctx context.Context) (catalog.Caller, error) {
 	return catalog.Caller{}, refusalf("bad_token", codes.Unauthenticated, "the call has no bearer token")
 }
 
-func (s *Server) admit(caller catalog.Caller) bool {
+func (s *Server) admit(caller catalog.Caller) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.streams[caller.UID] == maxStreamsPerPod {
-		return false
+		return refusalf("too_many_streams", codes.ResourceExhausted, "a pod may have at most %d streams", maxStreamsPerPod)
 	}
 	s.streams[caller.UID]++
 	s.open.Inc()
-	return true
+	return nil
 }
 
 func (s *Server) release(caller catalog.Caller) {

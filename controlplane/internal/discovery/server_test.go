@@ -90,7 +90,7 @@ func newFixture(t *testing.T) *fixture {
 	must(t, err)
 	t.Cleanup(func() { _ = f.listener.Close() })
 	must(t, os.WriteFile(f.tokenFile, []byte("good\n"), 0o600))
-	f.catalog.SetService(web, &backends.Service{
+	f.catalog.SetService(web, &backends.ServiceInfo{
 		Name: web, ClusterIPs: []netip.Addr{webAddr.Addr()}, Affinity: time.Hour,
 		Ports: []backends.Port{{Number: 80, Protocol: endpoints.ProtocolHTTP}},
 	})
@@ -222,7 +222,7 @@ func TestSidecarHearsNothingOfServicesThatItDoesNotCall(t *testing.T) {
 	f.expectSnapshot(pods)
 	for n := range 5000 {
 		name := types.NamespacedName{Namespace: web.Namespace, Name: fmt.Sprint("other", n)}
-		f.catalog.SetService(name, &backends.Service{
+		f.catalog.SetService(name, &backends.ServiceInfo{
 			Name: name, ClusterIPs: []netip.Addr{netip.AddrFrom4([4]byte{10, 97, byte(n >> 8), byte(n)})}, Ports: []backends.Port{{Number: 80}},
 		})
 		f.catalog.SetSlice(name, &backends.Slice{

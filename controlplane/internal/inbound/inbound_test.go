@@ -127,7 +127,7 @@ func TestEachFieldComesFromTheHighestRankThatSetsIt(t *testing.T) {
 			specs: []string{"allow: {namespaces: [ops]}", "allow: {mode: Audit, namespaces: [ci]}", "ports: [http], allow: {mode: Audit, namespaces: [bank]}"},
 			want:  "*: allow[ops] audit[ci]; 8080: allow[ops] audit[bank]",
 		},
-		"an enforced list displaces an audit list of a lower rank": {
+		"an enforced list overrides an audit list of a lower rank": {
 			specs: []string{"allow: {mode: Audit}", "ports: [http], allow: {mode: Enforce, namespaces: [ops]}"},
 			want:  "*: audit[]; 8080: allow[ops]",
 		},

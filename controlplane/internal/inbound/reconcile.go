@@ -51,10 +51,11 @@ func syncStatus(ctx context.Context, api client.Client, cluster Pods, namespace 
 	for i := range list.Items {
 		policies[i] = inboundpolicy.New(&list.Items[i])
 	}
-	findings := judge(policies, pods)
+	findings := evaluate(policies, pods)
 	var errs []error
 	for i, p := range policies {
-		if findings[p].record(p, &list.Items[i]) {
+		changed := findings[p].record(p, &list.Items[i])
+		if changed {
 			errs = append(errs, writes.Status(ctx, api, &list.Items[i]))
 		}
 	}

@@ -16,7 +16,7 @@ import (
 // maxSentences of each kind, with the longest names, keep a condition within its schema's limit.
 const maxSentences = 32
 
-// finding is what judging a policy has found. Its sentences name no pod, so that they stay
+// finding is the result of evaluating a policy. Its sentences name no pod, so that they stay
 // the same while pods are replaced.
 type finding struct {
 	pods      int32
@@ -26,8 +26,8 @@ type finding struct {
 	held, overridden, conflicts, missing []string
 }
 
-// judge needs a namespace's policies and pods.
-func judge(policies []*inboundpolicy.Policy, pods []*backends.Pod) map[*inboundpolicy.Policy]*finding {
+// evaluate needs a namespace's policies and pods.
+func evaluate(policies []*inboundpolicy.Policy, pods []*backends.Pod) map[*inboundpolicy.Policy]*finding {
 	findings := map[*inboundpolicy.Policy]*finding{}
 	for _, p := range policies {
 		findings[p] = &finding{portsSeen: map[intstr.IntOrString]bool{}}
@@ -42,7 +42,8 @@ func judge(policies []*inboundpolicy.Policy, pods []*backends.Pod) map[*inboundp
 			if !p.Selects(pod.Labels) {
 				continue
 			}
-			if v.selected = true; pod.Sidecar == nil {
+			v.selected = true
+			if pod.Sidecar == nil {
 				say(&v.missing, "It selects pods with no sidecar, which nothing protects.")
 			} else {
 				v.lookForPorts(p, target)
@@ -86,7 +87,8 @@ func (v *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
 			where = fmt.Sprint("port ", port)
 		}
 		givers := rule.Givers(p)
-		if conflicted := v.addLosses(p, givers, where); !conflicted || len(givers) > 1 {
+		conflicted := v.addLosses(p, givers, where)
+		if !conflicted || len(givers) > 1 {
 			holds = true
 			say(&v.held, where)
 		}
@@ -135,5 +137,6 @@ func (v *finding) record(p *inboundpolicy.Policy, in *v1alpha1.InboundPolicy) (c
 	case !v.selected:
 		outcome.Missing = []string{"It selects no pod."}
 	}
-	return outcome.Record(&in.Status.Conditions, in.Generation) || changed
+	conditionsChanged := outcome.Record(&in.Status.Conditions, in.Generation)
+	return changed || conditionsChanged
 }

@@ -16,7 +16,7 @@ import (
 // expectStatus takes the start of "PODS STATUS REASON MESSAGE" for each policy.
 func expectStatus(t *testing.T, all []*inboundpolicy.Policy, pods []*backends.Pod, wants ...string) {
 	t.Helper()
-	findings := judge(all, pods)
+	findings := evaluate(all, pods)
 	for i, want := range wants {
 		var object v1alpha1.InboundPolicy
 		if v := findings[all[i]]; !v.record(all[i], &object) || v.record(all[i], &object) {
@@ -96,7 +96,7 @@ func TestStatusMessageFitsItsSchema(t *testing.T) {
 	}
 	all = slices.Insert(all, 0, policy(200, loser))
 	var object v1alpha1.InboundPolicy
-	judge(all, []*backends.Pod{web})[all[0]].record(all[0], &object)
+	evaluate(all, []*backends.Pod{web})[all[0]].record(all[0], &object)
 	if n := len(object.Status.Conditions[0].Message); n > limit || n < limit/2 {
 		t.Errorf("the message has %d bytes, want most of %d", n, limit)
 	}

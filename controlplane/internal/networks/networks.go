@@ -77,7 +77,8 @@ type counts[K comparable] map[K]int
 // count adds by to a key's count, and notes if that makes the key come or go.
 func count[K comparable](x *Index, in counts[K], key K, by int) {
 	before := len(in)
-	if in[key] += by; in[key] == 0 {
+	in[key] += by
+	if in[key] == 0 {
 		delete(in, key)
 	}
 	x.changed = x.changed || len(in) != before
@@ -139,8 +140,8 @@ func (x *Index) ReplaceNode(old, next *backends.Node) {
 }
 
 // ReplaceService follows a change of a Service.
-func (x *Index) ReplaceService(old, next *backends.Service) {
-	replace(old, next, func(service *backends.Service, by int) {
+func (x *Index) ReplaceService(old, next *backends.ServiceInfo) {
+	replace(old, next, func(service *backends.ServiceInfo, by int) {
 		for _, ip := range service.ClusterIPs {
 			x.countAround(x.clusterIPs, single(ip), by)
 		}
@@ -149,7 +150,8 @@ func (x *Index) ReplaceService(old, next *backends.Service) {
 			count(x, x.external, subnet.widen(single(ip)), by)
 		}
 		for _, port := range service.Ports {
-			if x.countNodePort(port.NodePort, by); len(external) > 0 {
+			x.countNodePort(port.NodePort, by)
+			if len(external) > 0 {
 				count(x, x.externalPorts, port.Number, by)
 			}
 		}
@@ -158,7 +160,8 @@ func (x *Index) ReplaceService(old, next *backends.Service) {
 
 // SetServiceRanges records a ServiceCIDR, or forgets it if there are no ranges.
 func (x *Index) SetServiceRanges(name string, ranges []netip.Prefix) {
-	if x.changed = true; len(ranges) == 0 {
+	x.changed = true
+	if len(ranges) == 0 {
 		delete(x.serviceRanges, name)
 	} else {
 		x.serviceRanges[name] = ranges
@@ -227,7 +230,8 @@ func (x *Index) encode() *discoveryv1.Networks {
 func encodePrefixes(prefixes []netip.Prefix) (wire []string) {
 	for limit := subnet; ; limit = (size{max(limit.ipv4-2, 0), max(limit.ipv6-4, 0)}) {
 		slices.SortFunc(prefixes, netip.Prefix.Compare)
-		if prefixes = slices.Compact(prefixes); len(prefixes) <= maxPrefixes {
+		prefixes = slices.Compact(prefixes)
+		if len(prefixes) <= maxPrefixes {
 			break
 		}
 		for i := range prefixes {

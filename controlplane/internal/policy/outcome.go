@@ -28,7 +28,8 @@ func (o *Outcome) Record(conditions *[]metav1.Condition, generation int64) (chan
 		problem(v1alpha1.ConditionTargetNotFound, v1alpha1.ReasonTargetsFound, o.Missing),
 	} {
 		condition.ObservedGeneration = generation
-		changed = meta.SetStatusCondition(conditions, condition) || changed
+		set := meta.SetStatusCondition(conditions, condition)
+		changed = changed || set
 	}
 	return changed
 }

@@ -63,7 +63,7 @@ func (t Target) String() string {
 
 // find returns the number of the port that the target names in a Service, or
 // wholeService. So two targets are the same whether they use a number or a name.
-func (t Target) find(in *backends.Service) (port uint16, ok bool) {
+func (t Target) find(in *backends.ServiceInfo) (port uint16, ok bool) {
 	if in == nil || in.Name != t.Service {
 		return 0, false
 	}
@@ -80,7 +80,7 @@ func (t Target) find(in *backends.Service) (port uint16, ok bool) {
 
 // holder returns the oldest of the policies for a port or for wholeService, or
 // nil. Creation times are whole seconds, so the name settles a tie.
-func holder(policies []*Policy, service *backends.Service, port uint16) *Policy {
+func holder(policies []*Policy, service *backends.ServiceInfo, port uint16) *Policy {
 	same := func(t Target) bool {
 		found, ok := t.find(service)
 		return ok && found == port
@@ -103,7 +103,7 @@ type Layer struct {
 
 // Layers returns what the policies set for a port: the whole Service's settings
 // and then the port's own, for a later one overrides an earlier.
-func Layers(policies []*Policy, service *backends.Service, port backends.Port) (layers []Layer) {
+func Layers(policies []*Policy, service *backends.ServiceInfo, port backends.Port) (layers []Layer) {
 	for _, scope := range []uint16{wholeService, port.Number} {
 		p := holder(policies, service, scope)
 		if p == nil || len(p.Settings) == 0 {

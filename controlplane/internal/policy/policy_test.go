@@ -19,11 +19,11 @@ import (
 )
 
 var (
-	web = &backends.Service{
+	web = &backends.ServiceInfo{
 		Name:  types.NamespacedName{Namespace: "shop", Name: "web"},
 		Ports: []backends.Port{{Name: "http", Number: 80}, {Name: "admin", Number: 81}},
 	}
-	services = map[types.NamespacedName]*backends.Service{web.Name: web}
+	services = map[types.NamespacedName]*backends.ServiceInfo{web.Name: web}
 )
 
 func object(t *testing.T, name string, created int64, spec string) *v1alpha1.ServicePolicy {
@@ -100,7 +100,7 @@ func TestStatusSaysWhereAPolicyIsInForceAndWhyNot(t *testing.T) {
 	} {
 		o := object(t, "subject", 2, spec)
 		p := New(o)
-		v := judge(p, []*Policy{p, rival}, services)
+		v := evaluate(p, []*Policy{p, rival}, services)
 		v.record(o)
 		var conditions []string
 		for _, c := range o.Status.Conditions {

@@ -41,20 +41,22 @@ func syncStatus(ctx context.Context, api client.Client, namespace string) error 
 	}
 	var errs []error
 	for i, p := range policies {
-		if v := judge(p, policies, services); v.record(&list.Items[i]) {
+		v := evaluate(p, policies, services)
+		changed := v.record(&list.Items[i])
+		if changed {
 			errs = append(errs, writes.Status(ctx, api, &list.Items[i]))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func targetedServices(ctx context.Context, api client.Reader, policies []*Policy) (map[types.NamespacedName]*backends.Service, error) {
-	services := map[types.NamespacedName]*backends.Service{}
+func targetedServices(ctx context.Context, api client.Reader, policies []*Policy) (map[types.NamespacedName]*backends.ServiceInfo, error) {
+	services := map[types.NamespacedName]*backends.ServiceInfo{}
 	for _, p := range policies {
 		for _, target := range p.Targets {
 			var service corev1.Service
 			if err := api.Get(ctx, target.Service, &service); err == nil {
-				services[target.Service] = backends.NewService(&service)
+				services[target.Service] = backends.NewServiceInfo(&service)
 			} else if !apierrors.IsNotFound(err) {
 				return nil, err
 			}

@@ -106,7 +106,8 @@ func TestSchemasHaveTheFieldsAndLimitsOfAPolicy(t *testing.T) {
 				t.Errorf("%s in %s: %v", name, source, err)
 			}
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Errorf("%s has the fields %v, want %v", source, got, want)
 		}
 	}

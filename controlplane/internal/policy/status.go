@@ -11,13 +11,13 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// finding is what judging a policy has found. All but held are sentences for its conditions.
+// finding is the result of evaluating a policy. All but held are sentences for its conditions.
 type finding struct {
 	held, conflicts, missing, ignored []string
 }
 
-// judge needs the namespace's policies, p among them, and the Services that they name.
-func judge(p *Policy, policies []*Policy, services map[types.NamespacedName]*backends.Service) finding {
+// evaluate needs the namespace's policies, p among them, and the Services that they name.
+func evaluate(p *Policy, policies []*Policy, services map[types.NamespacedName]*backends.ServiceInfo) finding {
 	var v finding
 	for _, target := range p.Targets {
 		service := services[target.Service]
@@ -41,7 +41,7 @@ func judge(p *Policy, policies []*Policy, services map[types.NamespacedName]*bac
 }
 
 // missingPort tells a quoted number, which is a name, from a number.
-func missingPort(target Target, service *backends.Service) string {
+func missingPort(target Target, service *backends.ServiceInfo) string {
 	if name := target.Port.StrVal; name != "" {
 		return fmt.Sprintf("The Service %s has no TCP port named %q.", service.Name.Name, name)
 	}
@@ -54,5 +54,6 @@ func (v *finding) record(in *v1alpha1.ServicePolicy) (changed bool) {
 	changed = in.Status.Targets != targets
 	in.Status.Targets = targets
 	outcome := Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing, Ignored: v.ignored}
-	return outcome.Record(&in.Status.Conditions, in.Generation) || changed
+	conditionsChanged := outcome.Record(&in.Status.Conditions, in.Generation)
+	return changed || conditionsChanged
 }

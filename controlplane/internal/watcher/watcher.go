@@ -71,7 +71,7 @@ func (w *Watcher) Start(ctx context.Context) error {
 	if err != nil && !meta.IsNoMatchError(err) { // Kubernetes 1.33 can have them turned off
 		return fmt.Errorf("watch ServiceCIDRs: %w", err)
 	}
-	err = watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewService, c.SetService)
+	err = watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewServiceInfo, c.SetService)
 	if err != nil {
 		return fmt.Errorf("watch Services: %w", err)
 	}
