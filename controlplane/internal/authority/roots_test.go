@@ -3,6 +3,8 @@ package authority
 import (
 	"bytes"
 	"crypto/x509"
+	"encoding/pem"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -122,5 +124,29 @@ func TestSecretIsReadAsSavedOrRefusedWithTheCause(t *testing.T) {
 		if _, err := decodeRoots(data); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
+	}
+}
+
+// Replicas of release 0.1 share the Secret in an upgrade. They order the roots by
+// expiry, and move to the next halfway between its making and the last one's expiry.
+func TestSecretKeepsTheLayoutAndTheScheduleOfTheLastRelease(t *testing.T) {
+	data := map[string][]byte{}
+	for _, made := range []time.Time{start, start.Add(60 * day)} {
+		root, err := certs.Issue(&x509.Certificate{NotBefore: made.Add(-time.Hour), NotAfter: made.Add(lifetime), BasicConstraintsValid: true, IsCA: true}, nil)
+		must(t, err)
+		key, err := x509.MarshalPKCS8PrivateKey(root.PrivateKey)
+		must(t, err)
+		data["ca.crt"] = append(data["ca.crt"], pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw})...)
+		data["ca.key"] = append(data["ca.key"], pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	}
+	stored, err := decodeRoots(data)
+	must(t, err)
+	handover := start.Add(80 * day)
+	if stored.Signer(handover.Add(-time.Second)) != &stored[0] || stored.Signer(handover) != &stored[1] {
+		t.Errorf("the second root signs from %s, want %s", stored[1].SignsFrom, handover)
+	}
+	written, err := encodeRoots(renew(t, stored, handover))
+	if err != nil || !reflect.DeepEqual(written, data) {
+		t.Errorf("the Secret is written back as %s (error: %v)", written, err)
 	}
 }

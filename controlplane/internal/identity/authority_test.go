@@ -5,6 +5,11 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -268,5 +273,33 @@ func TestLifetimesThatLeaveNoTimeToRenewAreRefused(t *testing.T) {
 		if _, err := New(config, nil); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
+	}
+}
+
+// Replicas of release 0.1 share the Secret in an upgrade.
+func TestSecretKeepsTheLayoutOfTheLastRelease(t *testing.T) {
+	in := install(t)
+	own, err := certs.Issue(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "Weir root"}, NotBefore: in.now.Add(-day), NotAfter: in.now.Add(364 * day),
+		KeyUsage: x509.KeyUsageCertSign, BasicConstraintsValid: true, IsCA: true, MaxPathLen: 1,
+	}, nil)
+	must(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(own.PrivateKey)
+	must(t, err)
+	operators := testpki.NewRoot()
+	text, at := base64.StdEncoding.EncodeToString, func(d time.Duration) string { return in.now.Add(d).UTC().Format(time.RFC3339Nano) }
+	stored := map[string][]byte{
+		"roots.json": fmt.Appendf(nil, `[{"certificate":%q,"signsFrom":%q,"trustedUntil":%q},{"certificate":%q,"key":%q,"signsFrom":%q,"trustedUntil":%q}]`,
+			text(operators.Leaf.Raw), at(-9*day), at(time.Hour), text(own.Leaf.Raw), text(key), at(-time.Hour), at(2*day)),
+		"ca.crt": append([]byte(operators.CertPEM()), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: own.Leaf.Raw})...),
+	}
+	in.secret = stored
+	a := in.replica(defaults)
+	in.sync(a)
+	if !reflect.DeepEqual(in.secret, stored) {
+		t.Errorf("the Secret is written back as %s", in.secret)
+	}
+	if roots := in.roots(a); len(roots) != 2 || !in.verify(in.sign(a), roots).Equal(own.Leaf) {
+		t.Errorf("%d roots are trusted, or another one signs", len(roots))
 	}
 }
