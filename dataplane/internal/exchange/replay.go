@@ -13,7 +13,8 @@ const (
 	// is seen. It is the most that Linux lets a caller have written and not sent (tcp_wmem).
 	MaxReadAhead = 4 << 20
 
-	// tightReplayBody and scarceReplayBody replace MaxReplayBody as memory runs short.
+	// tightReplayBody and scarceReplayBody replace MaxReplayBody as memory runs short. The
+	// first is only for streams, of which one connection can bring thousands.
 	tightReplayBody, scarceReplayBody = 16 << 10, 256
 )
 
@@ -52,7 +53,7 @@ func (r *Replay) Limit(more int) {
 	most := MaxReplayBody
 	if r.memory.Scarce() {
 		most = scarceReplayBody
-	} else if r.memory.Tight() {
+	} else if r.memory.Tight() && r.head.Protocol != message.HTTP1 {
 		most = tightReplayBody
 	}
 	if len(r.Body())+more > most {
