@@ -56,7 +56,8 @@ func (s *sweeper) run(ctx context.Context, served <-chan struct{}) {
 
 func (s *sweeper) sweepIfGrown() {
 	held, live := runtimeMemory()
-	if s.least = min(s.least, held); held > s.least+tolerableGrowth && live < smallHeap {
+	s.least = min(s.least, held)
+	if held > s.least+tolerableGrowth && live < smallHeap {
 		debug.FreeOSMemory()
 		s.least, _ = runtimeMemory()
 	}
@@ -88,7 +89,8 @@ func (p *process) returnMemory(ctx context.Context) {
 			return
 		}
 		used := buffers + p.group.Conns()*connectionBytes
-		if peak = max(peak, used); used < peak/2 && peak-used > worthIt {
+		peak = max(peak, used)
+		if used < peak/2 && peak-used > worthIt {
 			debug.FreeOSMemory()
 			peak = used
 		}

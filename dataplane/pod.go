@@ -2,6 +2,9 @@ package dataplane
 
 import (
 	"context"
+	"fmt"
+	"net"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -9,6 +12,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/accept/inbound"
 	"github.com/weirmesh/weir/dataplane/internal/accept/outbound"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/endpoints/controller"
 )
@@ -61,6 +65,34 @@ func (p *pod) exportStream() {
 	p.admin.Metrics.MustRegister(p.connected, p.updates, staleness)
 }
 
+// listen takes the pod's outgoing connections, and its incoming ones from when it
+// has its rules. dial opens those to the application.
+func (p *pod) listen(inbound, outbound uint16, dial upstream.DialFunc) error {
+	own, err := ownAddresses()
+	if err != nil {
+		return err
+	}
+	p.inboundPort = inbound
+	p.admin.CheckServing(p.checkServing)
+	return p.try(p.running, func() error {
+		p.outbound, p.inbound = p.newOutbound(), p.proxy.Inbound(own, dial)
+		return p.outbound.Listen(outbound)
+	})
+}
+
+func ownAddresses() (own []netip.Addr, err error) {
+	all, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, fmt.Errorf("list the pod's addresses: %w", err)
+	}
+	for _, a := range all {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+			own = append(own, prefix.Addr())
+		}
+	}
+	return own, nil
+}
+
 // newOutbound must run on the first loop.
 func (p *pod) newOutbound() *outbound.Outbound {
 	return p.proxy.Outbound(p.client, endpoints.PresumedNetworks(p.config.ClusterNetworks))
@@ -68,19 +100,22 @@ func (p *pod) newOutbound() *outbound.Outbound {
 
 func (p *pod) onNetworks(networks endpoints.Networks) {
 	networks = append(networks, endpoints.Network{Prefixes: p.config.ClusterNetworks})
-	if p.proxy.Do(p.running, func() { p.outbound.SetNetworks(networks) }) == nil {
+	err := p.proxy.Do(p.running, func() { p.outbound.SetNetworks(networks) })
+	if err == nil {
 		p.log.Debug("The mesh's networks", "networks", networks)
 	}
 }
 
 func (p *pod) onUpdate(u endpoints.Update) {
-	if p.proxy.Do(p.running, func() { p.outbound.Apply(&u) }) == nil {
+	err := p.proxy.Do(p.running, func() { p.outbound.Apply(&u) })
+	if err == nil {
 		p.updates.Inc()
 	}
 }
 
 func (p *pod) onConnection(up bool) {
-	if p.proxy.Do(p.running, func() { p.outbound.SetConnected(up) }) == nil && up {
+	err := p.proxy.Do(p.running, func() { p.outbound.SetConnected(up) })
+	if err == nil && up {
 		p.connected.Set(1)
 		p.lostAt.Store(nil)
 	} else {
@@ -90,7 +125,11 @@ func (p *pod) onConnection(up bool) {
 }
 
 func (p *pod) onInbound(rules *endpoints.Inbound) {
-	if p.proxy.Do(p.running, func() { p.inbound.Apply(rules) }) == nil && p.proxy.Ping(p.running) == nil {
+	err := p.proxy.Do(p.running, func() { p.inbound.Apply(rules) })
+	if err == nil {
+		err = p.proxy.Ping(p.running)
+	}
+	if err == nil {
 		p.gainedRules()
 	}
 }

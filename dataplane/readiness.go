@@ -3,13 +3,9 @@ package dataplane
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"net/netip"
 	"sync/atomic"
 	"time"
 
-	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/endpoints"
 )
 
@@ -30,34 +26,6 @@ type readiness struct {
 	hasRules       atomic.Bool
 	stoppedWaiting atomic.Bool // for the controller
 	started        atomic.Bool
-}
-
-// listen takes the pod's outgoing connections, and its incoming ones from when it
-// has its rules. dial opens those to the application.
-func (p *pod) listen(inbound, outbound uint16, dial upstream.DialFunc) error {
-	own, err := ownAddresses()
-	if err != nil {
-		return err
-	}
-	p.inboundPort = inbound
-	p.admin.CheckServing(p.checkServing)
-	return p.try(p.running, func() error {
-		p.outbound, p.inbound = p.newOutbound(), p.proxy.Inbound(own, dial)
-		return p.outbound.Listen(outbound)
-	})
-}
-
-func ownAddresses() (own []netip.Addr, err error) {
-	all, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, fmt.Errorf("list the pod's addresses: %w", err)
-	}
-	for _, a := range all {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			own = append(own, prefix.Addr())
-		}
-	}
-	return own, nil
 }
 
 // checkServing says why the pod cannot serve callers, if it cannot.

@@ -41,15 +41,20 @@ func RunStandalone(ctx context.Context, config *file.Config, reload <-chan os.Si
 		defer stop()
 		err := config.Watch(watching, log, reload, func(updates []endpoints.Update) error {
 			err := p.try(running, func() error { return standalone.Apply(updates) })
-			if err == nil && !p.admin.Ready.Swap(true) {
+			if err == nil && !p.admin.Ready.Load() {
+				p.admin.Ready.Store(true)
 				log.Info("Ready", "services", len(updates))
 			}
 			return err
 		})
-		if err == nil && p.proxy.Do(running, standalone.StopListening) == nil {
+		if err != nil {
+			return err
+		}
+		loopErr := p.proxy.Do(running, standalone.StopListening)
+		if loopErr == nil { // or the loops have failed, which they report themselves
 			p.shutDown(running, standaloneGrace)
 		}
-		return err
+		return nil
 	})
 }
 

@@ -207,7 +207,8 @@ func TestAdminAndDebugPortsNameTheMethodsThatTheyAllow(t *testing.T) {
 	s := runStandalone(t, answer(""))
 	for _, port := range []netip.AddrPort{s.admin, s.debug} {
 		reply := send(t, http.MethodPost, port, debugapi.ServicesPath)
-		if reply.Body.Close(); reply.StatusCode != http.StatusMethodNotAllowed || reply.Header.Get("Allow") != "GET, HEAD" {
+		reply.Body.Close()
+		if reply.StatusCode != http.StatusMethodNotAllowed || reply.Header.Get("Allow") != "GET, HEAD" {
 			t.Errorf("a POST got %d with %v", reply.StatusCode, reply.Header)
 		}
 	}

@@ -83,7 +83,8 @@ func (c *Conn) decode(wire []byte) []byte {
 }
 
 func (c *Conn) endInput(err error) {
-	if c.readErr = err; c.coding != nil && c.ending == open && errors.Is(err, io.EOF) {
+	c.readErr = err
+	if c.coding != nil && c.ending == open && errors.Is(err, io.EOF) {
 		c.readErr = c.coding.codec.Truncated()
 	}
 }
@@ -95,7 +96,8 @@ func (c *Conn) encode(data []byte) {
 		n := min(len(data), sealSize-plain.Len())
 		plain.Append(&c.loop.buffers, data[:n])
 		c.markDirty()
-		if data = data[n:]; plain.Len() < sealSize {
+		data = data[n:]
+		if plain.Len() < sealSize {
 			return
 		}
 		c.seal()

@@ -33,7 +33,8 @@ func (*brackets) Decode(plain, wire []byte) ([]byte, error) {
 }
 
 func (b *brackets) Encode(plain []byte) {
-	if b.encoded++; bytes.HasPrefix(plain, []byte("boom")) {
+	b.encoded++
+	if bytes.HasPrefix(plain, []byte("boom")) {
 		panic("a bug")
 	}
 	b.conn.WriteWire([]byte("[" + string(plain) + "]"))

@@ -28,7 +28,8 @@ func (d Dialer) Dial(l *Loop, to netip.AddrPort, h Handler) (*Conn, error) {
 		return nil, err
 	}
 	c := l.newConn(fd)
-	if c.handler = h; d.Confirm != nil {
+	c.handler = h
+	if d.Confirm != nil {
 		c.handler = &unconfirmed{conn: c, next: h, confirm: d.Confirm}
 	}
 	if err := d.connect(fd, to); err == nil || errors.Is(err, unix.EINPROGRESS) {

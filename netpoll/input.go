@@ -25,7 +25,8 @@ func (c *Conn) Consume(n int) {
 	} else {
 		c.in.Discard(&c.loop.buffers, n)
 	}
-	if c.paused = c.paused && n == 0; c.interest&unix.EPOLLIN == 0 {
+	c.paused = c.paused && n == 0
+	if c.interest&unix.EPOLLIN == 0 {
 		c.reviewInterest()
 	}
 }

@@ -88,7 +88,8 @@ func (c *Conn) flush() {
 // sendWithFIN has the kernel hold the last bytes until the FIN can go in the same
 // segment, which saves both ends a packet.
 func (c *Conn) sendWithFIN() {
-	if c.send(nil, unix.MSG_MORE); c.out.Len() == 0 {
+	c.send(nil, unix.MSG_MORE)
+	if c.out.Len() == 0 {
 		c.finSent = true
 		shutdown(c.fd)
 	}
@@ -109,7 +110,8 @@ func (c *Conn) send(more []byte, flags uintptr) {
 	c.sent += uint64(n)
 	c.out.Discard(&c.loop.buffers, min(n, queued))
 	c.out.Append(&c.loop.buffers, more[max(n-queued, 0):])
-	if c.blocked = c.out.Len() > 0; c.blocked {
+	c.blocked = c.out.Len() > 0
+	if c.blocked {
 		c.markDirty()
 	}
 }

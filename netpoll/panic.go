@@ -106,7 +106,8 @@ func (p *panics) terminate(cause *Panic) {
 // Terminate is [Conn.Abort], and then terminates the handler if that is an [Owner].
 func (c *Conn) Terminate() {
 	handler, ok := c.handler.(Owner)
-	if c.Abort(); ok {
+	c.Abort()
+	if ok {
 		handler.Terminate()
 	}
 }

@@ -89,7 +89,8 @@ func (r *rig) until(what string, done func() bool) {
 	late := false
 	defer time.AfterFunc(patience, func() { r.loop.Post(func() { late = true }) }).Stop()
 	for !done() {
-		if must(r.loop.Turn(true)); late {
+		must(r.loop.Turn(true))
+		if late {
 			r.t.Fatalf("waited in vain for %s", what)
 		}
 	}

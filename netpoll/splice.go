@@ -84,7 +84,8 @@ type pipe struct {
 func (p *pipe) open() error {
 	ends := [2]int{-1, -1}
 	err := unix.Pipe2(ends[:], unix.O_NONBLOCK|unix.O_CLOEXEC)
-	if p.out, p.in = ends[0], ends[1]; err != nil {
+	p.out, p.in = ends[0], ends[1]
+	if err != nil {
 		return fmt.Errorf("create pipe: %w", err)
 	}
 	return nil

@@ -43,7 +43,8 @@ func (b *Buffer) makeRoom(p *Pool, n, further int) {
 
 // Shrink moves the contents to a smaller block, if one would hold size bytes.
 func (b *Buffer) Shrink(p *Pool, size int) {
-	if size = max(size, b.Len()); BlockSize(size) < cap(b.block) {
+	size = max(size, b.Len())
+	if BlockSize(size) < cap(b.block) {
 		b.moveTo(p, size)
 	}
 }

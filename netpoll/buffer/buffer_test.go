@@ -40,7 +40,8 @@ func TestAppendingCopiesALinearAmount(t *testing.T) {
 		copied := 0
 		for range appends {
 			before := b.Bytes()
-			if b.Append(pool, []byte{0}); &b.Bytes()[0] != &before[0] {
+			b.Append(pool, []byte{0})
+			if &b.Bytes()[0] != &before[0] {
 				copied += len(before)
 			}
 			b.Discard(pool, discard)

@@ -84,7 +84,8 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 	case "/metrics":
 		s.scrape(c)
 	default:
-		if !s.Probes.Serve(c) {
+		served := s.Probes.Serve(c)
+		if !served {
 			fail(c, fasthttp.StatusNotFound, "not found; try /live, /ready or /metrics")
 		}
 	}

@@ -150,7 +150,8 @@ func TestStuckLoopFailsLivenessAndScrapesInsteadOfHangingThem(t *testing.T) {
 		r, start := newStuckRig(t), time.Now()
 		var c fasthttp.RequestCtx
 		c.Request.SetRequestURI("/live")
-		if r.handle(&c); c.Response.StatusCode() != http.StatusServiceUnavailable || time.Since(start) != loopTimeout {
+		r.handle(&c)
+		if c.Response.StatusCode() != http.StatusServiceUnavailable || time.Since(start) != loopTimeout {
 			t.Errorf("after %v: %v", time.Since(start), &c.Response)
 		}
 		if _, err := r.Metrics.Gather(); err == nil {

@@ -91,7 +91,7 @@ func (s *Server) stream(c *fasthttp.RequestCtx, contentType string, write func(*
 	c.SetContentType(contentType)
 	c.Response.ImmediateHeaderFlush = true
 	c.SetBodyStreamWriter(func(w *bufio.Writer) {
-		defer func() { s.survived(recover()) }()
+		defer func() { s.survive(recover()) }()
 		_ = write(w) // the client has left
 	})
 }

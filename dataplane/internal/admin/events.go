@@ -39,7 +39,8 @@ func (s *Server) serveTap(ctx context.Context, c *fasthttp.RequestCtx) {
 // called once none can be missed.
 func (s *Server) LogAccess(ctx context.Context, to io.Writer, started func()) error {
 	t, err := s.proxy.Taps().Open(debugapi.Filter{})
-	if started(); err != nil {
+	started()
+	if err != nil {
 		return err
 	}
 	defer t.Close()

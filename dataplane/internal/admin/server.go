@@ -45,22 +45,25 @@ func refuse(c *fasthttp.RequestCtx, err error) {
 
 // contain, when deferred, has a handler's panic end only its client's connection.
 func (s *Server) contain(c *fasthttp.RequestCtx) {
-	if s.survived(recover()) {
+	value := recover()
+	if value != nil {
+		s.survive(value)
 		c.Response.Reset()
 		c.SetConnectionClose()
 		fail(c, fasthttp.StatusInternalServerError, "a bug in the proxy; see its log")
 	}
 }
 
-// survived takes a result of recover, and panics again if the process must end.
-func (s *Server) survived(value any) bool {
+// survive takes a result of recover, and panics again if the process must end.
+func (s *Server) survive(value any) {
 	if value == nil {
-		return false
+		return
 	}
-	if cause := netpoll.Recovered(value); !s.proxy.Panics().Survive(cause) {
+	cause := netpoll.Recovered(value)
+	survives := s.proxy.Panics().Survive(cause)
+	if !survives {
 		panic(cause)
 	}
-	return true
 }
 
 // fail stands in for c.Error, which would bring back the Date field and its clock.

@@ -78,7 +78,8 @@ func TestPickIsNilOnlyIfEveryEndpointIsOutOrAvoided(t *testing.T) {
 		in := map[int]bool{0: true, 1: true, 2: true, 3: true, 4: true, 5: true}
 		for step := range 5000 {
 			i, include := s.rng.IntN(6), s.rng.IntN(2) == 0
-			if s.Include(s.all[i], include); include {
+			s.Include(s.all[i], include)
+			if include {
 				in[i] = true
 			} else {
 				delete(in, i)

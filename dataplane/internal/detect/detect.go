@@ -73,7 +73,7 @@ func (d *Detector) Examine(data []byte) Finding {
 	return Other
 }
 
-// unfinished judges a line with no end yet, whose target starts at offset target.
+// unfinished examines a line with no end yet, whose target starts at offset target.
 func unfinished(line []byte, target int) Finding {
 	if bytes.HasPrefix(line[target:], []byte("/")) || bytes.HasPrefix(line[target:], []byte("http://")) {
 		return Likely

@@ -22,7 +22,8 @@ func ExamineHello(data []byte, wanted func(protocol string) bool) Finding {
 	for extensions := r.vector(2); len(extensions) > 0; {
 		if kind, body := extensions.take(2), extensions.vector(2); string(kind) == alpn {
 			for names := body.vector(2); len(names) > 0; {
-				if wanted(string(names.vector(1))) {
+				name := names.vector(1)
+				if wanted(string(name)) {
 					return Mesh
 				}
 			}

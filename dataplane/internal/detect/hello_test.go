@@ -20,7 +20,7 @@ func clientHello(t testing.TB, protocols ...string) []byte {
 
 func isWanted(protocol string) bool { return protocol == "wanted" }
 
-func TestHelloIsJudgedByItsProtocolsOnceItIsWhole(t *testing.T) {
+func TestHelloIsKnownByItsProtocolsOnceItIsWhole(t *testing.T) {
 	for want, hello := range map[Finding][]byte{Mesh: clientHello(t, "h2", "wanted"), Other: clientHello(t, "h2", "unwanted")} {
 		for n := 1; n < len(hello); n++ {
 			if got := ExamineHello(hello[:n], isWanted); got != Hello {

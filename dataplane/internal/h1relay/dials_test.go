@@ -39,7 +39,8 @@ func TestDialsDoNotGrowWithRequests(t *testing.T) {
 					}
 				}
 				for _, p := range servers {
-					if p.Poll(); len(p.In) > 0 {
+					p.Poll()
+					if len(p.In) > 0 {
 						p.In = nil
 						p.Send(c.reply)
 					}
@@ -61,13 +62,15 @@ func TestDialsDoNotGrowWithRequests(t *testing.T) {
 					if status, _, _ := strings.Cut(c.reply, "\r\n"); !strings.HasPrefix(string(p.In), status) {
 						t.Fatalf("received %q", p.In)
 					}
-					if p.In = nil; c.reconnect {
+					p.In = nil
+					if c.reconnect {
 						p.Close()
 					}
 				}
 			}
 			dials := s.Figures().Stats.Counts[stats.Dials]
-			if t.Logf("%d dials for %d requests", dials, callers*rounds); dials > c.most {
+			t.Logf("%d dials for %d requests", dials, callers*rounds)
+			if dials > c.most {
 				t.Errorf("want at most %d", c.most)
 			}
 		})

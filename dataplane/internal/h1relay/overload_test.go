@@ -65,7 +65,8 @@ func TestUnfinishedHeadsAreRefusedBeforeTheyFillTheBuffers(t *testing.T) {
 					if held := r.Snapshot().BufferBytes; held > bufferLimit {
 						t.Fatalf("the proxy holds %d bytes", held)
 					}
-					if p.Poll(); len(p.In) > 0 || p.Err != nil {
+					p.Poll()
+					if len(p.In) > 0 || p.Err != nil {
 						p.ExpectRefusal(fault.OutOfResources)
 						refused++
 					}
@@ -116,14 +117,14 @@ func TestReadersThatStallHoldBoundedMemoryAndLoseNothing(t *testing.T) {
 func TestBodiesAndTunnelsThatOverrunTheBuffersAreSlowedAndLoseNothing(t *testing.T) {
 	const limit, transfers, allowance = 64 << 10, 6, 8 << 10 // which each may hold past the limit
 	upload, piece := request("POST /", length(1<<30)), noise(64<<10)
-	for name, begin := range map[string]func(*rig.Service, *rig.Endpoint) (from, to *rig.Peer){
-		"uploads": func(s *rig.Service, e *rig.Endpoint) (from, to *rig.Peer) { return s.Call(upload), e.Receive(upload) },
-		"downloads": func(s *rig.Service, e *rig.Endpoint) (from, to *rig.Peer) {
+	for name, begin := range map[string]func(*rig.Listener, *rig.Endpoint) (from, to *rig.Peer){
+		"uploads": func(s *rig.Listener, e *rig.Endpoint) (from, to *rig.Peer) { return s.Call(upload), e.Receive(upload) },
+		"downloads": func(s *rig.Listener, e *rig.Endpoint) (from, to *rig.Peer) {
 			to, from = s.Call(get), e.Receive(get)
 			from.Relay(reply("200 OK"), to)
 			return from, to
 		},
-		"tunnels": func(s *rig.Service, e *rig.Endpoint) (from, to *rig.Peer) { return s.Call("\x00"), e.Receive("\x00") },
+		"tunnels": func(s *rig.Listener, e *rig.Endpoint) (from, to *rig.Peer) { return s.Call("\x00"), e.Receive("\x00") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -19,7 +19,7 @@ const (
 	headTimeout = 30 * time.Second
 )
 
-func start(t *testing.T, protocol endpoints.Protocol, cfg rig.Config) (*rig.Rig, *rig.Service, *rig.Endpoint) {
+func start(t *testing.T, protocol endpoints.Protocol, cfg rig.Config) (*rig.Rig, *rig.Listener, *rig.Endpoint) {
 	r := rig.New(t, cfg)
 	e := r.Endpoint()
 	return r, r.Service(protocol, "", e), e
@@ -124,7 +124,8 @@ func TestBadChunkIsRefusedAndItsRequestNeverCompletes(t *testing.T) {
 				sendCut(caller, cut, c.rest+lastChunk)
 				expectNamed(t, caller, fault.BadRequest, c.want)
 				caller.ExpectFIN()
-				if server.Await(func() bool { return false }); server.Err == nil || len(server.In) >= len(c.rest) {
+				server.Await(func() bool { return false })
+				if server.Err == nil || len(server.In) >= len(c.rest) {
 					t.Errorf("the endpoint received %q and then %v", server.In, server.Err)
 				}
 			})
@@ -249,7 +250,8 @@ func TestTrickledHeadTimesOutFromItsFirstByte(t *testing.T) {
 			caller.ExpectRefusal(fault.HeadTimeout)
 			caller.ExpectFIN()
 			if spare := e.Poll(); spare != nil { // dialled in case the server speaks first
-				if spare.Poll(); len(spare.In) > 0 {
+				spare.Poll()
+				if len(spare.In) > 0 {
 					t.Errorf("the endpoint received %q", spare.In)
 				}
 			}
@@ -279,16 +281,16 @@ func TestRefusalReachesACallerThatIsStillSending(t *testing.T) {
 	t.Parallel()
 	more := strings.Repeat("m", 16<<20) // more than the kernel would hold
 	upload := request("POST /", length(len(more)))
-	for cause, provoke := range map[fault.Cause]func(*rig.Rig, *rig.Service, *rig.Endpoint) *rig.Peer{
-		fault.BadRequest: func(_ *rig.Rig, s *rig.Service, _ *rig.Endpoint) *rig.Peer {
+	for cause, provoke := range map[fault.Cause]func(*rig.Rig, *rig.Listener, *rig.Endpoint) *rig.Peer{
+		fault.BadRequest: func(_ *rig.Rig, s *rig.Listener, _ *rig.Endpoint) *rig.Peer {
 			return s.Call(request("POST /", length(1), length(2)))
 		},
-		fault.HeadTooLarge: func(_ *rig.Rig, s *rig.Service, _ *rig.Endpoint) *rig.Peer { return s.Call("GET /") },
-		fault.HeadTimeout: func(r *rig.Rig, s *rig.Service, _ *rig.Endpoint) *rig.Peer {
+		fault.HeadTooLarge: func(_ *rig.Rig, s *rig.Listener, _ *rig.Endpoint) *rig.Peer { return s.Call("GET /") },
+		fault.HeadTimeout: func(r *rig.Rig, s *rig.Listener, _ *rig.Endpoint) *rig.Peer {
 			defer r.Advance(headTimeout)
 			return s.Call("GET /")
 		},
-		fault.BadReply: func(_ *rig.Rig, s *rig.Service, e *rig.Endpoint) *rig.Peer {
+		fault.BadReply: func(_ *rig.Rig, s *rig.Listener, e *rig.Endpoint) *rig.Peer {
 			caller := s.Call(upload)
 			e.Receive(upload).Send("nonsense")
 			return caller

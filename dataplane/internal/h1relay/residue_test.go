@@ -22,7 +22,7 @@ var residues = map[string]struct{ request, reply string }{
 }
 
 // keptAlive is a caller that has had a reply, on the connection that is returned too.
-func keptAlive(s *rig.Service, e *rig.Endpoint) (caller, server *rig.Peer) {
+func keptAlive(s *rig.Listener, e *rig.Endpoint) (caller, server *rig.Peer) {
 	caller = s.Call(get)
 	server = e.Receive(get)
 	server.Relay(ok, caller)
@@ -133,14 +133,14 @@ func TestTrustedServersConnectionsAreAlwaysShared(t *testing.T) {
 }
 
 func TestLateBytesFailNoOtherCallerAndEndAllSharing(t *testing.T) {
-	for name, strays := range map[string]func(s *rig.Service, e *rig.Endpoint, server *rig.Peer){
-		"while idle": func(_ *rig.Service, _ *rig.Endpoint, server *rig.Peer) { server.Send("tail") },
-		"with a reply": func(s *rig.Service, _ *rig.Endpoint, server *rig.Peer) {
+	for name, strays := range map[string]func(s *rig.Listener, e *rig.Endpoint, server *rig.Peer){
+		"while idle": func(_ *rig.Listener, _ *rig.Endpoint, server *rig.Peer) { server.Send("tail") },
+		"with a reply": func(s *rig.Listener, _ *rig.Endpoint, server *rig.Peer) {
 			s.Call(get)
 			server.Expect(get)
 			server.Send(ok + "tail")
 		},
-		"after the next request": func(s *rig.Service, e *rig.Endpoint, server *rig.Peer) {
+		"after the next request": func(s *rig.Listener, e *rig.Endpoint, server *rig.Peer) {
 			second := s.Call(get)
 			server.Expect(get)
 			server.Send("tail")

@@ -87,7 +87,8 @@ func TestCallerThatReadsOnlyAfterItsUploadIsNotLeftHangingByAReset(t *testing.T)
 	sent := caller.Fill(make([]byte, 64<<10))
 	server.Reset()
 	caller.Send(string(make([]byte, size-sent)))
-	if caller.Await(func() bool { return false }); caller.Err == nil || len(caller.In) >= size {
+	caller.Await(func() bool { return false })
+	if caller.Err == nil || len(caller.In) >= size {
 		t.Errorf("received %d bytes and then %v, want a reply that breaks off", len(caller.In), caller.Err)
 	}
 }

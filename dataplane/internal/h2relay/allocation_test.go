@@ -32,7 +32,8 @@ func TestSteadyStateCallAllocatesNothing(t *testing.T) {
 			t.Fatal(err)
 		}
 		messages, to.In = messages[1:], to.In[:0]
-		if to.Await(func() bool { return len(to.In) >= len(message) }); !bytes.Equal(to.In, message) {
+		to.Await(func() bool { return len(to.In) >= len(message) })
+		if !bytes.Equal(to.In, message) {
 			t.Fatalf("received %q, want %q", to.In, message)
 		}
 	}

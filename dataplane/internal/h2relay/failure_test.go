@@ -202,7 +202,8 @@ func TestGRPCStatusDecidesMetricsAndEjection(t *testing.T) {
 						servers[e] = e.Accept().Server()
 					}
 					id, answer := 2*requests[e]+1, grpc.OK
-					if requests[e]++; e == s.endpoint && i >= 60 {
+					requests[e]++
+					if e == s.endpoint && i >= 60 {
 						answer = status
 					}
 					servers[e].Hear(rpc(id) + " end")

@@ -107,7 +107,8 @@ func TestFillingEveryWindowTakesNoMemoryThatWasNotReserved(t *testing.T) {
 	reserved := s.committed()
 	for _, x := range []*rig.Transfer{rig.NewTransfer(s.caller, server, streams, 1<<20), rig.NewTransfer(server, s.caller, streams, 1<<20)} {
 		x.Stalled = func(int) bool { return true }
-		if x.Run(); x.Sent[1] == 0 || x.Peak > reserved {
+		x.Run()
+		if x.Sent[1] == 0 || x.Peak > reserved {
 			t.Errorf("%d bytes on each stream took memory from %d to %d", x.Sent[1], reserved, x.Peak)
 		}
 	}
@@ -125,7 +126,8 @@ func TestTenThousandIdleStreamsFitASidecarAndLeaveABusyOneItsWindow(t *testing.T
 	}
 	x := rig.NewTransfer(server, s.caller, 1, 2<<20)
 	x.Run()
-	if server.HearNothing(); server.InitialWindow+server.Credit[1]-x.Size < 128<<10 {
+	server.HearNothing()
+	if server.InitialWindow+server.Credit[1]-x.Size < 128<<10 {
 		t.Errorf("the busy stream has a window of %d", server.InitialWindow+server.Credit[1]-x.Size)
 	}
 }
@@ -183,7 +185,8 @@ func TestInitialWindowIsRestoredWhenMemoryIs(t *testing.T) {
 	server.Pass(s.caller, each(2000, func(id int) string { return fmt.Sprintf("data %d  end", id) })[1:]...)
 	s.Advance(time.Second)
 	s.caller.Pass(server, post(4001))
-	if acknowledge(s.caller); s.caller.InitialWindow != 65535 || server.InitialWindow != 65535 {
+	acknowledge(s.caller)
+	if s.caller.InitialWindow != 65535 || server.InitialWindow != 65535 {
 		t.Errorf("the initial windows are %d and %d", s.caller.InitialWindow, server.InitialWindow)
 	}
 	rig.NewTransfer(s.caller, server, 1, 200_000).Run()
@@ -204,7 +207,8 @@ func TestUploadThatBeginsBeforeOurSettingsWaitsForThemIfMemoryIsShort(t *testing
 		server := s.endpoint.Accept().Server()
 		server.Hear(post(1))
 		drink(t, server, 1, 3*16000, false)
-		if s.caller.HearNothing(); s.caller.InitialWindow+s.caller.Credit[1] <= 3*16000 {
+		s.caller.HearNothing()
+		if s.caller.InitialWindow+s.caller.Credit[1] <= 3*16000 {
 			t.Error("the caller has no window to go on")
 		}
 	})
@@ -380,7 +384,8 @@ func TestFloodOfUnfinishedHeadsIsEndedAndStreamsGoOn(t *testing.T) {
 		for range 12 {
 			_ = h.Framer.WriteContinuation(3, false, make([]byte, 16<<10))
 		}
-		if h.Flush(); s.committed() > limit+limit/8 {
+		h.Flush()
+		if s.committed() > limit+limit/8 {
 			t.Fatalf("%d bytes are committed", s.committed())
 		}
 	}

@@ -30,7 +30,7 @@ func ok(id int) string { return fmt.Sprintf("headers %d :status=200 end", id) }
 // scene is one caller and one endpoint.
 type scene struct {
 	*rig.Rig
-	service  *rig.Service
+	service  *rig.Listener
 	endpoint *rig.Endpoint
 	caller   *rig.H2
 }
@@ -62,7 +62,7 @@ func TestMessagesPassFieldForField(t *testing.T) {
 	s.caller.Pass(server, get(3))
 	server.Pass(s.caller, ok(3))
 	if got := s.service.Figures(); got.Stats.Requests[2] != 2 || got.Pool.Idle != 1 {
-		t.Errorf("%v requests were counted, and the ledger has %+v", got.Stats.Requests, got.Pool)
+		t.Errorf("%v requests were counted, and the pool has %+v", got.Stats.Requests, got.Pool)
 	}
 }
 
@@ -203,7 +203,8 @@ func drink(t *testing.T, to *rig.H2, id, n int, giveWindow bool) {
 	t.Helper()
 	for n > 0 {
 		data, ok := strings.CutPrefix(to.Next(), fmt.Sprintf("data %d ", id))
-		if n -= len(data); !ok || n < 0 {
+		n -= len(data)
+		if !ok || n < 0 {
 			t.Fatalf("received %.80q with %d bytes to come", data, n)
 		}
 		if giveWindow {
@@ -277,7 +278,8 @@ func TestLongTransferOutrunsEveryWindow(t *testing.T) {
 	server.Pass(s.caller, "headers 1 :status=200")
 	piece := "data 1 " + strings.Repeat("x", 16<<10)
 	for sent := 16 << 10; sent <= 20<<20; sent += 16 << 10 {
-		if server.HearNothing(); sent > 65535+min(server.Credit[0], server.Credit[1]) {
+		server.HearNothing()
+		if sent > 65535+min(server.Credit[0], server.Credit[1]) {
 			t.Fatalf("no window after %d bytes", sent)
 		}
 		server.Pass(s.caller, piece)
@@ -291,7 +293,7 @@ func TestReplyThatWaitsForWindowFreesItsSlotAndIsNotLost(t *testing.T) {
 	server.Say("headers 1 :status=200", "data 1 whole end")
 	server.Reset()
 	if pool := s.service.Figures().Pool; pool.Slots != 0 {
-		t.Errorf("the ledger has %+v", pool)
+		t.Errorf("the pool has %+v", pool)
 	}
 	s.caller.Hear("headers 1 :status=200")
 	s.caller.Say("window 1 2")

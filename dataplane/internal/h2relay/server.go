@@ -1,5 +1,5 @@
 // Package h2relay serves cleartext HTTP/2 callers, and speaks HTTP/2 to their
-// endpoints. Each stream is an [stage.Request] of its own.
+// endpoints. Each stream is a [stage.Request] of its own.
 //
 //	caller ── stream ── call ── stream ── session ── upstream.Conn
 //

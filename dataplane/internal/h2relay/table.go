@@ -59,7 +59,8 @@ func skipField(block []byte) (inserted bool, rest []byte) {
 		return false, block
 	}
 	prefix := 4
-	if inserted = block[0]&0x40 != 0; inserted {
+	inserted = block[0]&0x40 != 0
+	if inserted {
 		prefix = 6
 	}
 	nameIndex, block := readInteger(block, prefix)
@@ -77,7 +78,8 @@ func skipString(block []byte) []byte {
 // readInteger reads one that begins in the low bits of the first byte (RFC 7541 §5.1).
 func readInteger(block []byte, prefix int) (n int, rest []byte) {
 	full := 1<<prefix - 1
-	if n = int(block[0]) & full; n < full {
+	n = int(block[0]) & full
+	if n < full {
 		return n, block[1:]
 	}
 	more, size := binary.Uvarint(block[1:])

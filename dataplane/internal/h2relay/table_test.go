@@ -67,7 +67,8 @@ func TestEstimateOfHeaderTablesCoversTheirHeap(t *testing.T) {
 			tables = append(tables, encoder, decoder)
 		}
 		heap, estimate := (liveHeap()-before)/pairs, encoderUse.bytes()+decoderUse.bytes()+fixedBytes
-		if runtime.KeepAlive(tables); heap > estimate+estimate/8 {
+		runtime.KeepAlive(tables)
+		if heap > estimate+estimate/8 {
 			t.Errorf("%d fields of %d bytes take %d bytes, and count as %d", c.fields, c.length, heap, estimate)
 		}
 	}

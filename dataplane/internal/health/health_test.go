@@ -72,7 +72,8 @@ func TestFailuresInARowEjectAtTheLimit(t *testing.T) {
 		if !s.see(0, o, 1) {
 			t.Errorf("outcome %d: not ejected at the limit", o)
 		}
-		if s.eject(); s.see(0, o, 10) {
+		s.eject()
+		if s.see(0, o, 10) {
 			t.Errorf("outcome %d: requests that were under way ejected it again", o)
 		}
 	}
@@ -223,10 +224,12 @@ func TestTrialDecidesByItsOutcome(t *testing.T) {
 		s.see(0, c.cause, 5)
 		s.eject()
 		until := s.Until()
-		if s.now = until; c.early {
+		s.now = until
+		if c.early {
 			s.now--
 		}
-		if s.trial(c.trial); s.State().String() != c.want || (s.Until() > until) != c.longer {
+		s.trial(c.trial)
+		if s.State().String() != c.want || (s.Until() > until) != c.longer {
 			t.Errorf("%s: %v until %v, which was %v; want %s, longer: %v", name, s.State(), s.Until(), until, c.want, c.longer)
 		}
 	}

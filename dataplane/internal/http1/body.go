@@ -66,13 +66,15 @@ func (b *Body) Scan(data []byte) (n int, err error) {
 		case sized, chunk:
 			take := min(int64(len(data)-n), b.left)
 			n += int(take)
-			if b.left -= take; b.left == 0 && b.state == chunk {
+			b.left -= take
+			if b.left == 0 && b.state == chunk {
 				b.state = chunkCR
 			} else if b.left == 0 {
 				b.state = ended
 			}
 		default:
-			if !b.step(data[n]) {
+			valid := b.step(data[n])
+			if !valid {
 				return n, b.fault()
 			}
 			n++

@@ -68,7 +68,8 @@ func (f *fields) addCodings(list []byte) {
 		var coding []byte
 		coding, list = nextItem(list)
 		f.codings++
-		if f.endChunked = is(coding, "chunked"); f.endChunked {
+		f.endChunked = is(coding, "chunked")
+		if f.endChunked {
 			f.chunked++
 		}
 	}
@@ -93,7 +94,8 @@ func (f *fields) addKeepAlive(list []byte) {
 	const key, longest = "timeout=", 1 << 20
 	for len(list) > 0 {
 		var parameter []byte
-		if parameter, list = nextItem(list); startsWith(parameter, key) {
+		parameter, list = nextItem(list)
+		if startsWith(parameter, key) {
 			seconds, _ := number(parameter[len(key):])
 			f.idleTimeout = time.Duration(min(seconds, longest)) * time.Second
 		}
@@ -103,7 +105,8 @@ func (f *fields) addKeepAlive(list []byte) {
 func (f *fields) addAuthentication(list []byte) {
 	for len(list) > 0 {
 		var scheme []byte
-		if scheme, list = nextItem(list); startsWith(scheme, "ntlm") || startsWith(scheme, "negotiate") {
+		scheme, list = nextItem(list)
+		if startsWith(scheme, "ntlm") || startsWith(scheme, "negotiate") {
 			f.connectionAuth = true
 		}
 	}

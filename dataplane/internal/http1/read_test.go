@@ -52,7 +52,8 @@ func read(readHead headReader, stream string, cuts ...int) (r reading) {
 	data := []byte(stream)
 	for _, arrived := range append(slices.Clip(cuts), len(data)) {
 		if head == nil {
-			if head, r.err = readHead(&parser, &r, data[:arrived:arrived]); r.err != nil {
+			head, r.err = readHead(&parser, &r, data[:arrived:arrived])
+			if r.err != nil {
 				return r
 			} else if head == nil {
 				continue
@@ -60,7 +61,8 @@ func read(readHead headReader, stream string, cuts ...int) (r reading) {
 			at = head.Size
 		}
 		n, err := head.Body.Scan(data[at:arrived:arrived])
-		if at, r.err, r.ended = at+n, err, head.Body.Ended(); err != nil || r.ended {
+		at, r.err, r.ended = at+n, err, head.Body.Ended()
+		if err != nil || r.ended {
 			break
 		}
 	}

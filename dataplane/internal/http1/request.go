@@ -118,7 +118,8 @@ func (r *Request) readLine(line []byte) error {
 		return ErrRequestLine
 	}
 	var ok bool
-	if r.HTTP10, ok = version(line[last+1:]); !ok {
+	r.HTTP10, ok = version(line[last+1:])
+	if !ok {
 		return ErrRequestLine
 	}
 	for _, c := range line[:first] {

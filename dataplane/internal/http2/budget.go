@@ -27,7 +27,8 @@ var ErrFlood = &Error{EnhanceYourCalm, "too many frames that carry nothing"}
 
 // Spend pays for frames, and returns [ErrFlood] if they were too many.
 func (b *Budget) Spend(now time.Duration, frames int) *Error {
-	if b.full = max(b.full, now) + time.Duration(frames)*frameCost; b.full-now > burst*frameCost {
+	b.full = max(b.full, now) + time.Duration(frames)*frameCost
+	if b.full-now > burst*frameCost {
 		return ErrFlood
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package http2 reads and writes HTTP/2 frames, and judges settings, header
+// Package http2 reads and writes HTTP/2 frames, and checks settings, header
 // lists and floods (RFC 9113). It does no I/O and keeps no state of streams.
 package http2
 

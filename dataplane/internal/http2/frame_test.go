@@ -113,7 +113,7 @@ func TestBudgetAllowsABurstAndThenWhatIsEarned(t *testing.T) {
 }
 
 // FuzzParse compares with x/net's framer. That takes PUSH_PROMISE and leaves a
-// stream's dependence on itself to its caller, and it judges one setting.
+// stream's dependence on itself to its caller, and it checks one setting.
 func FuzzParse(f *testing.F) {
 	for _, c := range goodFrames {
 		f.Add(c.wire)

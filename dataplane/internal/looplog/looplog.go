@@ -66,7 +66,11 @@ func (h *Handler) Handle(_ context.Context, r slog.Record) error {
 		a = &allowance{limiter: rate.NewLimiter(linesPerSecond, burst)}
 		h.messages[r.Message] = a
 	}
-	if len(h.queue) == queueLength || !a.limiter.AllowN(r.Time, 1) {
+	allowed := len(h.queue) < queueLength
+	if allowed {
+		allowed = a.limiter.AllowN(r.Time, 1)
+	}
+	if !allowed {
 		a.dropped++
 		return nil
 	}

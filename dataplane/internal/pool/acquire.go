@@ -11,12 +11,12 @@ import (
 
 // Acquire grants t a slot, refuses it, or queues it. It reports whether t has
 // to wait for [Ticket.Notify]. Otherwise, and after that, see [Ticket.Link].
-func (b *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
-	pl := b.pool
+func (s *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
+	pl := s.pool
 	t.join(pl, now)
 	pl.mu.Lock()
 	defer pl.unlock()
-	t.set, t.refusal = b, fault.None
+	t.set, t.refusal = s, fault.None
 	if t.attempts == 0 {
 		pl.budget.earn(now)
 		if t.heldLinks != nil {
@@ -26,16 +26,16 @@ func (b *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
 	if pl.ejected.Len() > 0 && now >= pl.nextTrial {
 		pl.startProbing(now)
 	}
-	q := &b.queues[t.Kind.lane()]
+	q := &s.queues[t.Kind.lane()]
 	switch {
-	case len(b.members) == 0:
+	case len(s.members) == 0:
 		t.refusal = fault.NoEndpoints
 	case q.first.Len() > 0 && t.attempts == 0 && !t.mayOvertake():
-		return b.enqueue(q, t, now)
+		return s.enqueue(q, t, now)
 	default:
-		served := b.serve(t, now)
+		served := s.serve(t, now)
 		if !served {
-			return b.enqueue(q, t, now)
+			return s.enqueue(q, t, now)
 		}
 	}
 	return false
@@ -46,57 +46,57 @@ func (b *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
 func (t *Ticket) mayOvertake() bool { return t.Kind == Exclusive || t.Kind == Stream }
 
 // serve chooses an endpoint for t and claims a slot on it.
-func (b *Set) serve(t *Ticket, now time.Duration) bool {
-	if t.Kind != Tunnel && b.pool.atMaxRequests() {
+func (s *Set) serve(t *Ticket, now time.Duration) bool {
+	if t.Kind != Tunnel && s.pool.atMaxRequests() {
 		return false
 	}
-	if b.sticky != nil && (now-b.stuck >= b.affinity || !b.sticky.usable()) {
-		b.sticky = nil
+	if s.sticky != nil && (now-s.stuck >= s.affinity || !s.sticky.usable()) {
+		s.sticky = nil
 	}
-	if m := b.stickyFor(t); m != nil {
-		b.stuck = now
+	if m := s.stickyFor(t); m != nil {
+		s.stuck = now
 		return m.host.claim(t, now, t.fresh)
 	}
-	if m := b.trials.Front(); m != nil {
+	if m := s.trials.Front(); m != nil {
 		claimed := m.host.claimTrial(t, now)
 		if claimed {
 			return true
 		}
 		m.trialNode.Remove()
-		b.trials.PushBack(&m.trialNode, m)
+		s.trials.PushBack(&m.trialNode, m)
 	}
-	h := b.pick(t.Kind, now, t.avoid())
+	h := s.pick(t.Kind, now, t.avoid())
 	// A retry waits for an untried endpoint before it goes back to where it failed.
-	if h == nil && t.attempts > 0 && !b.hasOtherThan(t.avoid()) {
-		claimed := b.claimEarlyTrial(t, now)
+	if h == nil && t.attempts > 0 && !s.hasOtherThan(t.avoid()) {
+		claimed := s.claimEarlyTrial(t, now)
 		if claimed {
 			return true
 		}
-		h = b.pick(t.Kind, now, nil)
+		h = s.pick(t.Kind, now, nil)
 	}
 	if h == nil {
 		return false
 	}
 	claimed := h.claim(t, now, t.fresh)
 	if !claimed {
-		h = b.claimElsewhere(t, now)
+		h = s.claimElsewhere(t, now)
 	}
 	if h == nil {
 		return false
 	}
-	if b.affinity > 0 && b.sticky == nil {
-		b.sticky, b.stuck = b.members[h.endpoint], now
+	if s.affinity > 0 && s.sticky == nil {
+		s.sticky, s.stuck = s.members[h.endpoint], now
 	}
 	return true
 }
 
 // claimElsewhere follows a pick whose room was not for t. It tries an endpoint with
 // room for a connection of t's own, and then those that t's caller has one to.
-func (b *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
+func (s *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 	var candidates []*host
 	if t.heldLinks != nil {
 		for h := range t.heldLinks.links {
-			if m := b.members[h.endpoint]; m != nil && m.usable() && !slices.Contains(t.avoid(), h) {
+			if m := s.members[h.endpoint]; m != nil && m.usable() && !slices.Contains(t.avoid(), h) {
 				candidates = append(candidates, h)
 			}
 		}
@@ -104,7 +104,7 @@ func (b *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 			return cmp.Or(cmp.Compare(x.slots, y.slots), x.endpoint.Address.Compare(y.endpoint.Address))
 		})
 	}
-	if h := b.pick(Exclusive, now, t.avoid()); h != nil {
+	if h := s.pick(Exclusive, now, t.avoid()); h != nil {
 		candidates = slices.Insert(candidates, 0, h)
 	}
 	for _, h := range candidates {
@@ -116,8 +116,8 @@ func (b *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 	return nil
 }
 
-func (b *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
-	if e := b.open[kind].Pick(b.pool.Policy().Balancer, now, b.pool.rng, avoid); e != nil {
+func (s *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
+	if e := s.open[kind].Pick(s.pool.Policy().Balancer, now, s.pool.rng, avoid); e != nil {
 		return e.Value
 	}
 	return nil
@@ -126,18 +126,18 @@ func (b *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
 // stickyFor is the endpoint that session affinity holds t to, if any. A
 // request that failed there may go elsewhere, unless it only met a stale
 // connection.
-func (b *Set) stickyFor(t *Ticket) *member {
-	if b.sticky == nil || !t.fresh && slices.Contains(t.avoid(), b.sticky.host) {
+func (s *Set) stickyFor(t *Ticket) *member {
+	if s.sticky == nil || !t.fresh && slices.Contains(t.avoid(), s.sticky.host) {
 		return nil
 	}
-	return b.sticky
+	return s.sticky
 }
 
 // hasOtherThan reports whether there is a healthy endpoint outside avoid.
-func (b *Set) hasOtherThan(avoid []*host) bool {
-	untried := len(b.members) - b.unwell
+func (s *Set) hasOtherThan(avoid []*host) bool {
+	untried := len(s.members) - s.unwell
 	for i, h := range avoid {
-		if b.members[h.endpoint] != nil && h.health.State() == health.Healthy && !slices.Contains(avoid[:i], h) {
+		if s.members[h.endpoint] != nil && h.health.State() == health.Healthy && !slices.Contains(avoid[:i], h) {
 			untried--
 		}
 	}

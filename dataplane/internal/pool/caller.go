@@ -44,7 +44,8 @@ func (c *Caller) Strayed() bool { return c.strayed }
 
 func (c *Caller) dropHeldLinks(now time.Duration) {
 	held := c.heldLinks
-	if c.heldLinks = nil; held == nil {
+	c.heldLinks = nil
+	if held == nil {
 		return
 	}
 	held.pool.mu.Lock()

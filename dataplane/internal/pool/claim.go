@@ -37,7 +37,8 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 	if t.private {
 		link.lastCaller = t.caller
 	}
-	if h.slots++; t.Kind != Tunnel {
+	h.slots++
+	if t.Kind != Tunnel {
 		h.pool.requests++
 	}
 	h.load.Active++

@@ -10,13 +10,13 @@ import (
 )
 
 // Describe returns the number of waiters, and the endpoints in order of address.
-func (b *Set) Describe(now time.Duration) (waiting int, all []debugapi.Endpoint) {
-	b.pool.mu.Lock()
-	all, waiting = make([]debugapi.Endpoint, 0, len(b.members)), b.waiting
-	for _, m := range b.members {
+func (s *Set) Describe(now time.Duration) (waiting int, all []debugapi.Endpoint) {
+	s.pool.mu.Lock()
+	all, waiting = make([]debugapi.Endpoint, 0, len(s.members)), s.waiting
+	for _, m := range s.members {
 		all = append(all, m.host.describe(now))
 	}
-	b.pool.mu.Unlock()
+	s.pool.mu.Unlock()
 	slices.SortFunc(all, func(x, y debugapi.Endpoint) int { return x.Address.Compare(y.Address) })
 	return waiting, all
 }

@@ -38,8 +38,8 @@ func (h *host) applyOutcome(t *Ticket, now time.Duration, o health.Outcome) {
 func (h *host) spare() bool {
 	balanced := false
 	for _, m := range h.members {
-		if b := m.set; len(b.members) > 1 {
-			if b.unwell >= b.mayEject() {
+		if s := m.set; len(s.members) > 1 {
+			if s.unwell >= s.mayEject() {
 				return false
 			}
 			balanced = true
@@ -49,12 +49,12 @@ func (h *host) spare() bool {
 }
 
 // mayEject is the most members that may be out at once. It is never all.
-func (b *Set) mayEject() int {
-	p := &b.pool.Policy().Ejection
+func (s *Set) mayEject() int {
+	p := &s.pool.Policy().Ejection
 	if p.ConsecutiveFailures == 0 {
 		return 0
 	}
-	return max(min(len(b.members)*p.MaxPercent/100, len(b.members)-1), 0)
+	return max(min(len(s.members)*p.MaxPercent/100, len(s.members)-1), 0)
 }
 
 // changeHealth applies an edit, and keeps the lists that depend on health in step.
@@ -118,9 +118,9 @@ func (h *host) claimTrial(t *Ticket, now time.Duration) bool {
 
 // claimEarlyTrial is for a request that has failed on every healthy endpoint.
 // An ejected one may have recovered, and is then the better bet.
-func (b *Set) claimEarlyTrial(t *Ticket, now time.Duration) bool {
-	for h := b.pool.ejected.Front(); h != nil && b.unwell > 0; h = h.ejectedNode.Next() {
-		if b.members[h.endpoint] == nil {
+func (s *Set) claimEarlyTrial(t *Ticket, now time.Duration) bool {
+	for h := s.pool.ejected.Front(); h != nil && s.unwell > 0; h = h.ejectedNode.Next() {
+		if s.members[h.endpoint] == nil {
 			continue
 		}
 		claimed := h.claimTrial(t, now)
@@ -132,12 +132,12 @@ func (b *Set) claimEarlyTrial(t *Ticket, now time.Duration) bool {
 }
 
 // readmitExcess restores maxPercent after the set has shrunk or the policy changed.
-func (b *Set) readmitExcess(now time.Duration) {
-	if b.unwell <= b.mayEject() {
+func (s *Set) readmitExcess(now time.Duration) {
+	if s.unwell <= s.mayEject() {
 		return
 	}
-	for _, h := range b.pool.unwellHosts() {
-		if b.members[h.endpoint] != nil && b.unwell > b.mayEject() {
+	for _, h := range s.pool.unwellHosts() {
+		if s.members[h.endpoint] != nil && s.unwell > s.mayEject() {
 			h.changeHealth(func() { h.health.Readmit(now) })
 			h.settle(now)
 		}

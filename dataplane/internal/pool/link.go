@@ -240,7 +240,8 @@ func (l *Link) Closed(now time.Duration) {
 	l.host.pool.mu.Lock()
 	defer l.host.pool.unlock()
 	l.change(func() {
-		if l.state = gone; l.holder != nil {
+		l.state = gone
+		if l.holder != nil {
 			l.holder.remove(l)
 		}
 	})

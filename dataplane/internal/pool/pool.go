@@ -95,11 +95,11 @@ func (pl *Pool) SetPolicy(now time.Duration, policy endpoints.Policy) {
 		h.evictIdle(keep)
 		h.refresh()
 	}
-	for b := range pl.sets {
-		if len(b.members) > 1 {
-			b.readmitExcess(now)
+	for s := range pl.sets {
+		if len(s.members) > 1 {
+			s.readmitExcess(now)
 		}
-		b.dispatch(now)
+		s.dispatch(now)
 	}
 }
 
@@ -128,7 +128,8 @@ func (pl *Pool) Counts(port uint16) Counts {
 	pl.mu.Lock()
 	defer pl.unlock()
 	c := pl.counts
-	if c.MaxRequests = pl.maxRequests; port != 0 {
+	c.MaxRequests = pl.maxRequests
+	if port != 0 {
 		c.Waiting = 0
 	}
 	for _, h := range pl.hosts {

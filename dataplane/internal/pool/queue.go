@@ -42,8 +42,8 @@ func (q *queue) review(p *endpoints.Policy, now time.Duration) {
 	}
 }
 
-func (b *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
-	pl, p := b.pool, b.pool.Policy()
+func (s *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
+	pl, p := s.pool, s.pool.Policy()
 	q.review(p, now)
 	// Shedding two for each arrival shrinks the queue, yet spares the tail of a
 	// burst that nothing follows.
@@ -52,7 +52,7 @@ func (b *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 		if p.Pool.PendingTimeout == 0 || q.first.Len() == 1 || now-oldest.queued < p.Pool.PendingTimeout/10 {
 			break
 		}
-		b.refuse(oldest, fault.QueueShed)
+		s.refuse(oldest, fault.QueueShed)
 	}
 	if pl.counts.Waiting >= p.Pool.MaxPending {
 		t.refusal = fault.QueueFull
@@ -64,26 +64,26 @@ func (b *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 	} else {
 		q.first.PushBack(&t.node, t)
 	}
-	b.waiting++
+	s.waiting++
 	pl.counts.Waiting++
 	return true
 }
 
-func (b *Set) leaveQueue(t *Ticket) {
+func (s *Set) leaveQueue(t *Ticket) {
 	t.node.Remove()
 	if t.state == waiting {
 		t.state = unused
 	}
-	b.waiting--
-	b.pool.counts.Waiting--
-	if q := &b.queues[t.Kind.lane()]; q.first.Len() == 0 {
+	s.waiting--
+	s.pool.counts.Waiting--
+	if q := &s.queues[t.Kind.lane()]; q.first.Len() == 0 {
 		q.standing = false
 	}
 }
 
-func (b *Set) refuse(t *Ticket, cause fault.Cause) {
+func (s *Set) refuse(t *Ticket, cause fault.Cause) {
 	t.refusal = cause
-	b.leaveQueue(t)
+	s.leaveQueue(t)
 	t.Notify()
 }
 
@@ -92,11 +92,11 @@ func (b *Set) refuse(t *Ticket, cause fault.Cause) {
 func (pl *Pool) dispatch(now time.Duration, among iter.Seq[*Set]) {
 	var first *Set
 	lane, since := 0, time.Duration(math.MaxInt64)
-	for b := range among {
-		for i := range b.queues {
-			for _, t := range [...]*Ticket{b.queues[i].first.Front(), b.queues[i].retries.Front()} {
+	for s := range among {
+		for i := range s.queues {
+			for _, t := range [...]*Ticket{s.queues[i].first.Front(), s.queues[i].retries.Front()} {
 				if t != nil && t.queued < since {
-					first, lane, since = b, i, t.queued
+					first, lane, since = s, i, t.queued
 				}
 			}
 		}
@@ -105,33 +105,33 @@ func (pl *Pool) dispatch(now time.Duration, among iter.Seq[*Set]) {
 		return
 	}
 	first.dispatchLane(&first.queues[lane], now)
-	for b := range among {
-		b.dispatch(now)
+	for s := range among {
+		s.dispatch(now)
 	}
 }
 
 // dispatch gives whatever room there is to the waiters.
-func (b *Set) dispatch(now time.Duration) {
-	for lane := 0; lane < lanes && b.waiting > 0; lane++ {
-		b.dispatchLane(&b.queues[lane], now)
+func (s *Set) dispatch(now time.Duration) {
+	for lane := 0; lane < lanes && s.waiting > 0; lane++ {
+		s.dispatchLane(&s.queues[lane], now)
 	}
 }
 
-func (b *Set) dispatchLane(q *queue, now time.Duration) {
+func (s *Set) dispatchLane(q *queue, now time.Duration) {
 	for t := q.retries.Front(); t != nil; {
 		next := t.node.Next()
-		b.offer(t, now)
+		s.offer(t, now)
 		t = next
 	}
-	q.review(b.pool.Policy(), now)
+	q.review(s.pool.Policy(), now)
 	blocked := 0
 	for t := q.next(); t != nil && blocked < maxOvertaken; {
 		behind := q.behind(t)
 		served := false
 		if blocked == 0 || t.mayOvertake() {
-			served = b.offer(t, now)
+			served = s.offer(t, now)
 		}
-		if !served && (b.open[t.Kind].Len() == 0 || b.pool.atMaxRequests()) {
+		if !served && (s.open[t.Kind].Len() == 0 || s.pool.atMaxRequests()) {
 			return
 		} else if !served {
 			blocked++
@@ -159,14 +159,14 @@ func (q *queue) behind(t *Ticket) *Ticket {
 }
 
 // offer reports whether t has left the queue.
-func (b *Set) offer(t *Ticket, now time.Duration) bool {
-	if len(b.members) == 0 {
-		b.refuse(t, fault.NoEndpoints)
+func (s *Set) offer(t *Ticket, now time.Duration) bool {
+	if len(s.members) == 0 {
+		s.refuse(t, fault.NoEndpoints)
 		return true
 	}
-	served := b.serve(t, now)
+	served := s.serve(t, now)
 	if served {
-		b.leaveQueue(t)
+		s.leaveQueue(t)
 		t.Notify()
 	}
 	return served

@@ -41,78 +41,78 @@ type member struct {
 func (pl *Pool) NewSet() *Set {
 	pl.mu.Lock()
 	defer pl.unlock()
-	b := &Set{pool: pl, members: make(map[endpoints.Endpoint]*member), identities: make(map[string]int)}
-	pl.sets[b] = struct{}{}
-	return b
+	s := &Set{pool: pl, members: make(map[endpoints.Endpoint]*member), identities: make(map[string]int)}
+	pl.sets[s] = struct{}{}
+	return s
 }
 
-// SetFallback makes b's one endpoint an address of the service itself. That has a
+// SetFallback makes s's one endpoint an address of the service itself. That has a
 // pool like any other, but is not counted among the endpoints.
-func (b *Set) SetFallback(now time.Duration, address netip.AddrPort, identity string) {
-	b.Apply(now, &endpoints.Update{Snapshot: true, Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID, Identity: identity}}})
+func (s *Set) SetFallback(now time.Duration, address netip.AddrPort, identity string) {
+	s.Apply(now, &endpoints.Update{Snapshot: true, Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID, Identity: identity}}})
 }
 
 // Identity is the commonest among the meshed endpoints, or empty if none is
 // meshed. known is false if there are no endpoints to tell by.
-func (b *Set) Identity() (identity string, known bool) {
-	b.pool.mu.Lock()
-	defer b.pool.unlock()
-	for id, n := range b.identities {
-		if most := b.identities[identity]; n > most || n == most && id < identity {
+func (s *Set) Identity() (identity string, known bool) {
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
+	for id, n := range s.identities {
+		if most := s.identities[identity]; n > most || n == most && id < identity {
 			identity = id
 		}
 	}
-	return identity, len(b.members) > 0
+	return identity, len(s.members) > 0
 }
 
 // fallbackUID is no pod's.
 const fallbackUID = "fallback"
 
 // Close removes every endpoint. Tickets are refused from then on.
-func (b *Set) Close(now time.Duration) {
-	b.Apply(now, &endpoints.Update{Snapshot: true})
-	b.pool.mu.Lock()
-	defer b.pool.unlock()
-	delete(b.pool.sets, b)
+func (s *Set) Close(now time.Duration) {
+	s.Apply(now, &endpoints.Update{Snapshot: true})
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
+	delete(s.pool.sets, s)
 }
 
 // Apply changes the set. Endpoints that stay keep their connections and their
 // record. A removed one finishes its requests, and its connections then close.
-func (b *Set) Apply(now time.Duration, u *endpoints.Update) {
-	b.pool.mu.Lock()
-	defer b.pool.unlock()
+func (s *Set) Apply(now time.Duration, u *endpoints.Update) {
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
 	if u.Service != nil {
-		b.affinity = u.Service.Affinity
+		s.affinity = u.Service.Affinity
 	}
-	before := len(b.members)
-	gone := b.departures(u)
+	before := len(s.members)
+	gone := s.departures(u)
 	for _, m := range gone {
-		b.remove(m, now)
+		s.remove(m, now)
 	}
-	established := len(b.members) > 0
+	established := len(s.members) > 0
 	for _, e := range u.Added {
-		if b.members[e] == nil {
-			b.add(e, u.Service, now, established)
+		if s.members[e] == nil {
+			s.add(e, u.Service, now, established)
 		}
 	}
-	if len(b.members) > 1 || len(gone) > 0 {
-		b.readmitExcess(now)
+	if len(s.members) > 1 || len(gone) > 0 {
+		s.readmitExcess(now)
 	}
-	if before <= 1 || len(b.members) <= 1 { // see member.usable
-		for _, m := range b.members {
+	if before <= 1 || len(s.members) <= 1 { // see member.usable
+		for _, m := range s.members {
 			m.refresh()
 		}
 	}
-	b.dispatch(now)
+	s.dispatch(now)
 }
 
-func (b *Set) departures(u *endpoints.Update) []*member {
+func (s *Set) departures(u *endpoints.Update) []*member {
 	leaving := make(map[endpoints.Endpoint]*member, len(u.Removed))
 	for _, e := range u.Removed {
-		leaving[e] = b.members[e]
+		leaving[e] = s.members[e]
 	}
 	if u.Snapshot {
-		for e, m := range b.members {
+		for e, m := range s.members {
 			leaving[e] = m
 		}
 	}
@@ -131,8 +131,8 @@ func (b *Set) departures(u *endpoints.Update) []*member {
 }
 
 // add starts a slow start only beside endpoints that are already serving.
-func (b *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Duration, established bool) {
-	pl := b.pool
+func (s *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Duration, established bool) {
+	pl := s.pool
 	h := pl.hosts[e]
 	if h == nil {
 		h = &host{pool: pl, endpoint: e, origin: origin, loops: make([]loopLinks, pl.loops)}
@@ -142,38 +142,39 @@ func (b *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Dura
 			h.load.WarmUp(now)
 		}
 	}
-	m := &member{set: b, host: h}
+	m := &member{set: s, host: h}
 	for kind := range m.entries {
 		m.entries[kind] = balance.Entry[*host]{Value: h, Load: &h.load}
 	}
-	if b.members[e] = m; e.Identity != "" {
-		b.identities[e.Identity]++
+	s.members[e] = m
+	if e.Identity != "" {
+		s.identities[e.Identity]++
 	}
 	h.members = append(h.members, m)
 	if h.health.State() != health.Healthy {
-		b.unwell++
+		s.unwell++
 	}
 	m.refresh()
 }
 
-func (b *Set) remove(m *member, now time.Duration) {
+func (s *Set) remove(m *member, now time.Duration) {
 	h := m.host
-	delete(b.members, h.endpoint)
-	if id := h.endpoint.Identity; b.identities[id] > 1 {
-		b.identities[id]--
+	delete(s.members, h.endpoint)
+	if id := h.endpoint.Identity; s.identities[id] > 1 {
+		s.identities[id]--
 	} else {
-		delete(b.identities, id)
+		delete(s.identities, id)
 	}
 	h.members = slices.DeleteFunc(h.members, func(other *member) bool { return other == m })
 	for kind := range m.entries {
-		b.open[kind].Include(&m.entries[kind], false)
+		s.open[kind].Include(&m.entries[kind], false)
 	}
 	m.trialNode.Remove()
 	if h.health.State() != health.Healthy {
-		b.unwell--
+		s.unwell--
 	}
-	if b.sticky == m {
-		b.sticky = nil
+	if s.sticky == m {
+		s.sticky = nil
 	}
 	if len(h.members) == 0 {
 		h.evictIdle(0)
@@ -187,14 +188,14 @@ func (m *member) usable() bool {
 }
 
 func (m *member) refresh() {
-	b, h := m.set, m.host
+	s, h := m.set, m.host
 	usable := m.usable()
 	for kind := range m.entries {
-		b.open[kind].Include(&m.entries[kind], usable && h.open[kind])
+		s.open[kind].Include(&m.entries[kind], usable && h.open[kind])
 	}
 	if h.health.State() != health.Probing || h.onTrial {
 		m.trialNode.Remove()
 	} else if !m.trialNode.Listed() {
-		b.trials.PushBack(&m.trialNode, m)
+		s.trials.PushBack(&m.trialNode, m)
 	}
 }

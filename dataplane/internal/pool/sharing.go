@@ -70,7 +70,8 @@ func (h *host) keepsApart(l *Link) bool {
 func (t *Ticket) join(pl *Pool, now time.Duration) {
 	c := t.caller
 	t.private = c != nil && (c.Isolated || t.Kind == Stream && pl.sharesSafely())
-	if t.heldLinks = nil; t.private || c != nil && c.heldLinks != nil {
+	t.heldLinks = nil
+	if t.private || c != nil && c.heldLinks != nil {
 		t.heldLinks = c.heldLinksWith(pl, now)
 	}
 }
@@ -111,7 +112,8 @@ func (t *Ticket) assignNextUser(full bool) {
 		return
 	}
 	left, strays := t.residue != NoResidue && h.pool.sharesSafely(), h.keepsApart(l)
-	if l.suspect = l.suspect || left; left {
+	l.suspect = l.suspect || left
+	if left {
 		own.leftResidue = true
 	}
 	switch {
@@ -142,7 +144,8 @@ func (l *Link) Strayed(now time.Duration) {
 		l.lastCaller.strayed = true
 		return
 	}
-	if h.strays.Store(true); h.pool.sharesSafely() {
+	h.strays.Store(true)
+	if h.pool.sharesSafely() {
 		h.evictUsed()
 		h.settle(now)
 	}
@@ -164,7 +167,8 @@ func (h *host) idleOf(wanted ...class) iter.Seq[*Link] {
 			for _, c := range wanted {
 				var next *Link
 				for l := h.loops[loop].idle[c].Front(); l != nil; l = next {
-					if next = l.node.Next(); !yield(l) {
+					next = l.node.Next()
+					if !yield(l) {
 						return
 					}
 				}

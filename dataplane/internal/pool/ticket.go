@@ -91,7 +91,8 @@ type Demand struct {
 func (t *Ticket) Reset(d Demand) {
 	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe}
 	if c := d.Caller; c != nil {
-		if c.requests++; c.requests == 0 {
+		c.requests++
+		if c.requests == 0 {
 			c.requests = 2
 		}
 		t.serial = c.requests
@@ -188,7 +189,8 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 			h.unstarvedLatency = r.Latency
 		}
 	}
-	if h.attempts++; r.Outcome.Bad() {
+	h.attempts++
+	if r.Outcome.Bad() {
 		h.failures, h.lastFailure = h.failures+1, r.Cause
 	}
 	before = h.health.State()
@@ -279,7 +281,8 @@ func (t *Ticket) Release(now time.Duration) {
 	if t.Kind == Stream {
 		h.streams--
 	}
-	if h.slots--; t.Kind != Tunnel {
+	h.slots--
+	if t.Kind != Tunnel {
 		h.pool.requests--
 	}
 	t.tried[t.attempts%len(t.tried)] = h

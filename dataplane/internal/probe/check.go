@@ -141,7 +141,8 @@ func (t target) request(ctx context.Context) *http.Request {
 	if err != nil {
 		where = &url.URL{Path: t.Path}
 	}
-	if where.Scheme, where.Host = "http", t.address; t.Kind == mesh.ProbeHTTPS {
+	where.Scheme, where.Host = "http", t.address
+	if t.Kind == mesh.ProbeHTTPS {
 		where.Scheme = "https"
 	}
 	if rooted, err := url.Parse(where.String()); err == nil { // this gives a path its leading slash

@@ -67,7 +67,8 @@ func relay(t *testing.T, p mesh.Probe, arrived func()) (url string) {
 	ln, _ := listen(t)
 	go func() {
 		_ = fasthttp.Serve(ln, func(c *fasthttp.RequestCtx) {
-			if arrived(); !r.Serve(c) {
+			arrived()
+			if !r.Serve(c) {
 				c.SetStatusCode(http.StatusTeapot)
 			}
 		})
@@ -217,7 +218,8 @@ func TestCrowdOfCallersMakesOneCheckAtATimeAndGetsNoStaleFailure(t *testing.T) {
 			t.Error("two checks are at work at once")
 		}
 		defer atWork.Add(-1)
-		if arrivals.Wait(); checks.Add(1) == 1 {
+		arrivals.Wait()
+		if checks.Add(1) == 1 {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
@@ -229,7 +231,8 @@ func TestCrowdOfCallersMakesOneCheckAtATimeAndGetsNoStaleFailure(t *testing.T) {
 			}
 		})
 	}
-	if callers.Wait(); failures.Load() != 1 {
+	callers.Wait()
+	if failures.Load() != 1 {
 		t.Errorf("%d callers got a failure, want only the one whose check failed", failures.Load())
 	}
 }

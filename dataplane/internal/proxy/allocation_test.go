@@ -29,7 +29,8 @@ func TestSteadyStateRequestAllocatesNothing(t *testing.T) {
 					t.Fatal(err)
 				}
 				to.In = to.In[:0]
-				if to.Await(func() bool { return len(to.In) >= len(message) }); !bytes.Equal(to.In, message) {
+				to.Await(func() bool { return len(to.In) >= len(message) })
+				if !bytes.Equal(to.In, message) {
 					t.Fatalf("received %q", to.In)
 				}
 			}

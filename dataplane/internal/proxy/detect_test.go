@@ -12,13 +12,13 @@ import (
 
 const ms = time.Millisecond
 
-func detecting(t *testing.T, policy string) (*rig.Rig, *rig.Service, *rig.Endpoint) {
+func detecting(t *testing.T, policy string) (*rig.Rig, *rig.Listener, *rig.Endpoint) {
 	r := rig.New(t, rig.Config{})
 	e := r.Endpoint()
 	return r, r.Service(endpoints.ProtocolAuto, policy, e), e
 }
 
-func expectTunnels(t *testing.T, s *rig.Service, want uint64) {
+func expectTunnels(t *testing.T, s *rig.Listener, want uint64) {
 	t.Helper()
 	if got := s.Figures().Stats.Counts[stats.Tunnels]; got != want {
 		t.Errorf("%d connections became tunnels, want %d", got, want)

@@ -210,16 +210,16 @@ func TestPostThatAPodDidNotTakeGoesToAnother(t *testing.T) {
 	for name, unwilling := range map[string]func(*mesh) *meshedPod{
 		"at its bound": func(m *mesh) *meshedPod { return full(m, 16) }, "not listening": stopped, "without rules": (*mesh).podWithoutRules,
 	} {
-		for protocol, call := range map[string]func(*rig.Service, *meshedPod){
-			"HTTP1": func(s *rig.Service, p *meshedPod) {
+		for protocol, call := range map[string]func(*rig.Listener, *meshedPod){
+			"HTTP1": func(s *rig.Listener, p *meshedPod) {
 				s.Call(rig.Post(body))
 				p.app.Receive(rig.Post(body))
 			},
-			"HTTP2": func(s *rig.Service, p *meshedPod) {
+			"HTTP2": func(s *rig.Listener, p *meshedPod) {
 				s.Dial().Client().Say(h2Post, "data 1 body end")
 				p.app.Accept().Server().Hear(h2Post, "data 1 body end")
 			},
-			"TCP": func(s *rig.Service, p *meshedPod) {
+			"TCP": func(s *rig.Listener, p *meshedPod) {
 				s.Call("\x00hello")
 				p.app.Receive("\x00hello")
 			},
@@ -373,7 +373,7 @@ func TestCancelledPostThatRanIsNotCalledUndelivered(t *testing.T) {
 	server.Close()
 	caller.ExpectFIN()
 	if pool := s.Figures().Pool; pool.Slots != 1 {
-		t.Errorf("the caller's ledger has %+v, want the slot still counted", pool)
+		t.Errorf("the caller's pool has %+v, want the slot still counted", pool)
 	}
 }
 

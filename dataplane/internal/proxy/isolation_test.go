@@ -123,14 +123,14 @@ func TestTunnelOfAnAccountThatIsNoLongerAllowedEndsAfterAPortScan(t *testing.T) 
 	caller := p.service("").Call("\x00open")
 	p.app.Receive("\x00open")
 
-	// The port has another ledger now, which has seen no connection.
+	// The port has another pool now, which has seen no connection.
 	p.setRule(endpoints.InboundRule{Allow: allow, Policy: "bound", MaxRequests: 1})
 	p.scanPorts()
 	p.setRule(endpoints.InboundRule{Allow: new(endpoints.AllowList)})
 	caller.ExpectReset()
 }
 
-func TestCallerIsJudgedByTheLatestRulesAfterItsPortHasLeftTheTable(t *testing.T) {
+func TestCallerIsHeldToTheLatestRulesAfterItsPortHasLeftTheTable(t *testing.T) {
 	m := newMesh(t, rig.Config{})
 	p := m.pod(endpoints.InboundRule{})
 	p.app.Stop()

@@ -108,7 +108,8 @@ func TestStalledStreamsBetweenSidecarsStayWithinTheBudgetAndLoseNothing(t *testi
 		request := fmt.Sprintf("headers %d :method=POST :scheme=http :path=/ :authority=test", id)
 		caller.Say(request)
 		caller.HearNothing()
-		if caller.Flush(); server == nil { // its answer to any SETTINGS
+		caller.Flush()
+		if server == nil { // its answer to any SETTINGS
 			server = p.app.Accept().Server()
 		}
 		server.Hear(request)
@@ -122,7 +123,8 @@ func TestStalledStreamsBetweenSidecarsStayWithinTheBudgetAndLoseNothing(t *testi
 	m.Advance(9 * time.Second)
 	for _, x := range transfers {
 		x.Stalled = func(int) bool { return false }
-		if x.Run(); x.Peak > limit {
+		x.Run()
+		if x.Peak > limit {
 			t.Errorf("the sidecars held %d bytes", x.Peak)
 		}
 	}

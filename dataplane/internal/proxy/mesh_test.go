@@ -91,7 +91,7 @@ func (p *meshedPod) setRule(rule endpoints.InboundRule) {
 	p.inbound.Apply(&endpoints.Inbound{Default: rule})
 }
 
-func (p *meshedPod) service(policy string) *rig.Service {
+func (p *meshedPod) service(policy string) *rig.Listener {
 	return p.mesh.Service(endpoints.ProtocolAuto, policy, p.outside)
 }
 
@@ -110,7 +110,7 @@ func (p *meshedPod) expectRefusals(cause fault.Cause) {
 	}
 }
 
-func meshedPair(t *testing.T, policy string) (*mesh, *rig.Service, *meshedPod) {
+func meshedPair(t *testing.T, policy string) (*mesh, *rig.Listener, *meshedPod) {
 	m := newMesh(t, rig.Config{})
 	p := m.pod(endpoints.InboundRule{Strict: true})
 	return m, p.service(policy), p
@@ -177,7 +177,10 @@ func TestNothingButTLSIsOnTheWire(t *testing.T) {
 		}
 		if server == nil {
 			server = p.app.Poll()
-		} else if server.Poll(); len(server.In) > 0 {
+			return false
+		}
+		server.Poll()
+		if len(server.In) > 0 {
 			server.Expect(rig.Post("marker"))
 			server.Send(rig.OK("marker"))
 		}
@@ -248,7 +251,7 @@ func TestTimeoutDrainsThroughBothSidecarsWithNoNewHandshake(t *testing.T) {
 	}
 }
 
-func TestCancellationAndTheServersReflexPassThroughBothSidecars(t *testing.T) {
+func TestCancellationAndTheServersReactionPassThroughBothSidecars(t *testing.T) {
 	_, s, p := meshedPair(t, "")
 	caller := s.Call(rig.Get("a"))
 	server := p.app.Receive(rig.Get("a"))
@@ -256,7 +259,7 @@ func TestCancellationAndTheServersReflexPassThroughBothSidecars(t *testing.T) {
 	server.ExpectFIN()
 	server.Close()
 	if pool := s.Figures().Pool; pool.Draining != 1 || pool.Slots != 1 {
-		t.Errorf("the caller's ledger has %+v, want the slot still counted", pool)
+		t.Errorf("the caller's pool has %+v, want the slot still counted", pool)
 	}
 }
 

@@ -27,7 +27,8 @@ func expectEvent(t *testing.T, watcher *tap.Tap, want debugapi.Event) {
 		t.Fatal("no event")
 	}
 	got := <-watcher.Events
-	if want.Time, want.ServiceID = got.Time, got.ServiceID; got != want || got.Name != "service1" || got.Direction != debugapi.Outbound {
+	want.Time, want.ServiceID = got.Time, got.ServiceID
+	if got != want || got.Name != "service1" || got.Direction != debugapi.Outbound {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }

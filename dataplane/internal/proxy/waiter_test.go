@@ -165,7 +165,8 @@ func TestUploadWhoseCallerGaveUpWaitingNeverArrivesWhole(t *testing.T) {
 			clusterIP, member := p.Endpoint(), p.Endpoint()
 			upload := fmt.Sprintf("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", c.body, strings.Repeat("x", c.body))
 			caller := p.call(clusterIP, upload)
-			if p.Advance(time.Second); leaves {
+			p.Advance(time.Second)
+			if leaves {
 				caller.Close()
 			}
 			if leaves && c.closeIsSeen && !p.Await(func() bool { return p.Snapshot().Other.Errors[fault.Unverified] == 1 }) {
@@ -331,7 +332,8 @@ func TestFallbackIsSecuredOrNotTaken(t *testing.T) {
 			for _, meshed := range c.history {
 				members := make([]*rig.Endpoint, len(meshed))
 				for i := range members {
-					if members[i] = p.meshedEndpoint(); !meshed[i] {
+					members[i] = p.meshedEndpoint()
+					if !meshed[i] {
 						members[i].Identity = ""
 					}
 					members[i].Stop()

@@ -61,12 +61,12 @@ func (s portSet) resetForgotten() rule { return redirect(s.sends(), mesh.Inbound
 
 // confine lets a marked packet reach the application as from its caller, or nobody.
 func confine() []rule {
-	var trials, orphans []rule
+	var trials, closedSockets []rule
 	for _, f := range families {
 		// [Dialer.Check] takes a new port each time, which would fill the set.
 		trials = append(trials, skip(all(marked(), swapped(), toNetwork(f.loopback))))
 		hopLimit := fieldIs(expr.PayloadBaseNetworkHeader, f.hopLimit, []byte{0xff}, []byte{markHopLimit})
-		orphans = append(orphans, drop(all(hasMarkPriority(), f.matches(), isTCP(), hopLimit)))
+		closedSockets = append(closedSockets, drop(all(hasMarkPriority(), f.matches(), isTCP(), hopLimit)))
 	}
 	return slices.Concat(trials, []rule{
 		served.add(all(marked(), swapped(), continuesConnection()), tcpDestinationOffset),
@@ -75,7 +75,7 @@ func confine() []rule {
 		// Another's dial has met the conntrack entry of one of ours that was reset.
 		drop(all(swapped(), opensConnection(), served.has(tcpDestinationOffset))),
 		skip(toLoopback()),
-	}, orphans)
+	}, closedSockets)
 }
 
 // untracked is for the application's packets that NAT does not see.

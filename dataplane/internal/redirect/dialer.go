@@ -31,9 +31,9 @@ var ErrNoRules = errors.New("the pod's redirect rules are missing, or are not fo
 //
 // Any goroutine may use a Dialer.
 type Dialer struct {
-	// canary is a marked UDP socket, connected to itself. The rule that drops
+	// tester is a marked UDP socket, connected to itself. The rule that drops
 	// marked packets which NAT has not swapped makes each of its sends fail.
-	canary int
+	tester int
 	// zones has the index of the interface of each of the pod's addresses.
 	zones map[netip.Addr]string
 	// trials has what [Dialer.Check] dials, for each family of the pod's.
@@ -55,7 +55,7 @@ func NewDialer() (*Dialer, error) {
 			break
 		}
 	}
-	if d.canary, err = openCanary(); err != nil {
+	if d.tester, err = openTester(); err != nil {
 		return nil, fmt.Errorf("open a socket to test the redirect rules: %w", err)
 	}
 	return d, nil
@@ -84,7 +84,7 @@ func interfaceZones() (map[netip.Addr]string, error) {
 	return zones, nil
 }
 
-func openCanary() (int, error) {
+func openTester() (int, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
@@ -107,11 +107,11 @@ func openCanary() (int, error) {
 }
 
 // Close must not be called while the dialer is in use, or a dial is under way.
-func (d *Dialer) Close() { _ = unix.Close(d.canary) }
+func (d *Dialer) Close() { _ = unix.Close(d.tester) }
 
 // confined returns nil if the kernel lets marked packets go nowhere but to the application.
 func (d *Dialer) confined() error {
-	if _, err := unix.Write(d.canary, nil); errors.Is(err, unix.EPERM) {
+	if _, err := unix.Write(d.tester, nil); errors.Is(err, unix.EPERM) {
 		return nil
 	}
 	return ErrNoRules

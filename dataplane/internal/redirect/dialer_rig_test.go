@@ -116,7 +116,8 @@ func (l *link) await(what string, condition func() bool) {
 	deadline := time.After(patience)
 	for {
 		var met bool
-		if l.onLoop(func() { met = condition() }); met {
+		l.onLoop(func() { met = condition() })
+		if met {
 			return
 		}
 		select {

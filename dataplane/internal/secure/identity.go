@@ -62,7 +62,7 @@ func (i *Identity) now() time.Time {
 	return time.Now()
 }
 
-// config is nil if there is no certificate that is still valid. check judges
+// config is nil if there is no certificate that is still valid. check tests
 // the peer's identity once its certificate has been verified.
 func (i *Identity) config(check func(id string) error, protocols ...string) *tls.Config {
 	c := i.current.Load()

@@ -14,7 +14,7 @@ import (
 
 const ms = time.Millisecond
 
-func expectCount(t *testing.T, s *rig.Service, c stats.Counter, want uint64) {
+func expectCount(t *testing.T, s *rig.Listener, c stats.Counter, want uint64) {
 	t.Helper()
 	if got := s.Figures().Stats.Counts[c]; got != want {
 		t.Errorf("counter %d is %d, want %d", c, got, want)
@@ -32,7 +32,7 @@ func TestTimeoutAnswersTheCallerAndKeepsTheSlot(t *testing.T) {
 	caller.ExpectRefusal(fault.RequestTimeout)
 	server.ExpectSilence()
 	if pool := s.Figures().Pool; pool.Draining != 1 || pool.Busy != 0 {
-		t.Errorf("the ledger has %+v, want one connection draining", pool)
+		t.Errorf("the pool has %+v, want one connection draining", pool)
 	}
 
 	caller.Send(rig.Get("next"))
@@ -179,7 +179,7 @@ func TestHalfClosedCallerWaitsOnlyForTheDrainTimeout(t *testing.T) {
 }
 
 // fill puts n requests to work, and returns their callers and the endpoint's connections.
-func fill(s *rig.Service, e *rig.Endpoint, n int) (callers, servers []*rig.Peer) {
+func fill(s *rig.Listener, e *rig.Endpoint, n int) (callers, servers []*rig.Peer) {
 	for i := range n {
 		request := rig.Get(fmt.Sprint("busy", i))
 		callers = append(callers, s.Call(request))
@@ -309,7 +309,8 @@ func TestFortyImpatientCallersNeverPutMoreThanTenToWork(t *testing.T) {
 					servers = append(servers, server)
 				}
 				for _, server := range servers {
-					if server.Poll(); len(server.In) > 0 {
+					server.Poll()
+					if len(server.In) > 0 {
 						server.Expect(request)
 						atWork = append(atWork, job{server, r.Now() + work})
 						started++

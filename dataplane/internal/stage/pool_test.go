@@ -167,7 +167,7 @@ func TestDialsAreBoundedAndTimedOut(t *testing.T) {
 		callers = append(callers, s.Call(rig.Get(fmt.Sprint(i))))
 	}
 	if pool := s.Figures().Pool; pool.Dialing != 2 || pool.Waiting != 1 {
-		t.Fatalf("the ledger has %+v, want two dials and one waiter", pool)
+		t.Fatalf("the pool has %+v, want two dials and one waiter", pool)
 	}
 	r.Advance(999 * ms)
 	callers[0].ExpectSilence()

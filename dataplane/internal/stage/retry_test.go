@@ -14,7 +14,7 @@ import (
 
 // pair is a service with two endpoints.
 type pair struct {
-	*rig.Service
+	*rig.Listener
 	rig  *rig.Rig
 	a, b *rig.Endpoint
 }
@@ -43,7 +43,7 @@ func TestUndeliveredPostGoesToAnotherEndpoint(t *testing.T) {
 		p.Call(request)
 		p.b.Receive(request)
 	}
-	expectCount(t, p.Service, stats.Retries, 1)
+	expectCount(t, p.Listener, stats.Retries, 1)
 }
 
 func TestRefusedDialsAreNamedOnceTheAttemptsAreSpent(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 
 // farm is a service whose endpoints answer by themselves, and one caller.
 type farm struct {
-	*rig.Service
+	*rig.Listener
 	t       *testing.T
 	rig     *rig.Rig
 	members []*member
@@ -31,7 +31,7 @@ type member struct {
 
 func newFarm(t *testing.T, size int, policy string) *farm {
 	f := &farm{t: t, rig: rig.New(t, rig.Config{})}
-	f.Service = f.rig.Service(endpoints.ProtocolHTTP, policy)
+	f.Listener = f.rig.Service(endpoints.ProtocolHTTP, policy)
 	f.grow(size)
 	f.caller = f.Dial()
 	return f
@@ -79,7 +79,8 @@ func (f *farm) serve(m *member) {
 		m.conns = append(m.conns, conn)
 	}
 	for _, conn := range m.conns {
-		if conn.Poll(); len(conn.In) == 0 {
+		conn.Poll()
+		if len(conn.In) == 0 {
 			continue
 		}
 		status := m.status
@@ -120,12 +121,14 @@ func TestSlowEndpointIsAvoidedAndTriedAgainLater(t *testing.T) {
 	f := newFarm(t, 3, "")
 	slow := f.members[0]
 	slow.latency = 200 * ms
-	if f.call(500, "a"); slow.requests > 3 {
+	f.call(500, "a")
+	if slow.requests > 3 {
 		t.Errorf("the slow endpoint got %d of 500 requests", slow.requests)
 	}
 	slow.latency = 2 * ms
 	f.rig.Advance(time.Minute)
-	if f.call(300, "a"); slow.requests < 50 {
+	f.call(300, "a")
+	if slow.requests < 50 {
 		t.Errorf("after it recovered it got %d of 300 requests", slow.requests)
 	}
 }
@@ -152,7 +155,8 @@ func TestEndpointWhoseCallersGiveUpIsSeenAsSlow(t *testing.T) {
 				hung.Start()
 				f.grow(1)
 				f.members[1].latency = 20 * ms
-				if f.call(50, "a"); hung.requests > 0 {
+				f.call(50, "a")
+				if hung.requests > 0 {
 					t.Errorf("the endpoint that hung got %d of 50 requests", hung.requests)
 				}
 			})
@@ -188,11 +192,13 @@ func TestNewEndpointStartsSlowly(t *testing.T) {
 	f := newFarm(t, 2, "balancer.slowStart=1m")
 	f.grow(1)
 	newcomer := f.members[2]
-	if f.call(300, "a"); newcomer.requests == 0 || newcomer.requests > 25 {
+	f.call(300, "a")
+	if newcomer.requests == 0 || newcomer.requests > 25 {
 		t.Errorf("at first it got %d of 300 requests", newcomer.requests)
 	}
 	f.rig.Advance(time.Minute)
-	if f.call(300, "a"); newcomer.requests < 70 {
+	f.call(300, "a")
+	if newcomer.requests < 70 {
 		t.Errorf("after a minute it got %d of 300 requests", newcomer.requests)
 	}
 }
@@ -241,7 +247,8 @@ func TestFailingEndpointIsEjectedWithNoFailedGet(t *testing.T) {
 			f.expectEjected(0)
 			failed += f.call(3, "a")
 			f.expectEjected(1)
-			if failed += f.call(30, "a"); failed != 0 || f.members[0].requests != 0 {
+			failed += f.call(30, "a")
+			if failed != 0 || f.members[0].requests != 0 {
 				t.Errorf("%d requests failed, and %d reached the ejected endpoint", failed, f.members[0].requests)
 			}
 			if !strings.Contains(f.rig.Log(), "Endpoint ejected") {
@@ -297,11 +304,13 @@ func TestEjectedEndpointGetsOneTrialAfterAGrowingBackOff(t *testing.T) {
 	f.grow(1) // an unrelated change
 	for _, backOff := range []time.Duration{10 * time.Second, 20 * time.Second} {
 		f.rig.Advance(backOff * 3 / 4)
-		if f.call(10, "a"); sick.requests != 0 {
+		f.call(10, "a")
+		if sick.requests != 0 {
 			t.Fatalf("it was tried well before %s", backOff)
 		}
 		f.rig.Advance(backOff / 4)
-		if f.call(10, "a"); sick.requests != 1 {
+		f.call(10, "a")
+		if sick.requests != 1 {
 			t.Fatalf("after %s it got %d requests, want one trial", backOff, sick.requests)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// eachWay runs a story from the caller's side, and again from the endpoint's.
-func eachWay(t *testing.T, story func(t *testing.T, r *rig.Rig, near, far *rig.Peer)) {
+// eachWay runs a dialogue from the caller's side, and again from the endpoint's.
+func eachWay(t *testing.T, dialogue func(t *testing.T, r *rig.Rig, near, far *rig.Peer)) {
 	for _, way := range []string{"from the caller", "from the endpoint"} {
 		t.Run(way, func(t *testing.T) {
 			r := rig.New(t, rig.Config{})
@@ -21,7 +21,7 @@ func eachWay(t *testing.T, story func(t *testing.T, r *rig.Rig, near, far *rig.P
 			if way == "from the endpoint" {
 				near, far = far, near
 			}
-			story(t, r, near, far)
+			dialogue(t, r, near, far)
 		})
 	}
 }

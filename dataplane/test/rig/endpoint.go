@@ -101,7 +101,8 @@ func (r *Rig) AcceptAny(among ...*Endpoint) (e *Endpoint, p *Peer) {
 	r.t.Helper()
 	if !r.Await(func() bool {
 		for _, e = range among {
-			if p = e.Poll(); p != nil {
+			p = e.Poll()
+			if p != nil {
 				return true
 			}
 		}
@@ -116,7 +117,8 @@ func (r *Rig) AcceptAny(among ...*Endpoint) (e *Endpoint, p *Peer) {
 func (e *Endpoint) ExpectNoDial() {
 	e.rig.t.Helper()
 	e.rig.Settle()
-	if e.Poll() != nil {
+	waiting := e.Poll()
+	if waiting != nil {
 		e.rig.t.Fatal("the proxy dialled")
 	}
 }

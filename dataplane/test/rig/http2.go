@@ -198,7 +198,8 @@ func (h *H2) tell(frame http2.Frame) string {
 }
 
 func (h *H2) tellHeaders(piece []byte, last bool) string {
-	if h.pieces = append(h.pieces, piece...); !last {
+	h.pieces = append(h.pieces, piece...)
+	if !last {
 		return ""
 	}
 	fields, err := h.decoder.DecodeFull(h.pieces)

@@ -89,7 +89,8 @@ func (p *Peer) Fill(piece []byte) (sent int) {
 		p.rig.Settle()
 		n, err := p.Offer(piece[sent%len(piece):])
 		p.rig.must(err)
-		if sent += n; n == 0 {
+		sent += n
+		if n == 0 {
 			return sent
 		}
 		if sent > 256<<20 {
@@ -172,7 +173,8 @@ func (p *Peer) ExpectRefusal(cause fault.Cause) (body string) {
 func (p *Peer) ExpectSilence() {
 	p.rig.t.Helper()
 	p.rig.Settle()
-	if p.Poll(); len(p.In) > 0 || p.Err != nil {
+	p.Poll()
+	if len(p.In) > 0 || p.Err != nil {
 		p.rig.t.Fatalf("received %.300q and then %v, want nothing", p.In, p.Err)
 	}
 }

@@ -114,7 +114,8 @@ func (r *Rig) Settle() {
 	for range 100_000 {
 		worked := false
 		for loop := range r.Group.Loops() {
-			worked = r.Turn(loop) || worked
+			turned := r.Turn(loop)
+			worked = worked || turned
 		}
 		if !worked {
 			return
@@ -202,7 +203,7 @@ func (r *Rig) checkEmpty(s *proxy.Snapshot) {
 	}
 	for i := range s.Services {
 		if p := s.Services[i].Pool; p.Dialing|p.Busy|p.Draining|p.Idle|p.Slots|p.Waiting != 0 {
-			r.t.Errorf("with every peer gone the ledger of %s has %+v", s.Services[i].ID, p)
+			r.t.Errorf("with every peer gone the pool of %s has %+v", s.Services[i].ID, p)
 		}
 	}
 }

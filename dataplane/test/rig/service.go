@@ -10,8 +10,8 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// Service is a service that the proxy listens for.
-type Service struct {
+// Listener is an address that the proxy listens on, and the service that it leads to.
+type Listener struct {
 	endpoints.Service
 
 	rig     *Rig
@@ -33,10 +33,10 @@ func (r *Rig) Policy(text string) endpoints.Policy {
 }
 
 // Service adds a service. policy is as for [Rig.Policy].
-func (r *Rig) Service(protocol endpoints.Protocol, policy string, members ...*Endpoint) *Service {
+func (r *Rig) Service(protocol endpoints.Protocol, policy string, members ...*Endpoint) *Listener {
 	r.t.Helper()
 	r.services++
-	s := &Service{
+	s := &Listener{
 		Service: endpoints.Service{ID: endpoints.ServiceID{Name: fmt.Sprint("service", r.services)}, Protocol: protocol, Policy: r.Policy(policy)},
 		rig:     r,
 		key:     netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, byte(r.services)}), 0),
@@ -47,7 +47,7 @@ func (r *Rig) Service(protocol endpoints.Protocol, policy string, members ...*En
 }
 
 // HTTP is the commonest set-up: one loop, and one HTTP/1.1 service with one endpoint.
-func HTTP(t testing.TB, policy string) (*Rig, *Service, *Endpoint) {
+func HTTP(t testing.TB, policy string) (*Rig, *Listener, *Endpoint) {
 	t.Helper()
 	r := New(t, Config{})
 	e := r.Endpoint()
@@ -55,13 +55,13 @@ func HTTP(t testing.TB, policy string) (*Rig, *Service, *Endpoint) {
 }
 
 // Address is where the proxy listens.
-func (s *Service) Address() netip.AddrPort { return s.address }
+func (s *Listener) Address() netip.AddrPort { return s.address }
 
 // Dial connects a caller. With several loops, callers go to each in turn.
-func (s *Service) Dial() *Peer { return s.rig.Dial(s.address) }
+func (s *Listener) Dial() *Peer { return s.rig.Dial(s.address) }
 
 // Call connects a caller and sends a request.
-func (s *Service) Call(request string) *Peer {
+func (s *Listener) Call(request string) *Peer {
 	s.rig.t.Helper()
 	p := s.Dial()
 	p.Send(request)
@@ -69,7 +69,7 @@ func (s *Service) Call(request string) *Peer {
 }
 
 // SetEndpoints replaces the endpoints, and applies any change to s.Service.
-func (s *Service) SetEndpoints(members ...*Endpoint) {
+func (s *Listener) SetEndpoints(members ...*Endpoint) {
 	u := endpoints.Update{Snapshot: true}
 	for _, e := range members {
 		u.Added = append(u.Added, e.Endpoint)
@@ -78,12 +78,12 @@ func (s *Service) SetEndpoints(members ...*Endpoint) {
 }
 
 // SetPolicy replaces the policy.
-func (s *Service) SetPolicy(policy string) {
+func (s *Listener) SetPolicy(policy string) {
 	s.Policy = s.rig.Policy(policy)
 	s.apply(endpoints.Update{})
 }
 
-func (s *Service) apply(u endpoints.Update) {
+func (s *Listener) apply(u endpoints.Update) {
 	service := s.Service
 	u.Address, u.Service = s.key, &service
 	s.rig.Turn(0) // to read the clock
@@ -91,12 +91,12 @@ func (s *Service) apply(u endpoints.Update) {
 }
 
 // Remove takes the service away.
-func (s *Service) Remove() {
+func (s *Listener) Remove() {
 	s.rig.must(s.rig.standalone.Apply([]endpoints.Update{{Address: s.key}}))
 }
 
 // Figures is the service's part of [Rig.Snapshot].
-func (s *Service) Figures() *proxy.ServiceSnapshot { return s.rig.Figures(s.ID) }
+func (s *Listener) Figures() *proxy.ServiceSnapshot { return s.rig.Figures(s.ID) }
 
 // Figures is one service's part of [Rig.Snapshot], or nil if there is no such service.
 func (r *Rig) Figures(id endpoints.ServiceID) *proxy.ServiceSnapshot {

@@ -62,7 +62,8 @@ func (c *caller) observe() {
 	if c.Closed() {
 		return
 	}
-	if c.Poll(); len(c.In) > 0 && c.pending == "" {
+	c.Poll()
+	if len(c.In) > 0 && c.pending == "" {
 		w.t.Fatalf("a caller that waits for nothing received %q", c.In)
 	}
 	if len(c.In) > 0 {

@@ -82,7 +82,7 @@ func (w *h2World) rest() {
 	}
 	pool := snapshot.Services[0].Pool
 	if pool.Busy+pool.Idle > open || pool.Slots < streams {
-		w.t.Fatalf("the ledger has %+v, but the servers have %d connections and %d streams", pool, open, streams)
+		w.t.Fatalf("the pool has %+v, but the servers have %d connections and %d streams", pool, open, streams)
 	}
 	if pool.Waiting > w.waiting() {
 		w.t.Fatalf("%d requests are queued for %d open streams", pool.Waiting, w.waiting())

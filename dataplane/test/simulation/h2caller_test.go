@@ -49,7 +49,8 @@ func (c *h2Caller) request() {
 	c.streams = append(c.streams, s)
 	c.say("headers %d :path=/%s :scheme=http :method=%s", s.id, s.name,
 		map[string]string{"get": "GET end", "put": "PUT", "post": "POST", "rpc": "POST content-type=application/grpc"}[kind])
-	if s.sentEnd = kind == "get"; !s.sentEnd {
+	s.sentEnd = kind == "get"
+	if !s.sentEnd {
 		s.unsent, s.trailers = s.expected, oneOf(w, "", "", "x-name="+s.name)
 	}
 	if w.chance(85) {
@@ -61,7 +62,8 @@ func (c *h2Caller) observe() {
 	if c.Closed() {
 		return
 	}
-	if c.take(c.handle); c.Err != nil {
+	c.take(c.handle)
+	if c.Err != nil {
 		c.fatal("the connection has ended: %v", c.Err)
 	}
 }
@@ -73,7 +75,8 @@ func (c *h2Caller) handle(f frame) {
 		c.fatal("%+v is for no stream", f)
 	case s == nil:
 	case f.kind == "reset":
-		if w.refused[s.name] = f.rest == "REFUSED_STREAM"; w.refused[s.name] && w.posts[s.name] {
+		w.refused[s.name] = f.rest == "REFUSED_STREAM"
+		if w.refused[s.name] && w.posts[s.name] {
 			c.fatal("%s has run, and is said to be refused", s.name)
 		}
 		c.forget(s)

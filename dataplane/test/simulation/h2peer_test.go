@@ -29,7 +29,8 @@ type h2Peer struct {
 // begin takes over a connection whose greeting is queued.
 func (p *h2Peer) begin(h *rig.H2) {
 	p.H2, p.out, p.room = h, slices.Clone(h.Unsent()), defaultWindow
-	if p.tight = p.world.chance(40); p.tight {
+	p.tight = p.world.chance(40)
+	if p.tight {
 		const windowUpdate = 13
 		p.out = p.out[:len(p.out)-windowUpdate]
 	}
@@ -85,7 +86,8 @@ func (p *h2Peer) say(format string, args ...any) {
 
 // send sends what has been said, and now and then stops within a frame.
 func (p *h2Peer) send() {
-	if p.out = append(p.out, p.Unsent()...); p.world.chance(15) {
+	p.out = append(p.out, p.Unsent()...)
+	if p.world.chance(15) {
 		p.flush(p.world.rng.IntN(len(p.out) + 1))
 	} else {
 		p.flush(len(p.out))
@@ -145,7 +147,8 @@ func (p *h2Peer) sendSome(s *stream) {
 func (p *h2Peer) grant(s *stream) {
 	if n := oneOf(p.world.world, 2, 1000, 1<<17, 1<<17); !s.gotEnd {
 		p.say("window %d %d", s.id, n)
-		if s.granted += n; p.tight {
+		s.granted += n
+		if p.tight {
 			p.say("window 0 %d", n/2)
 			p.room += n / 2
 		}
@@ -174,7 +177,8 @@ func (p *h2Peer) take(handle func(frame)) {
 		case f.kind == "goaway" && f.rest != "NO_ERROR":
 			p.fatal("heard %s", text)
 		case f.kind == "data":
-			if p.room -= len(f.rest); p.tight && p.room < 0 {
+			p.room -= len(f.rest)
+			if p.tight && p.room < 0 {
 				p.fatal("the connection has had more than its window")
 			}
 			handle(f)
@@ -198,14 +202,17 @@ func (p *h2Peer) takeBody(s *stream, f frame) {
 		}
 	default:
 		var ok bool
-		if s.expected, ok = strings.CutPrefix(s.expected, f.rest); !ok && !s.unchecked {
+		s.expected, ok = strings.CutPrefix(s.expected, f.rest)
+		if !ok && !s.unchecked {
 			p.fatal("%s has the wrong data: %q", s.name, f.rest)
 		}
-		if s.received += len(f.rest); f.rest != "" && s.received > s.granted+p.windows[p.Acks-1] {
+		s.received += len(f.rest)
+		if f.rest != "" && s.received > s.granted+p.windows[p.Acks-1] {
 			p.fatal("%s has had %d bytes, which is past its window", s.name, s.received)
 		}
 	}
-	if s.gotEnd = f.end; f.end && s.expected != "" && !s.unchecked {
+	s.gotEnd = f.end
+	if f.end && s.expected != "" && !s.unchecked {
 		p.fatal("%s ends %d bytes short", s.name, len(s.expected))
 	}
 	p.forgetIfEnded(s)

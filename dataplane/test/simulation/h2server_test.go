@@ -42,7 +42,7 @@ func (s *h2Server) lowerBound() {
 	limits := s.world.service.Policy.Pool
 	s.bound = min(s.bound, max(limits.MaxConnections, len(s.sessions)+len(s.ungreeted)))
 	if len(s.ungreeted) == 0 { // or streams that were granted may be waiting for it
-		s.streamBound = min(s.streamBound, max(limits.MaxStreams, s.streams()+len(s.orphans)))
+		s.streamBound = min(s.streamBound, max(limits.MaxStreams, s.streams()+len(s.abandonedUntil)))
 	}
 }
 
@@ -53,7 +53,8 @@ func (s *h2Server) observe() {
 		s.ungreeted = append(s.ungreeted, peer)
 	}
 	for _, p := range s.ungreeted {
-		if p.Poll(); p.Err != nil {
+		p.Poll()
+		if p.Err != nil {
 			p.Close()
 		}
 	}
@@ -62,7 +63,8 @@ func (s *h2Server) observe() {
 		s.greet()
 	}
 	for _, c := range s.sessions {
-		if c.take(func(f frame) { s.handle(c, f) }); c.Err != nil {
+		c.take(func(f frame) { s.handle(c, f) })
+		if c.Err != nil {
 			if len(c.streams) > 0 {
 				c.fatal("the proxy closed a connection that has %d streams", len(c.streams))
 			}
@@ -70,8 +72,8 @@ func (s *h2Server) observe() {
 		}
 	}
 	s.forgetClosed()
-	s.orphans = slices.DeleteFunc(s.orphans, func(until time.Duration) bool { return until <= w.rig.Now() })
-	if open, atWork := len(s.sessions)+len(s.ungreeted), s.streams()+len(s.orphans); open > s.bound || atWork > s.streamBound {
+	s.abandonedUntil = slices.DeleteFunc(s.abandonedUntil, func(until time.Duration) bool { return until <= w.rig.Now() })
+	if open, atWork := len(s.sessions)+len(s.ungreeted), s.streams()+len(s.abandonedUntil); open > s.bound || atWork > s.streamBound {
 		w.t.Fatalf("%s has %d connections of %d, and %d streams at work of %d", s.name, open, s.bound, atWork, s.streamBound)
 	}
 }
@@ -80,7 +82,8 @@ func (s *h2Server) forgetClosed() { s.sessions = slices.DeleteFunc(s.sessions, (
 
 func (s *h2Server) greet() {
 	s.ungreeted = slices.DeleteFunc(s.ungreeted, func(p *rig.Peer) (prefaced bool) {
-		if p.In, prefaced = bytes.CutPrefix(p.In, []byte(http2.ClientPreface)); prefaced {
+		p.In, prefaced = bytes.CutPrefix(p.In, []byte(http2.ClientPreface))
+		if prefaced {
 			c := &session{h2Peer: h2Peer{world: s.world, name: s.name}, arrivals: make(map[uint32]time.Duration)}
 			c.begin(p.Greet(c.newLimit(), c.newWindow()))
 			s.world.log("%s greets with a limit of %d", s.name, c.limit)
@@ -104,7 +107,7 @@ func (s *h2Server) handle(c *session, f frame) {
 	case st == nil:
 	case f.kind == "reset":
 		if s.world.strict && st.gotEnd && !st.sentHead {
-			s.orphans = append(s.orphans, c.arrivals[f.id]+longestWork)
+			s.abandonedUntil = append(s.abandonedUntil, c.arrivals[f.id]+longestWork)
 		}
 		c.forget(st)
 	default:

@@ -173,13 +173,15 @@ func (c *careless) observe() {
 		}
 	}
 	for _, conn := range c.conns {
-		if conn.Poll(); conn.Err != nil && !bytes.Contains(conn.In, []byte("\r\n\r\n")) {
+		conn.Poll()
+		if conn.Err != nil && !bytes.Contains(conn.In, []byte("\r\n\r\n")) {
 			conn.Close()
 		}
 	}
 	c.conns = slices.DeleteFunc(c.conns, (*carelessConn).Closed)
 	for _, caller := range c.callers {
-		if caller.Poll(); !caller.Closed() {
+		caller.Poll()
+		if !caller.Closed() {
 			c.check(caller)
 		}
 	}

@@ -19,8 +19,8 @@ type server struct {
 	name    string
 	stopped bool
 	conns   []*conn
-	// orphans are the times until which requests of closed connections are at work.
-	orphans []time.Duration
+	// abandonedUntil has the times until which requests of closed connections are at work.
+	abandonedUntil []time.Duration
 	// bound is the highest maxConnections under which what is open now was opened.
 	bound int
 }
@@ -54,14 +54,14 @@ func (s *server) load() (open, atWork int) {
 			atWork++
 		}
 	}
-	return open, atWork + len(s.orphans)
+	return open, atWork + len(s.abandonedUntil)
 }
 
 // lowerBound follows a lowered maxConnections as far as the old work has gone.
 func (s *server) lowerBound() {
 	open, atWork := s.load()
 	if s.world.strict {
-		open = len(s.conns) + len(s.orphans)
+		open = len(s.conns) + len(s.abandonedUntil)
 	}
 	s.bound = min(s.bound, max(s.world.service.Policy.Pool.MaxConnections, open, atWork))
 }
@@ -72,7 +72,7 @@ func (s *server) observe() {
 		w.log("%s accepts", s.name)
 		s.conns = append(s.conns, &conn{Peer: peer})
 	}
-	s.orphans = slices.DeleteFunc(s.orphans, func(until time.Duration) bool { return until <= w.rig.Now() })
+	s.abandonedUntil = slices.DeleteFunc(s.abandonedUntil, func(until time.Duration) bool { return until <= w.rig.Now() })
 	for _, c := range s.conns {
 		c.Poll()
 		for more := true; more; {
@@ -133,7 +133,7 @@ func (s *server) noticeEnd(c *conn) {
 		}
 		c.Close()
 		w.log("%s closes and works on", s.name)
-		s.orphans = append(s.orphans, w.rig.Now()+longestWork)
+		s.abandonedUntil = append(s.abandonedUntil, w.rig.Now()+longestWork)
 		w.rig.Settle() // before the clock can move
 	}
 }
@@ -196,7 +196,8 @@ func (s *server) answer(c *conn) {
 	}
 	w.log("%s sends %q for %s", s.name, c.unsent[:n], name)
 	c.offer(c.unsent[:n])
-	if c.unsent = c.unsent[n:]; c.unsent == "" {
+	c.unsent = c.unsent[n:]
+	if c.unsent == "" {
 		c.queue = c.queue[1:]
 		if c.closing || c.sawEnd && len(c.queue) == 0 {
 			c.Close()

@@ -28,7 +28,7 @@ type world struct {
 	t       *testing.T
 	rng     *rand.Rand
 	rig     *rig.Rig
-	service *rig.Service
+	service *rig.Listener
 	loops   int
 
 	// strict says that no policy of this run lets a slot go while its work may
@@ -53,7 +53,7 @@ type cast interface {
 	changeEndpoints()
 	// observe has every peer read and check what has come for it.
 	observe()
-	// rest checks the ledger against what the peers see.
+	// rest checks the pool against what the peers see.
 	rest()
 	// finish lets the servers catch up, after which no caller may be left waiting.
 	finish()
@@ -242,7 +242,7 @@ func (w *world) rest() {
 	}
 	pool := snapshot.Services[0].Pool
 	if pool.Busy+pool.Idle > open || pool.Slots-pool.Draining > unanswered+pool.Dialing*3 {
-		w.t.Fatalf("the ledger has %+v, but the servers have %d connections and %d requests", pool, open, unanswered)
+		w.t.Fatalf("the pool has %+v, but the servers have %d connections and %d requests", pool, open, unanswered)
 	}
 	if pool.Waiting > waiting {
 		w.t.Fatalf("%d requests are queued for %d waiting callers", pool.Waiting, waiting)

@@ -16,7 +16,7 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// Directory is told which addresses to send updates for, as an
+// Directory is told which addresses to send updates for, as a
 // [controller.Client] is. No method may block.
 type Directory interface {
 	Subscribe(netip.AddrPort)
