@@ -80,6 +80,8 @@ const (
 // in a pod, or a listen address of the standalone file.
 type Update struct {
 	Address netip.AddrPort
+	// Name is set in place of Address for a Service that was subscribed to by name.
+	Name ServiceID
 	// Service is what the address leads to, in full on every update. Nil means
 	// no service: a sidecar tunnels to the address itself unless it is in doubt,
 	// and a standalone proxy stops listening on it.

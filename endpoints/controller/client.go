@@ -37,6 +37,14 @@ const (
 	receiveWindow = 256 << 10
 )
 
+// capabilities are what this release's sidecar acts on. The controller trusts the
+// list, so one belongs here only once the proxy enforces it.
+var capabilities = discoveryv1.Capabilities{
+	discoveryv1.Capability_CAPABILITY_STRICT,
+	discoveryv1.Capability_CAPABILITY_MAX_REQUESTS,
+	discoveryv1.Capability_CAPABILITY_NETWORKS,
+}
+
 // Config says how to reach the controller and where its news goes.
 type Config struct {
 	// Address is host:port. The host is also the TLS server name.
@@ -96,15 +104,24 @@ func NewClient(config Config) *Client {
 // Subscribe asks for a snapshot of addr, even if it is subscribed already, and
 // then for its changes. Every new stream starts with another snapshot. It
 // never blocks and may be called from any goroutine.
-func (c *Client) Subscribe(addr netip.AddrPort) { c.subscriptions.add(addr) }
+func (c *Client) Subscribe(addr netip.AddrPort) { c.subscriptions.add(target{address: addr}) }
 
 // Confirm is Subscribe for an [endpoints.Unclaimed] address at which something has just
 // accepted a connection.
-func (c *Client) Confirm(addr netip.AddrPort) { c.subscriptions.confirm(addr) }
+func (c *Client) Confirm(addr netip.AddrPort) { c.subscriptions.confirm(target{address: addr}) }
 
 // Unsubscribe ends the news of addr, however often it was subscribed. It never
 // blocks and may be called from any goroutine.
-func (c *Client) Unsubscribe(addr netip.AddrPort) { c.subscriptions.remove(addr) }
+func (c *Client) Unsubscribe(addr netip.AddrPort) { c.subscriptions.remove(target{address: addr}) }
+
+// SubscribeByName is Subscribe for a port of a Service, whose updates have Name
+// in place of Address. One with no Service gives nothing to dial, whatever its Doubt.
+func (c *Client) SubscribeByName(name endpoints.ServiceID) { c.subscriptions.add(target{name: name}) }
+
+// UnsubscribeByName is Unsubscribe for a port of a Service.
+func (c *Client) UnsubscribeByName(name endpoints.ServiceID) {
+	c.subscriptions.remove(target{name: name})
+}
 
 // Run keeps a stream open until ctx ends. It calls the callbacks, all but
 // OnCredentials, on its own goroutine. Call it once.
@@ -145,7 +162,8 @@ func (c *Client) watch(ctx context.Context) (time.Duration, error) {
 
 	deadline := time.AfterFunc(acceptTimeout, cancel)
 	stream, err := c.open(ctx, conn)
-	if !deadline.Stop() {
+	inTime := deadline.Stop()
+	if !inTime {
 		return 0, fmt.Errorf("the stream was not accepted within %s", acceptTimeout)
 	}
 	if err != nil {
@@ -215,6 +233,7 @@ func (c *Client) open(ctx context.Context, conn *grpc.ClientConn) (discoveryv1.D
 	if err != nil {
 		return nil, err
 	}
+	ctx = metadata.AppendToOutgoingContext(ctx, discoveryv1.CapabilitiesKey, capabilities.String())
 	stream, err := discoveryv1.NewDiscoveryServiceClient(conn).Watch(ctx)
 	if err != nil {
 		return nil, err
@@ -233,8 +252,11 @@ func (c *Client) open(ctx context.Context, conn *grpc.ClientConn) (discoveryv1.D
 // send stops at the first error, whose cause gRPC gives to the receiver.
 func (c *Client) send(ctx context.Context, stream discoveryv1.DiscoveryService_WatchClient) {
 	for {
-		if request := c.subscriptions.flush(); request != nil && stream.Send(request) != nil {
-			return
+		request := c.subscriptions.flush()
+		if request != nil {
+			if err := stream.Send(request); err != nil {
+				return
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -290,8 +312,8 @@ func (c *Client) collect(update *endpoints.Update, part *discoveryv1.Update, pol
 	if part.GetMore() {
 		return nil
 	}
-	if addr, ok := c.subscriptions.address(part.GetSubscriptionId()); ok {
-		update.Address = addr
+	if t, ok := c.subscriptions.find(part.GetSubscriptionId()); ok {
+		update.Address, update.Name = t.address, t.name
 		update.Snapshot = part.GetSnapshot()
 		update.Doubt = decodeDoubt(part.GetDoubt())
 		update.Service = decodeService(part.GetService(), policies, c.config.Log)

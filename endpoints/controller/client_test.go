@@ -57,18 +57,18 @@ func TestEachUpdateHasItsOwnPolicy(t *testing.T) {
 func TestSubscriptionsDoNotPileUpWithoutAController(t *testing.T) {
 	s := newSubscriptions()
 	kept := netip.MustParseAddrPort("10.0.0.1:1")
-	s.add(kept)
+	s.add(target{address: kept})
 	first := s.flush().GetSubscribe()[0].GetId()
 	for port := range uint16(1000) {
 		passing := netip.AddrPortFrom(kept.Addr(), port+2)
-		s.add(passing)
-		s.remove(passing)
-		s.add(kept)
+		s.add(target{address: passing})
+		s.remove(target{address: passing})
+		s.add(target{address: kept})
 	}
 	if request := s.flush(); len(request.GetSubscribe()) != 1 || len(request.GetUnsubscribe()) != 1 || request.GetUnsubscribe()[0] != first {
 		t.Errorf("got %v, want the first subscription replaced by one other", request)
 	}
-	if _, ok := s.address(first); ok {
+	if _, ok := s.find(first); ok {
 		t.Error("updates for the replaced subscription would be delivered")
 	}
 }

@@ -44,7 +44,7 @@ func TestDoubtOfALaterReleaseSendsNothing(t *testing.T) {
 
 func TestConfirmationIsAskedOfEachStream(t *testing.T) {
 	s := newSubscriptions()
-	s.confirm(netip.MustParseAddrPort("10.0.0.1:80"))
+	s.confirm(target{address: netip.MustParseAddrPort("10.0.0.1:80")})
 	for range 2 {
 		if request := s.flush(); !request.GetSubscribe()[0].GetConfirm() {
 			t.Errorf("the request is %v", request)

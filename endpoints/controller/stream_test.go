@@ -21,6 +21,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -240,6 +241,46 @@ func TestClientComesBackWithItsSubscriptionsAndTheNewToken(t *testing.T) {
 	second.update(&discoveryv1.Update{SubscriptionId: second.subscription(clusterIP), Added: onWire(podB), Snapshot: true})
 	if got := next(t, c.updates).Added; !reflect.DeepEqual(got, []endpoints.Endpoint{podB}) {
 		t.Errorf("got %v, want nothing of the old stream's unfinished update", got)
+	}
+}
+
+func TestClientStatesItsCapabilitiesAndItsNamesOnEveryStream(t *testing.T) {
+	c := newScriptedController(t)
+	c.runClient()
+	name := endpoints.ServiceID{Namespace: "shop", Name: "web", Port: 80}
+	c.client.SubscribeByName(name)
+	accept := func() (*scriptedStream, uint64) {
+		t.Helper()
+		s := c.accept()
+		stated := metadata.ValueFromIncomingContext(s.Context(), "weir-capabilities")
+		if !slices.Equal(stated, []string{"CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS,CAPABILITY_NETWORKS"}) {
+			t.Errorf("the client states %q", stated)
+		}
+		request, err := s.Recv()
+		asked, want := request.GetSubscribe(), &discoveryv1.ServiceName{Namespace: "shop", Name: "web", Port: 80}
+		if err != nil || len(asked) != 1 || asked[0].GetAddress() != nil || !proto.Equal(asked[0].GetService(), want) {
+			t.Fatalf("got %v, %v; want a subscription to %s", request, err, name)
+		}
+		return s, asked[0].GetId()
+	}
+
+	// A controller of release 0.1 sees a subscription with no address.
+	first, id := accept()
+	first.update(&discoveryv1.Update{SubscriptionId: id, Snapshot: true})
+	if got := next(t, c.updates); !reflect.DeepEqual(got, endpoints.Update{Name: name, Snapshot: true}) {
+		t.Errorf("got %+v, want no service and no address", got)
+	}
+	first.end <- errors.New("upgrading")
+	next(t, c.connections)
+
+	second, id := accept()
+	second.update(&discoveryv1.Update{SubscriptionId: id, Snapshot: true, Service: &discoveryv1.Service{Name: "web"}, Added: onWire(podA)})
+	if got := next(t, c.updates); got.Name != name || got.Service == nil || !slices.Equal(got.Added, []endpoints.Endpoint{podA}) {
+		t.Errorf("got %+v", got)
+	}
+	c.client.UnsubscribeByName(name)
+	if request, err := second.Recv(); err != nil || !slices.Equal(request.GetUnsubscribe(), []uint64{id}) {
+		t.Errorf("got %v, %v; want the subscription ended", request, err)
 	}
 }
 

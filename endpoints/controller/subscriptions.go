@@ -4,8 +4,22 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
+
+// target is what one subscription is for: an address, or else a Service's name.
+type target struct {
+	address netip.AddrPort
+	name    endpoints.ServiceID
+}
+
+func (t target) encode(id uint64, confirm bool) *discoveryv1.Subscription {
+	if t.name == (endpoints.ServiceID{}) {
+		return &discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(t.address), Confirm: confirm}
+	}
+	return &discoveryv1.Subscription{Id: id, Service: &discoveryv1.ServiceName{Namespace: t.name.Namespace, Name: t.name.Name, Port: uint32(t.name.Port)}}
+}
 
 // subscriptions is what a client wants to hear about, and what it has yet to
 // tell the controller. It keeps state, not a queue of calls, so its size
@@ -14,66 +28,66 @@ import (
 type subscriptions struct {
 	changed chan struct{} // holds a token when flush has something new
 
-	mu        sync.Mutex
-	lastID    uint64
-	ids       map[netip.AddrPort]uint64
-	addresses map[uint64]netip.AddrPort
-	confirms  map[uint64]bool     // those that ask for confirmation, on every stream
-	unsent    map[uint64]struct{} // wanted, and not yet sent on this stream
-	ended     []uint64            // sent on this stream, and no longer wanted
+	mu       sync.Mutex
+	lastID   uint64
+	ids      map[target]uint64
+	targets  map[uint64]target
+	confirms map[uint64]bool     // those that ask for confirmation, on every stream
+	unsent   map[uint64]struct{} // wanted, and not yet sent on this stream
+	ended    []uint64            // sent on this stream, and no longer wanted
 }
 
 func newSubscriptions() *subscriptions {
 	return &subscriptions{
-		changed:   make(chan struct{}, 1),
-		ids:       map[netip.AddrPort]uint64{},
-		addresses: map[uint64]netip.AddrPort{},
-		confirms:  map[uint64]bool{},
-		unsent:    map[uint64]struct{}{},
+		changed:  make(chan struct{}, 1),
+		ids:      map[target]uint64{},
+		targets:  map[uint64]target{},
+		confirms: map[uint64]bool{},
+		unsent:   map[uint64]struct{}{},
 	}
 }
 
-// add replaces any subscription to addr with a new one.
-func (s *subscriptions) add(addr netip.AddrPort) {
+// add replaces any subscription to t with a new one.
+func (s *subscriptions) add(t target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.begin(addr)
+	s.begin(t)
 }
 
 // confirm is add for a subscription that asks for confirmation.
-func (s *subscriptions) confirm(addr netip.AddrPort) {
+func (s *subscriptions) confirm(t target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.begin(addr)
+	s.begin(t)
 	s.confirms[s.lastID] = true
 }
 
-func (s *subscriptions) begin(addr netip.AddrPort) {
-	s.end(addr)
+func (s *subscriptions) begin(t target) {
+	s.end(t)
 	s.lastID++
-	s.ids[addr] = s.lastID
-	s.addresses[s.lastID] = addr
+	s.ids[t] = s.lastID
+	s.targets[s.lastID] = t
 	s.unsent[s.lastID] = struct{}{}
 	s.signal()
 }
 
-func (s *subscriptions) remove(addr netip.AddrPort) {
+func (s *subscriptions) remove(t target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.end(addr)
+	s.end(t)
 	s.signal()
 }
 
-func (s *subscriptions) end(addr netip.AddrPort) {
-	id, ok := s.ids[addr]
+func (s *subscriptions) end(t target) {
+	id, ok := s.ids[t]
 	if !ok {
 		return
 	}
 	if _, unsent := s.unsent[id]; !unsent {
 		s.ended = append(s.ended, id)
 	}
-	delete(s.ids, addr)
-	delete(s.addresses, id)
+	delete(s.ids, t)
+	delete(s.targets, id)
 	delete(s.confirms, id)
 	delete(s.unsent, id)
 }
@@ -85,12 +99,12 @@ func (s *subscriptions) signal() {
 	}
 }
 
-// address finds a subscription that is still wanted.
-func (s *subscriptions) address(id uint64) (netip.AddrPort, bool) {
+// find returns the target of a subscription that is still wanted.
+func (s *subscriptions) find(id uint64) (target, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	addr, ok := s.addresses[id]
-	return addr, ok
+	t, ok := s.targets[id]
+	return t, ok
 }
 
 // restart prepares for a new stream, which knows of no subscription.
@@ -98,7 +112,7 @@ func (s *subscriptions) restart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ended = nil
-	for id := range s.addresses {
+	for id := range s.targets {
 		s.unsent[id] = struct{}{}
 	}
 }
@@ -112,8 +126,7 @@ func (s *subscriptions) flush() *discoveryv1.WatchRequest {
 	}
 	request := &discoveryv1.WatchRequest{Unsubscribe: s.ended}
 	for id := range s.unsent {
-		request.Subscribe = append(request.Subscribe,
-			&discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(s.addresses[id]), Confirm: s.confirms[id]})
+		request.Subscribe = append(request.Subscribe, s.targets[id].encode(id, s.confirms[id]))
 	}
 	s.ended = nil
 	clear(s.unsent)

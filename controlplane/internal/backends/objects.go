@@ -32,6 +32,7 @@ type ServiceInfo struct {
 	Name       types.NamespacedName
 	Created    time.Time
 	ClusterIPs []netip.Addr // none if headless
+	IPv6       bool         // its first IP family
 	Ports      []Port       // TCP only
 	NodeLocal  bool         // internalTrafficPolicy: Local
 	Affinity   time.Duration
@@ -68,6 +69,7 @@ func NewServiceInfo(from *corev1.Service) *ServiceInfo {
 		Affinity:        affinity(&from.Spec),
 		Foreign:         foreign,
 		ClusterIPs:      parseIPs(from.Spec.ClusterIPs), // not "None"
+		IPv6:            len(from.Spec.IPFamilies) > 0 && from.Spec.IPFamilies[0] == corev1.IPv6Protocol,
 		SourceRanges:    ParsePrefixes(from.Spec.LoadBalancerSourceRanges),
 		ExternalLocal:   from.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 		HealthCheckPort: portNumber(from.Spec.HealthCheckNodePort),
@@ -84,6 +86,14 @@ func NewServiceInfo(from *corev1.Service) *ServiceInfo {
 		}
 	}
 	return s
+}
+
+// FirstFamily returns the unspecified address of the Service's first IP family.
+func (s *ServiceInfo) FirstFamily() netip.Addr {
+	if s.IPv6 {
+		return netip.IPv6Unspecified()
+	}
+	return netip.IPv4Unspecified()
 }
 
 // HasFamilyOf reports whether the Service has a cluster IP in ip's family.

@@ -47,7 +47,7 @@ type Catalog struct {
 	networks *networks.Index
 
 	sessionsByPod map[types.NamespacedName][]*Session
-	topics        map[netip.Addr]map[uint16]*topic
+	topics        map[host]map[uint16]*topic
 
 	starting      map[string]time.Time // since when each meshed pod has had a node and no IP, by UID
 	confirmations map[*subscription]*confirmation
@@ -65,7 +65,7 @@ func New(config Config) *Catalog {
 		inbound:       newStore[inboundpolicy.Policy](inboundIndexes),
 		networks:      networks.NewIndex(config.ClusterNetworks),
 		sessionsByPod: map[types.NamespacedName][]*Session{},
-		topics:        map[netip.Addr]map[uint16]*topic{},
+		topics:        map[host]map[uint16]*topic{},
 		starting:      map[string]time.Time{},
 		confirmations: map[*subscription]*confirmation{},
 	}
@@ -137,7 +137,7 @@ func (c *Catalog) replace(old, next *backends.Slice) {
 		if t.balanced == service {
 			t.apply(t.set.Replace(old, next))
 		}
-		if service.Foreign || len(c.services.find(byExternal, t.address)) > 1 { // the endpoints decide who has the address
+		if service.Foreign || len(c.services.find(byExternal, t.address())) > 1 { // the endpoints decide who has the address
 			c.resolve(t)
 		}
 	}

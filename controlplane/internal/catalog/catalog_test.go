@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
@@ -104,6 +105,66 @@ func TestAddressFollowsItsServiceFromBeforeCreationToAfterDeletion(t *testing.T)
 	expect(t, s, "web snapshot")
 	c.SetService(named("web"), nil)
 	expect(t, s, "none snapshot")
+}
+
+func subscribeByName(t *testing.T, c *Catalog, name string, port uint16) *Session {
+	t.Helper()
+	s := c.Open(Caller{Node: "node"})
+	t.Cleanup(s.Close)
+	if err := s.SubscribeByName(1, named(name), port); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestNameFollowsItsServiceFromBeforeCreationToAfterDeletion(t *testing.T) {
+	c := New(Config{})
+	s, otherPort := subscribeByName(t, c, "web", 80), subscribeByName(t, c, "web", 81)
+	expect(t, s, "reserved snapshot")
+	setPod(c, pod("1", 1, "@web"))
+	c.SetSlice(named("a"), selected(1, 2))
+	c.SetService(named("web"), service("web"))
+	expect(t, s, "web snapshot +1@web") // 2 may be meshed
+	expect(t, otherPort, "reserved snapshot")
+	setPod(c, pod("2", 2, "@web"))
+	expect(t, s, "web +2@web")
+	c.SetPolicy(named("p"), policyFor("web", "p", 1))
+	expect(t, s, "web from=p snapshot +1@web +2@web")
+	c.SetService(named("web"), nil)
+	expect(t, s, "reserved snapshot")
+	s.Close()
+	otherPort.Close()
+	if len(c.topics) > 0 {
+		t.Errorf("%d topics outlive their subscribers", len(c.topics))
+	}
+}
+
+func TestNameGivesWhatTheFirstClusterIPWould(t *testing.T) {
+	for spec, want := range map[string]string{
+		"clusterIPs: [10.96.0.1, 'fd00:96::1'], ipFamilies: [IPv4, IPv6]": "web snapshot +1@web +2@web",
+		"clusterIPs: ['fd00:96::1', 10.96.0.1], ipFamilies: [IPv6, IPv4]": "web snapshot +six",
+		"clusterIPs: [None], ipFamilies: [IPv6]":                          "web snapshot +six",
+		"clusterIPs: [10.96.0.1], internalTrafficPolicy: Local":           "web snapshot +1@web",
+		"type: ExternalName": "reserved snapshot",
+	} {
+		t.Run(spec, func(t *testing.T) {
+			c, six := twoNodes(t), slice("web", 0)
+			six.Members[0].IP, six.Members[0].UID = netip.MustParseAddr("fd00::1"), "six"
+			c.SetSlice(named("six"), six)
+			c.SetService(named("web"), backends.NewServiceInfo(decode[corev1.Service](t, "{metadata: {name: web}, spec: {ports: [{port: 80, protocol: TCP}], "+spec+"}}")))
+			expect(t, subscribeByName(t, c, "web", 80), want)
+		})
+	}
+}
+
+func TestNameThatNoServiceCanHaveIsNotKept(t *testing.T) {
+	for length, kept := range map[int]bool{63: true, 64: false} {
+		c, name := New(Config{}), strings.Repeat("a", length)
+		expect(t, subscribeByName(t, c, name, 80), "reserved snapshot")
+		if got := c.topics[host{byName: true, service: named(name)}] != nil; got != kept {
+			t.Errorf("a name of %d bytes is kept: %t", length, got)
+		}
+	}
 }
 
 func TestEndpointMovingBetweenSlicesIsNoNews(t *testing.T) {

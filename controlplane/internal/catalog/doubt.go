@@ -115,7 +115,7 @@ func (c *Catalog) endConfirmation(sub *subscription) {
 
 // withdrawConfirmations is for an IP that a pod has taken or left.
 func (c *Catalog) withdrawConfirmations(ip netip.Addr) {
-	for _, t := range c.topics[ip] {
+	for _, t := range c.topics[host{ip: ip}] {
 		if t.doubt == unclaimed {
 			t.resend()
 		}

@@ -9,25 +9,28 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 )
 
-// topicsOf yields, once each, the topics at the addresses of a Service, which may be nil.
+// topicsOf yields, once each, the topics at the name and the addresses of a Service, which may be nil.
 func (c *Catalog) topicsOf(service *backends.ServiceInfo) iter.Seq[*topic] {
 	topics := map[*topic]bool{}
 	if service == nil || len(c.topics) == 0 {
 		return maps.Keys(topics)
 	}
+	for _, t := range c.topics[host{byName: true, service: service.Name}] {
+		topics[t] = true
+	}
 	for _, ip := range service.ClusterIPs {
-		for _, t := range c.topics[ip] {
+		for _, t := range c.topics[host{ip: ip}] {
 			topics[t] = true
 		}
 	}
 	for _, addr := range externalAddresses(service) {
-		topics[c.topics[addr.Addr()][addr.Port()]] = true
+		topics[c.topics[host{ip: addr.Addr()}][addr.Port()]] = true
 	}
 	if ports := nodePorts(service); len(ports) > 0 {
 		for _, node := range c.nodes.all() {
 			for _, ip := range node.IPs {
 				for _, port := range ports {
-					topics[c.topics[ip][uint16(port)]] = true
+					topics[c.topics[host{ip: ip}][uint16(port)]] = true
 				}
 			}
 		}

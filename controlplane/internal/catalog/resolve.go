@@ -34,7 +34,7 @@ func (c *Catalog) resolveMembers(members iter.Seq[*backends.Member]) {
 
 func (c *Catalog) resolveIPs(ips ...netip.Addr) {
 	for _, ip := range ips {
-		for _, t := range c.topics[ip] {
+		for _, t := range c.topics[host{ip: ip}] {
 			c.resolve(t)
 		}
 	}
@@ -44,13 +44,17 @@ func (c *Catalog) resolveIPs(ips ...netip.Addr) {
 // that has changed. A pod comes before an external IP, which anybody who may
 // write a Service can choose.
 func (c *Catalog) resolve(t *topic) {
-	ip := t.address.Addr()
+	if t.host.byName {
+		c.resolveName(t)
+		return
+	}
+	ip := t.host.ip
 	owner := backends.Owner(c.podsAt(ip))
 	if services := c.services.find(byIP, ip); len(services) > 0 {
-		c.resolveClusterIP(t, slices.MaxFunc(services, backends.CompareAge))
-	} else if service, port, node := c.findExternal(t.address); service != nil && owner == nil {
+		c.resolveClusterIP(t, slices.MaxFunc(services, backends.CompareAge), ip)
+	} else if service, port, node := c.findExternal(t.address()); service != nil && owner == nil {
 		c.resolveBalanced(t, service, port, backends.NewExternalSet(service, port, ip, node))
-	} else if pod, target := c.findHostPort(t.address); pod != nil && !pod.HostNetwork && owner == nil {
+	} else if pod, target := c.findHostPort(t.address()); pod != nil && !pod.HostNetwork && owner == nil {
 		c.resolveHostPort(t, pod, target)
 	} else {
 		c.resolveDirect(t, owner)
@@ -59,22 +63,31 @@ func (c *Catalog) resolve(t *topic) {
 
 // resolveDirect is for an address that is no Service's own. owner is the pod that has its IP, or nil.
 func (c *Catalog) resolveDirect(t *topic, owner *backends.Pod) {
-	switch d, listed := c.findListed(t.address, owner); {
+	switch d, listed := c.findListed(t.address(), owner); {
 	case listed && d.Member.Unverified:
 		t.leadTo(c.describe(d.Service, d.Port), nil)
 	case listed:
-		t.leadTo(c.describe(d.Service, d.Port), encode(d.Member.Endpoint(t.address)))
-	case owner.IdentityAt(t.address.Port()) != "":
-		c.leadToUnlisted(t, owner, t.address)
+		t.leadTo(c.describe(d.Service, d.Port), encode(d.Member.Endpoint(t.address())))
+	case owner.IdentityAt(t.port) != "":
+		c.leadToUnlisted(t, owner, t.address())
 	default:
-		t.leadNowhere(c.doubt(t.address, owner))
+		t.leadNowhere(c.doubt(t.address(), owner))
 	}
 }
 
-func (c *Catalog) resolveClusterIP(t *topic, service *backends.ServiceInfo) {
-	switch i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.address.Port() }); {
+func (c *Catalog) resolveName(t *topic) {
+	if service := c.services.get(t.host.service); service != nil {
+		c.resolveClusterIP(t, service, service.FirstFamily())
+	} else {
+		t.leadNowhere(reserved)
+	}
+}
+
+// resolveClusterIP reads only the family of ip.
+func (c *Catalog) resolveClusterIP(t *topic, service *backends.ServiceInfo, ip netip.Addr) {
+	switch i := slices.IndexFunc(service.Ports, func(p backends.Port) bool { return p.Number == t.port }); {
 	case i >= 0:
-		c.resolveBalanced(t, service, service.Ports[i], backends.NewSet(service, service.Ports[i], t.address.Addr()))
+		c.resolveBalanced(t, service, service.Ports[i], backends.NewSet(service, service.Ports[i], ip))
 	case service.Foreign:
 		t.leadNowhere(noDoubt)
 	default:
@@ -104,7 +117,7 @@ func (c *Catalog) resolveBalanced(t *topic, service *backends.ServiceInfo, port 
 }
 
 func (c *Catalog) resolveHostPort(t *topic, pod *backends.Pod, target uint16) {
-	switch i := slices.IndexFunc(pod.IPs, func(ip netip.Addr) bool { return ip.Is4() == t.address.Addr().Is4() }); {
+	switch i := slices.IndexFunc(pod.IPs, func(ip netip.Addr) bool { return ip.Is4() == t.host.ip.Is4() }); {
 	case pod.IdentityAt(target) == "":
 		t.leadNowhere(noDoubt)
 	case i < 0:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -106,16 +107,24 @@ func (s *Session) Close() {
 // Subscribe starts a subscription, in place of any with the same id. An
 // address that is not valid is no service.
 func (s *Session) Subscribe(id uint64, addr netip.AddrPort) error {
-	return s.subscribe(id, addr, (*subscription).needSnapshot)
+	return s.subscribe(id, host{ip: addr.Addr()}, addr.Port(), (*subscription).needSnapshot)
+}
+
+// SubscribeByName is Subscribe for a port of a Service, as at its first cluster IP.
+func (s *Session) SubscribeByName(id uint64, service types.NamespacedName, port uint16) error {
+	if max(len(service.Namespace), len(service.Name)) > validation.DNS1123LabelMaxLength {
+		service = types.NamespacedName{} // no Service has either name, and this one takes no memory
+	}
+	return s.subscribe(id, host{byName: true, service: service}, port, (*subscription).needSnapshot)
 }
 
 // Confirm is Subscribe for an address at which something has accepted a
 // connection. If no pod claims it, the answer waits for those that are starting.
 func (s *Session) Confirm(id uint64, addr netip.AddrPort) error {
-	return s.subscribe(id, addr, s.catalog.confirm)
+	return s.subscribe(id, host{ip: addr.Addr()}, addr.Port(), s.catalog.confirm)
 }
 
-func (s *Session) subscribe(id uint64, addr netip.AddrPort, answer func(*subscription)) error {
+func (s *Session) subscribe(id uint64, at host, port uint16, answer func(*subscription)) error {
 	c := s.catalog
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,13 +135,13 @@ func (s *Session) subscribe(id uint64, addr netip.AddrPort, answer func(*subscri
 	if len(s.subscriptions) == MaxSubscriptions {
 		return errTooManySubscriptions
 	}
-	t := c.topics[addr.Addr()][addr.Port()]
+	t := c.topics[at][port]
 	if t == nil {
-		t = &topic{address: addr, subscribers: map[*subscription]struct{}{}}
-		if c.topics[addr.Addr()] == nil {
-			c.topics[addr.Addr()] = map[uint16]*topic{}
+		t = &topic{host: at, port: port, subscribers: map[*subscription]struct{}{}}
+		if c.topics[at] == nil {
+			c.topics[at] = map[uint16]*topic{}
 		}
-		c.topics[addr.Addr()][addr.Port()] = t
+		c.topics[at][port] = t
 		c.resolve(t)
 	}
 	sub := &subscription{id: id, session: s, topic: t}
@@ -161,10 +170,10 @@ func (s *Session) end(id uint64) {
 	t := sub.topic
 	delete(t.subscribers, sub)
 	if len(t.subscribers) == 0 {
-		ports := s.catalog.topics[t.address.Addr()]
-		delete(ports, t.address.Port())
+		ports := s.catalog.topics[t.host]
+		delete(ports, t.port)
 		if len(ports) == 0 {
-			delete(s.catalog.topics, t.address.Addr())
+			delete(s.catalog.topics, t.host)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -13,10 +14,18 @@ import (
 // make again. It must be positive, for an empty group has no delta to evict it.
 const minKeptSnapshot = 32
 
-// topic is a subscribed address. Its wire messages are shared between streams
-// and never change once made.
+// host is an IP or, if byName is set, the name of a Service.
+type host struct {
+	ip      netip.Addr
+	byName  bool
+	service types.NamespacedName
+}
+
+// topic is a subscribed port of a host. Its wire messages are shared between
+// streams and never change once made.
 type topic struct {
-	address     netip.AddrPort
+	host        host
+	port        uint16
 	subscribers map[*subscription]struct{}
 	description *discoveryv1.Service // nil for an address that is no service
 	doubt       discoveryv1.Doubt    // of such an address
@@ -29,6 +38,9 @@ type topic struct {
 	set       *backends.Set
 	snapshots map[backends.Group][]*discoveryv1.Endpoint // made on demand
 }
+
+// address is not valid for a Service's name.
+func (t *topic) address() netip.AddrPort { return netip.AddrPortFrom(t.host.ip, t.port) }
 
 // leadTo points the topic at one endpoint, or at a service that has none.
 func (t *topic) leadTo(description *discoveryv1.Service, direct *discoveryv1.Endpoint) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net"
 	"strings"
@@ -23,6 +24,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
@@ -31,7 +33,8 @@ import (
 const (
 	// partSize endpoints take about 64 KiB, far below gRPC's limit of 4 MiB.
 	partSize = 1000
-	// maxRequestBytes is several times a request that replaces every subscription.
+	// maxRequestBytes holds a request that replaces all of a sidecar's subscriptions,
+	// with the longest names.
 	maxRequestBytes = 1 << 20
 	// Every stream holds a writeBuffer at once when a change goes to all. gRPC's
 	// own 32 KiB would be 64 MB for 2,000 of them.
@@ -147,6 +150,7 @@ func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	session := s.config.Catalog.Open(caller)
 	defer session.Close()
 
+	capabilities := discoveryv1.ParseCapabilities(metadata.ValueFromIncomingContext(ctx, discoveryv1.CapabilitiesKey))
 	accepted := &discoveryv1.WatchResponse_Accepted{Accepted: &discoveryv1.Accepted{}}
 	if err := stream.Send(&discoveryv1.WatchResponse{Kind: accepted}); err != nil {
 		return err
@@ -158,7 +162,7 @@ func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	for err == nil {
 		select {
 		case since := <-session.News():
-			err = sendNews(stream, session)
+			err = s.sendNews(stream, session, caller, capabilities)
 			s.pushDelay.Observe(time.Since(since).Seconds())
 		case <-rootsChanged:
 			rootsChanged, err = s.sendRoots(stream)
@@ -180,14 +184,19 @@ func (s *Server) sendRoots(stream discoveryv1.DiscoveryService_WatchServer) (cha
 	return changed, err
 }
 
-func sendNews(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session) error {
+func (s *Server) sendNews(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session, caller catalog.Caller, has discoveryv1.Capabilities) error {
 	// These come first, since the rules let the application start.
-	if networks := session.TakeNetworks(); networks != nil {
+	networks, rules := session.TakeNetworks(), session.TakeInbound()
+	if networks != nil && has.Has(discoveryv1.Capability_CAPABILITY_NETWORKS) {
 		if err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Networks{Networks: networks}}); err != nil {
 			return err
 		}
 	}
-	if rules := session.TakeInbound(); rules != nil {
+	if rules != nil {
+		rules, lacks := enforceable(rules, has)
+		if len(lacks) > 0 {
+			s.config.Log.Warn("a sidecar cannot enforce its rules, so those ports refuse every caller; restart the pod", "pod", caller.Pod.String(), "lacks", lacks.String())
+		}
 		if err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Inbound{Inbound: rules}}); err != nil {
 			return err
 		}
@@ -243,14 +252,25 @@ func receive(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.S
 			session.Unsubscribe(id)
 		}
 		for _, sub := range request.GetSubscribe() {
-			subscribe := session.Subscribe
-			if sub.GetConfirm() {
-				subscribe = session.Confirm
-			}
-			if err := subscribe(sub.GetId(), sub.GetAddress().AddrPort()); err != nil {
+			if err := subscribe(session, sub); err != nil {
 				return status.Error(codes.ResourceExhausted, err.Error())
 			}
 		}
+	}
+}
+
+func subscribe(session *catalog.Session, sub *discoveryv1.Subscription) error {
+	switch service := sub.GetService(); {
+	case service != nil:
+		port := service.GetPort()
+		if port > math.MaxUint16 {
+			port = 0 // which no Service has
+		}
+		return session.SubscribeByName(sub.GetId(), types.NamespacedName{Namespace: service.GetNamespace(), Name: service.GetName()}, uint16(port))
+	case sub.GetConfirm():
+		return session.Confirm(sub.GetId(), sub.GetAddress().AddrPort())
+	default:
+		return session.Subscribe(sub.GetId(), sub.GetAddress().AddrPort())
 	}
 }
 

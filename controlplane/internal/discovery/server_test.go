@@ -215,6 +215,57 @@ func TestSidecarGetsASnapshotAndThenDeltas(t *testing.T) {
 	expect(endpoints.Update{Address: outside, Snapshot: true})
 }
 
+func TestSidecarFollowsAServiceByName(t *testing.T) {
+	f := newFixture(t)
+	before := f.setPods(1, 2)
+	sidecar, name := f.sidecar(), endpoints.ServiceID{Namespace: "shop", Name: "web", Port: 80}
+	sidecar.Subscribe(webAddr)
+	want := next(t, f.updates)
+	sidecar.Unsubscribe(webAddr)
+	sidecar.SubscribeByName(name)
+	want.Address, want.Name = netip.AddrPort{}, name
+	if got := next(t, f.updates); !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, want what the cluster IP gave: %+v", got, want)
+	}
+	after := f.setPods(2, 2)
+	if got := next(t, f.updates); got.Name != name || got.Snapshot || !slices.Equal(got.Added, after[1:]) || !slices.Equal(got.Removed, before[:1]) {
+		t.Fatalf("got %+v, want one pod in place of another", got)
+	}
+	name.Namespace = "elsewhere"
+	sidecar.SubscribeByName(name)
+	if got, want := next(t, f.updates), (endpoints.Update{Name: name, Snapshot: true, Doubt: endpoints.Reserved}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestPortOutOfRangeIsNoPortOfAService(t *testing.T) {
+	stream, err := newFixture(t).rawStream()
+	must(t, err)
+	name := &discoveryv1.ServiceName{Namespace: web.Namespace, Name: web.Name, Port: 1<<16 + 80}
+	must(t, stream.Send(&discoveryv1.WatchRequest{Subscribe: []*discoveryv1.Subscription{{Id: 1, Service: name}}}))
+	var response *discoveryv1.WatchResponse
+	for response.GetUpdate() == nil {
+		response, err = stream.Recv()
+		must(t, err)
+	}
+	if response.GetUpdate().GetService() != nil {
+		t.Errorf("got %v", response)
+	}
+}
+
+func TestNamesAndAddressesShareOneLimit(t *testing.T) {
+	session := catalog.New(catalog.Config{}).Open(caller)
+	defer session.Close()
+	for id := range uint64(catalog.MaxSubscriptions - 1) {
+		must(t, subscribe(session, &discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(webAddr)}))
+	}
+	name := &discoveryv1.ServiceName{Namespace: web.Namespace, Name: web.Name, Port: 80}
+	must(t, subscribe(session, &discoveryv1.Subscription{Id: catalog.MaxSubscriptions, Service: name}))
+	if err := subscribe(session, &discoveryv1.Subscription{Id: catalog.MaxSubscriptions + 1, Service: name}); err == nil {
+		t.Error("one name too many is accepted")
+	}
+}
+
 func TestSidecarHearsNothingOfServicesThatItDoesNotCall(t *testing.T) {
 	f := newFixture(t)
 	pods := f.setPods(1, 1)

@@ -21,6 +21,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Capability is something that a sidecar acts on. In place of an InboundRule that
+// needs one that it has not stated, it is sent an empty allow list, which every
+// sidecar enforces. One that sends no "weir-capabilities" is of release 0.1, and
+// has CAPABILITY_STRICT and CAPABILITY_MAX_REQUESTS.
+type Capability int32
+
+const (
+	Capability_CAPABILITY_UNSPECIFIED Capability = 0
+	// It enforces InboundRule.strict.
+	Capability_CAPABILITY_STRICT Capability = 1
+	// It enforces InboundRule.max_requests.
+	Capability_CAPABILITY_MAX_REQUESTS Capability = 2
+	// It follows Networks, which are sent to no other.
+	Capability_CAPABILITY_NETWORKS Capability = 3
+)
+
+// Enum value maps for Capability.
+var (
+	Capability_name = map[int32]string{
+		0: "CAPABILITY_UNSPECIFIED",
+		1: "CAPABILITY_STRICT",
+		2: "CAPABILITY_MAX_REQUESTS",
+		3: "CAPABILITY_NETWORKS",
+	}
+	Capability_value = map[string]int32{
+		"CAPABILITY_UNSPECIFIED":  0,
+		"CAPABILITY_STRICT":       1,
+		"CAPABILITY_MAX_REQUESTS": 2,
+		"CAPABILITY_NETWORKS":     3,
+	}
+)
+
+func (x Capability) Enum() *Capability {
+	p := new(Capability)
+	*p = x
+	return p
+}
+
+func (x Capability) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Capability) Descriptor() protoreflect.EnumDescriptor {
+	return file_discovery_v1_discovery_proto_enumTypes[0].Descriptor()
+}
+
+func (Capability) Type() protoreflect.EnumType {
+	return &file_discovery_v1_discovery_proto_enumTypes[0]
+}
+
+func (x Capability) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Capability.Descriptor instead.
+func (Capability) EnumDescriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
+}
+
 // Doubt is why an address that leads to no service may yet be a meshed pod's. A
 // sidecar takes one that it does not know for DOUBT_RESERVED.
 type Doubt int32
@@ -63,11 +122,11 @@ func (x Doubt) String() string {
 }
 
 func (Doubt) Descriptor() protoreflect.EnumDescriptor {
-	return file_discovery_v1_discovery_proto_enumTypes[0].Descriptor()
+	return file_discovery_v1_discovery_proto_enumTypes[1].Descriptor()
 }
 
 func (Doubt) Type() protoreflect.EnumType {
-	return &file_discovery_v1_discovery_proto_enumTypes[0]
+	return &file_discovery_v1_discovery_proto_enumTypes[1]
 }
 
 func (x Doubt) Number() protoreflect.EnumNumber {
@@ -76,7 +135,7 @@ func (x Doubt) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Doubt.Descriptor instead.
 func (Doubt) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
 }
 
 // Protocol is what callers speak. A sidecar tunnels one that it does not know.
@@ -117,11 +176,11 @@ func (x Protocol) String() string {
 }
 
 func (Protocol) Descriptor() protoreflect.EnumDescriptor {
-	return file_discovery_v1_discovery_proto_enumTypes[1].Descriptor()
+	return file_discovery_v1_discovery_proto_enumTypes[2].Descriptor()
 }
 
 func (Protocol) Type() protoreflect.EnumType {
-	return &file_discovery_v1_discovery_proto_enumTypes[1]
+	return &file_discovery_v1_discovery_proto_enumTypes[2]
 }
 
 func (x Protocol) Number() protoreflect.EnumNumber {
@@ -130,7 +189,7 @@ func (x Protocol) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Protocol.Descriptor instead.
 func (Protocol) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{2}
 }
 
 type SignRequest struct {
@@ -279,7 +338,7 @@ func (x *WatchRequest) GetSubscribe() []*Subscription {
 	return nil
 }
 
-// Subscription asks for a snapshot of an address and then for its changes.
+// Subscription asks for a snapshot of an address or a Service, and then for its changes.
 type Subscription struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the sidecar and not used again on the stream, so that updates in
@@ -289,7 +348,12 @@ type Subscription struct {
 	// Something has accepted a connection at the address, which was unclaimed.
 	// While it stays so, the first update waits for the meshed pods that are
 	// starting to report their IPs, and is then marked as confirmed.
-	Confirm       bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	Confirm bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	// In place of address and confirm. The answer is that for the Service's first
+	// cluster IP, or for a headless one the same set of endpoints. While there is no
+	// such Service or port, it is DOUBT_RESERVED. A controller of release 0.1 always
+	// answers with no service.
+	Service       *ServiceName `protobuf:"bytes,4,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +409,74 @@ func (x *Subscription) GetConfirm() bool {
 	return false
 }
 
+func (x *Subscription) GetService() *ServiceName {
+	if x != nil {
+		return x.Service
+	}
+	return nil
+}
+
+// ServiceName names one port of a Kubernetes Service.
+type ServiceName struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceName) Reset() {
+	*x = ServiceName{}
+	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceName) ProtoMessage() {}
+
+func (x *ServiceName) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceName.ProtoReflect.Descriptor instead.
+func (*ServiceName) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ServiceName) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ServiceName) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceName) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -361,7 +493,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +505,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +518,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{4}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WatchResponse) GetKind() isWatchResponse_Kind {
@@ -484,7 +616,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +628,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,7 +641,7 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{5}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{6}
 }
 
 // Trust is all the roots of sidecars' certificates, in DER. It comes early in
@@ -523,7 +655,7 @@ type Trust struct {
 
 func (x *Trust) Reset() {
 	*x = Trust{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +667,7 @@ func (x *Trust) String() string {
 func (*Trust) ProtoMessage() {}
 
 func (x *Trust) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +680,7 @@ func (x *Trust) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trust.ProtoReflect.Descriptor instead.
 func (*Trust) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{6}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Trust) GetRoots() [][]byte {
@@ -569,7 +701,7 @@ type Networks struct {
 
 func (x *Networks) Reset() {
 	*x = Networks{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +713,7 @@ func (x *Networks) String() string {
 func (*Networks) ProtoMessage() {}
 
 func (x *Networks) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +726,7 @@ func (x *Networks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Networks.ProtoReflect.Descriptor instead.
 func (*Networks) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Networks) GetNetworks() []*Network {
@@ -617,7 +749,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +761,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +774,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Network) GetPrefixes() []string {
@@ -670,7 +802,7 @@ type PortRange struct {
 
 func (x *PortRange) Reset() {
 	*x = PortRange{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +814,7 @@ func (x *PortRange) String() string {
 func (*PortRange) ProtoMessage() {}
 
 func (x *PortRange) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +827,7 @@ func (x *PortRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
 func (*PortRange) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PortRange) GetFirst() uint32 {
@@ -729,7 +861,7 @@ type Inbound struct {
 
 func (x *Inbound) Reset() {
 	*x = Inbound{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +873,7 @@ func (x *Inbound) String() string {
 func (*Inbound) ProtoMessage() {}
 
 func (x *Inbound) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +886,7 @@ func (x *Inbound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbound.ProtoReflect.Descriptor instead.
 func (*Inbound) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Inbound) GetMeshStrict() bool {
@@ -811,7 +943,7 @@ type InboundRule struct {
 
 func (x *InboundRule) Reset() {
 	*x = InboundRule{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +955,7 @@ func (x *InboundRule) String() string {
 func (*InboundRule) ProtoMessage() {}
 
 func (x *InboundRule) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +968,7 @@ func (x *InboundRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InboundRule.ProtoReflect.Descriptor instead.
 func (*InboundRule) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *InboundRule) GetPolicy() string {
@@ -901,7 +1033,7 @@ type AllowList struct {
 
 func (x *AllowList) Reset() {
 	*x = AllowList{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +1045,7 @@ func (x *AllowList) String() string {
 func (*AllowList) ProtoMessage() {}
 
 func (x *AllowList) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1058,7 @@ func (x *AllowList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowList.ProtoReflect.Descriptor instead.
 func (*AllowList) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AllowList) GetAccounts() []*Account {
@@ -961,7 +1093,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1105,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1118,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Account) GetNamespace() string {
@@ -1025,7 +1157,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1169,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1182,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Update) GetSubscriptionId() uint64 {
@@ -1120,7 +1252,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1264,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1277,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Service) GetNamespace() string {
@@ -1203,7 +1335,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1347,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1360,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Setting) GetField() string {
@@ -1265,7 +1397,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1409,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1422,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{17}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Endpoint) GetAddress() *Address {
@@ -1326,7 +1458,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1470,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1483,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{18}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Address) GetIp() []byte {
@@ -1379,11 +1511,16 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05chain\x18\x01 \x03(\fR\x05chain\"o\n" +
 	"\fWatchRequest\x12 \n" +
 	"\vunsubscribe\x18\x01 \x03(\x04R\vunsubscribe\x12=\n" +
-	"\tsubscribe\x18\x02 \x03(\v2\x1f.weir.discovery.v1.SubscriptionR\tsubscribe\"n\n" +
+	"\tsubscribe\x18\x02 \x03(\v2\x1f.weir.discovery.v1.SubscriptionR\tsubscribe\"\xa8\x01\n" +
 	"\fSubscription\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\aaddress\x18\x02 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\x12\x18\n" +
-	"\aconfirm\x18\x03 \x01(\bR\aconfirm\"\xac\x02\n" +
+	"\aconfirm\x18\x03 \x01(\bR\aconfirm\x128\n" +
+	"\aservice\x18\x04 \x01(\v2\x1e.weir.discovery.v1.ServiceNameR\aservice\"S\n" +
+	"\vServiceName\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"\xac\x02\n" +
 	"\rWatchResponse\x129\n" +
 	"\baccepted\x18\x01 \x01(\v2\x1b.weir.discovery.v1.AcceptedH\x00R\baccepted\x123\n" +
 	"\x06update\x18\x02 \x01(\v2\x19.weir.discovery.v1.UpdateH\x00R\x06update\x120\n" +
@@ -1460,7 +1597,13 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\bidentity\x18\x03 \x01(\tR\bidentity\"-\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\rR\x04port*\\\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port*u\n" +
+	"\n" +
+	"Capability\x12\x1a\n" +
+	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CAPABILITY_STRICT\x10\x01\x12\x1b\n" +
+	"\x17CAPABILITY_MAX_REQUESTS\x10\x02\x12\x17\n" +
+	"\x13CAPABILITY_NETWORKS\x10\x03*\\\n" +
 	"\x05Doubt\x12\x15\n" +
 	"\x11DOUBT_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eDOUBT_RESERVED\x10\x01\x12\x13\n" +
@@ -1487,67 +1630,70 @@ func file_discovery_v1_discovery_proto_rawDescGZIP() []byte {
 	return file_discovery_v1_discovery_proto_rawDescData
 }
 
-var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_discovery_v1_discovery_proto_goTypes = []any{
-	(Doubt)(0),            // 0: weir.discovery.v1.Doubt
-	(Protocol)(0),         // 1: weir.discovery.v1.Protocol
-	(*SignRequest)(nil),   // 2: weir.discovery.v1.SignRequest
-	(*SignResponse)(nil),  // 3: weir.discovery.v1.SignResponse
-	(*WatchRequest)(nil),  // 4: weir.discovery.v1.WatchRequest
-	(*Subscription)(nil),  // 5: weir.discovery.v1.Subscription
-	(*WatchResponse)(nil), // 6: weir.discovery.v1.WatchResponse
-	(*Accepted)(nil),      // 7: weir.discovery.v1.Accepted
-	(*Trust)(nil),         // 8: weir.discovery.v1.Trust
-	(*Networks)(nil),      // 9: weir.discovery.v1.Networks
-	(*Network)(nil),       // 10: weir.discovery.v1.Network
-	(*PortRange)(nil),     // 11: weir.discovery.v1.PortRange
-	(*Inbound)(nil),       // 12: weir.discovery.v1.Inbound
-	(*InboundRule)(nil),   // 13: weir.discovery.v1.InboundRule
-	(*AllowList)(nil),     // 14: weir.discovery.v1.AllowList
-	(*Account)(nil),       // 15: weir.discovery.v1.Account
-	(*Update)(nil),        // 16: weir.discovery.v1.Update
-	(*Service)(nil),       // 17: weir.discovery.v1.Service
-	(*Setting)(nil),       // 18: weir.discovery.v1.Setting
-	(*Endpoint)(nil),      // 19: weir.discovery.v1.Endpoint
-	(*Address)(nil),       // 20: weir.discovery.v1.Address
-	nil,                   // 21: weir.discovery.v1.Inbound.RulesEntry
-	nil,                   // 22: weir.discovery.v1.Inbound.ProtocolsEntry
+	(Capability)(0),       // 0: weir.discovery.v1.Capability
+	(Doubt)(0),            // 1: weir.discovery.v1.Doubt
+	(Protocol)(0),         // 2: weir.discovery.v1.Protocol
+	(*SignRequest)(nil),   // 3: weir.discovery.v1.SignRequest
+	(*SignResponse)(nil),  // 4: weir.discovery.v1.SignResponse
+	(*WatchRequest)(nil),  // 5: weir.discovery.v1.WatchRequest
+	(*Subscription)(nil),  // 6: weir.discovery.v1.Subscription
+	(*ServiceName)(nil),   // 7: weir.discovery.v1.ServiceName
+	(*WatchResponse)(nil), // 8: weir.discovery.v1.WatchResponse
+	(*Accepted)(nil),      // 9: weir.discovery.v1.Accepted
+	(*Trust)(nil),         // 10: weir.discovery.v1.Trust
+	(*Networks)(nil),      // 11: weir.discovery.v1.Networks
+	(*Network)(nil),       // 12: weir.discovery.v1.Network
+	(*PortRange)(nil),     // 13: weir.discovery.v1.PortRange
+	(*Inbound)(nil),       // 14: weir.discovery.v1.Inbound
+	(*InboundRule)(nil),   // 15: weir.discovery.v1.InboundRule
+	(*AllowList)(nil),     // 16: weir.discovery.v1.AllowList
+	(*Account)(nil),       // 17: weir.discovery.v1.Account
+	(*Update)(nil),        // 18: weir.discovery.v1.Update
+	(*Service)(nil),       // 19: weir.discovery.v1.Service
+	(*Setting)(nil),       // 20: weir.discovery.v1.Setting
+	(*Endpoint)(nil),      // 21: weir.discovery.v1.Endpoint
+	(*Address)(nil),       // 22: weir.discovery.v1.Address
+	nil,                   // 23: weir.discovery.v1.Inbound.RulesEntry
+	nil,                   // 24: weir.discovery.v1.Inbound.ProtocolsEntry
 }
 var file_discovery_v1_discovery_proto_depIdxs = []int32{
-	5,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
-	20, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
-	7,  // 2: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
-	16, // 3: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
-	8,  // 4: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
-	12, // 5: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
-	9,  // 6: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
-	10, // 7: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
-	11, // 8: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
-	13, // 9: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
-	21, // 10: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
-	22, // 11: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
-	14, // 12: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
-	14, // 13: weir.discovery.v1.InboundRule.audit_list:type_name -> weir.discovery.v1.AllowList
-	15, // 14: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
-	17, // 15: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
-	19, // 16: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
-	19, // 17: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
-	0,  // 18: weir.discovery.v1.Update.doubt:type_name -> weir.discovery.v1.Doubt
-	1,  // 19: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
-	18, // 20: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
-	20, // 21: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
-	13, // 22: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
-	1,  // 23: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
-	4,  // 24: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
-	2,  // 25: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
-	6,  // 26: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
-	3,  // 27: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
-	26, // [26:28] is the sub-list for method output_type
-	24, // [24:26] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	6,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
+	22, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
+	7,  // 2: weir.discovery.v1.Subscription.service:type_name -> weir.discovery.v1.ServiceName
+	9,  // 3: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
+	18, // 4: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
+	10, // 5: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
+	14, // 6: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
+	11, // 7: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
+	12, // 8: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
+	13, // 9: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
+	15, // 10: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
+	23, // 11: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
+	24, // 12: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
+	16, // 13: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
+	16, // 14: weir.discovery.v1.InboundRule.audit_list:type_name -> weir.discovery.v1.AllowList
+	17, // 15: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
+	19, // 16: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
+	21, // 17: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
+	21, // 18: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
+	1,  // 19: weir.discovery.v1.Update.doubt:type_name -> weir.discovery.v1.Doubt
+	2,  // 20: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
+	20, // 21: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
+	22, // 22: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
+	15, // 23: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
+	2,  // 24: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
+	5,  // 25: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
+	3,  // 26: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
+	8,  // 27: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
+	4,  // 28: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
+	27, // [27:29] is the sub-list for method output_type
+	25, // [25:27] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_discovery_v1_discovery_proto_init() }
@@ -1555,21 +1701,21 @@ func file_discovery_v1_discovery_proto_init() {
 	if File_discovery_v1_discovery_proto != nil {
 		return
 	}
-	file_discovery_v1_discovery_proto_msgTypes[4].OneofWrappers = []any{
+	file_discovery_v1_discovery_proto_msgTypes[5].OneofWrappers = []any{
 		(*WatchResponse_Accepted)(nil),
 		(*WatchResponse_Update)(nil),
 		(*WatchResponse_Trust)(nil),
 		(*WatchResponse_Inbound)(nil),
 		(*WatchResponse_Networks)(nil),
 	}
-	file_discovery_v1_discovery_proto_msgTypes[11].OneofWrappers = []any{}
+	file_discovery_v1_discovery_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_v1_discovery_proto_rawDesc), len(file_discovery_v1_discovery_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   21,
+			NumEnums:      3,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

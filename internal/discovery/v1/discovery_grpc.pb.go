@@ -34,8 +34,9 @@ const (
 // side skips the fields and message kinds that it does not know.
 type DiscoveryServiceClient interface {
 	// Watch is a sidecar's one stream. It carries "authorization: Bearer TOKEN"
-	// with a service-account token. The first response is Accepted. A stream
-	// that ends with OK asks the sidecar to open another.
+	// with a service-account token, and "weir-capabilities: NAME,NAME" with the
+	// names of the sidecar's Capability values. The first response is Accepted. A
+	// stream that ends with OK asks the sidecar to open another.
 	Watch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WatchRequest, WatchResponse], error)
 	// Sign trades a token, carried as for Watch, for a certificate.
 	Sign(ctx context.Context, in *SignRequest, opts ...grpc.CallOption) (*SignResponse, error)
@@ -83,8 +84,9 @@ func (c *discoveryServiceClient) Sign(ctx context.Context, in *SignRequest, opts
 // side skips the fields and message kinds that it does not know.
 type DiscoveryServiceServer interface {
 	// Watch is a sidecar's one stream. It carries "authorization: Bearer TOKEN"
-	// with a service-account token. The first response is Accepted. A stream
-	// that ends with OK asks the sidecar to open another.
+	// with a service-account token, and "weir-capabilities: NAME,NAME" with the
+	// names of the sidecar's Capability values. The first response is Accepted. A
+	// stream that ends with OK asks the sidecar to open another.
 	Watch(grpc.BidiStreamingServer[WatchRequest, WatchResponse]) error
 	// Sign trades a token, carried as for Watch, for a certificate.
 	Sign(context.Context, *SignRequest) (*SignResponse, error)
