@@ -56,10 +56,12 @@ func (x *Exchange) record(answer Reply) {
 	x.actions |= RecordAnswer
 	r.Status, r.GRPCStatus, r.HasGRPCStatus = answer.Status, answer.GRPCStatus, answer.HasGRPCStatus
 	r.Latency, r.Duration = cmp.Or(x.headAt, x.now)-x.started, x.now-x.started
-	if x.state == Queued {
+	switch x.state {
+	case Queued:
 		r.QueueWait += x.now - x.queuedAt
-	} else if x.state == Granted || x.state == Connecting {
+	case Granted, Connecting:
 		r.DialWait += x.now - x.grantedAt
+	default:
 	}
 	r.Retries = x.ticket.Attempts()
 }

@@ -43,6 +43,11 @@ type Server struct {
 // NewServer makes the server of a worker's loop.
 func NewServer(w *stage.Worker) *Server { return &Server{worker: w} }
 
+// editsFrom copies a route's edits into the scratch space, where HTTP/1's own can be added.
+func (s *Server) editsFrom(routes []message.Edit) []message.Edit {
+	return append(s.edits[:0], routes...)
+}
+
 // caller is all that an idle connection costs, beside its [netpoll.Conn] and its peer.
 type caller struct {
 	server    *Server

@@ -99,7 +99,7 @@ func (c *call) relayHead(link *upstream.Conn) (more bool) {
 // relayInterim keeps 1xx replies from HTTP/1.0 callers (RFC 9110 §15.2).
 func (c *call) relayInterim(socket *netpoll.Conn) (more bool) {
 	if c.caller != nil && !c.request.HTTP10 {
-		c.writeHead(socket, c.server.edits[:0])
+		c.writeHead(socket, c.server.editsFrom(nil))
 	}
 	socket.Consume(c.reply.Size)
 	if c.caller != nil {
@@ -167,7 +167,7 @@ func (c *call) noteStray(link *upstream.Conn) {
 func (c *call) deliverHead(socket *netpoll.Conn) {
 	r, shuttingDown := &c.reply, c.server.worker.ShuttingDown()
 	c.closeCaller = !c.request.Persistent || !r.Persistent || shuttingDown
-	edits := append(c.server.edits[:0], c.r.Decision.ReplyEdits...)
+	edits := c.server.editsFrom(c.r.Decision.ReplyEdits)
 	if r.Persistent && !r.Tunnel && (c.hideClose || shuttingDown) {
 		if r.PlainConnection {
 			edits = append(edits, removeConnection)

@@ -103,7 +103,7 @@ func (c *call) keepsLink() bool {
 func (c *call) Send() exchange.Event {
 	socket, replay := c.r.Upstream().Socket, c.r.Replay()
 	c.attempt = attempt{}
-	edits := append(c.server.edits[:0], c.r.Decision.RequestEdits...)
+	edits := c.server.editsFrom(c.r.Decision.RequestEdits)
 	if c.hideClose {
 		edits = append(edits, removeConnection)
 	}

@@ -1,7 +1,6 @@
 package http1
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -115,15 +114,12 @@ func traits(h Head, more map[string]bool) string {
 	return strings.Join(names, " ")
 }
 
-type sink struct{ bytes.Buffer }
-
-func (s *sink) Write(data []byte) { s.Buffer.Write(data) }
-
 // withoutMisleading is a reply's head as it is to be forwarded.
 func withoutMisleading(head string, r Reply) (kept string) {
 	for line := range strings.Lines(head) {
 		name, _, _ := strings.Cut(line, ":")
-		if !(r.MisleadingLength && is([]byte(name), "content-length") || r.MisleadingCoding && is([]byte(name), "transfer-encoding")) {
+		misleading := r.MisleadingLength && is([]byte(name), "content-length") || r.MisleadingCoding && is([]byte(name), "transfer-encoding")
+		if !misleading {
 			kept += line
 		}
 	}
