@@ -19,12 +19,14 @@ const (
 	binary       = "application/octet-stream"
 )
 
+// serveProfile calls runtime/pprof itself. net/http/pprof behind fasthttp's adaptor
+// would add 0.3 MB to every sidecar, and go on recording after its client has left.
 func (s *Server) serveProfile(ctx context.Context, c *fasthttp.RequestCtx, name string) {
 	switch profile := pprof.Lookup(name); {
 	case name == "profile":
-		record(ctx, c, 30*time.Second, pprof.StartCPUProfile, pprof.StopCPUProfile)
+		sendRecording(ctx, c, 30*time.Second, pprof.StartCPUProfile, pprof.StopCPUProfile)
 	case name == "trace":
-		record(ctx, c, time.Second, trace.Start, trace.Stop)
+		sendRecording(ctx, c, time.Second, trace.Start, trace.Stop)
 	case profile == nil:
 		if name != "" {
 			c.SetStatusCode(fasthttp.StatusNotFound)
@@ -50,8 +52,8 @@ func (s *Server) serveProfile(ctx context.Context, c *fasthttp.RequestCtx, name 
 	}
 }
 
-// record sends a recording of the length that the request asks for, or else the usual one.
-func record(ctx context.Context, c *fasthttp.RequestCtx, length time.Duration, start func(io.Writer) error, stop func()) {
+// sendRecording sends a recording of the length that the request asks for, or else the usual one.
+func sendRecording(ctx context.Context, c *fasthttp.RequestCtx, length time.Duration, start func(io.Writer) error, stop func()) {
 	if seconds, err := c.QueryArgs().GetUfloat("seconds"); err == nil && seconds > 0 {
 		length = time.Duration(seconds * float64(time.Second))
 	}
