@@ -43,7 +43,7 @@ func (id ServiceID) IsCalled(text string) bool {
 
 // State is what a proxy believes now.
 type State struct {
-	Version  string    `json:"version"`
+	Version  string         `json:"version"`
 	Services []ServiceState `json:"services"`
 }
 

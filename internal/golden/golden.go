@@ -5,6 +5,7 @@ package golden
 import (
 	"flag"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -21,7 +22,7 @@ func Check(t testing.TB, path, got string) {
 			t.Fatal(err)
 		}
 	}
-	if diff := cmp.Diff(read(t, path), got); diff != "" {
+	if diff := cmp.Diff(strings.Split(read(t, path), "\n"), strings.Split(got, "\n")); diff != "" {
 		t.Errorf("this differs from %s; if it is meant to, see docs/compatibility.md and run with -update:\n%s", path, diff)
 	}
 }

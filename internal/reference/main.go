@@ -32,5 +32,5 @@ func rewrite(path string, read func() (tables, error)) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	return os.WriteFile(root+path, []byte(filled), 0o600)
+	return os.WriteFile(root+path, []byte(filled), 0o600) //nolint:gosec // the paths are the constants in main
 }
