@@ -2,10 +2,11 @@
 
 // Package backend runs HTTP/1.1 servers that misbehave to order and count what
 // happens to them. Each is a process of its own, so that it can really be
-// killed: a copy of the calling program, whose main must begin with [Main].
+// killed. The main of its program must begin with [Main].
 package backend
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,7 +20,8 @@ import (
 
 // Config is what stays fixed for the life of a server.
 type Config struct {
-	Body string // of every reply
+	Program string // empty for a copy of the calling one
+	Body    string // of every reply
 	// IdleTimeout, when positive, is how long the server waits for another
 	// request on a connection. It does not announce it.
 	IdleTimeout time.Duration
@@ -86,7 +88,7 @@ func Start(g *proc.Group, config Config, behaviour Behaviour) (*Server, error) {
 	}
 	defer socket.Close()
 
-	cmd := exec.Command(self, childArgument)
+	cmd := exec.Command(cmp.Or(config.Program, self), childArgument)
 	cmd.ExtraFiles = []*os.File{socket}
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
@@ -120,7 +122,8 @@ func (s *Server) Kill() { s.process.Kill() }
 // call talks over the child's standard input and output, so that it adds
 // nothing to the counts. Every command is answered with them.
 func (s *Server) call(b *Behaviour) (stats Stats, err error) {
-	if err = s.commands.Encode(b); err == nil {
+	err = s.commands.Encode(b)
+	if err == nil {
 		err = s.replies.Decode(&stats)
 	}
 	if err != nil {

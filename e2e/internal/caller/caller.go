@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -37,19 +38,36 @@ type Result struct {
 // OK reports whether the request got its own 200.
 func (r Result) OK() bool { return r.Err == nil && r.Status == http.StatusOK }
 
-// Caller sends one request at a time on a keep-alive connection, and dials
-// again when it has lost it.
+// Want returns an error unless the request got its own 200, with that body.
+func (r Result) Want(body string) error {
+	if r.Err == nil && (r.Status != http.StatusOK || r.Body != body) {
+		return fmt.Errorf("the reply is not the backend's: %d %.300q", r.Status, r.Body)
+	}
+	return r.Err
+}
+
+// Caller sends one request at a time on a keep-alive connection.
 type Caller struct {
-	address netip.AddrPort
+	address netip.AddrPort // not valid for a caller from [Over]
 	timeout time.Duration
 	conn    net.Conn
 	reader  *bufio.Reader
 	reply   fasthttp.Response
+
+	// Of the request under way.
+	id    string
+	start time.Time
 }
 
-// New returns a caller that hangs up on a request after timeout.
+// New returns a caller that numbers its requests, hangs up on one after timeout,
+// and dials whenever it has no connection.
 func New(address netip.AddrPort, timeout time.Duration) *Caller {
 	return &Caller{address: address, timeout: timeout, reader: bufio.NewReader(nil)}
+}
+
+// Over returns a caller that has only conn, and does not number its requests.
+func Over(conn net.Conn, timeout time.Duration) *Caller {
+	return &Caller{timeout: timeout, conn: conn, reader: bufio.NewReader(conn)}
 }
 
 // Close drops the connection, if there is one.
@@ -63,44 +81,88 @@ func (c *Caller) Close() {
 // Connected reports whether the next request would reuse a connection.
 func (c *Caller) Connected() bool { return c.conn != nil }
 
-// Do sends a request for "/". A POST has a small body.
+// Do sends a request for "/", and waits for its reply. A POST has a small body.
 func (c *Caller) Do(method string) Result {
-	id := strconv.FormatInt(lastID.Add(1), 10)
-	start := time.Now()
-	if err := c.exchange(method, id, start.Add(c.timeout)); err != nil {
-		c.Close()
-		return Result{Latency: time.Since(start), Err: err}
+	if err := c.Send(method); err != nil {
+		return c.fail(err)
 	}
-	r := Result{Status: c.reply.StatusCode(), Body: string(c.reply.Body()), Latency: time.Since(start)}
-	if got := string(c.reply.Header.Peek(IDField)); r.Status == http.StatusOK && got != id {
-		r.Err = fmt.Errorf("%w: sent %s %s, got %q", ErrWrongReply, IDField, id, got)
+	return c.Receive()
+}
+
+// Send is the first half of [Caller.Do]. Unless it fails, [Caller.Receive] must follow.
+func (c *Caller) Send(method string) error {
+	if method == http.MethodPost {
+		return c.send(method, "Content-Length: 5\r\n\r\norder")
 	}
+	return c.send(method, "\r\n")
+}
+
+// Receive is the second half of [Caller.Do].
+func (c *Caller) Receive() Result {
+	r := c.receive()
 	if c.reply.ConnectionClose() {
 		c.Close()
 	}
 	return r
 }
 
-func (c *Caller) exchange(method, id string, deadline time.Time) error {
+// Last sends a GET that asks the server to close first, and waits until it has.
+// That frees the caller's port at once. A reset is less safe: if any packet follows
+// it, conntrack keeps the entry, and the port's next connection goes to the old endpoint.
+func (c *Caller) Last() Result {
+	defer c.Close()
+	if err := c.send(http.MethodGet, "Connection: close\r\n\r\n"); err != nil {
+		return c.fail(err)
+	}
+	r := c.receive()
+	if r.Err == nil {
+		_, r.Err = io.Copy(io.Discard, c.reader)
+	}
+	return r
+}
+
+func (c *Caller) send(method, rest string) error {
+	c.start = time.Now()
+	deadline, host := c.start.Add(c.timeout), "service"
+	if c.address.IsValid() {
+		c.id = strconv.FormatInt(lastID.Add(1), 10)
+		host, rest = c.address.String(), IDField+": "+c.id+"\r\n"+rest
+	}
 	if c.conn == nil {
-		conn, err := (&net.Dialer{Deadline: deadline}).Dial("tcp", c.address.String())
-		if err != nil {
+		if err := c.dial(deadline); err != nil {
 			return err
 		}
-		c.conn = conn
-		c.reader.Reset(conn)
 	}
 	if err := c.conn.SetDeadline(deadline); err != nil {
 		return err
 	}
-	rest := "\r\n"
-	if method == http.MethodPost {
-		rest = "Content-Length: 5\r\n\r\norder"
+	_, err := io.WriteString(c.conn, method+" / HTTP/1.1\r\nHost: "+host+"\r\n"+rest)
+	return err
+}
+
+func (c *Caller) dial(deadline time.Time) (err error) {
+	if !c.address.IsValid() {
+		return net.ErrClosed
 	}
-	if _, err := fmt.Fprintf(c.conn, "%s / HTTP/1.1\r\nHost: %s\r\n%s: %s\r\n%s", method, c.address, IDField, id, rest); err != nil {
-		return err
+	c.conn, err = (&net.Dialer{Deadline: deadline}).Dial("tcp", c.address.String())
+	c.reader.Reset(c.conn)
+	return err
+}
+
+func (c *Caller) receive() Result {
+	if err := c.reply.Read(c.reader); err != nil {
+		return c.fail(err)
 	}
-	return c.reply.Read(c.reader)
+	r := Result{Status: c.reply.StatusCode(), Body: string(c.reply.Body()), Latency: time.Since(c.start)}
+	if got := string(c.reply.Header.Peek(IDField)); r.Status == http.StatusOK && got != c.id {
+		r.Err = fmt.Errorf("%w: sent %s %s, got %q", ErrWrongReply, IDField, c.id, got)
+	}
+	return r
+}
+
+func (c *Caller) fail(err error) Result {
+	c.Close()
+	return Result{Latency: time.Since(c.start), Err: err}
 }
 
 // Load is some callers, each sending one GET after another.
@@ -113,29 +175,51 @@ type Load struct {
 	Interval time.Duration
 }
 
-// During keeps the load up while story runs, and then waits for the last
-// requests to end. It returns the story's error.
-func (l Load) During(story func() error) (Results, error) {
+// During is [Callers.During] for new callers, which then hang up.
+func (l Load) During(work func() error) (Results, error) {
+	callers := make(Callers, l.Callers)
+	for i := range callers {
+		callers[i] = New(l.Address, l.Timeout)
+	}
+	defer callers.Close()
+	return callers.During(l.Interval, work)
+}
+
+// Callers keep their connections from one load to the next.
+type Callers []*Caller
+
+// During is a closed loop: each caller sends one GET after another, at least
+// interval apart, while work runs. It waits for the last requests to end, and
+// returns the error of work. A caller from [Over] stops when it loses its connection.
+func (cs Callers) During(interval time.Duration, work func() error) (Results, error) {
 	var over atomic.Bool
-	each := make([]Results, l.Callers)
-	var callers sync.WaitGroup
-	for i := range each {
-		callers.Go(func() {
-			c := New(l.Address, l.Timeout)
-			defer c.Close()
+	each := make([]Results, len(cs))
+	var running sync.WaitGroup
+	for i, c := range cs {
+		running.Go(func() {
 			for !over.Load() {
 				r := c.Do(http.MethodGet)
 				each[i] = append(each[i], r)
-				time.Sleep(l.Interval - r.Latency)
+				if errors.Is(r.Err, net.ErrClosed) {
+					return
+				}
+				time.Sleep(interval - r.Latency)
 			}
 		})
 	}
 	err := func() error {
-		defer callers.Wait()
-		defer over.Store(true) // also when a test's story calls Fatal
-		return story()
+		defer running.Wait()
+		defer over.Store(true) // also when a test's work calls Fatal
+		return work()
 	}()
 	return slices.Concat(each...), err
+}
+
+// Close drops every connection.
+func (cs Callers) Close() {
+	for _, c := range cs {
+		c.Close()
+	}
 }
 
 // Results is how some requests ended.

@@ -3,6 +3,7 @@ package caller
 import (
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -36,5 +37,21 @@ func TestBodyThatNoBackendSendsIsAFault(t *testing.T) {
 	}
 	if results.Check("a") == nil {
 		t.Error("an unknown body passed")
+	}
+}
+
+func TestCallerOverOneConnectionNeverDials(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "a") }))
+	defer server.Close()
+	conn, err := net.Dial("tcp", server.Listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := Over(conn, 10*time.Second)
+	if err := errors.Join(c.Do(http.MethodGet).Want("a"), c.Last().Want("a")); err != nil {
+		t.Error(err)
+	}
+	if r := c.Do(http.MethodGet); !errors.Is(r.Err, net.ErrClosed) {
+		t.Errorf("after the last request: got %+v", r)
 	}
 }

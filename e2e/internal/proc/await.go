@@ -14,12 +14,17 @@ const Patience = 30 * time.Second
 
 // Await polls until done reports true or fails, for up to [Patience].
 func Await(ctx context.Context, what string, done func() (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	return AwaitWithin(ctx, Patience, 10*time.Millisecond, what, done)
+}
+
+// AwaitWithin is [Await] with another limit, and another pause between polls.
+func AwaitWithin(ctx context.Context, limit, pause time.Duration, what string, done func() (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for {
 		ok, err := done()
 		if err == nil && !ok {
-			err = Pause(ctx, 10*time.Millisecond)
+			err = Pause(ctx, pause)
 		}
 		if err != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)

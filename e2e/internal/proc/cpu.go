@@ -5,7 +5,6 @@ package proc
 import (
 	"errors"
 	"fmt"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
@@ -33,6 +32,20 @@ func (p *Process) CPUTime() (time.Duration, error) {
 		total += time.Duration(used.Nano())
 	}
 	return total, nil
+}
+
+// CPUDuring returns the [Process.CPUTime] that each process used while work ran.
+func CPUDuring(work func() error, processes ...*Process) (used []time.Duration, err error) {
+	for _, p := range processes {
+		before, readErr := p.CPUTime()
+		used, err = append(used, -before), errors.Join(err, readErr)
+	}
+	err = errors.Join(err, work())
+	for i, p := range processes {
+		after, readErr := p.CPUTime()
+		used[i], err = used[i]+after, errors.Join(err, readErr)
+	}
+	return used, err
 }
 
 // members is the process and its living children.
@@ -94,15 +107,12 @@ func PinSelf(core int) error {
 	return nil
 }
 
-// Pinned returns a command that runs on one core from its first instruction,
-// so that it sizes its thread pools for one.
-func Pinned(core int, argv ...string) *exec.Cmd { return PinnedTo([]int{core}, argv...) }
-
-// PinnedTo is [Pinned] for several cores.
-func PinnedTo(cores []int, argv ...string) *exec.Cmd {
+// Pinned returns the command line that runs argv on some cores from its first
+// instruction, so that it sizes its thread pools for them.
+func Pinned(cores []int, argv ...string) []string {
 	list := make([]string, len(cores))
 	for i, core := range cores {
 		list[i] = strconv.Itoa(core)
 	}
-	return exec.Command("taskset", append([]string{"--cpu-list", strings.Join(list, ",")}, argv...)...)
+	return append([]string{"taskset", "--cpu-list", strings.Join(list, ",")}, argv...)
 }

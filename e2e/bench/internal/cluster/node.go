@@ -1,0 +1,117 @@
+//go:build linux
+
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/e2e/internal/caller"
+	"github.com/weirmesh/weir/e2e/internal/proc"
+)
+
+const (
+	nodeIP         = "10.244.0.1"
+	controllerHost = "weir-controller.weir-system.svc"
+	// The node answers at every address of the endpoints' network.
+	endpointNetwork = "10.128.0.0/12"
+	serviceNetwork  = "10.96.0.0/16"
+	// proxyPath is a copy, since the sidecar's user may not be able to reach the original.
+	proxyPath = "/run/weir-proxy"
+)
+
+// makeNode prepares the new namespaces. All that is written from then on lands
+// in memory that only they see.
+func makeNode(weirPath string) error {
+	proxy, err := os.ReadFile(weirPath)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), unix.Mount("tmpfs", "/run", "tmpfs", 0, "")); err != nil {
+		return fmt.Errorf("mount /proc and /run: %w", err)
+	}
+	unix.Umask(0o022)
+	return errors.Join(
+		os.WriteFile(proxyPath, proxy, 0o755),
+		os.WriteFile("/run/hosts", []byte("127.0.0.1 localhost\n"+nodeIP+" "+controllerHost+"\n"), 0o644),
+		unix.Mount("/run/hosts", "/etc/hosts", "", unix.MS_BIND, ""),
+		os.Setenv("TMPDIR", "/run"), os.Setenv("HOME", "/run"), os.Setenv("NO_PROXY", "*"),
+		ip("", "link set lo up", "address add "+nodeIP+"/32 dev lo", "route add local "+endpointNetwork+" dev lo"),
+	)
+}
+
+func execute(cmd *exec.Cmd) error {
+	_, err := proc.Output(cmd)
+	return err
+}
+
+// ip runs commands of iproute2 in a named network namespace, or with "" in the node's.
+func ip(in string, commands ...string) error {
+	cmd := exec.Command("ip", "-batch", "-")
+	if in != "" {
+		cmd = exec.Command("ip", "-netns", in, "-batch", "-")
+	}
+	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
+	return execute(cmd)
+}
+
+// podNetwork is a network namespace whose one link leads to the node.
+type podNetwork struct {
+	name    string
+	address netip.Addr
+}
+
+var podNetworks int // made so far
+
+func newPodNetwork() (podNetwork, error) {
+	podNetworks++
+	name, subnet := fmt.Sprint("pod", podNetworks), fmt.Sprint("10.244.", podNetworks)
+	err := ip("", "netns add "+name, "link add "+name+" up type veth peer name eth0 netns "+name, "address add "+subnet+".1/24 dev "+name)
+	if err != nil {
+		return podNetwork{}, err
+	}
+	pod := podNetwork{name, netip.MustParseAddr(subnet + ".2")}
+	return pod, ip(name, "link set lo up", "link set eth0 up", "address add "+subnet+".2/24 dev eth0", "route add default via "+subnet+".1")
+}
+
+func (p podNetwork) path() string { return "/run/netns/" + p.name }
+
+// command returns the command line that runs a program there as a user.
+func (p podNetwork) command(user int, argv ...string) []string {
+	return append([]string{"nsenter", "--net=" + p.path(), fmt.Sprint("--setuid=", user), fmt.Sprint("--setgid=", user)}, argv...)
+}
+
+// dial connects from inside the namespace.
+func (p podNetwork) dial(address netip.AddrPort) (conn net.Conn, err error) {
+	file, err := os.Open(p.path())
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	node, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	defer node.Close()
+	if err := unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err != nil {
+		return nil, fmt.Errorf("enter %s: %w", p.name, err)
+	}
+	conn, err = net.DialTimeout("tcp", address.String(), proc.Patience)
+	return conn, errors.Join(err, unix.Setns(int(node.Fd()), unix.CLONE_NEWNET))
+}
+
+// caller returns one that has a connection from the pod to a Service.
+func (p podNetwork) caller(service int) (*caller.Caller, error) {
+	conn, err := p.dial(serviceAddress(service))
+	return caller.Over(conn, proc.Patience), err
+}
