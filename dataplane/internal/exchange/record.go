@@ -30,6 +30,7 @@ type Record struct {
 	// Fault is why the proxy has failed it, if it has.
 	Fault fault.Fault
 
+	// Retries counts the attempts before this one that had a slot, whatever they cost.
 	Retries             int
 	QueueWait, DialWait time.Duration
 	// Latency runs until the reply's head, and Duration until the status was known.
@@ -63,7 +64,6 @@ func (x *Exchange) record(answer Reply) {
 		r.DialWait += x.now - x.grantedAt
 	default:
 	}
-	r.Retries = x.ticket.Attempts()
 }
 
 // refuse gives the caller, if it is still there, a failure of the proxy's own.

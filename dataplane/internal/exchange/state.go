@@ -271,6 +271,9 @@ func (x *Exchange) attemptFailed(e *Event) {
 
 func (x *Exchange) beginAgain(retry retryKind) {
 	x.countRetry(retry)
+	if x.ticket.HasSlot() {
+		x.Record.Retries++
+	}
 	if x.state == Granted || x.state == Connecting {
 		x.Record.DialWait += x.now - x.grantedAt
 	}

@@ -42,6 +42,8 @@ var (
 	lost    = Event{Kind: LinkFailed, Fault: fault.Fault{Cause: fault.ConnectionLost}, Blame: true}
 	left    = Event{Kind: CallerGone}
 	timer   = Event{Kind: TimerFired}
+
+	closedItsSide = Event{Kind: CallerHalfClosed}
 )
 
 const (
@@ -111,7 +113,7 @@ var scenarios = []scenario{
 	{name: "a waiter that leaves", full: true, steps: []transition{queued, {0, left, Idle, RecordAnswer | finished}}},
 	{
 		name: "a waiter that closes its side is never sent", full: true, status: 503, cause: fault.CallerLeft,
-		steps: []transition{queued, {0, Event{Kind: CallerHalfClosed}, Idle, failed | finished}},
+		steps: []transition{queued, {0, closedItsSide, Idle, failed | finished}},
 	},
 
 	{
@@ -186,8 +188,27 @@ var scenarios = []scenario{
 		steps: []transition{begun, sent, {0, left, Idle, RecordAnswer | CloseLink | finished}},
 	},
 	{
+		name: "a FIN that frees the slot is no retry", policy: "onDisconnect=Close", status: 200,
+		steps: []transition{begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, answered, {0, ended.event, Idle, CloseLink | finished}},
+	},
+	{
+		name: "a FIN during a retry's dial follows the request, as it would with no proxy", endpoints: 2, retries: 1,
+		steps: []transition{
+			begun, dialling, {0, refused, Starting, CloseLink | retried}, begun, dialling, {time.Second, closedItsSide, Connecting, RecordAnswer},
+			{0, sent.event, Sent, Send | Cancel | RetireLink}, {time.Second, lost, Idle, Refuse | CloseLink | finished},
+		},
+	},
+	{
+		name: "a FIN that the endpoint has not heard of leaves a retry possible", policy: "onDisconnect=Drain", status: 200, retries: 1,
+		steps: []transition{begun, sent, {0, closedItsSide, Sent, 0}, {0, lost, Starting, CloseLink | retried}, begun, sent, answered, ended},
+	},
+	{
+		name: "a cancelled stream keeps its slot for all of timeouts.drain", kind: pool.Stream,
+		steps: []transition{begun, sent, {0, left, HoldingSlot, RecordAnswer | Cancel | ReleaseLink}, {30 * time.Second, timer, Idle, finished}},
+	},
+	{
 		name: "a caller that only closed its side gets its reply", policy: "onDisconnect=Drain", status: 200,
-		steps: []transition{begun, sent, {0, Event{Kind: CallerHalfClosed}, Sent, 0}, answered, ended},
+		steps: []transition{begun, sent, {0, closedItsSide, Sent, 0}, answered, ended},
 	},
 
 	{

@@ -112,9 +112,6 @@ func (t *Ticket) Unsafe() bool { return t.unsafe }
 // WantFresh has further attempts prefer a new connection.
 func (t *Ticket) WantFresh() { t.fresh = true }
 
-// Attempts counts those that have ended.
-func (t *Ticket) Attempts() int { return t.attempts }
-
 // Refusal is why the ticket was refused.
 func (t *Ticket) Refusal() fault.Cause { return t.refusal }
 
