@@ -40,9 +40,9 @@ const (
 
 	// From the link.
 
-	Attached   // it is being dialled
-	Connected  // it can take the request
-	LinkFailed // it has closed: Fault, Blame
+	StillDialing // it is being dialled
+	Connected    // it can take the request
+	LinkFailed   // it has closed: Fault, Blame
 	// Unserved says that it will not serve the request, through no fault of the request's or
 	// the endpoint's. The request has not run, or is safe to run twice.
 	Unserved
@@ -115,7 +115,7 @@ const (
 	UnpoolLink  // it has left the pool, and closes with this exchange
 	HijackLink  // leave its socket to the relay
 	CloseLink   // leave it and close it
-	ReleaseLink // leave it
+	ReleaseLink // leave it; a stream that is still open on it is reset
 
 	// A step returns at most one of these three.
 
@@ -127,7 +127,7 @@ const (
 
 	DeliverReply
 	DiscardReply // nobody wants it, but read it to its end
-	DropReply    // say ReplyEnded at once, and a retry follows
+	RetryInstead // say ReplyEnded at once, and a retry follows
 )
 
 // Observations are the actions that only tell of something.

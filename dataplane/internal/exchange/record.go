@@ -86,13 +86,13 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 // tellCaller is refuse for an end that counts as no failure.
 func (x *Exchange) tellCaller(f fault.Fault, quietly bool) {
 	if x.caller != gone {
-		x.loseCaller()
+		x.dropCaller()
 		x.Refusal = Refusal{Fault: f, Quiet: quietly, Unsent: x.state < Sent}
 		x.actions |= Refuse
 	}
 }
 
-func (x *Exchange) loseCaller() {
+func (x *Exchange) dropCaller() {
 	x.caller = gone
 	x.Replay.Drop()
 }

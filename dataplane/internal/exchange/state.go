@@ -12,15 +12,15 @@ import (
 
 // State is where an exchange stands with its endpoint. Only this file moves it on.
 //
-//	    ┌───────────────────── retry ──────┬───────────┬─────────── DroppingReply
-//	    ▼                                  │           │                  ▲
-//	Starting ─▶ [Queued] ─▶ Granted ─▶ [Connecting] ─▶ Sent ──────────────┴─▶ Replying ─▶ Idle
-//	    │          │           │           │           └─▶ [HoldingSlot] ◀───────┘         ▲
-//	    └──────────┴───────────┴───────────┴─ refused, timed out or left: never sent ──────┘
+//	Starting ─▶ Queued ─▶ Granted ─▶ Connecting ─▶ Sent ─┬─▶ Replying ──────▶ Idle
+//	                                                     ├─▶ HoldingSlot ───▶ Idle
+//	                                                     └─▶ DroppingReply ─▶ Starting
 //
-// The caller is a second dimension. It may be answered by a timeout, or leave, in any
-// state. An exchange that was sent then goes on as a drain, and is never retried. Every
-// path ends in finish, which frees the slot exactly once.
+// Queued and Connecting are skipped if there is nothing to wait for. An attempt that fails
+// before Replying goes back to Starting if decideRetry says so, and otherwise to Idle. An
+// attempt's slot is freed exactly once: by its retry, by unpool, or by finish.
+//
+// The caller is a second dimension: see callerState.
 type State uint8
 
 // The states.
@@ -32,7 +32,7 @@ const (
 	Connecting                 // on a link that is being dialled
 	Sent                       // waiting for the final head
 	Replying                   // that has come
-	DroppingReply              // and is to be followed by a retry
+	DroppingReply              // and is to be followed at once by a retry
 	HoldingSlot                // the link has ended, but the endpoint may still be at work
 )
 
@@ -40,12 +40,17 @@ func (s State) String() string {
 	return [...]string{"Idle", "Starting", "Queued", "Granted", "Connecting", "Sent", "Replying", "DroppingReply", "HoldingSlot"}[s]
 }
 
+// callerState says whether anybody waits for the reply.
 type callerState uint8
 
 const (
-	present    callerState = iota
-	halfClosed             // has sent a FIN, and may or may not be waiting
-	gone                   // has left, or has had its answer from the proxy
+	present callerState = iota
+	// halfClosed has sent a FIN on HTTP/1.1, which is also how a plain close looks. It may
+	// still be reading, so its request goes on, but for one that is in the queue.
+	halfClosed
+	// gone has reset its connection or stream, or has had its answer from the proxy, as at
+	// a timeout. Its request is never sent or retried from then on.
+	gone
 )
 
 // Step takes an event and returns what is to be done, which must all be done before
@@ -66,7 +71,7 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 	case Aborted:
 		x.aborted()
 
-	case Attached, Connected:
+	case StillDialing, Connected:
 		x.attached(e.Kind == Connected)
 	case LinkFailed:
 		x.closeLink()
@@ -81,12 +86,12 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.movedAt, x.uploading = now, !e.End
 	case RequestInvalid:
 		x.refuse(e.Fault, false)
-		x.callerLeft(x.policy.OnDisconnect)
+		x.carryOnWithoutCaller(x.policy.OnDisconnect)
 	case CallerHalfClosed:
 		x.callerHalfClosed()
 	case CallerGone:
-		x.loseCaller()
-		x.callerLeft(x.policy.OnDisconnect)
+		x.dropCaller()
+		x.carryOnWithoutCaller(x.policy.OnDisconnect)
 
 	case ReplyBegan:
 		x.answered = true
@@ -162,7 +167,7 @@ func (x *Exchange) granted() {
 // leaveQueue never sends a request whose caller has probably given up. If the pool has
 // just answered it is too late, and Dequeued is on its way.
 func (x *Exchange) leaveQueue() {
-	left := x.ticket.Cancel(x.now)
+	left := x.ticket.LeaveQueue(x.now)
 	if left {
 		x.fail(fault.Fault{Cause: fault.CallerLeft})
 	}
@@ -204,7 +209,7 @@ func (x *Exchange) replyHead(e *Event) {
 	switch {
 	case x.retry != noRetry:
 		x.state = DroppingReply
-		x.actions |= DropReply
+		x.actions |= RetryInstead
 	case x.caller == gone:
 		x.actions |= DiscardReply
 	default:
@@ -227,6 +232,7 @@ func (x *Exchange) replyMoved(bytes int) {
 	}
 }
 
+// replyEnded stops reading the link, whether or not a reply has come.
 func (x *Exchange) replyEnded(reusable bool) {
 	x.keepLinkIf(reusable && !x.drain.cancelled)
 	x.holdSlotIfAtWork()
@@ -303,7 +309,7 @@ func (x *Exchange) timerFired() {
 		}
 		x.timedOut = cause == fault.RequestTimeout
 		x.refuse(f, false)
-		x.callerLeft(x.policy.OnTimeout)
+		x.carryOnWithoutCaller(x.policy.OnTimeout)
 	}
 }
 
@@ -330,8 +336,8 @@ func (x *Exchange) callerHalfClosed() {
 	}
 }
 
-// callerLeft does what is left to do once the caller is gone.
-func (x *Exchange) callerLeft(mode endpoints.Abandon) {
+// carryOnWithoutCaller ends an exchange whose caller is gone, unless it is to drain.
+func (x *Exchange) carryOnWithoutCaller(mode endpoints.Abandon) {
 	x.record(Reply{})
 	switch {
 	case x.state == Queued:
@@ -361,18 +367,19 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 		x.cancel()
 		return
 	}
-	// Callers give up on uploads every day, and most servers have begun no work by
-	// then. Holding all those slots would shut off a healthy endpoint.
 	mayCancel := x.ticket.Abandon(mode)
-	x.drain.mayHoldSlot = mayCancel || x.uploading && x.timedOut
-	switch {
-	case !x.drain.mayHoldSlot && !x.uploading:
-	case x.isStream(): // a reset ends the stream, with no word on whether the work has stopped
-		x.cancel()
-		x.replyEnded(true)
-	default:
+	if !mayCancel && !x.uploading { // so the endpoint is not told, and its reply is waited for
+		return
+	}
+	// An endpoint must hear that no more of a body is coming. Callers give up on uploads every
+	// day, and most servers have begun no work by then, so holding all those slots would shut
+	// off a healthy endpoint.
+	x.drain.mayHoldSlot = mayCancel || x.timedOut
+	x.cancel()
+	if x.isStream() { // a reset ends it at once, with no word on whether the work has stopped
+		x.replyEnded(false)
+	} else {
 		x.actions |= RetireLink
-		x.cancel()
 	}
 }
 
@@ -445,7 +452,7 @@ func (x *Exchange) fail(f fault.Fault) {
 
 // aborted assumes no earlier step to be whole, blames no endpoint and records nothing.
 func (x *Exchange) aborted() {
-	x.loseCaller()
+	x.dropCaller()
 	x.recorded, x.result = true, pool.Result{}
 	if x.state == Queued {
 		x.leaveQueue()

@@ -32,7 +32,7 @@ const finished = ReleaseLink | Finish
 var (
 	begun     = transition{0, Event{Kind: Begin}, Granted, Attach}
 	queued    = transition{0, Event{Kind: Begin}, Queued, 0}
-	dialling  = transition{0, Event{Kind: Attached}, Connecting, 0}
+	dialling  = transition{0, Event{Kind: StillDialing}, Connecting, 0}
 	sent      = transition{0, Event{Kind: Connected}, Sent, Send}
 	answered  = transition{0, head(200), Replying, RecordAnswer | DeliverReply}
 	discarded = transition{time.Second, head(200), Replying, DiscardReply}
@@ -149,7 +149,7 @@ var scenarios = []scenario{
 	},
 	{
 		name: "a listed status is retried", policy: "retries.onStatus=503", status: 200, retries: 1,
-		steps: []transition{begun, sent, {0, head(503), DroppingReply, DropReply}, {0, ended.event, Starting, retried}, begun, sent, answered, ended},
+		steps: []transition{begun, sent, {0, head(503), DroppingReply, RetryInstead}, {0, ended.event, Starting, retried}, begun, sent, answered, ended},
 	},
 	{
 		name: "the fallback comes last", policy: "retries.attempts=0", fallback: true, status: 502, cause: fault.ConnectRefused, retries: 1,
@@ -350,7 +350,7 @@ func (idleOwner) Evict() {}
 
 func describe(actions Actions) string {
 	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAnswer Send Refuse Cancel RetireLink
-		UnpoolLink HijackLink CloseLink ReleaseLink Attach BeginAgain Finish DeliverReply DiscardReply DropReply`)
+		UnpoolLink HijackLink CloseLink ReleaseLink Attach BeginAgain Finish DeliverReply DiscardReply RetryInstead`)
 	var set []string
 	for ; actions != 0; actions &= actions - 1 {
 		set = append(set, names[bits.TrailingZeros32(uint32(actions))])

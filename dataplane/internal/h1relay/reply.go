@@ -124,7 +124,7 @@ func (c *call) relayFinal(link *upstream.Conn) (more bool) {
 		Status: r.Status, Residue: c.residue(), Endless: r.CloseUnannounced && c.hideClose, IdleTimeout: r.IdleTimeout,
 	}})
 	switch {
-	case actions.Has(exchange.DropReply):
+	case actions.Has(exchange.RetryInstead):
 		c.dropReply(link)
 		return false
 	case actions.Has(exchange.DeliverReply):

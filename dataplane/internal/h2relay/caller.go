@@ -21,7 +21,7 @@ type closing uint8
 const (
 	serving   closing = iota
 	announced         // streams that are already on their way are still taken
-	draining          // no more are, and the connection closes after the last
+	goneAway          // no more are, and the connection closes after the last
 )
 
 // caller is the server's end of a connection.
@@ -67,7 +67,7 @@ func (c *caller) Ready() {
 	case c.closed:
 	case err != nil:
 		c.fail(fault.BadRequest, err)
-	case c.socket.ReadErr() != nil, c.socket.WriteErr() != nil, c.closing == draining && len(c.streams) == 0:
+	case c.socket.ReadErr() != nil, c.socket.WriteErr() != nil, c.closing == goneAway && len(c.streams) == 0:
 		c.close()
 	default:
 		c.watchHead()
@@ -128,7 +128,7 @@ func (c *caller) unknownStream(id uint32, h *headerList) (err *http2.Error) {
 	c.lastID = id
 	c.headTimer.Stop()
 	to := c.peer.HTTPRoute()
-	if to == nil || c.closing == draining || len(c.streams) >= maxCallerStreams {
+	if to == nil || c.closing == goneAway || len(c.streams) >= maxCallerStreams {
 		c.writeReset(id, http2.RefusedStream)
 		return c.spend(1)
 	}
@@ -158,7 +158,7 @@ func (c *caller) answered(t http2.Type) {
 }
 
 func (c *caller) streamClosed() {
-	if c.closing == draining && len(c.streams) == 0 {
+	if c.closing == goneAway && len(c.streams) == 0 {
 		c.socket.Wake()
 	}
 }
@@ -175,7 +175,7 @@ func (c *caller) announceClose() {
 }
 
 func (c *caller) stopTaking() {
-	c.closing = draining
+	c.closing = goneAway
 	c.closeTimer.Stop()
 	c.writeGoAway(c.lastServed, &http2.Error{})
 	c.socket.Wake()

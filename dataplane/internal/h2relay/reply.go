@@ -47,7 +47,7 @@ func (c *call) takeFinal(status int, h *headerList) {
 		reply.Status, c.unsettled = 0, true
 	}
 	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyHead, Reply: reply})
-	if actions.Has(exchange.DropReply) {
+	if actions.Has(exchange.RetryInstead) {
 		c.endpoint.reset(http2.Cancel)
 		c.attempt = attempt{}
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
@@ -153,7 +153,7 @@ func (l *fromEndpoint) broke(err *http2.Error) {
 	(*call)(l).lose(fault.Fault{Cause: fault.BadReply, Detail: err.Reason}, true)
 }
 
-func (l *fromEndpoint) drained() {
+func (l *fromEndpoint) flushed() {
 	c := (*call)(l)
 	c.r.Handle(exchange.Event{Kind: exchange.RequestMoved, End: c.uploaded})
 	c.review()

@@ -26,8 +26,8 @@ const hastyReset = 5 * time.Millisecond
 type call struct {
 	r        stage.Request
 	server   *Server
-	caller   stream
-	endpoint stream
+	caller   stream // on the connection that from is
+	endpoint stream // on this attempt's session
 
 	trailers heldTrailers // the request's, while its replay is whole
 
@@ -159,7 +159,8 @@ func (c *call) Cancel() {
 	c.trailers.release(c.server)
 }
 
-// Done implements [stage.Relay].
+// Done implements [stage.Relay]. An endpoint's stream that is still open is reset, as
+// the close of its link would tell an HTTP/1.1 endpoint.
 func (c *call) Done() {
 	c.deferredNode.Remove()
 	c.Cancel()
@@ -294,7 +295,7 @@ func (l *fromCaller) broke(err *http2.Error) {
 	}
 }
 
-func (l *fromCaller) drained() {
+func (l *fromCaller) flushed() {
 	c := (*call)(l)
 	c.r.Handle(exchange.Event{Kind: exchange.ReplyMoved})
 	c.review()

@@ -19,8 +19,8 @@ type listener interface {
 	reset(code http2.Code) *http2.Error
 	// broke says that the peer has broken a rule, and the stream has been reset for it.
 	broke(err *http2.Error)
-	// drained says that some of what was queued has been sent.
-	drained()
+	// flushed says that some of what was queued has been sent.
+	flushed()
 	// windowChanged says that SETTINGS have changed what the peer may send. It ends nothing.
 	windowChanged()
 	// requester is the caller whose request the stream carries.
@@ -169,7 +169,7 @@ func (s *stream) sendQueued() {
 	s.readyNode.Remove()
 	s.review()
 	s.closeIfEnded()
-	s.listener.drained()
+	s.listener.flushed()
 }
 
 // review keeps the stream's place among those that are ready to send.

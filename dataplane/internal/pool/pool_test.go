@@ -124,12 +124,12 @@ func TestBoundCountsDialsAndTheQueueHasALimit(t *testing.T) {
 	}
 }
 
-func TestWaiterThatCancelsTooLateHasItsSlot(t *testing.T) {
+func TestWaiterThatLeavesTooLateHasItsSlot(t *testing.T) {
 	f := newFixture(t, 1, "pool.maxConnections=1")
 	busy, early, late := f.acquire(Demand{}), f.acquire(Demand{}), f.acquire(Demand{})
-	inTime := early.Cancel(f.now)
+	inTime := early.LeaveQueue(f.now)
 	f.finish(busy, health.Success, NoResidue)
-	tooLate := !late.Cancel(f.now)
+	tooLate := !late.LeaveQueue(f.now)
 	if !inTime || early.HasSlot() || !tooLate || !late.HasSlot() || len(f.notified) != 1 {
 		t.Errorf("in time: %t, too late: %t, %d notified", inTime, tooLate, len(f.notified))
 	}
@@ -310,7 +310,7 @@ func TestNoOrderOfEventsPassesTheBoundOrLosesASlot(t *testing.T) {
 			tickets = slices.Delete(tickets, i, i+1)
 			switch {
 			case !ticket.HasSlot():
-				ticket.Cancel(f.now)
+				ticket.LeaveQueue(f.now)
 			case rng.IntN(4) == 0:
 				ticket.Link().Closed(f.now)
 				ticket.Release(f.now)

@@ -133,9 +133,9 @@ func (t *Ticket) HasAlternative() bool {
 	return t.set.hasOtherThan(tried[:t.attempts+1])
 }
 
-// Cancel takes a waiting ticket out of the queue. It reports false if that is
+// LeaveQueue is for a waiting ticket. It reports false if that is
 // too late, and Notify is on its way.
-func (t *Ticket) Cancel(now time.Duration) bool {
+func (t *Ticket) LeaveQueue(now time.Duration) bool {
 	pl := t.set.pool
 	pl.mu.Lock()
 	defer pl.unlock()
@@ -209,7 +209,7 @@ func (t *Ticket) Unanswered(now, waited time.Duration) {
 // Abandon marks a granted ticket's request as one that nobody waits for. It
 // still counts as load. With [endpoints.AbandonAuto] it reports whether the
 // endpoint may be told, which it may for a fifth of its slots.
-func (t *Ticket) Abandon(mode endpoints.Abandon) (tell bool) {
+func (t *Ticket) Abandon(mode endpoints.Abandon) (mayCancel bool) {
 	h, pl := t.host, t.host.pool
 	pl.mu.Lock()
 	defer pl.unlock()

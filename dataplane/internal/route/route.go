@@ -30,12 +30,14 @@ type Decision struct {
 	Refusal fault.Cause
 	// Idempotent says that the request may be sent twice.
 	Idempotent bool
-	// RequestEdits apply to the request's head, and ReplyEdits to that of the final
-	// reply, be it the endpoint's or the proxy's own. With none, the bytes stay as they came.
+	// RequestEdits apply to the request's head, and ReplyEdits to that of the final reply, be it
+	// the endpoint's or the proxy's own. With none, the bytes stay as they came. Make them
+	// once, as in []message.Edit{message.Add("Via", "weir")}.
 	RequestEdits, ReplyEdits []message.Edit
 }
 
-// Decide runs on the loop for every request, and so should not allocate.
+// Decide runs on the loop for every request, and so should not allocate. A meshed call
+// meets it twice: see [Backend.Inbound]. A request that cannot be read never does.
 func (r *Route) Decide(peer *Peer, head *message.Head) Decision {
 	return Decision{Route: r, Refusal: peer.Refusal, Idempotent: head.Method.Idempotent()}
 }

@@ -12,7 +12,7 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 	if actions.Has(exchange.Observations) {
 		r.observe(actions)
 	}
-	if actions.Has(exchange.DeliverReply | exchange.DiscardReply | exchange.DropReply) {
+	if actions.Has(exchange.DeliverReply | exchange.DiscardReply | exchange.RetryInstead) {
 		r.conn.Answered()
 	}
 	if actions.Has(exchange.Send) {

@@ -40,7 +40,7 @@ func (c *Conn) Attach(u *User) exchange.Event {
 	if c.state == open {
 		return exchange.Event{Kind: exchange.Connected}
 	}
-	return exchange.Event{Kind: exchange.Attached}
+	return exchange.Event{Kind: exchange.StillDialing}
 }
 
 // Shared reports whether several exchanges are pipelined on the connection, so that
