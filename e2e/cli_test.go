@@ -81,7 +81,11 @@ func (c cli) follow(t *testing.T, line string) (stop func(n int) string) {
 	t.Cleanup(cancel)
 	cmd := c.command(ctx, strings.Fields(line)...)
 	pipe, err := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; err != nil || cmd.Start() != nil {
+	if err == nil {
+		cmd.Stderr = cmd.Stdout
+		err = cmd.Start()
+	}
+	if err != nil {
 		t.Fatalf("weir %s did not start: %v", line, err)
 	}
 	lines := bufio.NewReader(pipe)

@@ -71,7 +71,7 @@ func TestAPIServerRefusesAnInboundPolicyAndNamesTheField(t *testing.T) {
 	}
 }
 
-// The test cluster enforces no NetworkPolicy, so the API server only judges their form.
+// The test cluster enforces no NetworkPolicy, so the API server only validates their form.
 func TestChartRendersNetworkPoliciesThatTheAPIServerTakes(t *testing.T) {
 	t.Parallel()
 	c := harness.Connect(t)

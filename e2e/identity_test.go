@@ -49,7 +49,8 @@ func (d *discoveryCaller) awaitChain(what string, check func([]*x509.Certificate
 	d.t.Helper()
 	token := d.token(inject.TokenAudience, true)
 	harness.Eventually(d.t, what, func() (err error) {
-		if chain, err = d.sign(token); err != nil {
+		chain, err = d.sign(token)
+		if err != nil {
 			return err
 		}
 		return check(chain)
@@ -121,7 +122,8 @@ func awaitChanges(t *testing.T, what string, times int, read func() string) {
 	t.Helper()
 	seen := map[string]bool{}
 	harness.Eventually(t, fmt.Sprintf("%s to change %d times", what, times), func() error {
-		if seen[read()] = true; len(seen) <= times {
+		seen[read()] = true
+		if len(seen) <= times {
 			return fmt.Errorf("it has been %v", seen)
 		}
 		return nil

@@ -19,7 +19,7 @@ import (
 )
 
 // Other cases have the meshed and the unmeshed pod as callers.
-func callersAddresses(v *visit) {
+func callersAddresses(v *inboundEnv) {
 	applyService(v.Namespace, "local", `selector: {app: server}, type: NodePort, externalTrafficPolicy: Local,
 		ipFamilyPolicy: RequireDualStack, ports: [{port: 8083}]`)
 	service := strings.Fields(v.Kubectl("get", "service", "local", "--output", "jsonpath={.spec.clusterIPs[*]} {.spec.ports[0].nodePort}"))
@@ -46,7 +46,7 @@ func callersAddresses(v *visit) {
 }
 
 // The pods' requests hardly overlap, so a pool would need one connection for all.
-func connectionForEachPod(v *visit) {
+func connectionForEachPod(v *inboundEnv) {
 	harness.Eventually(v.t, "earlier cases' connections to close", func() error {
 		if open := v.server.Metrics().Sum("weir_pool_connections", inbound(wire.TrafficPort, "")); open > 0 {
 			return fmt.Errorf("%v are open", open)

@@ -19,7 +19,7 @@ import (
 )
 
 // meshRoot lets a test sign what the controller never would.
-func (v *visit) meshRoot() testpki.Pair {
+func (v *inboundEnv) meshRoot() testpki.Pair {
 	v.t.Helper()
 	secret, err := v.c.API.CoreV1().Secrets(harness.SystemNamespace).Get(v.t.Context(), "weir-workload-ca", metav1.GetOptions{})
 	if err != nil {
@@ -38,11 +38,11 @@ func (v *visit) meshRoot() testpki.Pair {
 	return testpki.Pair{Certificate: tls.Certificate{Leaf: leaf, PrivateKey: key}}
 }
 
-func (v *visit) identity(account string) string {
+func (v *inboundEnv) identity(account string) string {
 	return "spiffe://cluster.local/ns/" + v.Name + "/sa/" + account
 }
 
-func badCallers(v *visit) {
+func badCallers(v *inboundEnv) {
 	root, id := v.meshRoot(), v.identity("client")
 	call := func(pair testpki.Pair) wire.Outcome {
 		return v.stranger.Dial(harness.Dial{Address: at(v.server.Status.PodIP, wire.TrafficPort), Send: lastRequest, AsSidecar: pair.PEM()})[0]
@@ -66,7 +66,7 @@ func badCallers(v *visit) {
 }
 
 // The controller names the impostor's own account for each of its ports.
-func badServers(v *visit) {
+func badServers(v *inboundEnv) {
 	root, id := v.meshRoot(), v.identity("default")
 	cases := []struct {
 		pair          testpki.Pair

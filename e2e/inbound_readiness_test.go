@@ -20,7 +20,7 @@ func isReady(pod *harness.Pod) bool {
 	})
 }
 
-func withoutRedirect(v *visit) {
+func withoutRedirect(v *inboundEnv) {
 	injected, err := admitPod(v.t, v.c, v.Name)
 	if err != nil {
 		v.t.Fatal(err)

@@ -19,13 +19,13 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-// A visit is a namespace with these pods:
+// An inboundEnv is a namespace with these pods:
 //
 //	server    meshed, with every protocol; its control port is skipped
 //	client    meshed, with the service account "client"
 //	stranger  unmeshed, and a server too
 //	outsider  unmeshed
-type visit struct {
+type inboundEnv struct {
 	*harness.Namespace
 	t                        *testing.T
 	c                        *harness.Cluster
@@ -46,7 +46,7 @@ func TestMeshedPodsTakeTheirCallers(t *testing.T) {
 
 	type test struct {
 		name string
-		run  func(*visit)
+		run  func(*inboundEnv)
 	}
 	// The cases of a group take turns, since they change the server's rules.
 	for name, group := range map[string][]test{
@@ -70,7 +70,7 @@ func TestMeshedPodsTakeTheirCallers(t *testing.T) {
 			for _, test := range group {
 				t.Run(test.name, func(t *testing.T) {
 					ns := ns.For(t)
-					test.run(&visit{Namespace: ns, t: t, c: c.For(t), server: ns.Pod("server"), client: ns.Pod("client"), stranger: ns.Pod("stranger")})
+					test.run(&inboundEnv{Namespace: ns, t: t, c: c.For(t), server: ns.Pod("server"), client: ns.Pod("client"), stranger: ns.Pod("stranger")})
 				})
 			}
 		})
@@ -106,7 +106,7 @@ func awaitAnswer(t *testing.T, caller *harness.Pod, dial harness.Dial, text stri
 func request(address string) harness.Dial { return harness.Dial{Address: address, Send: lastRequest} }
 
 // expectGreeting has the caller silent until the server has spoken.
-func (v *visit) expectGreeting(caller *harness.Pod, host, seenAs string) {
+func (v *inboundEnv) expectGreeting(caller *harness.Pod, host, seenAs string) {
 	v.t.Helper()
 	got := caller.Dial(harness.Dial{Address: at(host, wire.GreeterPort), Listen: true, Send: "\x01echo", HalfClose: true})[0]
 	if want := (wire.Outcome{Received: wire.Greeting("server", seenAs) + "\x01echo", End: wire.Closed}); got != want {
@@ -114,13 +114,13 @@ func (v *visit) expectGreeting(caller *harness.Pod, host, seenAs string) {
 	}
 }
 
-func (v *visit) expectLoad(caller *harness.Pod, url string) {
+func (v *inboundEnv) expectLoad(caller *harness.Pod, url string) {
 	v.t.Helper()
 	expectNoFailure(v.t, caller.Load(harness.Load{URL: url, Requests: 10, Fresh: true}))
 }
 
 // expectRefusal waits for a sidecar to have counted a cause, and logged it with the details.
-func (v *visit) expectRefusal(pod *harness.Pod, labels harness.Labels, details ...string) {
+func (v *inboundEnv) expectRefusal(pod *harness.Pod, labels harness.Labels, details ...string) {
 	v.t.Helper()
 	harness.Eventually(v.t, fmt.Sprintf("%s to count and log %v with %q", pod.Name, labels, details), func() error {
 		count, log := pod.Metrics().Sum("weir_errors_total", labels), pod.Logs(mesh.ProxyContainer)
@@ -133,7 +133,7 @@ func (v *visit) expectRefusal(pod *harness.Pod, labels harness.Labels, details .
 	})
 }
 
-func permissiveByDefault(v *visit) {
+func permissiveByDefault(v *inboundEnv) {
 	for _, caller := range []*harness.Pod{v.stranger, v.client} {
 		awaitAnswer(v.t, caller, request("server:80"), "200 OK")
 	}
@@ -145,7 +145,7 @@ func permissiveByDefault(v *visit) {
 	v.server.AwaitMetric("weir_plaintext_callers_total", inbound(wire.GreeterPort, ""), 2)
 }
 
-func capturedTraffic(v *visit) {
+func capturedTraffic(v *inboundEnv) {
 	const secret = "MARKER-meshed-"
 	capture := startCapture(v.t, v.Namespace)
 	v.expectLoad(v.client, "http://server/"+secret)
@@ -155,7 +155,7 @@ func capturedTraffic(v *visit) {
 }
 
 // A call that a strict pod serves has been made over the mesh's TLS.
-func strictPod(v *visit) {
+func strictPod(v *inboundEnv) {
 	governPods(v.Namespace, "server", "mtls: Strict")
 	awaitAnswer(v.t, v.stranger, request("server:80"), "this port takes only meshed callers")
 	v.expectRefusal(v.server, inbound(wire.TrafficPort, "plaintext_refused"), v.stranger.Status.PodIP)
@@ -181,7 +181,7 @@ func strictPod(v *visit) {
 	}
 }
 
-func skippedPort(v *visit) {
+func skippedPort(v *inboundEnv) {
 	for _, caller := range []*harness.Pod{v.client, v.stranger} {
 		if got := caller.Get("http://" + at(v.server.Status.PodIP, wire.ControlPort) + "/caller"); got != caller.Status.PodIP {
 			v.t.Errorf("%s at %s was seen as %s", caller.Name, caller.Status.PodIP, got)
@@ -191,7 +191,7 @@ func skippedPort(v *visit) {
 	}
 }
 
-func behindNetworkPolicy(v *visit) {
+func behindNetworkPolicy(v *inboundEnv) {
 	ip := v.server.Status.PodIP
 	restore := v.server.AdmitOnly(v.client, wire.GreeterPort)
 	if got := v.client.Dial(harness.Dial{Address: at(ip, mesh.AdminPort), Send: lastRequest, Timeout: time.Second})[0]; strings.Contains(got.Received, "404") {
@@ -209,7 +209,7 @@ func behindNetworkPolicy(v *visit) {
 	}
 }
 
-func allowList(v *visit) {
+func allowList(v *inboundEnv) {
 	service := "server." + v.Name // in its own pod, "server" is that pod
 	governPods(v.Namespace, "server", "allow: {serviceAccounts: [{name: default}], mode: Audit}")
 	awaitAnswer(v.t, v.stranger, request("server:80"), "200 OK")
@@ -236,7 +236,7 @@ func allowList(v *visit) {
 	awaitAnswer(v.t, v.stranger, request("server:80"), "403 Forbidden")
 }
 
-func boundAddresses(v *visit) {
+func boundAddresses(v *inboundEnv) {
 	member := harness.WithLabel("role", "bound")
 	v.StartPod("loopback", member, harness.Serving("-listen", "127.0.0.1:8080"))
 	v.StartPod("pod-ip", member, harness.Serving("-listen", "$(IP):8080"), func(pod *corev1.PodTemplateSpec) {
@@ -264,7 +264,8 @@ func boundAddresses(v *visit) {
 
 	// A POST that one pod's sidecar could not deliver goes to the other.
 	report := v.client.Load(harness.Load{URL: "http://bound", Method: http.MethodPost, Requests: 20})
-	if expectNoFailure(v.t, report); report.ByPod["pod-ip"] != 20 {
+	expectNoFailure(v.t, report)
+	if report.ByPod["pod-ip"] != 20 {
 		v.t.Errorf("got %+v", report)
 	}
 	v.expectRefusal(loopback, inbound(wire.TrafficPort, "connect_refused"))

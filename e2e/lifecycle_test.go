@@ -175,16 +175,16 @@ webhooks:
 }
 
 func callAfterStop(s *stage) {
-	s.StartPod("farewell", harness.WithArgs("job", "-url", "http://server", "-after-stop", "20s"), func(pod *corev1.PodTemplateSpec) {
+	s.StartPod("stopping", harness.WithArgs("job", "-url", "http://server", "-after-stop", "20s"), func(pod *corev1.PodTemplateSpec) {
 		pod.Finalizers = []string{"example.com/keep-the-status"}
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(100))
 	})
-	s.t.Cleanup(func() { s.Kubectl("patch", "pod", "farewell", "--patch", `{"metadata": {"finalizers": null}}`) })
-	s.Pod("farewell")
-	s.AwaitPod("farewell", func(pod *harness.Pod) bool { return pod.Logs(harness.AppContainer) != "" })
-	s.Kubectl("delete", "pod", "farewell", "--wait=false")
+	s.t.Cleanup(func() { s.Kubectl("patch", "pod", "stopping", "--patch", `{"metadata": {"finalizers": null}}`) })
+	s.Pod("stopping")
+	s.AwaitPod("stopping", func(pod *harness.Pod) bool { return pod.Logs(harness.AppContainer) != "" })
+	s.Kubectl("delete", "pod", "stopping", "--wait=false")
 
-	pod := s.AwaitPod("farewell", (*harness.Pod).Ended)
+	pod := s.AwaitPod("stopping", (*harness.Pod).Ended)
 	app, sidecar := s.expectExit(pod, harness.AppContainer, 0), s.expectExit(pod, mesh.ProxyContainer, 0)
 	if after := sidecar.FinishedAt.Sub(app.FinishedAt.Time); after < 0 || after > 30*time.Second {
 		s.t.Errorf("the sidecar left %s after the application, with 80 s of grace left", after)

@@ -125,7 +125,7 @@ func dashboardQueries(t *testing.T) map[string]string {
 	labelValues := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`)
 	queries := map[string]string{}
 	for _, file := range files {
-		var board struct {
+		var dashboard struct {
 			UID    string
 			Panels []struct {
 				Title   string
@@ -136,21 +136,21 @@ func dashboardQueries(t *testing.T) map[string]string {
 			}
 		}
 		text, err := os.ReadFile(file)
-		if err := errors.Join(err, json.Unmarshal(text, &board)); err != nil {
+		if err := errors.Join(err, json.Unmarshal(text, &dashboard)); err != nil {
 			t.Fatal(err)
 		}
-		for _, panel := range board.Panels {
+		for _, panel := range dashboard.Panels {
 			for _, target := range panel.Targets {
-				name := board.UID + "/" + panel.Title + "/" + target.RefID
+				name := dashboard.UID + "/" + panel.Title + "/" + target.RefID
 				if queries[name] != "" {
 					t.Errorf("two queries are named %s", name)
 				}
 				queries[name] = target.Expr
 			}
 		}
-		for _, v := range board.Templating.List {
+		for _, v := range dashboard.Templating.List {
 			if v.Type == "query" {
-				queries[board.UID+"/$"+v.Name] = labelValues.ReplaceAllString(v.Query, `count by ($2) ($1) unless on ($2) vector(0)`)
+				queries[dashboard.UID+"/$"+v.Name] = labelValues.ReplaceAllString(v.Query, `count by ($2) ($1) unless on ($2) vector(0)`)
 			}
 		}
 	}

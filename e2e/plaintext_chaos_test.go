@@ -40,11 +40,11 @@ func TestFirstCallsUnderControllerFaultsShowNoReadableByte(t *testing.T) {
 	ns.StartPod("caller", runOnce, harness.WithArgs("sweep", "-path", "/MARKER-swept-", "-hosts", strings.Join(slices.Concat(clusterIPs, podIPs), ",")))
 	caller := ns.Pod("caller")
 
-	faults := &deck{all: []fault{
+	faults := &schedule{all: []fault{
 		{"controllers killed", func() func() {
-			doomed := c.Controller().Pods()
-			node.Signal("SIGKILL", doomed...)
-			c.System().Kubectl(append([]string{"delete", "pod", "--wait=false"}, harness.Names(doomed)...)...)
+			killed := c.Controller().Pods()
+			node.Signal("SIGKILL", killed...)
+			c.System().Kubectl(append([]string{"delete", "pod", "--wait=false"}, harness.Names(killed)...)...)
 			return c.Controller().AwaitReady
 		}},
 		{"streams reset", func() func() { return node.Reset(mesh.DiscoveryPort) }},
@@ -56,12 +56,12 @@ func TestFirstCallsUnderControllerFaultsShowNoReadableByte(t *testing.T) {
 		servers = append(servers, ns.Deploy(name, 1, harness.Serving()))
 		ns.AwaitPod(name, func(*harness.Pod) bool { return true }) // it cannot be admitted without the controller
 		time.Sleep(time.Duration(random.IntN(1000)) * time.Millisecond)
-		end := faults.deal(random).begin()
+		end := faults.draw(random).begin()
 		applyService(ns, name, fmt.Sprintf("clusterIP: %q, selector: {app: %s}, ipFamilyPolicy: RequireDualStack, ports: [%s]", clusterIP, name, strings.Join(ports, ", ")))
 		time.Sleep(time.Duration(2000+random.IntN(3000)) * time.Millisecond)
 		end()
 	}
-	t.Log(faults.dealt)
+	t.Log(faults.drawn)
 
 	// The calls did arrive by every Service, and every pod's own address was among those called.
 	for _, server := range servers {

@@ -77,7 +77,7 @@ func admitPolicy(t *testing.T, c *harness.Cluster, spec string) error {
 	return admit(t, c, "ServicePolicy", spec)
 }
 
-// admit has the API server judge the spec of a kind of policy, and stores nothing.
+// admit has the API server validate the spec of a kind of policy, and stores nothing.
 func admit(t *testing.T, c *harness.Cluster, kind, spec string) error {
 	t.Helper()
 	body, err := yaml.YAMLToJSON([]byte("{apiVersion: weirmesh.io/v1alpha1, kind: " + kind + ", metadata: {name: trial}, spec: {" + spec + "}}"))

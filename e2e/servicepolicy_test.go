@@ -179,7 +179,8 @@ func TestBlackholedPodIsExcludedAndReadmitted(t *testing.T) {
 	for _, pod := range pods {
 		restores = append(restores, pod.Blackhole())
 	}
-	if report = client.Load(harness.Load{URL: load.URL, Callers: 12, Requests: 24}); report.ByStatus[http.StatusGatewayTimeout] != report.Requests {
+	report = client.Load(harness.Load{URL: load.URL, Callers: 12, Requests: 24})
+	if report.ByStatus[http.StatusGatewayTimeout] != report.Requests {
 		t.Errorf("want every request to be tried and time out, got %+v", report)
 	}
 	for _, restore := range restores {

@@ -307,7 +307,8 @@ func sessionAffinity(s *scene) {
 	awaitOnePod := func(caller *harness.Pod, other string) (chosen []string) {
 		harness.Eventually(s.t, caller.Name+" to keep to one pod", func() error {
 			report := caller.Load(load)
-			if chosen = answerers(report); report.Failed() > 0 || len(chosen) != 1 || chosen[0] == other {
+			chosen = answerers(report)
+			if report.Failed() > 0 || len(chosen) != 1 || chosen[0] == other {
 				return fmt.Errorf("got %+v", report)
 			}
 			return nil

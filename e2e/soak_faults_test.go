@@ -20,10 +20,10 @@ type fault struct {
 	begin func() (end func())
 }
 
-// deck deals faults at random, and each once before any comes again.
-type deck struct {
+// schedule draws faults at random, and each once before any comes again.
+type schedule struct {
 	all, left []fault
-	dealt     []string
+	drawn     []string
 }
 
 // Kubernetes' clients back off further with each outage of the API server, until two minutes have
@@ -33,46 +33,46 @@ const (
 	apiServerRest      = 8
 )
 
-func (d *deck) deal(random *rand.Rand) fault {
+func (d *schedule) draw(random *rand.Rand) fault {
 	if len(d.left) == 0 {
-		resting := slices.Contains(d.dealt[max(0, len(d.dealt)-apiServerRest):], apiServerRestarted)
+		resting := slices.Contains(d.drawn[max(0, len(d.drawn)-apiServerRest):], apiServerRestarted)
 		d.left = slices.DeleteFunc(slices.Clone(d.all), func(f fault) bool { return resting && f.name == apiServerRestarted })
 	}
 	i := random.IntN(len(d.left))
-	dealt := d.left[i]
+	drawn := d.left[i]
 	d.left = slices.Delete(d.left, i, i+1)
-	d.dealt = append(d.dealt, dealt.name)
-	return dealt
+	d.drawn = append(d.drawn, drawn.name)
+	return drawn
 }
 
-// podKilled is the one fault that a witness must be spared.
+// podKilled is the one fault that a measured pod must be spared.
 const podKilled = "pod killed"
 
 // podFaults strike a server of each side at the same moment.
-func (s *soakRun) podFaults() *deck {
-	return &deck{all: []fault{
+func (s *soakRun) podFaults() *schedule {
+	return &schedule{all: []fault{
 		{podKilled, func() func() {
 			// The kubelet restarts its containers. It is then replaced, which spares the next kill a long backoff.
-			s.node.Signal("SIGKILL", s.victims...)
+			s.node.Signal("SIGKILL", s.targets...)
 			return func() {
-				for _, pod := range s.victims {
+				for _, pod := range s.targets {
 					s.Kubectl("delete", "pod", pod.Name, "--namespace", pod.Namespace, "--wait=false")
 				}
 			}
 		}},
-		{"pod frozen", func() func() { return s.node.Freeze(s.victims...) }},
-		{"all packets dropped", func() func() { return s.node.Drop(100, s.victims...) }},
-		{"a fifth of packets dropped", func() func() { return s.node.Drop(20, s.victims...) }},
+		{"pod frozen", func() func() { return s.node.Freeze(s.targets...) }},
+		{"all packets dropped", func() func() { return s.node.Drop(100, s.targets...) }},
+		{"a fifth of packets dropped", func() func() { return s.node.Drop(20, s.targets...) }},
 	}}
 }
 
-func (s *soakRun) controlFaults() *deck {
-	return &deck{all: []fault{
+func (s *soakRun) controlFaults() *schedule {
+	return &schedule{all: []fault{
 		{"controllers killed and frozen", func() func() {
-			doomed := s.othersThanWitnesses(s.Controller().Pods())
+			killed := s.unmeasured(s.Controller().Pods())
 			thaw := s.node.Freeze(s.controller)
-			s.node.Signal("SIGKILL", doomed...)
-			s.System().Kubectl(append([]string{"delete", "pod", "--wait=false"}, harness.Names(doomed)...)...)
+			s.node.Signal("SIGKILL", killed...)
+			s.System().Kubectl(append([]string{"delete", "pod", "--wait=false"}, harness.Names(killed)...)...)
 			return thaw
 		}},
 		{apiServerRestarted, func() func() {

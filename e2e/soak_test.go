@@ -56,12 +56,12 @@ type soakRun struct {
 	// A call that began before podsSafeUntil had ended by the first fault of a pod.
 	podsSafeUntil time.Time
 
-	// Witnesses are never killed, so that a leak adds up in them. controller is one.
-	witnesses  []*harness.Pod
+	// The measured pods are never killed, so that a leak adds up in them. controller is one.
+	measured   []*harness.Pod
 	controller *harness.Pod
 
 	// Of the current round.
-	victims []*harness.Pod
+	targets []*harness.Pod
 	// afterFaults waits for what a fault leaves to be noticed or mended.
 	afterFaults func()
 }
@@ -77,7 +77,7 @@ func chaosSeed(t *testing.T) uint64 {
 	return seed
 }
 
-// TestSoak lasts for WEIR_SOAK, and until it has dealt every fault. docs/soak.md describes it.
+// TestSoak lasts for WEIR_SOAK, and until it has drawn every fault. docs/soak.md describes it.
 func TestSoak(t *testing.T) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_SOAK"), "1m"))
 	if err != nil {
@@ -94,18 +94,18 @@ func TestSoak(t *testing.T) {
 	control, data := s.controlFaults(), s.podFaults()
 	began := time.Now()
 	for range control.all {
-		s.play(control.deal(s.random), fault{"no pod fault", func() func() { return func() {} }})
+		s.runRound(control.draw(s.random), fault{"no pod fault", func() func() { return func() {} }})
 	}
 	s.podsSafeUntil = time.Now()
 	time.Sleep(soak.Patience)
-	for dealt := 0; time.Since(began) < length || dealt < len(data.all); dealt++ {
-		s.play(control.deal(s.random), data.deal(s.random))
+	for drawn := 0; time.Since(began) < length || drawn < len(data.all); drawn++ {
+		s.runRound(control.draw(s.random), data.draw(s.random))
 	}
 	s.expectRotation(before, time.Since(began))
 	s.switchLoad(false)
 
-	s.judgeTraffic()
-	s.judgeResources(before)
+	s.checkTraffic()
+	s.checkResources(before)
 }
 
 func startSoak(t *testing.T, seed uint64, length time.Duration) *soakRun {
@@ -120,9 +120,9 @@ func startSoak(t *testing.T, seed uint64, length time.Duration) *soakRun {
 	s.flipPolicies()
 	s.meshed.AwaitReady()
 	s.plain.AwaitReady()
-	s.node.FavourPods()
+	s.node.PrioritizePods()
 	s.controller = c.Controller().Pods()[0]
-	s.witnesses = append(s.meshed.callers.Pods(), s.meshed.servers.Pods()[0], s.controller)
+	s.measured = append(s.meshed.callers.Pods(), s.meshed.servers.Pods()[0], s.controller)
 	return s
 }
 
@@ -173,20 +173,20 @@ func (s *soakRun) switchLoad(on bool) {
 	}
 }
 
-func (s *soakRun) othersThanWitnesses(pods []*harness.Pod) []*harness.Pod {
+func (s *soakRun) unmeasured(pods []*harness.Pod) []*harness.Pod {
 	return slices.DeleteFunc(pods, func(pod *harness.Pod) bool {
-		return slices.ContainsFunc(s.witnesses, func(witness *harness.Pod) bool { return witness.UID == pod.UID })
+		return slices.ContainsFunc(s.measured, func(other *harness.Pod) bool { return other.UID == pod.UID })
 	})
 }
 
-func (s *soakRun) play(control, data fault) {
-	// The API server may be about to go, so victims are chosen first.
+func (s *soakRun) runRound(control, data fault) {
+	// The API server may be about to go, so targets are chosen first.
 	meshed := s.meshed.servers.Pods()
 	if data.name == podKilled {
-		meshed = s.othersThanWitnesses(meshed)
+		meshed = s.unmeasured(meshed)
 	}
 	plain := s.plain.servers.Pods()
-	s.victims = []*harness.Pod{meshed[s.random.IntN(len(meshed))], plain[s.random.IntN(len(plain))]}
+	s.targets = []*harness.Pod{meshed[s.random.IntN(len(meshed))], plain[s.random.IntN(len(plain))]}
 	s.afterFaults = func() {}
 	began := time.Now()
 	s.rounds = append(s.rounds, round{began, control.name, data.name})
@@ -211,5 +211,5 @@ func (s *soakRun) play(control, data fault) {
 	})
 	s.expectNoCrash()
 	s.t.Logf("%s %s, %s (%s): over in %.0f s, with %v streams to the replicas", began.UTC().Format(time.TimeOnly), control.name, data.name,
-		s.victims[0].Status.PodIP, time.Since(began).Seconds(), controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
+		s.targets[0].Status.PodIP, time.Since(began).Seconds(), controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
 }

@@ -128,7 +128,11 @@ func TestGoPeersStreamBothWaysAtOnce(t *testing.T) {
 	t.Parallel()
 	w := startWeir(t, serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control, piece := http.NewResponseController(w), make([]byte, 32<<10)
-		for err := control.EnableFullDuplex(); err == nil && control.Flush() == nil; {
+		err := control.EnableFullDuplex()
+		for err == nil {
+			if err := control.Flush(); err != nil {
+				return
+			}
 			var n int
 			n, err = r.Body.Read(piece)
 			_, _ = w.Write(piece[:n]) // the next flush fails too

@@ -26,7 +26,8 @@ func TestWebSocketCarriesMessagesPingsAndItsCloseCode(t *testing.T) {
 		}
 		conn.SetReadLimit(-1)
 		for kind, message := websocket.MessageText, []byte(greeting); err == nil; {
-			if err = conn.Write(ctx, kind, message); err == nil {
+			err = conn.Write(ctx, kind, message)
+			if err == nil {
 				kind, message, err = conn.Read(ctx)
 			}
 		}

@@ -30,8 +30,8 @@ import (
 
 var largeTrailer = strings.Repeat("~", 32<<10) // which Huffman coding does not shrink
 
-// service tells each caller which connection its call came on.
-type service struct {
+// grpcServer tells each caller which connection its call came on.
+type grpcServer struct {
 	pb.UnimplementedTestServiceServer
 
 	address netip.AddrPort
@@ -39,7 +39,7 @@ type service struct {
 	ended   chan error // how each stream ended
 }
 
-func (s *service) UnaryCall(ctx context.Context, r *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+func (s *grpcServer) UnaryCall(ctx context.Context, r *pb.SimpleRequest) (*pb.SimpleResponse, error) {
 	s.calls.Add(1)
 	if fail := r.GetResponseStatus(); fail != nil {
 		if r.GetFillServerId() {
@@ -52,7 +52,7 @@ func (s *service) UnaryCall(ctx context.Context, r *pb.SimpleRequest) (*pb.Simpl
 }
 
 // FullDuplexCall echoes messages until the caller ends the call or asks for a status.
-func (s *service) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) error {
+func (s *grpcServer) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) error {
 	_ = stream.SetHeader(metadata.Pairs("connection", connectionOf(stream.Context()))) // fails only once they are sent
 	for {
 		r, err := stream.Recv()
@@ -76,11 +76,11 @@ func connectionOf(ctx context.Context) string {
 	return p.Addr.String()
 }
 
-func serveGRPC(t *testing.T, options ...grpc.ServerOption) *service {
+func serveGRPC(t *testing.T, options ...grpc.ServerOption) *grpcServer {
 	t.Helper()
 	listener, address, err := proc.Listen()
 	must(t, err)
-	server, s := grpc.NewServer(options...), &service{address: address, ended: make(chan error, 10000)}
+	server, s := grpc.NewServer(options...), &grpcServer{address: address, ended: make(chan error, 10000)}
 	pb.RegisterTestServiceServer(server, s)
 	go func() { _ = server.Serve(listener) }() // ends with Stop
 	t.Cleanup(server.Stop)
@@ -221,9 +221,9 @@ func TestCancellationReachesTheServerAndSparesOtherStreams(t *testing.T) {
 
 	// They are more than the proxy takes for a flood, if they come at once.
 	const streams = 3000
-	doomed, cancel := context.WithCancel(ctx)
+	cancelled, cancel := context.WithCancel(ctx)
 	for range streams {
-		open(doomed, t, client)
+		open(cancelled, t, client)
 	}
 	cancel()
 	for range streams {
@@ -262,7 +262,8 @@ func TestStreamThatIsNotReadHoldsUpNoOther(t *testing.T) {
 	}
 	for range messages {
 		reply, err := unread.Recv()
-		if must(t, err); string(reply.GetPayload().GetBody()) != large {
+		must(t, err)
+		if string(reply.GetPayload().GetBody()) != large {
 			t.Fatal("a message has changed")
 		}
 	}

@@ -149,7 +149,8 @@ func TestThousandsOfCallersWithARequestEachFitASidecarsBuffers(t *testing.T) {
 	ctx, all := patient(t), make(chan struct{})
 	var arrived atomic.Int32
 	address := serveH2C(t, nil, func(_ http.ResponseWriter, r *http.Request) {
-		if arrived.Add(1) == callers {
+		count := arrived.Add(1)
+		if count == callers {
 			close(all)
 		}
 		select {

@@ -72,9 +72,9 @@ func goClient(t *testing.T) *http.Client {
 
 // tell makes a request, and describes all that came of it.
 func tell(t *testing.T, client *http.Client, method, url string) string {
-	var story strings.Builder
+	var transcript strings.Builder
 	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
-		fmt.Fprintln(&story, status)
+		fmt.Fprintln(&transcript, status)
 		return nil
 	}})
 	request, err := http.NewRequestWithContext(ctx, method, url, nil)
@@ -95,9 +95,9 @@ func tell(t *testing.T, client *http.Client, method, url string) string {
 	defer reply.Body.Close()
 	body, err := io.ReadAll(reply.Body)
 	reply.Header.Del("Date")
-	fmt.Fprintf(&story, "%s %s %v, %d bytes %x %v, trailers %x", reply.Proto, reply.Status, reply.Header,
+	fmt.Fprintf(&transcript, "%s %s %v, %d bytes %x %v, trailers %x", reply.Proto, reply.Status, reply.Header,
 		len(body), sha256.Sum256(body), err, sha256.Sum256(fmt.Append(nil, reply.Trailer)))
-	return story.String()
+	return transcript.String()
 }
 
 func TestGoSeesTheSameOfGo(t *testing.T) {

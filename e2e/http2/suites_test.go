@@ -34,7 +34,7 @@ func TestH2specPasses(t *testing.T) {
 	t.Parallel()
 	const tool = "github.com/summerwind/h2spec/cmd/h2spec"
 	h2spec := filepath.Join(buildTools(t, tool), path.Base(tool))
-	// The protocol is declared, or a wrong preface would be tunnelled for the server to judge.
+	// The protocol is declared, or a wrong preface would be tunnelled for the server to refuse.
 	w := startWeirFor(t, "http2", "", serveGo(t, 1000))
 	got := proxytest.Run(t, h2spec, "--strict", "--host", w.Address.Addr().String(), "--port", fmt.Sprint(w.Address.Port()),
 		"--timeout", fmt.Sprint(proc.Patience.Seconds()))

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// chart judges values as Helm does: over the defaults, and by the schema.
+// chart validates values as Helm does: over the defaults, and by the schema.
 type chart struct {
 	defaults []byte
 	schema   *jsonschema.Schema

@@ -19,7 +19,7 @@ import (
 )
 
 func TestExamplesAreValid(t *testing.T) {
-	j, found := newJudge(t), 0
+	v, found := newValidator(t), 0
 	for _, p := range pages(t) {
 		for _, block := range nodes[*ast.FencedCodeBlock](p.tree) {
 			if block.Info == nil {
@@ -28,7 +28,7 @@ func TestExamplesAreValid(t *testing.T) {
 			line := 1 + bytes.Count(p.source[:block.Info.Segment.Start], []byte("\n"))
 			for _, document := range documents(string(block.Info.Value(p.source)), string(block.Lines().Value(p.source))) {
 				found++
-				if err := j.validate(document); err != nil {
+				if err := v.validate(document); err != nil {
 					t.Errorf("%s:%d: %v", p.path, line, err)
 				}
 			}
@@ -40,10 +40,10 @@ func TestExamplesAreValid(t *testing.T) {
 }
 
 func TestSamplePoliciesAreValid(t *testing.T) {
-	j := newJudge(t)
+	v := newValidator(t)
 	for _, path := range glob(t, "config/policies/*.yaml") {
 		for _, document := range documents("yaml", string(read(t, path))) {
-			if err := j.validate(document); err != nil {
+			if err := v.validate(document); err != nil {
 				t.Errorf("%s: %v", path, err)
 			}
 		}
@@ -52,7 +52,7 @@ func TestSamplePoliciesAreValid(t *testing.T) {
 
 func TestBadExamplesAreFound(t *testing.T) {
 	const policy = "apiVersion: weirmesh.io/v1alpha1\nkind: ServicePolicy\nmetadata: {name: a}\nspec:\n  targetRefs: [{name: a}]\n  "
-	j := newJudge(t)
+	v := newValidator(t)
 	for _, c := range []struct{ language, text, want string }{
 		{"yaml", policy + "pool: {maxConns: 1}", "spec.pool.maxConns"},
 		{"yaml", policy + "pool: {maxConnections: 0}", "greater than or equal to 1"},
@@ -67,7 +67,7 @@ func TestBadExamplesAreFound(t *testing.T) {
 	} {
 		var err error
 		for _, document := range documents(c.language, c.text) {
-			err = errors.Join(err, j.validate(document))
+			err = errors.Join(err, v.validate(document))
 		}
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q gives %v, want %q", c.text, err, c.want)
@@ -88,19 +88,19 @@ func documents(fence, text string) []string {
 	}
 }
 
-// judge tells by a document's keys what it is, and validates it as that.
-type judge struct {
+// validator tells by a document's keys what it is, and validates it as that.
+type validator struct {
 	t         *testing.T
 	resources resources
 	chart     chart
 }
 
-func newJudge(t *testing.T) judge {
+func newValidator(t *testing.T) validator {
 	t.Helper()
-	return judge{t, readResources(t), readChart(t)}
+	return validator{t, readResources(t), readChart(t)}
 }
 
-func (j judge) validate(text string) error {
+func (v validator) validate(text string) error {
 	var keys map[string]json.RawMessage
 	document, err := yaml.YAMLToJSONStrict([]byte(text))
 	if err == nil {
@@ -110,28 +110,28 @@ func (j judge) validate(text string) error {
 	case err != nil:
 		return err
 	case bytes.Contains(keys["apiVersion"], []byte("weirmesh.io")):
-		return j.resources.validate(j.t.Context(), document)
+		return v.resources.validate(v.t.Context(), document)
 	case keys["apiVersion"] != nil:
 		_, _, err := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer().Decode(document, nil, nil)
 		return err
 	case keys["services"] != nil:
-		return j.standalone(text)
+		return v.standalone(text)
 	case keys["scrape_configs"] != nil: // the cluster test runs Prometheus with it
 		return nil
-	case j.chart.has(keys):
-		return j.chart.validate(document)
-	case j.chart.has(keys, "policy"):
+	case v.chart.has(keys):
+		return v.chart.validate(document)
+	case v.chart.has(keys, "policy"):
 		return errors.Join(
-			j.chart.validate(fmt.Appendf(nil, `{"policy": %s}`, document)),
-			j.standalone(fmt.Sprintf("services: [{name: a, listen: localhost:1, endpoints: [localhost:2], policy: %s}]", document)))
+			v.chart.validate(fmt.Appendf(nil, `{"policy": %s}`, document)),
+			v.standalone(fmt.Sprintf("services: [{name: a, listen: localhost:1, endpoints: [localhost:2], policy: %s}]", document)))
 	default:
 		return errors.New(`this YAML is none of Weir's formats: if it is another program's, name that after "yaml" in the fence`)
 	}
 }
 
-func (j judge) standalone(text string) error {
-	path := filepath.Join(j.t.TempDir(), "example.yaml")
-	must(j.t, os.WriteFile(path, []byte(text), 0o600))
+func (v validator) standalone(text string) error {
+	path := filepath.Join(v.t.TempDir(), "example.yaml")
+	must(v.t, os.WriteFile(path, []byte(text), 0o600))
 	_, err := file.Load(path)
 	return err
 }

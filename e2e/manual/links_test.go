@@ -77,7 +77,8 @@ func (p page) anchors() (anchors []string) {
 			title = append(title, part.Value(p.source)...)
 		}
 		anchor := strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(string(title)), ""), " ", "-")
-		if seen[anchor]++; seen[anchor] > 1 {
+		seen[anchor]++
+		if seen[anchor] > 1 {
 			anchor = fmt.Sprintf("%s-%d", anchor, seen[anchor]-1)
 		}
 		anchors = append(anchors, anchor)

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// resources judges objects by the chart's CRDs, with the API server's own code.
+// resources validates objects by the chart's CRDs, with the API server's own code.
 type resources map[schema.GroupVersionKind]*apiextensions.JSONSchemaProps
 
 func readResources(t *testing.T) resources {

@@ -57,7 +57,7 @@ const (
 	day              = 86400
 )
 
-// cases are judged at 20 minutes, which is 1200 by the clock.
+// cases are evaluated at 20 minutes, which is 1200 by the clock.
 var cases = map[string]struct{ firing, quiet [][]series }{
 	"WeirServiceFailing": {
 		firing: [][]series{

@@ -31,7 +31,8 @@ func (r *rig) crowd(address netip.AddrPort) (leave func()) {
 	var err error
 	for range 2 * descriptors {
 		var conn net.Conn
-		if conn, err = new(net.Dialer).DialContext(r.t.Context(), "tcp", address.String()); err == nil {
+		conn, err = new(net.Dialer).DialContext(r.t.Context(), "tcp", address.String())
+		if err == nil {
 			conns = append(conns, conn)
 		}
 	}

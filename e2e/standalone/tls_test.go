@@ -59,7 +59,8 @@ func (r *rig) get(http2 bool) string {
 
 func (r *rig) wantBody(http2 bool, part string) (body string) {
 	r.t.Helper()
-	if body = r.get(http2); !strings.Contains(body, part) {
+	body = r.get(http2)
+	if !strings.Contains(body, part) {
 		r.t.Errorf("got %q, want %q in it", body, part)
 	}
 	return body

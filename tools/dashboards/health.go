@@ -2,7 +2,7 @@ package main
 
 import "github.com/grafana/grafana-foundation-sdk/go/units"
 
-var health = board{
+var health = definition{
 	uid: healthUID, title: "Weir / Proxies and control plane",
 	description: "Whether Weir itself is well. The variables choose sidecars; the controller's panels are for the whole mesh.",
 	variables:   []variable{{"namespace", "weir_build_info", "namespace", ".*"}, pods},

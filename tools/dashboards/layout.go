@@ -17,7 +17,7 @@ const (
 
 var datasource = common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
 
-type board struct {
+type definition struct {
 	uid, title, description string
 	variables               []variable
 	rows                    []row
@@ -49,7 +49,7 @@ type query struct{ legend, expr string }
 type link struct{ title, url string }
 
 //nolint:staticcheck // the SDK would have Grafana's second schema, which older releases lack
-func (b board) build() (dashboard.Dashboard, error) {
+func (b definition) build() (dashboard.Dashboard, error) {
 	d := dashboard.NewDashboardBuilder(b.title)
 	d.Uid(b.uid).Description(b.description).Tags([]string{tag}).
 		Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair)

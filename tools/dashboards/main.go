@@ -12,14 +12,14 @@ import (
 	"path/filepath"
 )
 
-var boards = []board{overview, service, pools, health}
+var definitions = []definition{overview, perService, pools, health}
 
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) != 2 {
 		log.Fatal("usage: dashboards FOLDER")
 	}
-	for _, b := range boards {
+	for _, b := range definitions {
 		text, err := render(b)
 		if err == nil {
 			err = os.WriteFile(filepath.Join(os.Args[1], b.uid+".json"), text, 0o644) //nolint:gosec // a source file, where the caller asked for it
@@ -30,7 +30,7 @@ func main() {
 	}
 }
 
-func render(b board) ([]byte, error) {
+func render(b definition) ([]byte, error) {
 	built, err := b.build()
 	if err != nil {
 		return nil, err

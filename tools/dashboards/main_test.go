@@ -13,7 +13,7 @@ import (
 
 func TestDashboardsMeetGrafanasSchema(t *testing.T) {
 	plugins.RegisterDefaultPlugins()
-	for _, b := range boards {
+	for _, b := range definitions {
 		text, err := render(b)
 		if err != nil {
 			t.Fatalf("%s: %v", b.uid, err)
@@ -26,17 +26,17 @@ func TestDashboardsMeetGrafanasSchema(t *testing.T) {
 	}
 }
 
-func eachPanel(visit func(board, panel)) {
-	for _, b := range boards {
+func eachPanel(check func(definition, panel)) {
+	for _, b := range definitions {
 		for _, r := range b.rows {
 			for _, p := range r.panels {
-				visit(b, p)
+				check(b, p)
 			}
 		}
 	}
 }
 
-func (b board) has(name string) bool {
+func (b definition) has(name string) bool {
 	return slices.ContainsFunc(b.variables, func(v variable) bool { return v.name == name })
 }
 
@@ -48,7 +48,7 @@ func captures(pattern, text string) (found []string) {
 }
 
 func TestPanelsAreExplainedAndUseOnlyTheirDashboardsVariables(t *testing.T) {
-	eachPanel(func(b board, p panel) {
+	eachPanel(func(b definition, p panel) {
 		if p.description == "" || p.unit == "" || len(p.queries) == 0 {
 			t.Errorf("%s lacks a description, a unit or a query", p.title)
 		}
@@ -64,7 +64,7 @@ func TestPanelsAreExplainedAndUseOnlyTheirDashboardsVariables(t *testing.T) {
 
 func TestNoQueryCountsBothSidesOfARequest(t *testing.T) {
 	const traffic = `(weir_(?:requests?|grpc|errors|pool|queue|tunnels?|tls|retries|drains|dials|reuses)_\w+(?:\{[^}]*\})?)`
-	eachPanel(func(_ board, p panel) {
+	eachPanel(func(_ definition, p panel) {
 		for _, q := range p.queries {
 			for _, selector := range captures(traffic, q.expr) {
 				if !strings.Contains(selector, `direction="`) {
@@ -76,11 +76,11 @@ func TestNoQueryCountsBothSidesOfARequest(t *testing.T) {
 }
 
 func TestLinksSetVariablesThatExistFromLabelsThatTheSeriesHas(t *testing.T) {
-	eachPanel(func(_ board, p panel) {
+	eachPanel(func(_ definition, p panel) {
 		for _, l := range p.links {
-			to := slices.IndexFunc(boards, func(b board) bool { return strings.HasPrefix(l.url, "/d/"+b.uid+"?") })
+			to := slices.IndexFunc(definitions, func(b definition) bool { return strings.HasPrefix(l.url, "/d/"+b.uid+"?") })
 			for _, name := range captures(`var-(\w+)=`, l.url) {
-				if to < 0 || !boards[to].has(name) {
+				if to < 0 || !definitions[to].has(name) {
 					t.Errorf("%s: %s leads to no dashboard with $%s", p.title, l.url, name)
 				}
 			}

@@ -78,7 +78,8 @@ func (s spec) write() error {
 	if err != nil {
 		return err
 	}
-	if image, err = mutate.AppendLayers(image, layer); err != nil {
+	image, err = mutate.AppendLayers(image, layer)
+	if err != nil {
 		return err
 	}
 	return tarball.WriteToFile(s.out, tag, image)

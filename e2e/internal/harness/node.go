@@ -53,13 +53,13 @@ func (n *Node) Share(path string) (folder string, mount Option) {
 	}
 }
 
-// FavourPods puts pods first for the CPU until the test ends. All of them together
+// PrioritizePods puts pods first for the CPU until the test ends. All of them together
 // otherwise weigh no more than one daemon, container shim or test, which share
 // the machine with them as they would not on a real node.
-func (n *Node) FavourPods() {
+func (n *Node) PrioritizePods() {
 	n.cluster.t.Helper()
-	n.control("", "favour", "32")
-	n.cluster.t.Cleanup(func() { n.control("", "favour", "1") })
+	n.control("", "weight", "32")
+	n.cluster.t.Cleanup(func() { n.control("", "weight", "1") })
 }
 
 // Signal sends a signal, such as SIGKILL, to every running container of the pods.
@@ -84,7 +84,7 @@ func (n *Node) KillAPIServer() (restart, catchUp func()) {
 	before := n.watches()
 	n.control("", "kill", "kube-apiserver")
 	restart = n.undo(func() {
-		n.control("", "revive", "kube-apiserver")
+		n.control("", "restart", "kube-apiserver")
 		Eventually(c.t, "the API server", func() error {
 			return c.API.Discovery().RESTClient().Get().AbsPath("/readyz").Do(c.context()).Error()
 		})

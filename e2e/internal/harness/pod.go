@@ -42,7 +42,8 @@ func (ns *Namespace) AwaitPod(name string, has func(*Pod) bool) (pod *Pod) {
 		if len(pods) != 1 {
 			return fmt.Errorf("there are %d", len(pods))
 		}
-		if pod = pods[0]; !has(pod) {
+		pod = pods[0]
+		if !has(pod) {
 			return fmt.Errorf("it has %v", &pod.Status)
 		}
 		return nil
@@ -139,23 +140,23 @@ func (p *Pod) AdmitOnly(caller *Pod, port int) (restore func()) {
 
 // LastStats follows the test server's log. The result waits for the server to
 // exit, and returns all that it saw.
-func (p *Pod) LastStats() func() wire.Stats { return lastWords[wire.Stats](p) }
+func (p *Pod) LastStats() func() wire.Stats { return finalLog[wire.Stats](p) }
 
 // LastReport is the same for a pod whose command is load or sweep.
-func (p *Pod) LastReport() func() wire.Report { return lastWords[wire.Report](p) }
+func (p *Pod) LastReport() func() wire.Report { return finalLog[wire.Report](p) }
 
-func lastWords[T wire.Stats | wire.Report](p *Pod) func() T {
+func finalLog[T wire.Stats | wire.Report](p *Pod) func() T {
 	c := p.ns.cluster
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), commandTimeout)
 	c.t.Cleanup(cancel)
 	log, err := c.streams.CoreV1().Pods(p.Namespace).GetLogs(p.Name, &corev1.PodLogOptions{Container: AppContainer, Follow: true}).Stream(ctx)
 	c.must(err)
-	return func() (words T) {
+	return func() (value T) {
 		c.t.Helper()
 		defer log.Close()
-		c.must(json.NewDecoder(log).Decode(&words))
-		return words
+		c.must(json.NewDecoder(log).Decode(&value))
+		return value
 	}
 }
 

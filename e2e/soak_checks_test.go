@@ -15,7 +15,7 @@ import (
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-func (s *soakRun) judgeTraffic() {
+func (s *soakRun) checkTraffic() {
 	t := s.t
 	read := func(folder string) *soak.Tally {
 		tally, err := soak.Read(folder)
@@ -120,7 +120,7 @@ func (s *soakRun) causes(failures []soak.Entry) string {
 	return lines.String()
 }
 
-// usage is what a witness's sidecar or controller holds.
+// usage is what a measured pod's sidecar or controller holds.
 type usage struct {
 	descriptors, goroutines, resident float64
 
@@ -128,7 +128,7 @@ type usage struct {
 }
 
 func (s *soakRun) measure() (all []usage) {
-	for _, pod := range s.witnesses {
+	for _, pod := range s.measured {
 		m := pod.Metrics()
 		all = append(all, usage{
 			descriptors: m.Sum("process_open_fds", nil), goroutines: m.Sum("go_goroutines", nil), resident: m.Sum("process_resident_memory_bytes", nil),
@@ -146,7 +146,7 @@ func (s *soakRun) measure() (all []usage) {
 // expectRotation checks that certificates were replaced under load, and their root too if it was due.
 func (s *soakRun) expectRotation(before []usage, lasted time.Duration) {
 	for i, now := range s.measure() {
-		pod := s.witnesses[i]
+		pod := s.measured[i]
 		if due := pod != s.controller || lasted > rootSeconds*time.Second; due && now.certificateEnd == before[i].certificateEnd {
 			s.t.Errorf("%s has the certificate that it began with", pod.Name)
 		}
@@ -173,13 +173,13 @@ func (u usage) level(before usage) bool {
 		u.resident <= before.resident*1.2
 }
 
-// judgeResources waits for idle connections to expire.
-func (s *soakRun) judgeResources(before []usage) {
+// checkResources waits for idle connections to expire.
+func (s *soakRun) checkResources(before []usage) {
 	var after []usage
 	defer func() {
 		for i, u := range after {
 			was := before[i]
-			s.t.Logf("%s: descriptors %v to %v, goroutines %v to %v, resident %.1f to %.1f MB, streams %v to %v, %.1f s of CPU", s.witnesses[i].Name,
+			s.t.Logf("%s: descriptors %v to %v, goroutines %v to %v, resident %.1f to %.1f MB, streams %v to %v, %.1f s of CPU", s.measured[i].Name,
 				was.descriptors, u.descriptors, was.goroutines, u.goroutines, was.resident/1e6, u.resident/1e6, was.streams, u.streams, u.cpu-was.cpu)
 			if u.started != was.started || min(u.descriptors, u.goroutines, u.resident) == 0 {
 				s.t.Errorf("it has restarted, or not been measured: %+v, after %+v", u, was)
@@ -190,7 +190,7 @@ func (s *soakRun) judgeResources(before []usage) {
 		after = s.measure()
 		for i, u := range after {
 			if !u.level(before[i]) {
-				return fmt.Errorf("those of %s are not", s.witnesses[i].Name)
+				return fmt.Errorf("those of %s are not", s.measured[i].Name)
 			}
 		}
 		return nil

@@ -28,7 +28,7 @@ var goldenSignals = row{"Now", []panel{{
 	queries:     one("saturation", saturation("", "weir_pool_connections", toService+inUse, "weir_pool_max_connections")),
 }}}
 
-var overview = board{
+var overview = definition{
 	uid: overviewUID, title: "Weir / Overview",
 	description: "Every service, as its meshed callers see it. Click a series for that service.",
 	variables:   []variable{namespaces, services},
@@ -59,7 +59,7 @@ var overview = board{
 	}}}},
 }
 
-var service = board{
+var perService = definition{
 	uid: serviceUID, title: "Weir / Service",
 	description: "One service: its golden signals, who calls it, and which of its pods is at fault.",
 	variables:   []variable{namespaces, services, pods},
@@ -117,7 +117,7 @@ var service = board{
 	}}}},
 }
 
-var pools = board{
+var pools = definition{
 	uid: poolsUID, title: "Weir / Pools and protection",
 	description: "How near a service is to its bounds, and what its callers' sidecars are doing to protect it.",
 	variables:   []variable{namespaces, services, pods},
