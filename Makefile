@@ -45,8 +45,9 @@ IMAGES = weir-proxy weir-controller
 IMAGE_FILES = $(IMAGES:%=$(DIST)/%.tar)
 IMAGE_PREFIX = $(REGISTRY:%/=%)
 
-# packages-with PATTERN: the folders that hold a test file with a matching line.
-packages-with = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '$(1)' .)))
+# files-with PATTERN: the test files with a matching line. packages-with gives their folders.
+files-with = $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '$(1)' .)
+packages-with = $(sort $(dir $(call files-with,$(1))))
 
 .PHONY: help
 help:
@@ -122,7 +123,14 @@ STAGE = $(DIST)/stage
 MAKE_RELEASE = version=$$(go -C tools run ./semver '$(VERSION)'); $(MAKE) --no-print-directory VERSION=$$version
 GIVEN_TAG = $(if $(filter file,$(origin TAG)),,$(TAG))
 
-.PHONY: dist push kind-load release-files release-push release-images
+.PHONY: release-check packaging dist push kind-load release-files release-push release-images
+release-check: export CI = true
+release-check: SOAK = 1m
+release-check: cross race packaging soak ## Run what a release must pass besides .ci/run; as root (SOAK, SEED)
+
+packaging: deps-dist deps-peers ## Build a release for this machine, and use it outside the checkout (RUN)
+	$(E2E_TEST) ./e2e/packaging
+
 dist: ## Build a release into dist/VERSION: binaries, images, the chart and checksums (VERSION, REGISTRY)
 	$(if $(GIVEN_TAG),$(error The images of a release are tagged with its version: set VERSION, not TAG))
 	@+$(MAKE_RELEASE) release-files
@@ -160,8 +168,8 @@ release-images:
 
 ##@ Checks
 
-.PHONY: check lint race generate drift deps deps-lint deps-cluster deps-bench deps-peers deps-dist
-check: lint vet test race cross drift ## Run all that CI runs, except e2e
+.PHONY: check lint race race-proxy generators generate tidy drift deps deps-go deps-lint deps-cluster deps-bench deps-peers deps-dist
+check: lint vet test race-proxy drift ## Run all that CI runs, except e2e
 
 lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and actionlint
 	golangci-lint run ./...
@@ -171,20 +179,28 @@ lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and act
 	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/node
 	actionlint .github/workflows/*.yaml
 
+RACE_TEST = CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS)
 race: ## Run the tests under the race detector; needs a C compiler
-	CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS) ./...
+	$(RACE_TEST) ./...
 
-generate: deps-lint ## Regenerate the generated files
-	go -C tools build -o ../.tools/go/ google.golang.org/protobuf/cmd/protoc-gen-go \
+race-proxy: ## The same for the proxy's packages, which spares compiling the Kubernetes libraries again
+	$(RACE_TEST) ./netpoll/... ./dataplane/... ./endpoints/...
+
+generators:
+	go -C tools build -ldflags '-s -w' -o ../.tools/go/ google.golang.org/protobuf/cmd/protoc-gen-go \
 		google.golang.org/grpc/cmd/protoc-gen-go-grpc sigs.k8s.io/controller-tools/cmd/controller-gen
+
+generate: deps-lint generators ## Regenerate the generated files
 	buf generate
 	go generate ./...
 	go -C tools run ./dashboards ../charts/weir/dashboards
 
-checksums = git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
-drift: ## Fail if a generated file or a go.mod is out of date
+tidy:
 	go mod tidy -diff
 	go -C tools mod tidy -diff
+
+checksums = git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
+drift: tidy ## Fail if a generated file or a go.mod is out of date
 	before=$$($(checksums)); \
 	$(MAKE) generate; \
 	diff <(echo "$$before") <($(checksums)) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
@@ -192,32 +208,45 @@ drift: ## Fail if a generated file or a go.mod is out of date
 deps: deps-lint deps-cluster deps-bench deps-peers ## Install the linters and the programs that tests and benchmarks run
 deps-lint deps-cluster deps-bench deps-peers deps-dist: deps-%:
 	@tools/deps $*
+deps-go:
+	go mod download
+	go -C tools mod download
 
 ##@ On a real cluster, as root (see docs/testing.md)
 
 CLUSTER = e2e/cluster/control
 E2E_IMAGES = $(IMAGE_FILES) dist/weir-testapp.tar
 E2E_TIMEOUT = 30m
-E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout $(E2E_TIMEOUT) -run '$(value RUN)' $(TESTFLAGS)
-CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) -v -parallel 8 -artifacts -outputdir $(CURDIR)/dist
+ALL_TESTS = .
+E2E_TEST = $(GO_TEST) -tags e2e -count 1 -timeout $(E2E_TIMEOUT) -run '$(or $(value RUN),$(ALL_TESTS))' $(TESTFLAGS)
+# The soak runs only if RUN selects it.
+CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) $(if $(value RUN),,-skip '^TestSoak$$') \
+	-v -parallel 8 -artifacts -outputdir $(CURDIR)/dist
+# Runs e2e-test on a cluster that lasts as long.
+TEST_ON_NEW_CLUSTER = $(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test
 
-# test-on-new-cluster SETTINGS: runs e2e-test on a cluster that lasts as long.
-define test-on-new-cluster
-	$(GO_TEST) -tags e2e -c -o /dev/null ./e2e
-	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test $(1)
-endef
+# The other tests of these files' packages are left to `make test`.
+HOST_FILES = $(filter-out $(wildcard ./e2e/*.go) ./e2e/packaging/%,$(call files-with,^//go:build.*e2e))
+HOST_TESTS = $(shell grep -hoP '^func \KTest\w+' $(HOST_FILES) | paste -sd '|')
 
-.PHONY: e2e soak e2e-host e2e-up e2e-test e2e-down e2e-images e2e-external
-e2e: e2e-host e2e-images dist/sandbox.tar ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
-	$(call test-on-new-cluster)
+.PHONY: e2e e2e-cluster soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images e2e-external
+e2e: e2e-host e2e-cluster ## Run e2e-host and e2e-cluster (RUN)
+
+e2e-cluster: deps-cluster e2e-build ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
+	$(TEST_ON_NEW_CLUSTER)
 
 soak: export WEIR_SOAK = $(SOAK)
 soak: export WEIR_SOAK_SEED = $(SEED)
-soak: deps-cluster e2e-images dist/sandbox.tar ## Boot a cluster and run seeded chaos under load, beside the same without the mesh (SOAK, SEED)
-	$(call test-on-new-cluster,RUN='^TestSoak$$' E2E_TIMEOUT=0)
+soak: deps-cluster e2e-build ## Boot a cluster and run seeded chaos under load, beside the same without the mesh (SOAK, SEED)
+	$(TEST_ON_NEW_CLUSTER) RUN='^TestSoak$$' E2E_TIMEOUT=0
 
-e2e-host: deps-cluster deps-bench deps-peers ## Run the tests that need root or other programs, but no cluster
-	$(E2E_TEST) $(filter-out ./e2e/,$(call packages-with,^//go:build.*e2e))
+e2e-host: ALL_TESTS = ^($(HOST_TESTS))$$
+e2e-host: deps-cluster deps-bench deps-peers ## Run the tests that need root or other programs, but no cluster (RUN)
+	$(E2E_TEST) $(sort $(dir $(HOST_FILES)))
+
+# The tests, and the CLI that they build, are compiled before a cluster competes for the CPU.
+e2e-build: e2e-images dist/sandbox.tar
+	go list -export -test -tags e2e ./e2e ./cmd/weir >/dev/null
 
 e2e-up: deps-cluster dist/sandbox.tar ## Boot a cluster and leave it up
 	$(CLUSTER) up dist/sandbox.tar

@@ -1,4 +1,4 @@
-# The make targets of .ci/run, side by side, and a whole release for each version tag.
+# The make targets of .ci/run, side by side, and a checked release for each version tag.
 name: CI
 
 on:
@@ -26,18 +26,22 @@ jobs:
   e2e:
     runs-on: ubuntu-24.04
     timeout-minutes: 75
+    strategy:
+      fail-fast: false
+      matrix:
+        target: ${{ fromJSON(github.ref_type == 'tag' && '["e2e", "release-check"]' || '["e2e"]') }}
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
       - run: sudo modprobe br_netfilter
       # The environment carries CI=true, under which no test may skip.
-      - run: sudo --preserve-env env "PATH=$PATH" make e2e
+      - run: sudo --preserve-env env "PATH=$PATH" make ${{ matrix.target }}
       - if: failure()
         run: sudo chown -R "$USER" dist
       - if: failure()
         uses: actions/upload-artifact@v4
         with:
-          name: cluster-logs
+          name: cluster-logs-${{ matrix.target }}
           path: |
             dist/cluster-logs
             dist/_artifacts
