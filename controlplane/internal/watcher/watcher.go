@@ -8,6 +8,7 @@ package watcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -60,39 +61,25 @@ func New(from cluster.Cluster, to *catalog.Catalog, domain spiffeid.TrustDomain)
 func (w *Watcher) Start(ctx context.Context) error {
 	c := w.catalog
 	// The ranges come first, since each change of them has every slice checked again.
-	err := watchKind(ctx, w.cluster, &corev1.Node{}, backends.NewNode,
+	nodesErr := watchKind(ctx, w.cluster, &corev1.Node{}, backends.NewNode,
 		func(name types.NamespacedName, node *backends.Node) { c.SetNode(name.Name, node) })
-	if err != nil {
-		return fmt.Errorf("watch Nodes: %w", err)
-	}
-	err = watchKind(ctx, w.cluster, &networkingv1.ServiceCIDR{},
+	rangesErr := watchKind(ctx, w.cluster, &networkingv1.ServiceCIDR{},
 		func(r *networkingv1.ServiceCIDR) []netip.Prefix { return backends.ParsePrefixes(r.Spec.CIDRs) },
 		func(name types.NamespacedName, ranges []netip.Prefix) { c.SetServiceRanges(name.Name, ranges) })
-	if err != nil && !meta.IsNoMatchError(err) { // Kubernetes 1.33 can have them turned off
-		return fmt.Errorf("watch ServiceCIDRs: %w", err)
+	if meta.IsNoMatchError(rangesErr) { // Kubernetes 1.33 can have them turned off
+		rangesErr = nil
 	}
-	err = watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewServiceInfo, c.SetService)
-	if err != nil {
-		return fmt.Errorf("watch Services: %w", err)
+	err := errors.Join(nodesErr, rangesErr,
+		watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewServiceInfo, c.SetService),
+		watchKind(ctx, w.cluster, &corev1.Pod{}, func(pod *corev1.Pod) *backends.Pod { return backends.NewPod(pod, w.domain) }, w.setPod),
+		watchKind(ctx, w.cluster, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice),
+		watchKind(ctx, w.cluster, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy),
+		watchKind(ctx, w.cluster, &v1alpha1.InboundPolicy{}, inboundpolicy.New, c.SetInboundPolicy),
+	)
+	if err == nil {
+		close(w.loaded)
 	}
-	err = watchKind(ctx, w.cluster, &corev1.Pod{}, func(pod *corev1.Pod) *backends.Pod { return backends.NewPod(pod, w.domain) }, w.setPod)
-	if err != nil {
-		return fmt.Errorf("watch Pods: %w", err)
-	}
-	err = watchKind(ctx, w.cluster, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice)
-	if err != nil {
-		return fmt.Errorf("watch EndpointSlices: %w", err)
-	}
-	err = watchKind(ctx, w.cluster, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy)
-	if err != nil {
-		return fmt.Errorf("watch ServicePolicies: %w", err)
-	}
-	err = watchKind(ctx, w.cluster, &v1alpha1.InboundPolicy{}, inboundpolicy.New, c.SetInboundPolicy)
-	if err != nil {
-		return fmt.Errorf("watch InboundPolicies: %w", err)
-	}
-	close(w.loaded)
-	return nil
+	return err
 }
 
 // watchKind is [runReflector] for all of a cluster's objects of one kind.
@@ -103,7 +90,7 @@ func watchKind[O client.Object, V any](ctx context.Context, c cluster.Cluster, k
 	}
 	mapping, err := c.GetRESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
 	if err != nil {
-		return err
+		return fmt.Errorf("watch the kind %s: %w", gvk.Kind, err)
 	}
 	api, err := apiutil.RESTClientForGVK(gvk, false, false, c.GetConfig(), serializer.NewCodecFactory(c.GetScheme()), c.GetHTTPClient())
 	if err != nil {
