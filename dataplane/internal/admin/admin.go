@@ -4,9 +4,7 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -58,19 +56,6 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 		Metrics: registry, Probes: probe.NewRelay(nil, log), Served: make(chan struct{}, 1),
 		proxy: p, scrapes: make(chan struct{}, maxScrapes), log: log,
 	}
-}
-
-// Serve answers requests until the listener is closed.
-func (s *Server) Serve(ln net.Listener) error {
-	clients := newClients(ln)
-	server := s.newHTTPServer(s.handle)
-	server.ConnState = clients.track
-	server.Concurrency = 4 * maxClients // a closed client's goroutine takes a moment to end
-	server.WriteTimeout, server.IdleTimeout = ioTimeout, idleTimeout
-	if err := server.Serve(clients); err != nil {
-		return fmt.Errorf("admin server: %w", err)
-	}
-	return nil
 }
 
 func (s *Server) handle(c *fasthttp.RequestCtx) {

@@ -266,13 +266,18 @@ func TestPanicInAHandlerEndsThatClientAndIsCounted(t *testing.T) {
 
 func TestPanicInAStreamEndsThatReplyAndIsCounted(t *testing.T) {
 	r := newRig(t)
-	var c fasthttp.RequestCtx
-	r.stream(&c, plainText, func(w *bufio.Writer) error {
+	server := httptest.NewServer(r.countPanics(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, "begun")
-		panic("tripped")
-	})
-	if body := string(c.Response.Body()); body != "begun" {
-		t.Errorf("got %q", body)
+		_ = http.NewResponseController(w).Flush()
+		panic("a bug")
+	})))
+	defer server.Close()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
+	check(t, err)
+	reply, err := server.Client().Do(request)
+	check(t, err)
+	defer reply.Body.Close()
+	if body, err := io.ReadAll(reply.Body); string(body) != "begun" || err == nil || r.proxy.Panics().Count() != 1 {
+		t.Errorf("got %q, %v, and %d panics were counted", body, err, r.proxy.Panics().Count())
 	}
-	r.want("GET /metrics", 200, "\nweir_panics_total 1\n")
 }

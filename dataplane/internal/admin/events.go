@@ -1,38 +1,32 @@
 package admin
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
+	"net/http"
 	"net/url"
-
-	"github.com/valyala/fasthttp"
 
 	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
 
-func (s *Server) serveTap(ctx context.Context, c *fasthttp.RequestCtx) {
-	query, err := url.ParseQuery(string(c.URI().QueryString()))
-	if err != nil {
-		fail(c, fasthttp.StatusBadRequest, err.Error())
-		return
-	}
-	filter, err := debugapi.ParseFilter(query)
-	if err != nil {
-		fail(c, fasthttp.StatusBadRequest, err.Error())
+func (s *Server) serveTap(w http.ResponseWriter, r *http.Request) {
+	query, queryErr := url.ParseQuery(r.URL.RawQuery)
+	filter, filterErr := debugapi.ParseFilter(query)
+	if err := cmp.Or(queryErr, filterErr); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
 	t, err := s.proxy.Taps().Open(filter)
 	if err != nil {
-		fail(c, fasthttp.StatusTooManyRequests, err.Error())
+		http.Error(w, err.Error(), http.StatusTooManyRequests)
 		return
 	}
-	s.stream(c, "application/x-ndjson", func(w *bufio.Writer) error {
-		defer t.Close()
-		return writeEvents(ctx, t, w, w.Flush)
-	})
+	defer t.Close()
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	_ = writeEvents(r.Context(), t, w, http.NewResponseController(w).Flush) // the client has left
 }
 
 // LogAccess writes a line of JSON for each exchange until ctx ends. started is

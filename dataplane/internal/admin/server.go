@@ -2,6 +2,7 @@ package admin
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 
@@ -10,21 +11,31 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// newHTTPServer has what the admin port and the debug port have in common.
-func (s *Server) newHTTPServer(handle fasthttp.RequestHandler) *fasthttp.Server {
-	return &fasthttp.Server{
+// Serve answers requests until the listener is closed. It is not net/http's server, which
+// makes garbage for every probe and scrape.
+func (s *Server) Serve(ln net.Listener) error {
+	clients := newClients(ln)
+	server := &fasthttp.Server{
 		Handler: func(c *fasthttp.RequestCtx) {
 			defer s.contain(c)
-			handle(c)
+			s.handle(c)
 		},
 		ErrorHandler:          refuse,
-		GetOnly:               true, // so no body is ever read
+		ConnState:             clients.track,
+		Concurrency:           4 * maxClients, // a closed client's goroutine takes a moment to end
+		GetOnly:               true,           // so no body is ever read
 		ReadTimeout:           ioTimeout,
+		WriteTimeout:          ioTimeout,
+		IdleTimeout:           idleTimeout,
 		NoDefaultServerHeader: true,
 		NoDefaultDate:         true, // its clock would wake an idle sidecar every second
 		SecureErrorLogMessage: true,
 		Logger:                slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
+	if err := server.Serve(clients); err != nil {
+		return fmt.Errorf("admin server: %w", err)
+	}
+	return nil
 }
 
 // refuse answers a request that was not read to its end.
@@ -54,11 +65,8 @@ func (s *Server) contain(c *fasthttp.RequestCtx) {
 	}
 }
 
-// survive takes a result of recover, and panics again if the process must end.
+// survive counts and logs a recovered panic, or panics again if the process must end.
 func (s *Server) survive(value any) {
-	if value == nil {
-		return
-	}
 	cause := netpoll.Recovered(value)
 	survives := s.proxy.Panics().Survive(cause)
 	if !survives {

@@ -36,7 +36,7 @@ func (p debugPort) ask(t *testing.T, profile string) net.Conn {
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	check(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
-	fmt.Fprintf(conn, "GET %s%s HTTP/1.1\r\nHost: localhost\r\n\r\n", profilesPath, profile)
+	fmt.Fprintf(conn, "GET /debug/pprof/%s HTTP/1.1\r\nHost: localhost\r\n\r\n", profile)
 	return conn
 }
 
@@ -60,12 +60,12 @@ func TestProfilesAreServedOrRefusedByName(t *testing.T) {
 		status  int
 		text    string
 	}{
-		{"", http.StatusOK, " goroutine heap "},
-		{"cpu", http.StatusNotFound, "The profiles are: profile trace"},
+		{"", http.StatusOK, ">goroutine<"},
+		{"cpu", http.StatusNotFound, "Unknown profile"},
 		{"heap?gc=1", http.StatusOK, gzipMagic},
-		{"heap?seconds=1", http.StatusBadRequest, "-base"},
+		{"heap?seconds=1", http.StatusOK, gzipMagic},
 		{"goroutine?debug=1", http.StatusOK, "netpoll.(*Loop).Turn"},
-		{"profile?seconds=0.01", http.StatusOK, gzipMagic},
+		{"profile?seconds=1", http.StatusOK, gzipMagic},
 		{"trace?seconds=0.01", http.StatusOK, " trace\x00"},
 	} {
 		port.want(t, c.profile, c.status, c.text)
@@ -84,14 +84,24 @@ func TestHeapProfileIsRefusedWhileTheProfilerIsOff(t *testing.T) {
 func TestRecordingIsExclusiveAndEndsWhenItsClientLeaves(t *testing.T) {
 	port := newDebugPort(t)
 	conn := port.ask(t, "profile?seconds=3600")
-	_, err := conn.Read(make([]byte, 1)) // the head comes once it is recording
-	check(t, err)
-	port.want(t, "profile", http.StatusConflict, "already in use")
+	await(t, "the recording to begin", isRecording)
+	port.want(t, "profile", http.StatusInternalServerError, "already in use")
 	conn.Close()
-	for deadline := time.Now().Add(20 * time.Second); pprof.StartCPUProfile(io.Discard) != nil; runtime.Gosched() {
+	await(t, "the recording to end", func() bool { return !isRecording() })
+}
+
+// isRecording looks for the goroutine that runtime/pprof keeps meanwhile.
+func isRecording() bool {
+	var stacks strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // a Builder takes all
+	return strings.Contains(stacks.String(), "pprof.profileWriter")
+}
+
+func await(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(20 * time.Second); !done(); runtime.Gosched() {
 		if time.Now().After(deadline) {
-			t.Fatal("the recording goes on")
+			t.Fatalf("waited in vain for %s", what)
 		}
 	}
-	pprof.StopCPUProfile()
 }
