@@ -83,9 +83,10 @@ func (d *Dispatcher) CountRefusal(f fault.Fault) {
 	d.First().Observer.Error(nil, "Connection refused", f)
 }
 
-// Dispatch calls serve on the loop whose turn it is, once the caller has got there.
+// Dispatch calls serve on the loop whose turn it is, once the caller has got there. The
+// route is read now, or a caller whose address lost it meanwhile would look unmeshed.
 func (d *Dispatcher) Dispatch(socket *netpoll.Conn, peer *route.Peer, serve func(*Caller)) {
-	c := &Caller{Worker: d.Workers[d.next], Socket: socket, Peer: peer}
+	c := &Caller{Worker: d.Workers[d.next], Socket: socket, Peer: peer, route: peer.Destination.Route()}
 	d.next = (d.next + 1) % len(d.Workers)
 	arrived := func() {
 		socket.SetHandler(c)

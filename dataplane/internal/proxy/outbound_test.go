@@ -229,3 +229,22 @@ func TestWaiterForAPodIPIsNotOvertakenByThoseForTheClusterIP(t *testing.T) {
 	server.Send(rig.OK("done"))
 	server.Expect(rig.Get("direct"))
 }
+
+// The controller's update is a posted task. It runs in the same turn as the accept.
+func TestAddressThatLosesItsServiceAsACallerArrivesGetsNoPlaintext(t *testing.T) {
+	p := newPod(t)
+	address := p.Endpoint()
+	p.call(address, "").Reset()
+	p.announce(address, web, "", p.meshedEndpoint())
+	p.Settle()
+
+	caller := p.Dial(p.listener.Addr())
+	_, _ = caller.Offer([]byte(rig.Get("secret")))
+	p.Group.Loops()[0].Post(func() {
+		p.outbound.Apply(&endpoints.Update{Address: address.Address, Snapshot: true, Doubt: endpoints.Reserved})
+	})
+	p.Settle()
+	if server := address.Poll(); server != nil {
+		server.ExpectSilence()
+	}
+}
