@@ -110,7 +110,7 @@ func (c *Conn) encode(data []byte) {
 // sealInStep is for the end of a turn, where no other step is under way.
 func (c *Conn) sealInStep() {
 	if c.fd >= 0 && c.coding != nil {
-		c.loop.step(c, c.seal)
+		c.loop.Step(c, c.seal)
 	}
 }
 

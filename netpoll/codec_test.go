@@ -94,7 +94,7 @@ func TestCodecThatHasPanickedIsNotCalledAgain(t *testing.T) {
 	r.survive()
 	c, peer, codec := r.codedPair()
 	write := func() { c.Write(bytes.Repeat([]byte("boom"), sealSize)) }
-	r.loop.step(owner(write), write)
+	r.loop.Step(owner(write), write)
 	equal(t, "calls of Encode", codec.encoded, 1)
 	r.expectReset(peer)
 }

@@ -114,7 +114,7 @@ func (c *Conn) handle(events uint32) {
 // run makes work a step for the connection. If the connection outlives a panic in
 // that, its handler has more to do.
 func (c *Conn) run(work func()) {
-	completed := c.loop.step(c, work)
+	completed := c.loop.Step(c, work)
 	if !completed {
 		c.Wake()
 	}

@@ -80,7 +80,7 @@ func (b *inbox) run() {
 	b.pending.Store(false)
 	b.mu.Unlock()
 	for _, task := range batch {
-		b.loop.step(nil, task)
+		b.loop.Step(nil, task)
 	}
 	clear(batch)
 	b.spare = batch

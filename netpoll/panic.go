@@ -3,6 +3,7 @@ package netpoll
 import (
 	"fmt"
 	"runtime/debug"
+	"slices"
 )
 
 // Owner is a connection, or something that serves one, that can be ended
@@ -40,8 +41,10 @@ func (p *Panic) String() string { return fmt.Sprintf("%v\n\n%s", p.Err, p.Stack)
 // panics is what a loop needs to recover from one.
 type panics struct {
 	survive     func(*Panic) bool
-	owners      []Owner // of the step under way, and then those that it has involved
-	terminating bool
+	owners      []Owner // each step's own and then those that it has involved, innermost last
+	first       int     // where the innermost step's begin
+	terminating int     // steps that are terminating their owners
+	fatal       bool    // a panic is on its way to end the process
 }
 
 // OnPanic has the loop ask survive about each panic in a step that has an owner. If
@@ -51,56 +54,63 @@ func (l *Loop) OnPanic(survive func(*Panic) bool) { l.panics.survive = survive }
 // WorkFor says that the rest of the step is one owner's work. A panic in it terminates
 // that owner, and then those that it has involved. It spares any that came before.
 func (l *Loop) WorkFor(owner Owner) {
-	if p := &l.panics; !p.terminating {
-		clear(p.owners)
-		p.owners = append(p.owners[:0], owner)
-	}
+	p := &l.panics
+	clear(p.owners[p.first:])
+	p.owners = append(p.owners[:p.first], owner)
 }
 
 // Involve has an owner share the fate of the step's own, if it has one. A connection
 // is involved by being written to, since it could be left with half a message, and
 // its handler by its being closed.
 func (l *Loop) Involve(owner Owner) {
-	if p := &l.panics; len(p.owners) > 0 && !p.terminating {
+	if p := &l.panics; len(p.owners) > p.first {
 		p.owners = append(p.owners, owner)
 	}
 }
 
 // Terminating reports that the loop is terminating owners after a panic.
-func (l *Loop) Terminating() bool { return l.panics.terminating }
+func (l *Loop) Terminating() bool { return l.panics.terminating > 0 }
 
-// step runs one piece of a turn, whose owner may be nil. Steps do not nest.
-func (l *Loop) step(owner Owner, work func()) (completed bool) {
-	defer l.panics.endStep()
+// Step runs work as a step of its own, whose owner may be nil. The loop does so for each
+// event, timer and task. Call it to give one piece of news to many owners in turn, so that a
+// panic in one spares the rest.
+func (l *Loop) Step(owner Owner, work func()) (completed bool) {
+	p := &l.panics
+	defer p.endStep(p.first)
+	p.first = len(p.owners)
 	if owner != nil {
-		l.WorkFor(owner)
+		p.owners = append(p.owners, owner)
 	}
 	work()
 	return true
 }
 
-// endStep is the one place where a loop recovers. A panic in here ends the process.
-func (p *panics) endStep() {
-	if len(p.owners) > 0 && p.survive != nil {
+// endStep is the one place where a loop recovers.
+func (p *panics) endStep(outer int) {
+	if len(p.owners) > p.first && p.survive != nil && !p.fatal {
 		value := recover()
 		if value != nil {
 			p.terminate(Recovered(value))
 		}
 	}
-	clear(p.owners)
-	p.owners = p.owners[:0]
+	clear(p.owners[p.first:])
+	p.owners, p.first = p.owners[:p.first], outer
 }
 
+// terminate ends the process if it panics itself, other than in a step of its own.
 func (p *panics) terminate(cause *Panic) {
+	survived := false
+	defer func() { p.fatal = !survived }()
 	survives := p.survive(cause)
 	if !survives {
 		panic(cause)
 	}
-	p.terminating = true
-	for _, owner := range p.owners {
+	p.terminating++
+	for _, owner := range slices.Clone(p.owners[p.first:]) {
 		owner.Terminate()
 	}
-	p.terminating = false
+	p.terminating--
+	survived = true
 }
 
 // Terminate is [Conn.Abort], and then terminates the handler if that is an [Owner].

@@ -109,6 +109,24 @@ func TestPanicTerminatesTheLastOwnerOfItsStepAndThoseItInvolvedInOrder(t *testin
 	}
 }
 
+func TestInnerStepsPanicAloneEvenWhileAnOuterOneIsTerminated(t *testing.T) {
+	r := newRig(t, Config{})
+	seen := r.survive()
+	var got []string
+	named := func(name string) Owner { return owner(func() { got = append(got, name) }) }
+	bug := func() { panic("a bug") }
+	r.loop.PostFor(owner(func() { r.loop.Step(named("in the clean-up"), bug) }), func() {
+		r.loop.Involve(named("the outer step's"))
+		r.loop.Step(named("sound"), func() {})
+		r.loop.Step(named("inner"), bug)
+		bug()
+	})
+	r.settle()
+	if want := []string{"inner", "in the clean-up", "the outer step's"}; !slices.Equal(got, want) || len(*seen) != 3 {
+		t.Errorf("got %q after %d panics, want %q", got, len(*seen), want)
+	}
+}
+
 func TestConnectionThatOutlivesAPanicKeepsItsInputAndIsServedAgain(t *testing.T) {
 	r := newRig(t, Config{})
 	r.survive()
@@ -140,6 +158,7 @@ func TestPanicThatCannotBeContainedIsLeftToEndTheProcess(t *testing.T) {
 			l.PostFor(calm, bug)
 		},
 		"terminating panics too": func(l *Loop) { l.PostFor(owner(bug), bug) },
+		"in an inner step":       func(l *Loop) { l.PostFor(calm, func() { l.Step(owner(bug), bug) }) },
 		"a task with no owner":   func(l *Loop) { l.Post(bug) },
 		"a timer with no owner":  func(l *Loop) { l.NewTimer(bug).Set(0) },
 	} {

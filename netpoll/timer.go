@@ -56,7 +56,7 @@ func (h *timerHeap) fire(now time.Duration) (fired bool) {
 	for budget := len(*h); budget > 0 && len(*h) > 0 && (*h)[0].when <= now; budget-- {
 		t := (*h)[0]
 		t.Stop()
-		t.loop.step(t.owner, t.fire)
+		t.loop.Step(t.owner, t.fire)
 		fired = true
 	}
 	return fired

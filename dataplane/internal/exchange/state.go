@@ -10,7 +10,8 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// State is where an exchange stands with its endpoint. Only this file moves it on.
+// State is where an exchange stands with its endpoint. Once [Exchange.Prepare] has begun it,
+// only this file moves it on.
 //
 //	Starting ─▶ Queued ─▶ Granted ─▶ Connecting ─▶ Sent ─┬─▶ Replying ──────▶ Idle
 //	                                                     ├─▶ HoldingSlot ───▶ Idle
@@ -272,6 +273,9 @@ func (x *Exchange) attemptFailed(e *Event) {
 	// Callers know what to do when a server closes a kept-alive connection,
 	// and would take a 502 for final (RFC 9112 §9.3.1).
 	x.refuse(e.Fault, x.metIdleClose(e))
+	if e.Kind == Declined || e.Kind == Unserved { // so there was nothing to drain
+		x.drain.active = false
+	}
 	x.conclude()
 }
 

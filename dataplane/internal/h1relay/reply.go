@@ -79,6 +79,9 @@ func (c *call) relayHead(link *upstream.Conn) (more bool) {
 		link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case errors.Is(err, http1.ErrStatusLine) && c.r.Reused() && c.reply.Status == 0:
 		link.Link().Strayed(c.server.worker.Loop.Now())
+		if c.unsafe() { // so it fails, and what is still queued of it must not arrive after all
+			socket.Abort()
+		}
 		c.r.Handle(exchange.Event{Kind: exchange.StrayReply, Fault: fault.Fault{Cause: fault.BadReply, Detail: err.Error()}, Blame: true})
 	case err != nil:
 		link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})

@@ -87,12 +87,15 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 		from.reject(f)
 		return
 	}
-	demand := pool.Demand{Kind: pool.Exclusive, Unsafe: c.hasBody || !r.Method.Safe()}
+	demand := pool.Demand{Kind: pool.Exclusive, Unsafe: c.unsafe()}
 	if c.pipelined {
 		demand.Kind = pool.Pipelined
 	}
 	c.r.Start(from.peer, to, demand, !r.Body.Ended())
 }
+
+// unsafe is as for [pool.Demand].
+func (c *call) unsafe() bool { return c.hasBody || !c.request.Method.Safe() }
 
 // keepsLink reports whether the request leaves its connection fit for others.
 func (c *call) keepsLink() bool {
@@ -181,7 +184,7 @@ func (c *call) takeBody() fault.Fault {
 	c.request.Body = body
 	if to != nil {
 		replay.Limit(n)
-		if !c.r.Decision.Idempotent && c.r.Delivered() && !to.Meshed() { // so nothing can have it sent again
+		if !c.r.Decision.Idempotent && c.r.Delivered() && !to.Meshed() { // no retry could use it, so it needs no memory
 			replay.Drop()
 		}
 		to.Socket.Write(data[:n])

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
@@ -263,4 +264,15 @@ func TestLongPollOnANewConnectionClosesNoneThatTheServerHasTakenSince(t *testing
 	r.Advance(time.Second)
 	s.Call(get)
 	server.Expect(get)
+}
+
+func TestStrayReplyToAPostResetsTheLink(t *testing.T) {
+	_, s, e := rig.HTTP(t, "")
+	caller := s.Call(rig.Get("a"))
+	server := e.Receive(rig.Get("a"))
+	server.Relay(rig.OK("a"), caller)
+	caller.Relay(rig.Post("b"), server)
+	server.Send("tail\r\n\r\n")
+	caller.ExpectRefusal(fault.BadReply)
+	server.ExpectReset()
 }

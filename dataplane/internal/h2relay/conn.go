@@ -105,7 +105,7 @@ func (c *conn) shut() {
 func (c *conn) resetAbove(last uint32, code http2.Code) {
 	for _, id := range slices.Sorted(maps.Keys(c.streams)) {
 		if s := c.streams[id]; s != nil && id > last {
-			_ = s.takeReset(code)
+			c.socket.Loop().Step(s.listener.owner(), func() { _ = s.takeReset(code) })
 		}
 	}
 }

@@ -79,7 +79,8 @@ func (f *fields) addConnection(list []byte) {
 	f.connectionLines++
 	for len(list) > 0 {
 		var option []byte
-		switch option, list = nextItem(list); {
+		option, list = nextItem(list)
+		switch {
 		case is(option, "close"):
 			f.close = true
 		case is(option, "keep-alive"):

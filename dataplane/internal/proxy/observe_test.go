@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
@@ -147,5 +149,29 @@ func TestCallerThatGivesUpIsNoSuccessAndOneThatOnlyHalfClosesIs(t *testing.T) {
 		if got := s.Figures().Stats; got.Requests[class] != 1 || got.Requests[2-class] != 0 || got.Latency.Seconds < 0.3 {
 			t.Errorf("after %s: requests %v, and %v s of latency", wait, got.Requests, got.Latency.Seconds)
 		}
+	}
+}
+
+func TestTapShowsTLSForARefusingVerdict(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p := m.pod(endpoints.InboundRule{Strict: true, Allow: new(endpoints.AllowList)})
+	s := p.service("")
+	watcher := openTap(t, m.Rig, debugapi.Filter{})
+	s.Call(rig.Get("a")).ExpectRefusal(fault.Denied)
+	if e := <-watcher.Events; !e.TLS {
+		t.Errorf("got %+v", e)
+	}
+}
+
+func TestRefusedStreamOfAGoneCallerIsNoCompletedDrain(t *testing.T) {
+	_, s, e := detecting(t, "onDisconnect=Drain")
+	caller := s.Dial().Client()
+	caller.Say(h2Post + " end")
+	server := e.Accept().Server()
+	server.Hear(h2Post + " end")
+	caller.Say("reset 1 CANCEL")
+	server.Say("reset 1 REFUSED_STREAM")
+	if n := s.Figures().Stats.Counts[stats.DrainsCompleted]; n != 0 {
+		t.Errorf("%d drains completed", n)
 	}
 }

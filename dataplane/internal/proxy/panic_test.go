@@ -319,3 +319,64 @@ func panicsOnce() func() time.Time {
 		return time.Now()
 	}
 }
+
+func TestPanicAsTheOldestWaiterMakesRoom(t *testing.T) {
+	const waiters = 10
+	p := newPodWith(t, rig.Config{MaxConnections: 4 * waiters})
+	p.Panics = 1
+	dead := p.Endpoint()
+	var callers []*rig.Peer
+	for range waiters {
+		callers = append(callers, p.call(dead, rig.Get("a")))
+	}
+	panicAtLog(p.Rig, "Connection refused")
+	p.call(dead, rig.Get("b"))
+	callers[0].ExpectReset()
+	callers[1].ExpectSilence()
+}
+
+func twoCallersOnALink(t *testing.T) (p minedPod, first, second, server *rig.H2) {
+	p = newMinedPod(t, "pool.sharing=Always")
+	first = p.ask("").Client()
+	first.Say(h2Post + " end")
+	server = p.member.Accept().Server()
+	server.Hear(h2Post + " end")
+	second = p.ask("").Client()
+	second.Say(h2Post + " end")
+	server.Hear("headers 3 ...")
+	first.HearNothing()
+	second.HearNothing()
+	return p, first, second, server
+}
+
+// A bug on the failure path is hit by each request that takes it, and not only once.
+func TestBugThatEveryStreamOfAFailedLinkHits(t *testing.T) {
+	p, first, second, server := twoCallersOnALink(t)
+	p.Panics = 2
+	p.OnLog = func(line string) {
+		if strings.Contains(line, "Exchange failed") {
+			panic("tripped")
+		}
+	}
+	server.Reset()
+	first.ExpectReset()
+	second.ExpectReset()
+	p.OnLog = nil
+}
+
+func TestPanicOfTheSecondStreamOfAFailedLinkSparesTheFirstsCaller(t *testing.T) {
+	p, first, second, server := twoCallersOnALink(t)
+	lines := 0
+	p.OnLog = func(line string) {
+		if strings.Contains(line, "Exchange failed") {
+			lines++
+			if lines == 2 {
+				panic("tripped")
+			}
+		}
+	}
+	server.Reset()
+	second.ExpectReset()
+	first.Hear("headers 1 :status=502 ...", "data 1 weir: ... end")
+	first.HearNothing()
+}

@@ -211,7 +211,7 @@ func (c *Conn) Fail(f fault.Fault) {
 	for first := true; c.users.Len() > 0; first = false {
 		u := c.users.Front()
 		u.node.Remove()
-		u.Handler.Handle(exchange.Event{Kind: exchange.LinkFailed, Fault: f, Blame: first})
+		c.tell(u, exchange.Event{Kind: exchange.LinkFailed, Fault: f, Blame: first})
 	}
 	c.link.Closed(c.now())
 }

@@ -60,6 +60,7 @@ type Dial struct {
 	handshake   *secure.Handshake
 	timer       *netpoll.Timer
 	connectedAt time.Duration
+	secured     bool // the handshake has succeeded
 }
 
 // Dial starts one. A fault here is the proxy's own, and the owner hears no more of it.
@@ -179,6 +180,7 @@ func (d *Dial) shookHands(_ *tls.ConnectionState, err error) {
 		d.failHandshake(err)
 		return
 	}
+	d.secured = true
 	d.dialer.observer.Traffic(d.target.Backend).Counts[stats.Handshakes]++
 	if d.target.Meshed {
 		d.step = awaitingVerdict

@@ -1,5 +1,5 @@
 // Package upstream opens, secures and keeps the proxy's connections to endpoints, for
-// every protocol. Nothing else dials.
+// every protocol. Nothing else dials for a caller.
 //
 // A [Dial] takes a socket as far as its first byte of traffic. A [Conn] is the socket of
 // one [pool.Link]: it outlives the exchanges that use it, and tells each of them of its

@@ -77,12 +77,12 @@ func (c *Conn) tlsConfig() *tls.Config {
 // what is left of the handshake's time.
 func (c *Conn) Dialed(f fault.Fault) {
 	dial := c.dial
-	c.dial = nil
+	c.dial, c.secured = nil, dial.secured
 	if f.Cause != fault.None {
 		c.Fail(f)
 		return
 	}
-	c.Socket, c.secured = dial.Socket, dial.target.TLS != nil
+	c.Socket = dial.Socket
 	c.Socket.SetHandler(c)
 	if c.kind != pool.Stream {
 		c.connected(c.users.Len())
@@ -122,6 +122,9 @@ func (c *Conn) connected(room int) {
 	var next *User
 	for u := c.users.Front(); u != nil; u = next {
 		next = u.node.Next()
-		u.Handler.Handle(exchange.Event{Kind: exchange.Connected})
+		completed := c.tell(u, exchange.Event{Kind: exchange.Connected})
+		if !completed { // others may have left too, and it does no harm to be told twice
+			next = c.users.Front()
+		}
 	}
 }

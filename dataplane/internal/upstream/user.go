@@ -96,7 +96,13 @@ func (c *Conn) Abort(u *User) {
 	}
 }
 
-// turnAwayBeyond sends all but the first few users elsewhere.
+// tell gives a user news that the others get too, and reports false if that has panicked.
+func (c *Conn) tell(u *User, e exchange.Event) (completed bool) {
+	return c.dialer.loop.Step(u.Owner, func() { u.Handler.Handle(e) })
+}
+
+// turnAwayBeyond sends all but the first few users elsewhere. It follows an action of the
+// first, which therefore shares their fate in a panic.
 func (c *Conn) turnAwayBeyond(keep int) {
 	for c.users.Len() > keep {
 		u := c.users.Back()

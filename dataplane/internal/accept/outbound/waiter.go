@@ -53,14 +53,14 @@ type waiter struct {
 func (out *Outbound) wait(c *netpoll.Conn, sub *subscription) {
 	first := out.dispatcher.First()
 	if oldest := out.waiters.Front(); oldest != nil && out.waiters.Len() >= first.Limits.MaxConnections/connectionsPerWaiter {
-		oldest.giveUp()
+		first.Loop.Step(oldest, oldest.giveUp)
 	}
 	w := &waiter{out: out, sub: sub, caller: c, since: first.Loop.Now(), readLimit: netpoll.DefaultReadLimit}
 	w.timeout = first.Loop.NewTimerFor(w, w.giveUp)
 	sub.waiters.PushBack(&w.node, w)
 	out.waiters.PushBack(&w.byAge, w)
 	c.SetHandler(w)
-	w.review()
+	first.Loop.Step(w, w.review)
 }
 
 // reviewWaiters follows a change of state.
@@ -68,7 +68,7 @@ func (out *Outbound) reviewWaiters(sub *subscription) {
 	var next *waiter
 	for w := sub.waiters.Front(); w != nil; w = next {
 		next = w.node.Next()
-		w.review()
+		out.dispatcher.First().Loop.Step(w, w.review)
 	}
 }
 
