@@ -50,10 +50,10 @@ func (c *Caller) Route() *route.Route {
 // Dial sets [Caller.Tunnel]. The socket's handler is woken when that has news.
 func (c *Caller) Dial() { c.Tunnel = tunnel.Dial(c.Worker.Worker, c.Route(), c.Socket, c.Peer) }
 
-// AbandonTunnel gives up the tunnel, if there is one. keep is as for [tunnel.Balanced.Abandon].
-func (c *Caller) AbandonTunnel(keep bool) {
+// DiscardTunnel gives up the tunnel, if there is one. keep is as for [tunnel.Balanced.Discard].
+func (c *Caller) DiscardTunnel(keep bool) {
 	if c.Tunnel != nil {
-		c.Tunnel.Abandon(keep)
+		c.Tunnel.Discard(keep)
 		c.Tunnel = nil
 	}
 }
@@ -63,14 +63,14 @@ func (c *Caller) AbandonTunnel(keep bool) {
 func (c *Caller) Serve(protocol detect.Finding) {
 	switch protocol {
 	case detect.HTTP1:
-		c.AbandonTunnel(true)
+		c.DiscardTunnel(true)
 		c.Worker.http1.Serve(c.Socket, c.Peer, c.firstByte)
 	case detect.HTTP2:
-		c.AbandonTunnel(false)
+		c.DiscardTunnel(false)
 		c.Worker.http2.Serve(c.Socket, c.Peer)
 	default:
 		if c.Peer.Refusal != fault.None { // the rules may have changed since the dial
-			c.AbandonTunnel(false)
+			c.DiscardTunnel(false)
 		}
 		if c.Tunnel == nil || c.Tunnel.Failure() != fault.None && len(c.Socket.Input()) > 0 {
 			c.Dial()

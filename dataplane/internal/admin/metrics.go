@@ -136,7 +136,7 @@ func portLabel(port uint16) string {
 	return strconv.Itoa(int(port))
 }
 
-func (c *collector) collectService(to series, s *proxy.ServiceSnapshot) {
+func (c *collector) collectService(to series, s *proxy.BackendSnapshot) {
 	for i, class := range stats.StatusClasses {
 		to.counter(c.requests, s.Stats.Requests[i], class)
 	}

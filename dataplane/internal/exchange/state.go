@@ -133,8 +133,8 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 
 func (x *Exchange) begin() {
 	x.attempt = attempt{}
-	if x.denial != fault.None {
-		x.fail(fault.Fault{Cause: x.denial})
+	if x.refusal != fault.None {
+		x.fail(fault.Fault{Cause: x.refusal})
 		return
 	}
 	queued := x.endpoints.Acquire(&x.ticket, x.now)

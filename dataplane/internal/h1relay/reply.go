@@ -26,15 +26,15 @@ func (c *call) Ready() {
 
 // relayReply moves what it can of the reply. The call may have ended when it returns.
 func (c *call) relayReply() {
-	link := c.r.Upstream()
-	if data := link.Socket.Input(); !c.r.Answered() && len(data) > 0 {
+	conn := c.r.Upstream()
+	if data := conn.Socket.Input(); !c.r.Answered() && len(data) > 0 {
 		if !c.r.Delivered() { // so this is no reply to it
-			c.noteStray(link)
-			link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it sent bytes unasked"})
+			c.noteStray(conn)
+			conn.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it sent bytes unasked"})
 			return
 		}
-		if link.Meshed() && data[0] == secure.VerdictMark {
-			c.takeVerdict(link)
+		if conn.Meshed() && data[0] == secure.VerdictMark {
+			c.takeVerdict(conn)
 			return
 		}
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyBegan})
@@ -43,19 +43,19 @@ func (c *call) relayReply() {
 		if c.callerCongested() {
 			return
 		}
-		more := c.relayHead(link)
+		more := c.relayHead(conn)
 		if !more {
 			return
 		}
 	}
-	c.relayBody(link)
+	c.relayBody(conn)
 }
 
-func (c *call) takeVerdict(link *upstream.Conn) {
-	socket := link.Socket
+func (c *call) takeVerdict(conn *upstream.Conn) {
+	socket := conn.Socket
 	if len(socket.Input()) < secure.VerdictSize {
 		if socket.ReadErr() != nil {
-			link.Fail(fault.Fault{Cause: fault.ConnectionLost})
+			conn.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
 		return
 	}
@@ -63,36 +63,36 @@ func (c *call) takeVerdict(link *upstream.Conn) {
 	socket.Consume(secure.VerdictSize)
 	c.reply.Persistent = v&secure.Closing == 0
 	c.r.Handle(exchange.Event{
-		Kind: exchange.Declined, Fault: fault.Fault{Cause: cmp.Or(v.Cause(), fault.PeerBusy)}, Blame: true, Reusable: c.leavesLinkClean(link),
+		Kind: exchange.Declined, Fault: fault.Fault{Cause: cmp.Or(v.Cause(), fault.PeerBusy)}, Blame: true, Reusable: c.leavesLinkClean(conn),
 	})
 }
 
 func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }
 
 // relayHead takes one head, and reports whether there is more to do on this link.
-func (c *call) relayHead(link *upstream.Conn) (more bool) {
-	socket, limit := link.Socket, c.server.worker.Limits.MaxHeadBytes
+func (c *call) relayHead(conn *upstream.Conn) (more bool) {
+	socket, limit := conn.Socket, c.server.worker.Limits.MaxHeadBytes
 	socket.Consume(http1.BlankLines(socket.Input())) // some servers end each message with one (RFC 9112 §9.2)
 	whole, err := c.parser.Reply(&c.reply, &c.request, socket.Input(), limit)
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
-		link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
+		conn.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case errors.Is(err, http1.ErrStatusLine) && c.r.Reused() && c.reply.Status == 0:
-		link.Link().Strayed(c.server.worker.Loop.Now())
+		conn.Link().Strayed(c.server.worker.Loop.Now())
 		if c.unsafe() { // so it fails, and what is still queued of it must not arrive after all
 			socket.Abort()
 		}
 		c.r.Handle(exchange.Event{Kind: exchange.StrayReply, Fault: fault.Fault{Cause: fault.BadReply, Detail: err.Error()}, Blame: true})
 	case err != nil:
-		link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
+		conn.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
 	case whole:
 		socket.SetReadLimit(netpoll.DefaultReadLimit)
 		if c.reply.Interim() {
 			return c.relayInterim(socket)
 		}
-		return c.relayFinal(link)
+		return c.relayFinal(conn)
 	case socket.ReadErr() != nil:
-		link.Fail(fault.Fault{Cause: fault.ConnectionLost})
+		conn.Fail(fault.Fault{Cause: fault.ConnectionLost})
 	case len(socket.Input()) > 0:
 		socket.SetReadLimit(limit)
 	}
@@ -117,8 +117,8 @@ func (c *call) moved(bytes int) (more bool) {
 	return !actions.Has(exchange.Finish)
 }
 
-func (c *call) relayFinal(link *upstream.Conn) (more bool) {
-	r, socket := &c.reply, link.Socket
+func (c *call) relayFinal(conn *upstream.Conn) (more bool) {
+	r, socket := &c.reply, conn.Socket
 	if r.CloseUnannounced || r.Persistent || !r.HTTP10 && !r.Body.UntilClose() {
 		c.r.Decision.Route.Backend.NoteFraming(!r.CloseUnannounced)
 	}
@@ -128,7 +128,7 @@ func (c *call) relayFinal(link *upstream.Conn) (more bool) {
 	}})
 	switch {
 	case actions.Has(exchange.RetryInstead):
-		c.dropReply(link)
+		c.dropReply(conn)
 		return false
 	case actions.Has(exchange.DeliverReply):
 		c.deliverHead(socket)
@@ -161,9 +161,9 @@ func (c *call) residue() pool.Residue {
 }
 
 // noteStray is for a link on which no more input is due.
-func (c *call) noteStray(link *upstream.Conn) {
-	if !link.Shared() && http1.Stray(link.Socket.Input()) {
-		link.Link().Strayed(c.server.worker.Loop.Now())
+func (c *call) noteStray(conn *upstream.Conn) {
+	if !conn.Shared() && http1.Stray(conn.Socket.Input()) {
+		conn.Link().Strayed(c.server.worker.Loop.Now())
 	}
 }
 
@@ -195,13 +195,13 @@ func (c *call) writeHead(socket *netpoll.Conn, edits []message.Edit) {
 
 // dropReply makes way for a retry. The connection is kept only if the whole reply
 // is already here, as an error page usually is.
-func (c *call) dropReply(link *upstream.Conn) {
-	n, err := c.reply.Body.Scan(link.Socket.Input()[c.reply.Size:])
-	link.Socket.Consume(c.reply.Size + n)
+func (c *call) dropReply(conn *upstream.Conn) {
+	n, err := c.reply.Body.Scan(conn.Socket.Input()[c.reply.Size:])
+	conn.Socket.Consume(c.reply.Size + n)
 	if c.reply.Body.Ended() {
-		c.noteStray(link)
+		c.noteStray(conn)
 	}
-	reusable := err == nil && c.reply.Body.Ended() && c.leavesLinkClean(link)
+	reusable := err == nil && c.reply.Body.Ended() && c.leavesLinkClean(conn)
 	// An endpoint that is not asked to close might never end such a reply, and one that is
 	// sent a FIN instead might take that for a cancellation and cut it short, with no sign of it.
 	c.hideClose = c.hideClose && !c.reply.CloseUnannounced
@@ -209,8 +209,8 @@ func (c *call) dropReply(link *upstream.Conn) {
 	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: reusable})
 }
 
-func (c *call) relayBody(link *upstream.Conn) {
-	socket, body := link.Socket, &c.reply.Body
+func (c *call) relayBody(conn *upstream.Conn) {
+	socket, body := conn.Socket, &c.reply.Body
 	if data := socket.Input(); len(data) > 0 && !body.Ended() {
 		if c.callerCongested() {
 			return
@@ -218,7 +218,7 @@ func (c *call) relayBody(link *upstream.Conn) {
 		n, err := c.passBody(data)
 		socket.Consume(n)
 		if err != nil {
-			link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
+			conn.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Error()})
 			return
 		}
 		more := c.moved(n)
@@ -229,7 +229,7 @@ func (c *call) relayBody(link *upstream.Conn) {
 	halfClosed := errors.Is(socket.ReadErr(), io.EOF)
 	if ended := body.Ended() || body.UntilClose() && halfClosed; !ended {
 		if socket.ReadErr() != nil {
-			link.Fail(fault.Fault{Cause: fault.ConnectionLost})
+			conn.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
 		return
 	}
@@ -239,7 +239,7 @@ func (c *call) relayBody(link *upstream.Conn) {
 	c.request.Irregular = c.request.Irregular || early
 	switch {
 	case !early || !c.stillUploading(socket):
-		c.complete(link)
+		c.complete(conn)
 	case halfClosed: // what is left is like a tunnel, and may last as long
 		c.closeCaller = true
 		c.caller.conn.CloseWrite()
@@ -267,28 +267,28 @@ func (c *call) stillUploading(socket *netpoll.Conn) bool {
 }
 
 // leavesLinkClean reports whether another caller could safely use the connection.
-func (c *call) leavesLinkClean(link *upstream.Conn) bool {
-	socket, r := link.Socket, &c.reply
+func (c *call) leavesLinkClean(conn *upstream.Conn) bool {
+	socket, r := conn.Socket, &c.reply
 	// After a challenge to log in, the endpoint's sidecar takes the connection for a tunnel.
-	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular || r.ConnectionAuth && link.Meshed() ||
-		socket.WriteErr() != nil && !link.Shared() {
+	if !c.keepsLink() || !c.request.Body.Ended() || !r.Persistent || r.Irregular || r.ConnectionAuth && conn.Meshed() ||
+		socket.WriteErr() != nil && !conn.Shared() {
 		return false
 	}
 	// With requests pipelined behind this one, more input and output are theirs.
-	return link.Shared() || len(socket.Input()) == 0 && socket.Written() == socket.Sent() && socket.ReadErr() == nil
+	return conn.Shared() || len(socket.Input()) == 0 && socket.Written() == socket.Sent() && socket.ReadErr() == nil
 }
 
-func (c *call) complete(link *upstream.Conn) {
-	c.noteStray(link)
+func (c *call) complete(conn *upstream.Conn) {
+	c.noteStray(conn)
 	keepCaller := c.caller != nil && !c.closeCaller && c.request.Body.Ended()
 	if keepCaller && (c.request.ConnectionAuth || c.reply.ConnectionAuth && !c.pipelined) {
-		c.becomeTunnel(link.Socket) // the connection now stands for this caller's login
+		c.becomeTunnel(conn.Socket) // the connection now stands for this caller's login
 		return
 	}
 	if c.caller != nil {
 		c.releaseCaller(keepCaller)
 	}
-	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: c.leavesLinkClean(link)})
+	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: c.leavesLinkClean(conn)})
 }
 
 func (c *call) releaseCaller(keep bool) {

@@ -18,7 +18,7 @@ type host struct {
 	pool     *Pool
 	endpoint endpoints.Endpoint
 	origin   *endpoints.Service // as it was when the endpoint was added; may be nil
-	members  []*member          // its places in the service's Set
+	members  []*member          // its places in the backend's Set
 
 	links            [linkStates]int
 	drainingLinks    int // active links all of whose requests are abandoned

@@ -15,7 +15,7 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// Pool has one service's endpoints, links and queues, across all loops.
+// Pool has one backend's endpoints, links and queues, across all loops.
 type Pool struct {
 	policy atomic.Pointer[endpoints.Policy]
 	loops  int
@@ -35,7 +35,7 @@ type Pool struct {
 	cancelled             int // the sum of the hosts'
 }
 
-// Counts is a snapshot of a service's pool.
+// Counts is a snapshot of a backend's pool.
 type Counts struct {
 	// Connections that count against the bound, by state. Draining ones carry
 	// only abandoned requests, or are closed while their work may go on.
@@ -65,7 +65,7 @@ func New(policy endpoints.Policy, loops int, rng *rand.Rand) *Pool {
 }
 
 // ErrBroken marks a panic that came while the pool was being changed.
-var ErrBroken = errors.New("a service's pool can no longer be trusted")
+var ErrBroken = errors.New("a backend's pool can no longer be trusted")
 
 // unlock must be deferred, so that it sees a panic.
 func (pl *Pool) unlock() {

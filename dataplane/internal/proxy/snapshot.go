@@ -13,7 +13,7 @@ import (
 
 // Snapshot is the proxy's figures, summed over its loops.
 type Snapshot struct {
-	Services []ServiceSnapshot
+	Services []BackendSnapshot
 	// Other is the traffic that belongs to no service.
 	Other       stats.Traffic
 	Connections int
@@ -21,8 +21,8 @@ type Snapshot struct {
 	Lag         stats.Histogram
 }
 
-// ServiceSnapshot is one service's figures.
-type ServiceSnapshot struct {
+// BackendSnapshot is one service's figures.
+type BackendSnapshot struct {
 	ID          endpoints.ServiceID
 	Inbound     bool
 	Policy      *endpoints.Policy
@@ -35,7 +35,7 @@ type ServiceSnapshot struct {
 func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
 	var services []*route.Backend
 	var now time.Duration
-	if err := p.Do(ctx, func() { services, now = p.listServices(), p.dispatcher.First().Loop.Now() }); err != nil {
+	if err := p.Do(ctx, func() { services, now = p.listBackends(), p.dispatcher.First().Loop.Now() }); err != nil {
 		return nil, err
 	}
 	all := p.newSnapshot(services, now)
@@ -45,7 +45,7 @@ func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
 	return all, nil
 }
 
-func (p *Proxy) listServices() []*route.Backend {
+func (p *Proxy) listBackends() []*route.Backend {
 	var services []*route.Backend
 	for e := range p.dispatcher.Table.Entries {
 		services = append(services, &e.Backend)
@@ -57,13 +57,13 @@ func (p *Proxy) listServices() []*route.Backend {
 }
 
 func (p *Proxy) newSnapshot(services []*route.Backend, now time.Duration) *Snapshot {
-	all := &Snapshot{Services: make([]ServiceSnapshot, len(services)), Connections: p.group.Conns()}
+	all := &Snapshot{Services: make([]BackendSnapshot, len(services)), Connections: p.group.Conns()}
 	for i, s := range services {
 		var port uint16 // several of the application's ports may share a pool
 		if s.Inbound {
 			port = s.ID.Port
 		}
-		all.Services[i] = ServiceSnapshot{ID: s.ID, Inbound: s.Inbound, Policy: s.Pool.Policy(), Pool: s.Pool.Counts(port), RetryBudget: s.Pool.RetryBudget(now)}
+		all.Services[i] = BackendSnapshot{ID: s.ID, Inbound: s.Inbound, Policy: s.Pool.Policy(), Pool: s.Pool.Counts(port), RetryBudget: s.Pool.RetryBudget(now)}
 	}
 	return all
 }

@@ -24,7 +24,7 @@ type Balanced struct {
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
 // leaves the caller's connection alone. The caller's handler is woken when
-// Connected, Spoke or Failure changes. Follow it with Commit or Abandon.
+// Connected, Spoke or Failure changes. Follow it with Commit or Discard.
 func Dial(w *stage.Worker, to *route.Route, caller *netpoll.Conn, peer *route.Peer) *Balanced {
 	t := &Balanced{pipe: pipe{caller: caller, traffic: w.Observer.Traffic(to.Backend)}}
 	t.r.Init(w, t)
@@ -48,9 +48,9 @@ func (t *Balanced) Spoke() bool {
 // OpenedLikeHTTP2 reports that what the endpoint has sent is a SETTINGS frame.
 func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upstream.Input()) }
 
-// Abandon ends the tunnel. With keep, its unused connection goes to the pool, where
+// Discard ends the tunnel. With keep, its unused connection goes to the pool, where
 // the caller's first HTTP/1.1 request may well find it.
-func (t *Balanced) Abandon(keep bool) {
+func (t *Balanced) Discard(keep bool) {
 	t.abandoned = true
 	if t.Connected() {
 		t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: keep && !t.Spoke()})

@@ -96,10 +96,10 @@ func (s *Listener) Remove() {
 }
 
 // Figures is the service's part of [Rig.Snapshot].
-func (s *Listener) Figures() *proxy.ServiceSnapshot { return s.rig.Figures(s.ID) }
+func (s *Listener) Figures() *proxy.BackendSnapshot { return s.rig.Figures(s.ID) }
 
 // Figures is one service's part of [Rig.Snapshot], or nil if there is no such service.
-func (r *Rig) Figures(id endpoints.ServiceID) *proxy.ServiceSnapshot {
+func (r *Rig) Figures(id endpoints.ServiceID) *proxy.BackendSnapshot {
 	all := r.Snapshot().Services
 	for i := range all {
 		if all[i].ID == id {

@@ -43,7 +43,7 @@ func (in *Inbound) receive(accepted *accept.Caller) {
 // detected serves a caller in plaintext even if it is refused, so that each of its requests can be told why.
 func (c *caller) detected(accepted *accept.Caller, protocol detect.Finding) {
 	if protocol == detect.Mesh {
-		accepted.AbandonTunnel(false)
+		accepted.DiscardTunnel(false)
 		c.greetSidecar(accepted)
 		return
 	}
