@@ -48,7 +48,7 @@ type Scenario struct {
 	Run      func(context.Context, Settings) (Table, error)
 }
 
-// ErrNoSubject, from a scenario, skips it.
+// ErrNoSubject has the scenario that returns it reported as skipped.
 var ErrNoSubject = errors.New("none of the chosen subjects takes part")
 
 // Subject is a proxy under test.

@@ -46,7 +46,7 @@ func Scenarios() []bench.Scenario {
 		}
 		all[i].Programs = nil // without root none would be run
 		if os.Geteuid() == 0 {
-			all[i].Programs = append(s.Programs, "etcd", "kube-apiserver", "kube-proxy", "helm", "ip", "nft", "nsenter")
+			all[i].Programs = append([]string{"etcd", "kube-apiserver", "kube-proxy", "helm", "ip", "nft", "nsenter"}, s.Programs...)
 			all[i].Builds = []string{controllerPackage}
 		}
 	}
