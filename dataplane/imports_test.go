@@ -54,6 +54,11 @@ var importRules = []importRule{
 		reason:    "the planes meet only in endpoints and the discovery protocol",
 	},
 	{
+		packages:  []string{"./e2e/bench/peer", "./e2e/demo"},
+		forbidden: []string{"k8s.io", "sigs.k8s.io"},
+		reason:    "a larger heap would slow the benchmark's peers, and the demo must build quickly",
+	},
+	{
 		packages:  []string{"./cmd"},
 		forbidden: []string{"./dataplane/test", "./e2e", "testing"},
 		reason:    "test code is no part of a program",
@@ -182,7 +187,8 @@ func within(pkg string, names ...string) bool {
 // importGraph maps each package that the programs link to its imports.
 func importGraph(t *testing.T) map[string][]string {
 	t.Helper()
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"cmd/...")
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`,
+		module+"cmd/...", module+"e2e/bench/peer", module+"e2e/demo")
 	var complaints strings.Builder
 	list.Stderr = &complaints
 	out, err := list.Output()

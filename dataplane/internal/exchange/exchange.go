@@ -33,12 +33,12 @@ type request struct {
 	Record  Record
 	Refusal Refusal // for the action Refuse
 
-	route      *route.Route
-	endpoints  *pool.Set         // the route's own, or its fallback's
-	policy     *endpoints.Policy // as it was at the start
-	traffic    *stats.Traffic
-	refusal     fault.Cause // the decision's Refusal
-	idempotent bool
+	route        *route.Route
+	endpoints    *pool.Set         // the route's own, or its fallback's
+	policy       *endpoints.Policy // as it was at the start
+	traffic      *stats.Traffic
+	routeRefusal fault.Cause // the decision's Refusal
+	idempotent   bool
 
 	state     State
 	caller    callerState
@@ -83,7 +83,7 @@ func (x *Exchange) Init(loop int, replay Replay, notify func()) {
 // request has yet to come from the caller.
 func (x *Exchange) Prepare(d *route.Decision, protocol message.Protocol, demand pool.Demand, uploading bool, now time.Duration) {
 	backend := d.Route.Backend
-	x.route, x.endpoints, x.refusal, x.idempotent = d.Route, d.Route.Endpoints, d.Refusal, d.Idempotent
+	x.route, x.endpoints, x.routeRefusal, x.idempotent = d.Route, d.Route.Endpoints, d.Refusal, d.Idempotent
 	x.policy, x.traffic = backend.Pool.Policy(), &backend.Traffic[x.ticket.Loop]
 	x.Record.Backend, x.Record.Protocol = backend, protocol
 	x.state, x.uploading, x.started = Starting, uploading, now

@@ -133,8 +133,8 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 
 func (x *Exchange) begin() {
 	x.attempt = attempt{}
-	if x.refusal != fault.None {
-		x.fail(fault.Fault{Cause: x.refusal})
+	if x.routeRefusal != fault.None {
+		x.fail(fault.Fault{Cause: x.routeRefusal})
 		return
 	}
 	queued := x.endpoints.Acquire(&x.ticket, x.now)
