@@ -1,3 +1,5 @@
+//go:build e2e
+
 package controlplane
 
 import (
@@ -85,7 +87,8 @@ func TestReplicas(t *testing.T) {
 
 	var cases sync.WaitGroup
 	for name, test := range map[string]func(*installation){
-		"followers-wait-for-the-first-leader":    followersWaitForTheFirstLeader,
+		"first-replicas-agree-on-their-roots":    firstReplicasAgreeOnTheirRoots,
+		"replica-replaces-leader-with-no-issuer": replicaReplacesALeaderWithNoIssuer,
 		"follower-succeeds-a-dead-leader":        followerSucceedsADeadLeader,
 		"replica-with-another-issuer-takes-over": replicaWithAnotherIssuerTakesOver,
 		"reconcilers-follow-the-catalogs-pods":   reconcilersFollowTheCatalogsPods,
@@ -121,8 +124,8 @@ type replica struct {
 	certificates *authority.Authority
 	identities   *identity.Authority
 
-	cutOff                   atomic.Bool
-	leaseReads, secretWrites atomic.Int32
+	cutOff       atomic.Bool
+	secretWrites atomic.Int32
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -135,13 +138,14 @@ func (in *installation) start(lifetime time.Duration, issuerSecret string, more 
 	cluster := rest.CopyConfig(in.cluster)
 	cluster.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
-			switch reads := request.Method == http.MethodGet; {
-			case r.cutOff.Load():
+			if r.cutOff.Load() {
 				return nil, errors.New("the replica is cut off")
-			case reads && strings.Contains(request.URL.Path, "/leases/"):
-				r.leaseReads.Add(1)
-			case !reads && strings.Contains(request.URL.Path, "/secrets"):
+			}
+			if request.Method != http.MethodGet && strings.Contains(request.URL.Path, "/secrets") {
 				r.secretWrites.Add(1)
+				if t.Context().Err() == nil && !r.election.Leading() {
+					t.Error("a follower wrote a Secret")
+				}
 			}
 			return next.RoundTrip(request)
 		})
@@ -184,29 +188,19 @@ func (r *replica) roots() string {
 	return string(slices.Concat(roots...))
 }
 
-func followersWaitForTheFirstLeader(in *installation) {
-	t := in.t
-	lease := &coordinationv1.Lease{
-		ObjectMeta: in.named(mesh.Controller),
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("another"), LeaseDurationSeconds: new(int32(3600))},
+func firstReplicasAgreeOnTheirRoots(in *installation) {
+	a, b := in.start(time.Hour, ""), in.start(time.Hour, "")
+	await(in.t, "both to turn ready", func() bool { return a.ready() && b.ready() })
+	if a.roots() != b.roots() {
+		in.t.Error("their roots differ")
 	}
-	must(t, in.api.Create(t.Context(), lease))
-	a, b := in.start(16*time.Second, ""), in.start(16*time.Second, "")
-	// That takes longer than a follower waits for a change to a Secret that exists.
-	await(t, "both to stand three times", func() bool { return a.leaseReads.Load() >= 3 && b.leaseReads.Load() >= 3 })
-	if writes := a.secretWrites.Load() + b.secretWrites.Load(); writes > 0 || a.ready() || b.ready() {
-		t.Fatalf("with no leader there were %d writes, and the replicas are ready: %t, %t", writes, a.ready(), b.ready())
-	}
+}
 
-	lease.Spec.HolderIdentity = nil
-	must(t, in.api.Update(t.Context(), lease))
-	await(t, "both to turn ready", func() bool { return a.ready() && b.ready() })
-	if b.election.Leading() {
-		a, b = b, a
-	}
-	if a.secretWrites.Load() < 2 || b.secretWrites.Load() > 0 || a.roots() != b.roots() {
-		t.Errorf("the leader wrote %d times and the follower %d, or their roots differ", a.secretWrites.Load(), b.secretWrites.Load())
-	}
+// A rolling upgrade leaves even a replica that is not ready until a new one is.
+func replicaReplacesALeaderWithNoIssuer(in *installation) {
+	broken := in.start(16*time.Second, "missing")
+	await(in.t, "the first replica to lead", broken.election.Leading)
+	await(in.t, "the replica with good settings", in.start(16*time.Second, "").ready)
 }
 
 func followerSucceedsADeadLeader(in *installation) {

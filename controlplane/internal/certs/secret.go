@@ -20,8 +20,8 @@ import (
 // In an upgrade the leader may have other settings than a follower, such as
 // another issuer, and would never store the root that the follower needs to turn
 // ready or to go on signing. So a follower takes the Lease over when the leader
-// has left a change undone for two checks. A Secret that does not exist is any
-// leader's to make, so for that a follower only waits.
+// has left a change undone for two checks. That includes making the Secret, which
+// a leader cannot do while its own issuer is missing.
 type Secret struct {
 	Name     types.NamespacedName
 	Cache    client.Reader
@@ -53,7 +53,7 @@ func (s *Secret) Sync(ctx context.Context, now time.Time, interval time.Duration
 		return stored, fmt.Errorf("renew the roots in the Secret %s: %w", s.Name, err)
 	}
 	outdated, leading := len(wanted) > 0 && !wanted.Equal(stored), s.Election.Leading()
-	if outdated && !leading && len(stored) > 0 {
+	if outdated && !leading {
 		return stored, s.awaitLeader(ctx, now, 2*interval)
 	}
 	s.waitingSince = time.Time{}
