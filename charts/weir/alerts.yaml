@@ -127,7 +127,7 @@ groups:
       - alert: WeirControllerWithoutLeader
         expr: max(leader_election_master_status{name="weir-controller"}) == 0
         for: 5m
-        labels: {severity: warning}
+        labels: {severity: critical}
         annotations:
           summary: No replica of Weir's controller holds its Lease.
           runbook_url: docs/runbook.md#weircontrollerwithoutleader

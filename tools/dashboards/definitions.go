@@ -175,7 +175,7 @@ var pools = definition{
 		queries:     one("left", "min(weir_retry_budget{"+toService+"})"),
 	}}}, {"Ejection", []panel{{
 		title: "Endpoints by health", unit: units.Short,
-		description: "Each caller judges for itself, so this is the most that any has in each state.",
+		description: "Each caller decides for itself, so this is the most that any has in each state.",
 		queries:     one("{{state}}", "max by (state) (weir_endpoints{"+toService+"})"),
 	}, {
 		title: "Ejections", unit: units.OpsPerSecond,
