@@ -42,7 +42,6 @@ const (
 var capabilities = discoveryv1.Capabilities{
 	discoveryv1.Capability_CAPABILITY_STRICT,
 	discoveryv1.Capability_CAPABILITY_MAX_REQUESTS,
-	discoveryv1.Capability_CAPABILITY_NETWORKS,
 }
 
 // Config says how to reach the controller and where its news goes.

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -30,24 +31,36 @@ func TestSidecarIsSentOnlyRulesThatItEnforces(t *testing.T) {
 	for name, test := range map[string]struct {
 		stated         []string
 		others, port80 *rule
-		networks       bool
 	}{
-		"of release 0.1":     {nil, strict, bounded, false},
-		"of a later release": {[]string{"CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS,CAPABILITY_NETWORKS,CAPABILITY_FUTURE"}, strict, bounded, true},
-		"that has no bound":  {[]string{"CAPABILITY_STRICT"}, strict, refusing("bounded"), false},
-		"that is not strict": {[]string{"CAPABILITY_MAX_REQUESTS"}, refusing("strict"), bounded, false},
+		"of release 0.1":     {nil, strict, bounded},
+		"of a later release": {[]string{"CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS,CAPABILITY_FUTURE"}, strict, bounded},
+		"that has no bound":  {[]string{"CAPABILITY_STRICT"}, strict, refusing("bounded")},
+		"that is not strict": {[]string{"CAPABILITY_MAX_REQUESTS"}, refusing("strict"), bounded},
 	} {
 		stream, err := f.rawClient().Watch(metadata.NewOutgoingContext(t.Context(), metadata.MD{"authorization": {"Bearer good"}, "weir-capabilities": test.stated}))
 		must(t, err)
 		var rules *discoveryv1.Inbound
-		networks := false // which come first, if at all
 		for rules == nil {
 			response, err := stream.Recv()
 			must(t, err)
-			rules, networks = response.GetInbound(), networks || response.GetNetworks() != nil
+			rules = response.GetInbound()
 		}
-		if !proto.Equal(rules.GetDefaultRule(), test.others) || !proto.Equal(rules.GetRules()[80], test.port80) || networks != test.networks {
-			t.Errorf("a sidecar %s gets %v, and networks: %t", name, rules, networks)
+		if !proto.Equal(rules.GetDefaultRule(), test.others) || !proto.Equal(rules.GetRules()[80], test.port80) {
+			t.Errorf("a sidecar %s gets %v", name, rules)
+		}
+	}
+}
+
+// A sidecar skips a field that it does not know, and so would let in whom the field refuses.
+func TestEveryFieldOfARuleHasBeenConsideredForACapability(t *testing.T) {
+	considered := map[protoreflect.Name]string{
+		"strict": "has one", "max_requests": "has one", "allow": "is how a refusal is sent",
+		"policy": "refuses nobody", "audit": "refuses nobody", "audit_list": "refuses nobody", "access_policies": "refuses nobody",
+	}
+	fields := new(discoveryv1.InboundRule).ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		if name := fields.Get(i).Name(); considered[name] == "" {
+			t.Errorf("if %s can refuse a caller, give it a capability and a line in lacking; then list it here", name)
 		}
 	}
 }

@@ -187,7 +187,7 @@ func (s *Server) sendRoots(stream discoveryv1.DiscoveryService_WatchServer) (cha
 func (s *Server) sendNews(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session, caller catalog.Caller, has discoveryv1.Capabilities) error {
 	// These come first, since the rules let the application start.
 	networks, rules := session.TakeNetworks(), session.TakeInbound()
-	if networks != nil && has.Has(discoveryv1.Capability_CAPABILITY_NETWORKS) {
+	if networks != nil {
 		if err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Networks{Networks: networks}}); err != nil {
 			return err
 		}

@@ -8,9 +8,9 @@ import (
 func TestCapabilitiesAreThoseStatedOrThoseOfTheFirstRelease(t *testing.T) {
 	for want, values := range map[string][]string{
 		"CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS": nil,
-		"":                                      {""},
-		"CAPABILITY_NETWORKS":                   {"CAPABILITY_FUTURE, CAPABILITY_NETWORKS"},
-		"CAPABILITY_NETWORKS,CAPABILITY_STRICT": {"CAPABILITY_NETWORKS", "CAPABILITY_STRICT,CAPABILITY_NETWORKS"},
+		"":                        {""},
+		"CAPABILITY_MAX_REQUESTS": {"CAPABILITY_FUTURE, CAPABILITY_MAX_REQUESTS"},
+		"CAPABILITY_MAX_REQUESTS,CAPABILITY_STRICT": {"CAPABILITY_MAX_REQUESTS", "CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS"},
 	} {
 		if got := ParseCapabilities(values).String(); got != want {
 			t.Errorf("%q gives %q, want %q", values, got, want)

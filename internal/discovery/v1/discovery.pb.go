@@ -33,8 +33,6 @@ const (
 	Capability_CAPABILITY_STRICT Capability = 1
 	// It enforces InboundRule.max_requests.
 	Capability_CAPABILITY_MAX_REQUESTS Capability = 2
-	// It follows Networks, which are sent to no other.
-	Capability_CAPABILITY_NETWORKS Capability = 3
 )
 
 // Enum value maps for Capability.
@@ -43,13 +41,11 @@ var (
 		0: "CAPABILITY_UNSPECIFIED",
 		1: "CAPABILITY_STRICT",
 		2: "CAPABILITY_MAX_REQUESTS",
-		3: "CAPABILITY_NETWORKS",
 	}
 	Capability_value = map[string]int32{
 		"CAPABILITY_UNSPECIFIED":  0,
 		"CAPABILITY_STRICT":       1,
 		"CAPABILITY_MAX_REQUESTS": 2,
-		"CAPABILITY_NETWORKS":     3,
 	}
 )
 
@@ -1597,13 +1593,12 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\bidentity\x18\x03 \x01(\tR\bidentity\"-\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\rR\x04port*u\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port*\\\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CAPABILITY_STRICT\x10\x01\x12\x1b\n" +
-	"\x17CAPABILITY_MAX_REQUESTS\x10\x02\x12\x17\n" +
-	"\x13CAPABILITY_NETWORKS\x10\x03*\\\n" +
+	"\x17CAPABILITY_MAX_REQUESTS\x10\x02*\\\n" +
 	"\x05Doubt\x12\x15\n" +
 	"\x11DOUBT_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eDOUBT_RESERVED\x10\x01\x12\x13\n" +
