@@ -30,16 +30,9 @@ LDFLAGS = -s -w -X github.com/weirmesh/weir/internal/version.version=$(VERSION)
 GO_BUILD = go build -ldflags '$(LDFLAGS)'
 GO_TEST = go test -vet=off
 
-# Nearly all of weir-proxy is resident in a sidecar, so it is built for size.
-# grpcnotrace drops gRPC's debug pages, whose templates make the linker keep every
-# exported method: 5 MB. Only packages that requests pass through get inlining: 0.8 MB.
-# Functions are packed closer: 0.1 MB.
-HOT_PACKAGES = github.com/weirmesh/weir/netpoll github.com/weirmesh/weir/dataplane/... golang.org/x/sys/... \
-	golang.org/x/net/http2/hpack runtime internal/... sync/... syscall time bytes strings strconv errors slices cmp \
-	math math/bits math/rand/v2 container/... encoding/binary unicode/utf8 net/netip \
-	crypto/tls crypto/cipher crypto/subtle crypto/internal/...
-PROXY_FLAGS = -tags grpcnotrace -gcflags=all=-l $(HOT_PACKAGES:%=-gcflags=%=)
-PROXY_BUILD = go build $(PROXY_FLAGS) -ldflags '$(LDFLAGS) -funcalign 16'
+# Nearly all of weir-proxy is resident in a sidecar. grpcnotrace drops gRPC's debug
+# pages, whose templates make the linker keep every exported method: 5 MB.
+PROXY_BUILD = go build -tags grpcnotrace -ldflags '$(LDFLAGS)'
 
 IMAGES = weir-proxy weir-controller
 IMAGE_FILES = $(IMAGES:%=$(DIST)/%.tar)

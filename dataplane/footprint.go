@@ -5,7 +5,6 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
 	"time"
 )
 
@@ -13,10 +12,6 @@ import (
 // The figures are from the benchmark's sidecar-footprint.
 
 const (
-	// smallHeap is the most that is collected early, which takes a few milliseconds.
-	smallHeap = 8 << 20
-	// tolerableGrowth is about the garbage of one scrape.
-	tolerableGrowth = 256 << 10
 	// connectionBytes is roughly what a connection costs in the heap.
 	connectionBytes = 1 << 10
 	memoryReview    = 5 * time.Second
@@ -34,42 +29,6 @@ func keepHeapSmall(profile bool) {
 	if !profile {
 		runtime.MemProfileRate = 0
 	}
-}
-
-// sweeper frees the garbage of scrapes and probes, which is nearly all that a
-// steady sidecar makes. The collector would let 1 MB pile up, and keep the pages.
-type sweeper struct {
-	least uint64 // the runtime's memory, at its lowest since the last sweep
-}
-
-// run looks after each request to the admin port, so an idle sidecar needs no timer.
-func (s *sweeper) run(ctx context.Context, served <-chan struct{}) {
-	for {
-		select {
-		case <-served:
-			s.sweepIfGrown()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (s *sweeper) sweepIfGrown() {
-	held, live := runtimeMemory()
-	s.least = min(s.least, held)
-	if held > s.least+tolerableGrowth && live < smallHeap {
-		debug.FreeOSMemory()
-		s.least, _ = runtimeMemory()
-	}
-}
-
-// runtimeMemory is what the Go runtime has from the kernel, and the size of its live objects.
-func runtimeMemory() (held, live uint64) {
-	samples := []metrics.Sample{
-		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}, {Name: "/gc/heap/live:bytes"},
-	}
-	metrics.Read(samples)
-	return samples[0].Value.Uint64() - samples[1].Value.Uint64(), samples[2].Value.Uint64()
 }
 
 // returnMemory hands memory back to the kernel after a burst. Requests allocate

@@ -38,8 +38,6 @@ type Server struct {
 	Metrics *prometheus.Registry
 	// Probes answers on its own paths. It may be replaced before Serve is called.
 	Probes *probe.Relay
-	// Served has a value if a request has been handled since one was last taken.
-	Served chan struct{}
 
 	serving atomic.Pointer[func() error]
 	proxy   *proxy.Proxy
@@ -53,7 +51,7 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 	registry.MustRegister(newCollector(p), collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return &Server{
-		Metrics: registry, Probes: probe.NewRelay(nil, log), Served: make(chan struct{}, 1),
+		Metrics: registry, Probes: probe.NewRelay(nil, log),
 		proxy: p, scrapes: make(chan struct{}, maxScrapes), log: log,
 	}
 }
@@ -73,10 +71,6 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 		if !served {
 			fail(c, fasthttp.StatusNotFound, "not found; try /live, /ready or /metrics")
 		}
-	}
-	select {
-	case s.Served <- struct{}{}:
-	default:
 	}
 }
 

@@ -174,8 +174,8 @@ func TestScrapesPastTheLimitAreRefusedUntilOthersEnd(t *testing.T) {
 			waiting.Go(func() { scrape() })
 		}
 		synctest.Wait()
-		if status := scrape(); status != http.StatusServiceUnavailable || len(r.Served) != 1 {
-			t.Errorf("one too many got %d, and %d signals", status, len(r.Served))
+		if status := scrape(); status != http.StatusServiceUnavailable {
+			t.Errorf("one too many got %d", status)
 		}
 		waiting.Wait()
 		if status := scrape(); status != http.StatusInternalServerError { // the loops are still stuck

@@ -3,6 +3,6 @@
 // what must always hold: with HTTP/1.1, with HTTP/2, and with servers that leave
 // bytes behind. It has only tests.
 //
-//	go test ./dataplane/internal/simulation -seeds 100 -steps 10000
-//	go test ./dataplane/internal/simulation -seed 42 -seeds 1 -narrate
+//	go test ./dataplane/test/simulation -seeds 100 -steps 10000
+//	go test ./dataplane/test/simulation -seed 42 -seeds 1 -narrate
 package simulation
