@@ -176,8 +176,10 @@ RACE_TEST = CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS)
 race: ## Run the tests under the race detector; needs a C compiler
 	$(RACE_TEST) ./...
 
-race-proxy: ## The same for the proxy's packages, which spares compiling the Kubernetes libraries again
-	$(RACE_TEST) ./netpoll/... ./dataplane/... ./endpoints/...
+# These tests are long, and turn every loop from one goroutine, where no race can show.
+ONE_GOROUTINE = %/http1 %/h1relay %/h2relay %/simulation
+race-proxy: ## The same for the proxy's concurrent packages, which spares compiling the Kubernetes libraries again
+	$(RACE_TEST) $(filter-out $(ONE_GOROUTINE),$(shell go list ./netpoll/... ./dataplane/... ./endpoints/...))
 
 generators:
 	go -C tools build -ldflags '-s -w' -o ../.tools/go/ google.golang.org/protobuf/cmd/protoc-gen-go \
