@@ -88,17 +88,16 @@ func (d *Dispatcher) CountRefusal(f fault.Fault) {
 func (d *Dispatcher) Dispatch(socket *netpoll.Conn, peer *route.Peer, serve func(*Caller)) {
 	c := &Caller{Worker: d.Workers[d.next], Socket: socket, Peer: peer, route: peer.Destination.Route()}
 	d.next = (d.next + 1) % len(d.Workers)
-	arrived := func() {
-		socket.SetHandler(c)
-		c.Worker.Loop.WorkFor(socket)
-		serve(c)
-	}
 	if c.Worker == d.First() {
-		socket.SetHandler(nil)
-		c.Worker.Loop.Post(arrived)
+		c.arrive(serve)
 	} else {
-		socket.MoveTo(c.Worker.Loop, arrived)
+		socket.MoveTo(c.Worker.Loop, func() { c.arrive(serve) })
 	}
+}
+
+func (c *Caller) arrive(serve func(*Caller)) {
+	c.Socket.SetHandler(c)
+	c.Worker.Loop.Step(c.Socket, func() { serve(c) })
 }
 
 // Apply is [route.Table.Apply].
