@@ -15,6 +15,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/test/testpolicy"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll/buffer"
 )
@@ -304,19 +305,10 @@ func (s scenario) run(t *testing.T) {
 
 func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 	t.Helper()
-	var settings []endpoints.Setting
 	if s.full {
 		s.policy += " pool.maxConnections=1"
 	}
-	for setting := range strings.FieldsSeq(s.policy) {
-		field, value, _ := strings.Cut(setting, "=")
-		settings = append(settings, endpoints.Setting{Field: field, Value: value})
-	}
-	policy, err := endpoints.NewPolicy(settings...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	update := endpoints.Update{Service: &endpoints.Service{Policy: policy}}
+	update := endpoints.Update{Service: &endpoints.Service{Policy: testpolicy.Parse(t, s.policy)}}
 	for i := range cmp.Or(s.endpoints, 1) {
 		e := endpoints.Endpoint{Address: netip.AddrPortFrom(netip.IPv6Loopback(), uint16(i+1))}
 		if s.fallback {

@@ -4,12 +4,12 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/dataplane/test/testpolicy"
 	"github.com/weirmesh/weir/endpoints"
 )
 
@@ -33,16 +33,7 @@ func (o linkOwner) Evict() { o.evicted = append(o.evicted, o.link) }
 // newFixture takes settings as "field=value field=value".
 func newFixture(t *testing.T, count int, settings string) *fixture {
 	t.Helper()
-	var all []endpoints.Setting
-	for setting := range strings.FieldsSeq(settings) {
-		field, value, _ := strings.Cut(setting, "=")
-		all = append(all, endpoints.Setting{Field: field, Value: value})
-	}
-	policy, err := endpoints.NewPolicy(all...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	f := &fixture{T: t, pool: New(policy, 2, rand.New(rand.NewPCG(1, 2)))}
+	f := &fixture{T: t, pool: New(testpolicy.Parse(t, settings), 2, rand.New(rand.NewPCG(1, 2)))}
 	f.set = f.pool.NewSet()
 	for i := range count {
 		f.set.Apply(0, &endpoints.Update{Added: endpointNumbered(i)})

@@ -3,10 +3,10 @@ package rig
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 	"testing"
 
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/test/testpolicy"
 	"github.com/weirmesh/weir/endpoints"
 )
 
@@ -19,17 +19,10 @@ type Listener struct {
 	address netip.AddrPort
 }
 
-// Policy reads settings such as "pool.maxConnections=1 timeouts.request=1s".
+// Policy is [testpolicy.Parse].
 func (r *Rig) Policy(text string) endpoints.Policy {
 	r.t.Helper()
-	var settings []endpoints.Setting
-	for setting := range strings.FieldsSeq(text) {
-		field, value, _ := strings.Cut(setting, "=")
-		settings = append(settings, endpoints.Setting{Field: field, Value: value})
-	}
-	policy, err := endpoints.NewPolicy(settings...)
-	r.must(err)
-	return policy
+	return testpolicy.Parse(r.t, text)
 }
 
 // Service adds a service. policy is as for [Rig.Policy].
