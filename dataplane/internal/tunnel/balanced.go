@@ -18,7 +18,7 @@ type Balanced struct {
 	r stage.Request
 	pipe
 	committed bool
-	abandoned bool
+	discarded bool
 	failure   fault.Cause
 }
 
@@ -51,7 +51,7 @@ func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upst
 // Discard ends the tunnel. With keep, its unused connection goes to the pool, where
 // the caller's first HTTP/1.1 request may well find it.
 func (t *Balanced) Discard(keep bool) {
-	t.abandoned = true
+	t.discarded = true
 	if t.Connected() {
 		t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: keep && !t.Spoke()})
 	} else {
@@ -82,7 +82,7 @@ func (t *Balanced) establish() exchange.Event {
 
 // Terminate implements [stage.Relay].
 func (t *Balanced) Terminate() {
-	if !t.abandoned {
+	if !t.discarded {
 		t.caller.Terminate()
 	}
 	t.release()
