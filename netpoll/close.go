@@ -28,7 +28,7 @@ type lingering struct {
 // handler is not called again. If the peer may still be sending, use
 // [Conn.Linger]: input that meets a closed socket resets the connection, which
 // can destroy the last output. A dial that is still under way is given up, with
-// its output.
+// its output. A peer that stops taking the output is reset after [ClosedStallLimit].
 func (c *Conn) Close() {
 	if c.coding != nil && c.readErr == nil { // even the peer's own close will come as input
 		c.Linger(codecLinger)
@@ -38,7 +38,7 @@ func (c *Conn) Close() {
 
 // Reset is like [Conn.Close], but the peer gets a reset in place of a FIN, so
 // it cannot take what it has received for complete. What the kernel has yet to
-// transmit by then is lost.
+// transmit by then is lost, and so is the rest after a stall of [ResetStallLimit].
 func (c *Conn) Reset() { c.end(resetEnding) }
 
 // Abort drops the queued output and resets the connection now.
@@ -63,10 +63,11 @@ func (c *Conn) Break() {
 }
 
 // Linger closes in stages: it sends the queued output and a FIN, and then
-// discards input until the peer's FIN or for at most limit.
+// discards input until the peer's FIN or for at most limit. Until the FIN,
+// [ClosedStallLimit] applies.
 func (c *Conn) Linger(limit time.Duration) {
 	if c.ending == open {
-		c.linger = &lingering{limit: limit, timer: c.loop.NewTimer(c.destroy)}
+		c.needDeadlines().linger = lingering{limit: limit, timer: c.loop.NewTimer(c.destroy)}
 		c.end(lingerEnding)
 	}
 }
@@ -88,12 +89,12 @@ func (c *Conn) end(how ending) {
 }
 
 func (c *Conn) continueLingering() {
-	switch {
+	switch linger := &c.deadlines.linger; {
 	case !c.finSent:
 	case c.readErr != nil:
 		c.destroy()
-	case !c.linger.timer.Active():
-		c.linger.timer.Set(c.loop.now + c.linger.limit)
+	case !linger.timer.Active():
+		linger.timer.Set(c.loop.now + linger.limit)
 	}
 }
 
@@ -103,9 +104,7 @@ func (c *Conn) destroy() {
 	} else {
 		c.ending = closeEnding
 	}
-	if c.linger != nil {
-		c.linger.timer.Stop()
-	}
+	c.deadlines.stop()
 	c.dropInput()
 	c.out.Release(&c.loop.buffers)
 	c.coding.release(&c.loop.buffers)

@@ -132,7 +132,7 @@ func TestLingersLimitRunsFromItsFINAndInputDoesNotExtendIt(t *testing.T) {
 	c, peer := r.pair()
 	written := r.congest(c)
 	c.Linger(time.Second)
-	r.advance(time.Hour)
+	r.advance(ClosedStallLimit - 1)
 	got, _ := r.readAll(peer)
 	equal(t, "the slow peer got it all", bytes.Equal(got, written), true)
 

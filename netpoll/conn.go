@@ -31,14 +31,14 @@ type Conn struct {
 	loop    *Loop
 	handler Handler
 
-	in       buffer.Buffer
-	out      buffer.Buffer
-	readErr  error
-	writeErr error
-	sent     uint64
-	linger   *lingering
-	coding   *coding
-	splicing *splicing
+	in        buffer.Buffer
+	out       buffer.Buffer
+	readErr   error
+	writeErr  error
+	sent      uint64
+	deadlines *deadlines
+	coding    *coding
+	splicing  *splicing
 
 	fd        int32 // -1 once closed
 	readLimit int32

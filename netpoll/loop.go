@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,8 @@ const (
 	maxRounds = 8
 	// trimInterval is how long a free block of memory may go unused before it is dropped.
 	trimInterval = 5 * time.Second
+	// tolerableDelay is the longest that a loop can be kept from its sockets without having stalled.
+	tolerableDelay = 50 * time.Millisecond
 )
 
 // socket is a descriptor that a loop owns.
@@ -37,13 +40,17 @@ type registration struct {
 	generation int32
 }
 
-// Loop is one epoll instance and all that belongs to it. Only [Loop.Post] and
-// [Loop.Index] may be called from other goroutines.
+// Loop is one epoll instance and all that belongs to it. Only [Loop.Post],
+// [Loop.Index] and [Loop.SpareMemory] may be called from other goroutines.
 type Loop struct {
 	group *Group
 	index int
 	clock func() time.Duration
 	now   time.Duration
+
+	turnEnded   time.Duration
+	stalledAt   time.Duration
+	spareMemory atomic.Int64
 
 	epoll   int
 	events  [maxEvents]unix.EpollEvent
@@ -80,6 +87,8 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 		scratch: make([]byte, readSize),
 		buffers: buffer.NewPool(cfg.BufferLimit/cfg.Loops, cfg.Scribble),
 	}
+	l.turnEnded = l.now
+	l.publishSpareMemory()
 	l.trimmer = l.NewTimer(l.buffers.Trim)
 	if err := errors.Join(l.pipe.open(), l.inbox.open(l)); err != nil {
 		l.close()
@@ -98,6 +107,14 @@ func (l *Loop) Now() time.Duration { return l.now }
 // for five to ten seconds is left to the garbage collector.
 func (l *Loop) Buffers() *buffer.Pool { return &l.buffers }
 
+// SpareMemory is [buffer.Pool.UntilScarce] as of the end of the loop's last turn.
+func (l *Loop) SpareMemory() int { return int(l.spareMemory.Load()) }
+
+// StalledAt is when the loop last found that it had been kept from running for over
+// 50 ms, or zero if it never has: a turn that waited woke so much later than it had asked,
+// or a turn took so long. A timer that is late for either reason sees it.
+func (l *Loop) StalledAt() time.Duration { return l.stalledAt }
+
 // OnTurn has the loop say how long each turn with work took, which is how long
 // an event that came meanwhile may have waited.
 func (l *Loop) OnTurn(report func(took time.Duration)) { l.onTurn = report }
@@ -114,21 +131,10 @@ func (l *Loop) WakeAll() {
 // Turn handles one batch of events and reports whether it found any work. With
 // wait set it first sleeps until there is some.
 func (l *Loop) Turn(wait bool) (worked bool, err error) {
-	timeout := 0
-	if wait {
-		l.inbox.sleeping.Store(true) // before its tasks are looked at: see [inbox.post]
-	}
-	if wait && !l.hasDeferredWork() {
-		timeout = l.untilNextTimer()
-	}
-	n, err := unix.EpollWait(l.epoll, l.events[:], timeout)
-	l.inbox.sleeping.Store(false)
-	if errors.Is(err, unix.EINTR) {
-		return true, nil
-	} else if err != nil {
+	n, err := l.poll(wait)
+	if err != nil {
 		return false, fmt.Errorf("epoll_wait: %w", err)
 	}
-	l.now = l.clock()
 	for _, event := range l.events[:n] {
 		if r := &l.sockets[event.Fd]; r.generation == event.Pad { // or its socket has been closed since
 			r.socket.handle(event.Events)
@@ -147,10 +153,45 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 	if l.buffers.Free() > 0 && !l.trimmer.Active() {
 		l.trimmer.Set(l.now + trimInterval)
 	}
+	l.publishSpareMemory()
+	l.turnEnded = l.clock()
+	took := l.turnEnded - l.now
+	if took > tolerableDelay {
+		l.stalledAt = l.turnEnded
+	}
 	if worked && l.onTurn != nil {
-		l.onTurn(l.clock() - l.now)
+		l.onTurn(took)
 	}
 	return worked, nil
+}
+
+// poll collects events, and then reads the clock.
+func (l *Loop) poll(wait bool) (n int, err error) {
+	timeout := 0
+	if wait {
+		l.inbox.sleeping.Store(true) // before its tasks are looked at: see [inbox.post]
+	}
+	if wait && !l.hasDeferredWork() {
+		timeout = l.untilNextTimer()
+	}
+	n, err = unix.EpollWait(l.epoll, l.events[:], timeout)
+	l.inbox.sleeping.Store(false)
+	// A process that was stopped gets EINTR. What came meanwhile must be seen before timers fire.
+	for errors.Is(err, unix.EINTR) {
+		n, err = unix.EpollWait(l.epoll, l.events[:], 0)
+	}
+	l.now = l.clock()
+	asked := l.turnEnded + time.Duration(timeout)*time.Millisecond
+	if wait && timeout >= 0 && l.now-asked > tolerableDelay {
+		l.stalledAt = l.now
+	}
+	return n, err
+}
+
+func (l *Loop) publishSpareMemory() {
+	if spare := int64(l.buffers.UntilScarce()); spare != l.spareMemory.Load() {
+		l.spareMemory.Store(spare)
+	}
 }
 
 func (l *Loop) hasDeferredWork() bool {
@@ -162,7 +203,7 @@ func (l *Loop) untilNextTimer() int {
 	if len(l.timers) == 0 {
 		return -1
 	}
-	wait := max(l.timers[0].when-l.now, 0)
+	wait := max(l.timers[0].when-l.turnEnded, 0)
 	return int(min((wait+time.Millisecond-1)/time.Millisecond, math.MaxInt32))
 }
 

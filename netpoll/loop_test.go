@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -205,4 +206,72 @@ func TestOneLoopsFailureStopsTheGroup(t *testing.T) {
 	if err := g.Run(ctx); !errors.Is(err, unix.EBADF) || ctx.Err() != nil {
 		t.Errorf("got %v (context: %v), want EBADF at once", err, ctx.Err())
 	}
+}
+
+func TestLoopKnowsWhenItWasKeptFromRunning(t *testing.T) {
+	for name, tc := range map[string]struct {
+		wait       bool
+		late, busy time.Duration
+		stalls     bool
+	}{
+		"woken a little late":     {wait: true, late: tolerableDelay},
+		"woken late":              {wait: true, late: tolerableDelay + 1, stalls: true},
+		"a jump without any wait": {late: time.Hour},
+		"a short turn":            {busy: tolerableDelay},
+		"a long turn":             {busy: tolerableDelay + 1, stalls: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, Config{})
+			seen := time.Duration(-1)
+			r.loop.NewTimer(func() { seen = r.loop.StalledAt() }).Set(time.Millisecond)
+			r.loop.Post(func() { r.now += tc.busy })
+			must(r.loop.Turn(false))
+			r.now += time.Millisecond + tc.late
+			var want time.Duration
+			if tc.stalls {
+				want = cmp.Or(tc.busy, r.now)
+			}
+			must(r.loop.Turn(tc.wait))
+			equal(t, "the stall that the timer saw", seen, want)
+		})
+	}
+}
+
+func TestLongSleepWithNoTimerIsNoStall(t *testing.T) {
+	r := newRig(t, Config{})
+	r.connect()
+	r.now += time.Hour
+	must(r.loop.Turn(true))
+	equal(t, "the last stall", r.loop.StalledAt(), 0)
+}
+
+func TestInterruptedWaitReadsTheClock(t *testing.T) {
+	r := newRig(t, Config{})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	thread, woken := unix.Gettid(), make(chan struct{})
+	var signaller sync.WaitGroup
+	signaller.Go(func() {
+		for {
+			select {
+			case <-woken:
+				return
+			case <-time.After(time.Millisecond):
+				check(unix.Tgkill(unix.Getpid(), thread, unix.SIGURG))
+			}
+		}
+	})
+	r.now += time.Second
+	must(r.loop.Turn(true))
+	close(woken)
+	signaller.Wait()
+	equal(t, "the loop's time", r.loop.Now(), r.now)
+}
+
+func TestSpareMemoryIsAsOfTheLastTurn(t *testing.T) {
+	r := newRig(t, Config{BufferLimit: 4000})
+	r.loop.Buffers().Promise(1000)
+	equal(t, "before any turn", r.loop.SpareMemory(), 3000)
+	r.settle()
+	equal(t, "after one", r.loop.SpareMemory(), 2000)
 }

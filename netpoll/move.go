@@ -34,6 +34,7 @@ func (l *Loop) sendMoves() {
 		}
 		if c.fd >= 0 {
 			c.unwatch()
+			c.deadlines.stop()
 			l.disown(int(c.fd))
 			l.buffers.Reserve(-c.memory())
 		}
@@ -55,6 +56,7 @@ func (l *Loop) adopt(c *Conn) {
 	if c.fd >= 0 {
 		l.own(int(c.fd), c)
 		l.buffers.Reserve(c.memory())
+		c.deadlines.resumeOn(l)
 		c.markDirty()
 	}
 }

@@ -80,6 +80,7 @@ func (c *Conn) flush() {
 		c.continueLingering()
 	}
 	if c.fd >= 0 {
+		c.limitClosingStall()
 		c.syncInterest()
 	}
 	c.dirty = false
@@ -92,6 +93,7 @@ func (c *Conn) sendWithFIN() {
 	if c.out.Len() == 0 {
 		c.finSent = true
 		shutdown(c.fd)
+		c.awaitAcknowledgement()
 	}
 }
 
@@ -108,12 +110,18 @@ func (c *Conn) send(more []byte, flags uintptr) {
 		return
 	}
 	c.sent += uint64(n)
+	c.awaitAcknowledgement()
 	c.out.Discard(&c.loop.buffers, min(n, queued))
 	c.out.Append(&c.loop.buffers, more[max(n-queued, 0):])
 	c.blocked = c.out.Len() > 0
 	if c.blocked {
 		c.markDirty()
 	}
+}
+
+// awaitAcknowledgement follows whatever gives the kernel something to send.
+func (c *Conn) awaitAcknowledgement() {
+	c.watchStall()
 }
 
 func (c *Conn) failWriting(err error) {

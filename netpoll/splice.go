@@ -61,6 +61,7 @@ func (c *Conn) splice() (done bool) {
 		s.to.failWriting(errno)
 	}
 	s.to.sent += uint64(sent)
+	s.to.awaitAcknowledgement()
 	for left := n - sent; left > 0; {
 		piece := pipe.read(c.loop.scratch)
 		s.to.Write(piece)
