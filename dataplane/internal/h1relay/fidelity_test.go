@@ -56,7 +56,7 @@ func TestHeadsPassByteForByte(t *testing.T) {
 		"case, order and repeats": twice(request("GET /", "X-MiXed-Case: 1", "b: 2", "x-mixed-case: 3"),
 			rig.Reply(200, "a", "Set-Cookie: a=1", "ETAG: x", "set-cookie: b=2")),
 		"odd values": twice(request("GET /", "Empty:", "Padded: \t a \t ", "Tight:a", "Text: é\xff\x01", "a[b]_c: 1"),
-			rig.Reply(200, "a", "Empty:", "Padded: \t a \t ", "Text: é\xff\x01", "Two words: 1")),
+			rig.Reply(200, "a", "Empty:", "Padded: \t a \t ", "Text: é\xff\x01", "a[b]_c: 1")),
 		"hop-by-hop fields": twice(request("GET /", "Connection: keep-alive, TE, X-Hop", "TE: trailers", "X-Hop: 1", "Proxy-Connection: keep-alive"),
 			rig.Reply(200, "a", "Connection: keep-alive", "Keep-Alive: timeout=5, max=9")),
 		"20 KB cookies":       twice(request("GET /", cookie("Cookie", 20_000)), rig.Reply(200, "a", cookie("Set-Cookie", 20_000))),
@@ -68,9 +68,8 @@ func TestHeadsPassByteForByte(t *testing.T) {
 		"asterisk target":     twice(request("OPTIONS *", "Max-Forwards: 0"), ok),
 		"no Host":             twice(head("GET / HTTP/1.1"), rig.Reply(400, "no Host")),
 		"later minor version": twice(head("GET / HTTP/1.2", "Host: test"), head("HTTP/1.2 200 OK", length(0))),
-		"no reason phrase":    {calls(get), answers(reply("200", length(0))), calls(get), answers(reply("200 ", length(0))), next, nextOK},
+		"no reason phrase":    twice(get, reply("200 ", length(0))),
 		"odd reason phrase":   twice(get, reply("200 très\tbien  ", length(0))),
-		"bare LF in a reply":  twice(get, "HTTP/1.1 200 OK\nContent-Length: 1\n\na"),
 		"bare LF in a request": {
 			calls("GET / HTTP/1.1\nHost: test\n\n"), answers(ok).but(notShared, view{ok, fin}), nextRedialed, nextOK,
 		},
@@ -106,8 +105,6 @@ func TestBodiesPassInEveryFraming(t *testing.T) {
 		"chunk extensions":       both(chunked, "1;a=b ; c=\"d;\\\"\"\r\na\r\n0;last\r\n\r\n"),
 		"trailers":               both("Trailer: X-Sum\r\n"+chunked, chunk("a")+"0\r\nX-Sum: 1\r\nx-more:\r\n\r\n"),
 		"length as a trailer":    both(chunked, "0\r\nContent-Length: 5\r\n\r\n"),
-		"coded reply":            twice(get, reply("200 OK", "Transfer-Encoding: gzip, chunked")+chunk("a")+lastChunk),
-		"reply repeats length":   twice(get, reply("200 OK", length(1), length(1))+"a"),
 		"until close":            {calls(get), answers(reply("200 OK")), answers(ok), answers(large).andCloses()},
 		"coded until close":      {calls(get), answers(reply("200 OK", "Transfer-Encoding: gzip") + lastChunk), answers("more").andCloses()},
 		"request repeats length": {calls(repeated), answers(ok).but(notShared, view{ok, fin}), nextRedialed, nextOK},
@@ -127,10 +124,6 @@ func TestStatusAndMethodDecideWhetherAReplyHasABody(t *testing.T) {
 		"204":                  twice(get, reply("204 No Content")),
 		"204 with length zero": twice(get, reply("204 No Content", length(0))),
 		"304 with a length":    twice(get, reply("304 Not Modified", length(5))),
-		"304 with chunked":     twice(get, reply("304 Not Modified", chunked)),
-		"204 with a length": {
-			calls(get), answers(reply("204 No Content", length(5))).but(notShared, view{reply("204 No Content", length(5)), fin}), nextRedialed, nextOK,
-		},
 	}
 	for _, status := range []int{201, 205, 206, 301, 400, 408, 426, 431, 500, 503, 599, 999} {
 		dialogues[fmt.Sprint(status)] = twice(get, rig.Reply(status, "body"))
@@ -138,19 +131,59 @@ func TestStatusAndMethodDecideWhetherAReplyHasABody(t *testing.T) {
 	compare(t, 0, dialogues)
 }
 
-func TestFaultyReplyHeadsAreMended(t *testing.T) {
-	mended := func(sent, seen string) dialogue {
-		return dialogue{calls(get), answers(sent).but(replyMended, view{caller: seen}), next, nextOK}
+func TestSloppyReplyPassesAsItCameAndItsConnectionIsNotReused(t *testing.T) {
+	chunks, dialogues := chunk("a")+lastChunk, make(map[string]dialogue)
+	for name, sent := range map[string]string{
+		"no reason phrase":     reply("200", length(0)),
+		"odd status line":      head("HTTP/2.0  200\tOK", length(0)),
+		"bare LFs":             "HTTP/1.1 200 OK\nContent-Length: 1\n\na",
+		"repeated length":      reply("200 OK", length(1), length(1)) + "a",
+		"repeated coding":      reply("200 OK", chunked, chunked) + chunks,
+		"chunked in HTTP/1.0":  head("HTTP/1.0 200 OK", "Connection: keep-alive", chunked) + chunks,
+		"204 with a length":    reply("204 No Content", length(5)),
+		"sloppy interim reply": reply("100 Continue", chunked) + ok,
+	} {
+		dialogues[name] = dialogue{calls(get), answers(sent).but(notShared, view{sent, fin}), nextRedialed, nextOK}
 	}
+	compare(t, 0, dialogues)
+}
+
+func TestReplyWhoseEndIsAGuessRunsUntilTheNextRequestOrTheClose(t *testing.T) {
+	chunks, dialogues := chunk("a")+lastChunk, make(map[string]dialogue)
+	for name, sent := range map[string]string{
+		"no colon":             rig.Reply(200, "a", "oops"),
+		"folded line":          rig.Reply(200, "a", "A: b", "\tc"),
+		"bare CR and NUL":      rig.Reply(200, "a", "A: b\rc\x00"),
+		"space before a colon": reply("200 OK", "Content-Length : 1") + "a",
+		"list of lengths":      reply("200 OK", "Content-Length: 1, 1") + "a",
+		"length with chunked":  reply("200 OK", length(99), chunked) + chunks,
+		"two codings":          reply("200 OK", "Transfer-Encoding: gzip, chunked") + chunks,
+		"bare LFs in chunks":   reply("200 OK", chunked) + "1\na\n0\n\n",
+		"304 with chunked":     reply("304 Not Modified", chunked),
+		"unasked 101":          reply("101 Switching Protocols"),
+	} {
+		dialogues[name+", and a request"] = dialogue{
+			calls(get), answers(sent), answers(lastChunk), next.but(notShared, view{endpoint: fin + redial + next.text}), nextOK,
+		}
+		dialogues[name+", and the close"] = dialogue{calls(get), answers(sent).andCloses()}
+	}
+	empty := reply("204 No Content", chunked)
+	dialogues["the caller leaves"] = dialogue{calls(get), answers(empty), calls("").andCloses()}
+	dialogues["the caller has asked for a close"] = dialogue{
+		calls(get), answers(ok), calls(request("GET /", "Connection: close")).but(closeIsPerHop, view{endpoint: request("GET /")}),
+		answers(empty).but(closeIsPerHop, view{reply("204 No Content", chunked, "Connection: close"), fin}), answers(lastChunk).andCloses(),
+	}
+	compare(t, 0, dialogues)
+}
+
+func TestReplyThatCannotBeFollowedRunsUntilTheClose(t *testing.T) {
+	badChunk := reply("200 OK", chunked) + chunk("good") + "zz\r\n"
 	compare(t, 0, map[string]dialogue{
-		"204 with chunked":     mended(reply("204 No Content", chunked, "A: b"), reply("204 No Content", "A: b")),
-		"folded line":          mended(rig.Reply(200, "a", "A: b", "\tc"), rig.Reply(200, "a", "A: b  \tc")),
-		"space before a colon": mended(reply("200 OK", "Content-Length : 1")+"a", reply("200 OK", "Content-Length:  1")+"a"),
-		"length with chunked": {
-			calls(get),
-			answers(reply("200 OK", length(99), chunked)+lastChunk).but(replyMended, view{reply("200 OK", chunked) + lastChunk, fin}),
-			nextRedialed, nextOK,
-		},
+		"two lengths":        {calls(get), answers(reply("200 OK", length(1), length(2)) + "abc"), answers(ok).andCloses()},
+		"no status":          {calls(get), answers(reply("OK", length(1)) + "abc").andCloses()},
+		"bad chunk":          {calls(get), answers(badChunk), answers(lastChunk + ok).andCloses()},
+		"bad chunk, a reset": {calls(get), answers(badChunk), answers("").andResets()},
+		"no blank line":      {calls(get), answers("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n").andCloses()},
 	})
 }
 
@@ -182,7 +215,7 @@ func TestHTTP10KeepsItsVersionAndItsRules(t *testing.T) {
 		"keep-alive declined":  {calls(keptAlive), answers(ok).andCloses()},
 		"old server":           {calls(get), answers(ok10).andCloses()},
 		"server slow to close": {calls(get10), answers(ok).but(closeIsPerHop, view{ok + fin, fin})},
-		"interim reply":        {calls(get10), answers(reply("100 Continue")).but(noInterimTo10, view{}), answers(ok).andCloses()},
+		"interim reply":        {calls(get10), answers(reply("100 Continue")), answers(ok).andCloses()},
 	})
 }
 
@@ -315,6 +348,7 @@ func TestUpgradeAndConnectBecomeTunnels(t *testing.T) {
 		"after other requests":  {calls(get), answers(ok), calls(upgrade), answers(switched), calls("GET /\x00\r\n\r\n"), answers(frame).andResets()},
 		"with a body and a 100": {calls(request("POST /", "Upgrade: x", length(4))), answers(reply("100 Continue")), calls("body"), answers(switched), calls(frame)},
 		"101 with a length":     {calls(upgrade), answers(reply("101 Switching Protocols", length(1), chunked) + frame), calls(frame)},
+		"unasked":               {calls(get), answers(switched + frame), calls(frame)},
 		"FIN before the 101":    {calls(upgrade).andHalfCloses(), answers(switched + frame), answers(frame).after(time.Hour).andCloses()},
 		"CONNECT":               {calls(connect), answers(established + "banner"), calls(large).andHalfCloses(), answers(large).andCloses()},
 		"CONNECT in HTTP/1.0":   {calls(head("CONNECT other.test:443 HTTP/1.0")), answers(head("HTTP/1.0 200 OK")), calls(frame), answers(frame)},

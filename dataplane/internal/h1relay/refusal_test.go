@@ -193,33 +193,23 @@ func TestHeadsPassAtTheLimitAndNotOneByteOver(t *testing.T) {
 	}
 }
 
-func TestBadReplyIsRefusedByNameAndTheCallerCarriesOn(t *testing.T) {
+func TestWhatIsNoReplyIsRefusedByNameAndTheCallerCarriesOn(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
-		reply string
-		want  http1.Error
-	}{
-		"not HTTP":            {"SSH-2.0-server\r\n", http1.ErrStatusLine},
-		"short status":        {reply("20 OK"), http1.ErrStatusLine},
-		"two lengths":         {reply("200 OK", length(1), length(2)), http1.ErrLengthConflict},
-		"negative length":     {reply("200 OK", length(-1)), http1.ErrLength},
-		"chunked twice":       {reply("200 OK", chunked, chunked), http1.ErrCoding},
-		"chunked in HTTP/1.0": {head("HTTP/1.0 200 OK", chunked), http1.ErrCodingInHTTP10},
-		"no colon":            {reply("200 OK", "oops"), http1.ErrFieldName},
-		"bare CR":             {reply("200 OK", "A: b\rc"), http1.ErrBareCR},
-		"NUL":                 {reply("200 OK", "A: \x00"), http1.ErrNUL},
-		"unasked upgrade":     {switched, http1.ErrUnaskedUpgrade},
+	for name, sent := range map[string]string{
+		"another protocol":             "SSH-2.0-server\r\n",
+		"a verdict":                    "\xf7\x02",
+		"a verdict after a blank line": "\r\n\xf7\x02",
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachWay(t, func(t *testing.T, protocol endpoints.Protocol, cut cutter) {
 				r, s, e := start(t, protocol, rig.Config{})
 				caller := s.Call(get)
 				server := e.Receive(get)
-				for _, piece := range cut(c.reply) {
+				for _, piece := range cut(sent) {
 					_, _ = server.Offer(piece) // fails once the proxy has seen enough
 					r.Settle()
 				}
-				expectNamed(t, caller, fault.BadReply, c.want)
+				expectNamed(t, caller, fault.BadReply, http1.ErrStatusLine)
 				caller.Send(get)
 				e.Receive(get).Relay(ok, caller)
 			})
@@ -227,12 +217,24 @@ func TestBadReplyIsRefusedByNameAndTheCallerCarriesOn(t *testing.T) {
 	}
 }
 
-func TestBadChunkInAReplyBreaksItOff(t *testing.T) {
-	_, s, e := rig.HTTP(t, "")
-	caller, good := s.Call(get), reply("200 OK", chunked)+chunk("good")
-	e.Receive(get).Send(good + "zz\r\n" + lastChunk)
-	caller.Expect(good)
-	caller.ExpectFIN()
+func TestSloppyReplyNeverTakesThePipelinedOnesBehindIt(t *testing.T) {
+	good, empty := reply("200 OK", chunked)+chunk("good"), reply("204 No Content", chunked)
+	refused := func(caller *rig.Peer) { expectNamed(t, caller, fault.BadReply, http1.ErrUnframed) }
+	for sent, check := range map[string]func(caller *rig.Peer){
+		reply("200 OK", length(1), length(2)) + "a": refused,
+		switched:        refused,
+		good + "zz\r\n": func(caller *rig.Peer) { caller.Expect(good); caller.ExpectFIN() },
+		empty:           func(caller *rig.Peer) { caller.Expect(empty); caller.ExpectSilence() },
+	} {
+		_, s, e := rig.HTTP(t, "pool.maxConnections=1 pool.pipelineDepth=2 pool.sharing=Always")
+		first, server := keptAlive(s, e)
+		first.Relay(get, server)
+		second := s.Call(rig.Get("secret"))
+		server.Expect(rig.Get("secret"))
+		server.Send(sent + rig.OK("secret"))
+		check(first)
+		e.Receive(rig.Get("secret")).Relay(rig.OK("secret"), second)
+	}
 }
 
 func TestTrickledHeadTimesOutFromItsFirstByte(t *testing.T) {

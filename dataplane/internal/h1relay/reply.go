@@ -73,7 +73,7 @@ func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.
 func (c *call) relayHead(conn *upstream.Conn) (more bool) {
 	socket, limit := conn.Socket, c.server.worker.Limits.MaxHeadBytes
 	socket.Consume(http1.BlankLines(socket.Input())) // some servers end each message with one (RFC 9112 §9.2)
-	whole, err := c.parser.Reply(&c.reply, &c.request, socket.Input(), limit)
+	whole, err := c.readHead(socket, limit)
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
 		conn.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
@@ -99,9 +99,8 @@ func (c *call) relayHead(conn *upstream.Conn) (more bool) {
 	return false
 }
 
-// relayInterim keeps 1xx replies from HTTP/1.0 callers (RFC 9110 §15.2).
 func (c *call) relayInterim(socket *netpoll.Conn) (more bool) {
-	if c.caller != nil && !c.request.HTTP10 {
+	if c.caller != nil {
 		c.writeHead(socket, c.server.editsFrom(nil))
 	}
 	socket.Consume(c.reply.Size)
@@ -182,10 +181,7 @@ func (c *call) deliverHead(socket *netpoll.Conn) {
 
 // writeHead passes on the head that the socket's input begins with. edits is the server's scratch space.
 func (c *call) writeHead(socket *netpoll.Conn, edits []message.Edit) {
-	if c.reply.MisleadingLength {
-		edits = append(edits, removeLength)
-	}
-	if c.reply.MisleadingCoding {
+	if c.reply.Unchunk {
 		edits = append(edits, removeCoding)
 	}
 	c.server.edits = edits
@@ -239,7 +235,10 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	c.request.Irregular = c.request.Irregular || early
 	switch {
 	case !early || !c.stillUploading(socket):
-		c.complete(conn)
+		more := c.overrun(socket)
+		if !more {
+			c.complete(conn)
+		}
 	case halfClosed: // what is left is like a tunnel, and may last as long
 		c.closeCaller = true
 		c.caller.conn.CloseWrite()
@@ -252,7 +251,7 @@ func (c *call) passBody(data []byte) (n int, err error) {
 	if c.caller != nil && c.reply.Unchunk {
 		return c.reply.Body.Unchunk(data, c.caller.conn)
 	}
-	n, err = c.reply.Body.Scan(data)
+	n, err = c.scanBody(data)
 	if c.caller != nil {
 		c.caller.conn.Write(data[:n])
 	}

@@ -17,7 +17,7 @@ type Body struct {
 //	                                                  └──── size = 0 → trailerStart ─ CR → lastLF → ended
 //	                                                   trailerStart → trailerName → trailerValue → trailerLF → trailerStart
 //
-// Every line must end in CRLF: readers disagree on a bare LF here.
+// Every line must end in CRLF: readers disagree on a bare LF here. [Reply.Scan] is laxer.
 type bodyState uint8
 
 const (
@@ -130,6 +130,29 @@ func (b *Body) step(c byte) bool {
 		b.state = lastLF
 	case b.state == lastLF && c == '\n':
 		b.state = ended
+	default:
+		return false
+	}
+	return true
+}
+
+// excuse takes a byte that step would not, if it leaves little doubt of where the body
+// goes on: a bare LF for a line's end, or anything behind a size or in a trailer.
+func (b *Body) excuse(c byte) bool {
+	switch sizeLine := b.state >= size && b.state <= sizeLF; {
+	case sizeLine && c == '\n':
+		b.state = sizeLF
+		return b.step(c)
+	case sizeLine && b.state != size:
+		b.state = extension
+	case b.state == chunkCR && c == '\n':
+		b.state = sizeStart
+	case b.state == trailerStart && c == '\n':
+		b.state = ended
+	case b.state >= trailerStart && c == '\n':
+		b.state = trailerStart
+	case b.state >= trailerStart:
+		b.state = trailerValue
 	default:
 		return false
 	}

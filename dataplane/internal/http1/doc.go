@@ -7,7 +7,10 @@
 //
 // Requests are held to the letter wherever two readers could disagree on their
 // framing, because connections to an endpoint are shared among callers.
-// Elsewhere the package is as lenient as common servers and clients are.
+// Elsewhere the package is as lenient as common servers are.
+//
+// A reply need only begin like one. Whatever else is wrong with it is for its
+// caller to judge, and the package says how sure it is of the reply's end.
 package http1
 
 // Error says what is wrong with a message. It never quotes the message, so it
@@ -35,5 +38,5 @@ const (
 	ErrChunkSize        Error = "malformed chunk size"
 	ErrChunkEnd         Error = "a chunk does not end in CRLF"
 	ErrTrailer          Error = "malformed trailer field"
-	ErrUnaskedUpgrade   Error = "a 101 reply to a request without Upgrade"
+	ErrUnframed         Error = "a reply with no clear end, on a pipelined connection"
 )

@@ -1,16 +1,21 @@
 package http1
 
-import "time"
+import (
+	"bytes"
+	"cmp"
+	"time"
+)
 
 // fields gathers what the fields of one head say about framing and the connection.
 type fields struct {
 	lengthLines int
-	lengthIs    int64
+	lengthIs    int64 // negative if there is no telling
 	lengthErr   error
 	codingLines int
 	codings     int  // the items in all its lines
 	chunked     int  // how many of them are "chunked"
 	endChunked  bool // the last one is
+	oddCoding   bool // a line has something else than that one word, if only a space behind it
 
 	connectionLines int
 	close           bool
@@ -54,16 +59,33 @@ func (f *fields) add(name, value []byte) {
 func (f *fields) addLength(value []byte) {
 	n, ok := number(value)
 	if !ok {
-		f.lengthErr = ErrLength
-	} else if f.lengthLines > 0 && n != f.lengthIs {
-		f.lengthErr = ErrLengthConflict
+		n, f.lengthErr = likelyLength(value), ErrLength
+	}
+	if f.lengthLines > 0 && n != f.lengthIs {
+		n, f.lengthErr = -1, cmp.Or[error](f.lengthErr, ErrLengthConflict)
 	}
 	f.lengthLines++
 	f.lengthIs = n
 }
 
+// likelyLength reads a list of equal numbers, which may have a plus. Anything else is -1.
+func likelyLength(list []byte) int64 {
+	length := int64(-1)
+	for len(list) > 0 {
+		var item []byte
+		item, list = nextItem(list)
+		n, ok := number(bytes.TrimPrefix(item, []byte("+")))
+		if !ok || length >= 0 && n != length {
+			return -1
+		}
+		length = n
+	}
+	return length
+}
+
 func (f *fields) addCodings(list []byte) {
 	f.codingLines++
+	f.oddCoding = f.oddCoding || !is(trim(list), "chunked") || isSpace(list[len(list)-1])
 	for more := true; more; more = list != nil {
 		var coding []byte
 		coding, list = nextItem(list)

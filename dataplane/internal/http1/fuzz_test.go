@@ -12,16 +12,17 @@ import (
 // The fuzzers hold that what we accept, net/http frames the same way or rejects.
 // It rejects more: targets that are no URL, control bytes in values, codings
 // other than a lone chunked, lengths such as 5 beside 05, and long chunk lines.
-// We reject more too: folded request lines, a length beside a coding in a
-// request, a coding in HTTP/1.0, and a bare LF among trailers.
+// We reject more in a request: folded lines, a length beside a coding, a coding
+// in HTTP/1.0, and a bare LF among trailers.
 //
 // Where both accept, the known differences are:
 //   - net/http frames a 2xx reply to CONNECT by its fields, and leaves the
 //     tunnel to its caller.
 //   - It keeps a connection where we would not: after a reply to an HTTP/1.0
 //     request that does not say keep-alive.
+//   - It reads the chunks of an HTTP/1.0 reply as a body that a close ends.
 //
-// A reply is compared as it is forwarded, after mending.
+// The end of a doubtful reply is a guess, and is not compared.
 
 // peer is net/http reading a stream, with a count of what it has used.
 type peer struct {
@@ -108,35 +109,39 @@ func FuzzReply(f *testing.F) {
 			f.Add(c.head+c.body+nextReply, i, c.to.Upgrade, c.to.HTTP10)
 		}
 	}
-	for _, c := range badReplies {
-		f.Add(c.head+chunks, uint8(0), false, false)
+	for _, stream := range notReplies {
+		f.Add(stream, uint8(0), false, false)
 	}
 	f.Fuzz(func(t *testing.T, stream string, pick uint8, upgrade, http10 bool) {
 		method := methods[int(pick)%len(methods)]
 		readHead := replyHead(Request{Head: Head{HTTP10: http10}, Method: MethodOf([]byte(method)), Upgrade: upgrade})
-		received := readBothWays(t, readHead, stream)
-		if received.head == "" {
+		ours := readBothWays(t, readHead, stream)
+		if ours.head == "" {
 			return
 		}
-		forwarded := withoutMisleading(received.head, received.reply) + stream[len(received.head):]
-		ours := read(readHead, forwarded)
-		equal(t, "the body that a second proxy finds", ours.body, received.body)
-		if ours.head == "" || !strings.HasPrefix(forwarded, ours.head) {
-			t.Fatalf("a second proxy makes %q of %q: %v", ours.head, forwarded, ours.err)
+		r := &ours.reply
+		if !strings.HasPrefix(stream, ours.head+ours.body) || !startsWith([]byte(strings.TrimLeft(stream, " \t\r")), "http/") {
+			t.Fatalf("%q is forwarded as a reply", ours.head+ours.body)
+		}
+		if r.Status < 100 || r.Status > 999 || r.Doubtful && !r.Irregular || r.Body.UntilClose() && r.Persistent {
+			t.Fatalf("the reply is read as %+v", r)
+		}
+		if r.Doubtful || r.HTTP10 && r.Irregular {
+			return
 		}
 
-		p := newPeer(forwarded)
+		p := newPeer(stream)
 		theirs, err := http.ReadResponse(p.Reader, &http.Request{Method: method})
 		if err != nil {
 			return
 		}
 		defer theirs.Body.Close()
-		equal(t, "status", ours.reply.Status, theirs.StatusCode)
-		if ours.reply.Tunnel {
+		equal(t, "status", r.Status, theirs.StatusCode)
+		if r.Tunnel {
 			p.compare(t, ours, http.NoBody)
 			return
 		}
-		if ours.reply.Persistent && theirs.Close {
+		if r.Persistent && !r.Irregular && theirs.Close {
 			t.Error("we keep a connection that net/http takes for closing")
 		}
 		p.compare(t, ours, theirs.Body)

@@ -11,8 +11,8 @@ type Head struct {
 	HTTP10 bool
 	// Persistent says that the sender keeps the connection for another message.
 	Persistent bool
-	// Irregular marks a message that the peer might frame otherwise than we do.
-	// It is forwarded, but no other caller may share its connection.
+	// Irregular marks a message that breaks a rule, or that the peer might frame otherwise
+	// than we do. It is forwarded, but the endpoint's connection serves no further request.
 	Irregular bool
 	// ConnectionAuth marks NTLM and Negotiate, which log in a connection and
 	// not a request (RFC 4559 §6).

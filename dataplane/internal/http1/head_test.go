@@ -90,18 +90,20 @@ const (
 )
 
 // typicalExchange returns a function that reads a request and its reply.
-func typicalExchange(tb testing.TB) func() {
+func typicalExchange(tb testing.TB) func() { return exchange(tb, typicalReply) }
+
+func exchange(tb testing.TB, answer string) func() {
 	var (
 		parser  Parser
 		request Request
 		reply   Reply
 	)
-	in, out := []byte(typicalRequest), []byte(typicalReply)
+	in, out := []byte(typicalRequest), []byte(answer)
 	return func() {
 		_, _ = parser.Request(&request, in, testLimit)
 		_, _ = parser.Reply(&reply, &request, out, testLimit)
 		sent, _ := request.Body.Scan(in[request.Size:])
-		received, _ := reply.Body.Scan(out[reply.Size:])
+		received := reply.Scan(out[reply.Size:])
 		if request.Size+sent != len(in) || reply.Size+received != len(out) {
 			tb.Fatal("the exchange was not read to its end")
 		}
@@ -110,12 +112,17 @@ func typicalExchange(tb testing.TB) func() {
 
 func TestReadingAnExchangeAllocatesNothing(t *testing.T) {
 	equal(t, "allocations", testing.AllocsPerRun(10, typicalExchange(t)), 0)
+	for name, c := range goodReplies {
+		if c.to == (Request{}) {
+			equal(t, name, testing.AllocsPerRun(1, exchange(t, c.head+c.body)), 0)
+		}
+	}
 }
 
 func BenchmarkExchange(b *testing.B) {
-	exchange := typicalExchange(b)
+	once := typicalExchange(b)
 	for b.Loop() {
-		exchange()
+		once()
 	}
 }
 

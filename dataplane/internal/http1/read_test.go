@@ -12,7 +12,7 @@ const testLimit = 128 << 10
 type reading struct {
 	request Request
 	reply   Reply
-	head    string // as it is forwarded; empty if it was never whole
+	head    string // empty if it was never whole
 	body    string // with its framing
 	ended   bool
 	err     error
@@ -37,7 +37,7 @@ func replyHead(to Request) headReader {
 			return nil, err
 		}
 		r.reply = reply
-		return &reply.Head, nil
+		return &r.reply.Head, nil
 	}
 }
 
@@ -59,7 +59,7 @@ func read(readHead headReader, stream string, cuts ...int) (r reading) {
 			}
 			at = head.Size
 		}
-		n, err := head.Body.Scan(data[at:arrived:arrived])
+		n, err := r.scan(head, data[at:arrived:arrived])
 		at, r.err, r.ended = at+n, err, head.Body.Ended()
 		if err != nil || r.ended {
 			break
@@ -69,6 +69,13 @@ func read(readHead headReader, stream string, cuts ...int) (r reading) {
 		r.head, r.body = string(data[:head.Size]), string(data[head.Size:at])
 	}
 	return r
+}
+
+func (r *reading) scan(head *Head, data []byte) (int, error) {
+	if head == &r.reply.Head {
+		return r.reply.Scan(data), nil
+	}
+	return head.Body.Scan(data)
 }
 
 func everyByte(stream string) []int {
@@ -112,18 +119,6 @@ func traits(h Head, more map[string]bool) string {
 	}
 	slices.Sort(names)
 	return strings.Join(names, " ")
-}
-
-// withoutMisleading is a reply's head as it is to be forwarded.
-func withoutMisleading(head string, r Reply) (kept string) {
-	for line := range strings.Lines(head) {
-		name, _, _ := strings.Cut(line, ":")
-		misleading := r.MisleadingLength && is([]byte(name), "content-length") || r.MisleadingCoding && is([]byte(name), "transfer-encoding")
-		if !misleading {
-			kept += line
-		}
-	}
-	return kept
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

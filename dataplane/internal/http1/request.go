@@ -93,7 +93,7 @@ func (r *Request) read(head []byte) error {
 		if len(line) == 0 {
 			break
 		}
-		colon, err := requestFieldName(line)
+		colon, err := fieldName(line)
 		if err != nil {
 			return err
 		}
@@ -136,9 +136,9 @@ func (r *Request) readLine(line []byte) error {
 	return nil
 }
 
-// requestFieldName finds the colon. Any visible ASCII may come before it: a
+// fieldName finds the colon. Any visible ASCII may come before it: a
 // name with brackets is no token, but nobody takes it for a framing field.
-func requestFieldName(line []byte) (colon int, err error) {
+func fieldName(line []byte) (colon int, err error) {
 	for colon < len(line) && line[colon] != ':' && isVisible(line[colon]) {
 		colon++
 	}

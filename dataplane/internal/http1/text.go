@@ -1,6 +1,9 @@
 package http1
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // tokenBytes are those of a method's name (RFC 9110 §5.6.2).
 var tokenBytes = func() (is [256]bool) {
@@ -17,6 +20,11 @@ func isDigit(c byte) bool   { return c-'0' <= 9 }
 func isSpace(c byte) bool   { return c == ' ' || c == '\t' }
 func isControl(c byte) bool { return c < ' ' || c == 0x7f }
 func isVisible(c byte) bool { return c-'!' <= '~'-'!' }
+
+// isText reports that there is no control byte but HTAB.
+func isText(text []byte) bool {
+	return !slices.ContainsFunc(text, func(c byte) bool { return isControl(c) && c != '\t' })
+}
 
 // trim removes only SP and HTAB. Any other byte is part of the value, so that
 // "\vchunked" is not taken for "chunked".
