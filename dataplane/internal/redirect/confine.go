@@ -28,6 +28,7 @@ import (
 //	chain untracked {
 //		type filter hook output priority 0
 //		ct state new,established,related return
+//		...                                      # see invalid.go
 //		oif "lo" return
 //		tcp flags ack / rst,ack tcp sport @served drop
 //		jump bypass
@@ -42,6 +43,8 @@ const (
 	served portSet = "served"
 	// redirected has those from which it has dialled through the sidecar.
 	redirected portSet = "redirected"
+	// called has those at which a caller has been sent to the sidecar.
+	called portSet = "called"
 )
 
 // has and add must follow a match for TCP.
@@ -82,6 +85,8 @@ func confine() []rule {
 func untracked() []rule {
 	return []rule{
 		skip(conntrackHas(expr.CtKeySTATE, expr.CtStateBitNEW|expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
+		invalidFromListener(mesh.OutboundPort),
+		invalidFromListener(mesh.InboundPort),
 		skip(toLoopback()),
 		drop(served.sends()),
 		jump(bypassChain),

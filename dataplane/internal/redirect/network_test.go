@@ -37,7 +37,8 @@ type network struct {
 	pod, host *testenv.Netns
 }
 
-func newIPv4Network(t *testing.T) *network {
+// newCable has no IPv6 address and no sidecar.
+func newCable(t *testing.T) *network {
 	t.Helper()
 	n := &network{t: t, pod: testenv.NewNetns(t), host: testenv.NewNetns(t)}
 	n.pod.Run("ip", "link", "add", "eth0", "up", "type", "veth", "peer", "name", "eth0", "netns", n.host.Path())
@@ -45,6 +46,19 @@ func newIPv4Network(t *testing.T) *network {
 	n.pod.Run("ip", "address", "add", "192.0.2.1/24", "dev", "eth0")
 	n.host.Run("ip", "address", "add", "192.0.2.2/24", "dev", "eth0")
 	n.host.Run("ip", "address", "add", "192.0.2.130/24", "dev", "eth0")
+	return n
+}
+
+func (n *network) addIPv6() {
+	n.t.Helper()
+	n.pod.Run("ip", "address", "add", "2001:db8::1/64", "dev", "eth0", "nodad")
+	n.host.Run("ip", "address", "add", "2001:db8::2/64", "dev", "eth0", "nodad")
+	n.host.Run("ip", "address", "add", "2001:db8::8002/64", "dev", "eth0", "nodad")
+}
+
+func newIPv4Network(t *testing.T) *network {
+	t.Helper()
+	n := newCable(t)
 	n.serve(n.pod, fmt.Sprintf("127.0.0.1:%d", mesh.OutboundPort), sidecar)
 	n.serve(n.pod, fmt.Sprintf(":%d", mesh.InboundPort), inbound)
 	return n
@@ -53,9 +67,7 @@ func newIPv4Network(t *testing.T) *network {
 func newNetwork(t *testing.T) *network {
 	t.Helper()
 	n := newIPv4Network(t)
-	n.pod.Run("ip", "address", "add", "2001:db8::1/64", "dev", "eth0", "nodad")
-	n.host.Run("ip", "address", "add", "2001:db8::2/64", "dev", "eth0", "nodad")
-	n.host.Run("ip", "address", "add", "2001:db8::8002/64", "dev", "eth0", "nodad")
+	n.addIPv6()
 	n.serve(n.pod, fmt.Sprintf("[::1]:%d", mesh.OutboundPort), sidecar)
 	return n
 }

@@ -22,6 +22,7 @@
 //			fib daddr type != local return   # what the pod only forwards
 //			tcp dport 16020 return           # the admin port
 //			tcp dport 9000-9100 return       # one for each skipped range
+//			tcp flags syn / syn,ack add @called { tcp dport }
 //			tcp flags syn / syn,ack redirect to :16006
 //		}
 //	}
@@ -34,7 +35,8 @@
 // dual-stack pods.
 //
 // Two more chains show the application its callers' addresses (caller_rules.go).
-// Another two, with the sets, keep in the pod what NAT misses (confine.go).
+// Another two, with the sets, keep in the pod what NAT misses (confine.go), and
+// the last keeps that from resetting a connection (invalid.go).
 package redirect
 
 import (
@@ -77,6 +79,7 @@ func (c Config) chains() []chain {
 		{"from_caller", nat, nftables.ChainHookPostrouting, snat - 1, fromCaller()},
 		{"confine", filter, nftables.ChainHookPostrouting, snat + 1, confine()},
 		{"untracked", filter, nftables.ChainHookOutput, *nftables.ChainPriorityFilter, untracked()},
+		{"invalid_input", filter, nftables.ChainHookInput, *nftables.ChainPriorityFilter, invalidInput()},
 	}
 }
 
@@ -112,7 +115,7 @@ func (c Config) inbound() []rule {
 	for _, ports := range c.SkipInboundPorts {
 		rules = append(rules, skip(toPorts(ports)))
 	}
-	return append(rules, redirect(opensConnection(), mesh.InboundPort))
+	return append(rules, called.add(opensConnection(), tcpDestinationOffset), redirect(opensConnection(), mesh.InboundPort))
 }
 
 // Install replaces Weir's table in the calling thread's network namespace and
@@ -130,7 +133,7 @@ func Install(config Config) error {
 	conn.AddTable(table)
 	conn.DelTable(table)
 	conn.AddTable(table)
-	for _, name := range []portSet{served, redirected} {
+	for _, name := range []portSet{served, redirected, called} {
 		set := &nftables.Set{Table: table, Name: string(name), KeyType: nftables.TypeInetService, Dynamic: true, Size: 1 << 16}
 		if err := conn.AddSet(set, nil); err != nil {
 			return fmt.Errorf("describe the set %s: %w", name, err)
