@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// deliveryPoll is how often a connection that lingers for its output's sake looks whether that has arrived.
+const deliveryPoll = time.Second
+
 // ending is how a connection that its handler has let go of is to be closed.
 type ending uint8
 
@@ -67,7 +70,7 @@ func (c *Conn) Break() {
 // [ClosedStallLimit] applies.
 func (c *Conn) Linger(limit time.Duration) {
 	if c.ending == open {
-		c.needDeadlines().linger = lingering{limit: limit, timer: c.loop.NewTimer(c.destroy)}
+		c.needDeadlines().linger = lingering{limit: limit, timer: c.loop.NewTimer(c.finish)}
 		c.end(lingerEnding)
 	}
 }
@@ -82,7 +85,7 @@ func (c *Conn) end(how ending) {
 	c.dropInput()
 	c.seal()
 	if c.connecting || c.out.Len() == 0 && how.closesWhenFlushed() {
-		c.destroy()
+		c.finish()
 	} else {
 		c.markDirty()
 	}
@@ -92,10 +95,27 @@ func (c *Conn) continueLingering() {
 	switch linger := &c.deadlines.linger; {
 	case !c.finSent:
 	case c.readErr != nil:
-		c.destroy()
+		c.finish()
 	case !linger.timer.Active():
 		linger.timer.Set(c.loop.now + linger.limit)
 	}
+}
+
+// finish closes a connection that has nothing more to give the kernel, or else lingers
+// until the kernel can be left alone with it.
+func (c *Conn) finish() {
+	if !c.orphanWouldFail() {
+		c.destroy()
+		return
+	}
+	linger := &c.deadlines.linger
+	if linger.timer == nil {
+		linger.timer = c.loop.NewTimer(c.finish)
+	}
+	linger.timer.Set(c.loop.now + deliveryPoll)
+	c.ending = lingerEnding
+	c.LimitStall(ClosedStallLimit)
+	c.markDirty()
 }
 
 func (c *Conn) destroy() {

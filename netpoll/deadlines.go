@@ -3,8 +3,9 @@ package netpoll
 // deadlines holds the time limits that few connections ever have, so that the rest
 // pay one pointer for them all.
 type deadlines struct {
-	linger lingering
-	stall  stall
+	linger  lingering
+	stall   stall
+	silence silence
 }
 
 func (c *Conn) needDeadlines() *deadlines {

@@ -28,6 +28,12 @@
 // about 1 KiB of input and 2 KiB of output, or a record of each if it has a codec.
 // [Conn.SetReadLimit] says how a handler gets more.
 //
+// # Peers that stop
+//
+// A peer that has vanished fails its connection with ETIMEDOUT after 90 s of silence,
+// with or without output on its way. One that answers but does not read is waited
+// for without end, unless the connection is closed or has a [Conn.LimitStall].
+//
 // # A turn
 //
 // Each turn waits for events, reads the clock once, gives every ready socket

@@ -36,8 +36,9 @@ type socket interface {
 // the generation that it was registered under, so one that was collected
 // before the number was closed and reused reaches nobody.
 type registration struct {
-	socket     socket
-	generation int32
+	socket      socket
+	generation  int32
+	unconfirmed bool // the next sweep is to look whether its peer answers
 }
 
 // Loop is one epoll instance and all that belongs to it. Only [Loop.Post],
@@ -69,6 +70,7 @@ type Loop struct {
 	pipe    pipe
 	buffers buffer.Pool
 	trimmer *Timer
+	sweeper sweeper
 
 	largeReader *Conn // see frameAllowance
 }
@@ -90,6 +92,7 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 	l.turnEnded = l.now
 	l.publishSpareMemory()
 	l.trimmer = l.NewTimer(l.buffers.Trim)
+	l.sweeper.init(l)
 	if err := errors.Join(l.pipe.open(), l.inbox.open(l)); err != nil {
 		l.close()
 		return nil, err

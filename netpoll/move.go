@@ -57,6 +57,9 @@ func (l *Loop) adopt(c *Conn) {
 		l.own(int(c.fd), c)
 		l.buffers.Reserve(c.memory())
 		c.deadlines.resumeOn(l)
+		if c.sent > 0 || c.finSent {
+			c.markUnconfirmed()
+		}
 		c.markDirty()
 	}
 }

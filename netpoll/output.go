@@ -73,7 +73,7 @@ func (c *Conn) flush() {
 			c.send(nil, 0)
 		}
 		if c.out.Len() == 0 && c.ending.closesWhenFlushed() {
-			c.destroy()
+			c.finish()
 		}
 	}
 	if c.fd >= 0 && c.ending == lingerEnding {
@@ -121,6 +121,7 @@ func (c *Conn) send(more []byte, flags uintptr) {
 
 // awaitAcknowledgement follows whatever gives the kernel something to send.
 func (c *Conn) awaitAcknowledgement() {
+	c.markUnconfirmed()
 	c.watchStall()
 }
 

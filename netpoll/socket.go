@@ -12,8 +12,8 @@ import (
 )
 
 // socketOptions go on every socket; an accepted one inherits its listener's.
-// Keep-alive finds a dead peer in 90 s. Its probes also come often enough to
-// keep conntrack's entry for a half-closed connection, which lasts 60 s.
+// Keep-alive finds a dead peer in 90 s, unless there is output: see silence.go. Its probes
+// also come often enough to keep conntrack's entry for a half-closed connection, which lasts 60 s.
 var socketOptions = [...]struct{ level, name, value int }{
 	{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
 	{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 30},
@@ -145,12 +145,14 @@ func accept(listener int) (int, error) {
 // sandbox does not say. Linux gives that as a listener's tcpi_unacked. Asking is much
 // cheaper than an accept that finds none, which makes a socket and frees it again: with
 // a connection for each request, it saves about 5% of the CPU.
-func acceptable(listener int) int {
-	var info unix.TCPInfo // [unix.GetsockoptTCPInfo] would put it on the heap
+func acceptable(listener int) int { return int(tcpInfo(listener).Unacked) }
+
+// tcpInfo is zero where a sandbox does not say. [unix.GetsockoptTCPInfo] would put it on the heap.
+func tcpInfo(fd int) (info unix.TCPInfo) {
 	size := uint32(unix.SizeofTCPInfo)
-	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(listener), unix.IPPROTO_TCP, unix.TCP_INFO,
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_TCP, unix.TCP_INFO,
 		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	return int(info.Unacked)
+	return info
 }
 
 func recv(fd int32, into []byte) (int, unix.Errno) {

@@ -61,7 +61,9 @@ func (c *Conn) splice() (done bool) {
 		s.to.failWriting(errno)
 	}
 	s.to.sent += uint64(sent)
-	s.to.awaitAcknowledgement()
+	if sent > 0 {
+		s.to.awaitAcknowledgement()
+	}
 	for left := n - sent; left > 0; {
 		piece := pipe.read(c.loop.scratch)
 		s.to.Write(piece)

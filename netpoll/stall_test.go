@@ -11,10 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func tcpInfo(c *Conn) *unix.TCPInfo {
-	return must(unix.GetsockoptTCPInfo(int(c.fd), unix.IPPROTO_TCP, unix.TCP_INFO))
-}
-
 // await is for a state of the kernel's that no event tells of.
 func (r *rig) await(what string, done func() bool) {
 	r.t.Helper()
@@ -31,7 +27,7 @@ func (r *rig) await(what string, done func() bool) {
 func (r *rig) awaitShutWindow(c *Conn) {
 	r.t.Helper()
 	r.await("the window to shut", func() bool {
-		info := tcpInfo(c)
+		info := tcpInfo(int(c.fd))
 		return info.Notsent_bytes > 0 && info.Backoff > 0 || info.Unacked == 0 && info.Snd_wnd == 0
 	})
 }
