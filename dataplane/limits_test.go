@@ -44,9 +44,26 @@ func limitDescriptors(t *testing.T, n uint64) {
 
 func TestConnectionsGetTheDescriptorsThatAreLeftAndAtLeastHalf(t *testing.T) {
 	limitDescriptors(t, 1000)
-	for loops, want := range map[int]int{1: 676, 8: 648, 256: 500} {
-		if got, err := connectionsByDescriptors(loops); got != want || err != nil {
+	for loops, want := range map[int]int{1: 676, 8: 648, 200: 100} {
+		if got, err := socketsByDescriptors(loops); got != want || err != nil {
 			t.Errorf("%d loops leave %d connections (%v), want %d", loops, got, err, want)
+		}
+	}
+}
+
+func TestListenersAndConnectionsShareTheSockets(t *testing.T) {
+	for _, c := range []struct{ sockets, services, wanted, connections, listeners int }{
+		{3772, 1, 0, 2772, 1000},
+		{3772, 1000, 0, 2772, 1000},
+		{3772, 1000, 100_000, 2772, 1000},
+		{3772, 1000, 500, 500, 3272},
+		{700, 100, 0, 400, 300},
+		{700, 698, 0, 2, 698},
+		{700, 699, 0, 0, 0},
+	} {
+		connections, listeners, err := shareSockets(c.sockets, c.services, 1000, c.wanted)
+		if connections != c.connections || listeners != c.listeners || (err != nil) != (c.connections == 0) {
+			t.Errorf("got %d connections and %d listeners (%v), want %+v", connections, listeners, err, c)
 		}
 	}
 }

@@ -19,12 +19,20 @@ const standaloneGrace = 10 * time.Second
 // work in progress finish for up to ten seconds. It follows edits of the file,
 // and reads it again on each signal from reload, which may be nil.
 func RunStandalone(ctx context.Context, config *file.Config, reload <-chan os.Signal, o Observation, log *slog.Logger) error {
-	connections, err := connectionsByDescriptors(config.Workers)
+	sockets, err := socketsByDescriptors(config.Workers)
 	if err != nil {
 		return err
 	}
+	services, maxServices := config.Services()
+	connections, listeners, err := shareSockets(sockets, services, maxServices, config.MaxConnections)
+	if err != nil {
+		return err
+	}
+	if connections < config.MaxConnections {
+		log.Warn("The descriptor limit allows fewer connections than limits.maxConnections", "allowed", connections)
+	}
 	p, err := newProcess(config.Workers, cmp.Or(config.MaxBufferBytes, defaultBufferBytes), stage.Limits{
-		MaxConnections: cmp.Or(config.MaxConnections, connections),
+		MaxConnections: connections,
 		MaxHeadBytes:   config.MaxHeadBytes,
 		HeadTimeout:    config.HeadTimeout,
 	}, log)
@@ -36,6 +44,7 @@ func RunStandalone(ctx context.Context, config *file.Config, reload <-chan os.Si
 		adminAddress = config.Admin.String()
 	}
 	standalone := p.proxy.Standalone()
+	standalone.MaxListeners = listeners
 	return p.run(ctx, adminAddress, o, func(running context.Context) error {
 		watching, stop := either(ctx, running)
 		defer stop()

@@ -34,7 +34,6 @@ type Listener struct {
 	acceptor Acceptor
 	address  netip.AddrPort
 	fd       int
-	spare    int // a descriptor to give up when there are no others, or -1
 	resume   *Timer
 }
 
@@ -44,7 +43,8 @@ func (l *Loop) Listen(address netip.AddrPort, a Acceptor) (*Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen on %s: %w", address, err)
 	}
-	ln := &Listener{loop: l, acceptor: a, address: address, fd: fd, spare: openSpare()}
+	ln := &Listener{loop: l, acceptor: a, address: address, fd: fd}
+	l.keepSpare()
 	ln.resume = l.NewTimer(func() { ln.setInterest(unix.EPOLLIN) })
 	l.own(fd, ln)
 	if err := ln.bind(); err != nil {
@@ -89,7 +89,6 @@ func (ln *Listener) Close() {
 	ln.resume.Stop()
 	ln.loop.disown(ln.fd)
 	closeFD(ln.fd)
-	closeFD(ln.spare)
 	ln.fd = -1
 }
 
@@ -104,7 +103,7 @@ func (ln *Listener) handle(uint32) {
 		case errors.Is(err, unix.EAGAIN):
 			return
 		case errors.Is(err, unix.ECONNABORTED):
-		case errors.Is(err, unix.EMFILE) && ln.spare >= 0:
+		case errors.Is(err, unix.EMFILE) && ln.loop.spare >= 0:
 			shed := ln.shed()
 			if !shed {
 				return
@@ -122,21 +121,25 @@ func (ln *Listener) handle(uint32) {
 // shed resets one waiting connection with the help of the spare descriptor, so
 // that its caller learns at once and does not hang in the backlog.
 func (ln *Listener) shed() bool {
-	closeFD(ln.spare)
+	closeFD(ln.loop.spare)
 	fd, err := accept(ln.fd)
 	if err == nil {
 		resetOnClose(fd)
 		closeFD(fd)
 	}
-	ln.spare = openSpare()
+	ln.loop.spare = openSpare()
 	return err == nil
 }
 
 func (ln *Listener) setInterest(events uint32) {
-	if ln.spare < 0 {
-		ln.spare = openSpare()
-	}
+	ln.loop.keepSpare()
 	_ = ln.loop.control(unix.EPOLL_CTL_MOD, ln.fd, events) // cannot fail for a watched descriptor
+}
+
+func (l *Loop) keepSpare() {
+	if l.spare < 0 {
+		l.spare = openSpare()
+	}
 }
 
 func openSpare() int {

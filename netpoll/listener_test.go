@@ -42,6 +42,15 @@ func TestClosedListenerFreesItsPortAndItsConnectionsGoOn(t *testing.T) {
 	equal(t, "the error of listening there again", err, nil)
 }
 
+func TestFurtherListenersTakeOneDescriptorEach(t *testing.T) {
+	r := newRig(t, Config{})
+	before := openDescriptors(t)
+	for range 3 {
+		must(r.loop.Listen(anyPort, r))
+	}
+	equal(t, "descriptors opened", openDescriptors(t)-before, 3)
+}
+
 func TestBurstOfCallersIsAcceptedOverSeveralTurns(t *testing.T) {
 	r := newRig(t, Config{})
 	for range 2 * acceptBudget {
@@ -132,7 +141,7 @@ func TestListenerThatCannotEvenShedPausesAndResumes(t *testing.T) {
 	}
 	r := newRig(t, Config{})
 	r.connect()
-	lift := limitDescriptors(r.listener.spare) // so that giving up the spare frees nothing
+	lift := limitDescriptors(r.loop.spare) // so that giving up the spare frees nothing
 	r.until("the pause", func() bool { return len(r.failures) > 0 })
 	r.advance(acceptPause)
 	equal(t, "failures after a second try", len(r.failures), 2)
@@ -142,7 +151,7 @@ func TestListenerThatCannotEvenShedPausesAndResumes(t *testing.T) {
 	equal(t, "accepted during the pause", len(r.accepted), 0)
 	r.advance(1)
 	equal(t, "accepted after it", len(r.accepted), 1)
-	equal(t, "it has a spare again", r.listener.spare >= 0, true)
+	equal(t, "it has a spare again", r.loop.spare >= 0, true)
 }
 
 func TestGroupThatCannotBeMadeLeavesNothingOpen(t *testing.T) {

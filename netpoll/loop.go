@@ -68,6 +68,7 @@ type Loop struct {
 	scratch []byte // lent to one connection at a time
 	decoded []byte // the same, for what a codec makes of that
 	pipe    pipe
+	spare   int // a descriptor for listeners to give up when there are no others, or -1
 	buffers buffer.Pool
 	trimmer *Timer
 	sweeper sweeper
@@ -86,6 +87,7 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 		clock:   cfg.Clock,
 		now:     cfg.Clock(),
 		epoll:   epoll,
+		spare:   -1,
 		scratch: make([]byte, readSize),
 		buffers: buffer.NewPool(cfg.BufferLimit/cfg.Loops, cfg.Scribble),
 	}
@@ -234,8 +236,9 @@ func (l *Loop) close() {
 		}
 	}
 	l.pipe.close()
+	closeFD(l.spare)
 	closeFD(l.epoll)
-	l.epoll = -1
+	l.spare, l.epoll = -1, -1
 }
 
 // connQueue is a list of connections that have work due. Each is in it at most once, by

@@ -40,6 +40,9 @@ type Config struct {
 	services []serviceConfig
 }
 
+// Services is how many the file has, and the most that an edit may give it.
+func (f *Config) Services() (now, most int) { return len(f.services), maxServices }
+
 // serviceConfig is one entry under "services".
 type serviceConfig struct {
 	endpoints.Service

@@ -2,7 +2,9 @@
 package standalone
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 
 	"github.com/weirmesh/weir/dataplane/internal/accept"
@@ -14,6 +16,9 @@ import (
 // Standalone gives each service a listener of its own. Its methods must run on
 // the first loop.
 type Standalone struct {
+	// MaxListeners is how many descriptors are set aside for them.
+	MaxListeners int
+
 	dispatcher *accept.Dispatcher
 	ports      map[netip.AddrPort]*port
 }
@@ -25,12 +30,12 @@ type port struct {
 
 // New starts with no services.
 func New(d *accept.Dispatcher) *Standalone {
-	return &Standalone{dispatcher: d, ports: make(map[netip.AddrPort]*port)}
+	return &Standalone{MaxListeners: math.MaxInt, dispatcher: d, ports: make(map[netip.AddrPort]*port)}
 }
 
-// Apply takes all of the updates or, if an address cannot be bound, none.
+// Apply takes all of the updates or, if an address cannot be bound or there are too many, none.
 func (s *Standalone) Apply(updates []endpoints.Update) error {
-	if err := s.bindNew(updates); err != nil {
+	if err := s.bindWithinLimit(updates); err != nil {
 		return err
 	}
 	// Removals come last, so that a service that changes its address keeps its pools.
@@ -46,6 +51,35 @@ func (s *Standalone) Apply(updates []endpoints.Update) error {
 		}
 	}
 	return nil
+}
+
+// bindWithinLimit keeps the listeners that are to go open until the new ones are bound,
+// unless there are too few descriptors for both.
+func (s *Standalone) bindWithinLimit(updates []endpoints.Update) error {
+	var leaving []*port
+	both := len(s.ports)
+	for _, u := range updates {
+		switch p := s.ports[u.Address]; {
+		case p == nil && u.Service != nil:
+			both++
+		case p != nil && u.Service == nil:
+			leaving = append(leaving, p)
+		}
+	}
+	if services := both - len(leaving); services > s.MaxListeners {
+		return fmt.Errorf("there are %d services, and descriptors were set aside for %d: restart, or raise the descriptor limit", services, s.MaxListeners)
+	}
+	leaving = leaving[:max(both-s.MaxListeners, 0)]
+	for _, p := range leaving {
+		p.listener.Close()
+	}
+	err := s.bindNew(updates)
+	if err != nil {
+		for _, p := range leaving {
+			err = errors.Join(err, s.listen(p, p.listener.Addr()))
+		}
+	}
+	return err
 }
 
 func (s *Standalone) bindNew(updates []endpoints.Update) error {
@@ -65,13 +99,21 @@ func (s *Standalone) bindNew(updates []endpoints.Update) error {
 	return nil
 }
 
-func (s *Standalone) bind(address netip.AddrPort) (err error) {
+func (s *Standalone) bind(address netip.AddrPort) error {
 	p := &port{destination: route.Destination{Address: address, Listening: true}}
-	p.listener, err = s.dispatcher.Listen(address, func(c *netpoll.Conn) {
+	err := s.listen(p, address)
+	if err == nil {
+		s.ports[address] = p
+	}
+	return err
+}
+
+func (s *Standalone) listen(p *port, address netip.AddrPort) error {
+	listener, err := s.dispatcher.Listen(address, func(c *netpoll.Conn) {
 		s.dispatcher.Dispatch(c, route.NewPeer(&p.destination), (*accept.Caller).Forward)
 	})
 	if err == nil {
-		s.ports[address] = p
+		p.listener = listener
 	}
 	return err
 }
