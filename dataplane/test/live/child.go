@@ -126,7 +126,10 @@ func (c *child) obey(commands *json.Decoder) error {
 		default:
 			a.Figures, err = c.figures()
 		}
-		if err := cmp.Or(err, Tell(a)); err != nil {
+		if err == nil {
+			err = Tell(a)
+		}
+		if err != nil {
 			return err
 		}
 	}

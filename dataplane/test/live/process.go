@@ -83,6 +83,10 @@ func spawn(t testing.TB, name, role, argument string) *Process {
 	return p
 }
 
+// starting lets one child start at a time. A fork keeps one of Go's processors until the
+// child has been scheduled, so several at once would freeze every test on a busy machine.
+var starting sync.Mutex
+
 func (p *Process) start() (err error) {
 	if p.input, err = p.cmd.StdinPipe(); err != nil {
 		return err
@@ -93,6 +97,8 @@ func (p *Process) start() (err error) {
 	}
 	defer childsEnd.Close()
 	p.cmd.Stdout, p.output, p.decoder = childsEnd, output, json.NewDecoder(output)
+	starting.Lock()
+	defer starting.Unlock()
 	return p.cmd.Start()
 }
 
