@@ -72,7 +72,9 @@ func compare(t *testing.T, c client, s server, calls []call) {
 
 func TestGoClientSeesTheSameOfAGoServer(t *testing.T) { compare(t, goClient, goServer, calls) }
 
-func goServer(t *testing.T) netip.AddrPort {
+func goServer(t *testing.T) netip.AddrPort { return serve(t, goHandler()) }
+
+func goHandler() http.Handler {
 	var stored atomic.Pointer[[]byte]
 	mux := http.NewServeMux()
 	mux.HandleFunc("PUT /stored/", func(w http.ResponseWriter, r *http.Request) {
@@ -93,7 +95,7 @@ func goServer(t *testing.T) netip.AddrPort {
 		fmt.Fprint(w, "text")
 		w.Header().Set("X-Sum", "1")
 	})
-	return serve(t, mux)
+	return mux
 }
 
 func goClient(t *testing.T, server netip.AddrPort, calls []call) string {
