@@ -21,6 +21,7 @@ type PoolPolicy struct {
 	MaxIdle        int // per endpoint
 	MaxDialing     int // per endpoint
 	MaxStreams     int // per endpoint, HTTP/2
+	MaxTunnels     int // per endpoint: tunnels and upgraded connections
 	IdleTimeout    time.Duration
 	MaxLifetime    time.Duration
 	MaxPending     int // per service
@@ -29,10 +30,12 @@ type PoolPolicy struct {
 	Sharing        Sharing
 }
 
-// BoundsHTTP2 reports whether HTTP/2 connections count against MaxConnections.
-// Where each caller needs its own, the default must not limit the callers.
-func (p *PoolPolicy) BoundsHTTP2() bool {
-	return p.MaxConnections != defaultMaxConnections || p.Sharing == SharingAlways
+// Unbounded is the highest that a count may be set to, and sets no bound.
+const Unbounded = 1_000_000
+
+// Bounded reports that the user has bounded what an endpoint is given.
+func (p *PoolPolicy) Bounded() bool {
+	return min(p.MaxConnections, p.MaxDialing, p.MaxStreams, p.MaxTunnels) < Unbounded
 }
 
 // Sharing says when a connection to an endpoint may pass from one caller to another.
@@ -63,7 +66,7 @@ const (
 	// AbandonClose tells the endpoint and frees the slot at once.
 	AbandonClose Abandon = "Close"
 	// AbandonAuto tells the endpoint and keeps the slot, for up to a fifth of
-	// the endpoint's slots, and drains beyond that.
+	// the endpoint's slots, and drains beyond that. With no bound it is AbandonClose.
 	AbandonAuto Abandon = "Auto"
 )
 
@@ -98,21 +101,22 @@ type RetryPolicy struct {
 	OnStatus      []int // reply statuses that an idempotent request is retried on
 }
 
-// defaultPolicy leaves MaxIdle unset, so that it can follow MaxConnections.
+// defaultPolicy refuses nobody. What it leaves unset follows the bounds: see [PoolPolicy.complete].
 func defaultPolicy() Policy {
 	return Policy{
 		Pool: PoolPolicy{
-			MaxConnections: defaultMaxConnections,
+			MaxConnections: Unbounded,
 			MaxIdle:        unset,
-			MaxDialing:     64,
-			MaxStreams:     10000,
+			MaxDialing:     Unbounded,
+			MaxStreams:     Unbounded,
+			MaxTunnels:     Unbounded,
 			IdleTimeout:    30 * time.Second,
-			MaxPending:     1024,
-			PendingTimeout: 5 * time.Second,
+			MaxPending:     unset,
+			PendingTimeout: unset,
 			PipelineDepth:  1,
 			Sharing:        SharingSafe,
 		},
-		Timeouts:     TimeoutPolicy{Connect: time.Second, TLSHandshake: 5 * time.Second, Drain: 30 * time.Second},
+		Timeouts:     TimeoutPolicy{Drain: 30 * time.Second},
 		OnTimeout:    AbandonDrain,
 		OnDisconnect: AbandonAuto,
 		Balancer:     BalancerPolicy{Algorithm: PeakEWMA},
@@ -126,7 +130,21 @@ func defaultPolicy() Policy {
 	}
 }
 
-const (
-	unset                 = -1
-	defaultMaxConnections = 512
-)
+const unset = -1
+
+// complete sets what was left unset. Only a bound gives the queue its limits.
+func (p *PoolPolicy) complete() {
+	if p.MaxIdle == unset || p.MaxIdle > p.MaxConnections {
+		p.MaxIdle = p.MaxConnections
+	}
+	pending, timeout := Unbounded, time.Duration(0)
+	if p.Bounded() {
+		pending, timeout = 1024, 5*time.Second
+	}
+	if p.MaxPending == unset {
+		p.MaxPending = pending
+	}
+	if p.PendingTimeout == unset {
+		p.PendingTimeout = timeout
+	}
+}

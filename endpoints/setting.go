@@ -54,9 +54,7 @@ func NewPolicy(settings ...Setting) (Policy, error) {
 			errs = append(errs, &SettingError{Setting: s, Want: fields[i].Want})
 		}
 	}
-	if p.Pool.MaxIdle == unset || p.Pool.MaxIdle > p.Pool.MaxConnections {
-		p.Pool.MaxIdle = p.Pool.MaxConnections
-	}
+	p.Pool.complete()
 	p.Ejection.MaxDuration = max(p.Ejection.MaxDuration, p.Ejection.BaseDuration)
 	return p, errors.Join(errs...)
 }
@@ -76,18 +74,17 @@ func (p *Policy) Settings() []Setting {
 	return settings
 }
 
-const maxCount = 1_000_000
-
 // Fields has the parser of each setting. They write to p.
 func (p *Policy) Fields() []field.Field {
 	return []field.Field{
-		field.Int("pool.maxConnections", &p.Pool.MaxConnections, 1, maxCount),
-		field.Int("pool.maxIdle", &p.Pool.MaxIdle, 0, maxCount),
-		field.Int("pool.maxDialing", &p.Pool.MaxDialing, 1, maxCount),
-		field.Int("pool.maxStreams", &p.Pool.MaxStreams, 1, maxCount),
+		field.Int("pool.maxConnections", &p.Pool.MaxConnections, 1, Unbounded),
+		field.Int("pool.maxIdle", &p.Pool.MaxIdle, 0, Unbounded),
+		field.Int("pool.maxDialing", &p.Pool.MaxDialing, 1, Unbounded),
+		field.Int("pool.maxStreams", &p.Pool.MaxStreams, 1, Unbounded),
+		field.Int("pool.maxTunnels", &p.Pool.MaxTunnels, 1, Unbounded),
 		field.Duration("pool.idleTimeout", &p.Pool.IdleTimeout, 0),
 		field.Duration("pool.maxLifetime", &p.Pool.MaxLifetime, 0),
-		field.Int("pool.maxPending", &p.Pool.MaxPending, 0, maxCount),
+		field.Int("pool.maxPending", &p.Pool.MaxPending, 0, Unbounded),
 		field.Duration("pool.pendingTimeout", &p.Pool.PendingTimeout, 0),
 		field.Int("pool.pipelineDepth", &p.Pool.PipelineDepth, 1, 64),
 		field.Choice("pool.sharing", &p.Pool.Sharing, SharingSafe, SharingAlways),
@@ -100,7 +97,7 @@ func (p *Policy) Fields() []field.Field {
 		field.Choice("onDisconnect", &p.OnDisconnect, AbandonAuto, AbandonDrain, AbandonClose),
 		field.Choice("balancer.algorithm", &p.Balancer.Algorithm, PeakEWMA, LeastRequest, RoundRobin),
 		field.Duration("balancer.slowStart", &p.Balancer.SlowStart, 0),
-		field.Int("ejection.consecutiveFailures", &p.Ejection.ConsecutiveFailures, 0, maxCount),
+		field.Int("ejection.consecutiveFailures", &p.Ejection.ConsecutiveFailures, 0, Unbounded),
 		field.Duration("ejection.baseDuration", &p.Ejection.BaseDuration, time.Millisecond),
 		field.Duration("ejection.maxDuration", &p.Ejection.MaxDuration, time.Millisecond),
 		field.Int("ejection.maxPercent", &p.Ejection.MaxPercent, 0, 100),

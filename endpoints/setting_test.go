@@ -20,10 +20,10 @@ func mustPolicy(t *testing.T, settings ...Setting) Policy {
 func TestDefaultPolicyIsTheDocumentedOne(t *testing.T) {
 	want := Policy{
 		Pool: PoolPolicy{
-			MaxConnections: 512, MaxIdle: 512, MaxDialing: 64, MaxStreams: 10000, IdleTimeout: 30 * time.Second,
-			MaxPending: 1024, PendingTimeout: 5 * time.Second, PipelineDepth: 1, Sharing: "Safe",
+			MaxConnections: Unbounded, MaxIdle: Unbounded, MaxDialing: Unbounded, MaxStreams: Unbounded, MaxTunnels: Unbounded,
+			IdleTimeout: 30 * time.Second, MaxPending: Unbounded, PipelineDepth: 1, Sharing: "Safe",
 		},
-		Timeouts:     TimeoutPolicy{Connect: time.Second, TLSHandshake: 5 * time.Second, Drain: 30 * time.Second},
+		Timeouts:     TimeoutPolicy{Drain: 30 * time.Second},
 		OnTimeout:    "Drain",
 		OnDisconnect: "Auto",
 		Balancer:     BalancerPolicy{Algorithm: "PeakEWMA"},
@@ -35,12 +35,24 @@ func TestDefaultPolicyIsTheDocumentedOne(t *testing.T) {
 	}
 }
 
+func TestAnyBoundGivesTheQueueItsLimits(t *testing.T) {
+	for _, bound := range []string{"pool.maxConnections", "pool.maxDialing", "pool.maxStreams", "pool.maxTunnels"} {
+		if p := mustPolicy(t, Setting{bound, "10"}).Pool; p.MaxPending != 1024 || p.PendingTimeout != 5*time.Second {
+			t.Errorf("%s: got %+v", bound, p)
+		}
+		if p := mustPolicy(t, Setting{bound, "10"}, Setting{bound, "1000000"}); !reflect.DeepEqual(p, mustPolicy(t)) {
+			t.Errorf("%s, lifted by a later layer: got %+v", bound, p)
+		}
+	}
+}
+
 // everySetting gives each field a value that is not its default, nor another's.
 var everySetting = []Setting{
 	{"pool.maxConnections", "101"},
 	{"pool.maxIdle", "11"},
 	{"pool.maxDialing", "12"},
 	{"pool.maxStreams", "13"},
+	{"pool.maxTunnels", "30"},
 	{"pool.idleTimeout", "14s"},
 	{"pool.maxLifetime", "15m"},
 	{"pool.maxPending", "16"},
@@ -71,7 +83,7 @@ func TestEachSettingReachesItsOwnField(t *testing.T) {
 	}
 	want := Policy{
 		Pool: PoolPolicy{
-			MaxConnections: 101, MaxIdle: 11, MaxDialing: 12, MaxStreams: 13, IdleTimeout: 14 * time.Second,
+			MaxConnections: 101, MaxIdle: 11, MaxDialing: 12, MaxStreams: 13, MaxTunnels: 30, IdleTimeout: 14 * time.Second,
 			MaxLifetime: 15 * time.Minute, MaxPending: 16, PendingTimeout: 17 * time.Millisecond, PipelineDepth: 18, Sharing: "Always",
 		},
 		Timeouts: TimeoutPolicy{

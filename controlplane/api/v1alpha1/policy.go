@@ -15,7 +15,8 @@ type Policy struct {
 	OnTimeout *string `json:"onTimeout,omitempty"`
 
 	// What happens to a request whose caller leaves: Drain, Close, or Auto, which
-	// passes on a few cancellations at a time and drains the rest.
+	// under a bound passes on a few cancellations at a time and drains the rest,
+	// and is otherwise Close.
 	//
 	// +kubebuilder:validation:Enum=Auto;Drain;Close
 	OnDisconnect *string `json:"onDisconnect,omitempty"`
@@ -27,7 +28,8 @@ type Policy struct {
 	Retries Retries `json:"retries,omitzero"`
 }
 
-// Pool bounds each endpoint's connections and the service's queue.
+// Pool bounds each endpoint's connections and the service's queue. Nothing is
+// bounded unless it is set, and 1000000 lifts a bound that a lower layer has set.
 type Pool struct {
 	// The most connections to each endpoint: dialling, busy, draining and idle.
 	//
@@ -52,6 +54,12 @@ type Pool struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxStreams *int32 `json:"maxStreams,omitempty"`
+
+	// The most tunnels and upgraded connections, such as WebSockets, to each endpoint.
+	//
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	MaxTunnels *int32 `json:"maxTunnels,omitempty"`
 
 	// How long an unused connection is kept. 0s means no limit.
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`

@@ -37,6 +37,7 @@ func settingsOf(p *v1alpha1.Policy) []endpoints.Setting {
 	add(&s, "pool.maxIdle", p.Pool.MaxIdle)
 	add(&s, "pool.maxDialing", p.Pool.MaxDialing)
 	add(&s, "pool.maxStreams", p.Pool.MaxStreams)
+	add(&s, "pool.maxTunnels", p.Pool.MaxTunnels)
 	add(&s, "pool.idleTimeout", p.Pool.IdleTimeout)
 	add(&s, "pool.maxLifetime", p.Pool.MaxLifetime)
 	add(&s, "pool.maxPending", p.Pool.MaxPending)

@@ -199,7 +199,7 @@ func TestMetricsAccountForTrafficOfAllLoopsAndPassLint(t *testing.T) {
 		`weir_request_duration_seconds_count{` + labels + `} 4`,
 		`weir_endpoints{` + labels + `,state="healthy"} 1`,
 		`weir_pool_connections{` + labels + `,state="busy"} 0`,
-		`weir_pool_max_connections{` + labels + `} 512`,
+		`weir_pool_max_connections{` + labels + `} 1e+06`,
 		`weir_retries_total{` + labels + `} 0`,
 	} {
 		if !strings.Contains(text, "\n"+want+"\n") {

@@ -39,6 +39,11 @@ type Set[T comparable] struct {
 // Len is the number of entries.
 func (s *Set[T]) Len() int { return len(s.entries) }
 
+// HasOtherThan reports whether an entry's value is not in avoid, a short list.
+func (s *Set[T]) HasOtherThan(avoid []T) bool {
+	return slices.ContainsFunc(s.entries, func(e *Entry[T]) bool { return !slices.Contains(avoid, e.Value) })
+}
+
 // Include puts an entry in the set or takes it out.
 func (s *Set[T]) Include(e *Entry[T], in bool) {
 	switch {

@@ -7,11 +7,25 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 )
 
-// Deadline is when [TimerFired] is next due, if ever. An earlier one does no harm. With
-// the default policy a request that does not queue has none, and touches no timer.
+// Patience is the least time after which a reply is overdue.
+const Patience = time.Second
+
+// Deadline is when [TimerFired] is next due, if ever. An earlier one does no harm.
 func (x *Exchange) Deadline() (when time.Duration, ever bool) {
 	cause, when := x.nextDeadline()
+	if overdue, will := x.overdueAt(); will && (cause == fault.None || overdue < when) {
+		return overdue, true
+	}
 	return when, cause != fault.None
+}
+
+// overdueAt is when a request with no reply begins to count against its endpoint. The request goes on.
+func (x *Exchange) overdueAt() (when time.Duration, ever bool) {
+	if x.state != Sent || x.overdue || x.uploading || x.drain.cancelled || x.isTunnel() || !x.ticket.HasSlot() {
+		return 0, false
+	}
+	usual, compared := x.ticket.UsualLatency()
+	return x.movedAt + max(Patience, 4*usual), compared
 }
 
 // nextDeadline is the first limit that the exchange would run into as it
@@ -30,7 +44,8 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 		longest := cmp.Or(limits.Drain, longestHold)
 		return fault.DrainTimeout, x.drain.since + min(cmp.Or(x.drain.hold, longest), longest)
 	}
-	if x.drain.active && (x.state == Sent || x.caller == gone) {
+	// A half-closed caller whose request holds no slot may wait for as long as it likes.
+	if x.drain.active && (x.state == Sent && x.ticket.HasSlot() || x.caller == gone) {
 		consider(fault.DrainTimeout, x.drain.since, limits.Drain)
 	}
 	if x.state == Queued && x.caller != gone {

@@ -35,12 +35,15 @@ type drain struct {
 	discarded   int
 }
 
-// drainMode is the policy's mode, unless the link rules that out.
+// drainMode is what the policy's mode comes to for this request.
 func (x *Exchange) drainMode(mode endpoints.Abandon) endpoints.Abandon {
 	switch {
 	case x.link.Shared: // a cancellation would hit other callers' requests
 		return endpoints.AbandonDrain
-	case x.uploading && mode == endpoints.AbandonDrain: // it must hear that no more of the body is coming
+	case mode == endpoints.AbandonDrain && !x.uploading:
+	case !x.route.Backend.Pool.Bounds(x.ticket.Kind): // so there is no slot to keep
+		return endpoints.AbandonClose
+	case mode == endpoints.AbandonDrain: // it must hear that no more of the body is coming
 		return endpoints.AbandonAuto
 	}
 	return mode

@@ -41,8 +41,11 @@ const (
 	// From the link.
 
 	StillDialing // it is being dialled
-	Connected    // it can take the request
-	LinkFailed   // it has closed: Fault, Blame
+	DialSlow     // and its endpoint is slow to answer; may be repeated
+	// StandbyConnected says that a dial which the request has left is succeeding: [LinkStatus.Standby].
+	StandbyConnected
+	Connected  // it can take the request
+	LinkFailed // it has closed: Fault, Blame
 	// Unserved says that it will not serve the request, through no fault of the request's or
 	// the endpoint's. The request has not run, or is safe to run twice.
 	Unserved
@@ -71,13 +74,17 @@ const (
 	DeadlinePassed // the server has reset a gRPC call at its caller's deadline: Fault
 )
 
-// LinkStatus is what only the link knows of an attempt. It is zero while there is none.
+// LinkStatus is what only the link and its loop know of an attempt.
 type LinkStatus struct {
 	// Delivered says that some of the request has left the proxy.
 	Delivered bool
 	// Shared says that other requests are pipelined on the link, so that none can be
 	// broken off alone, and Behind that another's reply is to come first.
 	Shared, Behind bool
+	// Standby is a dial that an earlier attempt has left, and that is still under way.
+	Standby *pool.Link
+	// StalledAt is when the proxy itself was last kept from running.
+	StalledAt time.Duration
 }
 
 // Reply is what an exchange needs to know of one.
@@ -111,6 +118,7 @@ const (
 	Refuse // give the caller the Refusal, after which it has no part in the exchange
 	Cancel // tell the endpoint that the caller has left
 
+	StandBy     // tell of the end of its dial, though the request leaves it
 	RetireLink  // give it no more requests
 	UnpoolLink  // it has left the pool, and closes with this exchange
 	HijackLink  // leave its socket to the relay

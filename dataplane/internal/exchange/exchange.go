@@ -43,11 +43,12 @@ type request struct {
 	state     State
 	caller    callerState
 	uploading bool // some of the request has yet to come from the caller
-	timedOut  bool
 	recorded  bool
 	started   time.Duration
 	retries   int // that count against retries.attempts
 	excused   int // retries that do not, up to maxExcused
+
+	lease pool.Lease // of a link that has left the pool
 
 	attempt
 	step
@@ -57,6 +58,7 @@ type request struct {
 type attempt struct {
 	result   pool.Result // what it has shown of its endpoint
 	reported bool        // that to the pool
+	overdue  bool        // it has had its one chance to count as that
 	answered bool        // some of a reply has arrived
 	retry    retryKind   // in state DroppingReply
 	drain    drain
@@ -94,7 +96,8 @@ func (x *Exchange) Prepare(d *route.Decision, protocol message.Protocol, demand 
 }
 
 // Clear lets go of all that a finished exchange holds.
-func (x *Exchange) Clear() {
+func (x *Exchange) Clear(now time.Duration) {
+	x.lease.End(now)
 	x.Replay.reset()
 	x.request = request{}
 }
@@ -111,7 +114,19 @@ func (x *Exchange) Link() *pool.Link {
 }
 
 // Kind is what it needs of a link.
-func (x *Exchange) Kind() pool.Kind { return x.ticket.Kind }
+func (x *Exchange) Kind() pool.Kind { return x.ticket.Kind.OfLink() }
+
+// Private is [pool.Ticket.Private].
+func (x *Exchange) Private() bool { return x.ticket.Private() }
+
+// TakeLease is for the action [HijackLink]. Whoever takes the socket must end the lease with it.
+func (x *Exchange) TakeLease(now time.Duration) pool.Lease { return x.lease.AsTunnel(now) }
+
+// WaitsForBound reports that it is in the queue for a bound that the user has set. Only then is a
+// request dropped for a caller's FIN: any other wait is no more than a server's listen backlog.
+func (x *Exchange) WaitsForBound() bool {
+	return x.state == Queued && x.route.Backend.Pool.QueuesForBound()
+}
 
 // Reused reports whether the link had been idle before this attempt.
 func (x *Exchange) Reused() bool { return x.ticket.Reused() }

@@ -71,8 +71,8 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 	if x.caller == gone {
 		return
 	}
-	// A pod whose application is away or hangs up looks that way with a sidecar too.
-	quietly = quietly || x.route.Backend.Inbound && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
+	// A pod whose application is away or hangs up looks that way to a caller that has chosen it.
+	quietly = quietly || x.route.Pinned && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
 	x.tellCaller(f, quietly)
 	x.Record.Fault = f
 	x.actions |= RecordFailure

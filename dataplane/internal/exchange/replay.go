@@ -13,9 +13,9 @@ const (
 	// is seen. It is the most that Linux lets a caller have written and not sent (tcp_wmem).
 	MaxReadAhead = 4 << 20
 
-	// tightReplayBody and scarceReplayBody replace MaxReplayBody as memory runs short. The
-	// first is only for streams, of which one connection can bring thousands.
-	tightReplayBody, scarceReplayBody = 16 << 10, 256
+	// tightReplayBody and scarceReplayBody replace MaxReplayBody as memory runs short, so that
+	// the chance of a retry does not take the room of new requests.
+	tightReplayBody, scarceReplayBody = 2 << 10, 256
 )
 
 // Replay is all that has come of a request, until no attempt can need it any more.
@@ -53,7 +53,7 @@ func (r *Replay) Limit(more int) {
 	most := MaxReplayBody
 	if r.memory.Scarce() {
 		most = scarceReplayBody
-	} else if r.memory.Tight() && r.head.Protocol != message.HTTP1 {
+	} else if r.memory.Tight() {
 		most = tightReplayBody
 	}
 	if len(r.Body())+more > most {

@@ -1,6 +1,8 @@
 package exchange
 
 import (
+	"time"
+
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -20,7 +22,7 @@ func outcomeOf(status int) health.Outcome {
 // endpoint out.
 func (x *Exchange) measure(r *Reply) {
 	if !x.drain.cancelled { // or the reply may be to the cancellation, and is no measure of the endpoint
-		x.result = pool.Result{Outcome: outcomeOf(r.Status), Latency: x.now - x.sentAt, IdleTimeout: r.IdleTimeout}
+		x.result = pool.Result{Outcome: outcomeOf(r.Status), Latency: x.now - x.sentAt, Since: x.sentAt, IdleTimeout: r.IdleTimeout}
 	}
 	if x.drain.active {
 		x.answeredWhileDraining()
@@ -43,6 +45,8 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 		return pool.Result{}
 	case x.metIdleClose(e):
 		return pool.Result{Stale: true}
+	case x.state < Sent && (cause == fault.ConnectTimeout || cause == fault.HandshakeTimeout):
+		return pool.Result{Outcome: health.SlowDial, Cause: cause, Since: x.grantedAt}
 	case x.state < Sent:
 		return pool.Result{Outcome: health.DialFailure, Cause: cause}
 	default:
@@ -50,23 +54,52 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 	}
 }
 
-// noteUnanswered tells the balancer how long a request waited in vain for its
-// endpoint's connection or reply. One that hangs gives no other sign, and would
-// look ever better as its estimate fades.
+// hastyCaller is a wait that says nothing of any endpoint.
+const hastyCaller = 20 * time.Millisecond
+
+// noteUnanswered tells the pool how long a request has waited in vain for its endpoint's
+// connection or reply. One that hangs gives no other sign, and would look ever better as
+// its estimate fades.
 func (x *Exchange) noteUnanswered() {
-	switch {
-	case !x.ticket.HasSlot(), x.reported, x.isTunnel():
-	case x.state == Connecting:
-		x.ticket.Unanswered(x.now, x.now-x.grantedAt)
-	case x.state == Sent && !x.uploading:
-		x.ticket.Unanswered(x.now, x.now-x.sentAt)
+	if !x.ticket.HasSlot() || x.reported || x.state != Connecting && (x.state != Sent || x.uploading || x.isTunnel()) {
+		return
+	}
+	waited := x.now - x.owedSince()
+	if !x.isTunnel() {
+		x.ticket.Unanswered(x.now, waited)
+	}
+	if usual, _ := x.ticket.UsualLatency(); waited >= max(hastyCaller, 2*usual) {
+		x.noteOverdue()
+	}
+}
+
+// owedSince is when the endpoint had all that it needed to answer.
+func (x *Exchange) owedSince() time.Duration {
+	if x.state < Sent {
+		return x.grantedAt
+	}
+	return x.movedAt
+}
+
+// stalled reports that the proxy itself may be why there is no answer.
+func (x *Exchange) stalled() bool { return x.link.StalledAt > x.owedSince() }
+
+// noteOverdue counts an attempt that goes on towards its endpoint's ejection.
+func (x *Exchange) noteOverdue() {
+	outcome, already := health.Timeout, x.overdue
+	if x.state < Sent {
+		outcome = health.SlowDial
+	}
+	x.overdue = true
+	if !already && !x.stalled() {
+		x.logHealth(x.ticket.Overdue(x.now, x.owedSince(), outcome))
 	}
 }
 
 // blameSlowness counts a timeout against an endpoint that had the whole request.
 func (x *Exchange) blameSlowness() {
-	if x.state == Sent && x.ticket.HasSlot() && !x.uploading {
-		x.result = pool.Result{Outcome: health.Failure, Cause: fault.RequestTimeout, Latency: x.now - x.sentAt}
+	if x.state == Sent && x.ticket.HasSlot() && !x.uploading && !x.stalled() {
+		x.result = pool.Result{Outcome: health.Timeout, Cause: fault.RequestTimeout, Latency: x.now - x.sentAt, Since: x.owedSince()}
 		x.report()
 	}
 }
@@ -77,7 +110,10 @@ func (x *Exchange) report() {
 		return
 	}
 	x.reported = true
-	before, after := x.ticket.Report(x.now, x.result)
+	x.logHealth(x.ticket.Report(x.now, x.result))
+}
+
+func (x *Exchange) logHealth(before, after health.State) {
 	if before == health.Healthy && after != health.Healthy {
 		x.actions |= LogEjection
 	} else if before != health.Healthy && after == health.Healthy {

@@ -28,7 +28,7 @@ const (
 	fallbackRetry           // nothing, and it goes to the route's fallback
 )
 
-// decideRetry is the one place that decides on a retry, after a failure or a reply's head.
+// decideRetry is the one place that decides on a retry, after a failure, a slow dial or a reply's head.
 // It takes from the pool's budget if the request may have run. One that never reached
 // an application adds no load by being sent again.
 func (x *Exchange) decideRetry(e *Event) retryKind {
@@ -36,6 +36,17 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 	switch {
 	case x.caller == gone, x.drain.cancelled, !x.Replay.Whole():
 		return noRetry
+	case e.Kind == DialSlow:
+		return x.decideRace()
+	case e.Kind == StandbyConnected, x.state < Sent && x.link.Standby != nil:
+		rejoined := x.ticket.Rejoin(x.link.Standby)
+		if rejoined {
+			return freeRetry
+		} else if e.Kind == StandbyConnected {
+			return noRetry
+		}
+	}
+	switch {
 	case e.Kind == Unserved, e.Kind == NeedsOwnLink, x.metIdleClose(e) && !x.link.Delivered:
 		return freeRetry
 	case x.lostRace(e) && x.excused < maxExcused:
@@ -44,7 +55,8 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 	// arrives, and a refusal takes no time and adds no load.
 	case cause == fault.ConnectRefused && attempts > 0 && x.ticket.HasAlternative():
 		return nextEndpoint
-	case x.retries < attempts && x.mayGoBetter(e) && !x.link.Delivered:
+	// An idle close that a request has met is the pool's doing, and so not for the budget to refuse.
+	case x.retries < attempts && x.mayGoBetter(e) && (!x.link.Delivered || x.idempotent && x.metIdleClose(e)):
 		return countedRetry
 	case x.retries < attempts && x.mayGoBetter(e) && x.idempotent:
 		paid := x.route.Backend.Pool.SpendRetry(x.now)
@@ -52,11 +64,25 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 			return countedRetry
 		}
 		x.traffic.Counts[stats.RetriesDenied]++
-	case (cause == fault.NoEndpoints || x.state == Granted || x.state == Connecting) &&
-		x.route.Fallback.Allowed() && x.endpoints != x.route.Fallback.Endpoints:
+	case (cause == fault.NoEndpoints || x.state == Granted || x.state == Connecting) && x.mayFallBack():
 		return fallbackRetry
 	}
 	return noRetry
+}
+
+// decideRace starts another dial beside a slow one, if there is anywhere else to go.
+func (x *Exchange) decideRace() retryKind {
+	switch {
+	case x.ticket.MayRace():
+		return nextEndpoint
+	case x.mayFallBack():
+		return fallbackRetry
+	}
+	return noRetry
+}
+
+func (x *Exchange) mayFallBack() bool {
+	return x.route.Fallback.Allowed() && x.endpoints != x.route.Fallback.Endpoints
 }
 
 // metIdleClose reports a reused link that has ended at once, before any reply. It was
@@ -98,6 +124,8 @@ func (x *Exchange) mayGoBetter(e *Event) bool {
 		return false
 	case fault.PeerBusy, fault.NoPolicy:
 		return x.ticket.HasAlternative()
+	case fault.ConnectTimeout: // the kernel's own limit is all that the caller would have had
+		return x.policy.Timeouts.Connect > 0 || x.ticket.HasAlternative()
 	default:
 		return true
 	}

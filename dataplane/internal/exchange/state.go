@@ -47,7 +47,7 @@ type callerState uint8
 const (
 	present callerState = iota
 	// halfClosed has sent a FIN on HTTP/1.1, which is also how a plain close looks. It may
-	// still be reading, so its request goes on, but for one that is in the queue.
+	// still be reading, so its request goes on, but for one that waits for a bound.
 	halfClosed
 	// gone has reset its connection or stream, or has had its answer from the proxy, as at
 	// a timeout. Its request is never sent or retried from then on.
@@ -74,6 +74,8 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 
 	case StillDialing, Connected:
 		x.attached(e.Kind == Connected)
+	case DialSlow, StandbyConnected:
+		x.raceDials(e)
 	case LinkFailed:
 		x.closeLink()
 		x.attemptFailed(e)
@@ -112,7 +114,7 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.actions |= HijackLink
 		x.finish()
 	case Established:
-		x.state, x.result = Replying, pool.Result{Outcome: health.Connected}
+		x.state, x.result = Replying, pool.Result{Outcome: health.Connected, Since: x.grantedAt}
 		x.record(Reply{})
 		x.report()
 	case Declined:
@@ -143,7 +145,7 @@ func (x *Exchange) begin() {
 		return
 	}
 	x.state, x.queuedAt = Queued, x.now
-	if x.caller == halfClosed {
+	if x.caller == halfClosed && x.WaitsForBound() {
 		x.leaveQueue()
 	}
 }
@@ -158,7 +160,7 @@ func (x *Exchange) dequeued() {
 // granted follows the pool's answer, which may be a refusal.
 func (x *Exchange) granted() {
 	if !x.ticket.HasSlot() {
-		x.attemptFailed(&Event{Fault: fault.Fault{Cause: x.ticket.Refusal()}})
+		x.attemptFailed(&Event{Fault: x.ticket.Explain(x.ticket.Refusal())})
 		return
 	}
 	x.state, x.grantedAt = Granted, x.now
@@ -170,7 +172,7 @@ func (x *Exchange) granted() {
 func (x *Exchange) leaveQueue() {
 	left := x.ticket.LeaveQueue(x.now)
 	if left {
-		x.fail(fault.Fault{Cause: fault.CallerLeft})
+		x.fail(x.ticket.Explain(fault.CallerLeft))
 	}
 }
 
@@ -183,6 +185,21 @@ func (x *Exchange) attached(connected bool) {
 		x.state = Connecting
 	default:
 		x.send()
+	}
+}
+
+// raceDials leaves a slow dial for another endpoint's, and goes to whichever succeeds first.
+func (x *Exchange) raceDials(e *Event) {
+	if x.state != Connecting {
+		return
+	}
+	if e.Kind == DialSlow {
+		x.noteUnanswered()
+	}
+	retry := x.decideRetry(e)
+	if retry != noRetry {
+		x.actions |= StandBy
+		x.beginAgain(retry)
 	}
 }
 
@@ -247,7 +264,7 @@ func (x *Exchange) replyEnded(reusable bool) {
 // unpool frees the slot of a reply that may never end.
 func (x *Exchange) unpool() {
 	if x.ticket.HasSlot() {
-		x.ticket.Link().Closed(x.now)
+		x.lease = x.ticket.Lease(x.now)
 		x.releaseSlot()
 		x.actions |= UnpoolLink
 	}
@@ -293,8 +310,14 @@ func (x *Exchange) beginAgain(retry retryKind) {
 }
 
 func (x *Exchange) timerFired() {
+	if when, ever := x.overdueAt(); ever && when <= x.now {
+		x.noteOverdue()
+	}
 	cause, when := x.nextDeadline()
 	f := fault.Fault{Cause: cause}
+	if cause == fault.QueueTimeout {
+		f = x.ticket.Explain(cause)
+	}
 	switch {
 	case cause == fault.None, when > x.now:
 	case x.state == HoldingSlot:
@@ -311,7 +334,6 @@ func (x *Exchange) timerFired() {
 		if cause == fault.RequestTimeout && x.now-x.sentAt >= x.policy.Timeouts.Request/2 {
 			x.blameSlowness()
 		}
-		x.timedOut = cause == fault.RequestTimeout
 		x.refuse(f, false)
 		x.carryOnWithoutCaller(x.policy.OnTimeout)
 	}
@@ -328,7 +350,7 @@ func (x *Exchange) callerHalfClosed() {
 		x.record(Reply{})
 	}
 	switch {
-	case x.state == Queued:
+	case x.WaitsForBound():
 		x.leaveQueue()
 	case x.state == Connecting:
 		x.noteUnanswered()
@@ -375,10 +397,8 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 	if !mayCancel && !x.uploading { // so the endpoint is not told, and its reply is waited for
 		return
 	}
-	// An endpoint must hear that no more of a body is coming. Callers give up on uploads every
-	// day, and most servers have begun no work by then, so holding all those slots would shut
-	// off a healthy endpoint.
-	x.drain.mayHoldSlot = mayCancel || x.timedOut
+	// An endpoint must hear that no more of a body is coming, and may then work on what it has.
+	x.drain.mayHoldSlot = x.link.Delivered || !x.uploading
 	x.cancel()
 	if x.isStream() { // a reset ends it at once, with no word on whether the work has stopped
 		x.replyEnded(false)
@@ -391,7 +411,7 @@ func (x *Exchange) abandon(mode endpoints.Abandon) {
 // work on, and nothing will say when it stops.
 func (x *Exchange) deadlinePassed(e *Event) {
 	x.noteUnanswered()
-	if x.state != Sent || x.policy.OnDisconnect == endpoints.AbandonClose {
+	if x.state != Sent || x.drainMode(x.policy.OnDisconnect) == endpoints.AbandonClose {
 		x.attemptFailed(e)
 		return
 	}
@@ -410,7 +430,8 @@ func (x *Exchange) giveUpDrain() {
 // holdSlotIfAtWork must come before the pool hears that the link has closed.
 func (x *Exchange) holdSlotIfAtWork() {
 	if x.state == Sent && x.drain.mayHoldSlot {
-		x.drain.atWork = x.reactedAtOnce()
+		// A close is how servers react to part of a request, however late they get to read its end.
+		x.drain.atWork = x.reactedAtOnce() || x.uploading
 	}
 	if x.drain.atWork && x.state != HoldingSlot && x.ticket.HasSlot() {
 		x.ticket.HoldSlot(x.now)

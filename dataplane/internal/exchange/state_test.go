@@ -28,6 +28,8 @@ type transition struct {
 	actions Actions
 }
 
+const bounded = "pool.maxConnections=10 pool.maxStreams=10"
+
 const finished = ReleaseLink | Finish
 
 var (
@@ -174,14 +176,34 @@ var scenarios = []scenario{
 		steps: []transition{begun, {0, left, Granted, RecordAnswer}, {0, sent.event, Idle, finished}},
 	},
 	{
-		name:  "a cancellation keeps the slot until the reply",
+		name: "a cancellation keeps the slot until the reply", policy: bounded,
 		steps: []transition{begun, sent, {0, left, Sent, RecordAnswer | Cancel | RetireLink}, discarded, {0, ended.event, Idle, CloseLink | finished}},
 	},
 	{
-		name: "and for all of timeouts.drain if the endpoint hangs up at once",
+		name: "and for all of timeouts.drain if the endpoint hangs up at once", policy: bounded,
 		steps: []transition{
 			begun, sent, {0, left, Sent, RecordAnswer | Cancel | RetireLink}, {reactionTime, lost, HoldingSlot, CloseLink | ReleaseLink},
 			{29 * time.Second, timer, HoldingSlot, 0}, {time.Second, timer, Idle, finished},
+		},
+	},
+	{name: "with no bound a cancellation frees the slot at once", steps: []transition{begun, sent, {0, left, Idle, RecordAnswer | CloseLink | finished}}},
+	{
+		name: "and a caller that only closed its side waits as long as it likes", status: 200,
+		steps: []transition{
+			begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, {time.Hour, timer, Sent, 0}, answered, {0, ended.event, Idle, CloseLink | finished},
+		},
+	},
+	{
+		name: "a slow dial is left for another endpoint's, until there is none", endpoints: 2, post: true, status: 200, retries: 1,
+		steps: []transition{
+			begun, dialling, {time.Second, Event{Kind: DialSlow}, Starting, StandBy | retried},
+			begun, dialling, {time.Minute, Event{Kind: DialSlow}, Connecting, 0}, sent, answered, ended,
+		},
+	},
+	{
+		name: "a dial that the kernel has given up is not made again", status: 504, cause: fault.ConnectTimeout,
+		steps: []transition{
+			begun, dialling, {2 * time.Minute, Event{Kind: LinkFailed, Fault: fault.Fault{Cause: fault.ConnectTimeout}}, Idle, failed | CloseLink | finished},
 		},
 	},
 	{
@@ -193,7 +215,7 @@ var scenarios = []scenario{
 		steps: []transition{begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, answered, {0, ended.event, Idle, CloseLink | finished}},
 	},
 	{
-		name: "a FIN during a retry's dial follows the request, as it would with no proxy", endpoints: 2, retries: 1,
+		name: "a FIN during a retry's dial follows the request, as it would with no proxy", policy: bounded, endpoints: 2, retries: 1,
 		steps: []transition{
 			begun, dialling, {0, refused, Starting, CloseLink | retried}, begun, dialling, {time.Second, closedItsSide, Connecting, RecordAnswer},
 			{0, sent.event, Sent, Send | Cancel | RetireLink}, {time.Second, lost, Idle, Refuse | CloseLink | finished},
@@ -204,7 +226,7 @@ var scenarios = []scenario{
 		steps: []transition{begun, sent, {0, closedItsSide, Sent, 0}, {0, lost, Starting, CloseLink | retried}, begun, sent, answered, ended},
 	},
 	{
-		name: "a cancelled stream keeps its slot for all of timeouts.drain", kind: pool.Stream,
+		name: "a cancelled stream keeps its slot for all of timeouts.drain", policy: bounded, kind: pool.Stream,
 		steps: []transition{begun, sent, {0, left, HoldingSlot, RecordAnswer | Cancel | ReleaseLink}, {30 * time.Second, timer, Idle, finished}},
 	},
 	{
@@ -235,7 +257,7 @@ var scenarios = []scenario{
 		},
 	},
 	{
-		name: "a call whose deadline has passed keeps its slot for ten times as long", kind: pool.Stream, status: 502, cause: fault.StreamReset,
+		name: "a call whose deadline has passed keeps its slot for ten times as long", policy: bounded, kind: pool.Stream, status: 502, cause: fault.StreamReset,
 		steps: []transition{
 			begun, sent, {time.Second, Event{Kind: DeadlinePassed, Fault: fault.Fault{Cause: fault.StreamReset}}, HoldingSlot, failed | ReleaseLink},
 			{10*time.Second - 1, timer, HoldingSlot, 0}, {1, timer, Idle, finished},
@@ -276,7 +298,7 @@ func (s scenario) run(t *testing.T) {
 		now += step.after
 		// Of what package upstream does, the pool needs to hear only this.
 		if link := x.Link(); step.event.Kind == Connected {
-			link.Owner = idleOwner{}
+			link.SetOwner(idleOwner{})
 			link.Connected(now)
 		}
 		if step.event.Kind == Dequeued {
@@ -297,7 +319,7 @@ func (s scenario) run(t *testing.T) {
 	if other.HasSlot() {
 		other.Release(now)
 	}
-	x.Clear()
+	x.Clear(now)
 	if counts := to.Backend.Pool.Counts(0); counts.Slots != 0 || counts.Waiting != 0 || x.Replay.memory.InUse() != 0 {
 		t.Errorf("left behind %+v and %d bytes", counts, x.Replay.memory.InUse())
 	}
@@ -319,7 +341,7 @@ func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 	var destination route.Destination
 	var noController atomic.Bool
 	noController.Store(s.fallback)
-	route.NewTable(1, 0).Apply(&destination, &update, &noController, 0)
+	route.NewTable(1, 0, pool.NewCapacity(nil)).Apply(&destination, &update, &noController, 0)
 
 	peer, request := route.NewPeer(&destination), message.Head{Protocol: message.HTTP1, Method: http1.MethodGet, Bytes: []byte("head")}
 	if s.denied {
@@ -341,7 +363,7 @@ type idleOwner struct{}
 func (idleOwner) Evict() {}
 
 func describe(actions Actions) string {
-	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAnswer Send Refuse Cancel RetireLink
+	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAnswer Send Refuse Cancel StandBy RetireLink
 		UnpoolLink HijackLink CloseLink ReleaseLink Attach BeginAgain Finish DeliverReply DiscardReply RetryInstead`)
 	var set []string
 	for ; actions != 0; actions &= actions - 1 {

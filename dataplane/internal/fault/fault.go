@@ -60,14 +60,14 @@ var causes = [Count]struct {
 	HeadTooLarge:         {"head_too_large", 431, "http_request_error", false, "the request head is larger than maxHeadBytes"},
 	HeadTimeout:          {"head_timeout", 408, "http_request_error", false, "the request head did not arrive within headTimeout"},
 	NoEndpoints:          {"no_endpoints", 503, "destination_unavailable", false, "the service has no ready endpoints"},
-	QueueFull:            {"queue_full", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is full (pool.maxPending)"},
-	QueueTimeout:         {"queue_timeout", 503, "connection_limit_reached", false, "every endpoint stayed at its limit (pool.maxConnections) for pool.pendingTimeout"},
-	QueueShed:            {"queue_shed", 503, "connection_limit_reached", false, "every endpoint is at its limit (pool.maxConnections) and the queue is shedding its oldest requests"},
-	CallerLeft:           {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while it waited for a slot (pool.maxConnections) or for the controller"},
+	QueueFull:            {"queue_full", 503, "connection_limit_reached", false, "every endpoint is at its limit and the queue is full"},
+	QueueTimeout:         {"queue_timeout", 503, "connection_limit_reached", false, "every endpoint stayed at its limit for as long as a request may wait"},
+	QueueShed:            {"queue_shed", 503, "connection_limit_reached", false, "every endpoint is at its limit and the queue is shedding its oldest requests"},
+	CallerLeft:           {"caller_left", 503, "connection_limit_reached", false, "the caller closed its side while it waited for a slot or for the controller"},
 	OutOfResources:       {"out_of_resources", 503, "proxy_internal_error", false, "the proxy is at its limit of connections or memory"},
 	ConnectRefused:       {"connect_refused", 502, "connection_refused", true, "the endpoint refused the connection"},
-	ConnectTimeout:       {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection within timeouts.connect"},
-	HandshakeTimeout:     {"handshake_timeout", 504, "connection_timeout", true, "the endpoint did not finish its handshake within timeouts.tlsHandshake"},
+	ConnectTimeout:       {"connect_timeout", 504, "connection_timeout", true, "the endpoint did not accept a connection in time"},
+	HandshakeTimeout:     {"handshake_timeout", 504, "connection_timeout", true, "the endpoint did not finish its handshake in time"},
 	Unreachable:          {"unreachable", 502, "destination_ip_unroutable", true, "the endpoint is unreachable"},
 	ConnectionLost:       {"connection_lost", 502, "connection_terminated", true, "the endpoint closed the connection before its reply was complete"},
 	StreamRefused:        {"stream_refused", 502, "connection_refused", true, "the endpoint refused the stream"},
@@ -99,6 +99,17 @@ func (c Cause) Status() int { return causes[c].status }
 
 // BlamesEndpoint reports whether the cause counts towards ejection.
 func (c Cause) BlamesEndpoint() bool { return causes[c].endpoint }
+
+// IsOutage reports whether the cause is that no endpoint takes a connection, which without
+// a proxy would fail the caller's own dial.
+func (c Cause) IsOutage() bool {
+	switch c {
+	case NoEndpoints, ConnectRefused, ConnectTimeout, HandshakeTimeout, Unreachable, NoPolicy, Unverified:
+		return true
+	default:
+		return false
+	}
+}
 
 // IsOfCertificate reports whether the peer's certificate was refused.
 func (c Cause) IsOfCertificate() bool { return causes[c].proxy == "tls_certificate_error" }

@@ -4,7 +4,7 @@
 //
 // The "Connection: close" of a GET or a HEAD may be kept from the endpoint, whose
 // connection stays in the pool, and put in the reply. Otherwise it changes only
-// what its route says and what is faulty, as docs/differences.md lists.
+// what its route says. docs/http1.md has the details.
 package h1relay
 
 import (
@@ -28,8 +28,6 @@ const maxSpareCalls = 1024
 var (
 	addClose         = message.Add("Connection", "close")
 	removeConnection = message.Remove("Connection")
-	removeLength     = message.Remove("Content-Length")
-	removeCoding     = message.Remove("Transfer-Encoding")
 )
 
 // Server serves the HTTP/1.x callers of one loop.
@@ -55,13 +53,18 @@ type caller struct {
 	peer      *route.Peer
 	call      *call // the request being served, if any
 	headTimer stage.HeadTimer
+	doubt     *doubt // nil until it is needed
 	parser    http1.Parser
 	served    bool
+	ended     bool // it has closed, or become a tunnel
 }
 
 // Serve takes over a connection and its peer. firstByte is when its input began, if it has any.
 func (s *Server) Serve(conn *netpoll.Conn, peer *route.Peer, firstByte time.Duration) {
 	c := &caller{server: s, conn: conn, peer: peer}
+	if to := peer.Destination.Route(); to != nil && to.Pinned {
+		peer.Caller.OnEndpointClose = func(request uint32) { s.worker.Loop.PostFor(conn, func() { c.endpointClosed(request) }) }
+	}
 	conn.SetHandler(c)
 	c.serve(firstByte)
 }
@@ -90,6 +93,12 @@ func (c *caller) readHead(firstByte time.Duration) {
 		return
 	}
 	whole, err := c.parser.Request(&c.server.head, data, w.Limits.MaxHeadBytes)
+	if !whole && c.served && mayTunnel(to) {
+		resumed := c.resumeAsTunnel(to)
+		if resumed {
+			return
+		}
+	}
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
 		c.reject(fault.Fault{Cause: fault.HeadTooLarge})
@@ -113,6 +122,18 @@ func (c *caller) readHead(firstByte time.Duration) {
 	}
 }
 
+// endpointClosed passes on to a pinned caller the close that has followed one of its requests, unless
+// it has gone on to another. A sidecar is told first, so that a request which crosses the close is safe to send again.
+func (c *caller) endpointClosed(request uint32) {
+	switch {
+	case c.ended, c.call != nil, len(c.conn.Input()) > 0, request != c.peer.Caller.Requests():
+	case c.peer.TakesVerdicts:
+		c.giveVerdict(fault.ConnectionLost, false)
+	default:
+		c.close()
+	}
+}
+
 // HeadTimedOut implements [stage.HeadReader].
 func (c *caller) HeadTimedOut() { c.reject(fault.Fault{Cause: fault.HeadTimeout}) }
 
@@ -129,19 +150,19 @@ func (c *caller) reject(f fault.Fault) {
 	if c.peer.TakesVerdicts && f.Cause == fault.OutOfResources {
 		c.giveVerdict(f.Cause, false)
 	} else {
-		c.giveRefusal(f, http1.MethodOther, nil, false)
+		c.writeRefusal(f, http1.MethodOther, nil, false)
+		c.close()
 	}
 }
 
-// giveRefusal gives a reply of the proxy's own. keep says that the connection goes on.
-func (c *caller) giveRefusal(f fault.Fault, method http1.Method, edits []message.Edit, keep bool) {
+// writeRefusal writes a reply of the proxy's own. keep says that the connection is to go on.
+func (c *caller) writeRefusal(f fault.Fault, method http1.Method, edits []message.Edit, keep bool) {
 	head, body := message.Refusal(message.HTTP1, method, f)
 	if !keep {
 		edits = append([]message.Edit{addClose}, edits...)
 	}
 	head.WriteHTTP1(c.conn, edits)
 	c.conn.Write(body)
-	c.resumeIf(keep)
 }
 
 // giveVerdict tells the caller's sidecar that a request was not delivered.
@@ -171,6 +192,7 @@ func (c *caller) close() {
 
 // release closes the connection plainly, unless it is already being closed.
 func (c *caller) release() {
+	c.ended = true
 	c.endHead()
 	c.conn.Close()
 	c.peer.Close(c.server.worker.Loop.Now())

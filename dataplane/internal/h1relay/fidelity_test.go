@@ -193,14 +193,10 @@ func TestInterimRepliesComeFromTheEndpointAlone(t *testing.T) {
 	compare(t, 0, map[string]dialogue{
 		"continue":                 {calls(expecting), answers(proceed), calls("body"), answers(ok), next, nextOK},
 		"caller tires of waiting":  {calls(expecting), calls("body").after(time.Second), answers(proceed + ok), next, nextOK},
-		"redirected with no body":  {calls(expecting), answers(rig.Reply(307, "", "Location: /b")), calls("").andCloses()},
 		"refused with a close":     {calls(expecting), answers(rig.Reply(417, "no", "Connection: close")).andCloses()},
 		"several, one by one":      {calls(get), answers(reply("102 Processing")), answers(hints), answers(reply("199 Other")), answers(ok), next, nextOK},
 		"several, with the reply":  twice(get, proceed+hints+hints+ok),
 		"before the reply to HEAD": twice(request("HEAD /"), hints+reply("200 OK", length(5))),
-		"refused, and the body is sent anyway": {
-			calls(expecting), answers(rig.Reply(401, "no")), calls("body").but(notShared, view{endpoint: "body" + fin}), nextRedialed, nextOK,
-		},
 	})
 }
 
@@ -208,6 +204,7 @@ func TestHTTP10KeepsItsVersionAndItsRules(t *testing.T) {
 	get10, keptAlive := head("GET / HTTP/1.0"), head("GET / HTTP/1.0", "Connection: Keep-Alive")
 	ok10 := head("HTTP/1.0 200 OK", length(1)) + "a"
 	compare(t, 0, map[string]dialogue{
+		"chunks all the same":  {calls(keptAlive), answers(reply("200 OK", chunked) + chunk("one") + lastChunk), answers("").andCloses()},
 		"GET with no Host":     {calls(get10), answers(head("HTTP/1.0 200 OK") + "a").andCloses()},
 		"HEAD with a Host":     {calls(head("HEAD / HTTP/1.0", "Host: test")), answers(reply("200 OK", length(5))).andCloses()},
 		"POST":                 {calls(head("POST / HTTP/1.0", length(4)) + "body"), answers(ok10).andCloses()},
@@ -331,7 +328,7 @@ func TestBrokenMessageNeverLooksWhole(t *testing.T) {
 		"unframed reply is reset": {calls(get), answers(reply("200 OK") + "part"), answers("").andResets()},
 		"sized reply is reset":    {calls(get), answers(sized), answers("").andResets().but(resetBecomesFIN, view{caller: fin})},
 		"upload closes":           {calls(request("POST /", chunked) + chunk("part")), calls("").andCloses()},
-		"upload is reset":         {calls(request("POST /", length(9)) + "part"), calls("").andResets().but(resetBecomesFIN, view{endpoint: fin})},
+		"upload is reset":         {calls(request("POST /", length(9)) + "part"), calls("").andResets()},
 	})
 }
 
@@ -344,16 +341,17 @@ var (
 func TestUpgradeAndConnectBecomeTunnels(t *testing.T) {
 	frame, large, established := "\x81\x02hi", noise(200_000), reply("200 Connection Established")
 	compare(t, 1, map[string]dialogue{
-		"a frame with the 101":  {calls(upgrade), answers(switched + frame), calls(large).after(24 * time.Hour), answers(large).andCloses()},
-		"after other requests":  {calls(get), answers(ok), calls(upgrade), answers(switched), calls("GET /\x00\r\n\r\n"), answers(frame).andResets()},
-		"with a body and a 100": {calls(request("POST /", "Upgrade: x", length(4))), answers(reply("100 Continue")), calls("body"), answers(switched), calls(frame)},
-		"101 with a length":     {calls(upgrade), answers(reply("101 Switching Protocols", length(1), chunked) + frame), calls(frame)},
-		"unasked":               {calls(get), answers(switched + frame), calls(frame)},
-		"FIN before the 101":    {calls(upgrade).andHalfCloses(), answers(switched + frame), answers(frame).after(time.Hour).andCloses()},
-		"CONNECT":               {calls(connect), answers(established + "banner"), calls(large).andHalfCloses(), answers(large).andCloses()},
-		"CONNECT in HTTP/1.0":   {calls(head("CONNECT other.test:443 HTTP/1.0")), answers(head("HTTP/1.0 200 OK")), calls(frame), answers(frame)},
-		"CONNECT with a length": {calls(connect), answers(reply("204 OK", length(1)) + frame).andHalfCloses(), calls(frame).andCloses()},
-		"CONNECT with early data": {
+		"a frame with the 101":    {calls(upgrade), answers(switched + frame), calls(large).after(24 * time.Hour), answers(large).andCloses()},
+		"after other requests":    {calls(get), answers(ok), calls(upgrade), answers(switched), calls("GET /\x00\r\n\r\n"), answers(frame).andResets()},
+		"with a body and a 100":   {calls(request("POST /", "Upgrade: x", length(4))), answers(reply("100 Continue")), calls("body"), answers(switched), calls(frame)},
+		"101 with a length":       {calls(upgrade), answers(reply("101 Switching Protocols", length(1), chunked) + frame), calls(frame)},
+		"unasked":                 {calls(get), answers(switched + frame), calls(frame)},
+		"FIN before the 101":      {calls(upgrade).andHalfCloses(), answers(switched + frame), answers(frame).after(time.Hour).andCloses()},
+		"CONNECT":                 {calls(connect), answers(established + "banner"), calls(large).andHalfCloses(), answers(large).andCloses()},
+		"CONNECT in HTTP/1.0":     {calls(head("CONNECT other.test:443 HTTP/1.0")), answers(head("HTTP/1.0 200 OK")), calls(frame), answers(frame)},
+		"CONNECT with a length":   {calls(connect), answers(reply("204 OK", length(1)) + frame).andHalfCloses(), calls(frame).andCloses()},
+		"CONNECT with early data": {calls(connect + "\x16\x03\x01"), answers(established)},
+		"CONNECT with early data that could begin a request": {
 			calls(connect+"\r\nhello").but(oneAtATime, view{endpoint: connect}), answers(established).but(oneAtATime, view{established, "\r\nhello"}),
 		},
 	})

@@ -32,8 +32,6 @@ const (
 	oneAtATime        difference = "what follows a request waits for its reply"
 	blankLinesDropped difference = "blank lines between messages are dropped"
 	strayBytesDropped difference = "bytes that follow a reply are dropped"
-	noInterimTo10     difference = "an HTTP/1.0 caller gets no 1xx reply"
-	replyMended       difference = "a reply's head is mended as RFC 9112 §5 and §6 ask of a proxy"
 	resetBecomesFIN   difference = "a message that is visibly incomplete ends with a FIN"
 )
 

@@ -20,26 +20,25 @@ func TestCallersBeyondTheCapAreResetWhileThoseInsideAreServed(t *testing.T) {
 		}
 		s.Dial().ExpectReset()
 
-		var servers []*rig.Peer
-		for _, caller := range inside[:limit-callers] {
+		inside[0].Send(get)
+		server := e.Receive(get)
+		for _, caller := range inside[1:] { // beyond the endpoint's share, so they wait
 			caller.Send(get)
-			servers = append(servers, e.Receive(get))
+			caller.ExpectSilence()
 		}
-		unlucky := inside[limit-callers]
-		unlucky.Send(get)
-		unlucky.ExpectRefusal(fault.OutOfResources)
-		servers[0].Relay(ok, inside[0])
-		unlucky.Relay(get, servers[0])
-		servers[1].Relay(ok, inside[1])
-		servers[0].Relay(ok, unlucky)
+		server.Relay(ok, inside[0])
+		for _, caller := range inside[1:] {
+			server.Expect(get)
+			server.Relay(ok, caller)
+		}
 
 		for _, caller := range inside[:3] {
 			caller.Close()
 		}
 		r.Settle()
 		newcomer := s.Dial()
-		newcomer.Relay(get, servers[0])
-		servers[0].Relay(ok, newcomer)
+		newcomer.Relay(get, server)
+		server.Relay(ok, newcomer)
 	})
 }
 

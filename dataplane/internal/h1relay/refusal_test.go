@@ -134,7 +134,7 @@ func TestBadChunkIsRefusedAndItsRequestNeverCompletes(t *testing.T) {
 }
 
 func TestBadRequestBehindAGoodOneWaitsItsTurn(t *testing.T) {
-	_, s, e := rig.HTTP(t, "")
+	_, s, e := rig.HTTP(t, "pool.maxConnections=10") // with no bound, the server would get it
 	caller := s.Call(get + "\x16\x03\x01")
 	server := e.Receive(get)
 	caller.ExpectSilence()

@@ -11,7 +11,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
-	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -41,6 +41,7 @@ func (c *call) relayReply() {
 	}
 	for !c.final {
 		if c.callerCongested() {
+			c.awaitCaller(conn.Socket)
 			return
 		}
 		more := c.relayHead(conn)
@@ -68,6 +69,15 @@ func (c *call) takeVerdict(conn *upstream.Conn) {
 }
 
 func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }
+
+// awaitCaller is for a caller that is behind. If the endpoint has ended the connection it is at work no
+// more, so the slot is freed, and the caller does not have for ever to take the rest.
+func (c *call) awaitCaller(socket *netpoll.Conn) {
+	if c.final && (socket.WriteErr() != nil || socket.ReadErr() != nil) && !c.r.Upstream().Shared() {
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyUnbounded})
+	}
+	stage.LimitLeftovers(socket, c.caller.conn)
+}
 
 // relayHead takes one head, and reports whether there is more to do on this link.
 func (c *call) relayHead(conn *upstream.Conn) (more bool) {
@@ -168,9 +178,11 @@ func (c *call) noteStray(conn *upstream.Conn) {
 
 func (c *call) deliverHead(socket *netpoll.Conn) {
 	r, shuttingDown := &c.reply, c.server.worker.ShuttingDown()
-	c.closeCaller = !c.request.Persistent || !r.Persistent || shuttingDown
+	c.inputAtHead, c.announceClose = len(c.caller.conn.Input()), c.hideClose || shuttingDown
+	c.reviewExpectation()
+	c.closeCaller = !c.request.Persistent || !r.Persistent || c.announceClose
 	edits := c.server.editsFrom(c.r.Decision.ReplyEdits)
-	if r.Persistent && !r.Tunnel && (c.hideClose || shuttingDown) {
+	if r.Persistent && !r.Tunnel && c.announceClose {
 		if r.PlainConnection {
 			edits = append(edits, removeConnection)
 		}
@@ -181,9 +193,6 @@ func (c *call) deliverHead(socket *netpoll.Conn) {
 
 // writeHead passes on the head that the socket's input begins with. edits is the server's scratch space.
 func (c *call) writeHead(socket *netpoll.Conn, edits []message.Edit) {
-	if c.reply.Unchunk {
-		edits = append(edits, removeCoding)
-	}
 	c.server.edits = edits
 	head := message.Head{Protocol: message.HTTP1, Bytes: socket.Input()[:c.reply.Size]}
 	head.WriteHTTP1(c.caller.conn, edits)
@@ -209,6 +218,7 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	socket, body := conn.Socket, &c.reply.Body
 	if data := socket.Input(); len(data) > 0 && !body.Ended() {
 		if c.callerCongested() {
+			c.awaitCaller(socket)
 			return
 		}
 		n, err := c.passBody(data)
@@ -234,6 +244,8 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	early := !c.request.Body.Ended() || socket.Congested()
 	c.request.Irregular = c.request.Irregular || early
 	switch {
+	case c.takenOver && c.caller != nil:
+		c.becomeTunnel(socket)
 	case !early || !c.stillUploading(socket):
 		more := c.overrun(socket)
 		if !more {
@@ -248,9 +260,6 @@ func (c *call) relayBody(conn *upstream.Conn) {
 
 // passBody gives the caller, if there is one, what of data is the body's.
 func (c *call) passBody(data []byte) (n int, err error) {
-	if c.caller != nil && c.reply.Unchunk {
-		return c.reply.Body.Unchunk(data, c.caller.conn)
-	}
 	n, err = c.scanBody(data)
 	if c.caller != nil {
 		c.caller.conn.Write(data[:n])
@@ -261,7 +270,7 @@ func (c *call) passBody(data []byte) (n int, err error) {
 // stillUploading reports that an endpoint which has answered early may yet get, and read, more of the request.
 func (c *call) stillUploading(socket *netpoll.Conn) bool {
 	listening := socket.WriteErr() == nil && (socket.ReadErr() == nil || errors.Is(socket.ReadErr(), io.EOF))
-	return c.caller != nil && listening && len(socket.Input()) == 0 &&
+	return c.caller != nil && !c.bodyRefused && !c.takenOver && listening && len(socket.Input()) == 0 &&
 		(c.caller.conn.ReadErr() == nil || len(c.caller.conn.Input()) > 0 || socket.Congested())
 }
 
@@ -285,12 +294,12 @@ func (c *call) complete(conn *upstream.Conn) {
 		return
 	}
 	if c.caller != nil {
-		c.releaseCaller(keepCaller)
+		c.releaseCaller(keepCaller, conn.Socket.ReadErr() != nil)
 	}
 	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: c.leavesLinkClean(conn)})
 }
 
-func (c *call) releaseCaller(keep bool) {
+func (c *call) releaseCaller(keep, endpointClosed bool) {
 	from := c.detach()
 	switch {
 	case keep && from.peer.TakesVerdicts && from.peer.Caller.Strayed():
@@ -301,12 +310,8 @@ func (c *call) releaseCaller(keep bool) {
 		from.release() // it has promised to send no more
 	default:
 		from.resumeIf(keep)
+		if endpointClosed && c.r.Decision.Route.Pinned {
+			from.endpointClosed(from.peer.Caller.Requests())
+		}
 	}
-}
-
-func (c *call) becomeTunnel(socket *netpoll.Conn) {
-	from, traffic := c.detach(), c.r.Traffic()
-	c.r.Handle(exchange.Event{Kind: exchange.Upgraded})
-	from.peer.Caller.Close(c.server.worker.Loop.Now())
-	tunnel.Join(from.conn, socket, from.peer, traffic)
 }

@@ -29,6 +29,8 @@ type messages struct {
 	caller    *caller // nil once it has left or been answered
 	request   http1.Request
 	hasBody   bool
+	bodyBegun bool
+	takenOver bool // see takeover.go
 	begun     bool // and not yet done
 	pipelined bool
 	hideClose bool // the caller's "Connection: close" is kept from the endpoint
@@ -40,10 +42,13 @@ type messages struct {
 
 // attempt is the part that starts afresh on each link.
 type attempt struct {
-	parser      http1.Parser
-	reply       http1.Reply
-	final       bool // the final head has been taken
-	closeCaller bool // after this reply
+	parser        http1.Parser
+	reply         http1.Reply
+	final         bool // the final head has been taken
+	closeCaller   bool // after this reply
+	announceClose bool // and say so in its head
+	bodyRefused   bool // no more of the request is to be sent
+	inputAtHead   int  // how much the caller had sent beyond the request when the final head came
 }
 
 func (s *Server) newCall(from *caller) (c *call) {
@@ -78,6 +83,7 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	c.pipelined = plain && policy.PipelineDepth > 1 && c.keepsLink() && (r.Method == http1.MethodGet || policy.Sharing == endpoints.SharingAlways)
 	c.r.Replay().KeepHead(&message.Head{Protocol: message.HTTP1, Method: r.Method, Bytes: from.conn.Input()[:r.Size]})
 	from.conn.Consume(r.Size)
+	c.reviewTakeover(to)
 	// What has come of the body is checked first, so that a request that is
 	// already known to be bad reaches no endpoint.
 	f := c.takeBody()
@@ -90,6 +96,8 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	demand := pool.Demand{Kind: pool.Exclusive, Unsafe: c.unsafe()}
 	if c.pipelined {
 		demand.Kind = pool.Pipelined
+	} else if r.Upgrade || r.Method == http1.MethodConnect {
+		demand.Kind = pool.Upgrade
 	}
 	c.r.Start(from.peer, to, demand, !r.Body.Ended())
 }
@@ -130,13 +138,17 @@ func (c *call) Cancel() { c.r.Upstream().Socket.CloseWrite() }
 // callerReady handles news from the caller's connection.
 func (c *call) callerReady() {
 	from := c.caller
-	f := c.takeBody()
+	f := c.takeInput()
 	switch {
 	case f.Cause != fault.None:
 		c.r.Handle(exchange.Event{Kind: exchange.RequestInvalid, Fault: f})
 		return
 	case from.conn.WriteErr() != nil:
 		c.detach().release()
+		// A FIN would wait behind what the endpoint has not read. Under a bound it is how its reaction is seen.
+		if to := c.r.Upstream(); to != nil && !c.request.Body.Ended() && !c.r.Decision.Route.Backend.Pool.Bounds(pool.Exclusive) {
+			to.Socket.Abort()
+		}
 		c.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 		return
 	case errors.Is(from.conn.ReadErr(), io.EOF) && c.callerSaidAll():
@@ -153,6 +165,18 @@ func (c *call) callerSaidAll() bool {
 	return len(rest) == 0 || c.request.Body.Ended() && http1.BlankLines(rest) == len(rest)
 }
 
+// takeInput is [call.takeBody], and then takes what follows if that is no request.
+func (c *call) takeInput() fault.Fault {
+	if f := c.takeBody(); f.Cause != fault.None || c.takenOver {
+		return f
+	}
+	c.reviewTakeover(c.r.Decision.Route)
+	if !c.takenOver {
+		return fault.Fault{}
+	}
+	return c.takeBody()
+}
+
 // takeBody moves what it can of the body: to the endpoint once the request has
 // been sent, and only into the replay until then. It returns a fault if the request
 // must not be completed.
@@ -165,7 +189,7 @@ func (c *call) takeBody() fault.Fault {
 	if to == nil {
 		data = data[:min(len(data), c.roomToHold())]
 	}
-	if c.r.Queued() {
+	if c.r.WaitsForBound() {
 		c.unreadInQueue = len(data) < len(from.Input())
 	}
 	if len(data) == 0 || to != nil && !c.takesBody(to.Socket) {
@@ -178,10 +202,10 @@ func (c *call) takeBody() fault.Fault {
 	}
 	// A FIN right behind the body could not be seen in the queue. The body's end is
 	// then kept from the endpoint, for which the upload is aborted.
-	if c.unreadInQueue && !c.r.Queued() && body.Ended() && from.PeerClosed() {
+	if c.unreadInQueue && !c.r.WaitsForBound() && body.Ended() && from.PeerClosed() {
 		return fault.Fault{Cause: fault.CallerLeft}
 	}
-	c.request.Body = body
+	c.request.Body, c.bodyBegun = body, true
 	if to != nil {
 		replay.Limit(n)
 		if !c.r.Decision.Idempotent && c.r.Delivered() && !to.Meshed() { // no retry could use it, so it needs no memory
@@ -200,9 +224,9 @@ func (c *call) takeBody() fault.Fault {
 // it would be sent though its caller has long given up.
 func (c *call) roomToHold() int {
 	switch memory, replay := c.server.worker.Loop.Buffers(), c.r.Replay(); {
-	case memory.Scarce():
+	case memory.Tight():
 		return 0
-	case c.r.Queued() && !memory.Tight():
+	case c.r.WaitsForBound():
 		return max(exchange.MaxReadAhead-replay.Buffer().Len(), 0)
 	default:
 		return max(exchange.MaxReplayBody-len(replay.Body()), 0)
@@ -213,7 +237,7 @@ func (c *call) roomToHold() int {
 // write it waits for a retry. Once a reply has begun there will be none, and the
 // rest is discarded, because the caller may not read until it has sent it all.
 func (c *call) takesBody(socket *netpoll.Conn) bool {
-	return !socket.Congested() && (socket.WriteErr() == nil || c.r.Answered())
+	return !c.bodyRefused && !socket.Congested() && (socket.WriteErr() == nil || c.r.Answered())
 }
 
 // detach parts the call from its caller, which must then be resumed or closed.
@@ -247,12 +271,16 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 	case c.final && f.Cause == fault.Stalled: // it may be the one that is not reading
 		from.conn.Abort()
 		from.release()
-	case c.final && (c.reply.Body.UntilClose() || c.reply.Unchunk): // a FIN would make the reply look whole
+	case c.final && c.reply.Body.UntilClose(): // a FIN would make the reply look whole
 		from.conn.Reset()
 		from.release()
 	case c.final:
 		from.close()
+	case f.Cause == fault.OutOfResources && c.request.Body.Ended() && len(from.conn.Input()) == 0: // its descriptor is needed now
+		from.writeRefusal(f, c.request.Method, c.r.Decision.ReplyEdits, false)
+		from.release()
 	default:
-		from.giveRefusal(f, c.request.Method, c.r.Decision.ReplyEdits, keep)
+		from.writeRefusal(f, c.request.Method, c.r.Decision.ReplyEdits, keep)
+		from.resumeIf(keep)
 	}
 }

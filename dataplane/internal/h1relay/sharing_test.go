@@ -101,17 +101,3 @@ func TestBodyThatAClosingServerNeedNotReadReachesNoOtherCaller(t *testing.T) {
 	server.Relay(ok, caller)
 	server.ExpectFIN()
 }
-
-func TestHTTP10CallerNeverSeesChunks(t *testing.T) {
-	old := head("GET / HTTP/1.0", "Connection: keep-alive")
-	for rest, expectEnd := range map[string]func(*rig.Peer){lastChunk: (*rig.Peer).ExpectFIN, "broken": (*rig.Peer).ExpectReset} {
-		_, s, e := rig.HTTP(t, "")
-		caller := s.Call(old)
-		server := e.Receive(old)
-		server.Send(reply("200 OK", chunked) + chunk("one") + "3\r\nt")
-		server.Send("wo\r\n")
-		caller.Expect(reply("200 OK") + "onetwo")
-		server.Send(rest)
-		expectEnd(caller)
-	}
-}

@@ -22,6 +22,7 @@ func (c *call) admit(to *route.Route) {
 		c.begin(to)
 		return
 	}
+	from.greet()
 	from.deferred.PushBack(&c.deferredNode, c)
 	if !from.deferTimer.Active() {
 		from.deferTimer.Set(c.server.now() + settingsWait)
@@ -34,6 +35,9 @@ func (c *call) isDeferred() bool { return c.deferredNode.Listed() }
 func (c *call) begin(to *route.Route) {
 	c.regulate()
 	c.r.Start(c.from.peer, to, pool.Demand{Kind: pool.Stream}, !c.uploaded)
+	if from := c.from; from != nil && c.r.Queued() { // its wait may be long, and there are endpoints
+		from.greet()
+	}
 }
 
 // undefer returns the route of a deferred call. If there is none, the call has ended.

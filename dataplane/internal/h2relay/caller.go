@@ -27,6 +27,7 @@ const (
 // caller is the server's end of a connection.
 type caller struct {
 	conn
+	readiness
 	peer       *route.Peer
 	headTimer  stage.HeadTimer // while the preface or a header block is arriving in pieces
 	closeTimer *netpoll.Timer
@@ -41,7 +42,7 @@ type caller struct {
 // Serve takes over a connection and its peer.
 func (s *Server) Serve(socket *netpoll.Conn, peer *route.Peer) {
 	c := &caller{peer: peer}
-	c.closeTimer = s.worker.Loop.NewTimerFor(c, c.stopTaking)
+	c.closeTimer = s.worker.Loop.NewTimerFor(c, c.closeTimerFired)
 	c.deferTimer = s.worker.Loop.NewTimerFor(c, c.settingsOverdue)
 	c.conn = newConn(s, socket, c, c)
 	socket.SetHandler(c)
@@ -71,8 +72,10 @@ func (c *caller) Ready() {
 		c.close()
 	default:
 		c.watchHead()
-		if c.closing == serving && (c.server.worker.ShuttingDown() || c.peer.HTTPRoute() == nil) {
+		if to := c.peer.HTTPRoute(); to == nil || c.server.worker.ShuttingDown() {
 			c.announceClose()
+		} else if c.closing == serving {
+			c.reviewReadiness(to)
 		}
 	}
 }
@@ -133,6 +136,11 @@ func (c *caller) unknownStream(id uint32, h *headerList) (err *http2.Error) {
 		return c.spend(1)
 	}
 	c.lastServed = id
+	if !c.hasGreeted() { // the request is to find out for itself
+		c.endProbe()
+		c.outage = false
+		c.closeTimer.Stop()
+	}
 	call := c.server.newCall()
 	call.from = c
 	c.socket.Loop().WorkFor(call)
@@ -148,8 +156,10 @@ func (c *caller) starved(bool) {}
 // goneAway is no news: a client's GOAWAY is about pushed streams, and there are none.
 func (c *caller) goneAway(uint32) {}
 
-func (c *caller) answered(t http2.Type) {
-	if t == http2.Ping && c.closing == announced {
+func (c *caller) answered(t http2.Type, payload []byte) {
+	if t == http2.Ping && string(payload) == keepalivePing {
+		c.heard()
+	} else if t == http2.Ping && c.closing == announced {
 		c.stopTaking()
 	}
 	if c.formerWindow == 0 {
@@ -164,14 +174,26 @@ func (c *caller) streamClosed() {
 }
 
 func (c *caller) writeGoAway(lastStream uint32, why *http2.Error) {
+	c.greet()
 	c.socket.Write(http2.AppendGoAway(c.server.outgoing, lastStream, why))
 }
 
 func (c *caller) announceClose() {
+	if c.closing != serving {
+		return
+	}
 	c.closing = announced
 	c.writeGoAway(http2.MaxStreamID, &http2.Error{})
 	c.write(http2.Ping, 0, 0, []byte("draining"))
 	c.closeTimer.Set(c.server.now() + goAwayWait)
+}
+
+func (c *caller) closeTimerFired() {
+	if c.closing == announced {
+		c.stopTaking()
+	} else {
+		c.close()
+	}
 }
 
 func (c *caller) stopTaking() {
@@ -203,6 +225,12 @@ func (c *caller) close() {
 	c.deferTimer.Stop()
 	c.wakeBlocked()
 	stage.CloseGently(c.socket)
+	c.endProbe()
+	for c.sessions.Len() > 0 {
+		e := c.sessions.Front()
+		e.leaveCaller()
+		e.answerPings()
+	}
 	c.resetAbove(0, http2.Cancel)
 	if !c.closed {
 		c.shut()

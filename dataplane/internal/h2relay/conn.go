@@ -23,7 +23,9 @@ type role interface {
 	// starved says that the connection's send window has shut, or opened again.
 	starved(bool)
 	// answered says that the peer has acknowledged a PING or a SETTINGS.
-	answered(http2.Type)
+	answered(t http2.Type, payload []byte)
+	// passPingOn asks the other side for a sign of life, and reports false if there is nobody to ask.
+	passPingOn() bool
 	goneAway(lastStream uint32)
 	// streamClosed follows the end of any stream.
 	streamClosed()
@@ -61,8 +63,12 @@ type conn struct {
 	mostStreams  int // which the map of streams keeps room for
 	charged      int // as buffer memory
 
-	greeted bool // the peer's first SETTINGS has come
-	closed  bool
+	keepalive
+
+	greeting []http2.Setting // ours, until it has been sent
+	owedAcks int             // for SETTINGS that came before that
+	greeted  bool            // the peer's first SETTINGS has come
+	closed   bool
 }
 
 func newConn(s *Server, socket *netpoll.Conn, r role, owner netpoll.Owner) conn {
@@ -72,17 +78,31 @@ func newConn(s *Server, socket *netpoll.Conn, r role, owner netpoll.Owner) conn 
 	}
 }
 
-// open sends our greeting.
+// open readies the connection and our greeting, which goes with [conn.greet] or ahead of any other frame.
 func (c *conn) open(settings ...http2.Setting) {
 	c.openTables()
 	c.socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
-	c.initialWindow, c.initialWindowAt = c.server.affordableInitialWindow(0), c.server.now()
+	c.initialWindow, c.initialWindowAt, c.greeting = c.server.affordableInitialWindow(0), c.server.now(), settings
 	if c.initialWindow < http2.DefaultWindow {
-		c.formerWindow = http2.DefaultWindow
-		settings = append(settings, initialWindowSetting(c.initialWindow))
+		c.formerWindow, c.greeting = http2.DefaultWindow, append(settings, initialWindowSetting(c.initialWindow))
+		c.greet()
 	}
+}
+
+func (c *conn) hasGreeted() bool { return c.greeting == nil }
+
+func (c *conn) greet() {
+	if c.hasGreeted() {
+		return
+	}
+	settings := c.greeting
+	c.greeting = nil
 	c.writeSettings(settings...)
 	c.writeNumber(http2.WindowUpdate, 0, connectionWindow-http2.DefaultWindow)
+	for range c.owedAcks {
+		c.write(http2.Settings, http2.Ack, 0, nil)
+	}
+	c.answerPings()
 }
 
 func (c *conn) charge(bytes int) {
@@ -111,11 +131,13 @@ func (c *conn) resetAbove(last uint32, code http2.Code) {
 }
 
 func (c *conn) write(t http2.Type, flags http2.Flags, stream uint32, payload []byte) {
+	c.greet()
 	c.socket.Write(http2.AppendHeader(c.server.outgoing, t, flags, stream, len(payload)))
 	c.socket.Write(payload)
 }
 
 func (c *conn) writeNumber(t http2.Type, stream uint32, n int) {
+	c.greet()
 	c.socket.Write(http2.AppendNumber(c.server.outgoing, t, stream, uint32(n)))
 }
 
@@ -166,15 +188,15 @@ func (c *conn) handle(f *http2.Frame) *http2.Error {
 	case http2.Settings:
 		if f.Has(http2.Ack) {
 			c.settingsAcknowledged()
-			c.role.answered(f.Type)
+			c.role.answered(f.Type, f.Payload)
 		} else if err := c.takeSettings(f); err != nil {
 			return err
 		}
 	case http2.Ping:
 		if f.Has(http2.Ack) {
-			c.role.answered(f.Type)
+			c.role.answered(f.Type, f.Payload)
 		} else {
-			c.write(http2.Ping, http2.Ack, 0, f.Payload)
+			c.takePing(f.Payload)
 		}
 	case http2.GoAway:
 		c.role.goneAway(f.Number())
@@ -241,7 +263,11 @@ func (c *conn) takeSettings(f *http2.Frame) *http2.Error {
 			return err
 		}
 	}
-	c.write(http2.Settings, http2.Ack, 0, nil)
+	if c.hasGreeted() {
+		c.write(http2.Settings, http2.Ack, 0, nil)
+	} else {
+		c.owedAcks++
+	}
 	c.greeted = true
 	c.role.settingsChanged()
 	return nil

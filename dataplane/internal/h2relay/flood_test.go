@@ -126,6 +126,7 @@ func TestFramesThatCrossManyResetsAreNoFlood(t *testing.T) {
 func TestTrickledHeadTimesOutAndAnIdleCallerDoesNot(t *testing.T) {
 	s := newScene(t, "")
 	s.caller.Flush()
+	s.endpoint.Accept().Server()
 	s.Advance(time.Hour)
 	s.caller.HearNothing()
 	s.caller.Write(get(1))

@@ -161,6 +161,7 @@ func (o encoderOutput) Write(field []byte) (int, error) {
 
 func (c *conn) writeHeaders(id uint32, fields []http2.Field, endStream bool) {
 	c.socket.Loop().Involve(c.socket) // a table that is out of step would decode to other callers' fields
+	c.noteTraffic()
 	c.server.encoded = c.server.encoded[:0]
 	c.limitEncoderTable()
 	for _, f := range fields {

@@ -137,11 +137,10 @@ func TestCallersWithAnOpenCallEachAreBoundedByTheConnectionLimit(t *testing.T) {
 	const memory = 32 << 20
 	const limit, connections = memory / 4, memory / (12 << 10)
 	s := sceneOf(rig.New(t, rig.Config{BufferLimit: limit, MaxConnections: connections}), "")
-	s.caller.Flush() // it stays idle
 	head := rpc(1) + " user-agent=grpc-go/1.70.0 grpc-accept-encoding=gzip grpc-timeout=30S"
 	body := "data 1 " + strings.Repeat("x", 300)
 	var callers, servers []*rig.H2
-	for 1+len(callers)+len(servers)+2 <= connections-connections/8 {
+	for 1+len(callers)+len(servers)+2 <= connections/4*3 { // which is about one endpoint's share
 		caller := s.service.Dial().Client()
 		caller.Say(head, body)
 		acknowledge(caller)

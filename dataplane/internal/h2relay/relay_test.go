@@ -295,7 +295,7 @@ func TestReplyThatWaitsForWindowFreesItsSlotAndIsNotLost(t *testing.T) {
 	if pool := s.service.Figures().Pool; pool.Slots != 0 {
 		t.Errorf("the pool has %+v", pool)
 	}
-	s.caller.Hear("headers 1 :status=200")
+	s.caller.Hear("headers 1 :status=200", "goaway 2147483647 NO_ERROR", "ping")
 	s.caller.Say("window 1 2")
 	s.caller.Hear("data 1 wh")
 	if err := s.caller.Framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 100}); err != nil {
@@ -324,11 +324,7 @@ func TestSilentStreamLivesForAsLongAsItsEndpointAnswersProbes(t *testing.T) {
 			t.Fatal(err)
 		}
 		server.Flush()
-		s.caller.Say("ping")
-		s.caller.Hear("ping ack")
 	}
-	server.Say("ping")
-	server.Hear("ping ack")
 	server.Pass(s.caller, "headers 1 :status=200")
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/netpoll"
 )
 
 // fromEndpoint is a call as the listener of its endpoint's stream.
@@ -168,11 +169,32 @@ func (c *call) lose(f fault.Fault, blame bool) {
 
 // Refuse implements [stage.Relay].
 func (c *call) Refuse(refusal exchange.Refusal) {
-	if f := refusal.Fault; c.wasReset && (f.Cause == fault.StreamReset || f.Cause == fault.StreamRefused) {
+	f, answered := refusal.Fault, false
+	switch {
+	case c.wasReset && (f.Cause == fault.StreamReset || f.Cause == fault.StreamRefused):
 		c.caller.reset(c.resetCode)
-	} else {
-		c.answerWith(f, c.r.Traffic(), refusal.Unsent)
+		return
+	case refusal.Unsent && f.Cause.IsOutage():
+		answered = c.turnAway()
 	}
+	if !answered {
+		c.answerWith(f, c.r.Traffic(), refusal.Unsent)
+		c.limitFlush()
+	}
+}
+
+// limitFlush resets a failed call whose caller takes no more of what is queued for it.
+func (c *call) limitFlush() {
+	if !c.caller.isOpen() {
+		return
+	}
+	if c.flushTimer == nil {
+		c.flushTimer = c.server.worker.Loop.NewTimerFor(c, func() {
+			c.caller.reset(http2.InternalError)
+			c.review()
+		})
+	}
+	c.flushTimer.Set(c.server.now() + netpoll.ResetStallLimit)
 }
 
 // answerWith gives the caller a failure of the proxy's own.

@@ -33,6 +33,7 @@ type call struct {
 
 	promised     int // of buffer memory, for what its peers may still send
 	deferredNode list.Node[call]
+	flushTimer   *netpoll.Timer // see [call.limitFlush]; nil until it is needed
 
 	messages
 }
@@ -44,6 +45,7 @@ type messages struct {
 	unreceived int64 // of the Content-Length, or negative if there is none
 	protocol   message.Protocol
 	method     http1.Method
+	extended   bool // as for [http2.Request]
 	uploaded   bool // the request has ended
 	isolated   bool // it has asked for a link of its own
 	done       bool // the exchange has finished
@@ -85,7 +87,7 @@ func (c *call) start(id uint32, to *route.Route, h *headerList) *http2.Error {
 	r, err := http2.ReadRequest(h.fields)
 	c.messages = messages{
 		from: from, started: c.server.now(), unreceived: r.Length, uploaded: h.endStream, cancelCode: http2.Cancel,
-		protocol: message.HTTP2, method: http1.MethodOf([]byte(r.Method)),
+		protocol: message.HTTP2, method: http1.MethodOf([]byte(r.Method)), extended: r.Extended,
 	}
 	if grpc.IsCall(r.ContentType) {
 		c.protocol = message.GRPC
@@ -123,6 +125,10 @@ func (c *call) reject(to *route.Route, f fault.Fault) {
 func (c *call) Send() exchange.Event {
 	to, _ := c.r.Upstream().Session.(*session)
 	c.attempt = attempt{}
+	c.from.join(to, c.r.Private())
+	if c.extended && !to.limits.ConnectProtocol {
+		return exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: fault.BadRequest, Detail: "the endpoint does not take extended CONNECT"}}
+	}
 	replay := c.r.Replay()
 	head := replay.Head()
 	fields := head.HTTP2Fields(&c.server.edited, c.r.Decision.RequestEdits)
@@ -189,6 +195,9 @@ func (l *fromEndpoint) owner() netpoll.Owner { return (*call)(l) }
 func (c *call) review() {
 	switch {
 	case c.done && !c.caller.isOpen():
+		if c.flushTimer != nil {
+			c.flushTimer.Stop()
+		}
 		c.r.Clear()
 		c.messages = messages{}
 		c.promise(0)
@@ -297,6 +306,9 @@ func (l *fromCaller) broke(err *http2.Error) {
 
 func (l *fromCaller) flushed() {
 	c := (*call)(l)
+	if c.flushTimer != nil && c.flushTimer.Active() {
+		c.limitFlush()
+	}
 	c.r.Handle(exchange.Event{Kind: exchange.ReplyMoved})
 	c.review()
 }

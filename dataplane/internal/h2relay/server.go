@@ -5,8 +5,9 @@
 //
 // A caller and a session are the two roles of a conn, which does what both ends
 // of HTTP/2 have in common. A call joins one stream of each. Header lists are
-// decoded and encoded again, field for field; PING, SETTINGS and windows are
-// each connection's own.
+// decoded and encoded again, field for field; SETTINGS and windows are
+// each connection's own. What an endpoint says of itself still reaches the caller:
+// see readiness.go and keepalive.go.
 //
 // # Flow control
 //

@@ -32,6 +32,10 @@ type session struct {
 	probed bool
 	solo   bool // it is kept for one request, see [call.isolate]
 
+	caller     *caller // whose alone it is, or nil
+	callerNode list.Node[session]
+	lost       bool // see [session.lose]
+
 	blockedBy   *caller // see [session.blocker]
 	blockedNode list.Node[session]
 	blockerSent uint64 // what that caller had taken by then
@@ -45,6 +49,7 @@ func (s *Server) openSession(link *upstream.Conn) upstream.Session {
 	link.Socket.Write([]byte(http2.Preface))
 	e.conn = newConn(s, link.Socket, e, link)
 	e.open(http2.Setting{ID: http2.EnablePush}, s.listLimit())
+	e.greet()
 	return e
 }
 
@@ -59,20 +64,34 @@ func (e *session) Ready() {
 	switch readErr := e.socket.ReadErr(); {
 	case e.closed:
 	case err != nil && !e.greeted:
-		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: "it does not speak HTTP/2"})
+		e.fail(fault.Fault{Cause: fault.BadReply, Detail: "it does not speak HTTP/2"})
 	case err != nil && errors.Is(err, errHugeList): // a nil pointer would be searched too
-		e.link.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
+		e.fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case err != nil:
-		e.link.Fail(fault.Fault{Cause: fault.BadReply, Detail: err.Reason})
+		e.fail(fault.Fault{Cause: fault.BadReply, Detail: err.Reason})
+	case readErr != nil && !e.greeted && e.link.Meshed(): // as its sidecar does if the application is away
+		e.fail(fault.Fault{Cause: fault.ConnectRefused})
 	case readErr != nil && e.blockedBy == nil:
-		e.link.Fail(fault.Fault{Cause: fault.ConnectionLost})
+		e.fail(fault.Fault{Cause: fault.ConnectionLost})
 	case len(e.socket.Input()) < pending:
 		e.quiet, e.owed, e.probed = e.server.now(), false, false
+		if !e.link.Meshed() { // a sidecar says some things for itself
+			e.heard()
+		}
 	}
+}
+
+func (e *session) fail(f fault.Fault) {
+	e.lose()
+	e.link.Fail(f)
 }
 
 // Close implements [upstream.Session].
 func (e *session) Close() {
+	if e.caller != nil && e.link.Link().Removed() {
+		e.lose()
+	}
+	e.leaveCaller()
 	e.timer.Stop()
 	e.unblock()
 	e.socket.Write(http2.AppendGoAway(e.server.outgoing, 0, &http2.Error{}))
@@ -127,7 +146,7 @@ func (e *session) checkLiveness() {
 	case e.socket.Unacknowledged() == 0: // its kernel has the probe, so the server is only busy
 		e.timer.Set(now + deadAfter)
 	default:
-		e.link.Fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it has been silent for 30 s and answers no probe"})
+		e.fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it has been silent for 30 s and answers no probe"})
 	}
 }
 
@@ -138,13 +157,22 @@ func (e *session) unknownStream(id uint32, _ *headerList) *http2.Error {
 	return e.spendLate() // sent before the endpoint heard of our reset
 }
 
-func (e *session) settingsChanged() { e.link.SetMaxStreams(e.limits.Streams) }
+func (e *session) settingsChanged() {
+	if e.caller != nil {
+		e.caller.offerConnect(e)
+	}
+	e.link.SetMaxStreams(e.limits.Streams)
+}
 
 // starved keeps other callers away from an upload that is not being read. Go's
 // server, for one, lets a single stream take all of the connection's window.
 func (e *session) starved(is bool) { e.link.Link().SetStarved(is) }
 
-func (e *session) answered(http2.Type) {}
+func (e *session) answered(t http2.Type, _ []byte) {
+	if t == http2.Ping {
+		e.heard()
+	}
+}
 
 func (e *session) streamClosed() {
 	if e.blockedBy != nil { // it may be the one whose frame was waiting
@@ -155,6 +183,7 @@ func (e *session) streamClosed() {
 // goneAway lets the streams that the endpoint has taken finish. It has not
 // looked at the rest, so they can go elsewhere (RFC 9113 §6.8).
 func (e *session) goneAway(lastStream uint32) {
+	e.lose()
 	e.link.Retire()
 	e.resetAbove(lastStream, http2.RefusedStream)
 }

@@ -36,9 +36,9 @@ func TestBoundThatWasSetHoldsOverAllCallersConnections(t *testing.T) {
 	s.endpoint.Accept().Server().Hear(get(1))
 }
 
-func TestDefaultBoundDoesNotLimitCallers(t *testing.T) {
+func TestNoBoundLimitsCallersByDefault(t *testing.T) {
 	s := newScene(t, "")
-	for range s.service.Policy.Pool.MaxConnections + 1 {
+	for range 600 {
 		s.service.Dial().Client().Say(get(1))
 		s.endpoint.Accept().Server().Hear(get(1))
 	}

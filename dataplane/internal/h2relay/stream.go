@@ -147,6 +147,7 @@ func (s *stream) writeData(rest []byte) (n int) {
 	if n == len(rest) && s.ending && len(s.trailers.Fields) == 0 {
 		flags, s.sentEnd = http2.EndStream, true
 	}
+	c.noteTraffic()
 	c.write(http2.Data, flags, s.id, rest[:n])
 	c.budget.Earn()
 	s.sendWindow -= n

@@ -96,6 +96,7 @@ func (s *stream) topUp(held *buffer.Buffer) {
 }
 
 func (c *conn) writeSettings(settings ...http2.Setting) {
+	c.greet()
 	c.unacknowledged++
 	c.socket.Write(http2.AppendSettings(c.server.outgoing, settings...))
 }

@@ -37,8 +37,13 @@ const (
 	Connected                  // a tunnel's dial succeeded, which says nothing of replies
 	Success                    // any reply but a 5xx
 	ServerError                // a 5xx reply, which the request may have caused
-	DialFailure
-	Failure // a reset, a timeout or a bad reply
+	DialFailure                // a refused dial, or a failed handshake
+	Failure                    // a reset or a bad reply
+	SlowDial                   // a dial that is overdue
+	Timeout                    // a reply that is
+	// Overtaken stands for either of those two if the endpoint has answered a later attempt.
+	// It does not hang, then, and the request may be one that is slow anywhere.
+	Overtaken
 )
 
 // Bad reports whether the outcome may be the endpoint's fault.
@@ -72,7 +77,7 @@ func (r *Record) Until() time.Duration { return r.until }
 // Observe counts an outcome and reports whether a healthy endpoint now deserves
 // to be ejected. Whether the service can spare it is for the caller to say.
 func (r *Record) Observe(p *endpoints.EjectionPolicy, all *Siblings, now time.Duration, o Outcome) bool {
-	if o == Success || o.Bad() {
+	if o != Unknown {
 		if r.run == 0 {
 			r.before = all.total
 		}
@@ -82,7 +87,7 @@ func (r *Record) Observe(p *endpoints.EjectionPolicy, all *Siblings, now time.Du
 	if r.clears(o) {
 		r.run, r.failures = 0, 0
 	}
-	if !o.Bad() {
+	if !o.Bad() || o == Overtaken {
 		return false
 	}
 	r.last = o
@@ -91,12 +96,12 @@ func (r *Record) Observe(p *endpoints.EjectionPolicy, all *Siblings, now time.Du
 		r.failures++
 	}
 	limit := p.ConsecutiveFailures
-	return r.state == Healthy && limit > 0 && (r.failures >= limit || r.run >= limit && r.siblingsDoBetter(all))
+	return r.state == Healthy && limit > 0 && r.run >= limit && r.siblingsDoBetter(all, r.failures >= limit)
 }
 
 // clears reports whether o shows that the last trouble is over.
 func (r *Record) clears(o Outcome) bool {
-	return o == Success || o == Connected && r.last == DialFailure
+	return o == Success || o == Connected && (r.last == DialFailure || r.last == SlowDial)
 }
 
 // Eject takes the endpoint out of use. The back-off doubles each time, and

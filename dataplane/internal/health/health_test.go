@@ -64,9 +64,9 @@ func (s *trio) wantBackoff(t *testing.T, want time.Duration) {
 }
 
 func TestFailuresInARowEjectAtTheLimit(t *testing.T) {
-	for _, o := range []Outcome{DialFailure, Failure} {
+	for _, o := range []Outcome{DialFailure, Failure, SlowDial, Timeout} {
 		s := newTrio()
-		if s.see(0, o, 4) || s.see(0, Success, 1) || s.see(0, o, 4) || s.see(0, Unknown, 10) {
+		if s.see(0, o, 4) || s.see(0, Success, 1) || s.see(0, o, 4) || s.see(0, Unknown, 10) || s.see(1, Success, 1) {
 			t.Errorf("outcome %d: ejected below the limit", o)
 		}
 		if !s.see(0, o, 1) {
@@ -79,10 +79,24 @@ func TestFailuresInARowEjectAtTheLimit(t *testing.T) {
 	}
 }
 
+func TestWhatAllEndpointsDoEjectsNobody(t *testing.T) {
+	for _, o := range []Outcome{DialFailure, Failure, SlowDial, Timeout} {
+		s := newTrio()
+		for i := range s.records {
+			s.see(i, Success, 1000)
+		}
+		for i := range 300 {
+			if s.see(i%3, o, 1) {
+				t.Fatalf("outcome %d: ejected after %d, though all endpoints fail alike", o, i)
+			}
+		}
+	}
+}
+
 func TestLimitOfZeroTurnsEjectionOff(t *testing.T) {
 	s := newTrio()
 	s.policy.ConsecutiveFailures = 0
-	if s.see(0, DialFailure, 100) {
+	if s.see(0, DialFailure, 1) || s.see(1, Success, 1) || s.see(0, DialFailure, 100) {
 		t.Error("ejected")
 	}
 }
@@ -92,6 +106,7 @@ func TestAcceptedDialClearsOnlyDialFailures(t *testing.T) {
 		s := newTrio()
 		s.see(0, o, 4)
 		s.see(0, Connected, 1)
+		s.see(1, Success, 1)
 		if got := s.see(0, o, 1); got != want {
 			t.Errorf("outcome %d: ejected is %v, want %v", o, got, want)
 		}
@@ -124,16 +139,18 @@ func TestBurstOfBadRequestsEjectsNobody(t *testing.T) {
 }
 
 func TestSteadyShareOfBadRequestsEjectsNobody(t *testing.T) {
-	for _, share := range []float64{.02, .1, .3, .6} {
-		s := newTrio()
-		for n := range 50_000 {
-			s.now += time.Millisecond
-			o := Success
-			if s.rng.Float64() < share {
-				o = ServerError
-			}
-			if s.see(s.rng.IntN(3), o, 1) {
-				t.Fatalf("with %v of requests bad everywhere, request %d ejected an endpoint", share, n)
+	for _, bad := range []Outcome{ServerError, Failure, Timeout} {
+		for _, share := range []float64{.02, .1, .3, .6} {
+			s := newTrio()
+			for n := range 50_000 {
+				s.now += time.Millisecond
+				o := Success
+				if s.rng.Float64() < share {
+					o = bad
+				}
+				if s.see(s.rng.IntN(3), o, 1) {
+					t.Fatalf("with outcome %d for %v of requests everywhere, request %d ejected an endpoint", bad, share, n)
+				}
 			}
 		}
 	}
@@ -240,7 +257,7 @@ func TestReadmittedEndpointStartsWithACleanCount(t *testing.T) {
 	s.see(0, Failure, 5)
 	s.eject()
 	s.Readmit(s.now)
-	if s.see(0, Failure, 4) || !s.see(0, Failure, 1) {
+	if s.see(0, Failure, 4) || s.see(1, Success, 1) || !s.see(0, Failure, 1) {
 		t.Error("the fifth new failure was not the first to eject it")
 	}
 }

@@ -8,7 +8,7 @@ import (
 const (
 	// halfLife lets a tally speak for about the last twenty seconds.
 	halfLife = 10 * time.Second
-	// coincidence is how improbable a run of 5xx replies must be, at the
+	// coincidence is how improbable a run of failures must be, at the
 	// siblings' error rate, to be blamed on the endpoint.
 	coincidence = 1e-6
 )
@@ -49,16 +49,24 @@ func (t *tally) add(period time.Duration, o Outcome) {
 	t.count.add(o)
 }
 
-// siblingsDoBetter tells a broken endpoint from requests that would fail
-// anywhere. Two things must hold. The siblings were mostly succeeding while the
-// endpoint was failing, which a burst of bad requests does not show. And the run
-// is too long to be chance, which a steady share of bad requests does not show.
-func (r *Record) siblingsDoBetter(all *Siblings) bool {
+// siblingsDoBetter tells a broken endpoint from trouble that all of them have, and from
+// requests that would fail anywhere. hard says that the run is long enough without its 5xx replies.
+//
+// The siblings must have been mostly succeeding while the endpoint was failing, which a burst
+// of bad requests does not show. And the run must be too long to be chance, which a steady
+// share of bad requests does not show. No request can cause a refused dial, so for those one
+// success is enough.
+func (r *Record) siblingsDoBetter(all *Siblings, hard bool) bool {
 	meanwhile := count{all.total.good - r.before.good, all.total.bad - r.before.bad - float64(r.run)}
-	if meanwhile.good < 2*(meanwhile.bad+1) {
-		return false
-	}
 	good, bad := all.recent.good-r.recent.good, all.recent.bad-r.recent.bad
+	switch {
+	case hard && r.last == DialFailure:
+		return meanwhile.good > 0
+	case meanwhile.good <= meanwhile.bad, !hard && meanwhile.good < 2*(meanwhile.bad+1):
+		return false
+	case hard && bad < 0.5:
+		return true
+	}
 	errorRate := (bad + 1) / (good + bad + 2) // Laplace's estimate, so that a few replies prove little
 	return math.Pow(errorRate, float64(r.run)) < coincidence
 }

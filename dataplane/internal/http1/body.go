@@ -83,21 +83,6 @@ func (b *Body) Scan(data []byte) (n int, err error) {
 	return n, nil
 }
 
-// Unchunk is [Body.Scan] that also writes the content of the chunks.
-func (b *Body) Unchunk(data []byte, content Writer) (n int, err error) {
-	for n < len(data) && !b.Ended() && err == nil {
-		piece := data[n : n+1]
-		if b.state == chunk {
-			piece = data[n : n+int(min(int64(len(data)-n), b.left))]
-			content.Write(piece)
-		}
-		var taken int
-		taken, err = b.Scan(piece)
-		n += taken
-	}
-	return n, err
-}
-
 // step takes one byte of chunked framing, if it is one that may come now.
 func (b *Body) step(c byte) bool {
 	text := !isControl(c) || c == '\t'

@@ -25,6 +25,7 @@ type fields struct {
 	upgrade         bool
 	connectionAuth  bool
 	eventStream     bool
+	expect          bool
 }
 
 func (f *fields) add(name, value []byte) {
@@ -43,6 +44,8 @@ func (f *fields) add(name, value []byte) {
 		case is(name, "content-type"):
 			f.eventStream = startsWith(trim(value), "text/event-stream")
 		}
+	case 'e':
+		f.expect = f.expect || is(name, "expect")
 	case 'k':
 		if is(name, "keep-alive") {
 			f.addKeepAlive(value)

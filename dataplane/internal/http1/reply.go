@@ -19,9 +19,6 @@ type Reply struct {
 	IdleTimeout time.Duration
 	// Doubtful marks an irregular reply whose end is a guess: its caller may read on past it.
 	Doubtful bool
-	// Unchunk says that the caller cannot read the body's chunks, and must be given
-	// their content, with no Transfer-Encoding, and then a close (RFC 9112 §6.1).
-	Unchunk bool
 	// BodyMayFollow marks a reply that has no body by rule alone, and that a careless
 	// server gives one all the same.
 	BodyMayFollow bool
@@ -196,8 +193,8 @@ func (r *Reply) frame(f *fields, to *Request) {
 		}
 	default:
 		r.frameBody(f)
-		if to.HTTP10 && f.chunked == 1 && !r.HTTP10 && !r.Doubtful {
-			r.Unchunk, r.Persistent = true, false
+		if to.HTTP10 && coded { // its caller may know no chunks, and read until the close
+			r.doubt()
 		}
 	}
 }

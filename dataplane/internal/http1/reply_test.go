@@ -90,7 +90,7 @@ var goodReplies = map[string]struct {
 	"chunked in two fields": {head: ok200 + chunked + chunked + "\r\n", body: chunks, traits: "irregular"},
 	"chunked and a space":   {head: ok200 + "Transfer-Encoding: chunked \r\n\r\n", body: chunks, traits: doubtful},
 	"chunked in HTTP/1.0":   {head: "HTTP/1.0 200 OK\r\n" + chunked + "\r\n", body: chunks, traits: "1.0 closes irregular"},
-	"chunked to HTTP/1.0":   {to: toHTTP10, head: ok200 + chunked + "\r\n", body: chunks, traits: "closes irregular"},
+	"chunked to HTTP/1.0":   {to: toHTTP10, head: ok200 + chunked + "\r\n", body: chunks, traits: "closes doubtful irregular"},
 	"204, chunked":          {head: "HTTP/1.1 204 No Content\r\n" + chunked + "\r\n", traits: doubtful},
 	"100, chunked":          {head: "HTTP/1.1 100 Continue\r\n" + chunked + "\r\n", traits: "interim irregular"},
 	"unasked 101":           {head: "HTTP/1.1 101 Switching Protocols\r\n\r\n", traits: doubtful},

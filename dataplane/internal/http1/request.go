@@ -44,7 +44,12 @@ type Request struct {
 	Method Method
 	// Upgrade says that a 101 reply would be in order.
 	Upgrade bool
+	// Expect says that the caller may wait for an interim reply, and send no body after a final one.
+	Expect bool
 }
+
+// RunUntilClose takes all that follows on the connection for the request's body.
+func (r *Request) RunUntilClose() { r.Body, r.Irregular = Body{state: untilClose}, true }
 
 // BlankLines is the length of the empty lines that data starts with. A server
 // skips them before a request (RFC 9112 §2.2).
@@ -106,7 +111,7 @@ func (r *Request) read(head []byte) error {
 	// Servers are known to miss a "chunked" that is not alone, and to join
 	// repeated lengths into one that they then ignore.
 	r.Irregular = l.bareLF || f.codings > 1 || f.lengthLines > 1
-	r.Upgrade = f.upgrade
+	r.Upgrade, r.Expect = f.upgrade, f.expect
 	return r.frame(&f)
 }
 

@@ -22,6 +22,8 @@ type Request struct {
 	Method      string
 	ContentType string
 	Length      int64
+	// Extended marks a CONNECT that names a protocol, such as WebSocket (RFC 8441 §4).
+	Extended bool
 }
 
 // ReadRequest checks a request's header list (§8.2, §8.3.1 and §8.5). It is strict,
@@ -30,7 +32,7 @@ type Request struct {
 func ReadRequest(list []Field) (Request, *Error) {
 	r := Request{Length: NoLength}
 	var scheme, path, authority string
-	var seen [4]bool
+	var seen [5]bool
 	pseudo, regular := split(list)
 	for _, f := range pseudo {
 		var i int
@@ -43,6 +45,8 @@ func ReadRequest(list []Field) (Request, *Error) {
 			i, path = 2, f.Value
 		case ":authority":
 			i, authority = 3, f.Value
+		case ":protocol":
+			i, r.Extended = 4, true
 		default:
 			return r, Violation("an unknown pseudo-header field")
 		}
@@ -51,8 +55,9 @@ func ReadRequest(list []Field) (Request, *Error) {
 		}
 		seen[i] = true
 	}
-	if r.Method == connect && (seen[1] || seen[2] || authority == "") ||
-		r.Method != connect && (r.Method == "" || scheme == "" || path == "") {
+	toHost := r.Method == connect && !r.Extended
+	if r.Extended && r.Method != connect || toHost && (seen[1] || seen[2] || authority == "") ||
+		!toHost && (r.Method == "" || scheme == "" || path == "") {
 		return r, Violation("the pseudo-header fields do not fit the method")
 	}
 	for _, f := range regular {

@@ -18,6 +18,7 @@ const (
 	InitialWindowSize
 	MaxFrameSize
 	MaxHeaderListSize
+	EnableConnectProtocol SettingID = 8 // RFC 8441 §3
 )
 
 // Setting is one entry of a SETTINGS frame.
@@ -41,6 +42,8 @@ type Limits struct {
 	Streams       int
 	InitialWindow int
 	ListSize      int
+	// ConnectProtocol says that a server takes extended CONNECT.
+	ConnectProtocol bool
 	// SmallestTable is the least that TableSize was in the last frame, which the
 	// encoder must pass through (RFC 7541 §4.2).
 	SmallestTable uint32
@@ -76,6 +79,8 @@ func (l *Limits) Apply(payload []byte) *Error {
 			if value < MaxPayload || value >= 1<<24 {
 				return Violation("SETTINGS_MAX_FRAME_SIZE is out of range")
 			}
+		case EnableConnectProtocol:
+			l.ConnectProtocol = value == 1
 		case MaxHeaderListSize:
 			l.ListSize = int(min(value, math.MaxInt32))
 		}

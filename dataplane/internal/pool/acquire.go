@@ -26,8 +26,11 @@ func (s *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
 	if pl.ejected.Len() > 0 && now >= pl.nextTrial {
 		pl.startProbing(now)
 	}
-	q := &s.queues[t.Kind.lane()]
+	q, rejoins := &s.queues[t.Kind.lane()], t.rejoins
+	t.rejoins = nil
 	switch {
+	case rejoins != nil && t.mayRejoin(rejoins):
+		rejoins.host.grant(t, rejoins, now)
 	case len(s.members) == 0:
 		t.refusal = fault.NoEndpoints
 	case q.first.Len() > 0 && t.attempts == 0 && !t.mayOvertake():
@@ -43,7 +46,7 @@ func (s *Set) Acquire(t *Ticket, now time.Duration) (queued bool) {
 
 // mayOvertake reports whether t may take room that the waiters before it could not
 // use. Pipelined requests would keep a link from ever coming free for those.
-func (t *Ticket) mayOvertake() bool { return t.Kind == Exclusive || t.Kind == Stream }
+func (t *Ticket) mayOvertake() bool { return t.Kind.OfLink() == Exclusive || t.Kind == Stream }
 
 // serve chooses an endpoint for t and claims a slot on it.
 func (s *Set) serve(t *Ticket, now time.Duration) bool {
@@ -56,6 +59,10 @@ func (s *Set) serve(t *Ticket, now time.Duration) bool {
 	if m := s.stickyFor(t); m != nil {
 		s.stuck = now
 		return m.host.claim(t, now, t.fresh)
+	}
+	followed := s.followProbe(t, now)
+	if followed {
+		return true
 	}
 	if m := s.trials.Front(); m != nil {
 		claimed := m.host.claimTrial(t, now)
@@ -88,6 +95,19 @@ func (s *Set) serve(t *Ticket, now time.Duration) bool {
 		s.sticky, s.stuck = s.members[h.endpoint], now
 	}
 	return true
+}
+
+// followProbe gives a stream the endpoint that its caller's probe has picked, so that the two cost one dial.
+func (s *Set) followProbe(t *Ticket, now time.Duration) (claimed bool) {
+	if !t.private || t.heldLinks.probed == nil || t.probe {
+		return false
+	}
+	link := t.heldLinks.probed
+	t.heldLinks.probed = nil
+	if m := s.members[link.host.endpoint]; m == nil || !m.usable() || link.state >= closing {
+		return false
+	}
+	return link.host.claim(t, now, t.fresh)
 }
 
 // claimElsewhere follows a pick whose room was not for t. It tries an endpoint with

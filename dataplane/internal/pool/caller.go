@@ -11,6 +11,9 @@ import (
 type Caller struct {
 	// Isolated has the caller share no link with any other, whatever the policy.
 	Isolated bool
+	// OnEndpointClose is set for a pinned caller: see pinned.go. It is called on any
+	// goroutine with the pool locked, and may only post to a loop.
+	OnEndpointClose func(request uint32)
 
 	strayed   bool // one of its links brought stray bytes
 	closed    atomic.Bool
@@ -30,6 +33,9 @@ type heldLinks struct {
 	// leftResidue says that an exchange of the caller's may have left bytes, and
 	// keepsAlive that the caller has sent a request after such a one.
 	leftResidue, keepsAlive bool
+	// probed is the link of a [Demand.Probe], until a stream has followed it.
+	probed *Link
+	pin
 }
 
 // Close says that the connection has ended. Its links close once they are idle.
@@ -38,6 +44,9 @@ func (c *Caller) Close(now time.Duration) {
 	c.closed.Store(true)
 	c.dropHeldLinks(now)
 }
+
+// Requests is the number of its latest request, from 1.
+func (c *Caller) Requests() uint32 { return c.requests }
 
 // Strayed reports that an endpoint has sent stray bytes on a link of an isolated caller's.
 func (c *Caller) Strayed() bool { return c.strayed }
@@ -51,6 +60,7 @@ func (c *Caller) dropHeldLinks(now time.Duration) {
 	held.pool.mu.Lock()
 	defer held.pool.unlock()
 	held.closed = true
+	held.pinNode.Remove()
 	for _, link := range held.links {
 		for ; link != nil; link = link.nextHeld {
 			link.retire()

@@ -18,15 +18,21 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 		h.refresh()
 		return false
 	}
+	h.grant(t, link, now)
+	return true
+}
+
+func (h *host) grant(t *Ticket, link *Link, now time.Duration) {
 	t.host, t.link, t.state = h, link, working
-	t.idleFor, t.replied = -1, false
+	t.idleFor, t.replied, t.overdue = -1, false, false
+	t.usual, t.compared = h.pool.typical, t.set.mayEject() > 0
 	if link.state == idle {
 		t.idleFor = now - link.since
 	}
 	link.change(func() {
 		if link.state == idle {
 			link.state, link.loop, link.moving = active, t.Loop, link.loop != t.Loop
-			link.kind = t.Kind
+			link.kind = t.Kind.OfLink()
 		}
 		if t.private {
 			t.heldLinks.add(link)
@@ -37,22 +43,18 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 	if t.private {
 		link.lastCaller = t.caller
 	}
-	h.slots++
-	if t.Kind != Tunnel {
-		h.pool.requests++
+	if t.private && t.probe {
+		t.heldLinks.probed = link
 	}
+	h.countSlot(t.Kind, +1)
 	h.load.Active++
-	if t.Kind == Stream {
-		h.streams++
-	}
 	h.refresh()
-	return true
 }
 
 func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 	p := &h.pool.Policy().Pool
 	if t.Kind == Tunnel {
-		return h.newLink(t, now)
+		return h.newLinkWithinShare(t, now)
 	}
 	if h.idleLimit.known {
 		if oldest := oldestIdle(h.loops, multiplexed); oldest != nil {
@@ -68,11 +70,14 @@ func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 	if link := h.idleLink(t.Loop, t, p, now); link != nil && !fresh {
 		return link
 	}
-	if h.mayDial(p) && h.hasRoomFor(t.Kind, p) {
-		return h.newLink(t, now)
+	if h.mayDial(p) && !h.full(p) {
+		link := h.newLinkWithinShare(t, now)
+		if link != nil {
+			return link
+		}
 	}
 	// The pool is full, and any idle link here is one that t cannot use.
-	if unfit := toReplace(h.loops[t.Loop:t.Loop+1], p); unfit != nil && h.mayDial(p) {
+	if unfit := oldestIdle(h.loops[t.Loop:t.Loop+1], classes); unfit != nil && h.mayDial(p) {
 		unfit.change(func() { unfit.state = gone })
 		link := h.newLink(t, now)
 		link.replaces = unfit
@@ -83,7 +88,7 @@ func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 			return link
 		}
 	}
-	if unfit := toReplace(h.loops, p); unfit != nil && busy == nil && h.links[closing] == 0 && h.mayDial(p) {
+	if unfit := oldestIdle(h.loops, classes); unfit != nil && busy == nil && h.links[closing] == 0 && h.mayDial(p) {
 		unfit.evict() // t gets its place once its loop has closed it
 	}
 	return busy
@@ -110,16 +115,20 @@ func (h *host) idleLink(loop int, t *Ticket, p *endpoints.PoolPolicy, now time.D
 	return nil
 }
 
+// justDialled is the age up to which a link that was dialled ahead of its request is as good as a new one.
+const justDialled = 50 * time.Millisecond
+
 // lasts reports whether an idle link is safe from being closed just now.
 func (h *host) lasts(link *Link, p *endpoints.PoolPolicy, now time.Duration) bool {
 	// HTTP/2 announces a close, and names what it did not read.
-	return !link.tooOld(p, now) && (link.kind == Stream || !h.idleLimit.risky(now-link.since))
+	age := now - link.since
+	return !link.tooOld(p, now) && (link.kind == Stream || !link.used && age < justDialled || !h.idleLimit.risky(age))
 }
 
 // busyLink is a link in use that has room for t too, or nil. It retires those
 // that it finds past their time.
 func (h *host) busyLink(t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
-	for t.Kind != Exclusive {
+	for t.Kind.OfLink() != Exclusive {
 		link := h.loops[t.Loop].shared[t.Kind.protocol()].Back()
 		if t.private {
 			link = t.heldLinks.sessionWithRoom(h)
@@ -136,12 +145,13 @@ func (h *host) newLink(t *Ticket, now time.Duration) *Link {
 	link := &Link{
 		host:       h,
 		state:      gone,
-		kind:       t.Kind,
+		kind:       t.Kind.OfLink(),
 		loop:       t.Loop,
 		maxStreams: cmp.Or(h.peerStreams, assumedStreams),
 		born:       now,
 		lifeShare:  1 - h.pool.rng.Float32()/5,
 	}
 	link.change(func() { link.state = dialing })
+	h.pool.capacity.unopened.Add(1)
 	return link
 }

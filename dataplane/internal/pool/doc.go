@@ -13,7 +13,7 @@
 // its close, whichever loop it is on.
 //
 // A [Caller] is the connection that a request came on. sharing.go says which
-// links pass from one to another.
+// links pass from one to another. All pools share the proxy's one [Capacity].
 //
 // All methods are safe for concurrent use. They take the backend's one mutex,
 // which with a single loop nobody else wants. [Ticket.Notify] and

@@ -24,29 +24,33 @@ type host struct {
 	drainingLinks    int // active links all of whose requests are abandoned
 	slotsWithoutLink int // closed connections that still count, see [Ticket.HoldSlot]
 	tunnelDials      int
-	heldSessions     int // HTTP/2 links that are one caller's
 	slots            int // granted tickets
 	streams          int // those of them that are HTTP/2 streams
+	tunnels          int // granted tickets that are or may become one, and leases that are
+	inUse            int // sockets that are not idle, those that have left the pool included
 	cancelled        int // those of them whose cancellation was passed on
 	idleLinks        [protocols]int
 	sharedLinks      [protocols]int
 	peerStreams      int // the limit that its last HTTP/2 connection stated
 	loops            []loopLinks
-	open             [kinds]bool // whether it has room, as its members last heard
+	open             [kinds]bool          // whether it has room, as its members last heard
+	overShare        bool                 // it has been refused a dial by [Capacity], and nothing has come free since
+	pinned           list.List[heldLinks] // see pinned.go; longest idle first
 
-	load        balance.Load
-	idleLimit   idleLimit
-	provenHead  atomic.Pointer[HeadSize]
-	health      health.Record
-	ejectedNode list.Node[host]
-	onTrial     bool
-	connected   bool // ever
+	load         balance.Load
+	idleLimit    idleLimit
+	provenHead   atomic.Pointer[HeadSize]
+	health       health.Record
+	ejectedNode  list.Node[host]
+	onTrial      bool
+	lastAnswered time.Duration // when the newest attempt that it has answered began
+	connected    bool          // ever
 
 	strays atomic.Bool // it has sent bytes beyond a reply
 
 	// For [Link.Unanswered]:
 	unstarvedLatency time.Duration // of its last reply that cannot have waited for a thread
-	newestAnswered   time.Duration // when the newest link that it has answered on was born
+	newestAnswered   time.Duration // when the newest link that it has answered on was connected
 	sweptAt          time.Duration
 	starving         bool // the last sweep found no link to close
 
@@ -67,33 +71,60 @@ func (h *host) countCancelled(delta int) {
 
 func (h *host) idle() int { return h.links[idle] }
 
-// connections counts those in any state.
+// connections counts those in any state, which is the figure that maxConnections bounds.
 func (h *host) connections() int {
 	return h.links[dialing] + h.links[active] + h.links[idle] + h.links[closing] + h.slotsWithoutLink
 }
 
-// bounded is the figure that maxConnections bounds.
-func (h *host) bounded(p *endpoints.PoolPolicy) int {
-	if p.BoundsHTTP2() {
-		return h.connections()
-	}
-	return h.connections() - h.heldSessions
-}
-
-func (h *host) full(p *endpoints.PoolPolicy) bool { return h.bounded(p) >= p.MaxConnections }
-
-// hasRoomFor reports whether the bound allows one more link of a kind.
-func (h *host) hasRoomFor(kind Kind, p *endpoints.PoolPolicy) bool {
-	return !h.full(p) || kind == Stream && !p.BoundsHTTP2()
-}
+func (h *host) full(p *endpoints.PoolPolicy) bool { return h.connections() >= p.MaxConnections }
 
 // overBound can hold only after the bound was lowered.
 func (h *host) overBound(p *endpoints.PoolPolicy) bool {
-	return h.bounded(p)-h.links[closing] > p.MaxConnections
+	return h.connections()-h.links[closing] > p.MaxConnections
 }
 
+// secured reports that the endpoint is reached over TLS.
+func (h *host) secured() bool {
+	return h.endpoint.Identity != "" || h.origin != nil && h.origin.TLS != nil
+}
+
+// maxHandshakes stands in for maxDialing over TLS. More at once would only share the same CPU, and
+// a request that waits is often served sooner by a link that comes free.
+const maxHandshakes = 64
+
+func (h *host) dials() int { return h.links[dialing] + h.tunnelDials }
+
 func (h *host) mayDial(p *endpoints.PoolPolicy) bool {
-	return h.links[dialing]+h.tunnelDials < p.MaxDialing
+	if p.MaxDialing == endpoints.Unbounded && h.secured() {
+		return h.dials() < maxHandshakes
+	}
+	return h.dials() < p.MaxDialing
+}
+
+// hasSlotFor applies the bounds that do not depend on the link.
+func (h *host) hasSlotFor(kind Kind) bool {
+	p := &h.pool.Policy().Pool
+	return (kind != Stream || h.streams < p.MaxStreams) && (!kind.mayTunnel() || h.tunnels < p.MaxTunnels)
+}
+
+func (h *host) countSlot(kind Kind, delta int) {
+	h.slots += delta
+	if kind != Tunnel {
+		h.pool.requests += delta
+	}
+	if kind == Stream {
+		h.streams += delta
+	} else if kind.mayTunnel() {
+		h.tunnels += delta
+	}
+	if kind == Tunnel {
+		h.countInUse(delta)
+	}
+}
+
+func (h *host) countInUse(delta int) {
+	h.inUse += delta
+	h.pool.inUse += delta
 }
 
 // refresh tells the balancers whether the host has room. Keeping full hosts
@@ -102,12 +133,13 @@ func (h *host) mayDial(p *endpoints.PoolPolicy) bool {
 func (h *host) refresh() {
 	p := &h.pool.Policy().Pool
 	mayDial := h.mayDial(p)
-	mayOpen := func(kind Kind) bool { return mayDial && (h.hasRoomFor(kind, p) || h.replaceable(p) > 0) }
+	mayOpen := mayDial && (!h.full(p) && !h.overShare || h.idle() > 0) // an idle link can give up its place
 	var open [kinds]bool
-	open[Exclusive] = mayOpen(Exclusive) || h.idleLinks[http1] > 0
+	open[Exclusive] = mayOpen || h.idleLinks[http1] > 0
 	open[Pipelined] = open[Exclusive] || h.sharedLinks[http1] > 0
-	open[Stream] = h.streams < p.MaxStreams && (mayOpen(Stream) || h.idleLinks[http2] > 0 || h.sharedLinks[http2] > 0)
-	open[Tunnel] = mayDial
+	open[Stream] = h.streams < p.MaxStreams && (mayOpen || h.idleLinks[http2] > 0 || h.sharedLinks[http2] > 0)
+	open[Tunnel] = h.tunnels < p.MaxTunnels && mayDial && !h.overShare
+	open[Upgrade] = h.tunnels < p.MaxTunnels && open[Exclusive]
 	if open != h.open {
 		h.open = open
 		for _, m := range h.members {
@@ -116,25 +148,18 @@ func (h *host) refresh() {
 	}
 }
 
-// replaceable counts the idle links whose close would make room under the bound.
-func (h *host) replaceable(p *endpoints.PoolPolicy) int {
-	if p.BoundsHTTP2() {
-		return h.idle()
-	}
-	return h.idleLinks[http1]
-}
-
 // settle follows anything that may have freed room.
 func (h *host) settle(now time.Duration) {
+	h.overShare = false
 	h.refresh()
 	switch pl := h.pool; {
 	case pl.counts.Waiting == 0:
-	case pl.maxRequests > 0:
+	case pl.maxRequests() > 0:
 		pl.dispatch(now, maps.Keys(pl.sets))
 	default:
 		pl.dispatch(now, h.sets)
 	}
-	if len(h.members) == 0 && h.slots == 0 && h.connections() == 0 && h.pool.hosts[h.endpoint] == h {
+	if len(h.members) == 0 && h.slots+h.connections()+h.inUse == 0 && h.pool.hosts[h.endpoint] == h {
 		h.ejectedNode.Remove()
 		delete(h.pool.hosts, h.endpoint)
 	}
@@ -165,12 +190,4 @@ func oldestIdle(loops []loopLinks, end class) (oldest *Link) {
 		}
 	}
 	return oldest
-}
-
-// toReplace is the idle link that is to give up its place in a full pool, or nil.
-func toReplace(loops []loopLinks, p *endpoints.PoolPolicy) *Link {
-	if p.BoundsHTTP2() {
-		return oldestIdle(loops, classes)
-	}
-	return oldestIdle(loops, multiplexed)
 }

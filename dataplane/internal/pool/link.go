@@ -31,9 +31,7 @@ type Owner interface {
 
 // Link is the pool's entry for one connection.
 type Link struct {
-	// Owner is nil in a new link. The first ticket holder to find it so must
-	// set it and dial.
-	Owner Owner
+	owner Owner
 
 	host     *host
 	replaces *Link
@@ -52,12 +50,30 @@ type Link struct {
 	holder     *heldLinks // of the one caller that may use it, or nil
 	nextHeld   *Link      // to the same host, in those
 	lastCaller *Caller
-	used       bool // it has carried an HTTP/1.1 exchange
-	suspect    bool // which may have left bytes
+	lastSerial uint32 // of that caller's request
+	used       bool   // it has carried an HTTP/1.1 exchange
+	suspect    bool   // which may have left bytes
 
-	born      time.Duration
-	lifeShare float32       // of maxLifetime, so that links born together do not end together
-	since     time.Duration // when it last went idle or took a request
+	born        time.Duration
+	connectedAt time.Duration
+	lifeShare   float32       // of maxLifetime, so that links born together do not end together
+	since       time.Duration // when it last went idle or took a request
+}
+
+// Owner is nil for a new link. The first ticket holder to find it so must call [Link.SetOwner] and dial.
+func (l *Link) Owner() Owner { return l.owner }
+
+// SetOwner is called once.
+func (l *Link) SetOwner(o Owner) {
+	l.owner = o
+	l.host.pool.capacity.unopened.Add(-1)
+}
+
+// Removed reports that no address leads to the link's endpoint any more.
+func (l *Link) Removed() bool {
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
+	return len(l.host.members) == 0
 }
 
 // Endpoint is where the link leads.
@@ -84,7 +100,7 @@ func (l *Link) TakeReplaced() Owner {
 		return nil
 	}
 	l.replaces = nil
-	return old.Owner
+	return old.owner
 }
 
 // change applies an edit, and keeps the host's counts and lists in step.
@@ -104,18 +120,17 @@ func (l *Link) count(delta int) {
 		return
 	}
 	h.links[l.state] += delta
+	if l.state != idle {
+		h.countInUse(delta)
+	}
 	if l.state == active && l.users > 0 && l.abandoned == l.users {
 		h.drainingLinks += delta
-	}
-	heldSession := l.holder != nil && l.kind == Stream
-	if heldSession {
-		h.heldSessions += delta
 	}
 	switch lists := &h.loops[l.loop]; {
 	case l.state == idle:
 		h.idleLinks[protocol] += delta
 		l.setListed(&lists.idle[l.class()], delta)
-	case heldSession && l.hasRoom(): // which is found through its holder
+	case l.holder != nil && l.kind == Stream && l.hasRoom(): // which is found through its holder
 		h.sharedLinks[protocol] += delta
 	case delta < 0 && l.node.Listed(), delta > 0 && l.hasRoom():
 		h.sharedLinks[protocol] += delta
@@ -154,7 +169,7 @@ func (l *Link) tooOld(p *endpoints.PoolPolicy, now time.Duration) bool {
 
 func (l *Link) evict() {
 	l.change(func() { l.state = closing })
-	l.Owner.Evict()
+	l.owner.Evict()
 }
 
 // rest makes a link that has lost its last user idle, or evicts it. Waiters get
@@ -189,7 +204,7 @@ func (l *Link) update(now time.Duration, edit func()) {
 // Connected ends the dial. A tunnel's link leaves the pool here.
 func (l *Link) Connected(now time.Duration) {
 	l.update(now, func() {
-		l.state, l.host.connected = active, true
+		l.state, l.connectedAt, l.host.connected = active, now, true
 		if l.kind == Tunnel {
 			l.state = gone
 		}
@@ -273,21 +288,9 @@ func (l *Link) Withdraw(now time.Duration, byEndpoint bool) bool {
 	}
 	if byEndpoint {
 		l.host.idleLimit.closed(now, now-l.since)
+		l.passCloseOn()
 	}
 	l.change(func() { l.state = closing })
 	l.host.refresh()
 	return true
-}
-
-// Expiry is when an idle link is to be withdrawn. ok is false if it never is,
-// or if it is not idle.
-func (l *Link) Expiry() (when time.Duration, ok bool) {
-	l.host.pool.mu.Lock()
-	defer l.host.pool.unlock()
-	p := &l.host.pool.Policy().Pool
-	when = l.since + p.IdleTimeout
-	if p.MaxLifetime > 0 && (p.IdleTimeout == 0 || l.endOfLife(p) < when) {
-		when = l.endOfLife(p)
-	}
-	return when, l.state == idle && (p.IdleTimeout > 0 || p.MaxLifetime > 0)
 }

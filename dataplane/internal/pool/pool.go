@@ -17,8 +17,10 @@ import (
 
 // Pool has one backend's endpoints, links and queues, across all loops.
 type Pool struct {
-	policy atomic.Pointer[endpoints.Policy]
-	loops  int
+	policy       atomic.Pointer[endpoints.Policy]
+	loops        int
+	capacity     *Capacity
+	requestBound atomic.Int64 // see [Pool.SetMaxRequests]
 
 	mu        sync.Mutex
 	rng       *rand.Rand
@@ -31,8 +33,12 @@ type Pool struct {
 	typical   time.Duration // the running mean latency of successes
 	counts    Counts
 
-	requests, maxRequests int // slots of any kind but tunnels, and their bound if it is not zero
-	cancelled             int // the sum of the hosts'
+	requests  int // slots of any kind but tunnels
+	cancelled int // the sum of the hosts'
+
+	inUse     int  // the sum of the hosts'
+	overShare bool // some host may be
+	inReview  bool // the pool is among those that its capacity is to review
 }
 
 // Counts is a snapshot of a backend's pool.
@@ -53,12 +59,13 @@ type Counts struct {
 }
 
 // New makes an empty pool. It keeps rng for its own use.
-func New(policy endpoints.Policy, loops int, rng *rand.Rand) *Pool {
+func New(policy endpoints.Policy, loops int, rng *rand.Rand, capacity *Capacity) *Pool {
 	pl := &Pool{
-		loops: loops,
-		rng:   rng,
-		hosts: make(map[endpoints.Endpoint]*host),
-		sets:  make(map[*Set]struct{}),
+		loops:    loops,
+		capacity: capacity,
+		rng:      rng,
+		hosts:    make(map[endpoints.Endpoint]*host),
+		sets:     make(map[*Set]struct{}),
 	}
 	pl.policy.Store(&policy)
 	return pl
@@ -88,7 +95,7 @@ func (pl *Pool) SetPolicy(now time.Duration, policy endpoints.Policy) {
 	outdated := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime ||
 		old.Pool.Sharing != policy.Pool.Sharing
 	for _, h := range pl.hosts {
-		keep := min(policy.Pool.MaxIdle, h.idle()-(h.bounded(&policy.Pool)-h.links[closing]-policy.Pool.MaxConnections))
+		keep := min(policy.Pool.MaxIdle, h.idle()-(h.connections()-h.links[closing]-policy.Pool.MaxConnections))
 		if outdated {
 			keep = 0
 		}
@@ -108,11 +115,26 @@ func (pl *Pool) SetPolicy(now time.Duration, policy endpoints.Policy) {
 func (pl *Pool) SetMaxRequests(now time.Duration, n int) {
 	pl.mu.Lock()
 	defer pl.unlock()
-	pl.maxRequests = n
+	pl.requestBound.Store(int64(n))
 	pl.dispatch(now, maps.Keys(pl.sets))
 }
 
-func (pl *Pool) atMaxRequests() bool { return pl.maxRequests > 0 && pl.requests >= pl.maxRequests }
+func (pl *Pool) maxRequests() int { return int(pl.requestBound.Load()) }
+
+func (pl *Pool) atMaxRequests() bool { return pl.maxRequests() > 0 && pl.requests >= pl.maxRequests() }
+
+// Bounds reports whether the user has bounded the requests of a kind that an endpoint may have at work.
+func (pl *Pool) Bounds(kind Kind) bool {
+	p := &pl.Policy().Pool
+	bound := p.MaxConnections
+	if kind == Stream {
+		bound = p.MaxStreams
+	}
+	return bound < endpoints.Unbounded || pl.maxRequests() > 0
+}
+
+// QueuesForBound reports whether a request may be waiting for a bound that the user has set.
+func (pl *Pool) QueuesForBound() bool { return pl.Policy().Pool.Bounded() || pl.maxRequests() > 0 }
 
 // EverConnected reports whether a dial to an endpoint with only an address has succeeded.
 func (pl *Pool) EverConnected(address netip.AddrPort) bool {
@@ -128,7 +150,7 @@ func (pl *Pool) Counts(port uint16) Counts {
 	pl.mu.Lock()
 	defer pl.unlock()
 	c := pl.counts
-	c.MaxRequests = pl.maxRequests
+	c.MaxRequests = pl.maxRequests()
 	if port != 0 {
 		c.Waiting = 0
 	}

@@ -33,7 +33,7 @@ func (o linkOwner) Evict() { o.evicted = append(o.evicted, o.link) }
 // newFixture takes settings as "field=value field=value".
 func newFixture(t *testing.T, count int, settings string) *fixture {
 	t.Helper()
-	f := &fixture{T: t, pool: New(testpolicy.Parse(t, settings), 2, rand.New(rand.NewPCG(1, 2)))}
+	f := &fixture{T: t, pool: New(testpolicy.Parse(t, settings), 2, rand.New(rand.NewPCG(1, 2)), NewCapacity(nil))}
 	f.set = f.pool.NewSet()
 	for i := range count {
 		f.set.Apply(0, &endpoints.Update{Added: endpointNumbered(i)})
@@ -64,8 +64,8 @@ func (f *fixture) connect(t *Ticket) *Link {
 	if link == nil {
 		f.Fatalf("no link, and the refusal is %s", t.Refusal())
 	}
-	if link.Owner == nil {
-		link.Owner = linkOwner{f, link}
+	if link.Owner() == nil {
+		link.SetOwner(linkOwner{f, link})
 		link.Connected(f.now)
 	}
 	return link

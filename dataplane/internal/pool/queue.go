@@ -12,7 +12,7 @@ import (
 
 // A lane is a queue for tickets that compete for the same thing, so that a
 // full HTTP/1.1 pool holds up no tunnel and no stream.
-const lanes = 3
+const lanes = 4
 
 func (k Kind) lane() int { return max(int(k)-1, 0) }
 
@@ -45,6 +45,7 @@ func (q *queue) review(p *endpoints.Policy, now time.Duration) {
 func (s *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 	pl, p := s.pool, s.pool.Policy()
 	q.review(p, now)
+	t.limit = s.limitFor(t)
 	// Shedding two for each arrival shrinks the queue, yet spares the tail of a
 	// burst that nothing follows.
 	for shed := 0; q.standing && shed < 2; shed++ {
@@ -66,6 +67,7 @@ func (s *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 	}
 	s.waiting++
 	pl.counts.Waiting++
+	pl.awaitReview()
 	return true
 }
 

@@ -71,10 +71,13 @@ func (t *Ticket) join(pl *Pool, now time.Duration) {
 	c := t.caller
 	t.private = c != nil && (c.Isolated || t.Kind == Stream && pl.sharesSafely())
 	t.heldLinks = nil
-	if t.private || c != nil && c.heldLinks != nil {
+	if t.private || c != nil && (c.heldLinks != nil || c.OnEndpointClose != nil) {
 		t.heldLinks = c.heldLinksWith(pl, now)
 	}
 }
+
+// Private reports that a granted ticket's link is its caller's alone, from its dial to its close.
+func (t *Ticket) Private() bool { return t.private }
 
 // mayUse reports whether t may have a link that nobody holds.
 func (t *Ticket) mayUse(l *Link) bool {
@@ -106,8 +109,8 @@ func (t *Ticket) Replied(now time.Duration, residue Residue) {
 // [Link.change], and so is told whether the pool is full.
 func (t *Ticket) assignNextUser(full bool) {
 	l, h, own := t.link, t.host, t.heldLinks
-	l.used, l.lastCaller = true, t.caller
-	h.newestAnswered = max(h.newestAnswered, l.born)
+	l.used, l.lastCaller, l.lastSerial = true, t.caller, t.serial
+	h.newestAnswered = max(h.newestAnswered, l.connectedAt)
 	if t.private {
 		return
 	}

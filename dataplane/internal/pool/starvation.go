@@ -19,10 +19,10 @@ func (l *Link) Unanswered(now time.Duration) (again bool) {
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
 	// An endpoint that has answered on a later connection is only slow.
-	if !h.pool.sharesSafely() || h.newestAnswered >= l.born+StarvationDelay {
+	if !h.pool.sharesSafely() || h.newestAnswered >= l.connectedAt+StarvationDelay {
 		return false
 	}
-	if now-l.born >= min(2*h.unstarvedLatency, maxStarvationDelay) && now-h.sweptAt >= StarvationDelay/2 {
+	if now-l.connectedAt >= min(2*h.unstarvedLatency, maxStarvationDelay) && now-h.sweptAt >= StarvationDelay/2 {
 		h.sweptAt = now
 		h.evictForStarved(now)
 		h.refresh()

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
@@ -17,9 +18,20 @@ const (
 	Exclusive Kind = iota // an HTTP/1.1 connection to itself
 	Pipelined             // a place among pipelineDepth on an HTTP/1.1 connection
 	Stream                // a stream on an HTTP/2 connection
-	Tunnel                // only leave to dial: a tunnel is outside the bound
+	Tunnel                // a place among maxTunnels, and a connection that is no part of the pool
+	Upgrade               // as Exclusive, and a place among maxTunnels in case it becomes one
 	kinds
 )
+
+// OfLink is the kind of link that serves it.
+func (k Kind) OfLink() Kind {
+	if k == Upgrade {
+		return Exclusive
+	}
+	return k
+}
+
+func (k Kind) mayTunnel() bool { return k == Tunnel || k == Upgrade }
 
 type protocol uint8
 
@@ -59,23 +71,30 @@ type Ticket struct {
 	node    list.Node[Ticket]
 	queued  time.Duration
 	refusal fault.Cause
+	limit   string // the setting that it was queued for
 
 	host    *host
 	link    *Link // nil after [Ticket.HoldSlot]
 	idleFor time.Duration
 	trial   bool
+	// usual is the service's latency, if the endpoint has siblings to be compared with.
+	usual    time.Duration
+	compared bool
+	overdue  bool // the attempt has counted as that
 
 	caller    *Caller // nil for a tunnel, unless its caller is isolated
 	serial    uint32  // among its caller's requests, from 1
 	unsafe    bool
+	probe     bool
 	private   bool       // it may use only links that its caller holds
 	heldLinks *heldLinks // nil if there are none
 	replied   bool
 	residue   Residue
 
-	attempts int
+	attempts int       // on different endpoints
 	tried    [12]*host // the last few
 	fresh    bool      // the next attempt wants a new connection
+	rejoins  *Link     // the next attempt goes back to this dial
 }
 
 // Demand is what the pool needs to know of a request.
@@ -85,11 +104,13 @@ type Demand struct {
 	Caller *Caller
 	// Unsafe says that it has a body or may change something, and so cannot simply be sent again.
 	Unsafe bool
+	// Probe says that it is no request, and only makes the link for its caller's first stream.
+	Probe bool
 }
 
 // Reset readies a released ticket for another request.
 func (t *Ticket) Reset(d Demand) {
-	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe}
+	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe, probe: d.Probe}
 	if c := d.Caller; c != nil {
 		c.requests++
 		if c.requests == 0 {
@@ -133,6 +154,35 @@ func (t *Ticket) HasAlternative() bool {
 	return t.set.hasOtherThan(tried[:t.attempts+1])
 }
 
+// MayRace reports whether a granted ticket could start a dial to an untried endpoint at once.
+// Session affinity keeps it to its endpoint for as long as that is in use.
+func (t *Ticket) MayRace() bool {
+	s := t.set
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
+	if t.attempts >= len(t.tried)-1 || s.sticky != nil && s.sticky.host == t.host {
+		return false
+	}
+	tried := t.tried
+	tried[t.attempts] = t.host
+	return s.open[t.Kind].HasOtherThan(tried[:t.attempts+1])
+}
+
+// Rejoin has the next attempt go back to a dial that an earlier one has left, and
+// reports whether there is room for it there.
+func (t *Ticket) Rejoin(l *Link) bool {
+	l.host.pool.mu.Lock()
+	defer l.host.pool.unlock()
+	if t.mayRejoin(l) {
+		t.rejoins = l
+	}
+	return t.rejoins != nil
+}
+
+func (t *Ticket) mayRejoin(l *Link) bool {
+	return l.state == dialing && len(l.host.members) > 0 && (l.users == 0 || l.hasRoom()) && l.host.hasSlotFor(t.Kind)
+}
+
 // LeaveQueue is for a waiting ticket. It reports false if that is
 // too late, and Notify is on its way.
 func (t *Ticket) LeaveQueue(now time.Duration) bool {
@@ -145,65 +195,6 @@ func (t *Ticket) LeaveQueue(now time.Duration) bool {
 	t.set.leaveQueue(t)
 	t.set.dispatch(now) // t may have stood in the way of another kind
 	return true
-}
-
-// Result is what an attempt showed of its endpoint.
-type Result struct {
-	Outcome health.Outcome
-	Cause   fault.Cause // of a bad outcome other than a 5xx reply
-	Latency time.Duration
-	// IdleTimeout is what the endpoint advertised, or zero.
-	IdleTimeout time.Duration
-	// Stale says that a reused connection ended before any reply, as one does
-	// when the request crosses an idle close.
-	Stale bool
-	// Shed says that the endpoint's sidecar had no room. That is load, and no failure.
-	Shed bool
-}
-
-// Trial reports whether the attempt decides if an ejected endpoint comes back.
-func (t *Ticket) Trial() bool { return t.trial }
-
-// Report records the result of a granted ticket's attempt, at most once. It
-// returns the endpoint's health before and after.
-func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State) {
-	h, pl := t.host, t.host.pool
-	pl.mu.Lock()
-	defer pl.unlock()
-	switch {
-	case r.Stale:
-		h.idleLimit.closed(now, t.idleFor)
-		t.fresh = true
-	case r.Outcome.Bad(), r.Shed:
-		// Or an endpoint that fails fast would look the best of all.
-		h.load.Observe(now, max(r.Latency, 2*pl.typical+time.Millisecond))
-		h.load.Fail(now, 4*pl.typical+time.Millisecond)
-	case r.Outcome == health.Success:
-		h.idleLimit.advertised = r.IdleTimeout
-		h.load.Observe(now, r.Latency)
-		pl.typical += (r.Latency - pl.typical) / 16
-		if t.Reused() || h.attempts == 0 {
-			h.unstarvedLatency = r.Latency
-		}
-	}
-	h.attempts++
-	if r.Outcome.Bad() {
-		h.failures, h.lastFailure = h.failures+1, r.Cause
-	}
-	before = h.health.State()
-	h.applyOutcome(t, now, r.Outcome)
-	return before, h.health.State()
-}
-
-// Unanswered records that a granted ticket's reply would have taken longer than
-// waited. That can only raise the endpoint's latency, and is no failure.
-func (t *Ticket) Unanswered(now, waited time.Duration) {
-	h := t.host
-	h.pool.mu.Lock()
-	defer h.pool.unlock()
-	if waited > h.load.Latency(now) {
-		h.load.Observe(now, waited)
-	}
 }
 
 // Abandon marks a granted ticket's request as one that nobody waits for. It
@@ -223,8 +214,8 @@ func (t *Ticket) Abandon(mode endpoints.Abandon) (mayCancel bool) {
 		slots = pl.Policy().Pool.MaxStreams
 	}
 	already := h.cancelled
-	if pl.maxRequests > 0 {
-		slots, already = pl.maxRequests, pl.cancelled
+	if bound := pl.maxRequests(); bound > 0 {
+		slots, already = bound, pl.cancelled
 	}
 	if mode == endpoints.AbandonAuto && t.state == draining && already < slots/5 {
 		t.state = cancelled
@@ -255,7 +246,7 @@ func (t *Ticket) HoldSlot(now time.Duration) {
 		link.change(func() { link.state = gone })
 	}
 	h.applyOutcome(t, now, health.Unknown)
-	t.leaveLink()
+	t.leaveLink(now)
 	link.rest(now)
 }
 
@@ -268,22 +259,18 @@ func (t *Ticket) Release(now time.Duration) {
 	defer h.pool.unlock()
 	h.applyOutcome(t, now, health.Unknown)
 	if link != nil {
-		t.leaveLink()
+		t.leaveLink(now)
 	} else if t.Kind != Stream {
 		h.slotsWithoutLink--
 	}
 	if t.state == cancelled {
 		h.countCancelled(-1)
 	}
-	if t.Kind == Stream {
-		h.streams--
+	h.countSlot(t.Kind, -1)
+	if !slices.Contains(t.avoid(), h) {
+		t.tried[t.attempts%len(t.tried)] = h
+		t.attempts++
 	}
-	h.slots--
-	if t.Kind != Tunnel {
-		h.pool.requests--
-	}
-	t.tried[t.attempts%len(t.tried)] = h
-	t.attempts++
 	t.state, t.host = unused, nil
 	if link != nil {
 		link.rest(now)
@@ -292,12 +279,13 @@ func (t *Ticket) Release(now time.Duration) {
 	}
 }
 
-func (t *Ticket) leaveLink() {
+func (t *Ticket) leaveLink(now time.Duration) {
 	link, full := t.link, t.host.full(&t.host.pool.Policy().Pool)
 	link.change(func() {
 		if t.replied && link.state == active {
 			t.retireIfStarving()
 			t.assignNextUser(full)
+			t.awaitClose(now)
 		}
 		link.users--
 		if t.state != working {

@@ -348,7 +348,7 @@ func TestLargeUploadGetsPastAPodThatIsNotListening(t *testing.T) {
 	stopped.expectRefusals(fault.ConnectRefused)
 }
 
-func TestInboundSideRunsNothingTwiceAndKeepsNoOldConnection(t *testing.T) {
+func TestInboundSideRunsNothingTwiceAndPassesTheApplicationsCloseOn(t *testing.T) {
 	m := newMesh(t, rig.Config{})
 	p := m.pod(endpoints.InboundRule{})
 	caller := p.callPlain(rig.Get("a"))
@@ -359,13 +359,15 @@ func TestInboundSideRunsNothingTwiceAndKeepsNoOldConnection(t *testing.T) {
 	caller = p.callPlain(rig.Get("b"))
 	server := p.app.Receive(rig.Get("b"))
 	server.Relay(rig.OK("b"), caller)
-	m.Advance(time.Second)
-	server.ExpectFIN()
+	m.Advance(time.Hour)
+	server.ExpectSilence()
+	server.Close()
+	caller.ExpectFIN()
 }
 
 func TestCancelledPostThatRanIsNotCalledUndelivered(t *testing.T) {
 	p := newMesh(t, rig.Config{}).pod(endpoints.InboundRule{Policy: "bound", MaxRequests: 10})
-	s := p.service("")
+	s := p.service("pool.maxConnections=10")
 	caller := s.Call(rig.Post("a"))
 	server := p.app.Receive(rig.Post("a"))
 	caller.CloseWrite()

@@ -252,7 +252,7 @@ func TestTimeoutDrainsThroughBothSidecarsWithNoNewHandshake(t *testing.T) {
 }
 
 func TestCancellationAndTheServersReactionPassThroughBothSidecars(t *testing.T) {
-	_, s, p := meshedPair(t, "")
+	_, s, p := meshedPair(t, "pool.maxConnections=10")
 	caller := s.Call(rig.Get("a"))
 	server := p.app.Receive(rig.Get("a"))
 	caller.Reset()
@@ -318,7 +318,7 @@ func TestHandshakeThatStallsEndsOnBothSides(t *testing.T) {
 	m := newMesh(t, rig.Config{})
 	p, frozen := m.pod(endpoints.InboundRule{}), m.Endpoint()
 	frozen.Identity = p.outside.Identity
-	caller := m.Service(endpoints.ProtocolAuto, "retries.attempts=0", frozen).Call(rig.Get("a"))
+	caller := m.Service(endpoints.ProtocolAuto, "retries.attempts=0 timeouts.tlsHandshake=5s", frozen).Call(rig.Get("a"))
 	hello := frozen.Accept()
 	hello.Await(func() bool { return len(hello.In) > 0 })
 	stalled := p.callPlain(string(hello.In))

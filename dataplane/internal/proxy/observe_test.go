@@ -39,7 +39,7 @@ func TestTapShowsEndpointWaitsRetriesAndOutcome(t *testing.T) {
 	r := rig.New(t, rig.Config{})
 	live, dead := r.Endpoint(), r.Endpoint()
 	dead.Blackhole()
-	s := r.Service(endpoints.ProtocolAuto, "balancer.algorithm=RoundRobin pool.maxConnections=1 timeouts.request=4s", live, dead)
+	s := r.Service(endpoints.ProtocolAuto, "balancer.algorithm=RoundRobin pool.maxConnections=1 timeouts.connect=1s timeouts.request=4s", live, dead)
 	watcher := openTap(t, r, debugapi.Filter{})
 	s.Call(rig.Post("retried"))
 	s.Call(rig.Get("first"))
@@ -114,6 +114,10 @@ func TestDescriptionGivesHealthItsReasonAndWhereThePolicyCameFrom(t *testing.T) 
 	s := r.Service(endpoints.ProtocolHTTP, "balancer.algorithm=RoundRobin ejection.consecutiveFailures=1")
 	s.Origins = map[string]string{"balancer.algorithm": "a policy"}
 	s.SetEndpoints(live, dead)
+	for range 2 { // a failure ejects only once a sibling has done better
+		caller := s.Call(rig.Post("a"))
+		live.Receive(rig.Post("a")).Relay(rig.Reply(200, "a", "Connection: close"), caller)
+	}
 	s.Call(rig.Get("a"))
 	live.Receive(rig.Get("a"))
 
@@ -130,7 +134,7 @@ func TestDescriptionGivesHealthItsReasonAndWhereThePolicyCameFrom(t *testing.T) 
 		}
 	}
 	for _, e := range got.Addresses[0].Endpoints {
-		ejected := e.Health == "ejected" && e.LastFailure == "connect_refused" && e.FailuresInARow == 1 && e.TrialIn > 3
+		ejected := e.Health == "ejected" && e.LastFailure == "connect_refused" && e.FailuresInARow == 2 && e.TrialIn > 3
 		if e.Address == dead.Address && !ejected || e.Address == live.Address && (e.Health != "healthy" || e.Busy != 1) {
 			t.Errorf("%+v", e)
 		}

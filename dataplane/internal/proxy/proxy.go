@@ -48,7 +48,7 @@ func New(group *netpoll.Group, limits stage.Limits, log *slog.Logger, seed uint6
 		loop.OnPanic(p.panics.Survive)
 		loop.OnTurn(observer.Lag.Observe)
 	}
-	p.dispatcher = accept.NewDispatcher(workers, route.NewTable(len(loops), seed))
+	p.dispatcher = accept.NewDispatcher(workers, route.NewTable(len(loops), seed, dialing.Capacity()))
 	return p
 }
 
@@ -64,6 +64,11 @@ func (p *Proxy) Outbound(d outbound.Directory, networks endpoints.Networks) *out
 func (p *Proxy) Inbound(own []netip.Addr, dial upstream.DialFunc) *inbound.Inbound {
 	p.inbound = inbound.New(p.dispatcher, own, dial)
 	return p.inbound
+}
+
+// Listen is [accept.Dispatcher.Listen], for a front end whose callers no kernel rule redirects.
+func (p *Proxy) Listen(address netip.AddrPort, admitted func(*netpoll.Conn)) (*netpoll.Listener, error) {
+	return p.dispatcher.Listen(address, admitted)
 }
 
 // Limits are those that the proxy was made with.

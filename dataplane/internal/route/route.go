@@ -21,6 +21,9 @@ type Route struct {
 	Protocol  endpoints.Protocol
 	Endpoints *pool.Set
 	Fallback  *Fallback // optional
+	// Pinned says that the address is one pod's own. Its callers have chosen that pod, and get
+	// its closes and refusals, so that they can choose another.
+	Pinned bool
 }
 
 // Decision is what is to be done with one request.

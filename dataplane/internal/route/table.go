@@ -15,9 +15,10 @@ import (
 // Table turns discovery's updates into routes. It belongs to one goroutine, while
 // the routes that it publishes may be read by any.
 type Table struct {
-	loops   int
-	rng     *rand.Rand
-	entries map[endpoints.ServiceID]*Entry
+	loops    int
+	capacity *pool.Capacity
+	rng      *rand.Rand
+	entries  map[endpoints.ServiceID]*Entry
 }
 
 // Entry lives, with its backend's pool and metrics, while some route leads to it.
@@ -29,8 +30,8 @@ type Entry struct {
 }
 
 // NewTable makes an empty one for a proxy with so many loops.
-func NewTable(loops int, seed uint64) *Table {
-	return &Table{loops: loops, rng: rand.New(rand.NewPCG(seed, 0)), entries: make(map[endpoints.ServiceID]*Entry)}
+func NewTable(loops int, seed uint64, capacity *pool.Capacity) *Table {
+	return &Table{loops: loops, capacity: capacity, rng: rand.New(rand.NewPCG(seed, 0)), entries: make(map[endpoints.ServiceID]*Entry)}
 }
 
 // Entries yields them in no order.
@@ -44,7 +45,7 @@ func (t *Table) Entries(yield func(*Entry) bool) {
 
 // NewPool makes a pool that suits the table's loops and seed.
 func (t *Table) NewPool(policy endpoints.Policy) *pool.Pool {
-	return pool.New(policy, t.loops, rand.New(rand.NewPCG(t.rng.Uint64(), 0)))
+	return pool.New(policy, t.loops, rand.New(rand.NewPCG(t.rng.Uint64(), 0)), t.capacity)
 }
 
 // NewTraffic makes the counts for a [Backend].
@@ -67,6 +68,7 @@ func (t *Table) Apply(d *Destination, u *endpoints.Update, noController *atomic.
 	}
 	t.entries[u.Service.ID].Origins = u.Service.Origins
 	r.Protocol = u.Service.Protocol
+	r.Pinned = r.Pinned || slices.ContainsFunc(u.Added, func(e endpoints.Endpoint) bool { return e.Address == d.Address })
 	if p := r.Backend.Pool; !reflect.DeepEqual(p.Policy(), &u.Service.Policy) {
 		p.SetPolicy(now, u.Service.Policy)
 	}

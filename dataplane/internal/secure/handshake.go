@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -32,6 +33,9 @@ func NewHandshakes(loops int) *Handshakes {
 	return &Handshakes{computing: make(chan struct{}, (loops+1)/2)}
 }
 
+// Spare is how many more may start. Any goroutine may call it.
+func (a *Handshakes) Spare() int { return maxHandshakes - int(a.running.Load()) }
+
 // Handshake is one in progress. Its methods run on its loop.
 type Handshake struct {
 	all       *Handshakes
@@ -43,9 +47,10 @@ type Handshake struct {
 	dial      func() *netpoll.Conn
 	done      func(*tls.ConnectionState, error)
 
-	wanted  int // bytes of input that the goroutine waits for
-	input   chan received
-	aborted chan struct{}
+	wanted   int // bytes of input that the goroutine waits for
+	wantedAt time.Duration
+	input    chan received
+	aborted  chan struct{}
 }
 
 type received struct {
@@ -139,6 +144,14 @@ func (h *Handshake) isAborted() bool {
 	}
 }
 
+// WaitingSince is when the handshake began to wait for its peer, or now if it is not waiting.
+func (h *Handshake) WaitingSince() time.Duration {
+	if h.wanted == 0 {
+		return h.loop.Now()
+	}
+	return h.wantedAt
+}
+
 // Ready gives the goroutine any input that it is waiting for.
 func (h *Handshake) Ready() {
 	if h.wanted == 0 || h.isAborted() {
@@ -164,7 +177,7 @@ func (h *Handshake) read(into []byte) (int, error) {
 	defer func() { h.all.computing <- struct{}{} }()
 	wanted := len(into)
 	h.post(func() {
-		h.wanted = wanted
+		h.wanted, h.wantedAt = wanted, h.loop.Now()
 		h.Ready()
 	})
 	select {

@@ -1,6 +1,10 @@
 package secure
 
-import "github.com/weirmesh/weir/dataplane/internal/fault"
+import (
+	"bytes"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+)
 
 // The ALPN names that mark a connection as the mesh's. This file is all of the
 // protocol between sidecars, and running pods depend on it.
@@ -32,6 +36,7 @@ const (
 	notListening
 	denied
 	notReady
+	closed // the application has closed its idle connection
 
 	// Closing is added when the connection takes no further request.
 	Closing Verdict = 0x80
@@ -55,6 +60,8 @@ func VerdictFor(cause fault.Cause) Verdict {
 		return denied
 	case fault.NoPolicy:
 		return notReady
+	case fault.ConnectionLost:
+		return closed
 	default:
 		return busy
 	}
@@ -71,6 +78,8 @@ func (v Verdict) Cause() fault.Cause {
 		return fault.Denied
 	case notReady:
 		return fault.NoPolicy
+	case closed:
+		return fault.ConnectionLost
 	default:
 		return fault.PeerBusy
 	}
@@ -78,6 +87,9 @@ func (v Verdict) Cause() fault.Cause {
 
 // Bytes is the verdict on the wire.
 func (v Verdict) Bytes() []byte { return []byte{VerdictMark, byte(v)} }
+
+// IsClose reports whether data, which came on an idle connection, only announces its close.
+func IsClose(data []byte) bool { return bytes.Equal(data, (closed | Closing).Bytes()) }
 
 // Code is the verdict as the code of an HTTP/2 reset.
 func (v Verdict) Code() uint32 { return verdictCodes | uint32(v) }

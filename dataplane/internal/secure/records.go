@@ -19,6 +19,9 @@ const (
 	busyBytes  = quietBytes + 2*maxRecord
 )
 
+// ConnectionsIn is how many quiet connections fit in so much memory.
+func ConnectionsIn(bytes int) int { return bytes / quietBytes }
+
 // transport is the connection that crypto/tls believes it has. During the
 // handshake it blocks a goroutine. Afterwards it is the loop's, and never blocks.
 type transport struct {

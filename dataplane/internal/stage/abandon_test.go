@@ -168,8 +168,8 @@ func TestHalfClosedCallerGetsItsReplyInEveryMode(t *testing.T) {
 	}
 }
 
-func TestHalfClosedCallerWaitsOnlyForTheDrainTimeout(t *testing.T) {
-	r, s, e := rig.HTTP(t, "timeouts.drain=2s")
+func TestHalfClosedCallerWaitsOnlyForTheDrainTimeoutUnderABound(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.maxConnections=10 timeouts.drain=2s")
 	caller := s.Call(rig.Get("a"))
 	e.Receive(rig.Get("a"))
 	caller.CloseWrite()
@@ -345,17 +345,23 @@ func TestAutoPassesOnOneCancellationAfterAnother(t *testing.T) {
 	}
 }
 
-func TestAbortedUploadsDoNotShutOffAnEndpoint(t *testing.T) {
+func TestAbortedUploadsCountAgainstABoundOnlyIfThereIsOne(t *testing.T) {
 	const half = "POST / HTTP/1.1\r\nContent-Length: 10\r\n\r\n12345"
-	_, s, e := rig.HTTP(t, "pool.maxConnections=10")
-	for range 20 {
-		caller := s.Call(half)
-		server := e.Receive(half)
-		caller.Close()
-		server.ExpectFIN()
-		server.Close()
-	}
-	if slots := s.Figures().Pool.Slots; slots != 2 {
-		t.Errorf("%d slots are held, want a fifth", slots)
+	for policy, want := range map[string]int{"pool.maxConnections=10": 10, "": 0} {
+		r, s, e := rig.HTTP(t, policy)
+		for range 10 {
+			caller := s.Call(half)
+			server := e.Receive(half)
+			caller.Close()
+			server.ExpectFIN()
+			server.Close()
+		}
+		if slots := s.Figures().Pool.Slots; slots != want {
+			t.Errorf("%q: %d slots are held, want %d", policy, slots, want)
+		}
+		r.Advance(30 * time.Second)
+		if slots := s.Figures().Pool.Slots; slots != 0 {
+			t.Errorf("%q: %d slots are held after timeouts.drain", policy, slots)
+		}
 	}
 }

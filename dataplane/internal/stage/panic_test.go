@@ -30,7 +30,7 @@ func TestPanicInsideAPoolUnlocksItAndIsNotSurvived(t *testing.T) {
 	defer group.Close()
 	p, loop := proxy.New(group, stage.Limits{}, slog.New(slog.DiscardHandler), 0), group.Loops()[0]
 	policy, _ := endpoints.NewPolicy()
-	shared := pool.New(policy, 1, rand.New(brokenSource{}))
+	shared := pool.New(policy, 1, rand.New(brokenSource{}), pool.NewCapacity(nil))
 	backends := shared.NewSet()
 	backends.Apply(0, &endpoints.Update{Added: []endpoints.Endpoint{{Address: netip.MustParseAddrPort("127.0.0.1:1")}}})
 	defer func() {

@@ -16,6 +16,7 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 		r.conn.Answered()
 	}
 	if actions.Has(exchange.Send) {
+		r.user.EndStandby()
 		r.offset = r.conn.Socket.Written()
 		r.conn.AwaitReply()
 		*next = r.relay.Send()
@@ -25,6 +26,9 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 	}
 	if actions.Has(exchange.Cancel) {
 		r.relay.Cancel()
+	}
+	if actions.Has(exchange.StandBy) {
+		r.conn.StandBy(&r.user)
 	}
 	if actions.Has(exchange.RetireLink) {
 		r.conn.Retire()
@@ -65,6 +69,7 @@ func (r *Request) leaveLink(actions exchange.Actions) {
 		return
 	case actions.Has(exchange.HijackLink):
 		r.conn.Hijack(&r.user)
+		r.hijacked = r.x.TakeLease(r.worker.Loop.Now())
 	case actions.Has(exchange.CloseLink):
 		r.conn.ReleaseAndClose(&r.user)
 	case actions.Has(exchange.ReleaseLink):

@@ -4,7 +4,6 @@ import (
 	"net/netip"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
-	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -31,11 +30,12 @@ type Relay interface {
 
 // Request runs one exchange at a time for a [Relay].
 type Request struct {
-	worker *Worker
-	relay  Relay
-	timer  *netpoll.Timer
-	user   upstream.User
-	x      exchange.Exchange
+	worker   *Worker
+	relay    Relay
+	timer    *netpoll.Timer
+	user     upstream.User
+	x        exchange.Exchange
+	hijacked pool.Lease // on its way to [Request.Hijack]
 	use
 }
 
@@ -75,7 +75,7 @@ func (r *Request) Start(peer *route.Peer, to *route.Route, demand pool.Demand, u
 	head := r.x.Replay.Head()
 	r.Decision, r.source = to.Decide(peer, &head), peer.Source
 	// A tunnel that is dialled on spec must not count as a request of a caller that shares links.
-	if head.Protocol != message.TCP || peer.Caller.Isolated {
+	if demand.Kind != pool.Tunnel || peer.Caller.Isolated {
 		demand.Caller = &peer.Caller
 	}
 	r.x.Prepare(&r.Decision, head.Protocol, demand, uploading, r.worker.Loop.Now())
@@ -103,22 +103,40 @@ func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
 		}
 	}
 	r.busy = false
-	if when, ever := r.x.Deadline(); !ever {
-		r.timer.Stop()
-	} else if !r.timer.Active() || when < r.timer.When() { // a later deadline is found when the timer fires
-		r.timer.Set(when)
-	}
+	r.setTimer()
 	if all.Has(exchange.Finish) {
+		r.user.EndStandby()
 		r.relay.Done()
 	}
 	return all
 }
 
-func (r *Request) linkStatus() exchange.LinkStatus {
-	if r.conn == nil || r.moving {
-		return exchange.LinkStatus{}
+// setTimer leaves a timer that is due sooner than needed to fire, which finds the real deadline.
+// So a request that is used again and again sets it about once a second.
+func (r *Request) setTimer() {
+	switch when, ever := r.x.Deadline(); {
+	case ever && (!r.timer.Active() || when < r.timer.When()):
+		r.timer.Set(when)
+	case !ever && r.timer.When() > r.worker.Loop.Now()+exchange.Patience:
+		r.timer.Stop()
 	}
-	return exchange.LinkStatus{Delivered: r.Upstream() != nil && r.Delivered(), Shared: r.conn.Shared(), Behind: r.conn.Behind(&r.user)}
+}
+
+func (r *Request) linkStatus() exchange.LinkStatus {
+	status := exchange.LinkStatus{Standby: r.user.Standby(), StalledAt: r.worker.Loop.StalledAt()}
+	if r.conn != nil && !r.moving {
+		status.Delivered, status.Shared, status.Behind = r.Upstream() != nil && r.Delivered(), r.conn.Shared(), r.conn.Behind(&r.user)
+	}
+	return status
+}
+
+// Hijack ends a request whose link has become a tunnel, and leaves the socket open. Whoever
+// closes that must end the lease.
+func (r *Request) Hijack() pool.Lease {
+	r.Handle(exchange.Event{Kind: exchange.Upgraded})
+	lease := r.hijacked
+	r.hijacked = pool.Lease{}
+	return lease
 }
 
 // Ready implements [upstream.UserHandler].
@@ -151,13 +169,15 @@ func (r *Request) Abort() {
 		return
 	}
 	r.timer.Stop()
+	r.user.EndStandby()
+	r.hijacked.End(r.worker.Loop.Now())
 	r.leaveLink(exchange.ReleaseLink)
 	r.relay.Done()
 }
 
 // Clear lets go of all that a request holds once it is done, or if it was never started.
 func (r *Request) Clear() {
-	r.x.Clear()
+	r.x.Clear(r.worker.Loop.Now())
 	r.use = use{}
 }
 
@@ -177,6 +197,12 @@ func (r *Request) First() bool { return r.Upstream() != nil && !r.conn.Behind(&r
 
 // Queued reports that the request is waiting for a slot.
 func (r *Request) Queued() bool { return r.x.State() == exchange.Queued }
+
+// WaitsForBound is [exchange.Exchange.WaitsForBound].
+func (r *Request) WaitsForBound() bool { return r.x.WaitsForBound() }
+
+// Private is [exchange.Exchange.Private].
+func (r *Request) Private() bool { return r.x.Private() }
 
 // Reused is [exchange.Exchange.Reused].
 func (r *Request) Reused() bool { return r.x.Reused() }

@@ -7,7 +7,10 @@
 package stage
 
 import (
+	"errors"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
@@ -52,6 +55,16 @@ func CloseGently(socket *netpoll.Conn) {
 		socket.Linger(lingerTime)
 	}
 	socket.Close()
+}
+
+// LimitLeftovers gives a connection a deadline for taking what is left of another's input, once that
+// other's peer has gone. A reset says EPIPE if the peer had ended its data before.
+func LimitLeftovers(from, to *netpoll.Conn) {
+	if err := from.WriteErr(); errors.Is(err, unix.EPIPE) {
+		to.LimitStall(netpoll.ClosedStallLimit)
+	} else if err != nil {
+		to.LimitStall(netpoll.ResetStallLimit)
+	}
 }
 
 // HeadTimer limits the time from the first byte of a caller's head to its last. The zero

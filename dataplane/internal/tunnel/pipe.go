@@ -6,7 +6,9 @@ import (
 	"errors"
 	"io"
 
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -15,9 +17,11 @@ type pipe struct {
 	caller, upstream *netpoll.Conn
 	traffic          *stats.Traffic
 	peer             *route.Peer // nil while the caller's connection is another handler's
+	lease            pool.Lease
 }
 
 func (p *pipe) release() {
+	p.lease.End(p.caller.Loop().Now())
 	if p.peer != nil {
 		p.peer.Close(p.caller.Loop().Now())
 	}
@@ -50,6 +54,9 @@ func (p *pipe) pump() (ended bool) {
 
 func forward(from, to *netpoll.Conn, count *uint64) {
 	if data := from.Input(); len(data) > 0 && !to.Congested() {
+		if to.WriteErr() != nil { // which without a proxy would have got it a reset
+			from.LimitStall(netpoll.ResetStallLimit)
+		}
 		to.Write(data)
 		*count += uint64(len(data))
 		from.Consume(len(data))
@@ -60,6 +67,7 @@ func forward(from, to *netpoll.Conn, count *uint64) {
 	if spent(from) && !wasReset(from) {
 		to.CloseWrite()
 	}
+	stage.LimitLeftovers(from, to)
 }
 
 // spent reports that all that c will ever receive has been passed on.
@@ -75,14 +83,14 @@ type joined struct {
 }
 
 // Join takes over two open connections, with any input that they have, and the
-// caller's peer.
-func Join(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic) {
-	(&joined{pipe: pipe{caller, upstream, traffic, peer}}).begin()
+// caller's peer and the upstream's lease.
+func Join(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic, lease pool.Lease) {
+	(&joined{pipe: pipe{caller, upstream, traffic, peer, lease}}).begin()
 }
 
 // JoinPlain is [Join] for an upstream that was dialled as [Direct] would.
 func JoinPlain(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic) {
-	(&joined{pipe: pipe{caller, upstream, traffic, peer}, plain: true}).begin()
+	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: traffic, peer: peer}, plain: true}).begin()
 }
 
 func (j *joined) begin() {

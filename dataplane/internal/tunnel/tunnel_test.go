@@ -2,6 +2,7 @@ package tunnel_test
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,5 +101,28 @@ func TestFailedDialGoesToAnotherEndpointWithNothingLost(t *testing.T) {
 				live.Receive("hello")
 			}
 		})
+	}
+}
+
+func TestRestOfAClosedSidesDataWaitsAsLongAsTheKernelWouldAndNoLonger(t *testing.T) {
+	r := rig.New(t, rig.Config{})
+	e := r.Endpoint()
+	caller := r.Service(endpoints.ProtocolTCP, "", e).Dial()
+	server := e.Accept()
+	// The caller reads nothing. What is left when the proxy stops reading fits its socket, and so does the FIN.
+	piece := strings.Repeat("x", 4<<10)
+	for r.Snapshot().BufferBytes < 2*len(piece) {
+		server.Send(piece)
+		caller.Relay("!", server)
+	}
+	server.Close()
+	caller.Send("?") // which finds the server gone, as a keep-alive probe would
+	for minute := range 10 {
+		if open := r.Group.Conns() > 0; open && minute > 8 || !open && minute < 6 {
+			t.Fatalf("after %d minutes the proxy has %d connections", minute, r.Group.Conns())
+		}
+		for range 6 {
+			r.Advance(10 * time.Second)
+		}
 	}
 }

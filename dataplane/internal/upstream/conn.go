@@ -9,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -25,10 +26,12 @@ type Conn struct {
 	link     *pool.Link
 	dial     *Dial           // while that is under way
 	users    list.List[User] // in the order that their replies come
+	standbys list.List[standby]
 	idleNode list.Node[Conn]
-	timer    *netpoll.Timer    // the wait for SETTINGS or a first reply, and then idle expiry
+	timer    *netpoll.Timer    // reviews of the dial, the wait for a first reply, and then idle expiry
 	timedBy  *endpoints.Policy // that the expiry was set by
 
+	opening
 	dialFault fault.Fault // why it never opened
 	state     state
 	kind      pool.Kind // that it was dialled for
@@ -81,7 +84,7 @@ func (c *Conn) Ready() {
 		c.dialer.loop.Involve(c)
 		u.Handler.Ready()
 	case len(socket.Input()) > 0 || socket.ReadErr() != nil || socket.WriteErr() != nil:
-		stray := http1.Stray(socket.Input())
+		stray := http1.Stray(socket.Input()) && (!c.Meshed() || !secure.IsClose(socket.Input()))
 		if stray {
 			c.link.Strayed(c.now())
 		}
@@ -90,8 +93,8 @@ func (c *Conn) Ready() {
 	}
 }
 
-// rest follows the release of the last exchange's slot. The timer is set at
-// most once for each idleTimeout, and not for each request.
+// rest follows the release of the last exchange's slot. The timer is set about
+// once a second, and not for each request.
 func (c *Conn) rest() {
 	if c.state != open {
 		return
@@ -112,7 +115,7 @@ func (c *Conn) rest() {
 		c.closeIfIdle()
 	} else if policy := c.backend.Pool.Policy(); !c.timer.Active() || policy != c.timedBy {
 		c.timedBy = policy
-		if when, ok := c.link.Expiry(); ok {
+		if when, ok := c.link.Expiry(c.now()); ok {
 			c.timer.Set(when)
 		}
 	}
@@ -144,10 +147,10 @@ func (c *Conn) AwaitReply() {
 func (c *Conn) Answered() { c.answered = true }
 
 func (c *Conn) timerFired() {
-	when, idle := c.link.Expiry()
+	when, idle := c.link.Expiry(c.now())
 	switch {
 	case c.state == dialing:
-		c.Fail(fault.Fault{Cause: fault.HandshakeTimeout})
+		c.reviewDial()
 	case c.awaitsFirstReply():
 		again := c.link.Unanswered(c.now())
 		if again {
@@ -185,6 +188,9 @@ func (c *Conn) closeSocket() {
 	c.state = closed
 	c.timer.Stop()
 	c.dialer.setIdle(c, false)
+	for c.standbys.Len() > 0 {
+		c.standbys.Front().end()
+	}
 	if c.dial != nil {
 		c.dial.Cancel()
 	}

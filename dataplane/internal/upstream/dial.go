@@ -60,6 +60,9 @@ type Dial struct {
 	handshake   *secure.Handshake
 	timer       *netpoll.Timer
 	connectedAt time.Duration
+	steppedAt   time.Duration // when the present step began
+	timeout     time.Duration // of the timer
+	timedFrom   time.Duration
 	secured     bool // the handshake has succeeded
 }
 
@@ -89,6 +92,7 @@ func (d *Dialer) Dial(t Target, owner DialOwner) (*Dial, fault.Fault) {
 // allow limits the step that begins now.
 func (d *Dial) allow(timeout time.Duration) {
 	d.timer.Stop()
+	d.timeout, d.timedFrom = timeout, d.dialer.loop.Now()
 	if timeout > 0 {
 		d.timer.Set(d.dialer.loop.Now() + timeout)
 	}
@@ -117,6 +121,7 @@ func (d *Dial) openSocket() fault.Fault {
 	case t.Backend != nil:
 		dialer.observer.Traffic(t.Backend).Counts[stats.Dials]++
 	}
+	d.steppedAt = dialer.loop.Now()
 	d.allow(t.ConnectTimeout)
 	return fault.Fault{}
 }
@@ -183,7 +188,7 @@ func (d *Dial) shookHands(_ *tls.ConnectionState, err error) {
 	d.secured = true
 	d.dialer.observer.Traffic(d.target.Backend).Counts[stats.Handshakes]++
 	if d.target.Meshed {
-		d.step = awaitingVerdict
+		d.step, d.steppedAt = awaitingVerdict, d.dialer.loop.Now()
 	} else {
 		d.succeed()
 	}
@@ -214,11 +219,30 @@ func (d *Dial) takeVerdict() {
 	}
 }
 
+// waiting is since when the dial has been waiting for the endpoint, and after how long that is slow.
+// While the next step is the proxy's own, it is now.
+func (d *Dial) waiting() (since, patience time.Duration) {
+	switch {
+	case d.Socket == nil:
+		return d.dialer.loop.Now(), slowConnect
+	case d.step == awaitingSocket:
+		return d.steppedAt, slowConnect
+	case d.step == awaitingHandshake:
+		return max(d.handshake.WaitingSince(), d.connectedAt), slowHandshake
+	}
+	return d.steppedAt, slowHandshake
+}
+
+var handshakeTimedOut = fault.Fault{Cause: fault.HandshakeTimeout, Detail: "the limit is timeouts.tlsHandshake"} //nolint:errname // as for the type
+
 func (d *Dial) timedOut() {
-	if d.step == awaitingSocket && d.Socket != nil {
-		d.fail(fault.Fault{Cause: fault.ConnectTimeout})
-	} else {
-		d.fail(fault.Fault{Cause: fault.HandshakeTimeout})
+	switch {
+	case d.dialer.loop.StalledAt() > d.timedFrom: // the time that has passed was the proxy's own
+		d.allow(d.timeout)
+	case d.step == awaitingSocket && d.Socket != nil:
+		d.fail(fault.Fault{Cause: fault.ConnectTimeout, Detail: "the limit is timeouts.connect"})
+	default:
+		d.fail(handshakeTimedOut)
 	}
 }
 

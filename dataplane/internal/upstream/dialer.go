@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -34,7 +35,8 @@ type Config struct {
 	// DialAs, if set, opens the connections whose [Target] has a Source.
 	DialAs DialFunc
 
-	dialers []*Dialer
+	dialers  []*Dialer
+	capacity *pool.Capacity
 }
 
 // Dialer opens one loop's connections, and keeps those that are idle.
@@ -102,9 +104,7 @@ func (d *Dialer) setIdle(c *Conn, idle bool) {
 	if idle {
 		d.idle.PushBack(&c.idleNode, c)
 	}
-	if len(d.dialers) > 1 {
-		d.idleCount.Store(int32(d.idle.Len()))
-	}
+	d.idleCount.Store(int32(d.idle.Len()))
 }
 
 // StopPooling closes each connection as soon as it is idle.

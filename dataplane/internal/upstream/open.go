@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"crypto/tls"
+	"math"
 	"net/netip"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
@@ -17,7 +18,7 @@ import (
 // Open returns the connection of a link that has been granted for a kind of use. If the
 // link is new it starts the dial, as from source if that is valid.
 func (d *Dialer) Open(link *pool.Link, kind pool.Kind, backend *route.Backend, source netip.Addr) *Conn {
-	if c, exists := link.Owner.(*Conn); exists {
+	if c, exists := link.Owner().(*Conn); exists {
 		d.observer.Traffic(backend).Counts[stats.Reuses]++
 		return c
 	}
@@ -30,18 +31,21 @@ func (d *Dialer) Open(link *pool.Link, kind pool.Kind, backend *route.Backend, s
 	c.dial = dial
 	if f.Cause != fault.None {
 		c.Fail(f)
+	} else {
+		c.wantedAt = c.now()
+		c.timer.Set(c.now() + slowConnect)
 	}
 	return c
 }
 
 // Own is [Dialer.Open] without the dial.
 func (d *Dialer) Own(link *pool.Link, kind pool.Kind, backend *route.Backend) *Conn {
-	if c, exists := link.Owner.(*Conn); exists {
+	if c, exists := link.Owner().(*Conn); exists {
 		return c
 	}
 	c := &Conn{backend: backend, link: link, kind: kind}
 	c.settleOn(d)
-	link.Owner = c
+	link.SetOwner(c)
 	d.loop.Involve(c)
 	replaced, _ := link.TakeReplaced().(*Conn)
 	if replaced != nil {
@@ -85,11 +89,10 @@ func (c *Conn) Dialed(f fault.Fault) {
 	c.Socket = dial.Socket
 	c.Socket.SetHandler(c)
 	if c.kind != pool.Stream {
-		c.connected(c.users.Len())
+		c.connected(math.MaxInt)
 	} else {
-		if timeout := dial.target.HandshakeTimeout; timeout > 0 {
-			c.timer.Set(dial.connectedAt + timeout)
-		}
+		c.prefaceAt, c.connectedAt, c.settingsTimeout = c.now(), dial.connectedAt, dial.target.HandshakeTimeout
+		c.scheduleReview()
 		c.Session = c.dialer.OpenSession(c)
 	}
 	c.Socket.Wake() // the endpoint may have spoken already
@@ -112,6 +115,10 @@ func (c *Conn) SetMaxStreams(n int) {
 
 // connected sends the requests that there is room for, and the rest elsewhere.
 func (c *Conn) connected(room int) {
+	c.recallStandbys()
+	if c.state != dialing { // one of them has panicked
+		return
+	}
 	c.state = open
 	c.timer.Stop()
 	c.link.Connected(c.now())
@@ -119,12 +126,5 @@ func (c *Conn) connected(room int) {
 		c.rest()
 	}
 	c.turnAwayBeyond(room)
-	var next *User
-	for u := c.users.Front(); u != nil; u = next {
-		next = u.node.Next()
-		completed := c.tell(u, exchange.Event{Kind: exchange.Connected})
-		if !completed { // others may have left too, and it does no harm to be told twice
-			next = c.users.Front()
-		}
-	}
+	c.tellAll(exchange.Event{Kind: exchange.Connected})
 }

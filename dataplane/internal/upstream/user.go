@@ -14,7 +14,8 @@ type User struct {
 	// Owner is whom a panic in its work terminates.
 	Owner netpoll.Owner
 
-	node list.Node[User]
+	node     list.Node[User]
+	standbys list.List[standby]
 }
 
 // UserHandler takes a connection's news for one exchange.
@@ -37,6 +38,7 @@ func (c *Conn) Attach(u *User) exchange.Event {
 	}
 	c.dialer.setIdle(c, false)
 	c.users.PushBack(&u.node, u)
+	u.endStandbyFor(c)
 	if c.state == open {
 		return exchange.Event{Kind: exchange.Connected}
 	}
@@ -83,8 +85,14 @@ func (c *Conn) Unpool() {
 // Hijack takes an unpooled connection's user off it, and leaves the socket open.
 func (c *Conn) Hijack(u *User) {
 	u.node.Remove()
+	c.Detach()
+}
+
+// Detach leaves the socket of a connection that has no user, and is no longer in the pool, to another handler.
+func (c *Conn) Detach() {
 	c.state = closed
 	c.timer.Stop()
+	c.dialer.setIdle(c, false)
 }
 
 // Abort is for a user that has panicked. An HTTP/1.1 connection or a tunnel's ends too, since
@@ -99,6 +107,18 @@ func (c *Conn) Abort(u *User) {
 // tell gives a user news that the others get too, and reports false if that has panicked.
 func (c *Conn) tell(u *User, e exchange.Event) (completed bool) {
 	return c.dialer.loop.Step(u.Owner, func() { u.Handler.Handle(e) })
+}
+
+// tellAll may tell a user twice, if another has panicked.
+func (c *Conn) tellAll(e exchange.Event) {
+	var next *User
+	for u := c.users.Front(); u != nil; u = next {
+		next = u.node.Next()
+		completed := c.tell(u, e)
+		if !completed { // others may have left too
+			next = c.users.Front()
+		}
+	}
 }
 
 // turnAwayBeyond sends all but the first few users elsewhere. It follows an action of the

@@ -197,9 +197,9 @@ func (c *child) guard(server netip.AddrPort) (netip.AddrPort, error) {
 }
 
 // redirect returns the address whose callers are served as if they had dialled original.
-func (c *child) redirect(original netip.AddrPort, serve acceptor) (netip.AddrPort, error) {
+func (c *child) redirect(original netip.AddrPort, serve func(*netpoll.Conn)) (netip.AddrPort, error) {
 	if !c.redirects[original].IsValid() {
-		ln, err := c.group.Loops()[0].Listen(netip.AddrPortFrom(loopback, 0), serve)
+		ln, err := c.proxy.Listen(netip.AddrPortFrom(loopback, 0), serve)
 		if err != nil {
 			return netip.AddrPort{}, err
 		}
@@ -207,11 +207,6 @@ func (c *child) redirect(original netip.AddrPort, serve acceptor) (netip.AddrPor
 	}
 	return c.redirects[original], nil
 }
-
-type acceptor func(*netpoll.Conn)
-
-func (serve acceptor) Accepted(c *netpoll.Conn) { serve(c) }
-func (acceptor) AcceptFailed(err error)         { slog.Error("Accept failed", "error", err) }
 
 func (c *child) figures() (Figures, error) {
 	s, err := c.proxy.Snapshot(context.Background())

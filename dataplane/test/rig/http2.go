@@ -28,6 +28,8 @@ type H2 struct {
 	InitialWindow int
 	// Acks is how many SETTINGS the proxy has acknowledged.
 	Acks int
+	// OfferedConnect says that its SETTINGS have offered extended CONNECT.
+	OfferedConnect bool
 
 	in, out, block bytes.Buffer
 	encoder        *hpack.Encoder
@@ -190,6 +192,9 @@ func (h *H2) tell(frame http2.Frame) string {
 		default:
 			if size, ok := f.Value(http2.SettingInitialWindowSize); ok {
 				h.InitialWindow = int(size)
+			}
+			if _, ok := f.Value(http2.SettingEnableConnectProtocol); ok {
+				h.OfferedConnect = true
 			}
 			h.rig.must(h.Framer.WriteSettingsAck())
 		}

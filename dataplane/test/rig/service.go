@@ -83,6 +83,13 @@ func (s *Listener) apply(u endpoints.Update) {
 	s.rig.must(s.rig.standalone.Apply([]endpoints.Update{u}))
 }
 
+// Pin makes the address that of one pod, as an endpoint at that very address does.
+func (s *Listener) Pin() {
+	itself := []endpoints.Endpoint{{Address: s.key}}
+	s.apply(endpoints.Update{Added: itself})
+	s.apply(endpoints.Update{Removed: itself})
+}
+
 // Remove takes the service away.
 func (s *Listener) Remove() {
 	s.rig.must(s.rig.standalone.Apply([]endpoints.Update{{Address: s.key}}))

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -26,7 +27,9 @@ func (c *h2Caller) act() {
 		c.changeSettings()
 	case w.chance(1):
 		c.say("ping")
-	case len(c.streams) == 0 || len(c.streams) < 12 && w.chance(45):
+	case c.sentAway && len(c.streams) == 0:
+		c.Close()
+	case !c.sentAway && (len(c.streams) == 0 || len(c.streams) < 12 && w.chance(45)):
 		c.request()
 	case w.chance(25):
 		c.reset(oneOf(w, c.streams...), oneOf(w, "CANCEL", "CANCEL", "INTERNAL_ERROR", "NO_ERROR"))
@@ -63,9 +66,26 @@ func (c *h2Caller) observe() {
 		return
 	}
 	c.take(c.handle)
-	if c.Err != nil {
+	switch {
+	case c.Err == nil:
+	case slices.ContainsFunc(c.streams, c.isOwedAnEnd):
 		c.fatal("the connection has ended: %v", c.Err)
+	default:
+		c.Close()
 	}
+}
+
+// isOwedAnEnd is false for a stream that came after the last that a GOAWAY allows, or whose
+// caller was closed before any frame of the proxy's, as when no endpoint takes a connection.
+func (c *h2Caller) isOwedAnEnd(s *stream) bool {
+	if c.Acks > 0 && (!c.sentAway || s.id <= c.lastServed) {
+		return true
+	}
+	c.world.refused[s.name] = true
+	if c.world.posts[s.name] {
+		c.fatal("%s has run, and is said not to have been taken", s.name)
+	}
+	return false
 }
 
 func (c *h2Caller) handle(f frame) {

@@ -24,6 +24,9 @@ type h2Peer struct {
 	streams []*stream
 	room    int  // in the connection's window
 	tight   bool // which opens only along with a stream's
+	// sentAway says that it has had a GOAWAY, and lastServed is from the latest.
+	sentAway   bool
+	lastServed uint32
 }
 
 // begin takes over a connection whose greeting is queued.
@@ -176,13 +179,15 @@ func (p *h2Peer) take(handle func(frame)) {
 			_ = p.Framer.WriteSettingsAck() // into memory
 		case f.kind == "goaway" && f.rest != "NO_ERROR":
 			p.fatal("heard %s", text)
+		case f.kind == "goaway":
+			p.sentAway, p.lastServed = true, f.id
 		case f.kind == "data":
 			p.room -= len(f.rest)
 			if p.tight && p.room < 0 {
 				p.fatal("the connection has had more than its window")
 			}
 			handle(f)
-		case f.kind != "ping" && f.kind != "goaway":
+		case f.kind != "ping":
 			handle(f)
 		}
 	}

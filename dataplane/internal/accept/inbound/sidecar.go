@@ -49,6 +49,9 @@ func (g *greeting) Ready() {
 	switch t := g.accepted.Tunnel; {
 	case g.handshake != nil:
 		g.handshake.Ready()
+	case g.socket.ReadErr() != nil: // the caller has given up on a slow dial
+		g.accepted.DiscardTunnel(false)
+		g.close()
 	case t.Failure() != fault.None:
 		g.socket.Write(secure.VerdictFor(t.Failure()).Bytes())
 		g.close()

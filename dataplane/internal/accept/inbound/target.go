@@ -118,10 +118,13 @@ func (in *Inbound) joinPool(t *target, key poolKey) route.Route {
 	t.shared = in.pools[key]
 	t.shared.targets++
 	backend := &route.Backend{ID: endpoints.ServiceID{Port: port}, Inbound: true, Pool: t.shared.pool, Traffic: in.traffic[port]}
-	r := route.Route{Backend: backend, Endpoints: backend.Pool.NewSet()}
+	r := route.Route{Backend: backend, Endpoints: backend.Pool.NewSet(), Pinned: true}
 	r.Endpoints.Apply(in.dispatcher.First().Loop.Now(), &endpoints.Update{Added: []endpoints.Endpoint{{Address: t.Address}}})
 	return r
 }
+
+// oldQueueLife is longer than a request may wait for maxRequests.
+const oldQueueLife = 5 * time.Second
 
 // leavePool lets the old queue run out, where closing it would refuse its waiters.
 func (in *Inbound) leavePool(t *target) {
@@ -130,7 +133,7 @@ func (in *Inbound) leavePool(t *target) {
 	}
 	t.reached = t.everReached()
 	set, loop := t.Route().Endpoints, in.dispatcher.First().Loop
-	loop.NewTimer(func() { set.Close(loop.Now()) }).Set(loop.Now() + t.shared.pool.Policy().Pool.PendingTimeout)
+	loop.NewTimer(func() { set.Close(loop.Now()) }).Set(loop.Now() + oldQueueLife)
 	t.shared.targets--
 	if t.shared.targets == 0 {
 		delete(in.pools, t.shared.key)
@@ -140,18 +143,11 @@ func (in *Inbound) leavePool(t *target) {
 // inboundPolicy stays out of the way, since each caller's own sidecar balances,
 // times out and retries. Only maxRequests gives it a bound to keep.
 func inboundPolicy(maxRequests int) endpoints.Policy {
-	const noBound = 1_000_000
 	p, _ := endpoints.NewPolicy() // the defaults are valid
-	p.Pool.MaxConnections, p.Pool.MaxIdle, p.Pool.MaxStreams, p.Pool.MaxPending = noBound, noBound, noBound, 10_000
-	p.Timeouts.Connect = 2 * time.Second // a SYN that met a full backlog is sent again after one
-	// A request must not meet the application's idle close, which its caller cannot
-	// see coming, and a dial inside the pod costs little. Few servers close sooner.
-	p.Pool.IdleTimeout = time.Second
+	p.Pool.IdleTimeout = 0        // a link closes with its caller, who is to hear if the application closes it first
 	p.Ejection.ConsecutiveFailures = 0
 	p.Retries.Attempts = 1 // for a request that crosses an idle close
-	if maxRequests == 0 {
-		p.OnDisconnect, p.Timeouts.Drain = endpoints.AbandonClose, 0
-	} else {
+	if maxRequests > 0 {
 		p.Pool.MaxPending, p.Pool.PendingTimeout = max(maxRequests, 16), time.Second
 	}
 	return p

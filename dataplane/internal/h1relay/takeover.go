@@ -1,0 +1,121 @@
+package h1relay
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/detect"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tunnel"
+	"github.com/weirmesh/weir/dataplane/internal/upstream"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// A protocol may begin as HTTP and then take the connection over without a 101, as Docker's attach and
+// Icecast's sources do. Once the caller's bytes cannot be told for requests, they all go to the
+// same server connection as they come, which ends as a tunnel and serves nobody else.
+
+const (
+	// examined is how much of a line is enough to tell whether it is a request's.
+	examined = 1 << 10
+	// doubtPause is how long a caller may pause in what could be a rare method, as when it connects.
+	doubtPause = 5 * time.Millisecond
+)
+
+// doubt times that pause.
+type doubt struct {
+	timer   *netpoll.Timer // wakes the caller's connection
+	request uint32         // that the input follows
+	seen    int
+}
+
+// examineRest looks at the caller's input, which follows a whole request, and reports whether it is
+// something other than the next. If that is in doubt, it has the caller woken when it is not.
+func (c *caller) examineRest() (noRequest bool) {
+	data, loop := c.conn.Input(), c.server.worker.Loop
+	data = data[http1.BlankLines(data):]
+	if len(data) == 0 || string(data) == "\r" {
+		return false
+	}
+	finding := new(detect.Detector).Examine(data[:min(len(data), examined)])
+	if finding != detect.Doubtful || c.conn.ReadErr() != nil {
+		return finding == detect.Other || finding == detect.HTTP2 || finding == detect.Doubtful
+	}
+	if c.doubt == nil {
+		c.doubt = &doubt{timer: loop.NewTimer(c.conn.Wake)}
+	}
+	if d, request := c.doubt, c.peer.Caller.Requests(); d.request != request || d.seen != len(data) {
+		d.request, d.seen = request, len(data)
+		d.timer.Set(loop.Now() + doubtPause)
+	}
+	return !c.doubt.timer.Active() || len(data) >= examined
+}
+
+// mayTunnel keeps a caller from leaving a bound that it could not have left by opening with other bytes.
+func mayTunnel(to *route.Route) bool {
+	return to.Protocol == endpoints.ProtocolAuto || !to.Backend.Pool.Bounds(pool.Exclusive)
+}
+
+// reviewTakeover looks at what the caller has sent behind its request.
+func (c *call) reviewTakeover(to *route.Route) {
+	rest := c.caller.conn.Input()
+	if len(rest) == 0 || !c.request.Body.Ended() || c.pipelined {
+		return
+	}
+	// No reply can follow one that runs until the close. A request that was pipelined before
+	// that showed stays here, since a server that has closed would reset what it has yet to send.
+	last := c.final && c.reply.Body.UntilClose()
+	noRequest := c.caller.examineRest()
+	if last && (noRequest || len(rest) > c.inputAtHead) || noRequest && !c.hideClose && mayTunnel(to) {
+		c.takeOver()
+	}
+}
+
+func (c *call) takeOver() {
+	c.takenOver, c.hasBody = true, true
+	c.request.RunUntilClose()
+}
+
+// reviewExpectation is for a final reply that is about to be delivered. If it has come before any of
+// a body that the caller has offered, nobody can say whether that or another request comes next.
+func (c *call) reviewExpectation() {
+	switch {
+	case !c.request.Expect || c.bodyBegun || c.request.Body.Ended() || !c.request.Persistent || !c.reply.Persistent:
+	case !c.r.Decision.Route.Backend.Pool.Bounds(pool.Exclusive):
+		c.takeOver()
+	default: // a tunnel would carry requests past the bound
+		c.announceClose, c.bodyRefused = true, c.reply.Status >= 300
+	}
+}
+
+// resumeAsTunnel joins a caller whose input is no request to the link of its last one,
+// if that is still to be had.
+func (c *caller) resumeAsTunnel(to *route.Route) (resumed bool) {
+	w, noRequest := c.server.worker, c.examineRest()
+	if !noRequest {
+		return false
+	}
+	owner, lease := to.Endpoints.TakeLast(&c.peer.Caller, w.Loop.Index(), w.Loop.Now())
+	conn, found := owner.(*upstream.Conn)
+	if !found {
+		return false
+	}
+	conn.Detach()
+	c.endHead()
+	c.joinTunnel(conn.Socket, w.Observer.Traffic(to.Backend), lease)
+	return true
+}
+
+func (c *call) becomeTunnel(socket *netpoll.Conn) {
+	from, traffic := c.detach(), c.r.Traffic()
+	from.joinTunnel(socket, traffic, c.r.Hijack())
+}
+
+func (c *caller) joinTunnel(socket *netpoll.Conn, traffic *stats.Traffic, lease pool.Lease) {
+	c.ended = true
+	c.peer.Caller.Close(c.server.worker.Loop.Now())
+	tunnel.Join(c.conn, socket, c.peer, traffic, lease)
+}

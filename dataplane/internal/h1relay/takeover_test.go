@@ -1,0 +1,65 @@
+package h1relay_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/test/rig"
+)
+
+func TestProtocolsTakeAConnectionOverWithoutA101(t *testing.T) {
+	attach, source := request("POST /attach"), head("SOURCE /mount HTTP/1.0")
+	raw, empty := reply("200 OK"), rig.Reply(200, "")
+	compare(t, 1, map[string]dialogue{
+		"after a 200 with no length": {
+			calls(attach), answers(raw), calls("ls\n"), answers("a b\n"), calls("\n"), calls(get), answers("").andHalfCloses(), calls("bye").andCloses(),
+		},
+		"before the reply":     {calls(source + "\xff\xfb"), calls("more"), answers(empty), calls(get), answers("anything"), calls("").andCloses()},
+		"after an empty reply": {calls(attach), answers(empty), calls("\x00\x01"), answers("\x02"), calls(get), answers("").andCloses()},
+	})
+}
+
+func TestWhateverFollowsARefusedExpectationReachesTheServer(t *testing.T) {
+	expecting := request("PUT /", length(4), "Expect: 100-continue")
+	compare(t, 1, map[string]dialogue{
+		"the body":     {calls(expecting), answers(rig.Reply(401, "no")), calls("body"), calls(get), answers(ok)},
+		"a request":    {calls(expecting), answers(rig.Reply(403, "no")), calls(get), answers(ok)},
+		"only a close": {calls(expecting), answers(rig.Reply(307, "", "Location: /b")), calls("").andCloses()},
+	})
+}
+
+func TestRefusedExpectationUnderABoundEndsBothConnections(t *testing.T) {
+	expecting := request("PUT /", length(4), "Expect: 100-continue")
+	_, s, e := rig.HTTP(t, "pool.maxConnections=1")
+	caller := s.Call(expecting)
+	server := e.Receive(expecting)
+	server.Send(reply("403 Forbidden", length(0)))
+	caller.Expect(reply("403 Forbidden", length(0), "Connection: close"))
+	caller.Send(get)
+	caller.ExpectFIN()
+	server.ExpectFIN()
+}
+
+func TestWordThatCouldBeAMethodIsPassedOnAfterAPause(t *testing.T) {
+	r, s, e := rig.HTTP(t, "")
+	caller := s.Call(get)
+	server := e.Receive(get)
+	caller.Send("hello")
+	server.ExpectSilence()
+	r.Advance(5 * time.Millisecond)
+	server.Expect("hello")
+}
+
+func TestBytesThatAreNoRequestNeverReachALinkThatAnotherCallerHasUsedSince(t *testing.T) {
+	_, s, e := rig.HTTP(t, "")
+	first := s.Call(get)
+	server := e.Receive(get)
+	server.Relay(ok, first)
+	second := s.Dial()
+	second.Relay(get, server)
+	server.Relay(ok, second)
+	first.Send("\x00\x01")
+	first.ExpectRefusal(fault.BadRequest)
+	server.ExpectSilence()
+}

@@ -1,0 +1,190 @@
+package h2relay
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http2"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
+)
+
+// An HTTP/2 client takes a connection for ready once it has the server's SETTINGS, and until a
+// GOAWAY. So a caller gets ours only once an endpoint has sent its own, and is sent away when there is
+// no endpoint left for it. If it has no request to find that out by, a probe dials for it.
+
+// refusalPause is how long a caller that no endpoint takes may yet send a request, and be told why.
+const refusalPause = 250 * time.Millisecond
+
+// readiness is a caller's part in that.
+type readiness struct {
+	probe *probe // while one is under way
+	// sessions are those that are the caller's alone.
+	sessions list.List[session]
+	unheard  int  // of them, see [session.ask]
+	wasReady bool // an endpoint has taken it
+	outage   bool // the last probe found none that would
+	// lostSession says that an endpoint has ended one, and lostUnused that it had carried no stream.
+	lostSession, lostUnused bool
+	offersConnect           bool // extended CONNECT
+}
+
+// join follows the caller's getting a place on a session.
+func (c *caller) join(e *session, private bool) {
+	if private && e.caller == nil && !c.closed {
+		e.caller = c
+		c.sessions.PushBack(&e.callerNode, e)
+	}
+	c.offerConnect(e)
+	c.wasReady = true
+	c.greet()
+}
+
+// offerConnect offers extended CONNECT once an endpoint has. Some clients heed only the first SETTINGS.
+func (c *caller) offerConnect(e *session) {
+	if c.offersConnect || !e.limits.ConnectProtocol {
+		return
+	}
+	c.offersConnect = true
+	if offer := (http2.Setting{ID: http2.EnableConnectProtocol, Value: 1}); c.hasGreeted() {
+		c.writeSettings(offer)
+	} else {
+		c.greeting = append(c.greeting, offer)
+	}
+}
+
+// lose follows an endpoint's GOAWAY, failure or removal.
+func (e *session) lose() {
+	if c := e.caller; c != nil && !e.lost {
+		c.lostSession, c.lostUnused = true, c.lostUnused || e.lastID == 0
+		c.socket.Wake()
+	}
+	e.lost = true
+}
+
+func (e *session) leaveCaller() {
+	if e.caller != nil {
+		e.heard()
+		e.callerNode.Remove()
+		e.caller = nil
+	}
+}
+
+func (c *caller) hasSession() bool {
+	for e := c.sessions.Front(); e != nil; e = e.callerNode.Next() {
+		if !e.lost {
+			return true
+		}
+	}
+	return false
+}
+
+// reviewReadiness follows the caller's frames, and any news of its sessions or its probe.
+func (c *caller) reviewReadiness(to *route.Route) {
+	lost, unused := c.lostSession, c.lostUnused
+	c.lostSession, c.lostUnused = false, false
+	switch {
+	case c.outage && c.hasGreeted():
+		c.announceClose()
+	case c.outage && c.peer.TakesVerdicts:
+		c.close()
+	case c.outage:
+		if !c.closeTimer.Active() {
+			c.closeTimer.Set(c.server.now() + refusalPause)
+		}
+	// With nowhere else to go, what the endpoint has said is for the caller. Nor is one that
+	// ends its sessions at once to be dialled again and again.
+	case lost && (to.Endpoints.Len() <= 1 || unused && !c.hasSession()):
+		c.announceClose()
+	case c.probe != nil:
+	case lost && !c.hasSession(), !c.hasGreeted() && len(c.streams) == 0:
+		c.startProbe(to)
+	}
+}
+
+// probe is the [stage.Relay] of a dial that is made for no request.
+type probe struct {
+	r    stage.Request
+	from *caller
+}
+
+func (c *caller) startProbe(to *route.Route) {
+	p := &probe{from: c}
+	c.probe = p
+	p.r.Init(c.server.worker, p)
+	p.r.Tentative = true
+	p.r.Start(c.peer, to, pool.Demand{Kind: pool.Stream, Probe: true}, false)
+	if p.r.Queued() { // so there are endpoints, and they are busy
+		c.endProbe()
+		c.greet()
+	}
+}
+
+// endProbe leaves any dial to the stream that follows.
+func (c *caller) endProbe() {
+	if p := c.probe; p != nil {
+		c.probe = nil
+		p.r.Handle(exchange.Event{Kind: exchange.CallerGone})
+	}
+}
+
+// Send implements [stage.Relay].
+func (p *probe) Send() exchange.Event {
+	e, _ := p.r.Upstream().Session.(*session)
+	p.from.join(e, p.r.Private())
+	return exchange.Event{Kind: exchange.ReplyEnded}
+}
+
+// Refuse implements [stage.Relay]. Any other failure than an outage is for each request to be told of.
+func (p *probe) Refuse(refusal exchange.Refusal) {
+	if cause := refusal.Fault.Cause; cause.IsOutage() || cause == fault.ConnectionLost {
+		p.from.outage = true
+		p.r.Confirm()
+	} else {
+		p.from.greet()
+	}
+	p.from.socket.Wake()
+}
+
+// Done implements [stage.Relay].
+func (p *probe) Done() {
+	if p.from.probe == p {
+		p.from.probe = nil
+	}
+}
+
+// Terminate implements [stage.Relay].
+func (p *probe) Terminate() {
+	p.Done()
+	p.r.Abort()
+	p.from.Terminate()
+}
+
+// Cancel implements [stage.Relay]. Nothing has been sent.
+func (p *probe) Cancel() {}
+
+// Ready implements [stage.Relay]. A link's news goes to its session instead.
+func (p *probe) Ready() {}
+
+// turnAway is for a request that was not sent, because no endpoint takes a connection. If the
+// caller can act on that as on a failed dial of its own, turnAway has it do so and reports true.
+func (c *call) turnAway() bool {
+	from, pinned := c.from, c.r.Decision.Route.Pinned
+	switch {
+	case from.peer.TakesVerdicts:
+		return false
+	case from.wasReady && (pinned || c.protocol == message.GRPC):
+		from.announceClose()
+		c.caller.reset(http2.RefusedStream)
+	case pinned: // a client would try a refused stream again and again, on connections that all seem to open
+		from.socket.Break()
+		c.caller.close()
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,143 @@
+package h2relay_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/test/rig"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+const goingAway = "goaway 2147483647 NO_ERROR"
+
+func TestCallerIsGreetedOnlyOnceAnEndpointHasGreeted(t *testing.T) {
+	s := newScene(t, "")
+	s.caller.Say("ping")
+	accepted := s.endpoint.Accept()
+	s.Advance(time.Minute)
+	s.caller.ExpectSilence()
+	server := accepted.Server()
+	s.caller.Hear("ping ack")
+	s.caller.Pass(server, rpc(1))
+	s.endpoint.ExpectNoDial()
+}
+
+func TestCallerThatNoEndpointTakesIsClosedUngreetedUnlessItAsksWhy(t *testing.T) {
+	s := newScene(t, "")
+	s.endpoint.Stop()
+	s.caller.Flush()
+	asking := s.service.Dial().Client()
+	asking.Flush()
+	asking.Say(get(1))
+	asking.Hear("headers 1 :status=502 ...connection_refused...")
+	s.Advance(250 * ms)
+	s.caller.ExpectFIN()
+	if n := s.service.Figures().Stats.Errors[fault.ConnectRefused]; n != 3 {
+		t.Errorf("%d failures were counted, want two probes and a request", n)
+	}
+}
+
+func TestFirstStreamFollowsTheProbe(t *testing.T) {
+	r := rig.New(t, rig.Config{})
+	all := []*rig.Endpoint{r.Endpoint(), r.Endpoint(), r.Endpoint()}
+	caller := r.Service(endpoints.ProtocolAuto, "balancer.algorithm=RoundRobin", all...).Dial().Client()
+	caller.Flush()
+	caller.Say(get(1))
+	_, accepted := r.AcceptAny(all...)
+	accepted.Server().Hear(get(1))
+	for _, e := range all {
+		e.ExpectNoDial()
+	}
+}
+
+func TestGoAwayReachesTheCallerOnlyWhenNoEndpointIsLeft(t *testing.T) {
+	r := rig.New(t, rig.Config{})
+	a, b := r.Endpoint(), r.Endpoint()
+	caller := r.Service(endpoints.ProtocolAuto, "", a, b).Dial().Client()
+	caller.Flush()
+	for _, id := range []int{1, 3} {
+		e, accepted := r.AcceptAny(a, b)
+		server := accepted.Server()
+		caller.Say(rpc(id), fmt.Sprintf("data %d m end", id))
+		server.Hear(rpc(1), "data 1 m end")
+		server.Say(ok(1))
+		caller.Hear(ok(id))
+		caller.HearNothing()
+		e.Stop()
+		server.Say("goaway 1 NO_ERROR")
+	}
+	caller.Hear(goingAway)
+}
+
+func TestCallThatFindsNoEndpointOnAReadyChannelIsRefusedSoThatItCanWait(t *testing.T) {
+	s := newScene(t, "")
+	server := s.begin(rpc(1), "data 1 m end")
+	server.Pass(s.caller, ok(1))
+	s.Advance(30 * time.Second)
+	server.Hear("goaway 0 NO_ERROR") // for being idle
+	s.endpoint.Stop()
+	s.caller.Say(rpc(3))
+	s.caller.Hear(goingAway, "ping", "reset 3 REFUSED_STREAM")
+}
+
+func TestExtendedConnectIsOfferedOnlyIfTheEndpointOffersIt(t *testing.T) {
+	const webSocket = "headers 1 :method=CONNECT :protocol=websocket :scheme=http :path=/ :authority=test"
+	s := newScene(t, "")
+	s.caller.Flush()
+	server := s.endpoint.Accept().Server(http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1})
+	s.caller.Pass(server, webSocket)
+	server.Pass(s.caller, "headers 1 :status=200", "data 1 hello")
+	s.caller.Pass(server, "data 1 hi")
+
+	other := s.service.Dial().Client()
+	other.Say(webSocket)
+	plain := s.endpoint.Accept().Server()
+	other.Hear("headers 1 :status=400 ...extended CONNECT...")
+	plain.HearNothing()
+	if !s.caller.OfferedConnect || other.OfferedConnect {
+		t.Errorf("it was offered: %t and %t", s.caller.OfferedConnect, other.OfferedConnect)
+	}
+}
+
+func TestPingAfterSilenceIsAnsweredOnlyWhenTheOtherSideIsHeard(t *testing.T) {
+	s := newScene(t, "")
+	server := s.begin(rpc(1))
+	server.Pass(s.caller, "headers 1 :status=200")
+	s.caller.Say("ping") // as gRPC does to measure bandwidth
+	s.caller.Hear("ping ack")
+	server.Say("ping")
+	server.Hear("ping ack")
+
+	s.Advance(time.Second)
+	s.caller.Say("ping")
+	server.Hear("probe")
+	s.caller.HearNothing()
+	server.Say("window 1 1")
+	s.caller.Hear("ping ack")
+
+	server.Say("ping")
+	s.caller.Hear("ping")
+	server.HearNothing()
+	if err := s.caller.Framer.WritePing(true, [8]byte([]byte("is-alive"))); err != nil {
+		t.Fatal(err)
+	}
+	s.caller.Flush()
+	server.Hear("ping ack")
+}
+
+func TestFailedCallWhoseCallerTakesNoMoreIsReset(t *testing.T) {
+	s := newScene(t, "")
+	s.caller = s.service.Dial().Client(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+	server := s.begin(rpc(1))
+	server.Say("headers 1 :status=200", "data 1 held")
+	server.Reset()
+	s.caller.Hear("headers 1 :status=200", goingAway, "ping")
+	s.caller.Say("ping ack")
+	s.caller.Hear("goaway 1 NO_ERROR")
+	s.Advance(5 * time.Second)
+	s.caller.Hear("reset 1 INTERNAL_ERROR")
+}

@@ -1,0 +1,146 @@
+package pool
+
+import (
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+)
+
+// Resources is what the proxy as a whole has left. Its methods are called on any
+// goroutine, with a pool locked.
+type Resources interface {
+	// Connections is how many more the proxy could open if it closed its idle links, and its limit.
+	Connections() (spare, limit int)
+	// TLS is how many more handshakes may run, and how many more TLS connections a loop has the memory for.
+	TLS(loop int) (handshakes, connections int)
+	// Review must have [Capacity.Review] follow soon.
+	Review()
+}
+
+// Capacity shares the proxy's resources among all of its pools. A service may have a multiple
+// of what is still spare, so one alone can use most of it, and if it hangs, some is left
+// for the rest. A request beyond its endpoint's share waits in the queue.
+type Capacity struct {
+	resources Resources
+	unopened  atomic.Int64 // links that have been granted and have no socket yet
+
+	mu     sync.Mutex
+	queued []*Pool // those that have had a waiter or an endpoint over its share since the last review
+}
+
+// NewCapacity takes nil for no limit.
+func NewCapacity(r Resources) *Capacity { return &Capacity{resources: r} }
+
+// allows reports whether h may dial once more.
+func (c *Capacity) allows(h *host, loop int) bool {
+	if c.resources == nil {
+		return true
+	}
+	spare, limit := c.resources.Connections()
+	spare -= int(c.unopened.Load())
+	// The last eighth is kept from callers. Any endpoint may have a part of that, whatever its siblings hold.
+	if pl := h.pool; spare <= 0 || pl.inUse > 4*(spare-limit/8) && h.inUse > spare/(2*len(pl.hosts)) {
+		return false
+	}
+	if !h.secured() {
+		return true
+	}
+	handshakes, connections := c.resources.TLS(loop)
+	return h.dials() < handshakes/4 && h.inUse < 8*connections
+}
+
+// newLinkWithinShare returns nil if the host has its share.
+func (h *host) newLinkWithinShare(t *Ticket, now time.Duration) *Link {
+	pl := h.pool
+	if pl.capacity.allows(h, t.Loop) {
+		return h.newLink(t, now)
+	}
+	h.overShare, pl.overShare = true, true
+	pl.awaitReview()
+	return nil
+}
+
+func (pl *Pool) awaitReview() {
+	c := pl.capacity
+	if pl.inReview || c.resources == nil {
+		return
+	}
+	pl.inReview = true
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.queued = append(c.queued, pl)
+	if len(c.queued) == 1 {
+		c.resources.Review()
+	}
+}
+
+// Review offers waiters what has come free outside their own pools. Call it and
+// [Capacity.Shed] from one goroutine.
+func (c *Capacity) Review(now time.Duration) {
+	c.mu.Lock()
+	pools := c.queued
+	c.queued = nil
+	c.mu.Unlock()
+	for _, pl := range pools {
+		pl.review(now)
+	}
+}
+
+func (pl *Pool) review(now time.Duration) {
+	pl.mu.Lock()
+	defer pl.unlock()
+	pl.inReview = false
+	if pl.overShare {
+		pl.overShare = false
+		for _, h := range pl.hosts {
+			h.overShare = false
+			h.refresh()
+		}
+		pl.dispatch(now, maps.Keys(pl.sets))
+	}
+	if pl.counts.Waiting > 0 {
+		pl.awaitReview()
+	}
+}
+
+// Shed is for a proxy that has no room for a new caller. If one queue holds more than so many
+// connections, it refuses that one's newest waiter in the newcomer's place, and reports true.
+func (c *Capacity) Shed(tolerated int) bool {
+	c.mu.Lock()
+	pools := c.queued
+	c.mu.Unlock()
+	var longest *queue
+	var of *Set
+	for _, pl := range pools {
+		if s, q, length := pl.longestQueue(); length > tolerated {
+			of, longest, tolerated = s, q, length
+		}
+	}
+	if longest == nil {
+		return false
+	}
+	of.pool.mu.Lock()
+	defer of.pool.unlock()
+	newest := longest.first.Back()
+	if newest != nil {
+		of.refuse(newest, fault.OutOfResources)
+	}
+	return newest != nil
+}
+
+// longestQueue leaves out streams, whose refusal frees no connection.
+func (pl *Pool) longestQueue() (of *Set, longest *queue, length int) {
+	pl.mu.Lock()
+	defer pl.unlock()
+	for s := range pl.sets {
+		for lane := range s.queues {
+			if q := &s.queues[lane]; lane != Stream.lane() && q.first.Len() > length {
+				of, longest, length = s, q, q.first.Len()
+			}
+		}
+	}
+	return of, longest, length
+}

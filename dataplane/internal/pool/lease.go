@@ -1,0 +1,75 @@
+package pool
+
+import "time"
+
+// Lease counts a connection that has left the pool against its endpoint's share, and
+// against maxTunnels if it is a tunnel. The zero value is none.
+type Lease struct {
+	host   *host
+	tunnel bool
+}
+
+// Lease takes a granted ticket's link out of the pool, to serve one exchange for as long as that
+// lasts. The ticket must still be released.
+func (t *Ticket) Lease(now time.Duration) Lease {
+	l := Lease{t.host, t.Kind.mayTunnel()}
+	l.change(+1, now)
+	t.link.Closed(now)
+	return l
+}
+
+// TakeLast takes the link of a caller's last request out of the pool for a tunnel, if it is idle
+// on the caller's loop and nobody has used it since. The owner is nil if not.
+func (s *Set) TakeLast(c *Caller, loop int, now time.Duration) (Owner, Lease) {
+	link := s.withdrawLast(c, loop)
+	if link == nil {
+		return nil, Lease{}
+	}
+	l := Lease{link.host, true}
+	l.change(+1, now)
+	link.Closed(now)
+	return link.owner, l
+}
+
+func (s *Set) withdrawLast(c *Caller, loop int) *Link {
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
+	for _, m := range s.members {
+		for l := range m.host.idleOf(clean, suspect, held) {
+			if l.lastCaller == c && l.lastSerial == c.requests && l.loop == loop && m.host.hasSlotFor(Tunnel) {
+				l.change(func() { l.state = closing })
+				return l
+			}
+		}
+	}
+	return nil
+}
+
+// AsTunnel ends the lease, and returns one for the same connection as a tunnel.
+func (l *Lease) AsTunnel(now time.Duration) Lease {
+	next := Lease{l.host, true}
+	next.change(+1, now)
+	l.End(now)
+	return next
+}
+
+// End says that the connection has closed. It may be called twice.
+func (l *Lease) End(now time.Duration) {
+	ended := *l
+	*l = Lease{}
+	ended.change(-1, now)
+}
+
+func (l *Lease) change(delta int, now time.Duration) {
+	h := l.host
+	if h == nil {
+		return
+	}
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
+	if l.tunnel {
+		h.tunnels += delta
+	}
+	h.countInUse(delta)
+	h.settle(now)
+}
