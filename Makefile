@@ -178,8 +178,10 @@ race: ## Run the tests under the race detector; needs a C compiler
 
 # These tests are long, and turn every loop from one goroutine, where no race can show.
 ONE_GOROUTINE = %/http1 %/h1relay %/h2relay %/simulation
+# These run their proxies as other processes, under loads that the race detector would make too heavy.
+HEAVY = %/oracle %/differential
 race-proxy: ## The same for the proxy's concurrent packages, which spares compiling the Kubernetes libraries again
-	$(RACE_TEST) $(filter-out $(ONE_GOROUTINE),$(shell go list ./netpoll/... ./dataplane/... ./endpoints/...))
+	$(RACE_TEST) $(filter-out $(ONE_GOROUTINE) $(HEAVY),$(shell go list ./netpoll/... ./dataplane/... ./endpoints/...))
 
 generators:
 	go -C tools build -ldflags '-s -w' -o ../.tools/go/ google.golang.org/protobuf/cmd/protoc-gen-go \
