@@ -27,13 +27,13 @@ func serve(t *testing.T, handler http.Handler) netip.AddrPort {
 	return address
 }
 
-// weir is a running proxy that is told nothing of its endpoint's protocol.
+// weir is a running proxy that has no policy, and is told nothing of its endpoint's protocol.
 type weir struct{ proxytest.Weir }
 
 func startWeir(t *testing.T, endpoint netip.AddrPort) weir {
 	t.Helper()
 	return weir{proxytest.StartWeir(t, func(listen netip.AddrPort) string {
-		return fmt.Sprintf("services: [{name: peer, listen: %q, endpoints: [%q], policy: {timeouts: {connect: %s}}}]\n", listen, endpoint, proc.Patience)
+		return fmt.Sprintf("services: [{name: peer, listen: %q, endpoints: [%q]}]\n", listen, endpoint)
 	})}
 }
 

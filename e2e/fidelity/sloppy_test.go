@@ -56,6 +56,7 @@ func TestClientsSeeTheSameOfSloppyReplies(t *testing.T) {
 		trialsOf(oddReplies, trial{keptOpen: true, reusable: true}),
 		trialsOf(sloppyReplies, trial{keptOpen: true}),
 		trialsOf(sloppyReplies, trial{}),
+		trialsOf(unframedReplies, trial{keptOpen: true, reusable: true}), // by its own caller, since for the proxy it never ends
 		trialsOf(unframedReplies, trial{}),
 		trialsOf(closingReplies, trial{}),
 		trialsOf(notReplies, trial{refused: true}),

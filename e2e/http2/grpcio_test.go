@@ -25,6 +25,10 @@ deadline: DEADLINE_EXCEEDED b'idle'
 `).wantRelayed()
 }
 
+func TestPythonGRPCCallWaitsForAServerThatIsNotReady(t *testing.T) {
+	compareGRPCIO(t, "wait-for-ready", "ended with no server: False\nthen: OK\n")
+}
+
 // compareGRPCIO plays a scenario with no proxy, and then through one that has no policy.
 func compareGRPCIO(t *testing.T, scenario, want string) weir {
 	t.Parallel()
