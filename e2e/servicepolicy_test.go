@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/endpoints"
 )
 
-const defaultBound = 512
+const defaultBound = endpoints.Unbounded
 
 // applyPolicy takes the inside of a spec in YAML's flow style.
 func applyPolicy(ns *harness.Namespace, name, spec string) {
@@ -123,7 +124,7 @@ func TestUpgradeAndRollbackFailNoRequestOrPodAndPolicyMergesFieldByField(t *test
 	ns.Kubectl("delete", "servicepolicies", "--all")
 	awaitBound(ns, client, 30)
 	rollBack()
-	awaitBound(ns, client, 512)
+	awaitBound(ns, client, defaultBound)
 	expectUndisturbed(t, stop())
 	expectNoRestart(t, clients)
 }

@@ -127,7 +127,8 @@ spec:
               onDisconnect:
                 description: |-
                   What happens to a request whose caller leaves: Drain, Close, or Auto, which
-                  passes on a few cancellations at a time and drains the rest.
+                  under a bound passes on a few cancellations at a time and drains the rest,
+                  and is otherwise Close.
                 enum:
                 - Auto
                 - Drain
@@ -142,8 +143,9 @@ spec:
                 - Close
                 type: string
               pool:
-                description: Pool bounds each endpoint's connections and the service's
-                  queue.
+                description: |-
+                  Pool bounds each endpoint's connections and the service's queue. Nothing is
+                  bounded unless it is set, and 1000000 lifts a bound that a lower layer has set.
                 properties:
                   idleTimeout:
                     description: How long an unused connection is kept. 0s means no
@@ -193,6 +195,13 @@ spec:
                     type: integer
                   maxStreams:
                     description: The most HTTP/2 streams to each endpoint.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxTunnels:
+                    description: The most tunnels and upgraded connections, such as
+                      WebSockets, to each endpoint.
                     format: int32
                     maximum: 1000000
                     minimum: 1

@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	"k8s.io/apimachinery/pkg/apis/meta/v1"
+	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -306,6 +306,11 @@ func (in *Pool) DeepCopyInto(out *Pool) {
 	}
 	if in.MaxStreams != nil {
 		in, out := &in.MaxStreams, &out.MaxStreams
+		*out = new(int32)
+		**out = **in
+	}
+	if in.MaxTunnels != nil {
+		in, out := &in.MaxTunnels, &out.MaxTunnels
 		*out = new(int32)
 		**out = **in
 	}

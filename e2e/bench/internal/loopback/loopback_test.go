@@ -39,7 +39,7 @@ func TestWeirsConfigurationIsValid(t *testing.T) {
 	}
 	defer group.Close()
 	at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port) }
-	for want, n := range map[string]needs{"maxConnections: 512": {}, "maxConnections: 10": {Bound: 10}, "request: 100ms": {Timeout: 100 * time.Millisecond}} {
+	for want, n := range map[string]needs{"maxConnections: 1000000": {}, "maxConnections: 10": {Bound: 10}, "request: 100ms": {Timeout: 100 * time.Millisecond}} {
 		argv, err := configure(group, Subjects("weir-proxy")[0], configValues{needs: n, Listen: at(1), Admin: at(2), Endpoints: []netip.AddrPort{at(3), at(4)}})
 		if err != nil {
 			t.Fatal(err)
