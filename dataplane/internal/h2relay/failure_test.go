@@ -18,7 +18,6 @@ func TestGoAwayLetsTakenStreamsFinishAndReplaysTheRest(t *testing.T) {
 	s := newScene(t, "retries.attempts=0")
 	old := s.begin(rpc(1), "data 1 long", rpc(3), "data 3 unary end")
 	old.Say("goaway 1 NO_ERROR")
-	s.caller.Hear("goaway 2147483647 NO_ERROR", "ping") // since there is no other endpoint
 	next := s.endpoint.Accept().Server()
 	next.Hear(rpc(1), "data 1 unary end")
 	next.Say(ok(1))
@@ -51,7 +50,7 @@ func TestRefusalOfAnUploadThatIsNoLongerHeldReachesTheCaller(t *testing.T) {
 func TestLostConnectionRetriesAGetAndNotAPost(t *testing.T) {
 	s := newScene(t, "")
 	s.begin(get(1), post(3), "data 3 body end").Reset()
-	s.caller.Hear("headers 3 :status=502 ...connection_terminated...", "data 3 ... end", "goaway 2147483647 NO_ERROR")
+	s.caller.Hear("headers 3 :status=502 ...connection_terminated...", "data 3 ... end")
 	next := s.endpoint.Accept().Server()
 	next.Hear(get(1))
 	next.HearNothing()

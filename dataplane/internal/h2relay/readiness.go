@@ -96,9 +96,8 @@ func (c *caller) reviewReadiness(to *route.Route) {
 		if !c.closeTimer.Active() {
 			c.closeTimer.Set(c.server.now() + refusalPause)
 		}
-	// With nowhere else to go, what the endpoint has said is for the caller. Nor is one that
-	// ends its sessions at once to be dialled again and again.
-	case lost && (to.Endpoints.Len() <= 1 || unused && !c.hasSession()):
+	// An endpoint that ends its sessions at once is not to be dialled again and again.
+	case lost && (to.Pinned || unused && !c.hasSession()):
 		c.announceClose()
 	case c.probe != nil:
 	case lost && !c.hasSession(), !c.hasGreeted() && len(c.streams) == 0:

@@ -73,6 +73,16 @@ func TestGoAwayReachesTheCallerOnlyWhenNoEndpointIsLeft(t *testing.T) {
 	caller.Hear(goingAway)
 }
 
+func TestCallerThatChoseThePodGetsItsGoAwayAtOnce(t *testing.T) {
+	s := newScene(t, "")
+	s.service.Pin()
+	server := s.begin(rpc(1), "data 1 m end")
+	server.Say("goaway 1 NO_ERROR")
+	s.caller.Hear(goingAway, "ping")
+	server.Pass(s.caller, ok(1))
+	s.endpoint.ExpectNoDial()
+}
+
 func TestCallThatFindsNoEndpointOnAReadyChannelIsRefusedSoThatItCanWait(t *testing.T) {
 	s := newScene(t, "")
 	server := s.begin(rpc(1), "data 1 m end")
@@ -135,9 +145,7 @@ func TestFailedCallWhoseCallerTakesNoMoreIsReset(t *testing.T) {
 	server := s.begin(rpc(1))
 	server.Say("headers 1 :status=200", "data 1 held")
 	server.Reset()
-	s.caller.Hear("headers 1 :status=200", goingAway, "ping")
-	s.caller.Say("ping ack")
-	s.caller.Hear("goaway 1 NO_ERROR")
+	s.caller.Hear("headers 1 :status=200")
 	s.Advance(5 * time.Second)
 	s.caller.Hear("reset 1 INTERNAL_ERROR")
 }

@@ -292,10 +292,11 @@ func TestReplyThatWaitsForWindowFreesItsSlotAndIsNotLost(t *testing.T) {
 	server := s.begin(get(1))
 	server.Say("headers 1 :status=200", "data 1 whole end")
 	server.Reset()
+	s.endpoint.Accept().Server() // which shows that the caller still has an endpoint
 	if pool := s.service.Figures().Pool; pool.Slots != 0 {
 		t.Errorf("the pool has %+v", pool)
 	}
-	s.caller.Hear("headers 1 :status=200", "goaway 2147483647 NO_ERROR", "ping")
+	s.caller.Hear("headers 1 :status=200")
 	s.caller.Say("window 1 2")
 	s.caller.Hear("data 1 wh")
 	if err := s.caller.Framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 100}); err != nil {

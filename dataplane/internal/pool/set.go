@@ -52,13 +52,6 @@ func (s *Set) SetFallback(now time.Duration, address netip.AddrPort, identity st
 	s.Apply(now, &endpoints.Update{Snapshot: true, Added: []endpoints.Endpoint{{Address: address, UID: fallbackUID, Identity: identity}}})
 }
 
-// Len is the number of endpoints.
-func (s *Set) Len() int {
-	s.pool.mu.Lock()
-	defer s.pool.unlock()
-	return len(s.members)
-}
-
 // Identity is the commonest among the meshed endpoints, or empty if none is
 // meshed. known is false if there are no endpoints to tell by.
 func (s *Set) Identity() (identity string, known bool) {
