@@ -24,7 +24,7 @@ func TestJavaClientSeesTheSameOfServers(t *testing.T) {
 		requests, tunnels     int
 	}{
 		{"HTTP/1.1", "HTTP_1_1", "HTTP_1_1", goServer, 6, 0},
-		{"a refusal that keeps its connection", "HTTP_1_1", "HTTP_1_1", pythonServer("ThreadingHTTPServer", "HTTP/1.1"), 6, 0},
+		{"a refusal that keeps its connection", "HTTP_1_1", "HTTP_1_1", pythonServer("ThreadingHTTPServer", "HTTP/1.1"), 5, 1}, // Java skips the body
 		{"upgrade ignored", "HTTP_2", "HTTP_1_1", goServer, 6, 0},
 		{"upgrade accepted", "HTTP_2", "HTTP_2", upgrading, 1, 1},
 	}

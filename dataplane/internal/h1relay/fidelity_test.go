@@ -191,8 +191,12 @@ func TestInterimRepliesComeFromTheEndpointAlone(t *testing.T) {
 	expecting, proceed := request("PUT /", "Expect: 100-continue", length(4)), reply("100 Continue")
 	hints := reply("103 Early Hints", "Link: </a.css>")
 	compare(t, 0, map[string]dialogue{
-		"continue":                 {calls(expecting), answers(proceed), calls("body"), answers(ok), next, nextOK},
-		"caller tires of waiting":  {calls(expecting), calls("body").after(time.Second), answers(proceed + ok), next, nextOK},
+		"continue":                {calls(expecting), answers(proceed), calls("body"), answers(ok), next, nextOK},
+		"caller tires of waiting": {calls(expecting), calls("body").after(time.Second), answers(proceed + ok), next, nextOK},
+		"redirected with no body": {calls(expecting), answers(rig.Reply(307, "", "Location: /b")), calls("").andCloses()},
+		"refused, and the body is sent anyway": {
+			calls(expecting), answers(rig.Reply(401, "no")), calls("body").but(notShared, view{endpoint: "body" + fin}), nextRedialed, nextOK,
+		},
 		"refused with a close":     {calls(expecting), answers(rig.Reply(417, "no", "Connection: close")).andCloses()},
 		"several, one by one":      {calls(get), answers(reply("102 Processing")), answers(hints), answers(reply("199 Other")), answers(ok), next, nextOK},
 		"several, with the reply":  twice(get, proceed+hints+hints+ok),

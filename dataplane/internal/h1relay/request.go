@@ -167,6 +167,7 @@ func (c *call) callerSaidAll() bool {
 
 // takeInput is [call.takeBody], and then takes what follows if that is no request.
 func (c *call) takeInput() fault.Fault {
+	c.reviewSkippedBody()
 	if f := c.takeBody(); f.Cause != fault.None || c.takenOver {
 		return f
 	}

@@ -79,15 +79,28 @@ func (c *call) takeOver() {
 	c.request.RunUntilClose()
 }
 
-// reviewExpectation is for a final reply that is about to be delivered. If it has come before any of
-// a body that the caller has offered, nobody can say whether that or another request comes next.
+// maySkipBody reports that a final reply has come before any of a body that the caller had only offered.
+// Whether that or another request comes next is then between the caller and the server.
+func (c *call) maySkipBody() bool { return c.request.Expect && !c.bodyBegun && !c.request.Body.Ended() }
+
+// reviewExpectation is for a final reply that is about to be delivered. Under a bound a request in
+// the body's place must not start a tunnel, so the caller is told to send it on another connection.
 func (c *call) reviewExpectation() {
-	switch {
-	case !c.request.Expect || c.bodyBegun || c.request.Body.Ended() || !c.request.Persistent || !c.reply.Persistent:
-	case !c.r.Decision.Route.Backend.Pool.Bounds(pool.Exclusive):
-		c.takeOver()
-	default: // a tunnel would carry requests past the bound
+	if c.maySkipBody() && c.request.Persistent && c.reply.Persistent && c.r.Decision.Route.Backend.Pool.Bounds(pool.Exclusive) {
 		c.announceClose, c.bodyRefused = true, c.reply.Status >= 300
+	}
+}
+
+// reviewSkippedBody takes over a connection on which the body begins like a request.
+func (c *call) reviewSkippedBody() {
+	data := c.caller.conn.Input()
+	if !c.final || !c.maySkipBody() || c.announceClose {
+		return
+	}
+	switch new(detect.Detector).Examine(data[:min(len(data), examined)]) {
+	case detect.Possible, detect.Likely, detect.HTTP1:
+		c.takeOver()
+	default:
 	}
 }
 

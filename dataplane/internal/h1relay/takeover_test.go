@@ -20,13 +20,11 @@ func TestProtocolsTakeAConnectionOverWithoutA101(t *testing.T) {
 	})
 }
 
-func TestWhateverFollowsARefusedExpectationReachesTheServer(t *testing.T) {
-	expecting := request("PUT /", length(4), "Expect: 100-continue")
-	compare(t, 1, map[string]dialogue{
-		"the body":     {calls(expecting), answers(rig.Reply(401, "no")), calls("body"), calls(get), answers(ok)},
-		"a request":    {calls(expecting), answers(rig.Reply(403, "no")), calls(get), answers(ok)},
-		"only a close": {calls(expecting), answers(rig.Reply(307, "", "Location: /b")), calls("").andCloses()},
-	})
+func TestRequestInPlaceOfARefusedBodyIsAnswered(t *testing.T) {
+	skips := func(framing string) dialogue {
+		return dialogue{calls(request("PUT /", framing, "Expect: 100-continue")), answers(rig.Reply(403, "no")), calls(get), answers(ok), calls(get), answers(ok)}
+	}
+	compare(t, 1, map[string]dialogue{"a shorter body": skips(length(4)), "a longer one": skips(length(4000)), "chunks": skips(chunked)})
 }
 
 func TestRefusedExpectationUnderABoundEndsBothConnections(t *testing.T) {
