@@ -40,8 +40,8 @@ func (c *Conn) Close() {
 }
 
 // Reset is like [Conn.Close], but the peer gets a reset in place of a FIN, so
-// it cannot take what it has received for complete. What the kernel has yet to
-// transmit by then is lost, and so is the rest after a stall of [ResetStallLimit].
+// it cannot take what it has received for complete. The reset waits until the kernel
+// has transmitted the output, unless that stalls for [ResetStallLimit].
 func (c *Conn) Reset() { c.end(resetEnding) }
 
 // Abort drops the queued output and resets the connection now.
@@ -104,6 +104,10 @@ func (c *Conn) continueLingering() {
 // finish closes a connection that has nothing more to give the kernel, or else lingers
 // until the kernel can be left alone with it.
 func (c *Conn) finish() {
+	if c.resetWouldDiscard() {
+		c.awaitTransmission()
+		return
+	}
 	if !c.orphanWouldFail() {
 		c.destroy()
 		return
@@ -115,6 +119,26 @@ func (c *Conn) finish() {
 	linger.timer.Set(c.loop.now + deliveryPoll)
 	c.ending = lingerEnding
 	c.LimitStall(ClosedStallLimit)
+	c.markDirty()
+}
+
+// resetWouldDiscard reports output that the kernel has yet to transmit, and that can be waited for.
+// After a FIN or a hang-up, epoll calls a socket writable whatever it holds.
+func (c *Conn) resetWouldDiscard() bool {
+	if c.ending != resetEnding || c.writeErr != nil || c.finSent || c.hungUp || c.connecting {
+		return false
+	}
+	unsent, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQNSD) // without it, the reset goes now
+	return unsent > 0
+}
+
+// awaitTransmission has the connection count as blocked until the kernel has nothing left to transmit.
+func (c *Conn) awaitTransmission() {
+	if err := unix.SetsockoptInt(int(c.fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 1); err != nil {
+		c.destroy()
+		return
+	}
+	c.blocked = true
 	c.markDirty()
 }
 

@@ -44,6 +44,21 @@ func TestResetFollowsQueuedOutputAndAbortDropsIt(t *testing.T) {
 	}
 }
 
+func TestResetWaitsForWhatTheKernelHasYetToTransmit(t *testing.T) {
+	r := newRig(t, Config{})
+	c, peer := r.pair()
+	check(peer.SetReadBuffer(32 << 10))
+	check(unix.SetsockoptInt(int(c.fd), unix.SOL_SOCKET, unix.SO_SNDBUF, 200<<10))
+	written := make([]byte, 200<<10)
+	c.Write(written)
+	r.awaitShutWindow(c)
+	equal(t, "what the kernel has taken", c.Sent(), uint64(len(written)))
+	c.Reset()
+	got, err := r.readAll(peer)
+	equal(t, "the bytes that the peer got", len(got), len(written))
+	equal(t, "the peer was reset", errors.Is(err, unix.ECONNRESET), true)
+}
+
 func TestEndingWithOutputStuckFinishesWhenThePeerLeaves(t *testing.T) {
 	for name, end := range endings {
 		t.Run(name, func(t *testing.T) {

@@ -102,6 +102,7 @@ func (c *Conn) sendWithFIN() {
 func (c *Conn) send(more []byte, flags uintptr) {
 	queued := c.out.Len()
 	if queued+len(more) == 0 {
+		c.blocked = false
 		return
 	}
 	n, errno := send(c.fd, c.out.Bytes(), more, flags)
