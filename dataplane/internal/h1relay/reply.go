@@ -244,7 +244,7 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	early := !c.request.Body.Ended() || socket.Congested()
 	c.request.Irregular = c.request.Irregular || early
 	switch {
-	case c.takenOver && c.caller != nil:
+	case c.caller != nil && (c.takenOver || c.mayYetTakeOver()):
 		c.becomeTunnel(socket)
 	case !early || !c.stillUploading(socket):
 		more := c.overrun(socket)

@@ -143,6 +143,9 @@ func (c *call) callerReady() {
 	case f.Cause != fault.None:
 		c.r.Handle(exchange.Event{Kind: exchange.RequestInvalid, Fault: f})
 		return
+	case from.conn.WriteErr() != nil && c.takenOver && c.final: // a tunnel passes on what came before the reset
+		c.becomeTunnel(c.r.Upstream().Socket)
+		return
 	case from.conn.WriteErr() != nil:
 		c.detach().release()
 		// A FIN would wait behind what the endpoint has not read. Under a bound it is how its reaction is seen.

@@ -74,6 +74,13 @@ func (c *call) reviewTakeover(to *route.Route) {
 	}
 }
 
+// mayYetTakeOver is for a reply that has ended. If only the server's FIN has ended it, the server may be
+// listening still for the stream that such a request opens.
+func (c *call) mayYetTakeOver() bool {
+	return c.reply.Body.UntilClose() && c.reply.Status/100 == 2 && !c.hasBody && !c.request.Method.Safe() &&
+		c.caller.conn.ReadErr() == nil && len(c.caller.conn.Input()) == 0
+}
+
 func (c *call) takeOver() {
 	c.takenOver, c.hasBody = true, true
 	c.request.RunUntilClose()

@@ -15,8 +15,9 @@ func TestProtocolsTakeAConnectionOverWithoutA101(t *testing.T) {
 		"after a 200 with no length": {
 			calls(attach), answers(raw), calls("ls\n"), answers("a b\n"), calls("\n"), calls(get), answers("").andHalfCloses(), calls("bye").andCloses(),
 		},
-		"before the reply":     {calls(source + "\xff\xfb"), calls("more"), answers(empty), calls(get), answers("anything"), calls("").andCloses()},
-		"after an empty reply": {calls(attach), answers(empty), calls("\x00\x01"), answers("\x02"), calls(get), answers("").andCloses()},
+		"after the server's FIN": {calls(attach), answers(raw).andHalfCloses(), calls("ls\n").andCloses()},
+		"before the reply":       {calls(source + "\xff\xfb"), calls("more"), answers(empty), calls(get), answers("anything"), calls("").andCloses()},
+		"after an empty reply":   {calls(attach), answers(empty), calls("\x00\x01"), answers("\x02"), calls(get), answers("").andCloses()},
 	})
 }
 
@@ -25,6 +26,21 @@ func TestRequestInPlaceOfARefusedBodyIsAnswered(t *testing.T) {
 		return dialogue{calls(request("PUT /", framing, "Expect: 100-continue")), answers(rig.Reply(403, "no")), calls(get), answers(ok), calls(get), answers(ok)}
 	}
 	compare(t, 1, map[string]dialogue{"a shorter body": skips(length(4)), "a longer one": skips(length(4000)), "chunks": skips(chunked)})
+}
+
+func TestLastBytesOfATakenOverConnectionComeBeforeItsReset(t *testing.T) {
+	attach := request("POST /attach")
+	_, s, e := rig.HTTP(t, "")
+	caller := s.Call(attach)
+	server := e.Receive(attach)
+	server.Relay(reply("200 OK"), caller)
+	caller.Relay("ls\n", server)
+	if _, err := caller.Offer([]byte("exit\n")); err != nil {
+		t.Fatal(err)
+	}
+	caller.Reset()
+	server.Expect("exit\n")
+	server.ExpectReset()
 }
 
 func TestRefusedExpectationUnderABoundEndsBothConnections(t *testing.T) {
