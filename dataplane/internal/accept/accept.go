@@ -25,6 +25,7 @@ type Worker struct {
 	*stage.Worker
 	http1 *h1relay.Server
 	http2 *h2relay.Server
+	late  *lateSources
 }
 
 // Dispatcher admits callers and gives them to each loop in turn. Its methods must run on the first loop.
@@ -37,9 +38,9 @@ type Dispatcher struct {
 
 // NewDispatcher takes one worker for each loop.
 func NewDispatcher(workers []*stage.Worker, table *route.Table) *Dispatcher {
-	d := &Dispatcher{Table: table}
+	d, late := &Dispatcher{Table: table}, new(lateSources)
 	for i, http2 := range h2relay.NewServers(workers) {
-		d.Workers = append(d.Workers, &Worker{Worker: workers[i], http1: h1relay.NewServer(workers[i]), http2: http2})
+		d.Workers = append(d.Workers, &Worker{Worker: workers[i], http1: h1relay.NewServer(workers[i]), http2: http2, late: late})
 	}
 	return d
 }

@@ -75,6 +75,9 @@ func (c *Caller) Serve(protocol detect.Finding) {
 		if c.Tunnel == nil || c.Tunnel.Failure() != fault.None && len(c.Socket.Input()) > 0 {
 			c.Dial()
 		}
+		if c.mayBeSidecar && c.seen == 0 {
+			c.Tunnel.Screen = c.screenOpening
+		}
 		c.Tunnel.Commit(c.Peer)
 	}
 }

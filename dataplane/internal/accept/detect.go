@@ -122,6 +122,9 @@ func (c *Caller) mayDial(finding detect.Finding) bool {
 }
 
 func (c *Caller) dialTime() time.Duration {
+	if c.mayBeSidecar && c.Worker.late.has(c.Peer.Source, c.began) {
+		return c.began + helloPause
+	}
 	if c.route.Backend.SpeaksHTTP(c.began) {
 		return c.began + httpHeadStart
 	}

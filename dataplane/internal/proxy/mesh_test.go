@@ -215,6 +215,28 @@ func TestSidecarDialsAgainWhenABannerBeatsItsHello(t *testing.T) {
 	e.ExpectNoDial()
 }
 
+func TestHelloThatABannerHasBeatenIsKeptFromTheApplicationAndTheNextGetsLonger(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p, e := m.pod(endpoints.InboundRule{}), m.Endpoint()
+	e.Identity = rig.SPIFFE(serverAccount)
+	m.Service(endpoints.ProtocolTCP, "", e).Dial()
+	hello := e.Accept()
+	hello.Await(func() bool { return len(hello.In) > 0 })
+
+	late := p.callPlain("")
+	m.Advance(5 * ms)
+	server := p.app.Accept()
+	server.Relay("220 ready\r\n", late)
+	late.Send(string(hello.In))
+	server.ExpectFIN()
+
+	p.callPlain("")
+	m.Advance(999 * ms)
+	p.app.ExpectNoDial()
+	m.Advance(ms)
+	p.app.Accept()
+}
+
 func TestHalfCloseAndBulkPassThroughBothSidecarsAndAResetStaysOne(t *testing.T) {
 	m, s, p := meshedPair(t, "")
 	caller := s.Call("\x00")

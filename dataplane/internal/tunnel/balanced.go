@@ -15,6 +15,9 @@ import (
 // its dial is balanced, bounded and retried like a request's, and it counts as
 // load for as long as it lasts. It holds no place in the pool.
 type Balanced struct {
+	// Screen, if set, is shown the caller's first input. Unless that passes, both connections close.
+	Screen func(data []byte) (pass bool)
+
 	r stage.Request
 	pipe
 	committed bool
@@ -107,7 +110,7 @@ func (t *Balanced) Ready() {
 			t.caller.Wake()
 		}
 	case t.Connected():
-		ended := t.pump()
+		ended := t.screenAndPump()
 		if ended {
 			t.release()
 			t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
@@ -117,6 +120,18 @@ func (t *Balanced) Ready() {
 		t.committed = false
 		t.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 	}
+}
+
+func (t *Balanced) screenAndPump() (ended bool) {
+	if screen, data := t.Screen, t.caller.Input(); screen != nil && len(data) > 0 {
+		t.Screen = nil
+		if pass := screen(data); !pass {
+			t.caller.Close()
+			t.upstream.Close()
+			return true
+		}
+	}
+	return t.pump()
 }
 
 // Refuse implements [stage.Relay]. A reset is all that TCP can say.
