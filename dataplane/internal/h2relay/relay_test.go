@@ -306,6 +306,19 @@ func TestReplyThatWaitsForWindowFreesItsSlotAndIsNotLost(t *testing.T) {
 	s.caller.Hear("data 1 ole end")
 }
 
+func TestServersResetStaysBehindItsDataUnlessTheCallerStalls(t *testing.T) {
+	s := newScene(t, "")
+	s.caller = s.service.Dial().Client(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+	server := s.begin(get(1), get(3))
+	server.Pass(s.caller, "headers 1 :status=200", "headers 3 :status=200")
+	server.Say("data 1 part", "reset 1 INTERNAL_ERROR", "data 3 part", "reset 3 INTERNAL_ERROR")
+	s.caller.HearNothing()
+	s.caller.Say("window 1 100")
+	s.caller.Hear("data 1 part", "reset 1 INTERNAL_ERROR")
+	s.Advance(5 * time.Second)
+	s.caller.Hear("reset 3 INTERNAL_ERROR")
+}
+
 func TestEarlyReplyEndsTheUploadOnlyIfTheServerSaysSo(t *testing.T) {
 	s := newScene(t, "")
 	server := s.begin(post(1), post(3))

@@ -172,7 +172,8 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 	f, answered := refusal.Fault, false
 	switch {
 	case c.wasReset && (f.Cause == fault.StreamReset || f.Cause == fault.StreamRefused):
-		c.caller.reset(c.resetCode)
+		c.caller.resetAfterQueued(c.resetCode)
+		c.limitFlush()
 		return
 	case refusal.Unsent && f.Cause.IsOutage():
 		answered = c.turnAway()

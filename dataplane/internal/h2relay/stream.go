@@ -42,6 +42,8 @@ type stream struct {
 	ending     bool // nothing is to follow what is queued
 	sentEnd    bool
 	unwanted   bool // once our side has ended, the peer is asked to stop
+	resetting  bool // a reset with resetCode is to follow what is queued
+	resetCode  http2.Code
 
 	inflow
 	grantedNode list.Node[stream]
@@ -93,6 +95,12 @@ func (s *stream) reset(code http2.Code) {
 	}
 }
 
+// resetAfterQueued keeps a reset behind the data that came before it.
+func (s *stream) resetAfterQueued(code http2.Code) {
+	s.resetting, s.resetCode = true, code
+	s.closeIfEnded()
+}
+
 // finish has the stream close once all is sent, even if the peer has more to
 // say. RFC 9113 §8.1 gives a server NO_ERROR for that.
 func (s *stream) finish() {
@@ -101,9 +109,12 @@ func (s *stream) finish() {
 }
 
 func (s *stream) closeIfEnded() {
-	if s.sentEnd && s.receivedEnd {
+	switch {
+	case s.resetting && s.queued.Len() == 0:
+		s.reset(s.resetCode)
+	case s.sentEnd && s.receivedEnd:
 		s.close()
-	} else if s.sentEnd && s.unwanted {
+	case s.sentEnd && s.unwanted:
 		s.reset(http2.NoError)
 	}
 }
