@@ -200,6 +200,25 @@ func TestIdleConnectionMakesWayForANewOneThatGoesUnanswered(t *testing.T) {
 	}
 }
 
+func TestIdleConnectionWhoseCallerHasGoneOnToAnotherEndpointMakesWayToo(t *testing.T) {
+	r, s, here := rig.HTTP(t, "")
+	elsewhere := r.Endpoint()
+	roamer := s.Call(get)
+	idle := here.Receive(get)
+	idle.Relay(ok, roamer)
+	upload := request("POST /", length(1)) + "x"
+	s.Call(upload)
+	here.Receive(upload)
+	r.Advance(time.Second)
+	idle.ExpectSilence()
+
+	s.SetEndpoints(here, elsewhere)
+	roamer.Send(get) // the balancer prefers the endpoint with nothing at work
+	elsewhere.Receive(get)
+	r.Advance(time.Second)
+	idle.ExpectFIN()
+}
+
 func TestConnectionInSteadyUseMakesWayForANewOneThatGoesUnanswered(t *testing.T) {
 	r, s, e := rig.HTTP(t, "")
 	poller, server := keptAlive(s, e)

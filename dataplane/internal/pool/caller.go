@@ -17,7 +17,7 @@ type Caller struct {
 
 	strayed   bool // one of its links brought stray bytes
 	closed    atomic.Bool
-	requests  uint32 // so far; it wraps to 2
+	requests  atomic.Uint32 // so far; it wraps to 2
 	heldLinks *heldLinks
 }
 
@@ -46,7 +46,7 @@ func (c *Caller) Close(now time.Duration) {
 }
 
 // Requests is the number of its latest request, from 1.
-func (c *Caller) Requests() uint32 { return c.requests }
+func (c *Caller) Requests() uint32 { return c.requests.Load() }
 
 // Strayed reports that an endpoint has sent stray bytes on a link of an isolated caller's.
 func (c *Caller) Strayed() bool { return c.strayed }

@@ -36,7 +36,7 @@ func (s *Set) withdrawLast(c *Caller, loop int) *Link {
 	defer s.pool.unlock()
 	for _, m := range s.members {
 		for l := range m.host.idleOf(clean, suspect, held) {
-			if l.lastCaller == c && l.lastSerial == c.requests && l.loop == loop && m.host.hasSlotFor(Tunnel) {
+			if l.lastCaller == c && l.lastSerial == c.Requests() && l.loop == loop && m.host.hasSlotFor(Tunnel) {
 				l.change(func() { l.state = closing })
 				return l
 			}

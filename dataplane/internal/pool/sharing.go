@@ -126,7 +126,7 @@ func (t *Ticket) assignNextUser(full bool) {
 		own.add(l)
 	// The caller may have gone on already, if this request timed out. In a full pool
 	// a held link would only be closed to make room, so earlier evidence has to do.
-	case left && l.users == 1 && t.serial == t.caller.requests && (!own.keepsAlive || !full):
+	case left && l.users == 1 && t.serial == t.caller.Requests() && (!own.keepsAlive || !full):
 		own.add(l)
 		own.untilNext = l
 	case l.holder != nil:

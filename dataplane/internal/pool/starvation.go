@@ -38,8 +38,9 @@ func (h *host) evictForStarved(now time.Duration) {
 	evicted := false
 	for l := range h.idleOf(clean, suspect, held) {
 		// An isolated caller may be a pool itself, and then stays when its own callers have gone.
+		// One that has gone on to another link may be waiting there, behind the caller that waits here.
 		switch c := l.lastCaller; {
-		case c != nil && !c.closed.Load() && !c.Isolated:
+		case c != nil && !c.closed.Load() && !c.Isolated && c.Requests() == l.lastSerial:
 		case now-l.since >= StarvationDelay/2:
 			l.evict()
 			evicted = true

@@ -112,11 +112,11 @@ type Demand struct {
 func (t *Ticket) Reset(d Demand) {
 	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe, probe: d.Probe}
 	if c := d.Caller; c != nil {
-		c.requests++
-		if c.requests == 0 {
-			c.requests = 2
+		t.serial = c.Requests() + 1
+		if t.serial == 0 {
+			t.serial = 2
 		}
-		t.serial = c.requests
+		c.requests.Store(t.serial)
 	}
 }
 
