@@ -33,11 +33,6 @@ type PoolPolicy struct {
 // Unbounded is the highest that a count may be set to, and sets no bound.
 const Unbounded = 1_000_000
 
-// Bounded reports that the user has bounded what an endpoint is given.
-func (p *PoolPolicy) Bounded() bool {
-	return min(p.MaxConnections, p.MaxDialing, p.MaxStreams, p.MaxTunnels) < Unbounded
-}
-
 // Sharing says when a connection to an endpoint may pass from one caller to another.
 type Sharing string
 
@@ -101,7 +96,8 @@ type RetryPolicy struct {
 	OnStatus      []int // reply statuses that an idempotent request is retried on
 }
 
-// defaultPolicy refuses nobody. What it leaves unset follows the bounds: see [PoolPolicy.complete].
+// defaultPolicy refuses nobody. The queue's limits apply only to a wait for a bound. It leaves
+// MaxIdle unset, so that it can follow MaxConnections.
 func defaultPolicy() Policy {
 	return Policy{
 		Pool: PoolPolicy{
@@ -111,8 +107,8 @@ func defaultPolicy() Policy {
 			MaxStreams:     Unbounded,
 			MaxTunnels:     Unbounded,
 			IdleTimeout:    30 * time.Second,
-			MaxPending:     unset,
-			PendingTimeout: unset,
+			MaxPending:     1024,
+			PendingTimeout: 5 * time.Second,
 			PipelineDepth:  1,
 			Sharing:        SharingSafe,
 		},
@@ -131,20 +127,3 @@ func defaultPolicy() Policy {
 }
 
 const unset = -1
-
-// complete sets what was left unset. Only a bound gives the queue its limits.
-func (p *PoolPolicy) complete() {
-	if p.MaxIdle == unset || p.MaxIdle > p.MaxConnections {
-		p.MaxIdle = p.MaxConnections
-	}
-	pending, timeout := Unbounded, time.Duration(0)
-	if p.Bounded() {
-		pending, timeout = 1024, 5*time.Second
-	}
-	if p.MaxPending == unset {
-		p.MaxPending = pending
-	}
-	if p.PendingTimeout == unset {
-		p.PendingTimeout = timeout
-	}
-}

@@ -54,7 +54,9 @@ func NewPolicy(settings ...Setting) (Policy, error) {
 			errs = append(errs, &SettingError{Setting: s, Want: fields[i].Want})
 		}
 	}
-	p.Pool.complete()
+	if p.Pool.MaxIdle == unset || p.Pool.MaxIdle > p.Pool.MaxConnections {
+		p.Pool.MaxIdle = p.Pool.MaxConnections
+	}
 	p.Ejection.MaxDuration = max(p.Ejection.MaxDuration, p.Ejection.BaseDuration)
 	return p, errors.Join(errs...)
 }

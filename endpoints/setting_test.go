@@ -21,7 +21,7 @@ func TestDefaultPolicyIsTheDocumentedOne(t *testing.T) {
 	want := Policy{
 		Pool: PoolPolicy{
 			MaxConnections: Unbounded, MaxIdle: Unbounded, MaxDialing: Unbounded, MaxStreams: Unbounded, MaxTunnels: Unbounded,
-			IdleTimeout: 30 * time.Second, MaxPending: Unbounded, PipelineDepth: 1, Sharing: "Safe",
+			IdleTimeout: 30 * time.Second, MaxPending: 1024, PendingTimeout: 5 * time.Second, PipelineDepth: 1, Sharing: "Safe",
 		},
 		Timeouts:     TimeoutPolicy{Drain: 30 * time.Second},
 		OnTimeout:    "Drain",
@@ -32,17 +32,6 @@ func TestDefaultPolicyIsTheDocumentedOne(t *testing.T) {
 	}
 	if got := mustPolicy(t); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
-	}
-}
-
-func TestAnyBoundGivesTheQueueItsLimits(t *testing.T) {
-	for _, bound := range []string{"pool.maxConnections", "pool.maxDialing", "pool.maxStreams", "pool.maxTunnels"} {
-		if p := mustPolicy(t, Setting{bound, "10"}).Pool; p.MaxPending != 1024 || p.PendingTimeout != 5*time.Second {
-			t.Errorf("%s: got %+v", bound, p)
-		}
-		if p := mustPolicy(t, Setting{bound, "10"}, Setting{bound, "1000000"}); !reflect.DeepEqual(p, mustPolicy(t)) {
-			t.Errorf("%s, lifted by a later layer: got %+v", bound, p)
-		}
 	}
 }
 

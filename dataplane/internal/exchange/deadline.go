@@ -20,8 +20,9 @@ func (x *Exchange) Deadline() (when time.Duration, ever bool) {
 }
 
 // overdueAt is when a request with no reply begins to count against its endpoint. The request goes on.
+// An upload that has stopped counts too: if the caller is why, the siblings have such uploads as well.
 func (x *Exchange) overdueAt() (when time.Duration, ever bool) {
-	if x.state != Sent || x.overdue || x.uploading || x.drain.cancelled || x.isTunnel() || !x.ticket.HasSlot() {
+	if x.state != Sent || x.overdue || x.drain.cancelled || x.isTunnel() || !x.ticket.HasSlot() {
 		return 0, false
 	}
 	usual, compared := x.ticket.UsualLatency()
@@ -49,7 +50,7 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 		consider(fault.DrainTimeout, x.drain.since, limits.Drain)
 	}
 	if x.state == Queued && x.caller != gone {
-		consider(fault.QueueTimeout, x.queuedAt, x.policy.Pool.PendingTimeout)
+		consider(fault.QueueTimeout, max(x.queuedAt, x.reviewedAt), x.policy.Pool.PendingTimeout)
 	}
 	if x.caller == gone || x.isTunnel() {
 		return cause, when

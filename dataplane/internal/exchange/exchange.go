@@ -64,6 +64,7 @@ type attempt struct {
 	drain    drain
 
 	queuedAt, grantedAt, sentAt time.Duration
+	reviewedAt                  time.Duration // when it was last found to be waiting for no bound
 	headAt                      time.Duration // when the reply's head went to the caller
 	movedAt                     time.Duration // when a body last made progress
 }
@@ -119,13 +120,26 @@ func (x *Exchange) Kind() pool.Kind { return x.ticket.Kind.OfLink() }
 // Private is [pool.Ticket.Private].
 func (x *Exchange) Private() bool { return x.ticket.Private() }
 
+// ClaimTunnel is for a request that has been sent, and is about to take its link over. It reports
+// whether maxTunnels has room for that. [Upgraded] may follow only if so.
+func (x *Exchange) ClaimTunnel() (claimed bool) {
+	if x.ticket.HasSlot() {
+		return x.ticket.ClaimTunnel()
+	}
+	return x.lease.ClaimTunnel()
+}
+
 // TakeLease is for the action [HijackLink]. Whoever takes the socket must end the lease with it.
-func (x *Exchange) TakeLease(now time.Duration) pool.Lease { return x.lease.AsTunnel(now) }
+func (x *Exchange) TakeLease() pool.Lease {
+	lease := x.lease
+	x.lease = pool.Lease{}
+	return lease
+}
 
 // WaitsForBound reports that it is in the queue for a bound that the user has set. Only then is a
 // request dropped for a caller's FIN: any other wait is no more than a server's listen backlog.
 func (x *Exchange) WaitsForBound() bool {
-	return x.state == Queued && x.route.Backend.Pool.QueuesForBound()
+	return x.state == Queued && x.ticket.WaitsForBound()
 }
 
 // Reused reports whether the link had been idle before this attempt.

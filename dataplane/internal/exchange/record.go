@@ -76,7 +76,7 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 	x.tellCaller(f, quietly)
 	x.Record.Fault = f
 	x.actions |= RecordFailure
-	if quietly || x.isTunnel() {
+	if quietly || x.Record.Protocol == message.TCP {
 		x.record(Reply{})
 	} else {
 		x.record(Reply{Status: f.Cause.Status(), GRPCStatus: grpc.StatusOf(f.Cause), HasGRPCStatus: x.Record.Protocol == message.GRPC})

@@ -46,6 +46,9 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 	case x.metIdleClose(e):
 		return pool.Result{Stale: true}
 	case x.state < Sent && (cause == fault.ConnectTimeout || cause == fault.HandshakeTimeout):
+		if x.stalled() {
+			return pool.Result{}
+		}
 		return pool.Result{Outcome: health.SlowDial, Cause: cause, Since: x.grantedAt}
 	case x.state < Sent:
 		return pool.Result{Outcome: health.DialFailure, Cause: cause}
@@ -61,11 +64,11 @@ const hastyCaller = 20 * time.Millisecond
 // connection or reply. One that hangs gives no other sign, and would look ever better as
 // its estimate fades.
 func (x *Exchange) noteUnanswered() {
-	if !x.ticket.HasSlot() || x.reported || x.state != Connecting && (x.state != Sent || x.uploading || x.isTunnel()) {
+	if !x.ticket.HasSlot() || x.reported || x.state != Connecting && (x.state != Sent || x.isTunnel()) {
 		return
 	}
 	waited := x.now - x.owedSince()
-	if !x.isTunnel() {
+	if !x.isTunnel() && (x.state == Connecting || !x.uploading) {
 		x.ticket.Unanswered(x.now, waited)
 	}
 	if usual, _ := x.ticket.UsualLatency(); waited >= max(hastyCaller, 2*usual) {
@@ -73,7 +76,7 @@ func (x *Exchange) noteUnanswered() {
 	}
 }
 
-// owedSince is when the endpoint had all that it needed to answer.
+// owedSince is when the endpoint was last given something to answer.
 func (x *Exchange) owedSince() time.Duration {
 	if x.state < Sent {
 		return x.grantedAt

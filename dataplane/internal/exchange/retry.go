@@ -73,7 +73,7 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 // decideRace starts another dial beside a slow one, if there is anywhere else to go.
 func (x *Exchange) decideRace() retryKind {
 	switch {
-	case x.ticket.MayRace():
+	case x.ticket.MayRace(x.now - x.grantedAt):
 		return nextEndpoint
 	case x.mayFallBack():
 		return fallbackRetry

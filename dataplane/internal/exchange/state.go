@@ -315,13 +315,16 @@ func (x *Exchange) timerFired() {
 	}
 	cause, when := x.nextDeadline()
 	f := fault.Fault{Cause: cause}
-	if cause == fault.QueueTimeout {
+	if cause == fault.QueueTimeout && when <= x.now {
+		x.ticket.ReviewLimit()
 		f = x.ticket.Explain(cause)
 	}
 	switch {
 	case cause == fault.None, when > x.now:
 	case x.state == HoldingSlot:
 		x.finish()
+	case cause == fault.QueueTimeout && !x.WaitsForBound():
+		x.reviewedAt = x.now
 	case cause == fault.DrainTimeout && x.link.Behind: // closing now would cut off the replies in front
 		x.refuse(f, false)
 		x.drain.since = x.now

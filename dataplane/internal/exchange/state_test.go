@@ -299,7 +299,7 @@ func (s scenario) run(t *testing.T) {
 		// Of what package upstream does, the pool needs to hear only this.
 		if link := x.Link(); step.event.Kind == Connected {
 			link.SetOwner(idleOwner{})
-			link.Connected(now)
+			link.Connected(now, now)
 		}
 		if step.event.Kind == Dequeued {
 			other.Link().Closed(now)

@@ -27,6 +27,7 @@ const maxSpareCalls = 1024
 // The edits that HTTP/1 itself calls for.
 var (
 	addClose         = message.Add("Connection", "close")
+	removeUpgrade    = message.Remove("Upgrade")
 	removeConnection = message.Remove("Connection")
 )
 
@@ -128,7 +129,8 @@ func (c *caller) endpointClosed(request uint32) {
 	switch {
 	case c.ended, c.call != nil, len(c.conn.Input()) > 0, request != c.peer.Caller.Requests():
 	case c.peer.TakesVerdicts:
-		c.giveVerdict(fault.ConnectionLost, false)
+		c.conn.Write(secure.Closed.Bytes())
+		c.close()
 	default:
 		c.close()
 	}

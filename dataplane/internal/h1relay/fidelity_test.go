@@ -330,7 +330,7 @@ func TestBrokenMessageNeverLooksWhole(t *testing.T) {
 		"chunked reply closes":    {calls(get), answers(inChunks).andCloses()},
 		"trailers are cut short":  {calls(get), answers(inChunks + "0\r\nX-Sum: 1\r\n").andCloses()},
 		"unframed reply is reset": {calls(get), answers(reply("200 OK") + "part"), answers("").andResets()},
-		"sized reply is reset":    {calls(get), answers(sized), answers("").andResets().but(resetBecomesFIN, view{caller: fin})},
+		"sized reply is reset":    {calls(get), answers(sized), answers("").andResets()},
 		"upload closes":           {calls(request("POST /", chunked) + chunk("part")), calls("").andCloses()},
 		"upload is reset":         {calls(request("POST /", length(9)) + "part"), calls("").andResets()},
 	})

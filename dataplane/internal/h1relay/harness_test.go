@@ -32,7 +32,6 @@ const (
 	oneAtATime        difference = "what follows a request waits for its reply"
 	blankLinesDropped difference = "blank lines between messages are dropped"
 	strayBytesDropped difference = "bytes that follow a reply are dropped"
-	resetBecomesFIN   difference = "a message that is visibly incomplete ends with a FIN"
 )
 
 // These stand in a view for what is not a byte.

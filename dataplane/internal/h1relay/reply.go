@@ -63,9 +63,11 @@ func (c *call) takeVerdict(conn *upstream.Conn) {
 	v := secure.Verdict(socket.Input()[1])
 	socket.Consume(secure.VerdictSize)
 	c.reply.Persistent = v&secure.Closing == 0
-	c.r.Handle(exchange.Event{
-		Kind: exchange.Declined, Fault: fault.Fault{Cause: cmp.Or(v.Cause(), fault.PeerBusy)}, Blame: true, Reusable: c.leavesLinkClean(conn),
-	})
+	cause := cmp.Or(v.Cause(), fault.PeerBusy)
+	if v == secure.Closed && c.r.Reused() { // a new link will tell whether the application still listens
+		cause = fault.ConnectionLost
+	}
+	c.r.Handle(exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: cause}, Blame: true, Reusable: c.leavesLinkClean(conn)})
 }
 
 func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }
@@ -131,6 +133,14 @@ func (c *call) relayFinal(conn *upstream.Conn) (more bool) {
 	if r.CloseUnannounced || r.Persistent || !r.HTTP10 && !r.Body.UntilClose() {
 		c.r.Decision.Route.Backend.NoteFraming(!r.CloseUnannounced)
 	}
+	if r.Tunnel && c.caller != nil {
+		claimed := c.r.ClaimTunnel() // which only an upgrade that nobody asked for has yet to do
+		if !claimed {
+			conn.Fail(noRoomForTunnel)
+			return false
+		}
+	}
+	c.emptyReply = r.Body.Ended()
 	unbounded := r.EventStream && !r.Body.Ended()
 	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyHead, Reply: exchange.Reply{
 		Status: r.Status, Residue: c.residue(), Endless: r.CloseUnannounced && c.hideClose, IdleTimeout: r.IdleTimeout,
@@ -235,6 +245,7 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	halfClosed := errors.Is(socket.ReadErr(), io.EOF)
 	if ended := body.Ended() || body.UntilClose() && halfClosed; !ended {
 		if socket.ReadErr() != nil {
+			c.endpointReset = !halfClosed
 			conn.Fail(fault.Fault{Cause: fault.ConnectionLost})
 		}
 		return
@@ -243,8 +254,11 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	// take that for a new one.
 	early := !c.request.Body.Ended() || socket.Congested()
 	c.request.Irregular = c.request.Irregular || early
+	if c.caller != nil && !c.takenOver && c.mayYetTakeOver() {
+		c.takenOver = c.r.ClaimTunnel()
+	}
 	switch {
-	case c.caller != nil && (c.takenOver || c.mayYetTakeOver()):
+	case c.caller != nil && c.takenOver:
 		c.becomeTunnel(socket)
 	case !early || !c.stillUploading(socket):
 		more := c.overrun(socket)
@@ -290,8 +304,12 @@ func (c *call) complete(conn *upstream.Conn) {
 	c.noteStray(conn)
 	keepCaller := c.caller != nil && !c.closeCaller && c.request.Body.Ended()
 	if keepCaller && (c.request.ConnectionAuth || c.reply.ConnectionAuth && !c.pipelined) {
-		c.becomeTunnel(conn.Socket) // the connection now stands for this caller's login
-		return
+		claimed := c.r.ClaimTunnel()
+		if claimed {
+			c.becomeTunnel(conn.Socket) // the connection now stands for this caller's login
+			return
+		}
+		keepCaller, c.reply.Irregular = false, true
 	}
 	if c.caller != nil {
 		c.releaseCaller(keepCaller, conn.Socket.ReadErr() != nil)

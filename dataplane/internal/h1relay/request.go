@@ -48,7 +48,9 @@ type attempt struct {
 	closeCaller   bool // after this reply
 	announceClose bool // and say so in its head
 	bodyRefused   bool // no more of the request is to be sent
-	inputAtHead   int  // how much the caller had sent beyond the request when the final head came
+	endpointReset bool // inside the reply's body
+	emptyReply    bool
+	inputAtHead   int // how much the caller had sent beyond the request when the final head came
 }
 
 func (s *Server) newCall(from *caller) (c *call) {
@@ -83,7 +85,6 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	c.pipelined = plain && policy.PipelineDepth > 1 && c.keepsLink() && (r.Method == http1.MethodGet || policy.Sharing == endpoints.SharingAlways)
 	c.r.Replay().KeepHead(&message.Head{Protocol: message.HTTP1, Method: r.Method, Bytes: from.conn.Input()[:r.Size]})
 	from.conn.Consume(r.Size)
-	c.reviewTakeover(to)
 	// What has come of the body is checked first, so that a request that is
 	// already known to be bad reaches no endpoint.
 	f := c.takeBody()
@@ -96,7 +97,7 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	demand := pool.Demand{Kind: pool.Exclusive, Unsafe: c.unsafe()}
 	if c.pipelined {
 		demand.Kind = pool.Pipelined
-	} else if r.Upgrade || r.Method == http1.MethodConnect {
+	} else if r.Upgrade && !r.OffersHTTP2 || r.Method == http1.MethodConnect || r.ConnectionAuth {
 		demand.Kind = pool.Upgrade
 	}
 	c.r.Start(from.peer, to, demand, !r.Body.Ended())
@@ -118,12 +119,18 @@ func (c *call) Send() exchange.Event {
 	if c.hideClose {
 		edits = append(edits, removeConnection)
 	}
+	if c.request.OffersHTTP2 {
+		claimed := c.r.ClaimTunnel()
+		if !claimed {
+			edits = append(edits, removeUpgrade)
+		}
+	}
 	c.server.edits = edits
 	head := replay.Head()
 	head.WriteHTTP1(socket, edits)
 	socket.Write(replay.Body())
 	replay.Limit(0)
-	if !c.request.Body.Ended() {
+	if !c.request.Body.Ended() || len(c.caller.conn.Input()) > 0 {
 		c.caller.conn.Wake()
 	}
 	if len(socket.Input()) > 0 || socket.ReadErr() != nil {
@@ -168,16 +175,24 @@ func (c *call) callerSaidAll() bool {
 	return len(rest) == 0 || c.request.Body.Ended() && http1.BlankLines(rest) == len(rest)
 }
 
-// takeInput is [call.takeBody], and then takes what follows if that is no request.
+// takeInput is [call.takeBody], and then takes what follows if that takes the connection over.
 func (c *call) takeInput() fault.Fault {
-	c.reviewSkippedBody()
-	if f := c.takeBody(); f.Cause != fault.None || c.takenOver {
-		return f
+	if !c.skipsBody() {
+		f := c.takeBody()
+		if f.Cause != fault.None {
+			return f
+		}
+		takesOver := c.reviewRest()
+		if !takesOver {
+			return fault.Fault{}
+		}
 	}
-	c.reviewTakeover(c.r.Decision.Route)
-	if !c.takenOver {
-		return fault.Fault{}
+	claimed := c.r.ClaimTunnel()
+	if !claimed {
+		return noRoomForTunnel
 	}
+	c.takenOver, c.hasBody = true, true
+	c.request.RunUntilClose()
 	return c.takeBody()
 }
 
@@ -275,7 +290,7 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 	case c.final && f.Cause == fault.Stalled: // it may be the one that is not reading
 		from.conn.Abort()
 		from.release()
-	case c.final && c.reply.Body.UntilClose(): // a FIN would make the reply look whole
+	case c.final && (c.endpointReset || c.reply.Body.UntilClose()): // a FIN would make the latter look whole
 		from.conn.Reset()
 		from.release()
 	case c.final:

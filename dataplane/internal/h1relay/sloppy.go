@@ -40,7 +40,7 @@ func (c *call) scanBody(data []byte) (n int, err error) {
 // until the caller shows with another request that it has had all. It reports whether the
 // reply goes on.
 func (c *call) overrun(socket *netpoll.Conn) (more bool) {
-	if !c.reply.Doubtful || c.pipelined || c.caller == nil || !c.request.Body.Ended() || !c.callerSaidAll() {
+	if !c.reply.Doubtful && !c.mayBeOpening() || c.pipelined || c.caller == nil || !c.request.Body.Ended() || !c.callerSaidAll() {
 		return false
 	}
 	if data := socket.Input(); len(data) > 0 {

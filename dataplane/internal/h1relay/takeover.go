@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/detect"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
@@ -34,13 +35,17 @@ type doubt struct {
 
 // examineRest looks at the caller's input, which follows a whole request, and reports whether it is
 // something other than the next. If that is in doubt, it has the caller woken when it is not.
-func (c *caller) examineRest() (noRequest bool) {
+// expected says that a stream is likely, so that even the start of a request line is in doubt.
+func (c *caller) examineRest(expected bool) (noRequest bool) {
 	data, loop := c.conn.Input(), c.server.worker.Loop
 	data = data[http1.BlankLines(data):]
 	if len(data) == 0 || string(data) == "\r" {
 		return false
 	}
 	finding := new(detect.Detector).Examine(data[:min(len(data), examined)])
+	if expected && (finding == detect.Possible || finding == detect.Likely) && len(data) < examined {
+		finding = detect.Doubtful
+	}
 	if finding != detect.Doubtful || c.conn.ReadErr() != nil {
 		return finding == detect.Other || finding == detect.HTTP2 || finding == detect.Doubtful
 	}
@@ -59,19 +64,19 @@ func mayTunnel(to *route.Route) bool {
 	return to.Protocol == endpoints.ProtocolAuto || !to.Backend.Pool.Bounds(pool.Exclusive)
 }
 
-// reviewTakeover looks at what the caller has sent behind its request.
-func (c *call) reviewTakeover(to *route.Route) {
+var noRoomForTunnel = fault.Fault{Cause: fault.QueueFull, Detail: "the limit is pool.maxTunnels, and a takeover cannot wait"} //nolint:errname // as for the type
+
+// reviewRest looks at what the caller has sent behind a request that is on its link.
+func (c *call) reviewRest() (takesOver bool) {
 	rest := c.caller.conn.Input()
-	if len(rest) == 0 || !c.request.Body.Ended() || c.pipelined {
-		return
+	if len(rest) == 0 || !c.request.Body.Ended() || c.pipelined || c.r.Upstream() == nil {
+		return false
 	}
 	// No reply can follow one that runs until the close. A request that was pipelined before
 	// that showed stays here, since a server that has closed would reset what it has yet to send.
 	last := c.final && c.reply.Body.UntilClose()
-	noRequest := c.caller.examineRest()
-	if last && (noRequest || len(rest) > c.inputAtHead) || noRequest && !c.hideClose && mayTunnel(to) {
-		c.takeOver()
-	}
+	noRequest := c.caller.examineRest(c.request.Unsized)
+	return last && (noRequest || len(rest) > c.inputAtHead) || noRequest && !c.hideClose && mayTunnel(c.r.Decision.Route)
 }
 
 // mayYetTakeOver is for a reply that has ended. If only the server's FIN has ended it, the server may be
@@ -81,10 +86,8 @@ func (c *call) mayYetTakeOver() bool {
 		c.caller.conn.ReadErr() == nil && len(c.caller.conn.Input()) == 0
 }
 
-func (c *call) takeOver() {
-	c.takenOver, c.hasBody = true, true
-	c.request.RunUntilClose()
-}
+// mayBeOpening reports a whole exchange that looks like the opening of another protocol, in which either side may go on.
+func (c *call) mayBeOpening() bool { return c.request.Unsized && c.reply.Status == 200 && c.emptyReply }
 
 // maySkipBody reports that a final reply has come before any of a body that the caller had only offered.
 // Whether that or another request comes next is then between the caller and the server.
@@ -98,23 +101,20 @@ func (c *call) reviewExpectation() {
 	}
 }
 
-// reviewSkippedBody takes over a connection on which the body begins like a request.
-func (c *call) reviewSkippedBody() {
-	data := c.caller.conn.Input()
+// skipsBody reports that what has come in place of such a body begins like a request.
+func (c *call) skipsBody() bool {
 	if !c.final || !c.maySkipBody() || c.announceClose {
-		return
+		return false
 	}
-	switch new(detect.Detector).Examine(data[:min(len(data), examined)]) {
-	case detect.Possible, detect.Likely, detect.HTTP1:
-		c.takeOver()
-	default:
-	}
+	data := c.caller.conn.Input()
+	finding := new(detect.Detector).Examine(data[:min(len(data), examined)])
+	return finding == detect.Possible || finding == detect.Likely || finding == detect.HTTP1
 }
 
 // resumeAsTunnel joins a caller whose input is no request to the link of its last one,
 // if that is still to be had.
 func (c *caller) resumeAsTunnel(to *route.Route) (resumed bool) {
-	w, noRequest := c.server.worker, c.examineRest()
+	w, noRequest := c.server.worker, c.examineRest(false)
 	if !noRequest {
 		return false
 	}

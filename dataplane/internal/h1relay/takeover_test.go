@@ -77,3 +77,31 @@ func TestBytesThatAreNoRequestNeverReachALinkThatAnotherCallerHasUsedSince(t *te
 	first.ExpectRefusal(fault.BadRequest)
 	server.ExpectSilence()
 }
+
+func TestEitherSideMayGoOnAfterAnEmptyReplyToARequestWithNoLength(t *testing.T) {
+	source := head("PUT /mount HTTP/1.1")
+	compare(t, 1, map[string]dialogue{
+		"the server first": {calls(source), answers(rig.Reply(200, "")), answers("banner"), calls("\x00"), answers("\x01")},
+		"despite a close":  {calls(source), answers(rig.Reply(200, "", "Connection: close")), calls("\x00"), answers("\x01")},
+	})
+}
+
+func TestTakeoverNeedsAPlaceUnderMaxTunnelsAndAnOfferOfHTTP2DoesNot(t *testing.T) {
+	attach, raw := head("POST /attach HTTP/1.1"), reply("200 OK")
+	_, s, e := rig.HTTP(t, "pool.maxTunnels=1")
+	first := s.Call(attach)
+	server := e.Receive(attach)
+	server.Relay(raw, first)
+	first.Relay("\x00", server)
+
+	second := s.Call(attach)
+	e.Receive(attach).Relay(raw, second)
+	second.Send("\x00")
+	second.ExpectReset()
+	if n := s.Figures().Stats.Errors[fault.QueueFull]; n != 1 {
+		t.Errorf("%d refusals were counted", n)
+	}
+
+	s.Call(request("GET /", "Upgrade: h2c"))
+	e.Receive(request("GET /"))
+}

@@ -183,6 +183,7 @@ func (c *caller) announceClose() {
 		return
 	}
 	c.closing = announced
+	c.answerPings()
 	c.writeGoAway(http2.MaxStreamID, &http2.Error{})
 	c.write(http2.Ping, 0, 0, []byte("draining"))
 	c.closeTimer.Set(c.server.now() + goAwayWait)

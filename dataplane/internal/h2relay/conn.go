@@ -84,7 +84,8 @@ func (c *conn) open(settings ...http2.Setting) {
 	c.socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
 	c.initialWindow, c.initialWindowAt, c.greeting = c.server.affordableInitialWindow(0), c.server.now(), settings
 	if c.initialWindow < http2.DefaultWindow {
-		c.formerWindow, c.greeting = http2.DefaultWindow, append(settings, initialWindowSetting(c.initialWindow))
+		c.formerWindow = http2.DefaultWindow
+		c.greeting = append(c.greeting, initialWindowSetting(c.initialWindow))
 		c.greet()
 	}
 }

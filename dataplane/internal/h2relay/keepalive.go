@@ -15,6 +15,9 @@ const (
 	recentTraffic = 50 * time.Millisecond
 	// maxHeldPings is how many may wait. One more has them all answered.
 	maxHeldPings = 64
+	// keepaliveTimeout is gRPC's default. It stands in for the caller's own when one endpoint is frozen and
+	// another has answered the PING, which to withhold would end the streams of both.
+	keepaliveTimeout = 20 * time.Second
 )
 
 // keepalive is a connection's part in that.
@@ -65,6 +68,10 @@ func (c *caller) passPingOn() bool {
 	if e := c.sessions.Front(); e != nil && !busy {
 		e.ask()
 	}
+	if c.sessions.Len() == 0 && len(c.streams) == 0 { // its last has been closed as idle
+		c.needsProbe = true
+		return true
+	}
 	return c.sessions.Len() > 0
 }
 
@@ -78,20 +85,20 @@ func (e *session) ask() {
 	default:
 		e.writeSettings()
 	}
-	e.asked = true
-	e.caller.unheard++
+	e.asked, e.askedAt = true, e.server.now()
 }
 
 // heard follows a sign of the endpoint's life, and the end of its connection.
 func (e *session) heard() {
-	if !e.asked {
-		return
-	}
-	e.asked = false
-	e.caller.unheard--
-	if e.caller.unheard == 0 {
+	if e.asked {
+		e.asked = false
 		e.caller.answerPings()
 	}
+}
+
+// failedKeepalive reports an endpoint that is frozen, and whose caller is not going to find out.
+func (e *session) failedKeepalive() bool {
+	return e.asked && len(e.caller.pings) == 0 && e.server.now() >= e.askedAt+keepaliveTimeout
 }
 
 const keepalivePing = "is-alive"

@@ -24,10 +24,10 @@ const refusalPause = 250 * time.Millisecond
 type readiness struct {
 	probe *probe // while one is under way
 	// sessions are those that are the caller's alone.
-	sessions list.List[session]
-	unheard  int  // of them, see [session.ask]
-	wasReady bool // an endpoint has taken it
-	outage   bool // the last probe found none that would
+	sessions   list.List[session]
+	needsProbe bool // to answer a PING
+	wasReady   bool // an endpoint has taken it
+	outage     bool // the last probe found none that would
 	// lostSession says that an endpoint has ended one, and lostUnused that it had carried no stream.
 	lostSession, lostUnused bool
 	offersConnect           bool // extended CONNECT
@@ -85,8 +85,8 @@ func (c *caller) hasSession() bool {
 
 // reviewReadiness follows the caller's frames, and any news of its sessions or its probe.
 func (c *caller) reviewReadiness(to *route.Route) {
-	lost, unused := c.lostSession, c.lostUnused
-	c.lostSession, c.lostUnused = false, false
+	lost, unused, pinged := c.lostSession, c.lostUnused, c.needsProbe
+	c.lostSession, c.lostUnused, c.needsProbe = false, false, false
 	switch {
 	case c.outage && c.hasGreeted():
 		c.announceClose()
@@ -100,7 +100,7 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	case lost && (to.Pinned || unused && !c.hasSession()):
 		c.announceClose()
 	case c.probe != nil:
-	case lost && !c.hasSession(), !c.hasGreeted() && len(c.streams) == 0:
+	case pinged, lost && !c.hasSession(), !c.hasGreeted() && len(c.streams) == 0:
 		c.startProbe(to)
 	}
 }
@@ -120,6 +120,7 @@ func (c *caller) startProbe(to *route.Route) {
 	if p.r.Queued() { // so there are endpoints, and they are busy
 		c.endProbe()
 		c.greet()
+		c.answerPings()
 	}
 }
 
@@ -135,6 +136,7 @@ func (c *caller) endProbe() {
 func (p *probe) Send() exchange.Event {
 	e, _ := p.r.Upstream().Session.(*session)
 	p.from.join(e, p.r.Private())
+	p.from.answerPings()
 	return exchange.Event{Kind: exchange.ReplyEnded}
 }
 
@@ -145,6 +147,7 @@ func (p *probe) Refuse(refusal exchange.Refusal) {
 		p.r.Confirm()
 	} else {
 		p.from.greet()
+		p.from.answerPings()
 	}
 	p.from.socket.Wake()
 }

@@ -149,3 +149,48 @@ func TestFailedCallWhoseCallerTakesNoMoreIsReset(t *testing.T) {
 	s.Advance(5 * time.Second)
 	s.caller.Hear("reset 1 INTERNAL_ERROR")
 }
+
+func TestFrozenEndpointEndsOnlyItsOwnStreams(t *testing.T) {
+	r := rig.New(t, rig.Config{})
+	a, b := r.Endpoint(), r.Endpoint()
+	caller := r.Service(endpoints.ProtocolAuto, "balancer.algorithm=RoundRobin", a, b).Dial().Client()
+	caller.Say(rpc(1), rpc(3))
+	b.Accept().Server().Hear(rpc(1))
+	well := a.Accept().Server()
+	well.Hear(rpc(1))
+	caller.Say("ping")
+	caller.HearNothing()
+	for range 7 {
+		well.Say("window 1 1")
+		r.Advance(5 * time.Second)
+	}
+	caller.Hear("ping ack", "headers 1 ...grpc-status=14...keepalive... end", "reset 1 NO_ERROR")
+	well.Say(ok(1))
+	caller.Hear(ok(3))
+}
+
+func TestPingOnAChannelWhoseSessionHasExpiredStillNeedsAnEndpoint(t *testing.T) {
+	s := newScene(t, "")
+	s.begin(get(1)).Pass(s.caller, ok(1))
+	s.Advance(30 * time.Second)
+	s.caller.Say("ping")
+	accepted := s.endpoint.Accept()
+	s.caller.HearNothing()
+	accepted.Server()
+	s.caller.Hear("ping ack")
+}
+
+func TestCallersOfAnEndpointThatHangsGiveWayToAnotherServices(t *testing.T) {
+	const limit = 256
+	s := sceneOf(rig.New(t, rig.Config{MaxConnections: limit}), "")
+	var last *rig.H2
+	for s.Group.Conns() < limit-limit/8 {
+		last = s.service.Dial().Client()
+		last.Say(get(1))
+	}
+	well := s.Endpoint()
+	s.Service(endpoints.ProtocolHTTP, "", well).Call(rig.Get("a"))
+	well.Receive(rig.Get("a"))
+	last.Hear("headers 1 :status=503 ...", "data 1 ... end", "goaway 1 NO_ERROR")
+	last.ExpectFIN()
+}

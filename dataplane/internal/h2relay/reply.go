@@ -182,6 +182,9 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 		c.answerWith(f, c.r.Traffic(), refusal.Unsent)
 		c.limitFlush()
 	}
+	if from := c.from; f.Cause == fault.OutOfResources && len(from.streams) == 0 && from.closing != goneAway { // its descriptor is needed
+		from.stopTaking()
+	}
 }
 
 // limitFlush resets a failed call whose caller takes no more of what is queued for it.

@@ -34,7 +34,8 @@ type session struct {
 
 	caller     *caller // whose alone it is, or nil
 	callerNode list.Node[session]
-	lost       bool // see [session.lose]
+	askedAt    time.Duration // see [session.ask]
+	lost       bool          // see [session.lose]
 
 	blockedBy   *caller // see [session.blocker]
 	blockedNode list.Node[session]
@@ -133,6 +134,8 @@ func (e *session) checkLiveness() {
 	switch now := e.server.now(); {
 	case e.blockedBy != nil:
 		e.checkBlocker()
+	case e.failedKeepalive():
+		e.fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it does not answer its caller's keepalive"})
 	case e.atRest():
 	case now < e.quiet+probeAfter:
 		e.timer.Set(e.quiet + probeAfter)

@@ -25,6 +25,7 @@ type fields struct {
 	upgrade         bool
 	connectionAuth  bool
 	eventStream     bool
+	offersHTTP2     bool
 	expect          bool
 }
 
@@ -55,7 +56,9 @@ func (f *fields) add(name, value []byte) {
 			f.addCodings(value)
 		}
 	case 'u':
-		f.upgrade = f.upgrade || is(name, "upgrade")
+		if is(name, "upgrade") {
+			f.upgrade, f.offersHTTP2 = true, !f.upgrade && is(trim(value), "h2c")
+		}
 	}
 }
 

@@ -44,6 +44,11 @@ type Request struct {
 	Method Method
 	// Upgrade says that a 101 reply would be in order.
 	Upgrade bool
+	// OffersHTTP2 says that the upgrade is only to h2c, which the caller can do without.
+	OffersHTTP2 bool
+	// Unsized marks a method that usually has a body, in a request that gives no length. By the rules
+	// it has none, but its caller may mean all that it sends from now on.
+	Unsized bool
 	// Expect says that the caller may wait for an interim reply, and send no body after a final one.
 	Expect bool
 }
@@ -111,7 +116,8 @@ func (r *Request) read(head []byte) error {
 	// Servers are known to miss a "chunked" that is not alone, and to join
 	// repeated lengths into one that they then ignore.
 	r.Irregular = l.bareLF || f.codings > 1 || f.lengthLines > 1
-	r.Upgrade, r.Expect = f.upgrade, f.expect
+	r.Upgrade, r.OffersHTTP2, r.Expect = f.upgrade, f.offersHTTP2, f.expect
+	r.Unsized = f.lengthLines+f.codingLines == 0 && (r.Method == MethodOther || bytes.HasPrefix(head, []byte("PUT ")))
 	return r.frame(&f)
 }
 

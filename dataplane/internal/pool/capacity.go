@@ -131,13 +131,13 @@ func (c *Capacity) Shed(tolerated int) bool {
 	return newest != nil
 }
 
-// longestQueue leaves out streams, whose refusal frees no connection.
+// longestQueue counts one of streams only if its newest is its caller's first, whose refusal frees a connection.
 func (pl *Pool) longestQueue() (of *Set, longest *queue, length int) {
 	pl.mu.Lock()
 	defer pl.unlock()
 	for s := range pl.sets {
 		for lane := range s.queues {
-			if q := &s.queues[lane]; lane != Stream.lane() && q.first.Len() > length {
+			if q := &s.queues[lane]; q.first.Len() > length && (lane != Stream.lane() || q.first.Back().serial == 1) {
 				of, longest, length = s, q, q.first.Len()
 			}
 		}

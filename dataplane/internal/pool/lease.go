@@ -18,6 +18,32 @@ func (t *Ticket) Lease(now time.Duration) Lease {
 	return l
 }
 
+// ClaimTunnel gives a granted HTTP/1.1 ticket a place under maxTunnels, if it has none and there is one.
+func (t *Ticket) ClaimTunnel() (claimed bool) {
+	h := t.host
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
+	if t.Kind == Exclusive && h.hasSlotFor(Upgrade) {
+		t.Kind = Upgrade
+		h.tunnels++
+		h.refresh()
+	}
+	return t.Kind == Upgrade
+}
+
+// ClaimTunnel is [Ticket.ClaimTunnel] for a connection that has left the pool.
+func (l *Lease) ClaimTunnel() (claimed bool) {
+	h := l.host
+	h.pool.mu.Lock()
+	defer h.pool.unlock()
+	if !l.tunnel && h.hasSlotFor(Tunnel) {
+		l.tunnel = true
+		h.tunnels++
+		h.refresh()
+	}
+	return l.tunnel
+}
+
 // TakeLast takes the link of a caller's last request out of the pool for a tunnel, if it is idle
 // on the caller's loop and nobody has used it since. The owner is nil if not.
 func (s *Set) TakeLast(c *Caller, loop int, now time.Duration) (Owner, Lease) {
@@ -43,14 +69,6 @@ func (s *Set) withdrawLast(c *Caller, loop int) *Link {
 		}
 	}
 	return nil
-}
-
-// AsTunnel ends the lease, and returns one for the same connection as a tunnel.
-func (l *Lease) AsTunnel(now time.Duration) Lease {
-	next := Lease{l.host, true}
-	next.change(+1, now)
-	l.End(now)
-	return next
 }
 
 // End says that the connection has closed. It may be called twice.

@@ -201,10 +201,10 @@ func (l *Link) update(now time.Duration, edit func()) {
 	}
 }
 
-// Connected ends the dial. A tunnel's link leaves the pool here.
-func (l *Link) Connected(now time.Duration) {
+// Connected ends the dial, whose TCP handshake ended at since. A tunnel's link leaves the pool here.
+func (l *Link) Connected(now, since time.Duration) {
 	l.update(now, func() {
-		l.state, l.connectedAt, l.host.connected = active, now, true
+		l.state, l.connectedAt, l.host.connected = active, since, true
 		if l.kind == Tunnel {
 			l.state = gone
 		}

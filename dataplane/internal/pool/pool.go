@@ -133,9 +133,6 @@ func (pl *Pool) Bounds(kind Kind) bool {
 	return bound < endpoints.Unbounded || pl.maxRequests() > 0
 }
 
-// QueuesForBound reports whether a request may be waiting for a bound that the user has set.
-func (pl *Pool) QueuesForBound() bool { return pl.Policy().Pool.Bounded() || pl.maxRequests() > 0 }
-
 // EverConnected reports whether a dial to an endpoint with only an address has succeeded.
 func (pl *Pool) EverConnected(address netip.AddrPort) bool {
 	pl.mu.Lock()

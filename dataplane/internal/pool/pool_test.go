@@ -66,7 +66,7 @@ func (f *fixture) connect(t *Ticket) *Link {
 	}
 	if link.Owner() == nil {
 		link.SetOwner(linkOwner{f, link})
-		link.Connected(f.now)
+		link.Connected(f.now, f.now)
 	}
 	return link
 }

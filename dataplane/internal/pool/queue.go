@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"iter"
 	"math"
 	"time"
@@ -37,7 +38,7 @@ func standingAfter(p *endpoints.Policy) (wait time.Duration, ever bool) {
 
 func (q *queue) review(p *endpoints.Policy, now time.Duration) {
 	oldest := q.first.Front()
-	if wait, ever := standingAfter(p); ever && oldest != nil && now-oldest.queued >= wait {
+	if wait, ever := standingAfter(p); ever && oldest != nil && oldest.WaitsForBound() && now-oldest.queued >= wait {
 		q.standing = true
 	}
 }
@@ -46,16 +47,20 @@ func (s *Set) enqueue(q *queue, t *Ticket, now time.Duration) bool {
 	pl, p := s.pool, s.pool.Policy()
 	q.review(p, now)
 	t.limit = s.limitFor(t)
+	if ahead := q.first.Back(); t.limit == noLimit && ahead != nil { // it only waits its turn
+		t.limit = ahead.limit
+	}
+	t.limit = cmp.Or(t.limit, ofProxy)
 	// Shedding two for each arrival shrinks the queue, yet spares the tail of a
 	// burst that nothing follows.
 	for shed := 0; q.standing && shed < 2; shed++ {
 		oldest := q.first.Front()
-		if p.Pool.PendingTimeout == 0 || q.first.Len() == 1 || now-oldest.queued < p.Pool.PendingTimeout/10 {
+		if p.Pool.PendingTimeout == 0 || q.first.Len() == 1 || !oldest.WaitsForBound() || now-oldest.queued < p.Pool.PendingTimeout/10 {
 			break
 		}
 		s.refuse(oldest, fault.QueueShed)
 	}
-	if pl.counts.Waiting >= p.Pool.MaxPending {
+	if t.WaitsForBound() && pl.counts.Waiting >= p.Pool.MaxPending {
 		t.refusal = fault.QueueFull
 		return false
 	}

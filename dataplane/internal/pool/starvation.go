@@ -12,17 +12,17 @@ const (
 	maxStarvationDelay = time.Second
 )
 
-// Unanswered says that the link's first request is still waiting. It reports
+// Unanswered says that a link which began to wait at since has had no answer of its endpoint's. It reports
 // whether to say so again after [StarvationDelay].
-func (l *Link) Unanswered(now time.Duration) (again bool) {
+func (l *Link) Unanswered(now, since time.Duration) (again bool) {
 	h := l.host
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
 	// An endpoint that has answered on a later connection is only slow.
-	if !h.pool.sharesSafely() || h.newestAnswered >= l.connectedAt+StarvationDelay {
+	if !h.pool.sharesSafely() || h.connections() == 0 || h.newestAnswered >= since+StarvationDelay {
 		return false
 	}
-	if now-l.connectedAt >= min(2*h.unstarvedLatency, maxStarvationDelay) && now-h.sweptAt >= StarvationDelay/2 {
+	if now-since >= min(2*h.unstarvedLatency, maxStarvationDelay) && now-h.sweptAt >= StarvationDelay/2 {
 		h.sweptAt = now
 		h.evictForStarved(now)
 		h.refresh()

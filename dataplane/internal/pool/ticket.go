@@ -71,7 +71,7 @@ type Ticket struct {
 	node    list.Node[Ticket]
 	queued  time.Duration
 	refusal fault.Cause
-	limit   string // the setting that it was queued for
+	limit   limit // that it was queued for
 
 	host    *host
 	link    *Link // nil after [Ticket.HoldSlot]
@@ -111,7 +111,7 @@ type Demand struct {
 // Reset readies a released ticket for another request.
 func (t *Ticket) Reset(d Demand) {
 	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe, probe: d.Probe}
-	if c := d.Caller; c != nil {
+	if c := d.Caller; c != nil && !d.Probe {
 		t.serial = c.Requests() + 1
 		if t.serial == 0 {
 			t.serial = 2
@@ -154,13 +154,16 @@ func (t *Ticket) HasAlternative() bool {
 	return t.set.hasOtherThan(tried[:t.attempts+1])
 }
 
+// affinityPatience keeps a session with its endpoint through the loss of one SYN, which is sent again after 1 s.
+const affinityPatience = 1500 * time.Millisecond
+
 // MayRace reports whether a granted ticket could start a dial to an untried endpoint at once.
-// Session affinity keeps it to its endpoint for as long as that is in use.
-func (t *Ticket) MayRace() bool {
+// waited is how long its own has taken.
+func (t *Ticket) MayRace(waited time.Duration) bool {
 	s := t.set
 	s.pool.mu.Lock()
 	defer s.pool.unlock()
-	if t.attempts >= len(t.tried)-1 || s.sticky != nil && s.sticky.host == t.host {
+	if t.attempts >= len(t.tried)-1 || s.sticky != nil && s.sticky.host == t.host && waited < affinityPatience {
 		return false
 	}
 	tried := t.tried

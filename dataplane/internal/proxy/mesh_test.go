@@ -423,3 +423,17 @@ func TestRequestThatWaitedWhileTLSWasTurnedOnUsesIt(t *testing.T) {
 	s.SetEndpoints(tlsServer(t, authority.Issue(serverAccount), rig.Get("a")))
 	waiting.Expect("HTTP/1.1 200 OK\r\n\r\nhttp/1.1 " + rig.SPIFFE(clientAccount))
 }
+
+func TestWaitForATurnToShakeHandsIsNoWaitForABound(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	frozen := m.Endpoint()
+	frozen.Identity = rig.SPIFFE(serverAccount)
+	s := m.Service(endpoints.ProtocolHTTP, "pool.maxConnections=1000 pool.maxPending=1", frozen)
+	for range 70 {
+		s.Call(rig.Get("a"))
+	}
+	m.Advance(time.Minute)
+	if figures := s.Figures(); figures.Pool.Waiting != 6 || figures.Stats.Errors != [fault.Count]uint64{} {
+		t.Errorf("the pool has %+v, after the errors %v", figures.Pool, figures.Stats.Errors)
+	}
+}

@@ -36,10 +36,12 @@ const (
 	notListening
 	denied
 	notReady
-	closed // the application has closed its idle connection
 
 	// Closing is added when the connection takes no further request.
 	Closing Verdict = 0x80
+	// Closed also announces that the application has closed an idle connection. A sidecar of the
+	// last release sends a request that has crossed it again.
+	Closed = notListening | Closing
 )
 
 const (
@@ -60,8 +62,6 @@ func VerdictFor(cause fault.Cause) Verdict {
 		return denied
 	case fault.NoPolicy:
 		return notReady
-	case fault.ConnectionLost:
-		return closed
 	default:
 		return busy
 	}
@@ -78,8 +78,6 @@ func (v Verdict) Cause() fault.Cause {
 		return fault.Denied
 	case notReady:
 		return fault.NoPolicy
-	case closed:
-		return fault.ConnectionLost
 	default:
 		return fault.PeerBusy
 	}
@@ -89,7 +87,7 @@ func (v Verdict) Cause() fault.Cause {
 func (v Verdict) Bytes() []byte { return []byte{VerdictMark, byte(v)} }
 
 // IsClose reports whether data, which came on an idle connection, only announces its close.
-func IsClose(data []byte) bool { return bytes.Equal(data, (closed | Closing).Bytes()) }
+func IsClose(data []byte) bool { return bytes.Equal(data, Closed.Bytes()) }
 
 // Code is the verdict as the code of an HTTP/2 reset.
 func (v Verdict) Code() uint32 { return verdictCodes | uint32(v) }

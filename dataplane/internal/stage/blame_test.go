@@ -69,3 +69,21 @@ func TestSlowRequestsEjectNoEndpointThatAnswersLaterOnes(t *testing.T) {
 		t.Errorf("%d ejections for %d timeouts", figures.Pool.Ejections, figures.Stats.Errors[fault.RequestTimeout])
 	}
 }
+
+func TestEndpointThatTakesNoUploadIsEjected(t *testing.T) {
+	const begun = "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\n"
+	p := newCouple(t, "")
+	for range 5 {
+		p.service.Call(begun)
+		p.b.Receive(begun)
+		p.call(p.a)
+	}
+	p.Advance(time.Second)
+	p.service.Call(begun)
+	p.b.Receive(begun)
+	p.call(p.a)
+	p.Advance(time.Second)
+	if n := p.ejections(); n != 1 {
+		t.Errorf("%d ejections", n)
+	}
+}

@@ -133,3 +133,20 @@ func TestResetFreesTheSlotOfAPausedDownloadAndSoonItsCaller(t *testing.T) {
 		t.Errorf("%d connections are left", n)
 	}
 }
+
+func TestIdleLinkMakesWayForATunnelOrAHandshakeThatGoesUnanswered(t *testing.T) {
+	for name, opening := range map[string]string{"a tunnel": "\x00", "HTTP/2": "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"} {
+		t.Run(name, func(t *testing.T) {
+			r := rig.New(t, rig.Config{})
+			e := r.Endpoint()
+			s := r.Service(endpoints.ProtocolAuto, "", e)
+			caller := s.Call(rig.Get("a"))
+			server := e.Receive(rig.Get("a"))
+			server.Relay(rig.OK("a"), caller)
+			caller.Close()
+			s.Call(opening)
+			r.Advance(250 * time.Millisecond)
+			server.ExpectFIN()
+		})
+	}
+}

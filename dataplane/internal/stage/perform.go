@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 )
 
 // perform carries out one step's actions in their order. If an event follows, it sets next.
@@ -18,7 +19,9 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 	if actions.Has(exchange.Send) {
 		r.user.EndStandby()
 		r.offset = r.conn.Socket.Written()
-		r.conn.AwaitReply()
+		if r.x.Kind() != pool.Tunnel { // which may have been dialled on spec
+			r.conn.AwaitReply()
+		}
 		*next = r.relay.Send()
 	}
 	if actions.Has(exchange.Refuse) {
@@ -69,7 +72,7 @@ func (r *Request) leaveLink(actions exchange.Actions) {
 		return
 	case actions.Has(exchange.HijackLink):
 		r.conn.Hijack(&r.user)
-		r.hijacked = r.x.TakeLease(r.worker.Loop.Now())
+		r.hijacked = r.x.TakeLease()
 	case actions.Has(exchange.CloseLink):
 		r.conn.ReleaseAndClose(&r.user)
 	case actions.Has(exchange.ReleaseLink):

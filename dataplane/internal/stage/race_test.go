@@ -62,7 +62,7 @@ func TestRequestGoesToWhicheverDialSucceedsFirst(t *testing.T) {
 	}
 }
 
-func TestSessionAffinityIsNotBrokenForASlowDial(t *testing.T) {
+func TestSessionAffinityOutlastsOneLostSYN(t *testing.T) {
 	r := rig.New(t, rig.Config{})
 	live, dead := r.Endpoint(), r.Endpoint()
 	dead.Blackhole()
@@ -70,9 +70,8 @@ func TestSessionAffinityIsNotBrokenForASlowDial(t *testing.T) {
 	s.Affinity = time.Hour
 	s.SetEndpoints(live, dead)
 	s.Call(rig.Get("a"))
-	r.Advance(time.Minute)
+	r.Advance(1250 * time.Millisecond)
 	live.ExpectNoDial()
-	s.SetEndpoints(live)
 	r.Advance(slowDial)
 	live.Receive(rig.Get("a"))
 }

@@ -130,6 +130,9 @@ func (r *Request) linkStatus() exchange.LinkStatus {
 	return status
 }
 
+// ClaimTunnel is [exchange.Exchange.ClaimTunnel].
+func (r *Request) ClaimTunnel() (claimed bool) { return r.x.ClaimTunnel() }
+
 // Hijack ends a request whose link has become a tunnel, and leaves the socket open. Whoever
 // closes that must end the lease.
 func (r *Request) Hijack() pool.Lease {

@@ -79,6 +79,7 @@ func (t *Balanced) Commit(peer *route.Peer) {
 
 func (t *Balanced) establish() exchange.Event {
 	t.traffic.Counts[stats.Tunnels]++
+	t.r.Upstream().AwaitReply()
 	t.caller.Wake()
 	return exchange.Event{Kind: exchange.Established}
 }
@@ -110,6 +111,9 @@ func (t *Balanced) Ready() {
 			t.caller.Wake()
 		}
 	case t.Connected():
+		if t.Spoke() {
+			t.r.Upstream().Answered()
+		}
 		ended := t.screenAndPump()
 		if ended {
 			t.release()

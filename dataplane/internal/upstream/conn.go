@@ -131,10 +131,10 @@ func (c *Conn) closeIfIdle() {
 }
 
 func (c *Conn) awaitsFirstReply() bool {
-	return !c.answered && c.users.Len() > 0 && c.kind != pool.Stream && c.kind != pool.Tunnel
+	return !c.answered && c.users.Len() > 0 && c.kind != pool.Stream
 }
 
-// AwaitReply says that a request is being sent. A new link that goes unanswered may be
+// AwaitReply says that a request is being sent, or that a tunnel is in use. A new link that goes unanswered may be
 // starved by idle ones: see [pool.Link.Unanswered].
 func (c *Conn) AwaitReply() {
 	if c.awaitsFirstReply() {
@@ -143,7 +143,7 @@ func (c *Conn) AwaitReply() {
 	}
 }
 
-// Answered says that the head of a reply has come.
+// Answered says that the head of a reply has come, or a tunnel's first byte.
 func (c *Conn) Answered() { c.answered = true }
 
 func (c *Conn) timerFired() {
@@ -152,7 +152,7 @@ func (c *Conn) timerFired() {
 	case c.state == dialing:
 		c.reviewDial()
 	case c.awaitsFirstReply():
-		again := c.link.Unanswered(c.now())
+		again := c.link.Unanswered(c.now(), c.openedAt)
 		if again {
 			c.AwaitReply()
 		}

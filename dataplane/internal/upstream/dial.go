@@ -62,6 +62,7 @@ type Dial struct {
 	connectedAt time.Duration
 	steppedAt   time.Duration // when the present step began
 	timeout     time.Duration // of the timer
+	extended    bool          // that has started over, which it does once
 	timedFrom   time.Duration
 	secured     bool // the handshake has succeeded
 }
@@ -237,7 +238,8 @@ var handshakeTimedOut = fault.Fault{Cause: fault.HandshakeTimeout, Detail: "the 
 
 func (d *Dial) timedOut() {
 	switch {
-	case d.dialer.loop.StalledAt() > d.timedFrom: // the time that has passed was the proxy's own
+	case d.dialer.loop.StalledAt() > d.timedFrom && !d.extended: // the time that has passed was the proxy's own
+		d.extended = true
 		d.allow(d.timeout)
 	case d.step == awaitingSocket && d.Socket != nil:
 		d.fail(fault.Fault{Cause: fault.ConnectTimeout, Detail: "the limit is timeouts.connect"})

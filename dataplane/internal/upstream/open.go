@@ -32,7 +32,7 @@ func (d *Dialer) Open(link *pool.Link, kind pool.Kind, backend *route.Backend, s
 	if f.Cause != fault.None {
 		c.Fail(f)
 	} else {
-		c.wantedAt = c.now()
+		c.wantedAt, c.openedAt = c.now(), c.now()
 		c.timer.Set(c.now() + slowConnect)
 	}
 	return c
@@ -81,7 +81,7 @@ func (c *Conn) tlsConfig() *tls.Config {
 // what is left of the handshake's time.
 func (c *Conn) Dialed(f fault.Fault) {
 	dial := c.dial
-	c.dial, c.secured = nil, dial.secured
+	c.dial, c.secured, c.openedAt = nil, dial.secured, dial.connectedAt
 	if f.Cause != fault.None {
 		c.Fail(f)
 		return
@@ -121,7 +121,7 @@ func (c *Conn) connected(room int) {
 	}
 	c.state = open
 	c.timer.Stop()
-	c.link.Connected(c.now())
+	c.link.Connected(c.now(), c.openedAt)
 	if c.users.Len() == 0 {
 		c.rest()
 	}

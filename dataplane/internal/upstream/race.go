@@ -24,6 +24,7 @@ const (
 // opening is the state of a [Conn] until it can take a request.
 type opening struct {
 	wantedAt time.Duration // when it was last seen to have a user or a standby
+	openedAt time.Duration // when the dial began, and then when it joined the endpoint's accept queue
 	// For the wait for an HTTP/2 server's SETTINGS:
 	connectedAt, prefaceAt, settingsTimeout time.Duration
 }
@@ -33,10 +34,16 @@ func (c *Conn) reviewDial() {
 	if c.users.Len()+c.standbys.Len() > 0 {
 		c.wantedAt = now
 	}
-	c.connectedAt = max(c.connectedAt, stalledAt)
+	if stalledAt > c.prefaceAt && c.connectedAt <= c.prefaceAt { // once, as for the dial's own timeouts
+		c.connectedAt = stalledAt
+	}
 	since, patience := c.prefaceAt, slowHandshake
 	if c.dial != nil {
 		since, patience = c.dial.waiting()
+		c.openedAt = max(c.openedAt, c.dial.connectedAt)
+	}
+	if !c.Meshed() && now >= since+pool.StarvationDelay { // a sidecar needs no thread of its application's to answer
+		c.link.Unanswered(now, c.openedAt)
 	}
 	switch {
 	case c.settingsTimeout > 0 && now >= c.connectedAt+c.settingsTimeout:

@@ -28,7 +28,6 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	time.Sleep(time.Nanosecond) // a first timer makes Go open two descriptors, which a proxy would seem to have leaked
 	live.Main(m, nil)
 }
 
