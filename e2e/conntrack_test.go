@@ -21,13 +21,16 @@ func TestHalfClosedCallerWaitsNinetySecondsForItsReply(t *testing.T) {
 	replies := map[string]string{
 		"tunnel":  "HTTP/1.1 200",
 		"patient": "HTTP/1.1 200",
-		"default": "no reply within timeouts.drain",
+		"default": "HTTP/1.1 200",
+		"bounded": "no reply within timeouts.drain",
 	}
 	const spec = "selector: {app: server}, ports: [{port: 80, targetPort: 8080, appProtocol: %s}]"
 	applyService(ns, "tunnel", fmt.Sprintf(spec, "tcp"))
 	applyService(ns, "patient", fmt.Sprintf(spec, "http"))
 	applyService(ns, "default", fmt.Sprintf(spec, "http"))
-	applyPolicy(ns, "patient", "targetRefs: [{name: patient}], timeouts: {drain: 2m}")
+	applyService(ns, "bounded", fmt.Sprintf(spec, "http"))
+	applyPolicy(ns, "bounded", "targetRefs: [{name: bounded}], pool: {maxConnections: 10}")
+	applyPolicy(ns, "patient", "targetRefs: [{name: patient}], pool: {maxConnections: 10}, timeouts: {drain: 2m}")
 	ns.StartPod("server", harness.Serving(), harness.Unmeshed())
 	server := ns.Pod("server")
 	for service := range replies {

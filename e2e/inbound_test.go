@@ -269,9 +269,10 @@ func boundAddresses(v *inboundEnv) {
 		v.t.Errorf("got %+v", report)
 	}
 	v.expectRefusal(loopback, inbound(wire.TrafficPort, "connect_refused"))
-	awaitAnswer(v.t, v.client, request(at(loopback.Status.PodIP, wire.TrafficPort)), "error=connection_refused")
-	if got := v.stranger.Dial(request(at(loopback.Status.PodIP, wire.TrafficPort)))[0]; got.Received != "" || got.End == wire.TimedOut {
-		v.t.Errorf("an unmeshed caller got %+v, want a closed connection", got)
+	for _, caller := range []*harness.Pod{v.client, v.stranger} {
+		if got := caller.Dial(request(at(loopback.Status.PodIP, wire.TrafficPort)))[0]; got.Received != "" || got.End == wire.TimedOut {
+			v.t.Errorf("%s chose the pod and got %+v, want a closed connection", caller.Name, got)
+		}
 	}
 	if stats := loopback.Stats(); stats.Connections > 0 {
 		v.t.Errorf("the server on loopback has seen %+v", stats)
