@@ -74,7 +74,7 @@ func runProxy(argument string) error {
 }
 
 func newChild(s setup) (*child, error) {
-	<-time.After(time.Microsecond) // Go opens two descriptors for its first timer, which would seem to have leaked
+	time.Sleep(time.Nanosecond) // Go opens two descriptors for its first timer, which would seem to have leaked
 	workers := max(s.Workers, 1)
 	runtime.GOMAXPROCS(workers + 1)
 	debug.SetMemoryLimit(sidecarHeap)
