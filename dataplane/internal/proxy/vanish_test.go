@@ -109,7 +109,14 @@ func TestVanishedPeerIsFoundIn90SecondsWithDataOnItsWay(t *testing.T) {
 	caller.Send("dy")
 	senders, requests = append(senders, socketWith(t, unix.Getpeername, node.outside.Address)), append(requests, caller)
 
-	for _, fd := range senders {
+	// With no proxy the kernel takes a quarter of an hour, unless the application sets a limit.
+	app := m.Endpoint()
+	direct := m.Dial(app.Address)
+	app.Accept().Vanish()
+	direct.Send("unanswered")
+	directSender := socketWith(t, unix.Getpeername, app.Address)
+
+	for _, fd := range append(senders, directSender) {
 		awaitKernel(t, m.Rig, fd, func(info *unix.TCPInfo) bool { return max(info.Probes, info.Retransmits) >= 3 })
 	}
 	passSeconds(m.Rig, 30)
@@ -123,6 +130,12 @@ func TestVanishedPeerIsFoundIn90SecondsWithDataOnItsWay(t *testing.T) {
 	for _, peer := range tunnels {
 		peer.ExpectReset()
 	}
+
+	direct.ExpectSilence()
+	if err := unix.SetsockoptInt(directSender, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 1); err != nil {
+		t.Fatal(err)
+	}
+	awaitKernel(t, m.Rig, directSender, func(info *unix.TCPInfo) bool { return info.State == unix.BPF_TCP_CLOSE })
 }
 
 func TestReaderThatPausesForAnHourGetsEverything(t *testing.T) {
