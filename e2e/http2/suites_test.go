@@ -88,11 +88,14 @@ func interop(t *testing.T, name string, server netip.AddrPort) error {
 	if strings.HasPrefix(name, "orca") {
 		balancer = "test_backend_metrics_load_balancer"
 	}
-	output, err := exec.CommandContext(patient(t), filepath.Join(*interopTools, "client"), "--test_case", name,
+	client := exec.CommandContext(patient(t), filepath.Join(*interopTools, "client"), "--test_case", name,
 		"--server_host", server.Addr().String(), "--server_port", fmt.Sprint(server.Port()),
 		"--service_config_json", `{"loadBalancingConfig": [{"`+balancer+`": {}}]}`,
 		"--soak_overall_timeout_seconds", fmt.Sprint(proc.Patience.Seconds()),
-		"--soak_per_iteration_max_acceptable_latency_ms", fmt.Sprint(proc.Patience.Milliseconds())).CombinedOutput()
+		"--soak_per_iteration_max_acceptable_latency_ms", fmt.Sprint(proc.Patience.Milliseconds()))
+	// cancel_after_begin ends its stream just after it has cancelled it. On another thread, the server's reply can beat that.
+	client.Env = append(os.Environ(), "GOMAXPROCS=1")
+	output, err := client.CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("%w\n%s", err, output)
 	}

@@ -24,7 +24,9 @@ func named(t *testing.T, name string) netip.AddrPort {
 
 func get(t *testing.T, address netip.AddrPort) string {
 	t.Helper()
-	reply, err := (&http.Client{Timeout: time.Minute}).Get("http://" + address.String())
+	transport := new(http.Transport) // any test server's close would close the default one's connections
+	t.Cleanup(transport.CloseIdleConnections)
+	reply, err := (&http.Client{Transport: transport, Timeout: time.Minute}).Get("http://" + address.String())
 	if err != nil {
 		t.Fatal(err)
 	}
