@@ -63,8 +63,8 @@ func (a acceptor) Accepted(c *netpoll.Conn) {
 	w := a.dispatcher.First()
 	room := w.Dialer.MakeRoom(w.Limits.MaxConnections - w.Limits.MaxConnections/8)
 	// Or the waiters of one endpoint that hangs could keep out the callers of all the others.
-	if limit := w.Limits.MaxConnections; !room && w.Dialer.Group.Conns() <= limit-limit/16 {
-		room = w.Dialer.Capacity().Shed(limit / 32)
+	if !room && w.Dialer.Group.Conns() <= w.Limits.MaxConnections {
+		room = w.Dialer.Capacity().Shed()
 	}
 	if room && !w.Loop.Buffers().Scarce() {
 		a.admitted(c)

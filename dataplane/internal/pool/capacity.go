@@ -2,6 +2,7 @@ package pool
 
 import (
 	"maps"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +13,7 @@ import (
 // Resources is what the proxy as a whole has left. Its methods are called on any
 // goroutine, with a pool locked.
 type Resources interface {
-	// Connections is how many more the proxy could open if it closed its idle links, and its limit.
+	// Connections is how many more the proxy could open, and its limit.
 	Connections() (spare, limit int)
 	// TLS is how many more handshakes may run, and how many more TLS connections a loop has the memory for.
 	TLS(loop int) (handshakes, connections int)
@@ -26,6 +27,7 @@ type Resources interface {
 type Capacity struct {
 	resources Resources
 	unopened  atomic.Int64 // links that have been granted and have no socket yet
+	idle      atomic.Int64 // links that could be closed to make room
 
 	mu     sync.Mutex
 	queued []*Pool // those that have had a waiter or an endpoint over its share since the last review
@@ -34,13 +36,17 @@ type Capacity struct {
 // NewCapacity takes nil for no limit.
 func NewCapacity(r Resources) *Capacity { return &Capacity{resources: r} }
 
+func (c *Capacity) spare() (spare, limit int) {
+	spare, limit = c.resources.Connections()
+	return spare + int(c.idle.Load()-c.unopened.Load()), limit
+}
+
 // allows reports whether h may dial once more.
 func (c *Capacity) allows(h *host, loop int) bool {
 	if c.resources == nil {
 		return true
 	}
-	spare, limit := c.resources.Connections()
-	spare -= int(c.unopened.Load())
+	spare, limit := c.spare()
 	// The last eighth is kept from callers. Any endpoint may have a part of that, whatever its siblings hold.
 	if pl := h.pool; spare <= 0 || pl.inUse > 4*(spare-limit/8) && h.inUse > spare/(2*len(pl.hosts)) {
 		return false
@@ -84,12 +90,21 @@ func (c *Capacity) Review(now time.Duration) {
 	pools := c.queued
 	c.queued = nil
 	c.mu.Unlock()
+	least := math.MaxInt
 	for _, pl := range pools {
-		pl.review(now)
+		wants, heldBack := pl.review(now)
+		if heldBack {
+			least = min(least, wants)
+		}
+	}
+	// A service that asks for little does not wait for one whose callers have run into the last eighth.
+	if spare, limit := c.spare(); spare < limit/8 && least <= limit/16 {
+		c.shed(limit / 16)
 	}
 }
 
-func (pl *Pool) review(now time.Duration) {
+// review returns how many connections the pool has or waits for, and whether its share holds any back.
+func (pl *Pool) review(now time.Duration) (wants int, heldBack bool) {
 	pl.mu.Lock()
 	defer pl.unlock()
 	pl.inReview = false
@@ -104,11 +119,17 @@ func (pl *Pool) review(now time.Duration) {
 	if pl.counts.Waiting > 0 {
 		pl.awaitReview()
 	}
+	return pl.inUse + pl.counts.Waiting, pl.overShare && pl.counts.Waiting > 0
 }
 
-// Shed is for a proxy that has no room for a new caller. If one queue holds more than so many
-// connections, it refuses that one's newest waiter in the newcomer's place, and reports true.
-func (c *Capacity) Shed(tolerated int) bool {
+// Shed is for a proxy that has no room for a new caller. If one queue holds more than a thirty-second of
+// the connections, it refuses that one's newest waiter in the newcomer's place, and reports true.
+func (c *Capacity) Shed() bool {
+	_, limit := c.spare()
+	return c.shed(limit / 32)
+}
+
+func (c *Capacity) shed(tolerated int) bool {
 	c.mu.Lock()
 	pools := c.queued
 	c.mu.Unlock()

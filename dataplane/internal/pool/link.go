@@ -117,10 +117,13 @@ func (l *Link) count(delta int) {
 		return
 	case l.kind == Tunnel:
 		h.tunnelDials += delta
+		h.countInUse(delta) // beside its ticket, which the dial may outlive
 		return
 	}
 	h.links[l.state] += delta
-	if l.state != idle {
+	if l.state == idle {
+		h.pool.capacity.idle.Add(int64(delta))
+	} else {
 		h.countInUse(delta)
 	}
 	if l.state == active && l.users > 0 && l.abandoned == l.users {

@@ -79,7 +79,9 @@ func (t *Balanced) Commit(peer *route.Peer) {
 
 func (t *Balanced) establish() exchange.Event {
 	t.traffic.Counts[stats.Tunnels]++
-	t.r.Upstream().AwaitReply()
+	if !spent(t.caller) { // or nobody waits for the endpoint, as after a sidecar's dial on spec
+		t.r.Upstream().AwaitReply()
+	}
 	t.caller.Wake()
 	return exchange.Event{Kind: exchange.Established}
 }

@@ -62,6 +62,7 @@ type Dial struct {
 	connectedAt time.Duration
 	steppedAt   time.Duration // when the present step began
 	timeout     time.Duration // of the timer
+	preparing   bool          // it counts in [Config.preparing]
 	extended    bool          // that has started over, which it does once
 	timedFrom   time.Duration
 	secured     bool // the handshake has succeeded
@@ -74,6 +75,7 @@ func (d *Dialer) Dial(t Target, owner DialOwner) (*Dial, fault.Fault) {
 	var f fault.Fault
 	switch {
 	case t.TLS != nil:
+		dial.setPreparing(true)
 		dial.allow(t.HandshakeTimeout)
 		dial.handshake = d.Handshakes.Client(d.loop, dial, t.TLS, dial.helloReady, dial.shookHands)
 		if dial.handshake == nil {
@@ -88,6 +90,15 @@ func (d *Dialer) Dial(t Target, owner DialOwner) (*Dial, fault.Fault) {
 		dial.Cancel()
 	}
 	return dial, f
+}
+
+func (d *Dial) setPreparing(is bool) {
+	if is && !d.preparing {
+		d.dialer.preparing.Add(1)
+	} else if d.preparing && !is {
+		d.dialer.preparing.Add(-1)
+	}
+	d.preparing = is
 }
 
 // allow limits the step that begins now.
@@ -130,6 +141,7 @@ func (d *Dial) openSocket() fault.Fault {
 // helloReady opens the socket only now, so that the ClientHello follows the connection at once.
 func (d *Dial) helloReady() *netpoll.Conn {
 	f := d.openSocket()
+	d.setPreparing(false)
 	if f.Cause != fault.None {
 		d.fail(f)
 	}
@@ -271,6 +283,7 @@ func (d *Dial) Cancel() {
 
 func (d *Dial) end() {
 	d.step = dialEnded
+	d.setPreparing(false)
 	d.timer.Stop()
 	if d.handshake != nil {
 		d.handshake.Abort()

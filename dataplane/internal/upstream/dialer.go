@@ -35,8 +35,10 @@ type Config struct {
 	// DialAs, if set, opens the connections whose [Target] has a Source.
 	DialAs DialFunc
 
-	dialers  []*Dialer
-	capacity *pool.Capacity
+	dialers []*Dialer
+	// preparing counts the dials whose socket waits for their ClientHello.
+	preparing atomic.Int32
+	capacity  *pool.Capacity
 }
 
 // Dialer opens one loop's connections, and keeps those that are idle.
@@ -104,7 +106,9 @@ func (d *Dialer) setIdle(c *Conn, idle bool) {
 	if idle {
 		d.idle.PushBack(&c.idleNode, c)
 	}
-	d.idleCount.Store(int32(d.idle.Len()))
+	if len(d.dialers) > 1 {
+		d.idleCount.Store(int32(d.idle.Len()))
+	}
 }
 
 // StopPooling closes each connection as soon as it is idle.

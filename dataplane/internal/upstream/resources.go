@@ -22,11 +22,7 @@ func (c *Config) Capacity() *pool.Capacity {
 type resources struct{ *Config }
 
 func (r resources) Connections() (spare, limit int) {
-	spare = r.MaxConnections - r.Group.Conns()
-	for _, d := range r.dialers {
-		spare += int(d.idleCount.Load())
-	}
-	return spare, r.MaxConnections
+	return r.MaxConnections - r.Group.Conns() - int(r.preparing.Load()), r.MaxConnections
 }
 
 func (r resources) TLS(loop int) (handshakes, connections int) {

@@ -68,6 +68,7 @@ func (g *greeting) shookHands(state *tls.ConnectionState, err error) {
 	}
 	g.endHandshake()
 	g.peer.Account, g.peer.TakesVerdicts = new(secure.AccountOf(state)), state.NegotiatedProtocol != secure.ProtocolTCP
+	g.peer.Caller.Pools = true
 	g.authorize()
 	g.count()
 	switch refusal := g.peer.Refusal; {
