@@ -58,9 +58,10 @@ func CloseGently(socket *netpoll.Conn) {
 }
 
 // LimitLeftovers gives a connection a deadline for taking what is left of another's input, once that
-// other's peer has gone. A reset says EPIPE if the peer had ended its data before.
+// other's peer has gone. A reset says EPIPE if the peer had ended its data before. That was a clean
+// close, unless the reset was for data of ours, which is more than the one byte that a FIN counts as.
 func LimitLeftovers(from, to *netpoll.Conn) {
-	if err := from.WriteErr(); errors.Is(err, unix.EPIPE) {
+	if err := from.WriteErr(); errors.Is(err, unix.EPIPE) && from.Unacknowledged() <= 1 {
 		to.LimitStall(netpoll.ClosedStallLimit)
 	} else if err != nil {
 		to.LimitStall(netpoll.ResetStallLimit)

@@ -104,7 +104,8 @@ func TestFailedDialGoesToAnotherEndpointWithNothingLost(t *testing.T) {
 	}
 }
 
-func TestRestOfAClosedSidesDataWaitsAsLongAsTheKernelWouldAndNoLonger(t *testing.T) {
+// behindAClose gives a caller that has yet to take the last of what its server sent before it closed.
+func behindAClose(t *testing.T) (*rig.Rig, *rig.Peer) {
 	r := rig.New(t, rig.Config{})
 	e := r.Endpoint()
 	caller := r.Service(endpoints.ProtocolTCP, "", e).Dial()
@@ -116,7 +117,23 @@ func TestRestOfAClosedSidesDataWaitsAsLongAsTheKernelWouldAndNoLonger(t *testing
 		caller.Relay("!", server)
 	}
 	server.Close()
-	caller.Send("?") // which finds the server gone, as a keep-alive probe would
+	return r, caller
+}
+
+func TestSideThatWritesToAClosedOneAndDoesNotReadIsSoonReset(t *testing.T) {
+	r, caller := behindAClose(t)
+	caller.Send("anybody there?")
+	for range 15 {
+		r.Advance(time.Second)
+	}
+	if n := r.Group.Conns(); n != 0 {
+		t.Errorf("the proxy has %d connections", n)
+	}
+}
+
+func TestRestOfAClosedSidesDataWaitsAsLongAsTheKernelWouldAndNoLonger(t *testing.T) {
+	r, caller := behindAClose(t)
+	caller.Send("?") // one byte finds the server gone, and counts for no more than a keep-alive probe
 	for minute := range 10 {
 		if open := r.Group.Conns() > 0; open && minute > 8 || !open && minute < 6 {
 			t.Fatalf("after %d minutes the proxy has %d connections", minute, r.Group.Conns())
