@@ -37,12 +37,13 @@ func (c *conn) takePing(payload []byte) {
 		}
 	}
 	if !held {
-		c.greet()
 		c.answerPings()
 	}
 }
 
+// answerPings greets first, which answers them too, and so must not happen inside the loop.
 func (c *conn) answerPings() {
+	c.greet()
 	for i := range c.pings {
 		c.write(http2.Ping, http2.Ack, 0, c.pings[i][:])
 	}
@@ -51,7 +52,6 @@ func (c *conn) answerPings() {
 
 // noteTraffic comes before a head or data is written.
 func (c *conn) noteTraffic() {
-	c.greet()
 	c.trafficAt = c.server.now()
 	c.answerPings()
 }

@@ -119,7 +119,6 @@ func (c *caller) startProbe(to *route.Route) {
 	p.r.Start(c.peer, to, pool.Demand{Kind: pool.Stream, Probe: true}, false)
 	if p.r.Queued() { // so there are endpoints, and they are busy
 		c.endProbe()
-		c.greet()
 		c.answerPings()
 	}
 }
@@ -146,7 +145,6 @@ func (p *probe) Refuse(refusal exchange.Refusal) {
 		p.from.outage = true
 		p.r.Confirm()
 	} else {
-		p.from.greet()
 		p.from.answerPings()
 	}
 	p.from.socket.Wake()

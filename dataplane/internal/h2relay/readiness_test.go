@@ -194,3 +194,10 @@ func TestCallersOfAnEndpointThatHangsGiveWayToAnotherServices(t *testing.T) {
 	last.Hear("headers 1 :status=503 ...", "data 1 ... end", "goaway 1 NO_ERROR")
 	last.ExpectFIN()
 }
+
+func TestPingsThatWaitForTheGreetingAreEachAnsweredOnceAtShutdown(t *testing.T) {
+	s := newScene(t, "")
+	s.caller.Say("ping", "ping")
+	s.BeginShutdown()
+	s.caller.Hear("ping ack", "ping ack", goingAway, "ping")
+}
