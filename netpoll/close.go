@@ -128,8 +128,7 @@ func (c *Conn) resetWouldDiscard() bool {
 	if c.ending != resetEnding || c.writeErr != nil || c.finSent || c.hungUp || c.connecting {
 		return false
 	}
-	unsent, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQNSD) // without it, the reset goes now
-	return unsent > 0
+	return c.untransmitted() > 0
 }
 
 // awaitTransmission has the connection count as blocked until the kernel has nothing left to transmit.

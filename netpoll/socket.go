@@ -101,10 +101,19 @@ func (c *Conn) OriginalDestination(ipv6 bool) (netip.AddrPort, error) {
 
 // Unacknowledged counts the bytes that have been on the wire and that the peer's
 // kernel has not confirmed. It is zero on a closed connection.
-func (c *Conn) Unacknowledged() int {
-	queued, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQ)
+func (c *Conn) Unacknowledged() int { return c.heldByKernel() - c.untransmitted() }
+
+// heldByKernel counts the output, sent or not, that the peer has yet to acknowledge. A
+// FIN counts as a byte. Like untransmitted, it is zero where a sandbox does not say.
+func (c *Conn) heldByKernel() int {
+	held, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQ)
+	return held
+}
+
+// untransmitted is the part of that which has not been on the wire.
+func (c *Conn) untransmitted() int {
 	unsent, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQNSD)
-	return queued - unsent
+	return unsent
 }
 
 // socketError takes the error that the kernel holds for a socket, if any.

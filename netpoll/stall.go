@@ -2,8 +2,6 @@ package netpoll
 
 import (
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -94,11 +92,4 @@ func (c *Conn) checkStall() {
 	default:
 		c.Abort()
 	}
-}
-
-// heldByKernel counts the output, sent or not, that the peer has yet to acknowledge. A
-// FIN counts as a byte.
-func (c *Conn) heldByKernel() int {
-	held, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQ) // without it, only writes show progress
-	return held
 }
