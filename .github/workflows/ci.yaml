@@ -32,6 +32,8 @@ jobs:
         target: ${{ fromJSON(github.ref_type == 'tag' && '["e2e", "release-check"]' || '["e2e"]') }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # e2e/upgrade builds the released commit
       - uses: ./.github/actions/setup
       - run: sudo modprobe br_netfilter
       # The environment carries CI=true, under which no test may skip.
