@@ -38,17 +38,32 @@ type Paced struct {
 	Body        string // of every reply, which must also be a 200 and repeat [IDField]
 }
 
-// Run sends the requests that fall due in d, and returns their latencies in
-// that order. Any failure ends it.
+// Run is [OpenPaced.Run] on connections of its own.
 func (p Paced) Run(ctx context.Context, d time.Duration) ([]time.Duration, error) {
-	interval := time.Second / time.Duration(p.Rate)
-	r := &pacedRun{body: p.Body, interval: interval, latencies: make([]time.Duration, d/interval), free: make(chan *pacedConn, p.Connections)}
-	defer r.close()
-	if err := r.open(p); err != nil {
+	r, err := p.Open()
+	if err != nil {
 		return nil, err
 	}
-	r.start = monotonic() + interval
-	ticks := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(r.start)), Interval: unix.NsecToTimespec(int64(interval))}
+	defer r.Close()
+	return r.Run(ctx, d)
+}
+
+// Open dials the connections. The caller must close the result.
+func (p Paced) Open() (*OpenPaced, error) {
+	r := &OpenPaced{body: p.Body, interval: time.Second / time.Duration(p.Rate), free: make(chan *pacedConn, p.Connections)}
+	if err := r.open(p); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Run sends the requests that fall due in d, and returns their latencies in
+// that order. Any failure ends it, and then only [OpenPaced.Close] may follow.
+func (r *OpenPaced) Run(ctx context.Context, d time.Duration) ([]time.Duration, error) {
+	r.latencies, r.sent, r.answered = make([]time.Duration, d/r.interval), 0, 0
+	r.start = monotonic() + r.interval
+	ticks := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(r.start)), Interval: unix.NsecToTimespec(int64(r.interval))}
 	if err := unix.TimerfdSettime(r.timer, unix.TFD_TIMER_ABSTIME, &ticks, nil); err != nil {
 		return nil, err
 	}
@@ -57,10 +72,11 @@ func (p Paced) Run(ctx context.Context, d time.Duration) ([]time.Duration, error
 			return nil, err
 		}
 	}
-	return r.latencies, nil
+	return r.latencies, unix.TimerfdSettime(r.timer, 0, &unix.ItimerSpec{}, nil)
 }
 
-type pacedRun struct {
+// OpenPaced is a [Paced] that keeps its connections from one run to the next.
+type OpenPaced struct {
 	body            string
 	start, interval time.Duration // on the monotonic clock
 	latencies       []time.Duration
@@ -80,7 +96,7 @@ type pacedConn struct {
 	reply   []byte
 }
 
-func (r *pacedRun) open(p Paced) (err error) {
+func (r *OpenPaced) open(p Paced) (err error) {
 	if r.epoll, err = r.own(unix.EpollCreate1(unix.EPOLL_CLOEXEC)); err != nil {
 		return err
 	}
@@ -117,28 +133,29 @@ func dialDescriptor(dial func() (*net.TCPConn, error)) (fd int, err error) {
 	return fd, errors.Join(controlErr, err)
 }
 
-func (r *pacedRun) own(fd int, err error) (int, error) {
+func (r *OpenPaced) own(fd int, err error) (int, error) {
 	if err == nil {
 		r.descriptors = append(r.descriptors, fd)
 	}
 	return fd, err
 }
 
-func (r *pacedRun) close() {
+// Close drops the connections.
+func (r *OpenPaced) Close() {
 	for _, fd := range r.descriptors {
 		unix.Close(fd)
 	}
 }
 
-func (r *pacedRun) watch(fd, event int) error {
+func (r *OpenPaced) watch(fd, event int) error {
 	return unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(event)})
 }
 
-func (r *pacedRun) due(request int) time.Duration {
+func (r *OpenPaced) due(request int) time.Duration {
 	return r.start + time.Duration(request)*r.interval
 }
 
-func (r *pacedRun) sendDue() error {
+func (r *OpenPaced) sendDue() error {
 	now := monotonic()
 	if now-r.due(r.answered) > pacedPatience {
 		return fmt.Errorf("only %d replies came, which is %s behind", r.answered, pacedPatience)
@@ -156,7 +173,7 @@ func (r *pacedRun) sendDue() error {
 }
 
 // receive waits for a reply or for the timer, which ticks until the run ends.
-func (r *pacedRun) receive() error {
+func (r *OpenPaced) receive() error {
 	var events [64]unix.EpollEvent
 	// A raw call, or the runtime would hand the processor off and back each time.
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(r.epoll), uintptr(unsafe.Pointer(&events)), uintptr(len(events)), ^uintptr(0), 0, 0)
@@ -180,7 +197,7 @@ func (r *pacedRun) receive() error {
 	return nil
 }
 
-func (r *pacedRun) read(c *pacedConn) error {
+func (r *OpenPaced) read(c *pacedConn) error {
 	n, err := unix.Read(c.fd, c.reply[len(c.reply):cap(c.reply)])
 	if err != nil || n == 0 {
 		return errors.Join(fmt.Errorf("a connection ended, or passed %d bytes, after %.300q", pacedReplyLimit, c.reply), err)

@@ -24,15 +24,14 @@ const (
 // Nothing is pinned, since a process spends its quota on all cores at once.
 func cpuLimitScenario() bench.Scenario {
 	return bench.Scenario{
-		Name:     "sidecar-cpu-limit",
-		Title:    "the same two at 1,000 requests a second, open loop, each under a CPU limit; Weir's figure is under a quarter of the chart's",
-		Programs: []string{"nginx"},
-		Run:      inCluster(measureCPULimit),
+		Name:  "sidecar-cpu-limit",
+		Title: "the same two at 1,000 requests a second, open loop, each under a CPU limit; Weir's figure is under a quarter of the chart's",
+		Run:   inCluster(measureCPULimit),
 	}
 }
 
 func measureCPULimit(ctx context.Context, c *cluster) (_ bench.Table, err error) {
-	p, err := c.startMeshedPair(ctx)
+	p, err := c.startMeshedPair(ctx, nginxApp)
 	if err != nil {
 		return nil, err
 	}

@@ -124,7 +124,7 @@ func (f *fleet) measureChanges(ctx context.Context) error {
 		return err
 	}
 	watch, reach := bench.Millis(bench.Percentile(watched, 50)), bench.Millis(bench.Percentile(reached, 50))
-	f.Record("peak memory, MB", float64(peak)/1e6).Want(bench.Under(400))
+	f.Record("peak memory, MB", float64(peak)/1e6).Want(bench.AtMost(250))
 	f.Record("growth of memory from a tenth of the size", float64(peak)).OverLast().Want(bench.MedianAtMost(10))
 	f.Record("a write reaches a plain watch, p50, ms", watch)
 	f.Record("a write reaches the last stream, p50, ms", reach)

@@ -29,15 +29,14 @@ const (
 // the server's. Each round is a load and a rest.
 func footprintScenario() bench.Scenario {
 	return bench.Scenario{
-		Name:     "sidecar-footprint",
-		Title:    "two injected sidecars with mutual TLS, scraped and probed, at 1,000 requests a second and then idle; Weir's figure is the greater of the two",
-		Programs: []string{"nginx"},
-		Run:      inCluster(measureFootprint),
+		Name:  "sidecar-footprint",
+		Title: "two injected sidecars with mutual TLS, scraped and probed, at 1,000 requests a second and then idle; Weir's figure is the greater of the two",
+		Run:   inCluster(measureFootprint),
 	}
 }
 
 func measureFootprint(ctx context.Context, c *cluster) (bench.Table, error) {
-	p, err := c.startMeshedPair(ctx)
+	p, err := c.startMeshedPair(ctx, nginxApp)
 	if err != nil {
 		return nil, err
 	}
@@ -47,20 +46,19 @@ func measureFootprint(ctx context.Context, c *cluster) (bench.Table, error) {
 	}
 	probes := slices.DeleteFunc(slices.Clone(admin), func(r adminRequest) bool { return r.path == scrapePath })
 	// Any stall of 64 ms would fill the pool so, and it stays full for half a minute.
-	callers, err1 := p.warmUp(ctx, c.Duration/10)
+	callers, err := p.callers()
+	if err != nil {
+		return nil, err
+	}
+	_, err1 := keepBusy(ctx, callers, c.Duration/10)
 	callers.Close()
 	_, err2 := p.peaksUnderLoad(ctx, admin, c.Duration)
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, fmt.Errorf("warming up: %w", err)
 	}
-	table := bench.NewTable(bench.Weir, "the client's", "the server's")
-	record := func(name string, client, server float64) *bench.Measure {
-		table[1].Record(name, client)
-		table[2].Record(name, server)
-		return table[0].Record(name, max(client, server))
-	}
+	table := newSidesTable()
 	megabytes := func(name string, client, server uint64) *bench.Measure {
-		return record(name+", MB", float64(client)/1e6, float64(server)/1e6)
+		return table.record(name+", MB", float64(client)/1e6, float64(server)/1e6)
 	}
 	for range c.Rounds {
 		unscraped, err1 := p.peaksUnderLoad(ctx, probes, c.Duration)
@@ -69,15 +67,15 @@ func measureFootprint(ctx context.Context, c *cluster) (bench.Table, error) {
 		if err := errors.Join(err1, err2, err3); err != nil {
 			return nil, err
 		}
-		megabytes("peak resident memory", peak[0].resident, peak[1].resident).Want(bench.AtMost(20))
-		megabytes("peak private memory", peak[0].private, peak[1].private).Want(bench.AtMost(8))
+		megabytes("peak resident memory", peak[0].resident, peak[1].resident).Want(bench.AtMost(18))
+		megabytes("peak private memory", peak[0].private, peak[1].private).Want(bench.AtMost(6))
 		megabytes("peak anonymous memory", peak[0].anonymous, peak[1].anonymous)
-		megabytes("peak resident memory if never scraped", unscraped[0].resident, unscraped[1].resident).Want(bench.AtMost(20))
-		megabytes("peak private memory if never scraped", unscraped[0].private, unscraped[1].private).Want(bench.AtMost(8))
+		megabytes("peak resident memory if never scraped", unscraped[0].resident, unscraped[1].resident).Want(bench.AtMost(18))
+		megabytes("peak private memory if never scraped", unscraped[0].private, unscraped[1].private).Want(bench.AtMost(6))
 		// Kubernetes has no smaller amount of CPU than a thousandth of a core.
-		record("CPU when idle, thousandths of a core", idle[0], idle[1]).Want(bench.AtMost(1))
+		table.record("CPU when idle, thousandths of a core", idle[0], idle[1]).Want(bench.AtMost(1))
 	}
-	return table, p.checkSecured(ctx)
+	return bench.Table(table), p.checkSecured(ctx)
 }
 
 // footprint is a process's memory in bytes, from its page tables.

@@ -34,9 +34,9 @@ func (c *cluster) injected(ctx context.Context, pod int, name string) (corev1.Co
 	return stored.Spec.InitContainers[i], nil
 }
 
-// containerCommand runs weir-proxy with a container's user, arguments and environment.
-func (c *cluster) containerCommand(network podNetwork, container corev1.Container) (*exec.Cmd, error) {
-	cmd := c.proxyCommand(network, int(*container.SecurityContext.RunAsUser), append([]string{proxyPath}, container.Args...)...)
+// containerCommand runs a build of weir-proxy with a container's user, arguments and environment.
+func (c *cluster) containerCommand(program string, network podNetwork, container corev1.Container) (*exec.Cmd, error) {
+	cmd := c.proxyCommand(network, int(*container.SecurityContext.RunAsUser), append([]string{program}, container.Args...)...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	for _, v := range container.Env {
 		if from := v.ValueFrom; from != nil {
@@ -51,12 +51,12 @@ func (c *cluster) containerCommand(network podNetwork, container corev1.Containe
 }
 
 // redirect runs a pod's weir-init.
-func (c *cluster) redirect(ctx context.Context, network podNetwork, pod int) error {
+func (c *cluster) redirect(ctx context.Context, program string, network podNetwork, pod int) error {
 	container, err := c.injected(ctx, pod, mesh.InitContainer)
 	if err != nil {
 		return err
 	}
-	cmd, err := c.containerCommand(network, container)
+	cmd, err := c.containerCommand(program, network, container)
 	if err != nil {
 		return err
 	}
@@ -65,8 +65,8 @@ func (c *cluster) redirect(ctx context.Context, network podNetwork, pod int) err
 
 // runInjected plays the kubelet for a pod's two containers of Weir's, and returns
 // once the sidecar has heard from the controller.
-func (c *cluster) runInjected(ctx context.Context, network podNetwork, pod int) (*proc.Process, error) {
-	if err := c.redirect(ctx, network, pod); err != nil {
+func (c *cluster) runInjected(ctx context.Context, program string, network podNetwork, pod int) (*proc.Process, error) {
+	if err := c.redirect(ctx, program, network, pod); err != nil {
 		return nil, err
 	}
 	container, err := c.injected(ctx, pod, mesh.ProxyContainer)
@@ -83,7 +83,7 @@ func (c *cluster) runInjected(ctx context.Context, network podNetwork, pod int) 
 	for i, arg := range container.Args {
 		container.Args[i] = files.Replace(arg)
 	}
-	cmd, err := c.containerCommand(network, container)
+	cmd, err := c.containerCommand(program, network, container)
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,12 @@ import (
 // scenarios returns them all, in the order that they run. Each one's Run is for
 // inside the namespaces.
 func scenarios() []bench.Scenario {
-	return []bench.Scenario{footprintScenario(), cpuLimitScenario(), mutualTLSScenario(), churnScenario(), firstUseScenario(), fleetScenario()}
+	return slices.Concat(
+		[]bench.Scenario{footprintScenario(), cpuLimitScenario()},
+		mutualTLSScenarios(),
+		[]bench.Scenario{newConnectionScenario(), heldScenario()},
+		[]bench.Scenario{churnScenario(), firstUseScenario(), fleetScenario()},
+	)
 }
 
 const (
@@ -46,8 +51,8 @@ func Scenarios() []bench.Scenario {
 		}
 		all[i].Programs = nil // without root none would be run
 		if os.Geteuid() == 0 {
-			all[i].Programs = append([]string{"etcd", "kube-apiserver", "kube-proxy", "helm", "ip", "nft", "nsenter"}, s.Programs...)
-			all[i].Builds = []string{controllerPackage}
+			all[i].Programs = append([]string{"etcd", "kube-apiserver", "kube-proxy", "helm", "ip", "nft", "nsenter", "nginx"}, s.Programs...)
+			all[i].Builds = []string{controllerPackage, appPackage}
 		}
 	}
 	return all

@@ -89,26 +89,37 @@ func (p podNetwork) command(user int, argv ...string) []string {
 	return append([]string{"nsenter", "--net=" + p.path(), fmt.Sprint("--setuid=", user), fmt.Sprint("--setgid=", user)}, argv...)
 }
 
-// dial connects from inside the namespace.
-func (p podNetwork) dial(address netip.AddrPort) (conn net.Conn, err error) {
+// inside does work on a thread that is in the namespace.
+func (p podNetwork) inside(work func() error) error {
 	file, err := os.Open(p.path())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer file.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	node, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer node.Close()
 	if err := unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err != nil {
-		return nil, fmt.Errorf("enter %s: %w", p.name, err)
+		return fmt.Errorf("enter %s: %w", p.name, err)
 	}
-	conn, err = net.DialTimeout("tcp", address.String(), proc.Patience)
-	return conn, errors.Join(err, unix.Setns(int(node.Fd()), unix.CLONE_NEWNET))
+	return errors.Join(work(), unix.Setns(int(node.Fd()), unix.CLONE_NEWNET))
 }
+
+// dial connects from inside the namespace.
+func (p podNetwork) dial(address netip.AddrPort) (conn net.Conn, err error) {
+	err = p.inside(func() (err error) {
+		conn, err = net.DialTimeout("tcp", address.String(), proc.Patience)
+		return err
+	})
+	return conn, err
+}
+
+// setSysctl is for the settings that each network namespace has of its own.
+func setSysctl(name, value string) error { return os.WriteFile("/proc/sys/"+name, []byte(value), 0) }
 
 // caller returns one that has a connection from the pod to a Service.
 func (p podNetwork) caller(service int) (*caller.Caller, error) {
