@@ -46,7 +46,7 @@ func (c *Conn) Reset() { c.end(resetEnding) }
 
 // Abort drops the queued output and resets the connection now.
 func (c *Conn) Abort() {
-	if c.fd >= 0 {
+	if !c.destroyed() {
 		c.ending = resetEnding
 		c.destroy()
 	}
@@ -56,7 +56,11 @@ func (c *Conn) Abort() {
 // then sees. It is for a third party, which does not know who else holds it.
 func (c *Conn) Break() {
 	if c.ending == open {
-		resetOnClose(int(c.fd))
+		if c.transport != nil {
+			c.transport.Reset()
+		} else {
+			resetOnClose(int(c.fd))
+		}
 		c.dropInput()
 		c.failWriting(unix.ECONNABORTED)
 		c.readErr = unix.ECONNABORTED
@@ -125,7 +129,7 @@ func (c *Conn) finish() {
 // resetWouldDiscard reports output that the kernel has yet to transmit, and that can be waited for.
 // After a FIN or a hang-up, epoll calls a socket writable whatever it holds.
 func (c *Conn) resetWouldDiscard() bool {
-	if c.ending != resetEnding || c.writeErr != nil || c.finSent || c.hungUp || c.connecting {
+	if c.ending != resetEnding || c.writeErr != nil || c.finSent || c.hungUp || c.connecting || c.transport != nil {
 		return false
 	}
 	return c.untransmitted() > 0
@@ -142,20 +146,29 @@ func (c *Conn) awaitTransmission() {
 }
 
 func (c *Conn) destroy() {
-	if c.ending == resetEnding {
-		resetOnClose(int(c.fd))
-	} else {
+	if c.ending != resetEnding {
 		c.ending = closeEnding
 	}
 	c.deadlines.stop()
 	c.dropInput()
 	c.out.Release(&c.loop.buffers)
 	c.coding.release(&c.loop.buffers)
+	if c.transport != nil {
+		c.releaseTransport()
+	} else {
+		c.releaseSocket()
+	}
+	c.dropHandler()
+	c.connecting, c.blocked = false, false
+	c.readErr, c.writeErr = net.ErrClosed, net.ErrClosed
+}
+
+func (c *Conn) releaseSocket() {
+	if c.ending == resetEnding {
+		resetOnClose(int(c.fd))
+	}
 	c.loop.disown(int(c.fd))
 	c.loop.group.conns.Add(-1)
 	closeFD(int(c.fd))
-	c.dropHandler()
 	c.fd, c.splicing = -1, nil
-	c.connecting, c.blocked = false, false
-	c.readErr, c.writeErr = net.ErrClosed, net.ErrClosed
 }

@@ -11,6 +11,8 @@ import (
 const (
 	// sealSize is how much output is gathered for a codec: a TLS record's worth.
 	sealSize = 16 << 10
+	// sealOverhead is how many bytes a codec is taken to encode for each that it adds.
+	sealOverhead = 256
 	// codecLinger is how long a closed connection waits for its peer's last record.
 	codecLinger = 5 * time.Second
 )
@@ -62,7 +64,8 @@ func (c *Conn) SetCodec(codec Codec) {
 // WriteWire is [Conn.Write] without the codec.
 func (c *Conn) WriteWire(data []byte) {
 	if c.writeErr == nil && !c.finSent {
-		c.queue(data)
+		c.out.Append(&c.loop.buffers, data)
+		c.markDirty()
 	}
 }
 
@@ -89,21 +92,30 @@ func (c *Conn) endInput(err error) {
 	}
 }
 
-// encode gathers small writes, so that a head and its body share one record.
+// encode gathers small writes, so that a head and its body share one record. A large one
+// goes out at once, with all of its records in one system call.
 func (c *Conn) encode(data []byte) {
-	plain := &c.coding.plain
-	if plain.Len() > 0 || len(data) < sealSize {
-		n := min(len(data), sealSize-plain.Len())
-		plain.Append(&c.loop.buffers, data[:n])
+	plain, pool := &c.coding.plain, &c.loop.buffers
+	size := plain.Len() + len(data)
+	if size < sealSize {
+		plain.Append(pool, data)
 		c.markDirty()
-		data = data[n:]
-		if plain.Len() < sealSize {
-			return
-		}
+		return
+	}
+	c.out.Grow(pool, size+size/sealOverhead)
+	if plain.Len() > 0 {
+		n := sealSize - plain.Len()
+		plain.Append(pool, data[:n])
 		c.seal()
+		data = data[n:]
 	}
 	if len(data) > 0 {
 		c.coding.encode(data)
+	}
+	if c.out.Len() == 0 { // the codec has failed
+		c.out.Release(pool)
+	} else if !c.blocked && !c.connecting {
+		c.send(nil, 0)
 	}
 }
 

@@ -24,8 +24,8 @@ type HandlerFunc func()
 // Ready calls f.
 func (f HandlerFunc) Ready() { f() }
 
-// Conn is a non-blocking TCP connection. Its two directions end separately,
-// and its descriptor stays open until [Conn.Close] or one of its variants,
+// Conn is a non-blocking TCP connection, or a stream that acts as one. Its two directions end separately,
+// and it stays open until [Conn.Close] or one of its variants,
 // whatever the peer does. Methods of a closed Conn do nothing.
 type Conn struct {
 	loop    *Loop
@@ -39,8 +39,10 @@ type Conn struct {
 	deadlines *deadlines
 	coding    *coding
 	splicing  *splicing
+	transport Transport // of a stream, until it is closed
 
-	fd        int32 // -1 once closed
+	fd        int32 // -1 once closed, and for a stream
+	place     int32 // of a stream in loop.streams
 	readLimit int32
 	interest  uint32 // the events that epoll watches for, if watched
 	ending    ending
@@ -73,6 +75,8 @@ func (l *Loop) Dial(to netip.AddrPort, h Handler) (*Conn, error) {
 	return Dialer{}.Dial(l, to, h)
 }
 
+func (c *Conn) destroyed() bool { return c.fd < 0 && c.transport == nil }
+
 // Loop is the loop that owns the connection.
 func (c *Conn) Loop() *Loop { return c.loop }
 
@@ -93,7 +97,11 @@ func (c *Conn) Wake() {
 
 func (c *Conn) wakeUp() {
 	c.woken = false
-	c.run(c.notify)
+	if c.transport != nil {
+		c.serveStream()
+	} else {
+		c.run(c.notify)
+	}
 }
 
 func (c *Conn) notify() {
@@ -167,12 +175,19 @@ func (c *Conn) wantedEvents() uint32 {
 // reviewInterest leaves a change to the end of the turn, by when it has often
 // been undone.
 func (c *Conn) reviewInterest() {
-	if c.wantedEvents() != c.interest {
+	switch {
+	case c.transport == nil && c.wantedEvents() != c.interest:
 		c.markDirty()
+	case c.transport != nil && c.wantsInput() && c.transport.Readable():
+		c.Wake()
 	}
 }
 
 func (c *Conn) syncInterest() {
+	if c.transport != nil {
+		c.reviewInterest()
+		return
+	}
 	events, op := c.wantedEvents(), unix.EPOLL_CTL_MOD
 	switch {
 	case events == 0 && c.hungUp:

@@ -34,6 +34,11 @@
 // with or without output on its way. One that answers but does not read is waited
 // for without end, unless the connection is closed or has a [Conn.LimitStall].
 //
+// # Streams
+//
+// A Conn can have a [Transport] in place of a socket. Its handler cannot tell, and all
+// of the above holds for it.
+//
 // # A turn
 //
 // Each turn waits for events, reads the clock once, gives every ready socket

@@ -31,9 +31,10 @@ type Config struct {
 
 // Group is a fixed set of loops that share a clock.
 type Group struct {
-	loops []*Loop
-	conns atomic.Int64
-	moves transit
+	loops   []*Loop
+	conns   atomic.Int64
+	streams atomic.Int64
+	moves   transit
 }
 
 // NewGroup makes the loops. Drive them with [Group.Run] or, one step at a
@@ -62,8 +63,11 @@ func NewGroup(cfg Config) (*Group, error) {
 // Loops returns the loops, in the order of their [Loop.Index].
 func (g *Group) Loops() []*Loop { return g.loops }
 
-// Conns counts the open connections of all loops. Any goroutine may call it.
+// Conns counts the open sockets of all loops, listeners aside. Any goroutine may call it.
 func (g *Group) Conns() int { return int(g.conns.Load()) }
+
+// Streams is the same for their streams.
+func (g *Group) Streams() int { return int(g.streams.Load()) }
 
 // Run turns every loop on a goroutine of its own until ctx ends or one fails.
 //

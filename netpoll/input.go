@@ -59,6 +59,10 @@ func (c *Conn) receive() {
 		c.pause()
 		return
 	}
+	if c.transport != nil {
+		c.receiveFromTransport(size)
+		return
+	}
 	if c.maySplice() {
 		done := c.splice()
 		if done {

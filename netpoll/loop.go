@@ -56,6 +56,7 @@ type Loop struct {
 	epoll   int
 	events  [maxEvents]unix.EpollEvent
 	sockets []registration // by descriptor
+	streams []*Conn
 
 	inbox   inbox
 	timers  timerHeap
@@ -130,6 +131,9 @@ func (l *Loop) WakeAll() {
 		if c, ok := r.socket.(*Conn); ok {
 			c.Wake()
 		}
+	}
+	for _, c := range l.streams {
+		c.Wake()
 	}
 }
 

@@ -57,7 +57,7 @@ func (c *Conn) CloseWrite() {
 }
 
 func (c *Conn) markDirty() {
-	if !c.dirty && c.fd >= 0 {
+	if !c.dirty && !c.destroyed() {
 		c.dirty = true
 		c.loop.dirty.push(c)
 	}
@@ -66,7 +66,7 @@ func (c *Conn) markDirty() {
 // flush brings the socket up to date with what was asked of it in this turn.
 func (c *Conn) flush() {
 	c.sealInStep()
-	if c.fd >= 0 && !c.blocked && !c.connecting {
+	if !c.destroyed() && !c.blocked && !c.connecting {
 		if c.finWanted && !c.finSent && c.ending != resetEnding {
 			c.sendWithFIN()
 		} else {
@@ -76,10 +76,10 @@ func (c *Conn) flush() {
 			c.finish()
 		}
 	}
-	if c.fd >= 0 && c.ending == lingerEnding {
+	if !c.destroyed() && c.ending == lingerEnding {
 		c.continueLingering()
 	}
-	if c.fd >= 0 {
+	if !c.destroyed() {
 		c.limitClosingStall()
 		c.syncInterest()
 	}
@@ -92,7 +92,11 @@ func (c *Conn) sendWithFIN() {
 	c.send(nil, unix.MSG_MORE)
 	if c.out.Len() == 0 {
 		c.finSent = true
-		shutdown(c.fd)
+		if c.transport != nil {
+			c.transport.CloseWrite()
+		} else {
+			shutdown(c.fd)
+		}
 		c.awaitAcknowledgement()
 	}
 }
@@ -105,9 +109,9 @@ func (c *Conn) send(more []byte, flags uintptr) {
 		c.blocked = false
 		return
 	}
-	n, errno := send(c.fd, c.out.Bytes(), more, flags)
-	if errno != 0 && errno != unix.EAGAIN {
-		c.failWriting(errno)
+	n, err := c.offer(more, flags)
+	if err != nil {
+		c.failWriting(err)
 		return
 	}
 	c.sent += uint64(n)
@@ -120,9 +124,22 @@ func (c *Conn) send(more []byte, flags uintptr) {
 	}
 }
 
+func (c *Conn) offer(more []byte, flags uintptr) (int, error) {
+	if c.transport != nil {
+		return c.transport.Send(c.out.Bytes(), more)
+	}
+	n, errno := send(c.fd, c.out.Bytes(), more, flags)
+	if errno != 0 && errno != unix.EAGAIN {
+		return 0, errno
+	}
+	return n, nil
+}
+
 // awaitAcknowledgement follows whatever gives the kernel something to send.
 func (c *Conn) awaitAcknowledgement() {
-	c.markUnconfirmed()
+	if c.transport == nil {
+		c.markUnconfirmed()
+	}
 	c.watchStall()
 }
 

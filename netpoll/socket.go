@@ -101,11 +101,25 @@ func (c *Conn) OriginalDestination(ipv6 bool) (netip.AddrPort, error) {
 
 // Unacknowledged counts the bytes that have been on the wire and that the peer's
 // kernel has not confirmed. It is zero on a closed connection.
-func (c *Conn) Unacknowledged() int { return c.heldByKernel() - c.untransmitted() }
+func (c *Conn) Unacknowledged() int {
+	if c.transport != nil {
+		return c.transport.Unacknowledged()
+	}
+	return c.heldByKernel() - c.untransmitted()
+}
+
+// LimitUntransmitted has a socket count as congested while the kernel holds so many bytes that it has
+// yet to put on the wire. The writer then decides late what goes next.
+func (c *Conn) LimitUntransmitted(bytes int) {
+	_ = unix.SetsockoptInt(int(c.fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // a sandbox may refuse
+}
 
 // heldByKernel counts the output, sent or not, that the peer has yet to acknowledge. A
-// FIN counts as a byte. Like untransmitted, it is zero where a sandbox does not say.
+// FIN counts as a byte. Like untransmitted, it is zero for a stream, and where a sandbox does not say.
 func (c *Conn) heldByKernel() int {
+	if c.transport != nil {
+		return 0
+	}
 	held, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQ)
 	return held
 }

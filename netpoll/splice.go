@@ -24,11 +24,11 @@ type splicing struct {
 // SpliceTo lets further input pass to another connection of the same loop inside
 // the kernel, unseen by the handler, and adds its size to moved. That stops by
 // itself when input comes in small pieces or the receiver falls behind, and it
-// never starts on a connection with a codec. So the handler must go on relaying
+// never starts on a stream or with a codec. So the handler must go on relaying
 // whatever input it is shown, and the order of all bytes is kept. Neither
 // connection may be moved afterwards.
 func (c *Conn) SpliceTo(to *Conn, moved *uint64) {
-	if c.coding != nil || to.coding != nil {
+	if c.coding != nil || to.coding != nil || c.transport != nil || to.transport != nil {
 		return
 	}
 	if c.splicing == nil {

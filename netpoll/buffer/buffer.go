@@ -30,6 +30,13 @@ func (b *Buffer) AppendWithin(p *Pool, data []byte, further int) {
 	b.block = append(b.block, data...)
 }
 
+// Grow makes room for n bytes that are about to be appended.
+func (b *Buffer) Grow(p *Pool, n int) {
+	if n > cap(b.block)-len(b.block) {
+		b.makeRoom(p, n, math.MaxInt)
+	}
+}
+
 // makeRoom slides the contents to the front only if that frees as much as it
 // copies, or as much as will be needed, which keeps the cost of appending linear.
 func (b *Buffer) makeRoom(p *Pool, n, further int) {
