@@ -91,7 +91,7 @@ var layers = [][]string{
 	parts("tunnel"),
 	parts("stage"),
 	parts("upstream"),
-	parts("observe secure redirect probe"),
+	parts("observe secure mux redirect probe"),
 	parts("exchange"),
 	parts("route"),
 	parts("message pool"),

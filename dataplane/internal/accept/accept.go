@@ -58,12 +58,16 @@ type acceptor struct {
 	admitted   func(*netpoll.Conn)
 }
 
-// Accepted keeps an eighth of the limit from callers, so that those inside can be served.
+// MakeRoomForCaller keeps an eighth of the limit from callers, so that those inside can be served.
+func (w *Worker) MakeRoomForCaller() (enough bool) {
+	return w.Dialer.MakeRoom(w.Limits.MaxConnections - w.Limits.MaxConnections/8)
+}
+
 func (a acceptor) Accepted(c *netpoll.Conn) {
 	w := a.dispatcher.First()
-	room := w.Dialer.MakeRoom(w.Limits.MaxConnections - w.Limits.MaxConnections/8)
+	room := w.MakeRoomForCaller()
 	// Or the waiters of one endpoint that hangs could keep out the callers of all the others.
-	if !room && w.Dialer.Group.Conns() <= w.Limits.MaxConnections {
+	if !room && w.Dialer.InUse() <= w.Limits.MaxConnections {
 		room = w.Dialer.Capacity().Shed()
 	}
 	if room && !w.Loop.Buffers().Scarce() {
@@ -98,6 +102,13 @@ func (d *Dispatcher) Dispatch(socket *netpoll.Conn, peer *route.Peer, serve func
 	} else {
 		socket.MoveTo(c.Worker.Loop, func() { c.arrive(serve) })
 	}
+}
+
+// Receive is [Dispatcher.Dispatch] for a stream, which stays on its trunk's loop. Its destination must have a route.
+func (w *Worker) Receive(stream *netpoll.Conn, peer *route.Peer) *Caller {
+	c := &Caller{Worker: w, Socket: stream, Peer: peer, route: peer.Destination.Route()}
+	stream.SetHandler(c)
+	return c
 }
 
 func (c *Caller) arrive(serve func(*Caller)) {

@@ -84,7 +84,8 @@ func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 		return link
 	}
 	for loop := range h.loops {
-		if link := h.idleLink(loop, t, p, now); link != nil {
+		// A stream between sidecars cannot leave its trunk's loop.
+		if link := h.idleLink(loop, t, p, now); link != nil && (link.loop == t.Loop || !link.Meshed()) {
 			return link
 		}
 	}

@@ -82,6 +82,9 @@ func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
 // Meshed reports that the endpoint has a sidecar.
 func (l *Link) Meshed() bool { return l.host.endpoint.Identity != "" }
 
+// IsFallback reports that the endpoint's address is a Service's own, which kube-proxy balances.
+func (l *Link) IsFallback() bool { return l.host.endpoint.UID == fallbackUID }
+
 // Origin is the service as it was when the endpoint was added, or nil. Its TLS
 // settings hold for all of the endpoint's links, whichever request dials one.
 func (l *Link) Origin() *endpoints.Service { return l.host.origin }

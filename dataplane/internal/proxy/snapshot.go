@@ -16,7 +16,9 @@ type Snapshot struct {
 	Services []BackendSnapshot
 	// Other is the traffic that belongs to no service.
 	Other       stats.Traffic
-	Connections int
+	Connections int // sockets
+	Trunks      int // those of them that carry streams between sidecars
+	Streams     int
 	BufferBytes int // on loan
 	Lag         stats.Histogram
 }
@@ -57,7 +59,7 @@ func (p *Proxy) listBackends() []*route.Backend {
 }
 
 func (p *Proxy) newSnapshot(services []*route.Backend, now time.Duration) *Snapshot {
-	all := &Snapshot{Services: make([]BackendSnapshot, len(services)), Connections: p.group.Conns()}
+	all := &Snapshot{Services: make([]BackendSnapshot, len(services)), Connections: p.group.Conns(), Streams: p.group.Streams()}
 	for i, s := range services {
 		var port uint16 // several of the application's ports may share a pool
 		if s.Inbound {
@@ -75,6 +77,7 @@ func (all *Snapshot) add(w *accept.Worker, services []*route.Backend) {
 	}
 	all.Lag.Add(&w.Observer.Lag)
 	all.Other.Add(&w.Observer.Other)
+	all.Trunks += w.Dialer.Trunks.Trunks()
 	all.BufferBytes += w.Loop.Buffers().InUse()
 }
 

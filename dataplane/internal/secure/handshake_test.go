@@ -138,6 +138,8 @@ func TestFailedHandshakeNamesItsCause(t *testing.T) {
 	late := new(Identity)
 	check(t, late.Set(endpoints.Credentials{Certificate: root.Issue(frontID, 3*time.Hour).Certificate, Roots: []*x509.Certificate{root.Leaf}}))
 	late.Now = func() time.Time { return time.Now().Add(2 * time.Hour) }
+	foreign := front.ClientConfig(cartID, ProtocolHTTP)
+	foreign.NextProtos = []string{"h2"}
 	for _, c := range []struct {
 		name                 string
 		client               *tls.Config
@@ -148,7 +150,7 @@ func TestFailedHandshakeNamesItsCause(t *testing.T) {
 		{"a server that has expired", late.ClientConfig(cartID, ProtocolHTTP), fault.ExpiredCertificate, fault.HandshakeFailed},
 		{"a client of another root", identityOf(t, frontID, stranger, root).ClientConfig(cartID, ProtocolHTTP), fault.HandshakeFailed, fault.UntrustedCertificate},
 		{"a client of another trust domain", identityOf(t, "spiffe://other/ns/shop/sa/front", root, root).ClientConfig(cartID, ProtocolHTTP), fault.UntrustedCertificate, fault.HandshakeFailed},
-		{"a protocol that is not the mesh's", front.ClientConfig(cartID, "h2"), fault.HandshakeFailed, fault.HandshakeFailed},
+		{"a protocol that is not the mesh's", foreign, fault.HandshakeFailed, fault.HandshakeFailed},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			server, socket := dialEcho(t, cart.ServerConfig())

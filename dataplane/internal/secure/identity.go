@@ -96,21 +96,49 @@ var (
 	errNotMesh       = errors.New("the peer is no sidecar")
 )
 
-// ClientConfig is for a connection to the sidecar whose SPIFFE ID is peer. It is
-// nil if there is no valid certificate.
-func (i *Identity) ClientConfig(peer, protocol string) *tls.Config {
+// ClientConfig is for a connection to the sidecar whose SPIFFE ID is peer. It offers a trunk, and
+// else a connection for one protocol. It is nil if there is no valid certificate.
+func (i *Identity) ClientConfig(peer string, protocol Protocol) *tls.Config {
 	return i.config(func(id string) error {
 		if id != peer {
 			return fmt.Errorf("%w: %s", errWrongIdentity, id)
 		}
 		return nil
-	}, protocol)
+	}, TrunkName, soleNames[protocol])
 }
 
 // ServerConfig is for a connection from any sidecar of the trust domain. It is
 // nil if there is no valid certificate.
 func (i *Identity) ServerConfig() *tls.Config {
-	return i.config(func(string) error { return nil }, ProtocolHTTP, ProtocolHTTP2, ProtocolTCP)
+	return i.config(func(string) error { return nil }, append([]string{TrunkName}, soleNames[:]...)...)
+}
+
+// Trust is a handshake's proof of the peer, which a trunk relies on for each new stream.
+type Trust struct {
+	identity    *Identity
+	credentials *credentials
+	until       time.Time
+}
+
+// Trust must be taken before the handshake's config, and then be given its outcome.
+func (i *Identity) Trust() Trust { return Trust{identity: i, credentials: i.current.Load()} }
+
+// Establish follows a handshake that has succeeded.
+func (t *Trust) Establish(state *tls.ConnectionState) {
+	if t.credentials == nil {
+		return
+	}
+	t.until = t.credentials.certificate.Leaf.NotAfter
+	for _, c := range state.PeerCertificates {
+		if c.NotAfter.Before(t.until) {
+			t.until = c.NotAfter
+		}
+	}
+}
+
+// Holds reports that neither side's certificate has expired since, and that this side's credentials are the same.
+func (t *Trust) Holds() bool {
+	return t.identity.current.Load() == t.credentials && !t.identity.now().After(t.until)
 }
 
 // AccountOf is the service account of a sidecar that has shaken hands. It is the zero

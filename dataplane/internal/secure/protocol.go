@@ -2,27 +2,42 @@ package secure
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 )
 
-// The ALPN names that mark a connection as the mesh's. This file is all of the
-// protocol between sidecars, and running pods depend on it.
+// This file and package mux are all of the protocol between sidecars, and running pods depend on it.
+
+// TrunkName is the ALPN name of a connection that carries streams.
+const TrunkName = "weir.v2"
+
+// Protocol is what a stream between sidecars is for.
+type Protocol uint8
+
+// The protocols. On the first two, a request may get a [Verdict]. The last carries any bytes.
 const (
-	// On ProtocolHTTP and ProtocolHTTP2, a request may get a [Verdict].
-	ProtocolHTTP  = "weir.v1.http"
-	ProtocolHTTP2 = "weir.v1.http2"
-	// ProtocolTCP carries any bytes.
-	ProtocolTCP = "weir.v1.tcp"
+	ProtocolHTTP Protocol = iota
+	ProtocolHTTP2
+	ProtocolTCP
+	Protocols // their number
 )
 
-// IsMesh reports whether an ALPN name is one of the mesh's.
-func IsMesh(protocol string) bool {
-	return protocol == ProtocolHTTP || protocol == ProtocolHTTP2 || protocol == ProtocolTCP
+// soleNames are the ALPN names that a sidecar of the last release knows. With one of
+// them, the connection itself is the only stream.
+var soleNames = [Protocols]string{"weir.v1.http", "weir.v1.http2", "weir.v1.tcp"}
+
+// SoleProtocol is that of a connection with an ALPN name, unless it is a trunk or not the mesh's.
+func SoleProtocol(name string) (p Protocol, ok bool) {
+	i := slices.Index(soleNames[:], name)
+	return Protocol(i), i >= 0
 }
 
+// IsMesh reports whether an ALPN name is one of the mesh's.
+func IsMesh(name string) bool { return name == TrunkName || slices.Contains(soleNames[:], name) }
+
 // Verdict is the receiving sidecar's word on whether its application was reached.
-// One follows each handshake, before any byte of the applications'. On HTTP/1.1
+// One begins each stream, before any byte of the applications'. On HTTP/1.1
 // one can stand in place of a reply, and on HTTP/2 it is a reset's code.
 //
 // It cannot begin an HTTP reply, and a sidecar relays nothing else from its

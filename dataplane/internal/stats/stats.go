@@ -24,7 +24,8 @@ const (
 	Tunnels
 	TunnelBytesSent
 	TunnelBytesReceived
-	Handshakes       // connections that were secured with TLS
+	Secured // connections that had TLS, of their own or as streams between sidecars
+	Handshakes
 	PlaintextCallers // inbound connections that were admitted without it
 	Audited          // inbound connections that only audit mode let in
 	Counters         // the number of counters

@@ -24,7 +24,7 @@ type Conn struct {
 	dialer   *Dialer
 	backend  *route.Backend
 	link     *pool.Link
-	dial     *Dial           // while that is under way
+	dial     pendingDial     // while that is under way
 	users    list.List[User] // in the order that their replies come
 	standbys list.List[standby]
 	idleNode list.Node[Conn]

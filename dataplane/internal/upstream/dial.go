@@ -25,11 +25,12 @@ type Target struct {
 	// Backend is where the dial is counted.
 	Backend *route.Backend
 	TLS     *tls.Config
-	// Meshed says that the peer must be a sidecar, which gives a verdict.
-	Meshed bool
 
-	ConnectTimeout, HandshakeTimeout time.Duration
+	timeouts
+	sidecar bool // the peer is one, and the links that use the connection are counted in its place
 }
+
+type timeouts struct{ connect, handshake time.Duration }
 
 // DialOwner is who a dial is for.
 type DialOwner interface {
@@ -45,45 +46,46 @@ type dialStep uint8
 const (
 	awaitingSocket dialStep = iota
 	awaitingHandshake
-	awaitingVerdict // of the endpoint's sidecar
 	dialEnded
 )
 
-// Dial is one that is under way, or has ended.
-type Dial struct {
-	Socket *netpoll.Conn // nil early in a dial with TLS
-
-	dialer      *Dialer
-	owner       DialOwner
-	target      Target
-	step        dialStep
-	handshake   *secure.Handshake
-	timer       *netpoll.Timer
+// progress is what a dial of either kind has come to.
+type progress struct {
+	Socket      *netpoll.Conn // nil early in a dial with TLS
 	connectedAt time.Duration
 	steppedAt   time.Duration // when the present step began
-	timeout     time.Duration // of the timer
-	preparing   bool          // it counts in [Config.preparing]
-	extended    bool          // that has started over, which it does once
-	timedFrom   time.Duration
-	secured     bool // the handshake has succeeded
+	secured     bool          // the handshake has succeeded
+}
+
+func (p *progress) state() *progress { return p }
+
+// Dial is one that is under way, or has ended.
+type Dial struct {
+	progress
+
+	dialer    *Dialer
+	owner     DialOwner
+	target    Target
+	step      dialStep
+	handshake *secure.Handshake
+	session   *tls.ConnectionState // once that has succeeded
+	limit     stepLimit
+	preparing bool // it counts in [Config.preparing]
 }
 
 // Dial starts one. A fault here is the proxy's own, and the owner hears no more of it.
 func (d *Dialer) Dial(t Target, owner DialOwner) (*Dial, fault.Fault) {
 	dial := &Dial{dialer: d, owner: owner, target: t}
-	dial.timer = d.loop.NewTimerFor(dial, dial.timedOut)
+	dial.limit = stepLimit{loop: d.loop, owner: dial}
 	var f fault.Fault
-	switch {
-	case t.TLS != nil:
+	if t.TLS != nil {
 		dial.setPreparing(true)
-		dial.allow(t.HandshakeTimeout)
+		dial.limit.allow(t.handshake)
 		dial.handshake = d.Handshakes.Client(d.loop, dial, t.TLS, dial.helloReady, dial.shookHands)
 		if dial.handshake == nil {
 			f.Cause = fault.OutOfResources
 		}
-	case t.Meshed:
-		f.Cause = fault.NoIdentity
-	default:
+	} else {
 		f = dial.openSocket()
 	}
 	if f.Cause != fault.None {
@@ -101,19 +103,10 @@ func (d *Dial) setPreparing(is bool) {
 	d.preparing = is
 }
 
-// allow limits the step that begins now.
-func (d *Dial) allow(timeout time.Duration) {
-	d.timer.Stop()
-	d.timeout, d.timedFrom = timeout, d.dialer.loop.Now()
-	if timeout > 0 {
-		d.timer.Set(d.dialer.loop.Now() + timeout)
-	}
-}
-
 func (d *Dial) openSocket() fault.Fault {
 	dialer, t := d.dialer, &d.target
 	address := t.Address
-	if t.Meshed && dialer.Detour != nil {
+	if t.sidecar && dialer.Detour != nil {
 		address = dialer.Detour(address)
 	}
 	room := dialer.MakeRoom(dialer.MaxConnections - 1)
@@ -130,11 +123,11 @@ func (d *Dial) openSocket() fault.Fault {
 		return fault.Fault{Cause: fault.Unreachable, Detail: err.Error()}
 	case d.Socket == nil: // for want of descriptors, ports or memory
 		return fault.Fault{Cause: fault.OutOfResources}
-	case t.Backend != nil:
+	case t.Backend != nil && !t.sidecar:
 		dialer.observer.Traffic(t.Backend).Counts[stats.Dials]++
 	}
 	d.steppedAt = dialer.loop.Now()
-	d.allow(t.ConnectTimeout)
+	d.limit.allow(t.connect)
 	return fault.Fault{}
 }
 
@@ -173,8 +166,6 @@ func (d *Dial) Ready() {
 		}
 	case awaitingHandshake:
 		d.handshake.Ready()
-	case awaitingVerdict:
-		d.takeVerdict()
 	case dialEnded:
 	}
 }
@@ -188,74 +179,43 @@ func (d *Dial) connected() {
 		d.succeed()
 	default:
 		d.step = awaitingHandshake
-		d.allow(d.target.HandshakeTimeout)
+		d.limit.allow(d.target.handshake)
 		d.handshake.Ready()
 	}
 }
 
-func (d *Dial) shookHands(_ *tls.ConnectionState, err error) {
+func (d *Dial) shookHands(state *tls.ConnectionState, err error) {
 	if err != nil {
-		d.failHandshake(err)
+		d.fail(d.dialer.handshakeFault(d.target.Backend, d.target.Address, err))
 		return
 	}
-	d.secured = true
+	d.secured, d.session = true, state
 	d.dialer.observer.Traffic(d.target.Backend).Counts[stats.Handshakes]++
-	if d.target.Meshed {
-		d.step, d.steppedAt = awaitingVerdict, d.dialer.loop.Now()
-	} else {
-		d.succeed()
-	}
+	d.succeed()
 }
 
-// failHandshake logs the error itself, which may name the peer's certificate
+// handshakeFault logs the error itself, which may name the peer's certificate
 // and so cannot go into a reply.
-func (d *Dial) failHandshake(err error) {
-	d.dialer.observer.Log(slog.LevelWarn, d.target.Backend, "TLS handshake failed",
-		slog.String("endpoint", d.target.Address.String()), slog.String("error", err.Error()))
-	d.fail(secure.FaultOf(err))
+func (d *Dialer) handshakeFault(backend *route.Backend, to netip.AddrPort, err error) fault.Fault {
+	d.observer.Log(slog.LevelWarn, backend, "TLS handshake failed", slog.String("endpoint", to.String()), slog.String("error", err.Error()))
+	return secure.FaultOf(err)
 }
 
-func (d *Dial) takeVerdict() {
-	switch data := d.Socket.Input(); {
-	case len(data) >= secure.VerdictSize && data[0] == secure.VerdictMark:
-		cause := secure.Verdict(data[1]).Cause()
-		d.Socket.Consume(secure.VerdictSize)
-		if cause == fault.None {
-			d.succeed()
-		} else {
-			d.fail(fault.Fault{Cause: cause})
-		}
-	case len(data) >= secure.VerdictSize:
-		d.fail(fault.Fault{Cause: fault.HandshakeFailed, Detail: "the peer gave no verdict"})
-	case d.Socket.ReadErr() != nil: // in TLS 1.3 this is where a client hears that its certificate was refused
-		d.failHandshake(d.Socket.ReadErr())
-	}
-}
-
-// waiting is since when the dial has been waiting for the endpoint, and after how long that is slow.
-// While the next step is the proxy's own, it is now.
-func (d *Dial) waiting() (since, patience time.Duration) {
+// review implements [pendingDial].
+func (d *Dial) review() (since, patience time.Duration) {
 	switch {
 	case d.Socket == nil:
 		return d.dialer.loop.Now(), slowConnect
 	case d.step == awaitingSocket:
 		return d.steppedAt, slowConnect
-	case d.step == awaitingHandshake:
-		return max(d.handshake.WaitingSince(), d.connectedAt), slowHandshake
 	}
-	return d.steppedAt, slowHandshake
+	return max(d.handshake.WaitingSince(), d.connectedAt), slowHandshake
 }
 
-var handshakeTimedOut = fault.Fault{Cause: fault.HandshakeTimeout, Detail: "the limit is timeouts.tlsHandshake"} //nolint:errname // as for the type
-
 func (d *Dial) timedOut() {
-	switch {
-	case d.dialer.loop.StalledAt() > d.timedFrom && !d.extended: // the time that has passed was the proxy's own
-		d.extended = true
-		d.allow(d.timeout)
-	case d.step == awaitingSocket && d.Socket != nil:
-		d.fail(fault.Fault{Cause: fault.ConnectTimeout, Detail: "the limit is timeouts.connect"})
-	default:
+	if d.step == awaitingSocket && d.Socket != nil {
+		d.fail(connectTimedOut)
+	} else {
 		d.fail(handshakeTimedOut)
 	}
 }
@@ -284,7 +244,7 @@ func (d *Dial) Cancel() {
 func (d *Dial) end() {
 	d.step = dialEnded
 	d.setPreparing(false)
-	d.timer.Stop()
+	d.limit.stop()
 	if d.handshake != nil {
 		d.handshake.Abort()
 	}

@@ -1,7 +1,8 @@
 // Package upstream opens, secures and keeps the proxy's connections to endpoints, for
 // every protocol. Nothing else dials for a caller.
 //
-// A [Dial] takes a socket as far as its first byte of traffic. A [Conn] is the socket of
+// A [Dial] takes a socket as far as its first byte of traffic. For a meshed endpoint that socket
+// is a trunk, and each link is a stream in it. A [Conn] is the socket of
 // one [pool.Link]: it outlives the exchanges that use it, and tells each of them of its
 // news as an [exchange.Event]. Both belong to the loop of their [Dialer].
 package upstream
@@ -11,9 +12,11 @@ import (
 	"sync/atomic"
 
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/mux"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
 
@@ -26,7 +29,7 @@ type DialFunc func(loop *netpoll.Loop, source netip.Addr, to netip.AddrPort, h n
 // Config is what a proxy's dialers share. It must not change once traffic flows.
 type Config struct {
 	Group *netpoll.Group
-	// MaxConnections bounds callers' and endpoints' together.
+	// MaxConnections bounds the sockets of callers and endpoints together, and apart from those the streams between sidecars.
 	MaxConnections int
 	Identity       *secure.Identity
 	Handshakes     *secure.Handshakes
@@ -46,10 +49,13 @@ type Dialer struct {
 	*Config
 	// OpenSession starts to speak HTTP/2 on a connection that has just been dialled.
 	OpenSession func(*Conn) Session
+	// Trunks has the loop's connections between sidecars, in both directions.
+	Trunks *mux.Host
 
 	loop     *netpoll.Loop
 	observer *observe.Observer
 	idle     list.List[Conn] // of every backend, oldest first
+	sidecars map[endpoints.Endpoint]*sidecar
 	closing  bool
 
 	// Other loops use these two.
@@ -59,10 +65,13 @@ type Dialer struct {
 
 // NewDialer must be called once for each loop of the group.
 func (c *Config) NewDialer(loop *netpoll.Loop, observer *observe.Observer) *Dialer {
-	d := &Dialer{Config: c, loop: loop, observer: observer}
+	d := &Dialer{Config: c, Trunks: mux.NewHost(loop), loop: loop, observer: observer, sidecars: make(map[endpoints.Endpoint]*sidecar)}
 	c.dialers = append(c.dialers, d)
 	return d
 }
+
+// InUse is what counts against [Config.MaxConnections].
+func (c *Config) InUse() int { return max(c.Group.Conns(), c.Group.Streams()) }
 
 // MakeRoom closes this loop's oldest idle connections until at most limit
 // connections are open. If it has too few, it counts on those of the other
@@ -94,10 +103,18 @@ func (d *Dialer) askToTrim(limit int) {
 
 // trim returns by how many the open connections still pass limit.
 func (d *Dialer) trim(limit int) (excess int) {
-	for d.idle.Len() > 0 && d.Group.Conns() > limit {
-		d.idle.Front().closeIfIdle()
+	for d.InUse() > limit {
+		freed := false
+		if d.Group.Conns() > limit {
+			freed = d.Trunks.CloseIdle()
+		}
+		if !freed && d.idle.Len() == 0 {
+			break
+		} else if !freed {
+			d.idle.Front().closeIfIdle()
+		}
 	}
-	return d.Group.Conns() - limit
+	return d.InUse() - limit
 }
 
 // setIdle puts a connection among the idle ones, or takes it out.
@@ -114,5 +131,6 @@ func (d *Dialer) setIdle(c *Conn, idle bool) {
 // StopPooling closes each connection as soon as it is idle.
 func (d *Dialer) StopPooling() {
 	d.closing = true
+	d.Trunks.BeginShutdown()
 	d.trim(0)
 }

@@ -23,12 +23,7 @@ func (d *Dialer) Open(link *pool.Link, kind pool.Kind, backend *route.Backend, s
 		return c
 	}
 	c := d.Own(link, kind, backend)
-	timeouts := &backend.Pool.Policy().Timeouts
-	dial, f := d.Dial(Target{
-		Address: link.Endpoint().Address, Source: source, Backend: backend, TLS: c.tlsConfig(), Meshed: c.Meshed(),
-		ConnectTimeout: timeouts.Connect, HandshakeTimeout: timeouts.TLSHandshake,
-	}, c)
-	c.dial = dial
+	f := c.startDial(source)
 	if f.Cause != fault.None {
 		c.Fail(f)
 	} else {
@@ -54,16 +49,34 @@ func (d *Dialer) Own(link *pool.Link, kind pool.Kind, backend *route.Backend) *C
 	return c
 }
 
-// tlsConfig is nil for plaintext, and for a meshed endpoint while there is no certificate.
-func (c *Conn) tlsConfig() *tls.Config {
-	identity, origin := c.dialer.Identity, c.link.Origin()
-	switch peer := c.link.Endpoint().Identity; {
-	case c.Meshed() && c.kind == pool.Tunnel:
-		return identity.ClientConfig(peer, secure.ProtocolTCP)
-	case c.Meshed() && c.kind == pool.Stream:
-		return identity.ClientConfig(peer, secure.ProtocolHTTP2)
-	case c.Meshed():
-		return identity.ClientConfig(peer, secure.ProtocolHTTP)
+func (c *Conn) startDial(source netip.Addr) (f fault.Fault) {
+	policy, endpoint := &c.backend.Pool.Policy().Timeouts, c.link.Endpoint()
+	limits := timeouts{connect: policy.Connect, handshake: policy.TLSHandshake}
+	if c.Meshed() {
+		c.dial, f = c.dialer.dialStream(streamTarget{
+			endpoint: endpoint, backend: c.backend, protocol: protocolOf(c.kind), balanced: c.link.IsFallback(), timeouts: limits,
+		}, c)
+	} else {
+		c.dial, f = c.dialer.Dial(Target{Address: endpoint.Address, Source: source, Backend: c.backend, TLS: c.originTLS(), timeouts: limits}, c)
+	}
+	return f
+}
+
+func protocolOf(kind pool.Kind) secure.Protocol {
+	switch kind { //nolint:exhaustive // the rest are HTTP/1.1
+	case pool.Tunnel:
+		return secure.ProtocolTCP
+	case pool.Stream:
+		return secure.ProtocolHTTP2
+	default:
+		return secure.ProtocolHTTP
+	}
+}
+
+// originTLS is for an endpoint outside the mesh, and nil for plaintext.
+func (c *Conn) originTLS() *tls.Config {
+	origin := c.link.Origin()
+	switch {
 	case origin == nil:
 		return nil
 	case origin.TLS == nil || c.kind == pool.Tunnel:
@@ -80,18 +93,21 @@ func (c *Conn) tlsConfig() *tls.Config {
 // Dialed implements [DialOwner]. An HTTP/2 server has yet to send its SETTINGS, within
 // what is left of the handshake's time.
 func (c *Conn) Dialed(f fault.Fault) {
-	dial := c.dial
+	dial := c.dial.state()
 	c.dial, c.secured, c.openedAt = nil, dial.secured, dial.connectedAt
 	if f.Cause != fault.None {
 		c.Fail(f)
 		return
+	}
+	if c.secured {
+		c.dialer.observer.Traffic(c.backend).Counts[stats.Secured]++
 	}
 	c.Socket = dial.Socket
 	c.Socket.SetHandler(c)
 	if c.kind != pool.Stream {
 		c.connected(math.MaxInt)
 	} else {
-		c.prefaceAt, c.connectedAt, c.settingsTimeout = c.now(), dial.connectedAt, dial.target.HandshakeTimeout
+		c.prefaceAt, c.connectedAt, c.settingsTimeout = c.now(), dial.connectedAt, c.backend.Pool.Policy().Timeouts.TLSHandshake
 		c.scheduleReview()
 		c.Session = c.dialer.OpenSession(c)
 	}

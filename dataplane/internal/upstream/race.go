@@ -21,6 +21,15 @@ const (
 	unwantedDial = 5 * time.Second
 )
 
+// pendingDial is a [Dial] or a [streamDial] that is under way.
+type pendingDial interface {
+	Cancel()
+	state() *progress
+	// review returns since when it has been waiting for the endpoint, and after how long that is
+	// slow. While the next step is the proxy's own, that is now. It may end the dial.
+	review() (since, patience time.Duration)
+}
+
 // opening is the state of a [Conn] until it can take a request.
 type opening struct {
 	wantedAt time.Duration // when it was last seen to have a user or a standby
@@ -38,9 +47,12 @@ func (c *Conn) reviewDial() {
 		c.connectedAt = stalledAt
 	}
 	since, patience := c.prefaceAt, slowHandshake
-	if c.dial != nil {
-		since, patience = c.dial.waiting()
-		c.openedAt = max(c.openedAt, c.dial.connectedAt)
+	if dial := c.dial; dial != nil {
+		since, patience = dial.review()
+		c.openedAt = max(c.openedAt, dial.state().connectedAt)
+	}
+	if c.state != dialing {
+		return
 	}
 	if !c.Meshed() && now >= since+pool.StarvationDelay { // a sidecar needs no thread of its application's to answer
 		c.link.Unanswered(now, c.openedAt)

@@ -22,7 +22,7 @@ func (c *Config) Capacity() *pool.Capacity {
 type resources struct{ *Config }
 
 func (r resources) Connections() (spare, limit int) {
-	return r.MaxConnections - r.Group.Conns() - int(r.preparing.Load()), r.MaxConnections
+	return r.MaxConnections - r.InUse() - int(r.preparing.Load()), r.MaxConnections
 }
 
 func (r resources) TLS(loop int) (handshakes, connections int) {

@@ -198,8 +198,8 @@ func (r *Rig) end() {
 }
 
 func (r *Rig) checkEmpty(s *proxy.Snapshot) {
-	if s.Connections != 0 || s.BufferBytes != 0 {
-		r.t.Errorf("with every peer gone the proxy holds %d connections and %d bytes", s.Connections, s.BufferBytes)
+	if s.Connections|s.Streams|s.Trunks|s.BufferBytes != 0 {
+		r.t.Errorf("with every peer gone the proxy holds %d connections, %d trunks, %d streams and %d bytes", s.Connections, s.Trunks, s.Streams, s.BufferBytes)
 	}
 	for i := range s.Services {
 		if p := s.Services[i].Pool; p.Dialing|p.Busy|p.Draining|p.Idle|p.Slots|p.Waiting != 0 {

@@ -14,14 +14,14 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// caller is one inbound connection, for as long as a change of the rules must reach it.
+// caller is one inbound connection or stream, for as long as a change of the rules must reach it.
 //
-//	detected ─ plaintext ──────────────────────────────────────────────────────▶ served
-//	    └─ the mesh's ClientHello ─▶ handshake ─▶ [dial] ─▶ verdict ─▶ detected ─▶ served
-//
-// sidecar.go has the second line.
+//	detected ─ plaintext ─────────────────────────────────────────────────▶ served
+//	    └─ the mesh's ClientHello ─▶ handshake ─▶ trunk
+//	                                   each stream ─▶ [dial] ─▶ verdict ─▶ detected ─▶ served
 type caller struct {
 	inbound *Inbound
+	target  *target
 	worker  *accept.Worker
 	socket  *netpoll.Conn
 	peer    *route.Peer
@@ -31,20 +31,19 @@ type caller struct {
 	audited bool
 }
 
-// receive runs on the caller's own loop.
-func (in *Inbound) receive(accepted *accept.Caller) {
-	c := &caller{inbound: in, worker: accepted.Worker, socket: accepted.Socket, peer: accepted.Peer}
+// newCaller runs on the caller's own loop.
+func (in *Inbound) newCaller(accepted *accept.Caller, to *target) *caller {
+	c := &caller{inbound: in, target: to, worker: accepted.Worker, socket: accepted.Socket, peer: accepted.Peer}
 	in.callers[c.worker.Loop.Index()].PushBack(&c.node, c)
 	c.peer.OnClose = c.node.Remove
-	c.authorize()
-	accepted.Detect(true, c.detected)
+	return c
 }
 
 // detected serves a caller in plaintext even if it is refused, so that each of its requests can be told why.
 func (c *caller) detected(accepted *accept.Caller, protocol detect.Finding) {
 	if protocol == detect.Mesh {
 		accepted.DiscardTunnel(false)
-		c.greetSidecar(accepted)
+		c.shakeHands(accepted)
 		return
 	}
 	c.count()
@@ -81,7 +80,7 @@ func (c *caller) count() {
 		c.logRefusal()
 		return
 	case c.peer.Account != nil:
-		c.traffic().Counts[stats.Handshakes]++
+		c.traffic().Counts[stats.Secured]++
 	default:
 		c.traffic().Counts[stats.PlaintextCallers]++
 	}

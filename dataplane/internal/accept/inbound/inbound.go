@@ -101,7 +101,11 @@ func (in *Inbound) Serve(c *netpoll.Conn, source netip.Addr, original netip.Addr
 	}
 	peer := route.NewPeer(&t.Destination)
 	peer.Source, peer.Caller.Isolated = source, true
-	in.dispatcher.Dispatch(c, peer, in.receive)
+	in.dispatcher.Dispatch(c, peer, func(accepted *accept.Caller) {
+		from := in.newCaller(accepted, t)
+		from.authorize()
+		accepted.Detect(true, from.detected)
+	})
 }
 
 // Apply takes the controller's rules. They hold for open connections too.

@@ -3,6 +3,7 @@ package inbound
 import (
 	"cmp"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -20,6 +21,7 @@ type target struct {
 	used    time.Duration
 	shared  *sharedPool
 	reached bool // under an earlier pool
+	dropped atomic.Bool
 }
 
 // everReached reports that the application has taken a connection at the address.
@@ -73,6 +75,7 @@ func (in *Inbound) dropLeastUsed() {
 	if least == nil {
 		return
 	}
+	least.dropped.Store(true)
 	delete(in.targets, least.Address)
 	in.leavePool(least)
 	for address := range in.targets {

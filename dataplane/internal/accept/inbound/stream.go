@@ -1,0 +1,99 @@
+package inbound
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/accept"
+	"github.com/weirmesh/weir/dataplane/internal/detect"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/mux"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// refusalLinger is how long a refused sidecar gets to read why.
+const refusalLinger = time.Second
+
+// trunk is a sidecar's connection, each of whose streams is a caller of its own. It implements [mux.Server].
+type trunk struct {
+	*caller
+	trust secure.Trust
+}
+
+func (c *caller) serveTrunk(trust secure.Trust) {
+	c.worker.Dialer.Trunks.Serve(c.socket, &trunk{c, trust}, func() { c.peer.Close(c.worker.Loop.Now()) })
+}
+
+func (t *trunk) Admit(purpose int) mux.Refusal {
+	if !t.trust.Holds() || t.target.dropped.Load() {
+		return mux.Retired
+	}
+	room := t.worker.MakeRoomForCaller()
+	if !room || t.worker.Loop.Buffers().Scarce() || purpose >= int(secure.Protocols) {
+		t.worker.Observer.Error(t.backend(), "Connection refused", fault.Fault{Cause: fault.OutOfResources})
+		return mux.Busy
+	}
+	return mux.Admitted
+}
+
+func (t *trunk) Serve(stream *netpoll.Conn, purpose int) {
+	peer := route.NewPeer(t.peer.Destination)
+	peer.Source, peer.Account, peer.Caller.Isolated = t.peer.Source, t.peer.Account, true
+	accepted := t.worker.Receive(stream, peer)
+	t.inbound.newCaller(accepted, t.target).greet(accepted, secure.Protocol(purpose))
+}
+
+// greeting is a stream whose verdict waits for the application to be dialled.
+type greeting struct {
+	*caller
+	accepted *accept.Caller
+}
+
+// greet gives a sidecar's stream its verdict, and then serves it.
+func (c *caller) greet(accepted *accept.Caller, protocol secure.Protocol) {
+	c.peer.TakesVerdicts, c.peer.Caller.Pools = protocol != secure.ProtocolTCP, true
+	c.authorize()
+	c.count()
+	switch refusal := c.peer.Refusal; {
+	case refusal != fault.None:
+		c.traffic().Errors[refusal]++
+		c.socket.Write(secure.VerdictFor(refusal).Bytes())
+		c.turnAway()
+	case protocol == secure.ProtocolHTTP2: // a request's first window keeps it replayable
+		c.socket.Write(secure.Accepted.Bytes())
+		accepted.Serve(detect.HTTP2)
+	default: // with the dial before the verdict, the caller's sidecar can go elsewhere if nothing listens here
+		c.socket.SetHandler(&greeting{c, accepted})
+		accepted.Dial()
+		accepted.Tunnel.Confirm()
+		c.socket.Wake()
+	}
+}
+
+// Ready implements [netpoll.Handler].
+func (g *greeting) Ready() {
+	switch t := g.accepted.Tunnel; {
+	case g.socket.ReadErr() != nil: // the caller has given up on a slow dial
+		g.accepted.DiscardTunnel(false)
+		g.turnAway()
+	case t.Failure() != fault.None:
+		g.socket.Write(secure.VerdictFor(t.Failure()).Bytes())
+		g.turnAway()
+	case t.Connected():
+		g.socket.Write(secure.Accepted.Bytes())
+		g.accepted.Detect(false, (*accept.Caller).Serve)
+	}
+}
+
+// Terminate implements [netpoll.Owner].
+func (g *greeting) Terminate() {
+	g.socket.Terminate()
+	g.accepted.Terminate()
+}
+
+// turnAway lets any alert or verdict that has been written get to the caller.
+func (c *caller) turnAway() {
+	c.socket.Linger(refusalLinger)
+	c.peer.Close(c.worker.Loop.Now())
+}
