@@ -10,6 +10,9 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 )
 
+// socketShare is the multiple of what is spare that one service may have.
+const socketShare = 8
+
 // Resources is what the proxy as a whole has left. Its methods are called on any
 // goroutine, with a pool locked.
 type Resources interface {
@@ -41,27 +44,31 @@ func (c *Capacity) spare() (spare, limit int) {
 	return spare + int(c.idle.Load()-c.unopened.Load()), limit
 }
 
-// allows reports whether h may dial once more.
-func (c *Capacity) allows(h *host, loop int) bool {
+// allows reports whether h may dial once more, for t.
+func (c *Capacity) allows(h *host, t *Ticket) bool {
 	if c.resources == nil {
 		return true
 	}
 	spare, limit := c.spare()
+	multiple := socketShare / 2                                         // a link has its own socket and its caller's
+	if h.endpoint.Identity != "" || t.caller != nil && t.caller.Pools { // unless either is a stream between sidecars
+		multiple = socketShare
+	}
 	// The last eighth is kept from callers. Any endpoint may have a part of that, whatever its siblings hold.
-	if pl := h.pool; spare <= 0 || pl.inUse > 4*(spare-limit/8) && h.inUse > spare/(2*len(pl.hosts)) {
+	if pl := h.pool; spare <= 0 || pl.inUse > multiple*(spare-limit/8) && h.inUse > spare/(2*len(pl.hosts)) {
 		return false
 	}
 	if !h.secured() {
 		return true
 	}
-	handshakes, connections := c.resources.TLS(loop)
-	return h.dials() < handshakes/4 && h.inUse < 8*connections
+	handshakes, connections := c.resources.TLS(t.Loop)
+	return h.dials() < handshakes/4 && h.inUse < socketShare*connections
 }
 
 // newLinkWithinShare returns nil if the host has its share.
 func (h *host) newLinkWithinShare(t *Ticket, now time.Duration) *Link {
 	pl := h.pool
-	if pl.capacity.allows(h, t.Loop) {
+	if pl.capacity.allows(h, t) {
 		return h.newLink(t, now)
 	}
 	h.overShare, pl.overShare = true, true

@@ -7,12 +7,13 @@ import "time"
 type Lease struct {
 	host   *host
 	tunnel bool
+	slot   bool // it was dialled as a tunnel, and so goes on counting as load
 }
 
 // Lease takes a granted ticket's link out of the pool, to serve one exchange for as long as that
 // lasts. The ticket must still be released.
 func (t *Ticket) Lease(now time.Duration) Lease {
-	l := Lease{t.host, t.Kind.mayTunnel()}
+	l := Lease{host: t.host, tunnel: t.Kind.mayTunnel(), slot: t.Kind == Tunnel}
 	l.change(+1, now)
 	t.link.Closed(now)
 	return l
@@ -51,7 +52,7 @@ func (s *Set) TakeLast(c *Caller, loop int, now time.Duration) (Owner, Lease) {
 	if link == nil {
 		return nil, Lease{}
 	}
-	l := Lease{link.host, true}
+	l := Lease{host: link.host, tunnel: true}
 	l.change(+1, now)
 	link.Closed(now)
 	return link.owner, l
@@ -85,9 +86,15 @@ func (l *Lease) change(delta int, now time.Duration) {
 	}
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
-	if l.tunnel {
+	switch {
+	case l.slot:
+		h.countSlot(Tunnel, delta)
+		h.load.Active += delta
+	case l.tunnel:
 		h.tunnels += delta
+		h.countInUse(delta)
+	default:
+		h.countInUse(delta)
 	}
-	h.countInUse(delta)
 	h.settle(now)
 }

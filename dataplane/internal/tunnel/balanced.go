@@ -120,12 +120,23 @@ func (t *Balanced) Ready() {
 		if ended {
 			t.release()
 			t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
+		} else if t.Screen == nil && !t.r.Upstream().AwaitsFirstReply() {
+			t.settle()
 		}
 	case wasReset(t.caller):
 		t.end()
 		t.committed = false
 		t.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 	}
+}
+
+// settle ends the request of a tunnel that has only bytes left to move. That is two thirds of its memory.
+func (t *Balanced) settle() {
+	now := t.caller.Loop().Now()
+	t.lease = t.r.Hijack()
+	t.peer.Caller.Close(now)
+	(&joined{pipe: t.pipe}).takeOver()
+	t.lease = pool.Lease{}
 }
 
 func (t *Balanced) screenAndPump() (ended bool) {

@@ -75,7 +75,7 @@ func spent(c *netpoll.Conn) bool { return c.ReadErr() != nil && len(c.Input()) =
 
 func wasReset(c *netpoll.Conn) bool { return spent(c) && !errors.Is(c.ReadErr(), io.EOF) }
 
-// joined is a tunnel that no pool knows of.
+// joined is a tunnel that has no request.
 type joined struct {
 	pipe
 	// plain says that the destination was taken for unmeshed. The tunnel ends if that proves wrong.
@@ -93,9 +93,13 @@ func JoinPlain(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.
 	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: traffic, peer: peer}, plain: true}).begin()
 }
 
-func (j *joined) begin() {
+func (j *joined) takeOver() {
 	j.caller.SetHandler(j)
 	j.upstream.SetHandler(j)
+}
+
+func (j *joined) begin() {
+	j.takeOver()
 	j.traffic.Counts[stats.Tunnels]++
 	j.upstream.Wake()
 }

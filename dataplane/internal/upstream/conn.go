@@ -130,14 +130,15 @@ func (c *Conn) closeIfIdle() {
 	}
 }
 
-func (c *Conn) awaitsFirstReply() bool {
+// AwaitsFirstReply reports that idle links may yet have to close for this one: see [Conn.AwaitReply].
+func (c *Conn) AwaitsFirstReply() bool {
 	return !c.answered && c.users.Len() > 0 && c.kind != pool.Stream
 }
 
 // AwaitReply says that a request is being sent, or that a tunnel is in use. A new link that goes unanswered may be
 // starved by idle ones: see [pool.Link.Unanswered].
 func (c *Conn) AwaitReply() {
-	if c.awaitsFirstReply() {
+	if c.AwaitsFirstReply() {
 		c.timedBy = nil
 		c.timer.Set(c.now() + pool.StarvationDelay)
 	}
@@ -151,10 +152,13 @@ func (c *Conn) timerFired() {
 	switch {
 	case c.state == dialing:
 		c.reviewDial()
-	case c.awaitsFirstReply():
+	case c.AwaitsFirstReply():
 		again := c.link.Unanswered(c.now(), c.openedAt)
 		if again {
 			c.AwaitReply()
+		} else if c.kind == pool.Tunnel {
+			c.answered = true
+			c.Socket.Wake()
 		}
 	case idle && when > c.now():
 		c.timer.Set(when)
