@@ -26,6 +26,11 @@ var importRules = []importRule{
 		reason:    "the Kubernetes libraries double the memory of every sidecar",
 	},
 	{
+		packages:  []string{"./cmd/weir-proxy"},
+		forbidden: []string{"github.com/prometheus"},
+		reason:    "a scrape through the client library takes ten times the memory of its text",
+	},
+	{
 		packages:  []string{"./endpoints"},
 		forbidden: []string{"k8s.io", "sigs.k8s.io", "./netpoll", "./dataplane", "./controlplane"},
 		reason:    "both planes share this vocabulary, so each links whatever it imports",

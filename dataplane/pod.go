@@ -5,13 +5,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"sync/atomic"
-	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weirmesh/weir/dataplane/internal/accept/inbound"
 	"github.com/weirmesh/weir/dataplane/internal/accept/outbound"
+	"github.com/weirmesh/weir/dataplane/internal/admin"
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/endpoints/controller"
@@ -31,38 +28,16 @@ type pod struct {
 	inboundPort uint16
 
 	readiness
-	lostAt    atomic.Pointer[time.Time] // nil while there is a controller
-	connected prometheus.Gauge
-	updates   prometheus.Counter
+	discovery *admin.Discovery
 }
 
 func newPod(running context.Context, process *process, config *Sidecar) *pod {
-	p := &pod{process: process, running: running, config: config}
+	p := &pod{process: process, running: running, config: config, discovery: process.admin.ExportDiscovery()}
 	p.client = controller.NewClient(controller.Config{
 		Address: config.Controller, TrustFile: config.TrustFile, TokenFile: config.TokenFile, Log: p.log,
 		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnNetworks: p.onNetworks, OnCredentials: p.onCredentials,
 	})
-	p.exportStream()
 	return p
-}
-
-func (p *pod) exportStream() {
-	p.connected = prometheus.NewGauge(prometheus.GaugeOpts{
-		Name: "weir_discovery_connected", Help: "1 while the sidecar has a stream from the controller.",
-	})
-	p.updates = prometheus.NewCounter(prometheus.CounterOpts{
-		Name: "weir_discovery_updates_total", Help: "Snapshots and deltas received from the controller.",
-	})
-	p.lostAt.Store(new(time.Now()))
-	staleness := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "weir_discovery_staleness_seconds", Help: "How long the sidecar has been without the controller; 0 while it has a stream.",
-	}, func() float64 {
-		if since := p.lostAt.Load(); since != nil {
-			return time.Since(*since).Seconds()
-		}
-		return 0
-	})
-	p.admin.Metrics.MustRegister(p.connected, p.updates, staleness)
 }
 
 // listen takes the pod's outgoing connections, and its incoming ones from when it
@@ -109,19 +84,13 @@ func (p *pod) onNetworks(networks endpoints.Networks) {
 func (p *pod) onUpdate(u endpoints.Update) {
 	err := p.proxy.Do(p.running, func() { p.outbound.Apply(&u) })
 	if err == nil {
-		p.updates.Inc()
+		p.discovery.CountUpdate()
 	}
 }
 
 func (p *pod) onConnection(up bool) {
 	err := p.proxy.Do(p.running, func() { p.outbound.SetConnected(up) })
-	if err == nil && up {
-		p.connected.Set(1)
-		p.lostAt.Store(nil)
-	} else {
-		p.connected.Set(0)
-		p.lostAt.Store(new(time.Now()))
-	}
+	p.discovery.SetConnected(err == nil && up)
 }
 
 func (p *pod) onInbound(rules *endpoints.Inbound) {

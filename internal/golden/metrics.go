@@ -15,9 +15,13 @@ import (
 // description reads a [prometheus.Desc], which shows its fields only as text.
 var description = regexp.MustCompile(`^Desc\{fqName: "(weir_\w+)", help: (".*"), unit: .* variableLabels: \{(.*)\}\}$`)
 
-// Metrics is a line for each of Weir's metrics in registry: its name, its labels
-// and, if it has a series, its type. It fails the test for a metric that the
-// Markdown page at reference does not list with its help text.
+// Metric describes one of Weir's metrics. Its type may be unknown.
+type Metric struct {
+	Name, Type, Help string
+	Labels           []string
+}
+
+// Metrics is [Documented] for Weir's metrics in registry, which knows the types of those that have a series.
 func Metrics(t testing.TB, registry *prometheus.Registry, reference string) string {
 	t.Helper()
 	families, err := registry.Gather()
@@ -33,19 +37,27 @@ func Metrics(t testing.TB, registry *prometheus.Registry, reference string) stri
 		registry.Describe(descs)
 		close(descs)
 	}()
+	var all []Metric
+	for desc := range descs {
+		if fields := description.FindStringSubmatch(desc.String()); fields != nil {
+			help, _ := strconv.Unquote(fields[2])
+			all = append(all, Metric{fields[1], types[fields[1]], help, strings.Split(fields[3], ",")})
+		}
+	}
+	return Documented(t, all, reference)
+}
+
+// Documented is a line for each metric: its name, its labels and its type. It fails
+// the test for one that the Markdown page at reference does not list with its help text.
+func Documented(t testing.TB, metrics []Metric, reference string) string {
+	t.Helper()
 	page := read(t, reference)
 	var lines []string
-	for desc := range descs {
-		fields := description.FindStringSubmatch(desc.String())
-		if fields == nil {
-			continue
+	for _, m := range metrics {
+		if !regexp.MustCompile("(?m)^\\| `" + m.Name + "` \\| " + m.Type + ".*\\| " + regexp.QuoteMeta(m.Help) + " \\|$").MatchString(page) {
+			t.Errorf("%s has no row for the %s %s with the meaning: %s", reference, cmp.Or(m.Type, "metric"), m.Name, m.Help)
 		}
-		name, labels := fields[1], fields[3]
-		help, _ := strconv.Unquote(fields[2])
-		if !regexp.MustCompile("(?m)^\\| `" + name + "` \\| " + types[name] + ".*\\| " + regexp.QuoteMeta(help) + " \\|$").MatchString(page) {
-			t.Errorf("%s has no row for the %s %s with the meaning: %s", reference, cmp.Or(types[name], "metric"), name, help)
-		}
-		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s{%s} %s", name, labels, types[name]))+"\n")
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s{%s} %s", m.Name, strings.Join(m.Labels, ","), m.Type))+"\n")
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")

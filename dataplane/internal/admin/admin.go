@@ -8,9 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/common/expfmt"
 	"github.com/valyala/fasthttp"
 
 	"github.com/weirmesh/weir/dataplane/internal/probe"
@@ -34,12 +31,13 @@ const plainText = "text/plain; charset=utf-8"
 type Server struct {
 	// Ready is what /ready reports.
 	Ready atomic.Bool
-	// Metrics takes collectors beyond the proxy's own.
-	Metrics *prometheus.Registry
 	// Probes answers on its own paths. It may be replaced before Serve is called.
 	Probes *probe.Relay
 
-	serving atomic.Pointer[func() error]
+	serving          atomic.Pointer[func() error]
+	discovery        atomic.Pointer[Discovery]
+	exportsEndpoints atomic.Bool
+
 	proxy   *proxy.Proxy
 	scrapes chan struct{} // one for each in progress
 	log     *slog.Logger
@@ -47,13 +45,7 @@ type Server struct {
 
 // New makes a server that is not ready.
 func New(p *proxy.Proxy, log *slog.Logger) *Server {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(p), collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return &Server{
-		Metrics: registry, Probes: probe.NewRelay(nil, log),
-		proxy: p, scrapes: make(chan struct{}, maxScrapes), log: log,
-	}
+	return &Server{Probes: probe.NewRelay(nil, log), proxy: p, scrapes: make(chan struct{}, maxScrapes), log: log}
 }
 
 func (s *Server) handle(c *fasthttp.RequestCtx) {
@@ -86,26 +78,6 @@ func (s *Server) answerServing(c *fasthttp.RequestCtx) {
 		}
 	}
 	c.SetBodyString("serving\n")
-}
-
-// scrape answers in the text format, which every scraper reads. The other formats
-// would be resident in every pod, and a gzip writer takes most of a megabyte.
-func (s *Server) scrape(c *fasthttp.RequestCtx) {
-	select {
-	case s.scrapes <- struct{}{}:
-		defer func() { <-s.scrapes }()
-	default:
-		fail(c, fasthttp.StatusServiceUnavailable, "too many scrapes are in progress")
-		return
-	}
-	c.SetContentType(string(expfmt.NewFormat(expfmt.TypeTextPlain)))
-	families, err := s.Metrics.Gather()
-	for i := 0; i < len(families) && err == nil; i++ {
-		_, err = expfmt.MetricFamilyToText(c, families[i])
-	}
-	if err != nil {
-		fail(c, fasthttp.StatusInternalServerError, err.Error())
-	}
 }
 
 func (s *Server) loopsTurn() bool {

@@ -16,7 +16,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"github.com/valyala/fasthttp"
 
@@ -154,7 +153,7 @@ func TestStuckLoopFailsLivenessAndScrapesInsteadOfHangingThem(t *testing.T) {
 		if c.Response.StatusCode() != http.StatusServiceUnavailable || time.Since(start) != loopTimeout {
 			t.Errorf("after %v: %v", time.Since(start), &c.Response)
 		}
-		if _, err := r.Metrics.Gather(); err == nil {
+		if _, err := r.gather(); err == nil {
 			t.Error("a scrape succeeded")
 		}
 	})
@@ -211,7 +210,7 @@ func TestMetricsAccountForTrafficOfAllLoopsAndPassLint(t *testing.T) {
 	}
 
 	r.ask(web, "GET /a b")
-	r.want("GET /metrics", 200, `weir_errors_total{cause="bad_request",`+labels+"} 1\n")
+	r.want("GET /metrics", 200, "weir_errors_total{"+labels+`,cause="bad_request"} 1`+"\n")
 	_, text = r.ask(r.address, "GET /metrics")
 	problems, err := promlint.New(strings.NewReader(text)).Lint()
 	if err != nil || len(problems) > 0 {
@@ -237,20 +236,15 @@ func TestHistogramIsCumulativeAndCountsWhatPassesEveryBound(t *testing.T) {
 	for _, d := range []time.Duration{0, time.Second, time.Hour} {
 		h.Observe(d)
 	}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-		series{out: out}.histogram(prometheus.NewDesc("h", "", nil, nil), &h)
-	}))
-	families, err := registry.Gather()
-	check(t, err)
-	got := families[0].GetMetric()[0].GetHistogram()
+	metrics := []metric[stats.Histogram]{{family{histogram, "h", "", "Some times."}, (*lines).histogram}}
+	got := parse(t, &exposition{sections: []section{single(metrics, &h)}})["h"].GetMetric()[0].GetHistogram()
 	var counts []uint64
 	for _, bucket := range got.GetBucket() {
 		counts = append(counts, bucket.GetCumulativeCount())
 	}
 	second := slices.Index(stats.Bounds[:], time.Second)
 	if got.GetSampleCount() != 3 || got.GetSampleSum() != 3601 ||
-		counts[0] != 1 || counts[second-1] != 1 || counts[second] != 2 || counts[len(counts)-1] != 2 {
+		counts[0] != 1 || counts[second-1] != 1 || counts[second] != 2 || counts[len(counts)-2] != 2 || counts[len(counts)-1] != 3 {
 		t.Errorf("got %v", got)
 	}
 }

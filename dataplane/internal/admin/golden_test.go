@@ -3,19 +3,25 @@ package admin
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/golden"
 )
 
 func TestMetricsMatchTheGoldenFile(t *testing.T) {
-	r := newRig(t)
-	r.ExportEndpoints()
-	r.ask(r.serve(endpoints.ServiceID{Name: "web"}), "GET /")
-	golden.Check(t, "testdata/metrics.golden", golden.Metrics(t, r.Metrics, "../../../docs/metrics.md"))
+	all := slices.Concat(describe(proxyMetrics, nil), describe(discoveryMetrics, nil),
+		describe(trafficMetrics, trafficLabels), describe(endpointMetrics, endpointLabels))
+	golden.Check(t, "testdata/metrics.golden", golden.Documented(t, all, "../../../docs/metrics.md"))
+}
+
+func describe[T any](metrics []metric[T], labels []string) (all []golden.Metric) {
+	for _, m := range metrics {
+		all = append(all, golden.Metric{Name: m.name, Type: string(m.kind), Help: m.help, Labels: slices.Concat(labels, strings.Fields(m.label))})
+	}
+	return all
 }
 
 // The paths are spelled out, since a constant would follow a route that is renamed.

@@ -22,9 +22,7 @@ func liveHeap() int {
 
 func (r *rig) countSeries(prefix string) (n int) {
 	r.t.Helper()
-	families, err := r.Metrics.Gather()
-	check(r.t, err)
-	for _, family := range families {
+	for _, family := range r.families() {
 		if strings.HasPrefix(family.GetName(), prefix) {
 			n += len(family.GetMetric())
 		}

@@ -8,12 +8,22 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // Describe returns the services that the proxy calls, in order of name. Any
 // goroutine but a loop's may call it.
 func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
+	return p.describe(ctx, (*endpoints.Policy).Settings)
+}
+
+// DescribeEndpoints is [Proxy.Describe] without the policies, which are most of its cost.
+func (p *Proxy) DescribeEndpoints(ctx context.Context) ([]debugapi.ServiceState, error) {
+	return p.describe(ctx, func(*endpoints.Policy) []endpoints.Setting { return nil })
+}
+
+func (p *Proxy) describe(ctx context.Context, settings func(*endpoints.Policy) []endpoints.Setting) ([]debugapi.ServiceState, error) {
 	type entry struct {
 		backend      *route.Backend
 		origins      map[string]string
@@ -33,7 +43,7 @@ func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
 	for i, e := range entries {
 		s := &all[i]
 		s.ServiceID = observe.DebugID(e.backend)
-		for _, setting := range e.backend.Pool.Policy().Settings() {
+		for _, setting := range settings(e.backend.Pool.Policy()) {
 			s.Policy = append(s.Policy, debugapi.Setting{Field: setting.Field, Value: setting.Value, Origin: e.origins[setting.Field]})
 		}
 		for _, d := range e.destinations {

@@ -1,0 +1,60 @@
+package admin
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Discovery is what /metrics shows of the stream from the controller. Any goroutine may use it.
+type Discovery struct {
+	lostAt  atomic.Pointer[time.Time] // nil while there is a stream
+	updates atomic.Uint64
+}
+
+// ExportDiscovery adds the metrics of a stream that is not yet connected.
+func (s *Server) ExportDiscovery() *Discovery {
+	d := new(Discovery)
+	d.SetConnected(false)
+	s.discovery.Store(d)
+	return d
+}
+
+// SetConnected notes that the stream has begun or ended.
+func (d *Discovery) SetConnected(up bool) {
+	if up {
+		d.lostAt.Store(nil)
+	} else {
+		d.lostAt.Store(new(time.Now()))
+	}
+}
+
+// CountUpdate counts a snapshot or a delta.
+func (d *Discovery) CountUpdate() { d.updates.Add(1) }
+
+type discoveryFigures struct {
+	connected bool
+	updates   uint64
+	staleness time.Duration
+}
+
+func (d *Discovery) figures() *discoveryFigures {
+	if since := d.lostAt.Load(); since != nil {
+		return &discoveryFigures{updates: d.updates.Load(), staleness: time.Since(*since)}
+	}
+	return &discoveryFigures{updates: d.updates.Load(), connected: true}
+}
+
+var discoveryMetrics = []metric[discoveryFigures]{
+	{
+		family{gauge, "weir_discovery_connected", "", "1 while the sidecar has a stream from the controller."},
+		func(to *lines, d *discoveryFigures) { to.truth(d.connected) },
+	},
+	{
+		family{counter, "weir_discovery_updates_total", "", "Snapshots and deltas received from the controller."},
+		func(to *lines, d *discoveryFigures) { to.value(float64(d.updates)) },
+	},
+	{
+		family{gauge, "weir_discovery_staleness_seconds", "", "How long the sidecar has been without the controller; 0 while it has a stream."},
+		func(to *lines, d *discoveryFigures) { to.value(d.staleness.Seconds()) },
+	},
+}
