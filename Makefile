@@ -118,7 +118,6 @@ GIVEN_TAG = $(if $(filter file,$(origin TAG)),,$(TAG))
 
 .PHONY: release-check packaging dist push kind-load release-files release-push release-images
 release-check: export CI = true
-release-check: SOAK = 1m
 release-check: cross race packaging soak ## Run what a release must pass besides .ci/run; as root (SOAK, SEED)
 
 packaging: deps-dist deps-peers ## Build a release for this machine, and use it outside the checkout (RUN)

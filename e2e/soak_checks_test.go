@@ -4,8 +4,8 @@ package e2e
 
 import (
 	"fmt"
-	"maps"
-	"regexp"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -29,25 +29,13 @@ func (s *soakRun) checkTraffic() {
 	row := func(name string, count func(*soak.Tally) int) {
 		fmt.Fprintf(&table, "%-50s %9d %9d\n", name, count(meshed), count(plain))
 	}
-	failures := func(name string, match func(soak.Entry) bool) {
-		row(name, func(tally *soak.Tally) int { return countEntries(tally.Failures, match) })
-	}
 	for _, protocol := range soak.Protocols() {
 		row(string(protocol)+" calls", func(tally *soak.Tally) int { return tally.Calls[protocol] })
 		if meshed.Calls[protocol] == 0 {
 			t.Errorf("there was no %s call", protocol)
 		}
-		if protocol != soak.Overload {
-			failures("  failed", func(e soak.Entry) bool { return e.Protocol == protocol })
-		}
 	}
 	row("Failures", func(tally *soak.Tally) int { return len(tally.Failures) })
-	for _, f := range slices.Concat(s.podFaults().all, s.controlFaults().all) {
-		failures("  in rounds with "+f.name, func(e soak.Entry) bool { r := s.roundOf(e); return r.data == f.name || r.control == f.name })
-	}
-	for _, r := range s.rounds {
-		failures("  in the round of "+r.began.UTC().Format(time.TimeOnly), func(e soak.Entry) bool { return s.roundOf(e) == r })
-	}
 	row("Wrong replies", func(tally *soak.Tally) int { return len(tally.WrongReplies) })
 	row("POSTs run", func(tally *soak.Tally) int { return tally.Posts })
 	row("POSTs run twice", func(tally *soak.Tally) int { return len(tally.RunTwice) })
@@ -55,69 +43,26 @@ func (s *soakRun) checkTraffic() {
 		row("Requests "+string(bound), func(tally *soak.Tally) int { return tally.AtBound[bound] })
 	}
 	row("Breaches of a bound", func(tally *soak.Tally) int { return len(tally.Breaches) })
-	t.Logf("%d rounds\n%60s %9s\n%s\nThe mesh's failures:\n%s", len(s.rounds), "meshed", "plain", &table, s.causes(meshed.Failures))
+	losses := &soak.Losses{Rounds: s.rounds, Meshed: meshed.Failures, Plain: plain.Failures}
+	list := filepath.Join(t.ArtifactDir(), "lost-calls.tsv")
+	t.Logf("\n%60s %9s\n%s\n%s\nEach lost call is in %s", "meshed", "plain", &table, losses, list)
+	if err := os.WriteFile(list, []byte(losses.List()), 0o600); err != nil {
+		t.Error(err)
+	}
 
 	// What the mesh saves when a pod fails must not hide failures of its own making.
 	uncaused := slices.DeleteFunc(slices.Clone(meshed.Failures), func(e soak.Entry) bool { return e.Time.After(s.podsSafeUntil) })
 	for _, entries := range [][]soak.Entry{uncaused, meshed.WrongReplies, meshed.RunTwice, meshed.Breaches} {
 		for _, e := range entries[:min(len(entries), 20)] {
-			t.Errorf("%+v in %+v", e, s.roundOf(e))
+			t.Errorf("%+v in round %d", e, losses.RoundOf(e))
 		}
 	}
-	s.compareFailures(meshed.Failures, plain.Failures)
+	if err := losses.Check(); err != nil {
+		t.Error(err)
+	}
 	if meshed.AtBound[soak.AtPodBound] == 0 || meshed.AtBound[soak.AtCallerBound] == 0 || len(plain.Breaches) == 0 {
 		t.Error("the overload was too light to try the bounds")
 	}
-}
-
-// A fault breaks the connections that happen to be on its pod, and without the mesh that is anything
-// from none to most of them. It takes this many rounds for such luck to even out.
-const roundsToCompareAll = 40
-
-func (s *soakRun) compareFailures(meshed, plain []soak.Entry) {
-	isHTTP := func(e soak.Entry) bool { return e.Protocol == soak.HTTP }
-	if countEntries(meshed, isHTTP) > countEntries(plain, isHTTP) {
-		s.t.Error("more HTTP/1.1 calls failed with the mesh than without")
-	}
-	limit := len(plain)
-	if len(s.rounds) < roundsToCompareAll {
-		limit *= 2
-	}
-	if len(meshed) > limit {
-		s.t.Errorf("%d calls failed with the mesh, and %d without", len(meshed), len(plain))
-	}
-}
-
-func countEntries(entries []soak.Entry, match func(soak.Entry) bool) (n int) {
-	for _, e := range entries {
-		if match(e) {
-			n++
-		}
-	}
-	return n
-}
-
-func (s *soakRun) roundOf(e soak.Entry) round {
-	for _, r := range slices.Backward(s.rounds) {
-		if !e.Time.Before(r.began) {
-			return r
-		}
-	}
-	return round{data: "warm-up"}
-}
-
-var addressInError = regexp.MustCompile(`[\d.]+:\d+`)
-
-func (s *soakRun) causes(failures []soak.Entry) string {
-	counts := map[string]int{}
-	for _, e := range failures {
-		counts[fmt.Sprintf("%s, %s: %q", s.roundOf(e).data, e.Protocol, addressInError.ReplaceAllString(e.Detail, "*"))]++
-	}
-	var lines strings.Builder
-	for _, cause := range slices.Sorted(maps.Keys(counts)) {
-		fmt.Fprintf(&lines, "%6d %s\n", counts[cause], cause)
-	}
-	return lines.String()
 }
 
 // usage is what a measured pod's sidecar or controller holds.

@@ -45,6 +45,8 @@ func (d *schedule) draw(random *rand.Rand) fault {
 	return drawn
 }
 
+const noFault = "no fault"
+
 // podKilled is the one fault that a measured pod must be spared.
 const podKilled = "pod killed"
 

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +29,8 @@ const (
 	faultLength = 8 * time.Second
 	// warmUp is load with no fault, after which memory is first measured.
 	warmUp = 10 * time.Second
+	// overtime is for the rounds that must end. After it the load stops by itself.
+	overtime = 10 * time.Minute
 	// Half of this outlasts the longest time that a fault keeps sidecars from the controller.
 	certificateSeconds = 150
 	rootSeconds        = 4 * certificateSeconds
@@ -40,19 +43,13 @@ type side struct {
 	servers, callers *harness.Workload
 }
 
-// A round is a fault of the control plane's and one of a pod's together, and the recovery.
-type round struct {
-	began         time.Time
-	control, data string
-}
-
 type soakRun struct {
 	*harness.Cluster
 	t             *testing.T
 	node          *harness.Node
 	random        *rand.Rand
 	meshed, plain side
-	rounds        []round
+	rounds        []soak.Round
 	// A call that began before podsSafeUntil had ended by the first fault of a pod.
 	podsSafeUntil time.Time
 
@@ -83,18 +80,24 @@ func TestSoak(t *testing.T) {
 	if err != nil {
 		t.Fatalf("WEIR_SOAK: %v", err)
 	}
-	s := startSoak(t, chaosSeed(t), length)
+	limit := length + overtime
+	s := startSoak(t, chaosSeed(t), limit)
 
 	before := s.measure()
+	desaturate, busy := s.node.Saturate(limit), s.node.MeterCPU()
+	s.rounds = []soak.Round{{Began: time.Now(), ControlFault: noFault, PodFault: noFault}}
 	s.switchLoad(true)
+	// A run that ends early still tells what it lost.
+	defer s.checkTraffic()
 	time.Sleep(warmUp)
+	s.rounds[0].Busy = busy()
 	for i, warm := range s.measure() {
 		before[i].resident = warm.resident
 	}
 	control, data := s.controlFaults(), s.podFaults()
 	began := time.Now()
 	for range control.all {
-		s.runRound(control.draw(s.random), fault{"no pod fault", func() func() { return func() {} }})
+		s.runRound(control.draw(s.random), fault{noFault, func() func() { return func() {} }})
 	}
 	s.podsSafeUntil = time.Now()
 	time.Sleep(soak.Patience)
@@ -102,27 +105,29 @@ func TestSoak(t *testing.T) {
 		s.runRound(control.draw(s.random), data.draw(s.random))
 	}
 	s.expectRotation(before, time.Since(began))
+	t.Logf("The node's %d cores were %.1f%% busy under the load", runtime.NumCPU(), 100*busy())
+	if lasted := time.Since(s.rounds[0].Began); lasted > limit {
+		t.Errorf("the rounds took %s, and the load stopped after %s", lasted, limit)
+	}
 	s.switchLoad(false)
+	desaturate()
 
-	s.checkTraffic()
 	s.checkResources(before)
 }
 
-func startSoak(t *testing.T, seed uint64, length time.Duration) *soakRun {
+func startSoak(t *testing.T, seed uint64, limit time.Duration) *soakRun {
 	c := harness.Connect(t)
 	s := &soakRun{Cluster: c, t: t, node: c.Node(), random: rand.New(rand.NewPCG(seed, 0))}
 	// The pods of later tests must not start with a root that is about to expire.
 	t.Cleanup(func() { c.System().Kubectl("delete", "secret", "weir-workload-ca", "--wait=false") })
 	upgradeChart(t, c, fmt.Sprintf("identity.lifetime=%ds,identity.rootLifetime=%ds", certificateSeconds, rootSeconds))
 
-	limit := length + 10*time.Minute
 	s.meshed, s.plain = s.deploy(c.MeshedNamespace(), limit), s.deploy(c.Namespace(nil), limit)
 	s.flipPolicies()
 	s.meshed.AwaitReady()
 	s.plain.AwaitReady()
-	s.node.PrioritizePods()
 	s.controller = c.Controller().Pods()[0]
-	s.measured = append(s.meshed.callers.Pods(), s.meshed.servers.Pods()[0], s.controller)
+	s.measured = append(s.meshed.callers.Pods(), s.meshed.serversByAge()[0], s.controller)
 	return s
 }
 
@@ -179,17 +184,31 @@ func (s *soakRun) unmeasured(pods []*harness.Pod) []*harness.Pod {
 	})
 }
 
+// serversByAge puts the oldest first. That one is never killed, so it keeps its place.
+func (s side) serversByAge() []*harness.Pod {
+	return slices.SortedFunc(slices.Values(s.servers.Pods()), func(a, b *harness.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+// drawTargets returns a server of each side, of the same rank in age. The two have met the same
+// faults, and how many connections a pod has depends most on when it last lost them.
+func (s *soakRun) drawTargets(f fault) []*harness.Pod {
+	meshed, plain := s.meshed.serversByAge(), s.plain.serversByAge()
+	if f.name == podKilled {
+		meshed, plain = meshed[1:], plain[1:]
+	}
+	rank := s.random.IntN(len(meshed))
+	return []*harness.Pod{meshed[rank], plain[rank]}
+}
+
 func (s *soakRun) runRound(control, data fault) {
 	// The API server may be about to go, so targets are chosen first.
-	meshed := s.meshed.servers.Pods()
-	if data.name == podKilled {
-		meshed = s.unmeasured(meshed)
-	}
-	plain := s.plain.servers.Pods()
-	s.targets = []*harness.Pod{meshed[s.random.IntN(len(meshed))], plain[s.random.IntN(len(plain))]}
+	s.targets = s.drawTargets(data)
 	s.afterFaults = func() {}
-	began := time.Now()
-	s.rounds = append(s.rounds, round{began, control.name, data.name})
+	began, busy := time.Now(), s.node.MeterCPU()
+	s.rounds = append(s.rounds, soak.Round{Began: began, ControlFault: control.name, PodFault: data.name, Target: s.targets[0].Status.PodIP})
+	number := len(s.rounds) - 1
 
 	endControl := control.begin()
 	endData := data.begin()
@@ -210,6 +229,7 @@ func (s *soakRun) runRound(control, data fault) {
 		return nil
 	})
 	s.expectNoCrash()
-	s.t.Logf("%s %s, %s (%s): over in %.0f s, with %v streams to the replicas", began.UTC().Format(time.TimeOnly), control.name, data.name,
-		s.targets[0].Status.PodIP, time.Since(began).Seconds(), controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
+	s.rounds[number].Busy = busy()
+	s.t.Logf("Round %d, %s and %s: over in %.0f s, %.0f%% busy, with %v streams to the replicas", number, control.name, data.name,
+		time.Since(began).Seconds(), 100*s.rounds[number].Busy, controllerSeries(s.t, s.Cluster, "weir_controller_streams "))
 }

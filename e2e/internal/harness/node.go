@@ -53,15 +53,6 @@ func (n *Node) Share(path string) (folder string, mount Option) {
 	}
 }
 
-// PrioritizePods puts pods first for the CPU until the test ends. All of them together
-// otherwise weigh no more than one daemon, container shim or test, which share
-// the machine with them as they would not on a real node.
-func (n *Node) PrioritizePods() {
-	n.cluster.t.Helper()
-	n.control("", "weight", "32")
-	n.cluster.t.Cleanup(func() { n.control("", "weight", "1") })
-}
-
 // Signal sends a signal, such as SIGKILL, to every running container of the pods.
 func (n *Node) Signal(signal string, pods ...*Pod) {
 	n.cluster.t.Helper()
