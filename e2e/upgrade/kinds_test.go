@@ -131,15 +131,19 @@ func connectHTTP(protocols http.Protocols, method string) func(*pod, string) cli
 }
 
 func (c httpClient) call(ctx context.Context, text string) (string, error) {
-	target, body := "http://"+c.address+"/", text
 	if c.method == http.MethodGet {
-		target, body = target+"?text="+url.QueryEscape(text), ""
+		return fetch(ctx, c.Transport, c.method, "http://"+c.address+"/?text="+url.QueryEscape(text), "")
 	}
-	request, err := http.NewRequestWithContext(ctx, c.method, target, strings.NewReader(body))
+	return fetch(ctx, c.Transport, c.method, "http://"+c.address+"/", text)
+}
+
+// fetch returns the body of a reply, or a [statusError].
+func fetch(ctx context.Context, transport *http.Transport, method, target, body string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, method, target, strings.NewReader(body))
 	if err != nil {
 		return "", err
 	}
-	reply, err := c.RoundTrip(request)
+	reply, err := transport.RoundTrip(request)
 	if err != nil {
 		return "", err
 	}

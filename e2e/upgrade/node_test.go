@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -145,21 +144,10 @@ func (p *pod) startSidecar(b build) {
 }
 
 func (p *pod) admin(ctx context.Context, path string) (string, error) {
-	client := http.Client{Transport: &http.Transport{DialContext: p.node.dial, DisableKeepAlives: true}, Timeout: proc.Patience}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://%s:%d%s", p.ip, mesh.AdminPort, path), nil)
-	if err != nil {
-		return "", err
-	}
-	reply, err := client.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		return "", statusError(reply.StatusCode)
-	}
-	text, err := io.ReadAll(reply.Body)
-	return string(text), err
+	ctx, cancel := context.WithTimeout(ctx, proc.Patience)
+	defer cancel()
+	transport := &http.Transport{DialContext: p.node.dial, DisableKeepAlives: true}
+	return fetch(ctx, transport, http.MethodGet, "http://"+netip.AddrPortFrom(p.ip, mesh.AdminPort).String()+path, "")
 }
 
 // count sums a metric of the sidecar's. A count of zero may have no series.
