@@ -110,6 +110,22 @@ func (p *meshedPod) expectRefusals(cause fault.Cause) {
 	}
 }
 
+func (p *meshedPod) expectHandshakes(want int) {
+	p.mesh.t.Helper()
+	if n := p.stats().Counts[stats.Handshakes]; n != uint64(want) {
+		p.mesh.t.Errorf("%d handshakes, want %d", n, want)
+	}
+}
+
+// renew gives a sidecar new credentials, so that its next stream needs a handshake.
+func (m *mesh) renew(p *proxy.Proxy) {
+	account := serverAccount
+	if p == m.Proxy {
+		account = clientAccount
+	}
+	m.give(p, m.authority.Issue(account))
+}
+
 func meshedPair(t *testing.T, policy string) (*mesh, *rig.Listener, *meshedPod) {
 	m := newMesh(t, rig.Config{})
 	p := m.pod(endpoints.InboundRule{Strict: true})
@@ -127,7 +143,11 @@ func TestEveryProtocolPassesBetweenSidecars(t *testing.T) {
 		caller := s.Call(rig.Get("a"))
 		server := p.app.Receive(rig.Get("a"))
 		server.Relay(rig.OK("a"), caller)
-		other := s.Call(rig.Get("b")) // on another loop, which is handed the connection
+		other := s.Call(rig.Get("b"))
+		if loops > 1 { // a stream cannot move to the caller's loop, so it makes way for one there
+			server.ExpectFIN()
+			server = p.app.Accept()
+		}
 		server.Expect(rig.Get("b"))
 		server.Relay(rig.OK("b"), other)
 		other.Relay(rig.Post("b"), server)
@@ -141,9 +161,7 @@ func TestEveryProtocolPassesBetweenSidecars(t *testing.T) {
 
 		tunnel := s.Call("\x00binary")
 		p.app.Receive("\x00binary").Relay("reply", tunnel)
-		if n := p.stats().Counts[stats.Handshakes]; n != 3 {
-			t.Errorf("%d handshakes, want one for each protocol", n)
-		}
+		p.expectHandshakes(loops)
 	}
 }
 
@@ -268,9 +286,7 @@ func TestTimeoutDrainsThroughBothSidecarsWithNoNewHandshake(t *testing.T) {
 	server.Send(rig.OK("late"))
 	server.Expect(rig.Get("next"))
 	server.Relay(rig.OK("next"), caller)
-	if n := p.stats().Counts[stats.Handshakes]; n != 1 {
-		t.Errorf("%d handshakes", n)
-	}
+	p.expectHandshakes(1)
 }
 
 func TestCancellationAndTheServersReactionPassThroughBothSidecars(t *testing.T) {

@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"io"
 	"net/netip"
+	"runtime/debug"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
@@ -272,7 +273,8 @@ func TestPanicInACallingHandshakeCostsOnlyAnAttempt(t *testing.T) {
 	m.Panics = 1
 	bystander := s.Call(rig.Post("bystander"))
 	server := p.app.Receive(rig.Post("bystander"))
-	m.Proxy.Identity().Now = panicsOnce()
+	m.renew(m.Proxy)
+	m.Proxy.Identity().Now = panicsOnce("crypto/tls")
 	caller := s.Call(rig.Post("a"))
 	p.app.Receive(rig.Post("a")).Relay(rig.OK("a"), caller)
 	server.Relay(rig.OK("bystander"), bystander)
@@ -283,7 +285,8 @@ func TestPanicInACalledHandshakeEndsThatConnection(t *testing.T) {
 	m.Panics = 1
 	bystander := s.Call(rig.Post("bystander"))
 	server := p.app.Receive(rig.Post("bystander"))
-	p.sidecar.Identity().Now = panicsOnce()
+	m.renew(m.Proxy)
+	p.sidecar.Identity().Now = panicsOnce("crypto/tls")
 	s.Call(rig.Post("a")).ExpectRefusal(fault.HandshakeFailed)
 	caller := s.Call(rig.Post("b"))
 	p.app.Receive(rig.Post("b")).Relay(rig.OK("b"), caller)
@@ -308,13 +311,13 @@ func TestPanicUnderANewRuleLeavesItToBeAppliedToTheOtherCallers(t *testing.T) {
 	}
 }
 
-// panicsOnce is a clock that fails at its second reading, which is on the next
-// handshake's goroutine, when that verifies its peer.
-func panicsOnce() func() time.Time {
-	var readings atomic.Int32
+// panicsOnce is a clock that fails at its first reading with reader on the stack.
+// crypto/tls reads it on a handshake's goroutine, to verify the peer.
+func panicsOnce(reader string) func() time.Time {
+	var once sync.Once
 	return func() time.Time {
-		if readings.Add(1) == 2 {
-			panic("tripped")
+		if bytes.Contains(debug.Stack(), []byte(reader)) {
+			once.Do(func() { panic("tripped") })
 		}
 		return time.Now()
 	}

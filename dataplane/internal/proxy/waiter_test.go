@@ -62,7 +62,7 @@ func TestAddressThatMayBeMeshedIsRefusedByNameAfterTheWait(t *testing.T) {
 
 func TestFirstCallWhileTheStreamIsRenewedIsSecuredAndBalanced(t *testing.T) {
 	p := newPod(t)
-	before, during, member := p.Endpoint(), p.Endpoint(), p.meshedEndpoint()
+	before, during := p.Endpoint(), p.Endpoint()
 	p.call(before, rig.Post("secret"))
 	p.outbound.SetConnected(false)
 	p.call(during, rig.Post("secret"))
@@ -70,6 +70,7 @@ func TestFirstCallWhileTheStreamIsRenewedIsSecuredAndBalanced(t *testing.T) {
 	p.outbound.SetConnected(true)
 	for _, clusterIP := range []*rig.Endpoint{before, during} {
 		clusterIP.ExpectNoDial()
+		member := p.meshedEndpoint() // one for each, or they would share a handshake
 		p.announce(clusterIP, web, "", member)
 		member.Accept().Expect(clientHello)
 	}

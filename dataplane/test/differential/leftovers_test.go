@@ -11,28 +11,27 @@ import (
 func expectRest(t *testing.T, mesh *live.Mesh) {
 	for deadline := time.Now().Add(promptly); !atRest(mesh); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatal("the proxies hold more than idle links")
+			t.Fatal("the proxies hold more than idle links and their trunks")
 		}
 	}
 }
 
-// tlsBytes is the most that an idle connection's TLS counts among the buffers.
-const tlsBytes = 44 << 10
-
 func atRest(mesh *live.Mesh) bool {
-	farEnds := 0 // of the caller's idle links, which the called sidecars may hold
+	farEnds, farTrunks := 0, 0 // of the caller's idle links and trunks, which the called sidecars may hold
 	for _, p := range mesh.Proxies() {
 		f := p.Figures()
-		farEnds -= f.Connections - f.Idle
-		if farEnds < 0 || f.Descriptors > f.Connections || f.BufferBytes > f.Connections*tlsBytes ||
+		farEnds -= f.Ends() - f.Idle
+		if farEnds < 0 || f.Descriptors > f.Connections || f.BufferBytes > f.Connections*live.TLSBytes ||
 			f.Dialing+f.Busy+f.Draining+f.Slots+f.Waiting > 0 {
 			return false
 		}
 		if p == mesh.Caller {
-			farEnds = f.Idle
+			farEnds, farTrunks = f.Idle, f.Trunks
+		} else {
+			farTrunks -= f.Trunks
 		}
 	}
-	return true
+	return farTrunks >= 0
 }
 
 func expectNoEjection(t *testing.T, mesh *live.Mesh) {

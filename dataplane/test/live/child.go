@@ -216,7 +216,7 @@ func (c *child) figures() (Figures, error) {
 	}
 	open, err := countDescriptors()
 	f := Figures{
-		Connections: s.Connections, Descriptors: open - c.descriptors, BufferBytes: s.BufferBytes,
+		Connections: s.Connections, Trunks: s.Trunks, Streams: s.Streams, Descriptors: open - c.descriptors, BufferBytes: s.BufferBytes,
 		Errors: make(map[string]int), Panics: int(c.proxy.Panics().Count()),
 	}
 	traffic := s.Other

@@ -21,6 +21,8 @@ type Proxy struct {
 type Figures struct {
 	// Connections are callers' and endpoints' together.
 	Connections int
+	// Trunks are those of them that carry Streams between sidecars.
+	Trunks, Streams int
 	// Descriptors is how many more the process has open than when it was last given a service.
 	Descriptors int
 	BufferBytes int // on loan
@@ -34,6 +36,12 @@ type Figures struct {
 	Errors map[string]int
 	Panics int
 }
+
+// TLSBytes is the most that an idle connection's TLS counts among the buffers.
+const TLSBytes = 44 << 10
+
+// Ends counts callers and links, whether they are sockets or streams. A trunk is neither, and outlasts its last stream.
+func (f Figures) Ends() int { return f.Connections - f.Trunks + f.Streams }
 
 // setup is a proxy's argument. Root and Pair are in PEM.
 type setup struct {

@@ -185,7 +185,9 @@ func TestAllIsFreedWhenOneSideHasGoneAndTheOtherNeverReads(t *testing.T) {
 			eventually(t, promptly, "the side that stays is reset", func() bool { return staying.ended(t) })
 		}
 		for _, p := range target.Proxies() {
-			awaitFigures(t, p, "holds nothing", func(f live.Figures) bool { return f.Connections|f.Descriptors|f.BufferBytes|f.Slots == 0 })
+			awaitFigures(t, p, "holds nothing but an idle trunk", func(f live.Figures) bool {
+				return f.Ends()|f.Slots == 0 && f.Trunks <= 1 && f.Descriptors == f.Trunks && f.BufferBytes <= f.Trunks*live.TLSBytes
+			})
 		}
 	})
 }
