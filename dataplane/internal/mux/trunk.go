@@ -254,6 +254,9 @@ func (t *Trunk) end(err error) {
 	for _, s := range t.streams {
 		s.fail(err, s.provablyUnsent())
 	}
+	if len(t.streams) > 0 {
+		t.conn.Abort() // what they have been told is unsent must not arrive after all
+	}
 	t.conn.Close()
 	t.closed()
 }
