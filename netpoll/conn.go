@@ -57,6 +57,7 @@ type Conn struct {
 	woken      bool // in loop.woken
 	dirty      bool // in loop.dirty
 	paused     bool // it is not read, for lack of memory
+	bulkReads  bool
 	waiting    bool // in loop.waiting
 }
 

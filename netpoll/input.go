@@ -47,6 +47,9 @@ func (c *Conn) SetReadLimit(n int) {
 	c.reviewInterest()
 }
 
+// ReadInBulk allows reads of up to 256 KiB, for a handler that always consumes all of its input.
+func (c *Conn) ReadInBulk() { c.bulkReads = true }
+
 func (c *Conn) wantsInput() bool {
 	return c.readErr == nil && (c.in.Len() < int(c.readLimit) && !c.paused || c.ending != open)
 }

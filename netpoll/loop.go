@@ -17,6 +17,8 @@ const (
 	maxEvents = 64
 	// readSize is the most that one connection reads in one turn.
 	readSize = 64 << 10
+	// bulkRead replaces it where all that is read can be passed on at once.
+	bulkRead = 256 << 10
 	// maxRounds bounds how often deferred work may beget more before the loop
 	// looks at its sockets again.
 	maxRounds = 8
@@ -89,7 +91,7 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 		now:     cfg.Clock(),
 		epoll:   epoll,
 		spare:   -1,
-		scratch: make([]byte, readSize),
+		scratch: make([]byte, bulkRead),
 		buffers: buffer.NewPool(cfg.BufferLimit/cfg.Loops, cfg.Scribble),
 	}
 	l.turnEnded = l.now

@@ -28,7 +28,7 @@ func (l *Loop) piece(ample int) int {
 // affordableRead is the most that the connection may read now.
 func (c *Conn) affordableRead() int {
 	l := c.loop
-	size := l.piece(readSize)
+	size := l.piece(c.ampleRead())
 	switch {
 	case !l.buffers.Exhausted():
 		return size

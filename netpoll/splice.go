@@ -27,8 +27,10 @@ type splicing struct {
 // never starts on a stream or with a codec. So the handler must go on relaying
 // whatever input it is shown, and the order of all bytes is kept. Neither
 // connection may be moved afterwards.
+//
+// If the receiver is a stream, the handler is instead shown as much at once as that can take.
 func (c *Conn) SpliceTo(to *Conn, moved *uint64) {
-	if c.coding != nil || to.coding != nil || c.transport != nil || to.transport != nil {
+	if c.coding != nil || to.coding != nil || c.transport != nil {
 		return
 	}
 	if c.splicing == nil {
@@ -37,10 +39,21 @@ func (c *Conn) SpliceTo(to *Conn, moved *uint64) {
 	*c.splicing = splicing{to: to, moved: moved, size: readSize}
 }
 
+// ampleRead is how much to read at once while there is memory to spare.
+func (c *Conn) ampleRead() int {
+	switch s := c.splicing; {
+	case c.bulkReads:
+		return bulkRead
+	case s != nil && s.to.transport != nil && s.to.out.Len() == 0:
+		return min(max(s.to.transport.Room(), readSize), bulkRead)
+	}
+	return readSize
+}
+
 func (c *Conn) maySplice() bool {
 	s := c.splicing
 	return s != nil && s.size > 0 && c.ending == open && c.in.Len() == 0 && !c.loop.buffers.Tight() &&
-		s.to.out.Len() == 0 && s.to.writeErr == nil && !s.to.finWanted && !s.to.connecting
+		s.to.fd >= 0 && s.to.out.Len() == 0 && s.to.writeErr == nil && !s.to.finWanted && !s.to.connecting
 }
 
 // splice takes the place of a read, unless it reports false. Splicing nothing can

@@ -18,6 +18,8 @@ type Transport interface {
 	Readable() bool
 	// Send takes what it can of first and then second. If that is not all, [Events.Writable] must follow.
 	Send(first, second []byte) (int, error)
+	// Room is how much Send would take now.
+	Room() int
 	CloseWrite()
 	Close()
 	Reset()

@@ -14,7 +14,7 @@ const (
 	// kernelQueue is how much the kernel may hold that it has yet to transmit.
 	kernelQueue = 32 << 10
 	// A stream writes up to freePiece at once, or fairPiece within calmInterval of any congestion.
-	freePiece    = 128 << 10
+	freePiece    = 124 << 10 // whose records fit the largest block that buffers are reused in
 	fairPiece    = 16<<10 - headerSize
 	calmInterval = 100 * time.Millisecond
 	// smallMessage is the most that may overtake, and maxOvertaking the sum of those between two turns.
@@ -70,6 +70,14 @@ func (s *stream) Send(first, second []byte) (int, error) {
 		t.write(frame{dataFrame, n, s.id}, first, second[:n-len(first)])
 	}
 	return n, nil
+}
+
+// Room implements [netpoll.Transport].
+func (s *stream) Room() int {
+	if t := s.trunk; t.conn.Congested() || t.waiting.Len() > 0 || t.now() < t.calmAt {
+		return 0
+	}
+	return min(s.sendWindow(), freePiece)
 }
 
 // allot is how many of size bytes a stream may write now.

@@ -60,6 +60,7 @@ func (h *Host) newTrunk(conn *netpoll.Conn, server Server, closed func()) *Trunk
 	t.timer = h.loop.NewTimerFor(conn, t.review)
 	h.trunks++
 	conn.LimitUntransmitted(kernelQueue)
+	conn.ReadInBulk()
 	conn.SetHandler(t)
 	t.fallIdle()
 	conn.Wake()
@@ -257,7 +258,8 @@ func (t *Trunk) end(err error) {
 	if len(t.streams) > 0 {
 		t.conn.Abort() // what they have been told is unsent must not arrive after all
 	}
-	t.conn.Close()
+	// A credit that met a closed socket would reset it, and destroy the last streams' data.
+	t.conn.Linger(netpoll.ClosedStallLimit)
 	t.closed()
 }
 
