@@ -24,6 +24,7 @@ type Conn struct {
 	dialer   *Dialer
 	backend  *route.Backend
 	link     *pool.Link
+	trunk    *trunk          // that Socket is a stream in, or nil
 	dial     pendingDial     // while that is under way
 	users    list.List[User] // in the order that their replies come
 	standbys list.List[standby]

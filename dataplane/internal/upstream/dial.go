@@ -52,6 +52,7 @@ const (
 // progress is what a dial of either kind has come to.
 type progress struct {
 	Socket      *netpoll.Conn // nil early in a dial with TLS
+	trunk       *trunk        // that Socket is a stream in, or nil
 	connectedAt time.Duration
 	steppedAt   time.Duration // when the present step began
 	secured     bool          // the handshake has succeeded

@@ -102,7 +102,7 @@ func (c *Conn) Dialed(f fault.Fault) {
 	if c.secured {
 		c.dialer.observer.Traffic(c.backend).Counts[stats.Secured]++
 	}
-	c.Socket = dial.Socket
+	c.Socket, c.trunk = dial.Socket, dial.trunk
 	c.Socket.SetHandler(c)
 	if c.kind != pool.Stream {
 		c.connected(math.MaxInt)

@@ -39,7 +39,6 @@ type streamDial struct {
 
 	awaited *handshake // if it has no stream yet
 	node    list.Node[streamDial]
-	trunk   *trunk // of its stream; nil with a sidecar of the last release
 	began   time.Duration
 	reopens int
 	reused  bool // the trunk was there before, so its end says nothing of the endpoint

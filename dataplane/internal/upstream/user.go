@@ -30,6 +30,9 @@ var unserved = exchange.Event{Kind: exchange.Unserved, Fault: fault.Fault{Cause:
 // Attach puts a user on the connection, unless that has ended since it was granted.
 // It returns the event that says which.
 func (c *Conn) Attach(u *User) exchange.Event {
+	if c.trunk != nil && c.trunk.Stalled() { // so what one request has met spares the next
+		c.Retire()
+	}
 	switch {
 	case c.dialFault.Cause != fault.None:
 		return exchange.Event{Kind: exchange.LinkFailed, Fault: c.dialFault, Blame: true}
