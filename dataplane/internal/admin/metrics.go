@@ -30,6 +30,14 @@ var proxyMetrics = []metric[proxyFigures]{
 		func(to *lines, p *proxyFigures) { to.value(float64(p.Connections)) },
 	},
 	{
+		family{gauge, "weir_open_trunks", "", "Those of the open connections that carry streams between sidecars."},
+		func(to *lines, p *proxyFigures) { to.value(float64(p.Trunks)) },
+	},
+	{
+		family{gauge, "weir_open_streams", "", "Connections to or from other sidecars, each a stream in a trunk. They too are limited by weir_max_connections."},
+		func(to *lines, p *proxyFigures) { to.value(float64(p.Streams)) },
+	},
+	{
 		family{gauge, "weir_max_connections", "", "The limit on open connections."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.maxConnections)) },
 	},
