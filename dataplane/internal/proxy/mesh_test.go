@@ -44,8 +44,10 @@ type meshedPod struct {
 	outside *rig.Endpoint
 }
 
-func newMesh(t *testing.T, cfg rig.Config) *mesh {
-	m := &mesh{Rig: rig.New(t, cfg), t: t}
+func newMesh(t *testing.T, cfg rig.Config) *mesh { return meshOn(t, rig.New(t, cfg)) }
+
+func meshOn(t *testing.T, r *rig.Rig) *mesh {
+	m := &mesh{Rig: r, t: t}
 	m.authority = m.Authority()
 	m.give(m.Proxy, m.authority.Issue(clientAccount))
 	return m
@@ -57,8 +59,10 @@ func (m *mesh) give(p *proxy.Proxy, c endpoints.Credentials) {
 	}
 }
 
-func (m *mesh) podWithoutRules() *meshedPod {
-	p := &meshedPod{mesh: m, sidecar: m.NewProxy(), app: m.Endpoint()}
+func (m *mesh) podWithoutRules() *meshedPod { return m.podBehind(m.NewProxy()) }
+
+func (m *mesh) podBehind(sidecar *proxy.Proxy) *meshedPod {
+	p := &meshedPod{mesh: m, sidecar: sidecar, app: m.Endpoint()}
 	m.give(p.sidecar, m.authority.Issue(serverAccount))
 	p.inbound = p.sidecar.Inbound(nil, nil)
 	p.outside = p.port(p.app)
@@ -301,15 +305,17 @@ func TestCancellationAndTheServersReactionPassThroughBothSidecars(t *testing.T) 
 	}
 }
 
+func late() time.Time { return time.Now().Add(25 * time.Hour) }
+
+// lasting gives a sidecar a clock by which only its peer's certificate has expired.
+func lasting(m *mesh, p *proxy.Proxy, account endpoints.Account) {
+	c := m.authority.Issue(account)
+	c.Certificate.Leaf.NotAfter = late().Add(time.Hour)
+	m.give(p, c)
+	p.Identity().Now = late
+}
+
 func TestBadCertificateIsRefusedCountedAndExplained(t *testing.T) {
-	late := func() time.Time { return time.Now().Add(25 * time.Hour) }
-	// lasting gives a sidecar a clock by which only its peer's certificate has expired.
-	lasting := func(m *mesh, p *proxy.Proxy, account endpoints.Account) {
-		c := m.authority.Issue(account)
-		c.Certificate.Leaf.NotAfter = late().Add(time.Hour)
-		m.give(p, c)
-		p.Identity().Now = late
-	}
 	foreign := func(m *mesh, account endpoints.Account) endpoints.Credentials {
 		c := m.Authority().Issue(account)
 		c.Roots = m.authority.Issue(account).Roots

@@ -293,6 +293,31 @@ func TestPanicInACalledHandshakeEndsThatConnection(t *testing.T) {
 	server.Relay(rig.OK("bystander"), bystander)
 }
 
+func TestPanicInOneStreamSparesTheTrunksOthers(t *testing.T) {
+	for name, provoke := range map[string]func(m *mesh, s *rig.Listener, p *meshedPod){
+		"as it is opened": func(m *mesh, s *rig.Listener, p *meshedPod) {
+			p.setRule(endpoints.InboundRule{Audit: new(endpoints.AllowList)})
+			m.Settle()
+			panicAtLog(m.Rig, "Caller let in by audit mode")
+			p.answer(s.Call(rig.Post("a")), "a") // on another stream, since that one had no verdict
+		},
+		"as the trunk lends it data": func(m *mesh, s *rig.Listener, p *meshedPod) {
+			p.app.Stop()
+			panicAtLog(m.Rig, "service="+s.ID.Name)
+			s.Call(rig.Post("a")).ExpectReset()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, s, p := meshedPair(t, "retries.attempts=0")
+			m.Panics = 1
+			bystander := p.tunnel(s)
+			provoke(m, s, p)
+			bystander.expectOpen()
+			p.expectHandshakes(1)
+		})
+	}
+}
+
 func TestPanicUnderANewRuleLeavesItToBeAppliedToTheOtherCallers(t *testing.T) {
 	m := newMesh(t, rig.Config{})
 	m.Panics = 1

@@ -15,9 +15,9 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// socketWith finds the one established connection of this process that has an address
-// at the end that name tells of.
-func socketWith(t *testing.T, name func(int) (unix.Sockaddr, error), address netip.AddrPort) int {
+// socketsWith finds the established connections of this process that have an address
+// at the end that name tells of. There must be one.
+func socketsWith(t *testing.T, name func(int) (unix.Sockaddr, error), address netip.AddrPort) (all []int) {
 	t.Helper()
 	entries, err := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
@@ -25,11 +25,18 @@ func socketWith(t *testing.T, name func(int) (unix.Sockaddr, error), address net
 		found, _ := name(fd)
 		a, ok := found.(*unix.SockaddrInet4)
 		if ok && netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port)) == address && kernelState(fd).State == unix.BPF_TCP_ESTABLISHED {
-			return fd
+			all = append(all, fd)
 		}
 	}
-	t.Fatalf("no connection has %s (%v)", address, err)
-	return -1
+	if len(all) == 0 {
+		t.Fatalf("no connection has %s (%v)", address, err)
+	}
+	return all
+}
+
+func socketWith(t *testing.T, name func(int) (unix.Sockaddr, error), address netip.AddrPort) int {
+	t.Helper()
+	return socketsWith(t, name, address)[0]
 }
 
 func kernelState(fd int) *unix.TCPInfo {
@@ -46,6 +53,14 @@ func awaitKernel(t *testing.T, r *rig.Rig, fd int, done func(*unix.TCPInfo) bool
 			t.Fatalf("the socket stays at %+v", kernelState(fd))
 		}
 		time.Sleep(10 * ms)
+	}
+}
+
+// vanish drops every packet that comes for the pod's one trunk from now on.
+func (p *meshedPod) vanish() {
+	t, dropAll := p.mesh.t, &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	if err := unix.SetsockoptSockFprog(socketWith(t, unix.Getsockname, p.outside.Address), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll); err != nil {
+		t.Fatal(err)
 	}
 }
 
@@ -102,10 +117,7 @@ func TestVanishedPeerIsFoundIn90SecondsWithDataOnItsWay(t *testing.T) {
 	node := m.pod(endpoints.InboundRule{Strict: true})
 	caller := node.service("").Call(head + "bo")
 	node.app.Receive(head + "bo")
-	dropAll := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	if err := unix.SetsockoptSockFprog(socketWith(t, unix.Getsockname, node.outside.Address), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll); err != nil {
-		t.Fatal(err)
-	}
+	node.vanish()
 	caller.Send("dy")
 	senders, requests = append(senders, socketWith(t, unix.Getpeername, node.outside.Address)), append(requests, caller)
 
@@ -136,6 +148,19 @@ func TestVanishedPeerIsFoundIn90SecondsWithDataOnItsWay(t *testing.T) {
 		t.Fatal(err)
 	}
 	awaitKernel(t, m.Rig, directSender, func(info *unix.TCPInfo) bool { return info.State == unix.BPF_TCP_CLOSE })
+}
+
+func TestNewDialLeavesATrunkWhosePeerHasVanished(t *testing.T) {
+	t.Parallel()
+	m, s, p := meshedPair(t, "retries.attempts=0")
+	p.tunnel(s)
+	p.vanish()
+	caller := s.Call(rig.Post("a"))
+	awaitKernel(t, m.Rig, socketWith(t, unix.Getpeername, p.outside.Address), func(info *unix.TCPInfo) bool { return info.Retransmits > 0 })
+	m.Advance(250 * ms)
+	p.answer(caller, "a")
+	p.tunnel(s)
+	p.expectHandshakes(2)
 }
 
 func TestReaderThatPausesForAnHourGetsEverything(t *testing.T) {

@@ -8,18 +8,25 @@ import (
 // Allocations runs work twice, and counts the allocations of the second run.
 // [testing.AllocsPerRun] would add those of the runtime's own goroutines.
 func Allocations(work func()) int64 {
+	own, tls := AllocationsAroundTLS(work)
+	return own + tls
+}
+
+// AllocationsAroundTLS is [Allocations], with those apart that crypto/tls makes each time it asks for input.
+func AllocationsAroundTLS(work func()) (own, tls int64) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	work()
-	before := profiledAllocations()
+	ownBefore, tlsBefore := countProfiled()
 	runtime.MemProfileRate = 1
 	profiled(work)
-	return profiledAllocations() - before
+	own, tls = countProfiled()
+	return own - ownBefore, tls - tlsBefore
 }
 
 // profiled marks the stacks that count.
 func profiled(work func()) { work() }
 
-func profiledAllocations() (total int64) {
+func countProfiled() (own, tls int64) {
 	runtime.GC() // which publishes the profile
 	var records []runtime.MemProfileRecord
 	n, fits := runtime.MemProfile(nil, true)
@@ -28,20 +35,28 @@ func profiledAllocations() (total int64) {
 		n, fits = runtime.MemProfile(records, true)
 	}
 	for i := range n {
-		if counts(&records[i]) {
-			total += records[i].AllocObjects
+		switch {
+		case !counts(&records[i]):
+		case passesThrough(&records[i], "crypto/tls.(*Conn).readFromUntil"):
+			tls += records[i].AllocObjects
+		default:
+			own += records[i].AllocObjects
 		}
 	}
-	return total
+	return own, tls
 }
 
 // counts takes any very deep stack of ours too, since its record has lost the mark.
 func counts(r *runtime.MemProfileRecord) bool {
-	stack := r.Stack()
-	for frames, more := runtime.CallersFrames(stack), true; more; {
+	return passesThrough(r, "/rig.profiled") || len(r.Stack()) == len(r.Stack0) && passesThrough(r, "/weirmesh/")
+}
+
+// passesThrough reports a function on the stack that has text in its name.
+func passesThrough(r *runtime.MemProfileRecord, text string) bool {
+	for frames, more := runtime.CallersFrames(r.Stack()), true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if strings.HasSuffix(frame.Function, "/rig.profiled") || len(stack) == len(r.Stack0) && strings.Contains(frame.Function, "/weirmesh/") {
+		if strings.Contains(frame.Function, text) {
 			return true
 		}
 	}

@@ -68,9 +68,12 @@ func New(t testing.TB, cfg Config) *Rig {
 }
 
 // NewProxy adds a proxy on the same loops, such as another pod's.
-func (r *Rig) NewProxy() *proxy.Proxy {
+func (r *Rig) NewProxy() *proxy.Proxy { return r.NewProxyWithin(r.config.MaxConnections) }
+
+// NewProxyWithin is [Rig.NewProxy] with a limit of its own, against which all proxies' connections count.
+func (r *Rig) NewProxyWithin(maxConnections int) *proxy.Proxy {
 	p := proxy.New(r.Group, stage.Limits{
-		MaxConnections: cmp.Or(r.config.MaxConnections, 100_000),
+		MaxConnections: cmp.Or(maxConnections, 100_000),
 		MaxHeadBytes:   cmp.Or(r.config.MaxHeadBytes, 128<<10),
 		HeadTimeout:    30 * time.Second,
 	}, slog.New(slog.NewTextHandler(logTail{r}, nil)), r.config.Seed)
@@ -165,9 +168,12 @@ func (r *Rig) SnapshotOf(p *proxy.Proxy) *proxy.Snapshot {
 }
 
 // BeginShutdown has the proxy start to shut down.
-func (r *Rig) BeginShutdown() {
+func (r *Rig) BeginShutdown() { r.BeginShutdownOf(r.Proxy) }
+
+// BeginShutdownOf is [Rig.BeginShutdown] for any of the proxies.
+func (r *Rig) BeginShutdownOf(p *proxy.Proxy) {
 	begun := make(chan error, 1)
-	go func() { begun <- r.Proxy.BeginShutdown(context.Background()) }()
+	go func() { begun <- p.BeginShutdown(context.Background()) }()
 	r.Await(func() bool { return len(begun) > 0 })
 	r.must(<-begun)
 }
