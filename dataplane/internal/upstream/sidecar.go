@@ -84,7 +84,7 @@ func (s *sidecar) choose() (best *trunk, usable int) {
 		return nil, 0
 	}
 	for _, t := range s.trunks {
-		if !t.usable() {
+		if usable == maxTrunks || !t.usable() { // a recheck's trunk beyond those is left to fall idle
 			continue
 		}
 		usable++
