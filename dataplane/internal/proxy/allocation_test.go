@@ -9,7 +9,6 @@ import (
 	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
-// Between sidecars crypto/tls makes two small allocations for each read of the trunk.
 func TestSteadyStateRequestAllocatesNothing(t *testing.T) {
 	const chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n"
 	for name, c := range map[string]struct{ policy, request, reply string }{
@@ -20,7 +19,8 @@ func TestSteadyStateRequestAllocatesNothing(t *testing.T) {
 	} {
 		for way, build := range waysToAnApplication {
 			t.Run(name+", "+way, func(t *testing.T) {
-				s, app := build(newMesh(t, rig.Config{}))
+				m := newMesh(t, rig.Config{})
+				s, app := build(m)
 				s.SetPolicy(c.policy)
 				caller := s.Call(c.request)
 				server := app.Receive(c.request)
@@ -38,13 +38,14 @@ func TestSteadyStateRequestAllocatesNothing(t *testing.T) {
 					}
 				}
 				const requests = 1100 // enough for a stream to be given credit
-				if own, tls := rig.AllocationsAroundTLS(func() {
+				if n := rig.Allocations(func() {
 					for range requests {
+						m.Skip(ms / 10) // or the stream would count as bulk, and be given a window once
 						pass(caller, request, server)
 						pass(server, reply, caller)
 					}
-				}); own != 0 || tls/requests > 4 {
-					t.Errorf("%d requests made %d allocations, and %d in crypto/tls", requests, own, tls)
+				}); n != 0 {
+					t.Errorf("%d requests made %d allocations", requests, n)
 				}
 			})
 		}
