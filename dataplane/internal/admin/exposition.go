@@ -77,7 +77,7 @@ type exposition struct {
 }
 
 func (e *exposition) Read(p []byte) (int, error) {
-	for e.lines.text.Len() < len(p) && len(e.sections) > 0 {
+	for e.lines.text.Len() == 0 && len(e.sections) > 0 {
 		if e.piece < e.sections[0].pieces() {
 			e.sections[0].writePiece(&e.lines, e.piece)
 			e.piece++

@@ -7,23 +7,25 @@ import (
 	"github.com/weirmesh/weir/internal/version"
 )
 
+// buildVersion is read once, since that may parse the build's whole record.
+var buildVersion = version.String()
+
 // proxyFigures is what the metrics of the whole proxy show.
 type proxyFigures struct {
 	*proxy.Snapshot
 	maxConnections int
 	panics         uint64
 	expiry         time.Time
-	version        string
 }
 
 func (s *Server) proxyFigures(snapshot *proxy.Snapshot) *proxyFigures {
-	return &proxyFigures{snapshot, s.proxy.Limits().MaxConnections, s.proxy.Panics().Count(), s.proxy.Identity().Expiry(), version.String()}
+	return &proxyFigures{snapshot, s.proxy.Limits().MaxConnections, s.proxy.Panics().Count(), s.proxy.Identity().Expiry()}
 }
 
 var proxyMetrics = []metric[proxyFigures]{
 	{
 		family{gauge, "weir_build_info", "version", "Always 1."},
-		func(to *lines, p *proxyFigures) { to.labelled(p.version, 1) },
+		func(to *lines, _ *proxyFigures) { to.labelled(buildVersion, 1) },
 	},
 	{
 		family{gauge, "weir_open_connections", "", "Open connections of callers and to endpoints."},

@@ -5,13 +5,14 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
+	"sync"
 	"time"
 )
 
 // runtimeFigures is what the Go runtime says of itself.
 type runtimeFigures struct {
 	samples []metrics.Sample // as [runtimeSamples]
-	gc      debug.GCStats
+	gc      debug.GCStats    // without its history
 }
 
 var pauseQuantiles = [...]string{"0", "0.25", "0.5", "0.75", "1"}
@@ -98,9 +99,20 @@ func describeRuntime() (all []metric[runtimeFigures], samples []metrics.Sample) 
 	}...), samples
 }
 
+// collections is kept between scrapes, since the room for its history is 11 KB.
+var collections struct {
+	sync.Mutex
+	debug.GCStats
+}
+
 func readRuntime() *runtimeFigures {
-	r := &runtimeFigures{slices.Clone(runtimeSamples), debug.GCStats{PauseQuantiles: make([]time.Duration, len(pauseQuantiles))}}
+	r := &runtimeFigures{samples: slices.Clone(runtimeSamples)}
 	metrics.Read(r.samples)
-	debug.ReadGCStats(&r.gc)
+	collections.Lock()
+	defer collections.Unlock()
+	collections.PauseQuantiles = make([]time.Duration, len(pauseQuantiles))
+	debug.ReadGCStats(&collections.GCStats)
+	r.gc = collections.GCStats
+	r.gc.Pause, r.gc.PauseEnd = nil, nil
 	return r
 }

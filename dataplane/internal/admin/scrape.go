@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"io"
 	"sync"
 
 	"github.com/valyala/fasthttp"
@@ -74,6 +75,11 @@ func (b *scrapeBody) Read(p []byte) (int, error) {
 		b.release()
 	}
 	return n, err
+}
+
+// WriteTo spares the 32 KiB that a socket's ReadFrom would allocate. The server's writer has a buffer.
+func (b *scrapeBody) WriteTo(w io.Writer) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{b}, make([]byte, 512))
 }
 
 func (b *scrapeBody) Close() error {
