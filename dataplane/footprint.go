@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"time"
 )
 
@@ -21,7 +22,7 @@ const (
 // Requests allocate nothing, so they pay for none of it.
 func keepHeapSmall(profile bool) {
 	// Garbage fills the least heap that the collector allows: 4 MB at its default
-	// of 100, and 2 MB at 50. Less gains nothing.
+	// of 100, and 2 MB at 50. Less gains nothing: the runtime leaves 1 MB above what is live.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}
@@ -37,12 +38,18 @@ func (p *process) returnMemory(ctx context.Context) {
 	const worthIt = 1 << 20
 	tick := time.NewTicker(memoryReview)
 	defer tick.Stop()
-	for peak := 0; ; {
+	for peak, allocatedThen := 0, uint64(0); ; {
 		select {
 		case <-tick.C:
 		case <-ctx.Done():
 			return
 		}
+		// Waking the loops is dear in an idle proxy, and what they hold grows only by allocating.
+		allocatedNow := allocated()
+		if uint64(peak)+allocatedNow-allocatedThen <= worthIt {
+			continue
+		}
+		allocatedThen = allocatedNow
 		buffers, err := p.proxy.BufferMemory(ctx)
 		if err != nil {
 			return
@@ -54,4 +61,11 @@ func (p *process) returnMemory(ctx context.Context) {
 			peak = used
 		}
 	}
+}
+
+// allocated is the size of all objects that the heap has ever had.
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
 }
