@@ -32,7 +32,7 @@ type transport struct {
 
 // errWouldBlock is a temporary [net.Error], the one kind of read error that
 // crypto/tls does not take for final.
-var errWouldBlock net.Error = wouldBlockError{}
+var errWouldBlock error = net.Error(wouldBlockError{})
 
 type wouldBlockError struct{}
 
