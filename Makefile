@@ -201,7 +201,7 @@ drift: tidy ## Fail if a generated file or a go.mod is out of date
 	$(MAKE) generate; \
 	diff <(echo "$$before") <($(checksums)) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
 
-deps: deps-lint deps-cluster deps-bench deps-peers ## Install the linters and the programs that tests and benchmarks run
+deps: deps-lint deps-cluster deps-peers ## Install the linters and the programs that tests run
 deps-lint deps-cluster deps-bench deps-peers deps-dist: deps-%:
 	@tools/deps $*
 deps-go:
@@ -237,7 +237,7 @@ soak: deps-cluster e2e-build ## Boot a cluster and run seeded chaos under load, 
 	$(TEST_ON_NEW_CLUSTER) RUN='^TestSoak$$' E2E_TIMEOUT=0
 
 e2e-host: ALL_TESTS = ^($(HOST_TESTS))$$
-e2e-host: deps-cluster deps-bench deps-peers ## Run the tests that need root or other programs, but no cluster (RUN)
+e2e-host: deps-cluster deps-peers ## Run the tests that need root or other programs, but no cluster (RUN)
 	$(E2E_TEST) $(sort $(dir $(HOST_FILES)))
 
 # The tests, and the CLI that they build, are compiled before a cluster competes for the CPU.
@@ -263,5 +263,5 @@ e2e-external: ## Run the tests on a disposable cluster of yours, such as kind (W
 ##@ Benchmarks
 
 .PHONY: bench
-bench: bin/weir-proxy deps-bench $(if $(filter 0,$(shell id -u)),deps-cluster) ## Measure Weir beside HAProxy and nginx; as root, on an API server too (BENCHFLAGS)
+bench: bin/weir-proxy deps-bench $(if $(filter 0,$(shell id -u)),deps-cluster) ## Measure Weir beside HAProxy, nginx and Traefik; as root, on an API server too (BENCHFLAGS)
 	go run ./e2e/bench $(BENCHFLAGS)

@@ -2,7 +2,7 @@
 
 // Command app is what the benchmark's pods serve, where nginx will not do.
 //
-//	app pattern|grpc ADDRESS
+//	app pattern|grpc|http ADDRESS
 package main
 
 import (
@@ -34,6 +34,8 @@ func serve(kind, address string) error {
 	switch kind {
 	case "pattern":
 		return pattern.Serve(listener)
+	case "http":
+		return serveHTTP(listener)
 	case "grpc":
 		server := grpc.NewServer()
 		grpc_health_v1.RegisterHealthServer(server, health.NewServer())

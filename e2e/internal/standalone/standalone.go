@@ -69,7 +69,7 @@ func Get(ctx context.Context, admin netip.AddrPort, path string) (status int, bo
 // AwaitReady returns when the proxy's /ready says so. Unlike a connection to a
 // service, that leaves no trace in the metrics or at the endpoints.
 func AwaitReady(ctx context.Context, proxy *proc.Process, admin netip.AddrPort) error {
-	return proc.Await(ctx, "weir-proxy to be ready", func() (bool, error) {
+	return proc.Await(ctx, "the proxy to be ready", func() (bool, error) {
 		status, _, err := Get(ctx, admin, "/ready")
 		return err == nil && status == http.StatusOK, proxy.Err()
 	})

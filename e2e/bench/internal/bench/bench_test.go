@@ -37,6 +37,7 @@ func TestRatiosArePairedByRoundWithTheBestPeer(t *testing.T) {
 func TestVerdicts(t *testing.T) {
 	weir := figure{Subject: Weir, Values: []float64{1, 2, 3}}
 	peer := figure{Subject: "peer", Peer: true, Values: []float64{2, 4, 6}}
+	floor := figure{Subject: "floor", Values: []float64{0.5, 1, 1.5}}
 	for _, c := range []struct {
 		target  Target
 		figures []figure
@@ -51,6 +52,10 @@ func TestVerdicts(t *testing.T) {
 		{OfBestPeer(0.5), []figure{weir, peer}, met},
 		{OfBestPeer(0.49), []figure{weir, peer}, missed},
 		{OfBestPeer(1), []figure{weir}, noVerdict},
+		{Of("floor", 2), []figure{weir, peer, floor}, met},
+		{Of("floor", 1.9), []figure{weir, peer, floor}, missed},
+		{Of("floor", 2), []figure{weir, peer}, noVerdict},
+		{BesideBestPeer(), []figure{weir, peer}, ""},
 	} {
 		if got := (Measure{Target: c.target}).summarise(c.figures).Verdict; got != c.want {
 			t.Errorf("%s, given %v: got %q, want %q", c.target, c.figures, got, c.want)

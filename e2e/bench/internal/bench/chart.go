@@ -10,7 +10,7 @@ import (
 
 // The chart's layout, in pixels.
 const (
-	chartLeft   = 330
+	chartLeft   = 420
 	chartUnit   = 300 // the length of a ratio of 1
 	chartTop    = 50
 	chartRow    = 24
@@ -30,14 +30,14 @@ type bar struct {
 	Length, Min, Max, Target int
 }
 
-// writeChart draws a bar for each measure whose target is a ratio to the best peer.
+// writeChart draws a bar for each measure whose target is a ratio to another subject.
 func (r *report) writeChart(w io.Writer) error {
 	length := func(ratio float64) int { return int(min(ratio, chartWidest) * chartUnit) }
 	var bars []bar
 	for _, s := range r.Scenarios {
 		for _, m := range s.Measures {
 			weir := weirsFigure(m.Figures)
-			if weir == nil || weir.Ratio == nil {
+			if weir == nil || weir.Ratio == nil || m.TargetRatio == 0 {
 				continue
 			}
 			of := weir.Ratio

@@ -16,6 +16,7 @@ func TestChartHasABarForEachRatioThatIsATarget(t *testing.T) {
 	r := report{Scenarios: []scenarioResult{{Name: "a<b", Measures: []measureResult{
 		Measure{Name: "cheap", Target: OfBestPeer(1)}.summarise(figures(2)),
 		Measure{Name: "failed", Target: AtMost(2)}.summarise(figures(2)),
+		Measure{Name: "unjudged", Target: BesideBestPeer()}.summarise(figures(2)),
 		Measure{Name: "dear", Target: OfBestPeer(1)}.summarise(figures(12)),
 	}}}}
 	var picture bytes.Buffer

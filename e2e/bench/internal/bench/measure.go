@@ -11,6 +11,7 @@ import (
 type Target struct {
 	Rule  rule
 	Limit float64
+	Base  string // the subject that a ratio is to; empty for the best peer
 }
 
 // rule is a target's text, with a verb for its limit.
@@ -19,34 +20,59 @@ type rule string
 // Limits on behaviour are promises, so the worst round decides. Costs are noisy,
 // so the median round does.
 const (
-	atMost       rule = "at most %g in every round"
-	under        rule = "under %g in every round"
-	atLeast      rule = "at least %g in every round"
-	medianAtMost rule = "at most %g"
-	ofBestPeer   rule = "at most %.2f of the best peer"
+	atMost         rule = "at most %g in every round"
+	under          rule = "under %g in every round"
+	atLeast        rule = "at least %g in every round"
+	medianAtMost   rule = "at most %g"
+	ofBestPeer     rule = "at most %.2f of the best peer"
+	ofSubject      rule = "at most %.2f of %s"
+	besideBestPeer rule = "none"
 )
 
-func AtMost(limit float64) Target       { return Target{atMost, limit} }
-func Under(limit float64) Target        { return Target{under, limit} }
-func AtLeast(limit float64) Target      { return Target{atLeast, limit} }
-func MedianAtMost(limit float64) Target { return Target{medianAtMost, limit} }
+func AtMost(limit float64) Target       { return Target{Rule: atMost, Limit: limit} }
+func Under(limit float64) Target        { return Target{Rule: under, Limit: limit} }
+func AtLeast(limit float64) Target      { return Target{Rule: atLeast, Limit: limit} }
+func MedianAtMost(limit float64) Target { return Target{Rule: medianAtMost, Limit: limit} }
 
 // OfBestPeer limits a cost, whose values must be positive. It also has every
 // subject's ratio to the best peer reported.
-func OfBestPeer(ratio float64) Target { return Target{ofBestPeer, ratio} }
+func OfBestPeer(ratio float64) Target { return Target{Rule: ofBestPeer, Limit: ratio} }
 
-func (t Target) String() string { return fmt.Sprintf(string(t.Rule), t.Limit) }
+// Of is [OfBestPeer] for one subject, which need not be a peer.
+func Of(subject string, ratio float64) Target { return Target{ofSubject, ratio, subject} }
+
+// BesideBestPeer has the ratios of [OfBestPeer] reported, and not judged.
+func BesideBestPeer() Target { return Target{Rule: besideBestPeer} }
+
+func (t Target) String() string {
+	if t.Rule == ofSubject {
+		return fmt.Sprintf(string(t.Rule), t.Limit, t.Base)
+	}
+	return fmt.Sprintf(string(t.Rule), t.Limit)
+}
+
+func (t Target) isRatio() bool {
+	return t.Rule == ofBestPeer || t.Rule == ofSubject || t.Rule == besideBestPeer
+}
+
+// takes reports whether a ratio may be to that figure.
+func (t Target) takes(f figure) bool {
+	if t.Rule == ofSubject {
+		return f.Subject == t.Base
+	}
+	return f.Peer
+}
 
 func (t Target) verdict(figures []figure) verdict {
 	weir := weirsFigure(figures)
 	switch {
-	case weir == nil, t.Rule == ofBestPeer && weir.Ratio == nil:
+	case weir == nil, t.isRatio() && weir.Ratio == nil:
 		return noVerdict
 	case t.Rule == atMost && weir.Max <= t.Limit,
 		t.Rule == under && weir.Max < t.Limit,
 		t.Rule == atLeast && weir.Min >= t.Limit,
 		t.Rule == medianAtMost && weir.Median <= t.Limit,
-		t.Rule == ofBestPeer && weir.Ratio.Median <= t.Limit:
+		t.isRatio() && weir.Ratio.Median <= t.Limit:
 		return met
 	default:
 		return missed
@@ -71,7 +97,7 @@ type figure struct {
 	Peer    bool      `json:"peer"`
 	Values  []float64 `json:"values"` // by round
 	spread
-	// Ratio is of each round's value to the best peer's in the same round.
+	// Ratio is of each round's value to the best peer's, or [Target.Base]'s, in the same round.
 	Ratio *spread `json:"ratioToBestPeer,omitempty"`
 }
 
@@ -99,11 +125,11 @@ func (m Measure) summarise(figures []figure) measureResult {
 	for i := range figures {
 		f := &figures[i]
 		f.spread = spreadOf(f.Values)
-		if f.Peer && (best == nil || f.Median <= best.Median) {
+		if m.Target.takes(*f) && (best == nil || f.Median <= best.Median) {
 			best = f
 		}
 	}
-	if m.Target.Rule == ofBestPeer {
+	if m.Target.isRatio() {
 		result.TargetRatio = m.Target.Limit
 		if best != nil {
 			result.BestPeer = best.Subject
@@ -112,7 +138,7 @@ func (m Measure) summarise(figures []figure) measureResult {
 			}
 		}
 	}
-	if m.Target != (Target{}) {
+	if m.Target != (Target{}) && m.Target != BesideBestPeer() {
 		result.Target, result.Verdict = m.Target.String(), m.Target.verdict(figures)
 	}
 	return result

@@ -65,6 +65,9 @@ func newReport(ctx context.Context, settings Settings) (*report, error) {
 		}
 		line, _, _ := strings.Cut(string(output), "\n")
 		line, _, _ = strings.Cut(line, " - ") // HAProxy adds its home page
+		if number, unnamed := strings.CutPrefix(line, "Version:"); unnamed {
+			line = s.Name + " " + strings.TrimSpace(number)
+		}
 		r.Versions = append(r.Versions, line)
 	}
 	return r, nil

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/released"
 	"github.com/weirmesh/weir/e2e/internal/standalone"
 )
 
@@ -35,6 +36,9 @@ func Run(ctx context.Context, settings Settings, scenarios []Scenario, out strin
 		return errors.New("only one core is available: want one for the proxy and one for the load")
 	}
 	if err := preparePrograms(ctx, scenarios, settings.Subjects); err != nil {
+		return err
+	}
+	if settings.Released, err = buildReleased(ctx, scenarios); err != nil {
 		return err
 	}
 	if err := proc.PinSelf(settings.Cores[0]); err != nil {
@@ -69,8 +73,12 @@ func Run(ctx context.Context, settings Settings, scenarios []Scenario, out strin
 
 // preparePrograms fails now rather than minutes into the run.
 func preparePrograms(ctx context.Context, scenarios []Scenario, subjects []Subject) error {
-	// Debian puts both peers in /usr/sbin, which only root has on its path.
-	if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin"); err != nil {
+	tools, err := filepath.Abs(".tools")
+	if err != nil {
+		return err
+	}
+	// The pinned peers go before the system's. Debian puts HAProxy in /usr/sbin, which only root has on its path.
+	if err := os.Setenv("PATH", tools+"/nginx/sbin:"+tools+"/traefik/bin:"+os.Getenv("PATH")+":/usr/sbin"); err != nil {
 		return err
 	}
 	programs, packages := []string{"taskset"}, []string{PeerPackage}
@@ -92,6 +100,19 @@ func preparePrograms(ctx context.Context, scenarios []Scenario, subjects []Subje
 		return fmt.Errorf("cannot find %s: run make bench", strings.Join(slices.Compact(missing), ", "))
 	}
 	return nil
+}
+
+// buildReleased returns no path if no scenario needs that program, or the clone lacks its source.
+func buildReleased(ctx context.Context, scenarios []Scenario) (string, error) {
+	if !slices.ContainsFunc(scenarios, func(s Scenario) bool { return s.NeedsReleased }) {
+		return "", nil
+	}
+	const program = buildFolder + "weir-proxy-released"
+	err := released.BuildProxy(ctx, program)
+	if errors.Is(err, released.ErrNoHistory) {
+		return "", nil
+	}
+	return program, err
 }
 
 // Choose returns the items whose names match a comma-separated list of

@@ -45,7 +45,9 @@ type Scenario struct {
 	// Together runs a round's trials at once. It suits a scenario that mostly
 	// waits, and counts events rather than time.
 	Together bool
-	Run      func(context.Context, Settings) (Table, error)
+	// NeedsReleased asks for [Settings.Released]. A clone without that commit skips it.
+	NeedsReleased bool
+	Run           func(context.Context, Settings) (Table, error)
 }
 
 // ErrNoSubject has the scenario that returns it reported as skipped.
@@ -60,12 +62,14 @@ type Subject struct {
 	Program     string   // empty for no proxy at all
 	Args        []string // followed by the path of its configuration
 	VersionArgs []string // nil for a program built from this repository
+	LateRoutes  bool     // it listens before it has its routes, and then answers /ready at its admin address
 	Config      string   // the name of a template in package configs
 }
 
 // Settings is what a scenario is run with.
 type Settings struct {
 	Subjects []Subject // those chosen
+	Released string    // the path of the released commit's weir-proxy
 	Rounds   int
 	Duration time.Duration // of a trial
 	Together bool
@@ -117,6 +121,9 @@ func (s Settings) RunRounds(ctx context.Context, table Table, trial func(ctx con
 }
 
 func (s Scenario) run(ctx context.Context, settings Settings) (scenarioResult, error) {
+	if s.NeedsReleased && settings.Released == "" {
+		return scenarioResult{}, fmt.Errorf("%w without the Git history back to the released commit", ErrNoSubject)
+	}
 	if s.Brief {
 		settings.Rounds, settings.Duration = 2*settings.Rounds, settings.Duration/10
 	}

@@ -19,6 +19,7 @@ const (
 	nginxApp   application = "nginx"   // [bench.Reply] to any request
 	patternApp application = "pattern" // the protocol of package pattern
 	grpcApp    application = "grpc"    // the health service
+	httpApp    application = "http"    // that reply, and downloads of the pattern
 )
 
 // startApplication runs it in a new pod, which has no proxy yet.

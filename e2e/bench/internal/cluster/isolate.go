@@ -33,6 +33,7 @@ func scenarios() []bench.Scenario {
 		[]bench.Scenario{footprintScenario(), cpuLimitScenario()},
 		mutualTLSScenarios(),
 		[]bench.Scenario{newConnectionScenario(), heldScenario()},
+		pathScenarios(),
 		[]bench.Scenario{churnScenario(), firstUseScenario(), fleetScenario()},
 	)
 }
@@ -49,10 +50,11 @@ func Scenarios() []bench.Scenario {
 		all[i].Run = func(ctx context.Context, settings bench.Settings) (bench.Table, error) {
 			return runIsolated(ctx, s.Name, settings)
 		}
-		all[i].Programs = nil // without root none would be run
+		all[i].Programs, all[i].Builds, all[i].NeedsReleased = nil, nil, false // without root none would be run
 		if os.Geteuid() == 0 {
 			all[i].Programs = append([]string{"etcd", "kube-apiserver", "kube-proxy", "helm", "ip", "nft", "nsenter", "nginx"}, s.Programs...)
-			all[i].Builds = []string{controllerPackage, appPackage}
+			all[i].Builds = append([]string{controllerPackage, appPackage}, s.Builds...)
+			all[i].NeedsReleased = s.NeedsReleased
 		}
 	}
 	return all

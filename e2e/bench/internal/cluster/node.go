@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -89,33 +91,41 @@ func (p podNetwork) command(user int, argv ...string) []string {
 	return append([]string{"nsenter", "--net=" + p.path(), fmt.Sprint("--setuid=", user), fmt.Sprint("--setgid=", user)}, argv...)
 }
 
-// inside does work on a thread that is in the namespace.
-func (p podNetwork) inside(work func() error) error {
+// enter moves this goroutine into the namespace, until it first calls leave.
+func (p podNetwork) enter() (leave func() error, err error) {
 	file, err := os.Open(p.path())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	node, err := os.Open("/proc/thread-self/ns/net")
+	node, err := nodeNetwork()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer node.Close()
+	runtime.LockOSThread()
 	if err := unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err != nil {
-		return fmt.Errorf("enter %s: %w", p.name, err)
+		runtime.UnlockOSThread()
+		return nil, fmt.Errorf("enter %s: %w", p.name, err)
 	}
-	return errors.Join(work(), unix.Setns(int(node.Fd()), unix.CLONE_NEWNET))
+	return sync.OnceValue(func() error {
+		defer runtime.UnlockOSThread()
+		return unix.Setns(int(node.Fd()), unix.CLONE_NEWNET)
+	}), nil
 }
 
+// nodeNetwork is first called before any thread has left the node.
+var nodeNetwork = sync.OnceValues(func() (*os.File, error) { return os.Open("/proc/thread-self/ns/net") })
+
 // dial connects from inside the namespace.
-func (p podNetwork) dial(address netip.AddrPort) (conn net.Conn, err error) {
-	err = p.inside(func() (err error) {
-		conn, err = net.DialTimeout("tcp", address.String(), proc.Patience)
-		return err
-	})
-	return conn, err
+func (p podNetwork) dial(address netip.AddrPort) (net.Conn, error) {
+	leave, err := p.enter()
+	if err != nil {
+		return nil, err
+	}
+	// A socket stays where it was made, and waiting on a locked thread is dear.
+	dialer := net.Dialer{Timeout: proc.Patience, KeepAlive: -1, Control: func(string, string, syscall.RawConn) error { return leave() }}
+	conn, err := dialer.Dial("tcp", address.String())
+	return conn, errors.Join(err, leave())
 }
 
 // setSysctl is for the settings that each network namespace has of its own.

@@ -108,8 +108,16 @@ func (c *cluster) setPodIP(ctx context.Context, pod int, ip netip.Addr) error {
 // reusePorts lets both pods dial from a port that is in TIME_WAIT. A load of short
 // connections would otherwise use them all up in seconds.
 func (p *pair) reusePorts() error {
-	reuse := func() error { return setSysctl("net/ipv4/tcp_tw_reuse", "1") }
-	return errors.Join(p.client.network.inside(reuse), p.server.network.inside(reuse))
+	for _, pod := range p.pods() {
+		leave, err := pod.network.enter()
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(setSysctl("net/ipv4/tcp_tw_reuse", "1"), leave()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *pair) dial() (*net.TCPConn, error) {

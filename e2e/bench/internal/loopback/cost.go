@@ -29,9 +29,10 @@ func costScenarios() []bench.Scenario {
 	cost := func(name, title string, which subjects, load wrkLoad, l layout, ofBestPeer float64) bench.Scenario {
 		return bench.Scenario{Name: name, Title: title, Programs: []string{"wrk"}, Brief: true, Run: which.each(load.cost(l, bench.OfBestPeer(ofBestPeer)))}
 	}
-	first := cost("http1-64", "HTTP/1.1, 64 connections, 13-byte replies",
-		subjects{also: []string{fasthttpName, httputilName, relayName}}, usual, layout{}, 0.8)
-	first.Repeats = 4
+	first := bench.Scenario{
+		Name: "http1-64", Title: "HTTP/1.1, 64 connections, 13-byte replies", Programs: []string{"wrk"}, Brief: true, Repeats: 4,
+		Run: subjects{also: []string{traefikName, fasthttpName, httputilName, relayName}}.each(usual.cost(layout{}, bench.OfBestPeer(1), bench.Of(relayName, 1.05))),
+	}
 	largeReply := backend.Config{Body: strings.Repeat("0123456789abcdef", largeReplyBytes/16)}
 	return []bench.Scenario{
 		first,
@@ -97,9 +98,15 @@ func workersScenario() bench.Scenario {
 	}
 }
 
-// recordCost is for a load as fast as it goes. The target is for CPU per request.
-func (t *trial) recordCost(requests int, cpu, elapsed time.Duration, target bench.Target) {
-	t.Record("CPU per request, µs", bench.Micros(cpu)/float64(requests)).Want(target)
+// recordCost is for a load as fast as it goes. The targets are for CPU per request.
+func (t *trial) recordCost(requests int, cpu, elapsed time.Duration, targets ...bench.Target) {
+	for _, target := range targets {
+		name := "CPU per request, µs"
+		if target.Base != "" {
+			name = "CPU per request beside the " + target.Base + ", µs"
+		}
+		t.Record(name, bench.Micros(cpu)/float64(requests)).Want(target)
+	}
 	t.Record("requests a second", float64(requests)/elapsed.Seconds())
 	t.Record("proxy busy, % of a core", 100*cpu.Seconds()/elapsed.Seconds())
 }

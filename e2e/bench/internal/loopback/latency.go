@@ -21,12 +21,13 @@ const latencySamples = 1000
 //
 // The ratios are of whole latencies. They rank the subjects as the added ones
 // do, and stay meaningful when noise takes a difference to zero or below.
-func latencyScenario(rate int) bench.Scenario {
+func latencyScenario(rate, repeats int, also ...string) bench.Scenario {
 	return bench.Scenario{
-		Name:  fmt.Sprintf("latency-%d", rate),
-		Title: fmt.Sprintf("HTTP/1.1, open loop at %d requests a second on %d connections", rate, usualConnections),
-		Brief: true,
-		Run: subjects{also: []string{fasthttpName, httputilName, relayName}, direct: true}.each(func(ctx context.Context, t *trial) error {
+		Name:    fmt.Sprintf("latency-%d", rate),
+		Title:   fmt.Sprintf("HTTP/1.1, open loop at %d requests a second on %d connections", rate, usualConnections),
+		Brief:   true,
+		Repeats: repeats,
+		Run: subjects{also: append(also, fasthttpName, relayName), direct: true}.each(func(ctx context.Context, t *trial) error {
 			r, err := t.start(ctx, layout{backends: 1})
 			if err != nil {
 				return err

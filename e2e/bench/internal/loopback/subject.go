@@ -15,6 +15,9 @@ import (
 // The optional subjects, which are kinds of [bench.PeerPackage]'s program.
 const fasthttpName, httputilName, relayName = "fasthttp", "httputil", "relay"
 
+// traefikName is optional too.
+const traefikName = "traefik"
+
 // Subjects returns every proxy that can be measured.
 func Subjects(weirPath string) []bench.Subject {
 	inGo := func(name string, peer bool) bench.Subject {
@@ -24,6 +27,7 @@ func Subjects(weirPath string) []bench.Subject {
 		{Name: bench.Weir, Program: weirPath, Args: []string{"run", "--config"}, Config: "weir.yaml"},
 		{Name: "haproxy", Peer: true, Program: "haproxy", Args: []string{"-db", "-f"}, VersionArgs: []string{"-v"}, Config: "haproxy.cfg"},
 		{Name: "nginx", Peer: true, Program: "nginx", Args: []string{"-e", "stderr", "-c"}, VersionArgs: []string{"-v"}, Config: "nginx.conf"},
+		{Name: traefikName, Peer: true, Optional: true, Program: "traefik", Args: []string{"--configfile"}, VersionArgs: []string{"version"}, LateRoutes: true, Config: "traefik.yaml"},
 		inGo(fasthttpName, true), inGo(httputilName, true), inGo(relayName, false),
 	}
 }
@@ -53,6 +57,8 @@ type needs struct {
 	// PipelinedConnections, when positive, lets a subject that can do so pipeline
 	// requests, [pipelineDepth] deep. One that must be told how many connections to use takes this many.
 	PipelinedConnections int
+	// MoreServices is where Weir listens for further ones, with the same first endpoint.
+	MoreServices []netip.AddrPort
 }
 
 // configValues is all that a subject's configuration depends on.

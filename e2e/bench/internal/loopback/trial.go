@@ -17,18 +17,19 @@ import (
 	"github.com/weirmesh/weir/e2e/bench/internal/bench"
 	"github.com/weirmesh/weir/e2e/internal/backend"
 	"github.com/weirmesh/weir/e2e/internal/proc"
+	"github.com/weirmesh/weir/e2e/internal/standalone"
 	"github.com/weirmesh/weir/internal/testport"
 )
 
 // Scenarios returns them all, in the order that they run.
 func Scenarios() []bench.Scenario {
 	return slices.Concat(
-		[]bench.Scenario{latencyScenario(1000), latencyScenario(10_000), http2Scenario(), bulkScenario(), workersScenario()},
+		[]bench.Scenario{latencyScenario(1000, 1, httputilName), latencyScenario(10_000, 4), http2Scenario(), bulkScenario(), workersScenario()},
 		costScenarios(),
 		faultScenarios(),
 		[]bench.Scenario{idleCloseScenario()},
 		overloadScenarios(),
-		[]bench.Scenario{idleMemoryScenario()},
+		[]bench.Scenario{idleMemoryScenario(), scrapeScenario()},
 		memoryScenarios(),
 		[]bench.Scenario{trickleScenario()},
 	)
@@ -81,9 +82,9 @@ func (which subjects) each(run trialFunc) func(context.Context, bench.Settings) 
 
 // rig is a running proxy and its backends.
 type rig struct {
-	address  netip.AddrPort
-	proxy    *proc.Process
-	backends []*backend.Server
+	address, admin netip.AddrPort
+	proxy          *proc.Process
+	backends       []*backend.Server
 }
 
 // layout is what a scenario wants running.
@@ -134,6 +135,9 @@ func (t *trial) start(ctx context.Context, l layout) (*rig, error) {
 	if r.proxy, err = t.group.StartArgs(t.subject.Name, proc.Pinned(t.ProxyCores(t.subject.Workers), argv...)...); err != nil {
 		return nil, err
 	}
-	r.address = v.Listen
+	r.address, r.admin = v.Listen, v.Admin
+	if t.subject.LateRoutes {
+		return r, standalone.AwaitReady(ctx, r.proxy, r.admin)
+	}
 	return r, r.proxy.AwaitListening(ctx, r.address)
 }

@@ -67,7 +67,7 @@ func (r *rig) read() (reading, error) {
 // cost returns a trial that loads one backend and checks the replies. Its measures
 // are of a window in the middle of the load, so they leave out the opening and
 // closing of wrk's connections.
-func (l wrkLoad) cost(layout layout, target bench.Target) trialFunc {
+func (l wrkLoad) cost(layout layout, targets ...bench.Target) trialFunc {
 	layout.backends = 1
 	return func(ctx context.Context, t *trial) error {
 		r, err := t.start(ctx, layout)
@@ -100,7 +100,7 @@ func (l wrkLoad) cost(layout layout, target bench.Target) trialFunc {
 		if last.served == first.served {
 			return fmt.Errorf("no request reached the backend in %s", t.Duration)
 		}
-		t.recordCost(last.served-first.served, last.cpu-first.cpu, last.at.Sub(first.at), target)
+		t.recordCost(last.served-first.served, last.cpu-first.cpu, last.at.Sub(first.at), targets...)
 		run.served = after.served - before.served
 		return run.check(l.connections, replySize)
 	}
