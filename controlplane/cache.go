@@ -25,7 +25,6 @@ func cacheOptions(namespace string) cache.Options {
 			&admissionv1.MutatingWebhookConfiguration{}: {Field: named(mesh.Webhook)},
 
 			&corev1.Namespace{}: {Transform: trim},
-			&corev1.Service{}:   {Transform: trim},
 		},
 	}
 }
@@ -36,9 +35,6 @@ func trim(object any) (any, error) {
 		meta.SetManagedFields(nil)
 		meta.SetAnnotations(nil)
 		meta.SetOwnerReferences(nil)
-	}
-	if service, ok := object.(*corev1.Service); ok {
-		service.Spec.Selector, service.Status.Conditions = nil, nil
 	}
 	return object, nil
 }

@@ -152,7 +152,7 @@ func Run(ctx context.Context, config Config) error {
 			TrustDomain:  domain,
 			Log:          config.Log,
 		}),
-		policy.KeepStatus(m, election),
+		policy.KeepStatus(m, election, objects),
 		inbound.KeepStatus(m, election, objects),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
@@ -164,12 +164,12 @@ func Run(ctx context.Context, config Config) error {
 	return m.Start(ctx)
 }
 
-// collectSooner lets the heap grow by a fifth between collections, and not
+// collectSooner lets the heap grow by an eighth between collections, and not
 // double, unless GOGC is set. Once the cluster is loaded the heap is large and
 // makes little garbage, so that costs little CPU.
 func collectSooner() {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(20)
+		debug.SetGCPercent(12)
 	}
 }
 

@@ -38,6 +38,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/identity"
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
+	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/watcher"
 	"github.com/weirmesh/weir/internal/inject"
 	"github.com/weirmesh/weir/internal/mesh"
@@ -92,6 +93,7 @@ func TestReplicas(t *testing.T) {
 		"follower-succeeds-a-dead-leader":        followerSucceedsADeadLeader,
 		"replica-with-another-issuer-takes-over": replicaWithAnotherIssuerTakesOver,
 		"reconcilers-follow-the-catalogs-pods":   reconcilersFollowTheCatalogsPods,
+		"status-follows-the-catalogs-services":   statusFollowsTheCatalogsServices,
 	} {
 		cases.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -268,15 +270,15 @@ func replicaWithAnotherIssuerTakesOver(in *installation) {
 
 func reconcilersFollowTheCatalogsPods(in *installation) {
 	t := in.t
-	policy := &v1alpha1.InboundPolicy{ObjectMeta: in.named("all"), Spec: v1alpha1.InboundPolicySpec{MTLS: v1alpha1.MTLSStrict}}
-	must(t, in.api.Create(t.Context(), policy))
+	all := &v1alpha1.InboundPolicy{ObjectMeta: in.named("all"), Spec: v1alpha1.InboundPolicySpec{MTLS: v1alpha1.MTLSStrict}}
+	must(t, in.api.Create(t.Context(), all))
 	in.start(time.Hour, "", func(m manager.Manager, election *leader.Election, objects *watcher.Watcher) error {
 		return errors.Join(m.Add(objects), inbound.KeepStatus(m, election, objects))
 	})
 	awaitPods := func(want int32) {
 		t.Helper()
 		await(t, "the policy's status", func() bool {
-			return in.get(policy) == nil && len(policy.Status.Conditions) > 0 && policy.Status.Pods == want
+			return in.get(all) == nil && len(all.Status.Conditions) > 0 && all.Status.Pods == want
 		})
 	}
 	awaitPods(0)
@@ -295,4 +297,26 @@ func reconcilersFollowTheCatalogsPods(in *installation) {
 	await(t, "the namespace's copy of the roots", func() bool { return in.get(trust) == nil })
 	must(t, in.api.Delete(t.Context(), pod))
 	awaitPods(0)
+}
+
+func statusFollowsTheCatalogsServices(in *installation) {
+	t := in.t
+	web := &v1alpha1.ServicePolicy{ObjectMeta: in.named("web"), Spec: v1alpha1.ServicePolicySpec{TargetRefs: []v1alpha1.TargetRef{{Name: "web"}}}}
+	must(t, in.api.Create(t.Context(), web))
+	in.start(time.Hour, "", func(m manager.Manager, election *leader.Election, objects *watcher.Watcher) error {
+		return errors.Join(m.Add(objects), policy.KeepStatus(m, election, objects))
+	})
+	awaitTargets := func(want string) {
+		t.Helper()
+		await(t, "the policy's status", func() bool {
+			now := &v1alpha1.ServicePolicy{ObjectMeta: in.named(web.Name)}
+			return in.get(now) == nil && len(now.Status.Conditions) > 0 && now.Status.Targets == want
+		})
+	}
+	awaitTargets("")
+	service := &corev1.Service{ObjectMeta: in.named("web"), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
+	must(t, in.api.Create(t.Context(), service))
+	awaitTargets("web")
+	must(t, in.api.Delete(t.Context(), service))
+	awaitTargets("")
 }

@@ -167,13 +167,13 @@ func TestSetAndItsDeltasDependOnTheCurrentSlicesAlone(t *testing.T) {
 			for _, s := range current {
 				fresh.Replace(nil, s)
 			}
-			for group := range fresh.groups {
+			for _, group := range slices.AppendSeq([]Group{{scope: anywhere}, {scope: anywhere, terminating: true}}, maps.Keys(fresh.groups)) {
 				for _, e := range fresh.Members(group) {
 					want[membership{group, e}] = true
 				}
 			}
 			caller := Locality{Node: "here", Zone: "a"}
-			if !maps.Equal(told, want) || !reflect.DeepEqual(set.groups, fresh.groups) || set.Choose(caller) != fresh.Choose(caller) || len(set.claims) != len(fresh.claims) {
+			if !maps.Equal(told, want) || !reflect.DeepEqual(set.groups, fresh.groups) || set.Choose(caller) != fresh.Choose(caller) || set.ready != fresh.ready || len(set.claims) != len(fresh.claims) {
 				t.Fatalf("seed %d, step %d: the deltas add up to %v and the set is %+v; from scratch it is %+v", seed, step, told, set, fresh)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -234,7 +235,7 @@ func newMember(from *discoveryv1.Endpoint) (Member, bool) {
 		Ready:       ptr.Deref(from.Conditions.Ready, true),
 		Serving:     ptr.Deref(from.Conditions.Serving, true),
 		Terminating: ptr.Deref(from.Conditions.Terminating, false),
-		Node:        ptr.Deref(from.NodeName, ""),
+		Node:        unique.Make(ptr.Deref(from.NodeName, "")).Value(),
 	}
 	if ref := from.TargetRef; ref != nil && ref.Kind == "Pod" {
 		m.UID = string(ref.UID)

@@ -3,6 +3,7 @@ package backends
 import (
 	"cmp"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 	"unique"
@@ -10,6 +11,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
 
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 	"github.com/weirmesh/weir/internal/mesh"
@@ -30,7 +32,7 @@ type Pod struct {
 	Sidecar     *Sidecar // nil outside the mesh
 }
 
-// Sidecar is what a meshed pod has beyond any other.
+// Sidecar is what a meshed pod has beyond any other. Pods may share one.
 type Sidecar struct {
 	Identity string
 	Inbound  mesh.InboundPorts
@@ -80,6 +82,27 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 		}
 	}
 	return p
+}
+
+// recentAccounts is how many service accounts' pods may come at one time and still share.
+const recentAccounts = 1024
+
+// PodReducer returns [NewPod] for a stream of pods. Those of a workload are listed
+// and made together, and it gives them one [Sidecar].
+func PodReducer(domain spiffeid.TrustDomain) func(*corev1.Pod) *Pod {
+	latest := lru.New(recentAccounts) // *Sidecar by identity
+	return func(from *corev1.Pod) *Pod {
+		p := NewPod(from, domain)
+		if p.Sidecar == nil {
+			return p
+		}
+		if known, _ := latest.Get(p.Sidecar.Identity); reflect.DeepEqual(known, p.Sidecar) {
+			p.Sidecar = known.(*Sidecar)
+		} else {
+			latest.Add(p.Sidecar.Identity, p.Sidecar)
+		}
+		return p
+	}
 }
 
 func newHostPort(from *corev1.ContainerPort) HostPort {
@@ -136,6 +159,7 @@ func (s *Slice) WithPods(holders func(netip.Addr) []*Pod, mayBeMeshed func(*Memb
 		if at := slices.IndexFunc(pods, func(p *Pod) bool { return p.UID == m.UID }); at >= 0 {
 			// A pod's IP is given out again before the pod is seen to have ended.
 			m.Pod, m.Unverified = pods[at], pods[at].Sidecar == nil && owner != nil && owner.Sidecar != nil
+			m.UID = m.Pod.UID // the same text, kept once
 		} else {
 			m.Pod, m.Unverified = owner, s.OfPods || len(pods) == 0 && mayBeMeshed(m)
 		}

@@ -1,6 +1,7 @@
 package backends
 
 import (
+	"fmt"
 	"reflect"
 	"testing"
 
@@ -30,5 +31,27 @@ func TestPodIsMeshedByItsContainers(t *testing.T) {
 	}
 	if pod := read(sidecar, "Succeeded"); !pod.Finished || len(pod.IPs) > 0 {
 		t.Errorf("a finished pod keeps %v", pod.IPs)
+	}
+}
+
+func TestOnlyPodsThatAreAlikeShareASidecar(t *testing.T) {
+	reduce := PodReducer(spiffeid.RequireTrustDomainFromString("example.test"))
+	sidecar := func(account string, port, skipped int) *Sidecar {
+		return reduce(decode[corev1.Pod](t, fmt.Sprintf(`{metadata: {namespace: shop}, spec: {serviceAccountName: %s,
+			containers: [{name: app, ports: [{name: web, containerPort: %d, protocol: TCP}]}],
+			initContainers: [{name: weir-init, args: [init, --skip-inbound-ports, "%d"]}, {name: weir-proxy}]}}`, account, port, skipped))).Sidecar
+	}
+	first := sidecar("till", 80, 443)
+	if other := sidecar("safe", 80, 443); other.Identity != "spiffe://example.test/ns/shop/sa/safe" {
+		t.Errorf("a pod of another account got %+v", other)
+	}
+	if sidecar("till", 80, 443) != first {
+		t.Error("two pods of a workload do not share")
+	}
+	if other := sidecar("till", 81, 443); other.Ports[0].Number != 81 {
+		t.Errorf("a pod with another port got %+v", other)
+	}
+	if other := sidecar("till", 81, 444); !other.Inbound.Takes(443) {
+		t.Errorf("a pod that skips another port got %+v", other)
 	}
 }

@@ -50,7 +50,10 @@ type Set struct {
 	// claims has more than one member for an address while it moves between
 	// slices or between pods. The best of them stands for the address.
 	claims map[netip.AddrPort][]*Member
-	groups map[Group]map[endpoints.Endpoint]struct{}
+	// groups has the members of each group of one place. Those of anywhere are
+	// read from claims, for most sets have no other group.
+	groups map[Group]map[netip.AddrPort]struct{}
+	ready  int // members of the ready group of anywhere
 	// Hints count only while every ready endpoint has them.
 	readyWithoutNodeHint, readyWithoutZoneHint int
 }
@@ -81,7 +84,7 @@ func newSet(port Port, ip netip.Addr) *Set {
 		portName: port.Name,
 		ipv6:     ip.Is6(),
 		claims:   map[netip.AddrPort][]*Member{},
-		groups:   map[Group]map[endpoints.Endpoint]struct{}{},
+		groups:   map[Group]map[netip.AddrPort]struct{}{},
 	}
 }
 
@@ -128,7 +131,7 @@ func (s *Set) Choose(caller Locality) Group {
 	} else if g := (Group{scope: hintedForZone, place: caller.Zone}); s.readyWithoutZoneHint == 0 && s.groups[g] != nil {
 		return g
 	}
-	if s.groups[ready] != nil {
+	if s.groups[ready] != nil || s.ready > 0 {
 		return ready
 	}
 	return Group{scope: ready.scope, place: ready.place, terminating: true}
@@ -136,7 +139,18 @@ func (s *Set) Choose(caller Locality) Group {
 
 // Members returns a group's endpoints, sorted by address.
 func (s *Set) Members(g Group) []endpoints.Endpoint {
-	return slices.SortedFunc(maps.Keys(s.groups[g]), func(a, b endpoints.Endpoint) int { return a.Address.Compare(b.Address) })
+	candidates, most := maps.Keys(s.groups[g]), len(s.groups[g])
+	if g.scope == anywhere {
+		candidates, most = maps.Keys(s.claims), len(s.claims)
+	}
+	members := make([]endpoints.Endpoint, 0, most)
+	for addr := range candidates {
+		if m := s.best(addr); slices.Contains(s.groupsOf(m), g) {
+			members = append(members, m.Endpoint(addr))
+		}
+	}
+	slices.SortFunc(members, func(a, b endpoints.Endpoint) int { return a.Address.Compare(b.Address) })
+	return members
 }
 
 // Replace takes out a slice that it was given before and puts in another.
@@ -243,10 +257,7 @@ func (s *Set) regroup(addr netip.AddrPort, was, now *Member, deltas map[Group]De
 			continue
 		}
 		e := was.Endpoint(addr)
-		delete(s.groups[g], e)
-		if len(s.groups[g]) == 0 {
-			delete(s.groups, g)
-		}
+		s.leave(g, addr)
 		deltas[g] = Delta{Added: deltas[g].Added, Removed: append(deltas[g].Removed, e)}
 	}
 	for _, g := range to {
@@ -254,11 +265,30 @@ func (s *Set) regroup(addr netip.AddrPort, was, now *Member, deltas map[Group]De
 			continue
 		}
 		e := now.Endpoint(addr)
-		if s.groups[g] == nil {
-			s.groups[g] = map[endpoints.Endpoint]struct{}{}
-		}
-		s.groups[g][e] = struct{}{}
+		s.join(g, addr)
 		deltas[g] = Delta{Added: append(deltas[g].Added, e), Removed: deltas[g].Removed}
+	}
+}
+
+func (s *Set) join(g Group, addr netip.AddrPort) {
+	switch {
+	case g == Group{scope: anywhere}:
+		s.ready++
+	case g.scope != anywhere:
+		if s.groups[g] == nil {
+			s.groups[g] = map[netip.AddrPort]struct{}{}
+		}
+		s.groups[g][addr] = struct{}{}
+	}
+}
+
+func (s *Set) leave(g Group, addr netip.AddrPort) {
+	if g == (Group{scope: anywhere}) {
+		s.ready--
+	}
+	delete(s.groups[g], addr)
+	if len(s.groups[g]) == 0 {
+		delete(s.groups, g)
 	}
 }
 

@@ -38,12 +38,13 @@ type Catalog struct {
 
 	mu sync.Mutex
 
-	services store[backends.ServiceInfo]
-	slices   store[backends.Slice] // joined to their pods
-	pods     store[backends.Pod]
-	nodes    store[backends.Node]
-	policies store[policy.Policy]
-	inbound  store[inboundpolicy.Policy]
+	services *store[backends.ServiceInfo]
+	slices   *store[backends.Slice] // joined to their pods
+	pods     *store[backends.Pod]
+	nodes    *store[backends.Node]
+	policies *store[policy.Policy]
+	inbound  *store[inboundpolicy.Policy]
+	indexes
 	networks *networks.Index
 
 	sessionsByPod map[types.NamespacedName][]*Session
@@ -55,20 +56,22 @@ type Catalog struct {
 
 // New returns an empty catalog.
 func New(config Config) *Catalog {
-	return &Catalog{
+	c := &Catalog{
 		config:        config,
-		services:      newStore[backends.ServiceInfo](serviceIndexes),
-		slices:        newStore[backends.Slice](sliceIndexes),
-		pods:          newStore[backends.Pod](podIndexes),
-		nodes:         newStore[backends.Node](nodeIndexes),
-		policies:      newStore[policy.Policy](policyIndexes),
-		inbound:       newStore[inboundpolicy.Policy](inboundIndexes),
+		services:      newStore[backends.ServiceInfo](),
+		slices:        newStore[backends.Slice](),
+		pods:          newStore[backends.Pod](),
+		nodes:         newStore[backends.Node](),
+		policies:      newStore[policy.Policy](),
+		inbound:       newStore[inboundpolicy.Policy](),
 		networks:      networks.NewIndex(config.ClusterNetworks),
 		sessionsByPod: map[types.NamespacedName][]*Session{},
 		topics:        map[host]map[uint16]*topic{},
 		starting:      map[string]time.Time{},
 		confirmations: map[*subscription]*confirmation{},
 	}
+	c.indexes = addIndexes(c)
+	return c
 }
 
 // SetService adds or replaces a Service, or removes it if next is nil.
@@ -85,6 +88,13 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.ServiceIn
 	}
 	c.resolveService(name)
 	c.reviewNetworks()
+}
+
+// Service returns nil for a Service that is not known or creates no route.
+func (c *Catalog) Service(name types.NamespacedName) *backends.ServiceInfo {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.services.get(name)
 }
 
 // SetPolicy adds or replaces a ServicePolicy, or removes it if next is nil.
@@ -137,7 +147,7 @@ func (c *Catalog) replace(old, next *backends.Slice) {
 		if t.balanced == service {
 			t.apply(t.set.Replace(old, next))
 		}
-		if service.Foreign || len(c.services.find(byExternal, t.address())) > 1 { // the endpoints decide who has the address
+		if service.Foreign || len(c.servicesByExternal.find(t.address())) > 1 { // the endpoints decide who has the address
 			c.resolve(t)
 		}
 	}

@@ -341,6 +341,11 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 		t.Errorf("the networks are still %v", c.networks.Wire())
 	}
 	c.networks = empty.networks
+	for _, x := range []*Catalog{c, empty} { // no two functions are deeply equal
+		x.servicesByIP.keys, x.servicesByExternal.keys, x.servicesByNodePort.keys = nil, nil, nil
+		x.slicesByIP.keys, x.slicesByService.keys, x.podsByIP.keys, x.podsByHostPort.keys = nil, nil, nil, nil
+		x.nodesByIP.keys, x.policiesByService.keys = nil, nil
+	}
 	if !reflect.DeepEqual(c, empty) {
 		t.Errorf("the catalog still holds %+v", c)
 	}

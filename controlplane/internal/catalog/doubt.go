@@ -30,14 +30,14 @@ const (
 // doubt says why an address that leads to no service may be a meshed pod's all
 // the same. owner is the pod that reports its IP, or nil.
 func (c *Catalog) doubt(addr netip.AddrPort, owner *backends.Pod) discoveryv1.Doubt {
-	ip, nodes := addr.Addr(), c.nodes.find(byIP, addr.Addr())
+	ip, nodes := addr.Addr(), c.nodesByIP.find(addr.Addr())
 	listener, _ := c.findHostPort(addr)
 	switch {
 	case owner != nil && owner.Terminating: // its IP is given out again before it is seen to have ended
 		return unclaimed
 	case owner != nil, listener != nil:
 		return noDoubt
-	case len(nodes) > 0 && endpoints.DefaultNodePorts.Contains(addr.Port()) && len(c.services.find(byNodePort, nodePort(addr.Port()))) == 0:
+	case len(nodes) > 0 && endpoints.DefaultNodePorts.Contains(addr.Port()) && len(c.servicesByNodePort.find(addr.Port())) == 0:
 		return reserved
 	case len(nodes) > 0 && c.networks.Reserved(ip): // a node's bridge, or a pod
 		return unclaimed
@@ -54,7 +54,7 @@ func (c *Catalog) doubt(addr netip.AddrPort, owner *backends.Pod) discoveryv1.Do
 // mayBeMeshed is for a member of a hand-written slice whose IP no pod reports.
 func (c *Catalog) mayBeMeshed(m *backends.Member) bool {
 	_, starting := c.starting[m.UID]
-	return starting || len(c.nodes.find(byIP, m.IP)) == 0 && c.networks.Reserved(m.IP)
+	return starting || len(c.nodesByIP.find(m.IP)) == 0 && c.networks.Reserved(m.IP)
 }
 
 // rejoinHandWritten joins again the slices for which [Catalog.mayBeMeshed] now has another answer.

@@ -30,7 +30,7 @@ func (c *Catalog) topicsOf(service *backends.ServiceInfo) iter.Seq[*topic] {
 		for _, node := range c.nodes.all() {
 			for _, ip := range node.IPs {
 				for _, port := range ports {
-					topics[c.topics[host{ip: ip}][uint16(port)]] = true
+					topics[c.topics[host{ip: ip}][port]] = true
 				}
 			}
 		}
@@ -44,7 +44,7 @@ func (c *Catalog) topicsOf(service *backends.ServiceInfo) iter.Seq[*topic] {
 func (c *Catalog) holder(addr netip.AddrPort, services []*backends.ServiceInfo) *backends.ServiceInfo {
 	byAge := slices.SortedFunc(slices.Values(services), backends.CompareAge)
 	served := slices.IndexFunc(byAge, func(service *backends.ServiceInfo) bool {
-		return slices.ContainsFunc(c.slices.find(byService, service.Name), func(slice *backends.Slice) bool {
+		return slices.ContainsFunc(c.slicesByService.find(service.Name), func(slice *backends.Slice) bool {
 			return slice.Serves(portAt(service, addr), addr.Addr())
 		})
 	})
@@ -59,11 +59,11 @@ func portAt(service *backends.ServiceInfo, addr netip.AddrPort) backends.Port {
 // findExternal returns the Service port behind an external or load balancer
 // address, or behind a port of the named node.
 func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.ServiceInfo, port backends.Port, node string) {
-	if services := c.services.find(byExternal, addr); len(services) > 0 {
+	if services := c.servicesByExternal.find(addr); len(services) > 0 {
 		service = c.holder(addr, services)
 		return service, portAt(service, addr), ""
 	}
-	nodes, services := c.nodes.find(byIP, addr.Addr()), c.services.find(byNodePort, nodePort(addr.Port()))
+	nodes, services := c.nodesByIP.find(addr.Addr()), c.servicesByNodePort.find(addr.Port())
 	if len(nodes) == 0 || len(services) == 0 {
 		return nil, port, ""
 	}
@@ -78,8 +78,8 @@ func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.ServiceIn
 // findHostPort returns the newest pod that has a node's address as a host port,
 // and the port of its own that this leads to.
 func (c *Catalog) findHostPort(addr netip.AddrPort) (found *backends.Pod, target uint16) {
-	for _, node := range c.nodes.find(byIP, addr.Addr()) {
-		for _, pod := range c.pods.find(byHostPort, hostPort{node.Name, addr.Port()}) {
+	for _, node := range c.nodesByIP.find(addr.Addr()) {
+		for _, pod := range c.podsByHostPort.find(hostPort{node.Name, addr.Port()}) {
 			for _, port := range pod.HostPorts {
 				matches := port.Number == addr.Port() && (!port.IP.IsValid() || port.IP == addr.Addr())
 				if matches && (found == nil || pod.Created.After(found.Created)) {

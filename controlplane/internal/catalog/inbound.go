@@ -49,10 +49,10 @@ func (s *Session) TakeInbound() *discoveryv1.Inbound {
 		return nil
 	}
 	s.inboundStale = false
-	rules := inbound.Rules(pod, c.inbound.find(byNamespace, namespace(pod.Name.Namespace)), c.config.Strict)
+	rules := inbound.Rules(pod, c.inbound.in(pod.Name.Namespace), c.config.Strict)
 	rules.Protocols = map[uint32]discoveryv1.Protocol{}
 	for _, ip := range pod.IPs {
-		for port, protocol := range backends.Declared(pod.Name.Namespace, c.slices.find(byIP, ip), c.services.get) {
+		for port, protocol := range backends.Declared(pod.Name.Namespace, c.slicesByIP.find(ip), c.services.get) {
 			rules.Protocols[uint32(port)] = wireProtocols[protocol]
 		}
 	}

@@ -28,7 +28,7 @@ func (c *Catalog) SetPod(name types.NamespacedName, next *backends.Pod) {
 	}
 	slices.SortFunc(ips, netip.Addr.Compare)
 	for _, ip := range slices.Compact(ips) {
-		for _, slice := range c.slices.find(byIP, ip) {
+		for _, slice := range c.slicesByIP.find(ip) {
 			c.setSlice(slice.Name, slice)
 		}
 		c.resolveIPs(ip)
@@ -60,8 +60,8 @@ func (c *Catalog) pod(name types.NamespacedName, uid string) *backends.Pod {
 func (c *Catalog) PodsIn(name string) []*backends.Pod {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.pods.find(byNamespace, namespace(name))
+	return c.pods.in(name)
 }
 
 // podsAt returns the pods that report an IP.
-func (c *Catalog) podsAt(ip netip.Addr) []*backends.Pod { return c.pods.find(byIP, ip) }
+func (c *Catalog) podsAt(ip netip.Addr) []*backends.Pod { return c.podsByIP.find(ip) }

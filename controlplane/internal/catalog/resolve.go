@@ -18,7 +18,7 @@ func (c *Catalog) resolveService(name types.NamespacedName) {
 	for t := range c.topicsOf(c.services.get(name)) {
 		c.resolve(t)
 	}
-	for _, slice := range c.slices.find(byService, name) {
+	for _, slice := range c.slicesByService.find(name) {
 		c.resolveMembers(slice.All())
 	}
 }
@@ -50,7 +50,7 @@ func (c *Catalog) resolve(t *topic) {
 	}
 	ip := t.host.ip
 	owner := backends.Owner(c.podsAt(ip))
-	if services := c.services.find(byIP, ip); len(services) > 0 {
+	if services := c.servicesByIP.find(ip); len(services) > 0 {
 		c.resolveClusterIP(t, slices.MaxFunc(services, backends.CompareAge), ip)
 	} else if service, port, node := c.findExternal(t.address()); service != nil && owner == nil {
 		c.resolveBalanced(t, service, port, backends.NewExternalSet(service, port, ip, node))
@@ -100,7 +100,7 @@ func (c *Catalog) resolveBalanced(t *topic, service *backends.ServiceInfo, port 
 	if t.balanced == service {
 		set = t.set
 	} else {
-		for _, slice := range c.slices.find(byService, service.Name) {
+		for _, slice := range c.slicesByService.find(service.Name) {
 			set.Replace(nil, slice)
 		}
 	}
@@ -130,7 +130,7 @@ func (c *Catalog) resolveHostPort(t *topic, pod *backends.Pod, target uint16) {
 // findListed looks for an endpoint's own address in the slices, and passes over
 // a pod whose IP has gone to another.
 func (c *Catalog) findListed(addr netip.AddrPort, owner *backends.Pod) (backends.Direct, bool) {
-	d, listed := backends.FindDirect(addr, c.slices.find(byIP, addr.Addr()), c.services.get, c.hasPolicy)
+	d, listed := backends.FindDirect(addr, c.slicesByIP.find(addr.Addr()), c.services.get, c.hasPolicy)
 	if !listed || owner == nil || owner.UID == d.Member.UID {
 		return d, listed
 	}
@@ -143,7 +143,7 @@ func (c *Catalog) leadToUnlisted(t *topic, pod *backends.Pod, addr netip.AddrPor
 }
 
 func (c *Catalog) hasPolicy(service *backends.ServiceInfo, port backends.Port) bool {
-	return len(policy.Layers(c.policies.find(byService, service.Name), service, port)) > 0
+	return len(policy.Layers(c.policiesByService.find(service.Name), service, port)) > 0
 }
 
 // describe returns what every address of a Service's port has in common.
@@ -155,7 +155,7 @@ func (c *Catalog) describe(service *backends.ServiceInfo, port backends.Port) *d
 		Name:      service.Name.Name,
 		Port:      uint32(port.Number),
 		Protocol:  wireProtocols[port.Protocol],
-		Policy:    c.encodePolicy(policy.Layers(c.policies.find(byService, service.Name), service, port)...),
+		Policy:    c.encodePolicy(policy.Layers(c.policiesByService.find(service.Name), service, port)...),
 	}
 }
 

@@ -1,83 +1,146 @@
 package catalog
 
 import (
-	"fmt"
+	"cmp"
+	"maps"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// store is client-go's indexed cache, for objects of one type. They are immutable.
-type store[T any] struct{ items toolscache.ThreadSafeStore }
-
-func newStore[T any](indexers toolscache.Indexers) store[T] {
-	indices := toolscache.Indices{}
-	for name := range indexers {
-		indices[name] = map[string]sets.Set[string]{}
-	}
-	return store[T]{toolscache.NewThreadSafeStore(indexers, indices)}
+// store holds the objects of one type, which are immutable, and keeps their indexes.
+// client-go's indexed cache would take 300 bytes for each key, and a key is each pod's IP.
+type store[T any] struct {
+	namespaces map[string]map[string]*entry[T]
+	indexes    []indexer[T]
 }
 
-// indexBy makes an index of the keys that a function gives each object.
-func indexBy[T any, K fmt.Stringer](keys func(*T) []K) toolscache.IndexFunc {
-	return func(object any) (texts []string, _ error) {
-		for _, key := range keys(object.(*T)) {
-			texts = append(texts, key.String())
-		}
-		return texts, nil
+func newStore[T any]() *store[T] {
+	return &store[T]{namespaces: map[string]map[string]*entry[T]{}}
+}
+
+// entry stands for an object through all its versions.
+type entry[T any] struct {
+	name   types.NamespacedName
+	object *T
+}
+
+func compareNames[T any](a, b *entry[T]) int {
+	return cmp.Or(cmp.Compare(a.name.Namespace, b.name.Namespace), cmp.Compare(a.name.Name, b.name.Name))
+}
+
+func objectsOf[T any](entries []*entry[T]) []*T {
+	objects := make([]*T, len(entries))
+	for i, e := range entries {
+		objects[i] = e.object
 	}
+	return objects
 }
 
 // get returns nil for an object that is not there.
-func (s store[T]) get(name types.NamespacedName) *T { return s.at(name.String()) }
-
-func (s store[T]) at(key string) *T {
-	object, _ := s.items.Get(key)
-	typed, _ := object.(*T)
-	return typed
+func (s *store[T]) get(name types.NamespacedName) *T {
+	if e := s.namespaces[name.Namespace][name.Name]; e != nil {
+		return e.object
+	}
+	return nil
 }
 
-// find returns the objects that have a key in an index, in the order of their names.
-func (s store[T]) find(index string, key fmt.Stringer) []*T {
-	names, err := s.items.IndexKeys(index, key.String())
-	if err != nil {
-		panic(err) // the store was made without that index
-	}
-	found := make([]*T, len(names))
-	for i, name := range names {
-		found[i] = s.at(name)
-	}
-	return found
+// in returns the objects of a namespace, in the order of their names.
+func (s *store[T]) in(namespace string) []*T {
+	return objectsOf(slices.SortedFunc(maps.Values(s.namespaces[namespace]), compareNames))
 }
 
 // all returns the objects in no order.
-func (s store[T]) all() (all []*T) {
-	for _, object := range s.items.List() {
-		all = append(all, object.(*T))
+func (s *store[T]) all() (all []*T) {
+	for _, entries := range s.namespaces {
+		for _, e := range entries {
+			all = append(all, e.object)
+		}
 	}
 	return all
 }
 
 // put adds or replaces an object, or removes it if next is nil.
-func (s store[T]) put(name types.NamespacedName, next *T) {
+func (s *store[T]) put(name types.NamespacedName, next *T) {
+	entries := s.namespaces[name.Namespace]
+	if entries == nil {
+		entries = map[string]*entry[T]{}
+		s.namespaces[name.Namespace] = entries
+	}
+	e := entries[name.Name]
+	if e == nil {
+		e = &entry[T]{name: name}
+		entries[name.Name] = e
+	}
+	for _, x := range s.indexes {
+		x.move(e, e.object, next)
+	}
+	e.object = next
 	if next == nil {
-		s.items.Delete(name.String())
-	} else {
-		s.items.Update(name.String(), next)
+		delete(entries, name.Name)
+	}
+	if len(entries) == 0 {
+		delete(s.namespaces, name.Namespace)
 	}
 }
 
 // update is put, but keeps an old object that is equal to next. So the same
 // pointer stands for an object until it changes.
-func (s store[T]) update(name types.NamespacedName, next *T) (old *T, changed bool) {
+func (s *store[T]) update(name types.NamespacedName, next *T) (old *T, changed bool) {
 	old = s.get(name)
 	if reflect.DeepEqual(old, next) {
 		return old, false
 	}
 	s.put(name, next)
 	return old, true
+}
+
+// indexer is an [index] with keys of any type.
+type indexer[T any] interface {
+	// move files an entry under the keys of next in place of those of old. Either may be nil.
+	move(e *entry[T], old, next *T)
+}
+
+// index finds a store's objects by keys that few of them share.
+type index[T any, K comparable] struct {
+	keys    func(*T) []K
+	holders map[K][]*entry[T] // in the order of their names
+}
+
+// addIndex is for an empty store. keys may give an object the same key twice.
+func addIndex[T any, K comparable](s *store[T], keys func(*T) []K) *index[T, K] {
+	x := &index[T, K]{keys: keys, holders: map[K][]*entry[T]{}}
+	s.indexes = append(s.indexes, x)
+	return x
+}
+
+// find returns the objects that have a key, in the order of their names.
+func (x *index[T, K]) find(key K) []*T { return objectsOf(x.holders[key]) }
+
+func (x *index[T, K]) keysOf(object *T) []K {
+	if object == nil {
+		return nil
+	}
+	return x.keys(object)
+}
+
+func (x *index[T, K]) move(e *entry[T], old, next *T) {
+	from, to := x.keysOf(old), x.keysOf(next)
+	if slices.Equal(from, to) {
+		return
+	}
+	for _, key := range from {
+		x.holders[key] = slices.DeleteFunc(x.holders[key], func(holder *entry[T]) bool { return holder == e })
+		if len(x.holders[key]) == 0 {
+			delete(x.holders, key)
+		}
+	}
+	for _, key := range to {
+		if at, held := slices.BinarySearchFunc(x.holders[key], e, compareNames); !held {
+			x.holders[key] = slices.Insert(x.holders[key], at, e)
+		}
+	}
 }
 
 // present leaves out those of an object's versions that are nil.

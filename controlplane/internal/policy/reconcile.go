@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/controlplane/internal/backends"
@@ -17,16 +16,24 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/writes"
 )
 
-// KeepStatus has the leader keep the status of every ServicePolicy. The unit
-// of work is a namespace, since a policy's status depends on its neighbours.
-func KeepStatus(m manager.Manager, election *leader.Election) error {
-	b := builder.ControllerManagedBy(m).Named("servicepolicy").
-		Watches(&v1alpha1.ServicePolicy{}, leader.ItsNamespace()).
-		Watches(&corev1.Service{}, leader.ItsNamespace())
-	return election.Complete(b, func(ctx context.Context, namespace string) error { return syncStatus(ctx, m.GetClient(), namespace) })
+// Services is what the status needs of the package watcher, which imports this one.
+type Services interface {
+	Service(ctx context.Context, name types.NamespacedName) (*backends.ServiceInfo, error)
+	ServiceChanges() source.Source
 }
 
-func syncStatus(ctx context.Context, api client.Client, namespace string) error {
+// KeepStatus has the leader keep the status of every ServicePolicy. The unit
+// of work is a namespace, since a policy's status depends on its neighbours.
+func KeepStatus(m manager.Manager, election *leader.Election, services Services) error {
+	b := builder.ControllerManagedBy(m).Named("servicepolicy").
+		Watches(&v1alpha1.ServicePolicy{}, leader.ItsNamespace()).
+		WatchesRawSource(services.ServiceChanges())
+	return election.Complete(b, func(ctx context.Context, namespace string) error {
+		return syncStatus(ctx, m.GetClient(), services, namespace)
+	})
+}
+
+func syncStatus(ctx context.Context, api client.Client, cluster Services, namespace string) error {
 	var list v1alpha1.ServicePolicyList
 	if err := api.List(ctx, &list, client.InNamespace(namespace)); err != nil {
 		return err
@@ -35,7 +42,7 @@ func syncStatus(ctx context.Context, api client.Client, namespace string) error 
 	for i := range list.Items {
 		policies[i] = New(&list.Items[i])
 	}
-	services, err := targetedServices(ctx, api, policies)
+	services, err := targetedServices(ctx, cluster, policies)
 	if err != nil {
 		return err
 	}
@@ -50,16 +57,15 @@ func syncStatus(ctx context.Context, api client.Client, namespace string) error 
 	return errors.Join(errs...)
 }
 
-func targetedServices(ctx context.Context, api client.Reader, policies []*Policy) (map[types.NamespacedName]*backends.ServiceInfo, error) {
+func targetedServices(ctx context.Context, cluster Services, policies []*Policy) (map[types.NamespacedName]*backends.ServiceInfo, error) {
 	services := map[types.NamespacedName]*backends.ServiceInfo{}
 	for _, p := range policies {
 		for _, target := range p.Targets {
-			var service corev1.Service
-			if err := api.Get(ctx, target.Service, &service); err == nil {
-				services[target.Service] = backends.NewServiceInfo(&service)
-			} else if !apierrors.IsNotFound(err) {
+			service, err := cluster.Service(ctx, target.Service)
+			if err != nil {
 				return nil, err
 			}
+			services[target.Service] = service
 		}
 	}
 	return services, nil

@@ -1,9 +1,9 @@
 // Package watcher keeps the catalog up to date from the API server.
 //
 // Its reflectors write straight to the catalog, which is the only cache of Pods,
-// EndpointSlices and Nodes: a Pod with nothing in it takes more memory than all
-// that the catalog keeps of one. So reconcilers get pods from here, and not from
-// the manager's client.
+// Services, EndpointSlices and Nodes: a Pod with nothing in it takes more memory than
+// all that the catalog keeps of one. So reconcilers get pods and Services from here,
+// and not from the manager's client.
 package watcher
 
 import (
@@ -46,8 +46,9 @@ type Watcher struct {
 	domain  spiffeid.TrustDomain
 	loaded  chan struct{}
 
-	mu          sync.Mutex
-	podHandlers []func(types.NamespacedName, *backends.Pod)
+	mu              sync.Mutex
+	podHandlers     []func(types.NamespacedName, *backends.Pod)
+	serviceHandlers []func(types.NamespacedName)
 }
 
 // New returns a watcher that does no I/O until [Watcher.Start]. It gives meshed
@@ -70,8 +71,8 @@ func (w *Watcher) Start(ctx context.Context) error {
 		rangesErr = nil
 	}
 	err := errors.Join(nodesErr, rangesErr,
-		watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewServiceInfo, c.SetService),
-		watchKind(ctx, w.cluster, &corev1.Pod{}, func(pod *corev1.Pod) *backends.Pod { return backends.NewPod(pod, w.domain) }, w.setPod),
+		watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewServiceInfo, w.setService),
+		watchKind(ctx, w.cluster, &corev1.Pod{}, backends.PodReducer(w.domain), w.setPod),
 		watchKind(ctx, w.cluster, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice),
 		watchKind(ctx, w.cluster, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy),
 		watchKind(ctx, w.cluster, &v1alpha1.InboundPolicy{}, inboundpolicy.New, c.SetInboundPolicy),
@@ -98,6 +99,36 @@ func watchKind[O client.Object, V any](ctx context.Context, c cluster.Cluster, k
 	}
 	all := toolscache.NewListWatchFromClient(api, mapping.Resource.Resource, metav1.NamespaceAll, fields.Everything())
 	return runReflector(ctx, all, kind, reduce, set)
+}
+
+func (w *Watcher) setService(name types.NamespacedName, service *backends.ServiceInfo) {
+	w.catalog.SetService(name, service)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, handle := range w.serviceHandlers {
+		handle(name)
+	}
+}
+
+// Service is [catalog.Catalog.Service], but waits until Services have been loaded.
+func (w *Watcher) Service(ctx context.Context, name types.NamespacedName) (*backends.ServiceInfo, error) {
+	select {
+	case <-w.loaded:
+		return w.catalog.Service(name), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// ServiceChanges has a controller of [leader.Election.Complete] sync a namespace
+// when a Service changes there.
+func (w *Watcher) ServiceChanges() source.Source {
+	return source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.serviceHandlers = append(w.serviceHandlers, func(name types.NamespacedName) { queue.Add(leader.Request(name.Namespace)) })
+		return nil
+	})
 }
 
 func (w *Watcher) setPod(name types.NamespacedName, pod *backends.Pod) {
