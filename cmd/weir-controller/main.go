@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -19,6 +20,7 @@ import (
 )
 
 func main() {
+	runtime.MemProfileRate = 0 // nothing serves the profile, whose tables only grow
 	if err := newCommand().ExecuteContext(signals.SetupSignalHandler()); err != nil {
 		os.Exit(1)
 	}

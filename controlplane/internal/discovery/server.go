@@ -10,7 +10,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
@@ -70,6 +69,10 @@ type Server struct {
 	refusals  *prometheus.CounterVec
 	logLimit  *rate.Limiter
 
+	// A new sidecar asks for its certificate once it has a stream. In one queue it would
+	// wait again behind every other stream, and all would hold two calls at once.
+	streamReviews, signReviews turns
+
 	mu      sync.Mutex
 	streams map[string]int // by pod UID
 }
@@ -81,9 +84,11 @@ func NewServer(config Config, metrics prometheus.Registerer) *Server {
 		Help: "Addresses that sidecars follow through this replica, counted once for each sidecar.",
 	}, func() float64 { return float64(config.Catalog.Subscriptions()) })
 	s := &Server{
-		config:   config,
-		streams:  map[string]int{},
-		logLimit: rate.NewLimiter(1, 50),
+		config:        config,
+		streams:       map[string]int{},
+		streamReviews: make(turns, maxReviews),
+		signReviews:   make(turns, maxReviews),
+		logLimit:      rate.NewLimiter(1, 50),
 		open: promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "weir_controller_streams",
 			Help: "Discovery streams that sidecars have open to this replica.",
@@ -139,7 +144,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, certificate f
 // Watch implements the protocol's stream.
 func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	ctx := stream.Context()
-	caller, err := s.identify(ctx)
+	caller, err := s.identify(ctx, s.streamReviews)
 	if err == nil {
 		err = s.admit(caller)
 	}
@@ -156,7 +161,7 @@ func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 		return err
 	}
 	received := make(chan error, 1)
-	go func() { received <- receive(stream, session) }() // ends with the stream
+	go receive(stream, session, received) // ends with the stream
 	expired := time.After(streamLifetime + rand.N(streamLifetime))
 	rootsChanged, err := s.sendRoots(stream)
 	for err == nil {
@@ -209,15 +214,6 @@ func (s *Server) sendNews(stream discoveryv1.DiscoveryService_WatchServer, sessi
 	return nil
 }
 
-func (s *Server) identify(ctx context.Context) (catalog.Caller, error) {
-	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) == 1 {
-		if token, ok := strings.CutPrefix(values[0], "Bearer "); ok && token != "" {
-			return s.config.Authenticate(ctx, token)
-		}
-	}
-	return catalog.Caller{}, refusalf("bad_token", codes.Unauthenticated, "the call has no bearer token")
-}
-
 func (s *Server) admit(caller catalog.Caller) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -239,24 +235,34 @@ func (s *Server) release(caller catalog.Caller) {
 	s.open.Dec()
 }
 
-func receive(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session) error {
-	for {
-		request, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		for _, id := range request.GetUnsubscribe() {
-			session.Unsubscribe(id)
-		}
-		for _, sub := range request.GetSubscribe() {
-			if err := subscribe(session, sub); err != nil {
-				return status.Error(codes.ResourceExhausted, err.Error())
-			}
+// receive follows a sidecar's requests, and sends ended the reason why they stop.
+// Each has a goroutine of its own: one that has handled a request keeps a stack of
+// 8 KiB, where half of that is enough to wait for the next.
+func receive(stream discoveryv1.DiscoveryService_WatchServer, session *catalog.Session, ended chan<- error) {
+	request, err := stream.Recv()
+	if err == nil {
+		err = follow(session, request)
+	}
+	switch {
+	case err == nil:
+		go receive(stream, session, ended)
+	case errors.Is(err, io.EOF):
+		ended <- nil
+	default:
+		ended <- err
+	}
+}
+
+func follow(session *catalog.Session, request *discoveryv1.WatchRequest) error {
+	for _, id := range request.GetUnsubscribe() {
+		session.Unsubscribe(id)
+	}
+	for _, sub := range request.GetSubscribe() {
+		if err := subscribe(session, sub); err != nil {
+			return status.Error(codes.ResourceExhausted, err.Error())
 		}
 	}
+	return nil
 }
 
 func subscribe(session *catalog.Session, sub *discoveryv1.Subscription) error {

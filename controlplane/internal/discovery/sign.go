@@ -36,7 +36,7 @@ func (s *Server) Sign(ctx context.Context, request *discoveryv1.SignRequest) (*d
 
 // sign takes nothing from the request but its key.
 func (s *Server) sign(ctx context.Context, der []byte) ([][]byte, error) {
-	caller, err := s.identify(ctx)
+	caller, err := s.identify(ctx, s.signReviews)
 	if err != nil {
 		return nil, err
 	}

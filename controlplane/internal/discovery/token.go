@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,8 +18,8 @@ import (
 )
 
 const (
-	// maxReviews in flight keeps a restart, when every sidecar returns, from
-	// flooding the API server. The others wait, for at most reviewTimeout.
+	// maxReviews in flight for each kind of call keeps a restart, when every sidecar
+	// returns, from flooding the API server. The others wait, for at most reviewTimeout.
 	maxReviews    = 16
 	reviewTimeout = 10 * time.Second
 
@@ -27,19 +29,46 @@ const (
 	extraNode    = "authentication.kubernetes.io/node-name"
 )
 
+// turns holds a value for each review in flight.
+type turns chan struct{}
+
+// identify has a call's token reviewed when its turn comes.
+func (s *Server) identify(ctx context.Context, queue turns) (caller catalog.Caller, _ error) {
+	token, ok := bearerToken(ctx)
+	if !ok {
+		return caller, refusalf("bad_token", codes.Unauthenticated, "the call has no bearer token")
+	}
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	select {
+	case queue <- struct{}{}:
+		defer func() { <-queue }()
+	case <-ctx.Done():
+		return caller, refusalf("no_review", codes.Unavailable, "the controller is busy reviewing other tokens")
+	}
+	// A review runs deep, and a stream's own goroutine would keep the stack that it grew.
+	var review errgroup.Group
+	review.Go(func() (err error) {
+		caller, err = s.config.Authenticate(ctx, token)
+		return err
+	})
+	err := review.Wait()
+	return caller, err
+}
+
+func bearerToken(ctx context.Context) (string, bool) {
+	values := metadata.ValueFromIncomingContext(ctx, "authorization")
+	if len(values) != 1 {
+		return "", false
+	}
+	token, ok := strings.CutPrefix(values[0], "Bearer ")
+	return token, ok && token != ""
+}
+
 // ReviewTokens authenticates with the API server. It accepts a token that is
 // bound to a live pod and meant for the controller.
 func ReviewTokens(api client.Writer, log *slog.Logger) Authenticate {
-	turns := make(chan struct{}, maxReviews)
 	return func(ctx context.Context, token string) (catalog.Caller, error) {
-		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-		defer cancel()
-		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
-		case <-ctx.Done():
-			return catalog.Caller{}, refusalf("no_review", codes.Unavailable, "the controller is busy reviewing other tokens")
-		}
 		review := &authenticationv1.TokenReview{
 			Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{inject.TokenAudience}},
 		}
