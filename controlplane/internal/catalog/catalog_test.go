@@ -342,9 +342,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	}
 	c.networks = empty.networks
 	for _, x := range []*Catalog{c, empty} { // no two functions are deeply equal
-		x.servicesByIP.keys, x.servicesByExternal.keys, x.servicesByNodePort.keys = nil, nil, nil
-		x.slicesByIP.keys, x.slicesByService.keys, x.podsByIP.keys, x.podsByHostPort.keys = nil, nil, nil, nil
-		x.nodesByIP.keys, x.policiesByService.keys = nil, nil
+		x.services.reindex, x.slices.reindex, x.pods.reindex, x.nodes.reindex, x.policies.reindex = nil, nil, nil, nil, nil
 	}
 	if !reflect.DeepEqual(c, empty) {
 		t.Errorf("the catalog still holds %+v", c)

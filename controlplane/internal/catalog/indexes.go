@@ -13,15 +13,15 @@ import (
 // indexes are those of the catalog's stores. A key can have several holders even
 // where Kubernetes allows one: after a relist, the next comes before the last is removed.
 type indexes struct {
-	servicesByIP       *index[backends.ServiceInfo, netip.Addr]     // a cluster IP
-	servicesByExternal *index[backends.ServiceInfo, netip.AddrPort] // at an external or load balancer IP
-	servicesByNodePort *index[backends.ServiceInfo, uint16]
-	slicesByIP         *index[backends.Slice, netip.Addr]
-	slicesByService    *index[backends.Slice, types.NamespacedName]
-	podsByIP           *index[backends.Pod, netip.Addr]
-	podsByHostPort     *index[backends.Pod, hostPort]
-	nodesByIP          *index[backends.Node, netip.Addr]
-	policiesByService  *index[policy.Policy, types.NamespacedName]
+	servicesByIP       index[backends.ServiceInfo, netip.Addr]     // a cluster IP
+	servicesByExternal index[backends.ServiceInfo, netip.AddrPort] // at an external or load balancer IP
+	servicesByNodePort index[backends.ServiceInfo, uint16]
+	slicesByIP         index[backends.Slice, netip.Addr]
+	slicesByService    index[backends.Slice, types.NamespacedName]
+	podsByIP           index[backends.Pod, netip.Addr]
+	podsByHostPort     index[backends.Pod, hostPort]
+	nodesByIP          index[backends.Node, netip.Addr]
+	policiesByService  index[policy.Policy, types.NamespacedName]
 }
 
 func addIndexes(c *Catalog) indexes {

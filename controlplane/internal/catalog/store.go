@@ -13,7 +13,7 @@ import (
 // client-go's indexed cache would take 300 bytes for each key, and a key is each pod's IP.
 type store[T any] struct {
 	namespaces map[string]map[string]*entry[T]
-	indexes    []indexer[T]
+	reindex    []func(e *entry[T], next *T) // one for each index
 }
 
 func newStore[T any]() *store[T] {
@@ -73,8 +73,8 @@ func (s *store[T]) put(name types.NamespacedName, next *T) {
 		e = &entry[T]{name: name}
 		entries[name.Name] = e
 	}
-	for _, x := range s.indexes {
-		x.move(e, e.object, next)
+	for _, reindex := range s.reindex {
+		reindex(e, next)
 	}
 	e.object = next
 	if next == nil {
@@ -96,49 +96,39 @@ func (s *store[T]) update(name types.NamespacedName, next *T) (old *T, changed b
 	return old, true
 }
 
-// indexer is an [index] with keys of any type.
-type indexer[T any] interface {
-	// move files an entry under the keys of next in place of those of old. Either may be nil.
-	move(e *entry[T], old, next *T)
-}
-
-// index finds a store's objects by keys that few of them share.
-type index[T any, K comparable] struct {
-	keys    func(*T) []K
-	holders map[K][]*entry[T] // in the order of their names
-}
+// index finds a store's objects by keys that few of them share. A key's holders
+// are in the order of their names.
+type index[T any, K comparable] map[K][]*entry[T]
 
 // addIndex is for an empty store. keys may give an object the same key twice.
-func addIndex[T any, K comparable](s *store[T], keys func(*T) []K) *index[T, K] {
-	x := &index[T, K]{keys: keys, holders: map[K][]*entry[T]{}}
-	s.indexes = append(s.indexes, x)
+func addIndex[T any, K comparable](s *store[T], keys func(*T) []K) index[T, K] {
+	keysOf := func(object *T) []K {
+		if object == nil {
+			return nil
+		}
+		return keys(object)
+	}
+	x := index[T, K]{}
+	s.reindex = append(s.reindex, func(e *entry[T], next *T) { x.move(e, keysOf(e.object), keysOf(next)) })
 	return x
 }
 
 // find returns the objects that have a key, in the order of their names.
-func (x *index[T, K]) find(key K) []*T { return objectsOf(x.holders[key]) }
+func (x index[T, K]) find(key K) []*T { return objectsOf(x[key]) }
 
-func (x *index[T, K]) keysOf(object *T) []K {
-	if object == nil {
-		return nil
-	}
-	return x.keys(object)
-}
-
-func (x *index[T, K]) move(e *entry[T], old, next *T) {
-	from, to := x.keysOf(old), x.keysOf(next)
+func (x index[T, K]) move(e *entry[T], from, to []K) {
 	if slices.Equal(from, to) {
 		return
 	}
 	for _, key := range from {
-		x.holders[key] = slices.DeleteFunc(x.holders[key], func(holder *entry[T]) bool { return holder == e })
-		if len(x.holders[key]) == 0 {
-			delete(x.holders, key)
+		x[key] = slices.DeleteFunc(x[key], func(holder *entry[T]) bool { return holder == e })
+		if len(x[key]) == 0 {
+			delete(x, key)
 		}
 	}
 	for _, key := range to {
-		if at, held := slices.BinarySearchFunc(x.holders[key], e, compareNames); !held {
-			x.holders[key] = slices.Insert(x.holders[key], at, e)
+		if at, held := slices.BinarySearchFunc(x[key], e, compareNames); !held {
+			x[key] = slices.Insert(x[key], at, e)
 		}
 	}
 }
