@@ -36,7 +36,7 @@ func (c *Conn) Consume(n int) {
 func (c *Conn) ReadErr() error { return c.readErr }
 
 // SetReadLimit stops reading while n or more bytes are unconsumed. One read
-// can pass the limit by up to 64 KiB.
+// can pass the limit by up to 64 KiB, or 256 KiB in bulk.
 //
 // While memory is exhausted, reading stops at 1 KiB. A handler that must see more
 // at once says so with a limit above the default. It then gets up to 17 KiB, and

@@ -56,6 +56,14 @@ func (c *Conn) CloseWrite() {
 	}
 }
 
+// AnnounceEnd has [Conn.PeerClosed] hold at a stream's other end, ahead of output that waits for that to read.
+// A socket's FIN gets there by itself, since the kernels take megabytes, and a stream takes only its window.
+func (c *Conn) AnnounceEnd() {
+	if c.transport != nil {
+		c.transport.AnnounceEnd()
+	}
+}
+
 func (c *Conn) markDirty() {
 	if !c.dirty && !c.destroyed() {
 		c.dirty = true
@@ -75,6 +83,9 @@ func (c *Conn) flush() {
 		if c.out.Len() == 0 && c.ending.closesWhenFlushed() {
 			c.finish()
 		}
+	}
+	if c.finWanted && c.blocked {
+		c.AnnounceEnd()
 	}
 	if !c.destroyed() && c.ending == lingerEnding {
 		c.continueLingering()

@@ -20,6 +20,8 @@ type Transport interface {
 	Send(first, second []byte) (int, error)
 	// Room is how much Send would take now.
 	Room() int
+	// AnnounceEnd is as for [Conn]. It may be called again.
+	AnnounceEnd()
 	CloseWrite()
 	Close()
 	Reset()

@@ -47,6 +47,7 @@ type attempt struct {
 	final         bool // the final head has been taken
 	closeCaller   bool // after this reply
 	announceClose bool // and say so in its head
+	heldUp        bool // the endpoint has been behind in reading the request
 	bodyRefused   bool // no more of the request is to be sent
 	endpointReset bool // inside the reply's body
 	emptyReply    bool
@@ -211,6 +212,7 @@ func (c *call) takeBody() fault.Fault {
 	if c.r.WaitsForBound() {
 		c.unreadInQueue = len(data) < len(from.Input())
 	}
+	c.heldUp = c.heldUp || to != nil && to.Socket.Congested()
 	if len(data) == 0 || to != nil && !c.takesBody(to.Socket) {
 		return fault.Fault{}
 	}
@@ -223,6 +225,11 @@ func (c *call) takeBody() fault.Fault {
 	// then kept from the endpoint, for which the upload is aborted.
 	if c.unreadInQueue && !c.r.WaitsForBound() && body.Ended() && from.PeerClosed() {
 		return fault.Fault{Cause: fault.CallerLeft}
+	}
+	// The same goes for the queue of the endpoint's sidecar, which must hear of that FIN first.
+	if to != nil && c.heldUp && body.Ended() && to.Meshed() && from.PeerClosed() {
+		to.Socket.AnnounceEnd()
+		to.Retire()
 	}
 	c.request.Body, c.bodyBegun = body, true
 	if to != nil {

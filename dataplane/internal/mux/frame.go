@@ -19,6 +19,7 @@ const (
 	creditFrame                  // so many more bytes have been read
 	windowFrame                  // so many may be unread; see window.go
 	retireFrame                  // the server will refuse further streams
+	endingFrame                  // an end is to follow data that has yet to be sent
 )
 
 type frame struct {

@@ -35,13 +35,18 @@ const (
 	Admitted Refusal = iota
 	Retired          // another trunk may take the stream
 	Busy
+	Denied
 )
 
-func (r Refusal) Error() string {
-	if r == Retired {
-		return "the connection takes no more streams"
+func refusalOf(value int) Refusal {
+	if value == int(Retired) || value == int(Denied) {
+		return Refusal(value)
 	}
-	return "there is no room for another stream"
+	return Busy
+}
+
+func (r Refusal) Error() string {
+	return [...]string{"admitted", "the connection takes no more streams", "there is no room for another stream", "the caller is denied"}[r]
 }
 
 // Server takes the streams of a trunk.

@@ -35,9 +35,10 @@ type stream struct {
 	inflow
 	outflow
 
-	ended      bool // this side has sent its end
-	peerClosed bool // the peer has forgotten the stream
-	closed     bool // this side has
+	ending, peerEnding bool // an end has been announced
+	ended              bool // this side has sent its end
+	peerClosed         bool // the peer has forgotten the stream
+	closed             bool // this side has
 }
 
 func (s *stream) take(f frame, data []byte) error {
@@ -46,12 +47,14 @@ func (s *stream) take(f frame, data []byte) error {
 		return s.takeData(data)
 	case endFrame:
 		s.endInput(io.EOF)
+	case endingFrame:
+		s.peerEnding = true
 	case closeFrame:
 		s.becomeOrphan()
 	case resetFrame:
 		s.fail(unix.ECONNRESET, 0)
 	case refuseFrame:
-		s.fail(Refusal(min(max(f.value, int(Retired)), int(Busy))), int(s.events.Conn().Sent()))
+		s.fail(refusalOf(f.value), int(s.events.Conn().Sent()))
 	case creditFrame:
 		return s.takeCredit(f.value)
 	case windowFrame:
@@ -155,6 +158,14 @@ func (s *stream) Receive(into []byte) (data []byte, err error) {
 // Readable implements [netpoll.Transport].
 func (s *stream) Readable() bool { return !s.backlog.Empty() || s.inputErr != nil }
 
+// AnnounceEnd implements [netpoll.Transport].
+func (s *stream) AnnounceEnd() {
+	if !s.ending {
+		s.ending = true
+		s.tell(endingFrame, 0)
+	}
+}
+
 // CloseWrite implements [netpoll.Transport].
 func (s *stream) CloseWrite() {
 	s.ended = true
@@ -191,7 +202,7 @@ func (s *stream) release() {
 }
 
 // PeerClosed implements [netpoll.Transport].
-func (s *stream) PeerClosed() bool { return s.inputErr != nil }
+func (s *stream) PeerClosed() bool { return s.inputErr != nil || s.peerEnding }
 
 // Unacknowledged implements [netpoll.Transport]. Any input on the trunk shows the peer's kernel to be alive.
 func (s *stream) Unacknowledged() int {

@@ -47,7 +47,7 @@ func TestClientsFrames(t *testing.T) {
 	first.Write([]byte("hi"))
 	first.CloseWrite()
 	peer.Expect(wire("00 000002 00000001", "01 000002 00000001 6869", "02 000000 00000001"))
-	peer.Send(wire("09 123456 00000001", "01 000001 00000063 21", "01 000002 00000001 6f6b", "02 000000 00000001")) // the first two are ignored
+	peer.Send(wire("7f 123456 00000001", "01 000001 00000063 21", "01 000002 00000001 6f6b", "02 000000 00000001")) // the first two are ignored
 	s.expect(first, "ok", io.EOF)
 	first.Close()
 	peer.ExpectSilence()
@@ -66,6 +66,7 @@ func TestClientsFrames(t *testing.T) {
 		{"05 000001 00000006", mux.Retired},
 		{"05 000002 00000007", mux.Busy},
 		{"05 000063 00000008", mux.Busy},
+		{"05 000003 00000009", mux.Denied},
 	} {
 		stream := s.open(0)
 		peer.Send(wire(c.frame))
@@ -172,4 +173,18 @@ func TestBytesThatAnEndingTrunkCallsUnsentNeverLeave(t *testing.T) {
 	if arrived := strings.Contains(string(peer.In), "request"); taken == 0 || stream.Sent() != 0 || arrived {
 		t.Errorf("the trunk took %d bytes, and says that it sent %d; they arrived: %v", taken, stream.Sent(), arrived)
 	}
+}
+
+func TestEndThatWaitsForCreditIsAnnounced(t *testing.T) {
+	s, peer := facing(t, rig.Config{}, (*side).beClient)
+	stream := s.open(2)
+	peer.Send(wire("07 000002 00000000", "09 000000 00000001"))
+	if !stream.PeerClosed() || stream.ReadErr() != nil {
+		t.Errorf("after the peer's announcement, closed is %v and the input has ended with %v", stream.PeerClosed(), stream.ReadErr())
+	}
+	stream.Write([]byte("hi!"))
+	stream.CloseWrite()
+	peer.Expect(wire("00 000002 00000001", "01 000002 00000001 6869", "09 000000 00000001"))
+	peer.Send(wire("06 000002 00000001"))
+	peer.Expect(wire("01 000001 00000001 21", "02 000000 00000001"))
 }

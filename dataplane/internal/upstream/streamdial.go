@@ -110,6 +110,8 @@ func (d *streamDial) Ready() {
 	case err == nil:
 	case errors.Is(err, mux.Busy):
 		d.fail(fault.Fault{Cause: fault.PeerBusy})
+	case errors.Is(err, mux.Denied):
+		d.fail(fault.Fault{Cause: fault.Denied})
 	case d.reopens < maxReopens && (d.reused || errors.Is(err, mux.Retired)):
 		d.reopens++
 		d.startOver(true)

@@ -234,3 +234,15 @@ func (p *Peer) Vanish() {
 
 // Closed reports whether the test has closed the socket.
 func (p *Peer) Closed() bool { return p.fd < 0 }
+
+// AwaitDelivery turns the loops until the proxy's kernel has all that was sent, a FIN included.
+func (p *Peer) AwaitDelivery() {
+	p.rig.t.Helper()
+	if !p.rig.Await(func() bool {
+		held, err := unix.IoctlGetInt(p.fd, unix.SIOCOUTQ)
+		p.rig.must(err)
+		return held == 0
+	}) {
+		p.rig.t.Fatal("the proxy's kernel does not take all that was sent")
+	}
+}

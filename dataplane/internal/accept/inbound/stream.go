@@ -29,6 +29,13 @@ func (t *trunk) Admit(purpose int) mux.Refusal {
 	if !t.trust.Holds() || t.target.dropped.Load() {
 		return mux.Retired
 	}
+	// A caller that is denied gets no stream, which it could keep from others by not reading its verdict.
+	t.authorize()
+	if t.peer.Refusal == fault.Denied {
+		t.traffic().Errors[fault.Denied]++
+		t.logRefusal()
+		return mux.Denied
+	}
 	room := t.worker.MakeRoomForCaller()
 	if !room || t.worker.Loop.Buffers().Scarce() || purpose >= int(secure.Protocols) {
 		t.worker.Observer.Error(t.backend(), "Connection refused", fault.Fault{Cause: fault.OutOfResources})

@@ -1,0 +1,60 @@
+package proxy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/test/rig"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// The queue reads 4 MiB ahead. The rest waits in the stream, in the caller's sidecar or in its kernel.
+func TestUploadThatIsAbandonedInThePodsQueueIsNeverCompleted(t *testing.T) {
+	for _, kib := range []int{4130, 4300, 4400, 4600} {
+		t.Run(fmt.Sprint(kib), func(t *testing.T) {
+			m := newMesh(t, rig.Config{})
+			p := m.pod(endpoints.InboundRule{MaxRequests: 1, Policy: "p"})
+			s := m.Service(endpoints.ProtocolHTTP, "", p.outside)
+			first := s.Call(rig.Get("a"))
+			server := p.app.Receive(rig.Get("a"))
+			request := fmt.Sprintf("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", kib<<10, strings.Repeat("x", kib<<10))
+			caller := s.Call(request)
+			caller.CloseWrite()
+			caller.AwaitDelivery()
+			server.Relay(rig.OK("a"), first)
+
+			var upload *rig.Peer
+			ended := m.Await(func() bool {
+				if upload == nil {
+					upload = p.app.Poll()
+				} else {
+					upload.Poll()
+				}
+				return p.stats().Errors[fault.CallerLeft] > 0 || upload != nil && len(upload.In) == len(request)
+			})
+			if !ended || p.stats().Errors[fault.CallerLeft] != 1 {
+				t.Errorf("the upload was not aborted: %v", p.stats().Errors)
+			}
+		})
+	}
+}
+
+func TestLaterCallsDoNotWaitForAHandshakeThatIsStuck(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	stuck := m.Endpoint()
+	stuck.Identity = rig.SPIFFE(serverAccount)
+	s := m.Service(endpoints.ProtocolHTTP, "", stuck)
+	for _, patience := range []time.Duration{2 * time.Second, 4 * time.Second} {
+		s.Call(rig.Get("a"))
+		stuck.Accept().Expect(clientHello)
+		m.Advance(patience / 2)
+		s.Call(rig.Get("a"))
+		stuck.ExpectNoDial()
+		m.Advance(patience)
+	}
+	s.Call(rig.Get("a"))
+	stuck.Accept().Expect(clientHello)
+}
