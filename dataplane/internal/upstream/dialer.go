@@ -101,20 +101,30 @@ func (d *Dialer) askToTrim(limit int) {
 	}
 }
 
-// trim returns by how many the open connections still pass limit.
+// trim returns by how many the sockets or the streams still pass limit. One with TLS takes a round trip to close, and counts as gone.
 func (d *Dialer) trim(limit int) (excess int) {
-	for d.InUse() > limit {
-		freed := false
-		if d.Group.Conns() > limit {
-			freed = d.Trunks.CloseIdle()
+	leaving := 0
+	for next := d.idle.Front(); ; {
+		sockets, streams := d.Group.Conns()-leaving-limit, d.Group.Streams()-limit
+		closedTrunk := false
+		if sockets > 0 {
+			closedTrunk = d.Trunks.CloseIdle()
 		}
-		if !freed && d.idle.Len() == 0 {
-			break
-		} else if !freed {
-			d.idle.Front().closeIfIdle()
+		switch c := next; {
+		case closedTrunk:
+			leaving++
+		case c == nil, sockets <= 0 && streams <= 0:
+			return max(sockets, streams)
+		default:
+			next = c.idleNode.Next()
+			if sockets > 0 || c.trunk != nil { // a stream may be the last of its trunk
+				c.closeIfIdle()
+			}
+			if c.state == closed && c.secured && c.trunk == nil {
+				leaving++
+			}
 		}
 	}
-	return d.InUse() - limit
 }
 
 // setIdle puts a connection among the idle ones, or takes it out.

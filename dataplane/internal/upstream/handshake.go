@@ -16,6 +16,8 @@ const (
 	unwantedHandshake = 10 * time.Second
 	// staleConnect is when the kernel sends its SYN again. A dial that comes later sends its own.
 	staleConnect = time.Second
+	// staleHandshake is the same for a later step. It doubles with each that is under way, since the peer may only be busy.
+	staleHandshake = 2 * time.Second
 )
 
 // handshake is a connection to a sidecar that is being made, and the dials that wait for it.
@@ -25,13 +27,14 @@ type handshake struct {
 	dial    *Dial
 	trust   secure.Trust
 	timer   *netpoll.Timer
+	stale   time.Duration // how long the peer may be silent
 	waiters list.List[streamDial]
 }
 
 // shakeHands returns nil with a fault.
 func (s *sidecar) shakeHands(t *streamTarget) (*handshake, fault.Fault) {
 	d := s.dialer
-	h := &handshake{sidecar: s, target: *t, trust: d.Identity.Trust()}
+	h := &handshake{sidecar: s, target: *t, trust: d.Identity.Trust(), stale: staleHandshake << min(len(s.handshakes), maxTrunks)}
 	config := d.Identity.ClientConfig(t.endpoint.Identity, t.protocol)
 	if config == nil {
 		return nil, fault.Fault{Cause: fault.NoIdentity}
@@ -52,7 +55,12 @@ func (h *handshake) connecting() bool { return h.dial.step == awaitingSocket && 
 
 // takes reports whether a dial may wait for the handshake, and share its fate.
 func (h *handshake) takes(t *streamTarget) bool {
-	return !h.sidecar.sole && h.target.timeouts == t.timeouts && (!h.connecting() || h.now()-h.dial.steppedAt < staleConnect)
+	stale := h.stale
+	if h.connecting() {
+		stale = staleConnect
+	}
+	since, _ := h.dial.review()
+	return !h.sidecar.sole && h.target.timeouts == t.timeouts && h.now()-since < stale
 }
 
 func (h *handshake) join(d *streamDial) {

@@ -30,7 +30,8 @@ var unserved = exchange.Event{Kind: exchange.Unserved, Fault: fault.Fault{Cause:
 // Attach puts a user on the connection, unless that has ended since it was granted.
 // It returns the event that says which.
 func (c *Conn) Attach(u *User) exchange.Event {
-	if c.trunk != nil && c.trunk.Stalled() { // so what one request has met spares the next
+	// What one request has met spares the next. A link in use would keep its place in the bound, and so stays.
+	if c.trunk != nil && c.users.Len() == 0 && c.trunk.Stalled() {
 		c.Retire()
 	}
 	switch {
