@@ -101,14 +101,15 @@ func TestManyConnectionsOfEveryProtocolCostOneHandshake(t *testing.T) {
 func TestHandshakeGoesOnWhenItsFirstWaiterLeaves(t *testing.T) {
 	m, s, p, n := pairOverANetwork(t, "")
 	n.hold()
-	first := s.Call("\x00")
+	first := s.Call(rig.Get("a"))
 	m.Await(func() bool { return len(n.conns) > 0 })
+	before := s.Figures().Pool.Dialing
 	first.Reset()
 	for range 7 { // longer than the pool keeps a dial that nobody wants
 		m.Advance(time.Second)
 	}
-	if dialing := s.Figures().Pool.Dialing; dialing != 0 {
-		t.Fatalf("%d dials still wait", dialing)
+	if after := s.Figures().Pool.Dialing; before != 1 || after != 0 {
+		t.Fatalf("%d dials waited, and then %d", before, after)
 	}
 	n.release()
 	p.expectTrunks(1)

@@ -56,12 +56,19 @@ func awaitKernel(t *testing.T, r *rig.Rig, fd int, done func(*unix.TCPInfo) bool
 	}
 }
 
-// vanish drops every packet that comes for the pod's one trunk from now on.
-func (p *meshedPod) vanish() {
+// vanish drops every packet that comes for the pod's one trunk from now on, and returns its socket.
+func (p *meshedPod) vanish() int {
 	t, dropAll := p.mesh.t, &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	if err := unix.SetsockoptSockFprog(socketWith(t, unix.Getsockname, p.outside.Address), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll); err != nil {
+	fd := socketWith(t, unix.Getsockname, p.outside.Address)
+	if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll); err != nil {
 		t.Fatal(err)
 	}
+	return fd
+}
+
+func (p *meshedPod) awaitRetransmission() {
+	m := p.mesh
+	awaitKernel(m.t, m.Rig, socketWith(m.t, unix.Getpeername, p.outside.Address), func(info *unix.TCPInfo) bool { return info.Retransmits > 0 })
 }
 
 func passSeconds(r *rig.Rig, seconds int) {
@@ -156,11 +163,27 @@ func TestNewDialLeavesATrunkWhosePeerHasVanished(t *testing.T) {
 	p.tunnel(s)
 	p.vanish()
 	caller := s.Call(rig.Post("a"))
-	awaitKernel(t, m.Rig, socketWith(t, unix.Getpeername, p.outside.Address), func(info *unix.TCPInfo) bool { return info.Retransmits > 0 })
+	p.awaitRetransmission()
 	m.Advance(250 * ms)
 	p.answer(caller, "a")
 	p.tunnel(s)
 	p.expectHandshakes(2)
+}
+
+func TestRequestLeavesAWarmLinkWhoseTrunkHasStalled(t *testing.T) {
+	t.Parallel()
+	m, s, p := meshedPair(t, "retries.attempts=0")
+	unlucky, caller := p.tunnel(s), s.Call(rig.Post("a"))
+	p.answer(caller, "a")
+	vanished := p.vanish()
+	unlucky.caller.Send("lost")
+	p.awaitRetransmission()
+	m.Advance(200 * ms)
+	caller.Send(rig.Post("b"))
+	p.answer(caller, "b")
+	if err := unix.Shutdown(vanished, unix.SHUT_RD); err != nil { // in place of the kernel's keep-alive, which the rig's clock does not move
+		t.Fatal(err)
+	}
 }
 
 func TestReaderThatPausesForAnHourGetsEverything(t *testing.T) {
