@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
@@ -21,7 +23,12 @@ func TestUploadThatIsAbandonedInThePodsQueueIsNeverCompleted(t *testing.T) {
 			first := s.Call(rig.Get("a"))
 			server := p.app.Receive(rig.Get("a"))
 			request := fmt.Sprintf("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", kib<<10, strings.Repeat("x", kib<<10))
-			caller := s.Call(request)
+			caller := s.Dial()
+			m.Settle()
+			// Left to itself, the kernel would size the buffer by how fast the proxy reads. This is the most that it allows by default.
+			setSocketOption(t, socketsWith(t, unix.Getsockname, s.Address()), unix.SOL_SOCKET, unix.SO_RCVBUF, 208<<10)
+			setSocketOption(t, socketsWith(t, unix.Getsockname, s.Address()), unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, 416<<10)
+			caller.Send(request)
 			caller.CloseWrite()
 			caller.AwaitDelivery()
 			server.Relay(rig.OK("a"), first)

@@ -130,7 +130,9 @@ func TestStalledStreamsDelayNoOtherAndHoldBoundedMemory(t *testing.T) {
 			for range c.streams {
 				stalled = append(stalled, p.tunnel(s))
 			}
-			shrinkSendBuffers(t, p.app.Address, s.Address())
+			for _, to := range []netip.AddrPort{p.app.Address, s.Address()} { // or the kernel would take megabytes for each
+				setSocketOption(t, socketsWith(t, unix.Getpeername, to), unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10)
+			}
 			piece := bytes.Repeat([]byte("0123456789"), 6000)
 			var sent int
 			for _, o := range stalled {
@@ -148,13 +150,10 @@ func TestStalledStreamsDelayNoOtherAndHoldBoundedMemory(t *testing.T) {
 	}
 }
 
-// shrinkSendBuffers spares a test the megabytes that the kernel would take for each connection to these addresses.
-func shrinkSendBuffers(t *testing.T, addresses ...netip.AddrPort) {
-	for _, address := range addresses {
-		for _, fd := range socketsWith(t, unix.Getpeername, address) {
-			if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10); err != nil {
-				t.Fatal(err)
-			}
+func setSocketOption(t *testing.T, sockets []int, level, option, value int) {
+	for _, fd := range sockets {
+		if err := unix.SetsockoptInt(fd, level, option, value); err != nil {
+			t.Fatal(err)
 		}
 	}
 }
