@@ -129,8 +129,9 @@ func (t *Trust) Establish(state *tls.ConnectionState) {
 		return
 	}
 	t.until = t.credentials.certificate.Leaf.NotAfter
-	for _, c := range state.PeerCertificates {
-		if c.NotAfter.Before(t.until) {
+	for i, c := range state.PeerCertificates {
+		unused := i > 0 && t.identity.now().After(c.NotAfter) // or the chain would not have passed
+		if !unused && c.NotAfter.Before(t.until) {
 			t.until = c.NotAfter
 		}
 	}
