@@ -28,9 +28,11 @@ type Host struct {
 func NewHost(loop *netpoll.Loop) *Host { return &Host{loop: loop} }
 
 // Refusal is a server's reason for not opening a stream. It is the stream's [netpoll.Conn.ReadErr].
-type Refusal uint8
+type Refusal uint8 //nolint:errname // a decision first, and an error only to the client
 
 // The refusals. One of a later release counts as [Busy].
+//
+//nolint:errname // as for the type
 const (
 	Admitted Refusal = iota
 	Retired          // another trunk may take the stream

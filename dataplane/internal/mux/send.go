@@ -54,7 +54,7 @@ func (s *stream) Send(first, second []byte) (int, error) {
 		return 0, unix.EPIPE
 	}
 	allowed := min(size, s.sendWindow())
-	if allowed <= 0 || t.conn.WriteErr() != nil { // whose end follows once its input has been read
+	if allowed <= 0 || t.failing() {
 		return 0, nil
 	}
 	n := t.allot(s, allowed)

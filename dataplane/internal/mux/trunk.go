@@ -91,7 +91,10 @@ func (t *Trunk) Retire() {
 }
 
 // Retired reports that it takes no more streams.
-func (t *Trunk) Retired() bool { return t.retired || t.ended || t.conn.WriteErr() != nil }
+func (t *Trunk) Retired() bool { return t.retired || t.ended || t.failing() }
+
+// failing reports that it cannot be written to. Its end follows once its input has been read.
+func (t *Trunk) failing() bool { return t.conn.WriteErr() != nil }
 
 // Streams counts those that are open.
 func (t *Trunk) Streams() int { return len(t.streams) }
@@ -172,12 +175,12 @@ func (t *Trunk) accept(id uint32, purpose int) error {
 	if refusal == Retired {
 		t.Retire()
 	}
-	if refusal != Admitted {
+	if refusal == Admitted {
+		conn := t.newStream(id).events.Conn()
+		t.host.loop.Step(conn, func() { t.server.Serve(conn, purpose) })
+	} else {
 		t.writeControl(refuseFrame, id, int(refusal))
-		return nil
 	}
-	conn := t.newStream(id).events.Conn()
-	t.host.loop.Step(conn, func() { t.server.Serve(conn, purpose) })
 	return nil
 }
 

@@ -63,7 +63,7 @@ func (c *Conn) startDial(source netip.Addr) (f fault.Fault) {
 }
 
 func protocolOf(kind pool.Kind) secure.Protocol {
-	switch kind { //nolint:exhaustive // the rest are HTTP/1.1
+	switch kind {
 	case pool.Tunnel:
 		return secure.ProtocolTCP
 	case pool.Stream:
