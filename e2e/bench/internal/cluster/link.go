@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirmesh/weir/e2e/bench/internal/bench"
+	"github.com/weirmesh/weir/e2e/internal/proc"
 )
 
 const (
@@ -37,7 +39,8 @@ func (c *cluster) startLink(l link, pairs []*pair) error {
 		return err
 	}
 	defer device.Close()
-	cmd := exec.Command(bench.Built(linkPackage), "-delay", (l.roundTrip / 2).String(), "-loss", fmt.Sprint(l.loss))
+	// A network does not wait for the pods to leave it a core.
+	cmd := exec.Command("nice", "-n", "-10", bench.Built(linkPackage), "-delay", (l.roundTrip / 2).String(), "-loss", fmt.Sprint(l.loss))
 	cmd.Stdin = device
 	if _, err := c.group.Start("the link", cmd); err != nil {
 		return err
@@ -70,25 +73,23 @@ func newTUN(name string) (*os.File, error) {
 	return device, nil
 }
 
-// check fails unless the kernel's counts show that the link carried packets, and
-// lost about the share that it should.
-func (l link) check() error {
+// check fails unless the kernel's counts come to show that the link lost about the
+// share that it should. Packets that are still on their way count as lost.
+func (l link) check(ctx context.Context) error {
 	self, err := procfs.Self()
 	if err != nil {
 		return err
 	}
-	devices, err := self.NetDev()
-	if err != nil {
-		return err
-	}
-	counts := devices[linkDevice]
-	offered := float64(counts.TxPackets + counts.TxDropped)
-	lost := 1 - float64(counts.RxPackets)/offered
-	if offered == 0 || lost < l.loss/2 || lost > l.loss*2+0.001 {
-		return fmt.Errorf("the link lost %.2f%% of %.0f packets, and not %g%%", 100*lost, offered, 100*l.loss)
-	}
-	progress("the link lost %.2f%% of %.0f packets, of %d bytes on average", 100*lost, offered, counts.TxBytes/counts.TxPackets)
-	return nil
+	var offered, lost float64
+	err = proc.Await(ctx, fmt.Sprintf("the link's loss to be about %g%%", 100*l.loss), func() (bool, error) {
+		devices, err := self.NetDev()
+		counts := devices[linkDevice]
+		offered = float64(counts.TxPackets + counts.TxDropped)
+		lost = 1 - float64(counts.RxPackets)/offered
+		return offered > 0 && lost >= l.loss/2 && lost <= 2*l.loss, err
+	})
+	progress("the link lost %.2f%% of %.0f packets", 100*lost, offered)
+	return err
 }
 
 // useCubic gives a pod Linux's default congestion control, whatever the machine's.

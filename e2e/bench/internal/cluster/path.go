@@ -78,7 +78,7 @@ func (l link) measure(ctx context.Context, c *cluster) (bench.Table, error) {
 		return nil, err
 	}
 	if l != (link{}) {
-		err = l.check()
+		err = l.check(ctx)
 	}
 	return table, errors.Join(err, pairs[0].checkSecured(ctx), pairs[1].checkSecured(ctx))
 }
