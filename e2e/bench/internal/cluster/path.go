@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirmesh/weir/e2e/bench/internal/bench"
@@ -96,7 +97,7 @@ func preparePath(ctx context.Context, p *pair) (pairTrial, error) {
 			beside, err = small.Run(ctx, length)
 			return err
 		})
-		if err != nil {
+		if err := errors.Join(err, p.awaitQuiet(ctx)); err != nil {
 			return err
 		}
 		one, err1 := p.goodput(ctx, 1, length)
@@ -125,7 +126,28 @@ func (p *pair) goodput(ctx context.Context, downloads int, length time.Duration)
 		})
 	}
 	err := running.Wait()
-	return float64(total.Load()), err
+	return float64(total.Load()), errors.Join(err, p.awaitQuiet(ctx))
+}
+
+// awaitQuiet keeps what is left of a download, in the sockets and on the link, out of
+// the next load. It returns after a pause in which the pods sent and got next to nothing.
+func (p *pair) awaitQuiet(ctx context.Context) error {
+	const pause, nextToNothing = 100 * time.Millisecond, 10 // packets
+	self, err := procfs.Self()
+	if err != nil {
+		return err
+	}
+	var earlier uint64
+	return proc.AwaitWithin(ctx, proc.Patience, pause, "the downloads' last packets", func() (bool, error) {
+		devices, err := self.NetDev()
+		var packets uint64
+		for _, pod := range p.pods() {
+			packets += devices[pod.network.name].RxPackets + devices[pod.network.name].TxPackets
+		}
+		quiet := packets-earlier <= nextToNothing
+		earlier = packets
+		return quiet, err
+	})
 }
 
 // downloadDuring starts work once a download's head has come, and returns the bytes
