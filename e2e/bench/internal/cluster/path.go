@@ -37,7 +37,6 @@ func pathScenarios() (all []bench.Scenario) {
 		link        link
 	}{
 		{"path-direct", "no delay and no loss", link{}},
-		{"path-10ms", "a round trip of 10 ms and no loss", link{10 * time.Millisecond, 0}},
 		{"path-1ms-loss", "a round trip of 1 ms and 1% loss each way", link{time.Millisecond, 0.01}},
 		{"path-10ms-loss", "a round trip of 10 ms and 1% loss each way", link{10 * time.Millisecond, 0.01}},
 	} {
