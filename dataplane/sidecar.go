@@ -88,7 +88,6 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 		pod.noteRedirect(dialer.Check(running))
 		following.Go(func() { pod.watchReadiness(running, dialer.Check) })
 		following.Go(func() { pod.client.Run(running) })
-		following.Go(func() { keepProgramSmall(running, log) })
 		impatient := time.AfterFunc(controllerWait, pod.stopWaiting)
 		select {
 		case <-ctx.Done():
