@@ -360,7 +360,8 @@ func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 
 type idleOwner struct{}
 
-func (idleOwner) Evict() {}
+func (idleOwner) Evict()          {}
+func (idleOwner) Contention() int { return 0 }
 
 func describe(actions Actions) string {
 	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAnswer Send Refuse Cancel StandBy RetireLink

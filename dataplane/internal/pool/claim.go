@@ -110,10 +110,27 @@ func (h *host) idleLink(loop int, t *Ticket, p *endpoints.PoolPolicy, now time.D
 	}
 	for _, c := range choices {
 		if link := h.loops[loop].idle[c].Back(); link != nil && t.mayUse(link) && h.lasts(link, p, now) {
-			return link
+			return h.leastContended(link, t, p, now)
 		}
 	}
 	return nil
+}
+
+// contenders is how many idle links are compared. It is enough to find one on each trunk.
+const contenders = 24
+
+// leastContended is the most recently used link, or one before it whose trunk is quieter.
+func (h *host) leastContended(latest *Link, t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
+	if !latest.Meshed() || latest.loop != t.Loop {
+		return latest
+	}
+	best, least := latest, latest.owner.Contention()
+	for link, seen := latest.node.Prev(), 1; least > 0 && link != nil && seen < contenders; link, seen = link.node.Prev(), seen+1 {
+		if contention := link.owner.Contention(); contention < least && t.mayUse(link) && h.lasts(link, p, now) {
+			best, least = link, contention
+		}
+	}
+	return best
 }
 
 // justDialled is the age up to which a link that was dialled ahead of its request is as good as a new one.

@@ -27,6 +27,9 @@ const (
 type Owner interface {
 	// Evict asks the owner to close its idle connection and call [Link.Closed].
 	Evict()
+	// Contention ranks an idle connection by the other traffic that its next exchange would have to share the wire
+	// with. Zero is none that matters. It is called on the link's loop.
+	Contention() int
 }
 
 // Link is the pool's entry for one connection.

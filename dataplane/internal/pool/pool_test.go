@@ -28,7 +28,8 @@ type linkOwner struct {
 	link *Link
 }
 
-func (o linkOwner) Evict() { o.evicted = append(o.evicted, o.link) }
+func (o linkOwner) Evict()        { o.evicted = append(o.evicted, o.link) }
+func (linkOwner) Contention() int { return 0 }
 
 // newFixture takes settings as "field=value field=value".
 func newFixture(t *testing.T, count int, settings string) *fixture {

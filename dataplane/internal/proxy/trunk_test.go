@@ -172,25 +172,38 @@ func TestSmallMessageOvertakesBulkOnACongestedTrunk(t *testing.T) {
 	small.server.Expect("urgent")
 }
 
+// flow makes a tunnel count as a bulk transfer.
+func (m *mesh) flow(o openTunnel) openTunnel {
+	for range 6 {
+		o.caller.Relay(string(make([]byte, 32<<10)), o.server)
+	}
+	m.Settle()
+	return o
+}
+
+func TestRequestTakesTheIdleLinkThatIsAwayFromBulk(t *testing.T) {
+	m, s, p := meshedPair(t, "")
+	first, beside := s.Call(rig.Get("a")), p.app.Receive(rig.Get("a"))
+	m.flow(p.tunnel(s))
+	second, away := s.Call(rig.Get("b")), p.app.Receive(rig.Get("b"))
+	p.expectTrunks(2)
+	away.Relay(rig.OK("b"), second)
+	beside.Relay(rig.OK("a"), first) // which makes it the most recently used
+	first.Relay(rig.Get("c"), away)
+}
+
 func TestNewStreamsAvoidBulkOnUpToEightTrunks(t *testing.T) {
 	const maxTrunks = 8
 	m, s, p := meshedPair(t, "")
-	flow := func(o openTunnel) openTunnel {
-		for range 6 {
-			o.caller.Relay(string(make([]byte, 32<<10)), o.server)
-		}
-		m.Settle()
-		return o
-	}
 	var bulk []openTunnel
 	for n := 1; n <= maxTrunks+1; n++ {
-		bulk = append(bulk, flow(p.tunnel(s)))
+		bulk = append(bulk, m.flow(p.tunnel(s)))
 		p.expectTrunks(min(n, maxTrunks))
 	}
 
 	m.Advance(time.Minute)
 	for _, o := range bulk {
-		flow(o)
+		m.flow(o)
 	}
 	p.tunnel(s)
 	p.expectTrunks(maxTrunks + 1) // that of the check, which must get no stream or there would be one more each minute

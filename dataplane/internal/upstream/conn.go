@@ -171,6 +171,14 @@ func (c *Conn) timerFired() {
 // Evict implements [pool.Owner].
 func (c *Conn) Evict() { c.dialer.loop.PostFor(c, c.Close) }
 
+// Contention implements [pool.Owner].
+func (c *Conn) Contention() int {
+	if t := c.trunk; t != nil && (t.far() || t.CarriesBulk()) {
+		return t.load() - t.idle
+	}
+	return 0
+}
+
 // Retire gives the link no more requests.
 func (c *Conn) Retire() {
 	if c.state == open {

@@ -129,6 +129,13 @@ func (d *Dialer) trim(limit int) (excess int) {
 
 // setIdle puts a connection among the idle ones, or takes it out.
 func (d *Dialer) setIdle(c *Conn, idle bool) {
+	switch was := c.idleNode.Listed(); {
+	case c.trunk == nil, idle == was:
+	case idle:
+		c.trunk.idle++
+	default:
+		c.trunk.idle--
+	}
 	c.idleNode.Remove()
 	if idle {
 		d.idle.PushBack(&c.idleNode, c)

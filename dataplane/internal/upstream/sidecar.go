@@ -37,6 +37,7 @@ type sidecar struct {
 type trunk struct {
 	*mux.Trunk
 	trust secure.Trust
+	idle  int // of its streams, those that are idle links
 }
 
 func (d *Dialer) sidecarAt(t *streamTarget) *sidecar {
@@ -60,8 +61,10 @@ func (s *sidecar) sinceCheck() time.Duration { return s.dialer.loop.Now() - s.ch
 
 func (t *trunk) usable() bool { return !t.Retired() && t.trust.Holds() && !t.Stalled() }
 
+func (t *trunk) far() bool { return t.RoundTrip() >= farRoundTrip }
+
 func (t *trunk) crowded() bool {
-	return t.Streams() >= nearStreams || t.Streams() > 0 && (t.RoundTrip() >= farRoundTrip || t.CarriesBulk())
+	return t.Streams() >= nearStreams || t.Streams() > 0 && (t.far() || t.CarriesBulk())
 }
 
 // load ranks crowded trunks.
@@ -104,7 +107,7 @@ func (s *sidecar) place(d *streamDial, spread bool) fault.Fault {
 	case best == nil && awaited == nil:
 		awaited, f = s.shakeHands(&d.streamTarget)
 	case best == nil:
-	case wantsOther && usable+len(s.handshakes) < maxTrunks && (awaited == nil || best.RoundTrip() >= farRoundTrip):
+	case wantsOther && usable+len(s.handshakes) < maxTrunks && (awaited == nil || best.far()):
 		awaited, _ = s.shakeHands(&d.streamTarget) // there is a trunk to make do with
 	case !wantsOther, awaited != nil && awaited.waiters.Len() >= best.load():
 		awaited = nil
