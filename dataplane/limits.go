@@ -11,8 +11,8 @@ const (
 	defaultBufferBytes = 256 << 20
 	// reservedDescriptors are for the admin server, DNS, files, a sidecar's listeners and their spare.
 	reservedDescriptors = 320
-	// loopDescriptors are a loop's epoll instance, its wake-up and the two ends of its pipe.
-	loopDescriptors = 4
+	// loopDescriptors are a loop's epoll instance and a copy of that, its wake-up and the two ends of its pipe.
+	loopDescriptors = 5
 	// leastConnections are a caller's and an endpoint's.
 	leastConnections = 2
 )

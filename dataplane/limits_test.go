@@ -44,7 +44,7 @@ func limitDescriptors(t *testing.T, n uint64) {
 
 func TestConnectionsGetTheDescriptorsThatAreLeftAndAtLeastHalf(t *testing.T) {
 	limitDescriptors(t, 1000)
-	for loops, want := range map[int]int{1: 676, 8: 648, 200: 100} {
+	for loops, want := range map[int]int{1: 675, 8: 640, 160: 100} {
 		if got, err := socketsByDescriptors(loops); got != want || err != nil {
 			t.Errorf("%d loops leave %d connections (%v), want %d", loops, got, err, want)
 		}
@@ -73,9 +73,9 @@ func TestSidecarDividesItsMemoryLimit(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(none))
 	limitDescriptors(t, 1000)
 	for _, c := range []struct{ limit, connections, buffers, heap int }{
-		{0, 676, 256 << 20, none},
+		{0, 675, 256 << 20, none},
 		{5 << 20, 426, 1280 << 10, 3 << 20},
-		{5 << 30, 676, 256 << 20, 3 << 30},
+		{5 << 30, 675, 256 << 20, 3 << 30},
 	} {
 		connections, buffers, err := (&Sidecar{Workers: 1, MemoryLimit: c.limit}).shareMemory()
 		if heap := int(debug.SetMemoryLimit(none)); connections != c.connections || buffers != c.buffers || heap != c.heap || err != nil {

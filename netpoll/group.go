@@ -85,7 +85,7 @@ func (g *Group) Run(ctx context.Context) error {
 			stopped := false
 			context.AfterFunc(ctx, func() { l.Post(func() { stopped = true }) })
 			for yielded := l.now; !stopped && errs[i] == nil; {
-				if l.now-yielded > yieldInterval {
+				if l.now-yielded > yieldInterval && l.parking.file == nil {
 					yielded = l.now
 					runtime.Gosched()
 				}

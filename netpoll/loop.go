@@ -75,6 +75,7 @@ type Loop struct {
 	buffers buffer.Pool
 	trimmer *Timer
 	sweeper sweeper
+	parking parking
 
 	largeReader *Conn // see frameAllowance
 }
@@ -91,6 +92,7 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 		now:     cfg.Clock(),
 		epoll:   epoll,
 		spare:   -1,
+		parking: parking{fd: -1},
 		scratch: make([]byte, bulkRead),
 		buffers: buffer.NewPool(cfg.BufferLimit/cfg.Loops, cfg.Scribble),
 	}
@@ -98,7 +100,9 @@ func newLoop(g *Group, cfg Config) (*Loop, error) {
 	l.publishSpareMemory()
 	l.trimmer = l.NewTimer(l.buffers.Trim)
 	l.sweeper.init(l)
-	if err := errors.Join(l.pipe.open(), l.inbox.open(l)); err != nil {
+	l.resetParking()
+	// The runtime polls only a file that does not block. To epoll_wait that makes no difference.
+	if err := errors.Join(unix.SetNonblock(epoll, true), l.pipe.open(), l.inbox.open(l)); err != nil {
 		l.close()
 		return nil, err
 	}
@@ -185,13 +189,16 @@ func (l *Loop) poll(wait bool) (n int, err error) {
 	if wait && !l.hasDeferredWork() {
 		timeout = l.untilNextTimer()
 	}
-	n, err = unix.EpollWait(l.epoll, l.events[:], timeout)
+	n, err = l.wait(timeout)
 	l.inbox.sleeping.Store(false)
 	// A process that was stopped gets EINTR. What came meanwhile must be seen before timers fire.
 	for errors.Is(err, unix.EINTR) {
 		n, err = unix.EpollWait(l.epoll, l.events[:], 0)
 	}
 	l.now = l.clock()
+	if wait {
+		l.reviewParking()
+	}
 	asked := l.turnEnded + time.Duration(timeout)*time.Millisecond
 	if wait && timeout >= 0 && l.now-asked > tolerableDelay {
 		l.stalledAt = l.now
@@ -241,6 +248,7 @@ func (l *Loop) close() {
 			r.socket.destroy()
 		}
 	}
+	l.parking.close()
 	l.pipe.close()
 	closeFD(l.spare)
 	closeFD(l.epoll)

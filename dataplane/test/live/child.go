@@ -39,7 +39,7 @@ const (
 	sidecarBufferBytes  = memoryLimit / 4
 	sidecarHeap         = memoryLimit / 5 * 3
 	reservedDescriptors = 320
-	loopDescriptors     = 4
+	loopDescriptors     = 5
 )
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})

@@ -1,0 +1,45 @@
+package netpoll
+
+import (
+	"testing"
+	"time"
+)
+
+func TestQuietLoopParksAndStillHearsTimersAndTasksUntilItIsBusy(t *testing.T) {
+	g, err := NewGroup(Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer g.Close()
+	l := g.Loops()[0]
+	turnUntil := func(done *bool) {
+		for !*done {
+			if _, err := l.Turn(true); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	late := l.NewTimer(func() { t.Fatal("the loop has slept through its news") })
+	late.Set(l.Now() + time.Minute)
+	for range 2 { // the first wait is in epoll_wait, and the second needs an earlier deadline than the last
+		fired, posted := false, false
+		l.NewTimer(func() { fired = true }).Set(l.Now() + 20*longWait)
+		turnUntil(&fired)
+		time.AfterFunc(2*longWait, func() { l.Post(func() { posted = true }) })
+		turnUntil(&posted)
+		if l.parking.file == nil {
+			t.Fatal("the loop does not park after a long wait")
+		}
+	}
+	busy := false
+	var again func()
+	again = func() {
+		busy = l.parking.file == nil
+		l.Post(again)
+	}
+	l.Post(again)
+	turnUntil(&busy)
+	if l.parking.fd < 0 {
+		t.Error("the loop has lost the descriptor that it parks on")
+	}
+}
