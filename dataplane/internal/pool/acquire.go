@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/health"
+	"github.com/weirmesh/weir/endpoints"
 )
 
 // Acquire grants t a slot, refuses it, or queues it. It reports whether t has
@@ -137,7 +138,12 @@ func (s *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 }
 
 func (s *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
-	if e := s.open[kind].Pick(s.pool.Policy().Balancer, now, s.pool.rng, avoid); e != nil {
+	balancer := s.pool.Policy().Balancer
+	// An upgraded connection is no load, and outlasts any figure for latency. They would all go to whichever endpoint looks best just now.
+	if kind == Upgrade {
+		balancer.Algorithm = endpoints.RoundRobin
+	}
+	if e := s.open[kind].Pick(balancer, now, s.pool.rng, avoid); e != nil {
 		return e.Value
 	}
 	return nil

@@ -3,6 +3,7 @@ package stage_test
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -367,5 +368,30 @@ func TestEndpointThatFailsFastAttractsNoTrafficFromBusySiblings(t *testing.T) {
 		if sick.requests > 24 {
 			t.Errorf("%s gave it %d of 40 requests", algorithm, sick.requests)
 		}
+	}
+}
+
+func TestUpgradesGoToEachEndpointInTurn(t *testing.T) {
+	const upgrade = "GET / HTTP/1.1\r\nHost: test\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"
+	r := rig.New(t, rig.Config{})
+	members := []*rig.Endpoint{r.Endpoint(), r.Endpoint(), r.Endpoint()}
+	s := r.Service(endpoints.ProtocolHTTP, "", members...)
+	taken := make([]int, len(members))
+	for range 12 {
+		caller := s.Call(upgrade)
+		var server *rig.Peer
+		at := 0
+		r.Await(func() bool {
+			at = (at + 1) % len(members)
+			server = members[at].Poll()
+			return server != nil
+		})
+		server.Expect(upgrade)
+		r.Advance(time.Duration(1+at*at*10) * time.Millisecond)
+		server.Relay("HTTP/1.1 101 OK\r\nUpgrade: x\r\n\r\n", caller)
+		taken[at]++
+	}
+	if !slices.Equal(taken, []int{4, 4, 4}) {
+		t.Errorf("the endpoints have %v connections", taken)
 	}
 }
