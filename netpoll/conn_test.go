@@ -39,7 +39,7 @@ func TestRefusedDialFailsBothWaysAndSendsNothing(t *testing.T) {
 	// A port that is bound but not listening refuses, and nobody else can take it.
 	fd := must(newSocket(anyPort.Addr()))
 	defer closeFD(fd)
-	check(unix.Bind(fd, sockaddr(anyPort)))
+	check(addressCall(unix.SYS_BIND, fd, anyPort))
 	told := false
 	c := must(r.loop.Dial(must(localAddress(fd)), HandlerFunc(func() { told = true })))
 	c.Write([]byte("never sent"))

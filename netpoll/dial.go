@@ -48,14 +48,14 @@ func (d Dialer) connect(fd int, to netip.AddrPort) error {
 	}
 	if d.From.IsValid() {
 		// A port that bind chose would serve one destination, where connect's serves all.
-		if err := unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1); err != nil {
+		if err := SetOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1); err != nil {
 			return fmt.Errorf("set IP_BIND_ADDRESS_NO_PORT: %w", err)
 		}
-		if err := unix.Bind(fd, sockaddr(netip.AddrPortFrom(d.From, 0))); err != nil {
+		if err := addressCall(unix.SYS_BIND, fd, netip.AddrPortFrom(d.From, 0)); err != nil {
 			return fmt.Errorf("bind %s: %w", d.From, err)
 		}
 	}
-	return unix.Connect(fd, sockaddr(to))
+	return addressCall(unix.SYS_CONNECT, fd, to)
 }
 
 // unconfirmed is a connection's handler until [Dialer.Confirm] has been asked.

@@ -66,7 +66,7 @@ func (ln *Listener) bind() (err error) {
 	if ln.address.Addr().IsLoopback() {
 		useSimplestCongestionControl(ln.fd)
 	}
-	if err := unix.Bind(ln.fd, sockaddr(ln.address)); err != nil {
+	if err := addressCall(unix.SYS_BIND, ln.fd, ln.address); err != nil {
 		return err
 	}
 	if err := unix.Listen(ln.fd, backlog); err != nil {

@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
@@ -32,7 +33,7 @@ func newSocket(like netip.Addr) (int, error) {
 		return -1, fmt.Errorf("create socket: %w", err)
 	}
 	for _, o := range socketOptions {
-		if err := unix.SetsockoptInt(fd, o.level, o.name, o.value); err != nil {
+		if err := SetOption(fd, o.level, o.name, o.value); err != nil {
 			closeFD(fd)
 			return -1, fmt.Errorf("set socket option: %w", err)
 		}
@@ -47,16 +48,36 @@ func useSimplestCongestionControl(fd int) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // a sandbox may refuse
 }
 
-func sockaddr(a netip.AddrPort) unix.Sockaddr {
+// addressCall is bind or connect.
+func addressCall(trap uintptr, fd int, a netip.AddrPort) error {
+	var port [2]byte
+	binary.BigEndian.PutUint16(port[:], a.Port())
 	if a.Addr().Is4() {
-		return &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
+		raw := unix.RawSockaddrInet4{Family: unix.AF_INET, Port: binary.NativeEndian.Uint16(port[:]), Addr: a.Addr().As4()}
+		_, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&raw)), unsafe.Sizeof(raw))
+		return errorOf(errno)
 	}
-	address := &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
+	raw := unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: binary.NativeEndian.Uint16(port[:]), Addr: a.Addr().As16()}
 	if zone := a.Addr().Zone(); zone != "" {
 		index, _ := strconv.Atoi(zone) // the kernel refuses a link-local address that lacks one
-		address.ZoneId = uint32(index)
+		raw.Scope_id = uint32(index)
 	}
-	return address
+	_, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&raw)), unsafe.Sizeof(raw))
+	return errorOf(errno)
+}
+
+// SetOption is [unix.SetsockoptInt] for a loop. Like its other calls it is raw, and so does not wake the runtime's monitor.
+func SetOption(fd, level, name, value int) error {
+	raw := int32(value)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&raw)), unsafe.Sizeof(raw), 0)
+	return errorOf(errno)
+}
+
+func errorOf(errno unix.Errno) error {
+	if errno == 0 {
+		return nil
+	}
+	return errno
 }
 
 func localAddress(fd int) (netip.AddrPort, error) { return addressOf(unix.Getsockname(fd)) }
@@ -132,11 +153,10 @@ func (c *Conn) untransmitted() int {
 
 // socketError takes the error that the kernel holds for a socket, if any.
 func socketError(fd int) error {
-	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
-	if errno != 0 {
-		return unix.Errno(errno)
-	}
-	return err
+	held, size := int32(0), uint32(4)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_ERROR,
+		uintptr(unsafe.Pointer(&held)), uintptr(unsafe.Pointer(&size)), 0)
+	return errorOf(cmp.Or(unix.Errno(held), errno))
 }
 
 func resetOnClose(fd int) {

@@ -111,7 +111,8 @@ func (d *Dialer) Close() { _ = unix.Close(d.tester) }
 
 // confined returns nil if the kernel lets marked packets go nowhere but to the application.
 func (d *Dialer) confined() error {
-	if _, err := unix.Write(d.tester, nil); errors.Is(err, unix.EPERM) {
+	// It is raw for the same reason as [netpoll.SetOption].
+	if _, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(d.tester), 0, 0); errno == unix.EPERM {
 		return nil
 	}
 	return ErrNoRules
@@ -195,5 +196,5 @@ func markIPv4(fd int) error { return mark(fd, unix.IPPROTO_IP, unix.IP_TTL) }
 func markIPv6(fd int) error { return mark(fd, unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS) }
 
 func mark(fd, level, hopLimit int) error {
-	return errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PRIORITY, markPriority), unix.SetsockoptInt(fd, level, hopLimit, markHopLimit))
+	return errors.Join(netpoll.SetOption(fd, unix.SOL_SOCKET, unix.SO_PRIORITY, markPriority), netpoll.SetOption(fd, level, hopLimit, markHopLimit))
 }
