@@ -54,7 +54,7 @@ proxy:
   # required and at least 32Mi. Set the CPU limit to `null` to have none.
   resources:
     requests:
-      cpu: 20m
+      cpu: 50m
       memory: 32Mi
     limits:
       cpu: "1"
