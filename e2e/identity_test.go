@@ -143,7 +143,7 @@ func TestEveryCertificateRotatesUnderLoadWithNoFailedRequest(t *testing.T) {
 	issuer := supplyIssuer(c)
 	upgradeChart(t, c, fmt.Sprintf("controller.rootLifetime=1m,identity.issuerSecret=issuer,identity.lifetime=%s,identity.rootLifetime=%s", lifetime, 4*lifetime))
 
-	// Every request takes a handshake, and no retry hides one that fails.
+	// Every request opens a stream, so the first after each renewal takes a handshake. No retry hides one that fails.
 	applyPolicy(ns, "handshakes", "targetRefs: [{name: server}], pool: {maxIdle: 0}, retries: {attempts: 0}")
 	server, clients := ns.Server("server", 1), ns.Client("client")
 	caller := dialDiscovery(t, c, ns)
@@ -181,10 +181,11 @@ func TestEveryCertificateRotatesUnderLoadWithNoFailedRequest(t *testing.T) {
 
 	report := stop()
 	metrics := client.Metrics()
-	handshakes, faults := metrics.Sum("weir_tls_connections_total", toServer(ns, nil)), metrics.Sum("weir_errors_total", nil)
+	streams, faults := metrics.Sum("weir_tls_connections_total", toServer(ns, nil)), metrics.Sum("weir_errors_total", nil)
+	handshakes := metrics.Sum("weir_tls_handshakes_total", toServer(ns, nil))
 	t.Logf("%d requests took %v handshakes", report.Requests, handshakes)
-	if report.Failed() > 0 || faults > 0 || int(handshakes) < report.Requests {
-		t.Errorf("got %+v, with %v handshakes and %v errors in the sidecar", report, handshakes, faults)
+	if report.Failed() > 0 || faults > 0 || int(streams) < report.Requests || handshakes < 3 {
+		t.Errorf("got %+v, with %v streams, %v handshakes and %v errors in the sidecar", report, streams, handshakes, faults)
 	}
 	caller = dialDiscovery(t, c, c.MeshedNamespace())
 	if _, err := caller.open(caller.token(inject.TokenAudience, true)); err != nil {
