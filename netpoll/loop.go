@@ -58,6 +58,7 @@ type Loop struct {
 	epoll   int
 	events  [maxEvents]unix.EpollEvent
 	sockets []registration // by descriptor
+	owned   int            // how many of those have a socket
 	streams []*Conn
 
 	inbox   inbox
@@ -184,6 +185,7 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 func (l *Loop) poll(wait bool) (n int, err error) {
 	timeout := 0
 	if wait {
+		l.reviewParking()
 		l.inbox.sleeping.Store(true) // before its tasks are looked at: see [inbox.post]
 	}
 	if wait && !l.hasDeferredWork() {
@@ -196,9 +198,7 @@ func (l *Loop) poll(wait bool) (n int, err error) {
 		n, err = unix.EpollWait(l.epoll, l.events[:], 0)
 	}
 	l.now = l.clock()
-	if wait {
-		l.reviewParking()
-	}
+	l.parking.lastWait = l.now - l.turnEnded
 	asked := l.turnEnded + time.Duration(timeout)*time.Millisecond
 	if wait && timeout >= 0 && l.now-asked > tolerableDelay {
 		l.stalledAt = l.now
@@ -231,10 +231,12 @@ func (l *Loop) own(fd int, s socket) {
 		l.sockets = append(l.sockets, registration{})
 	}
 	l.sockets[fd].socket = s
+	l.owned++
 }
 
 func (l *Loop) disown(fd int) {
 	l.sockets[fd] = registration{generation: l.sockets[fd].generation + 1}
+	l.owned--
 }
 
 func (l *Loop) control(op, fd int, events uint32) error {

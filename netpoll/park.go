@@ -18,6 +18,9 @@ const (
 	// A loop is busy after busyPolls in a row that found events at once, or busyAfter without a long wait.
 	busyPolls = 16
 	busyAfter = time.Second
+	// When parking starts, the kernel looks through all of the loop's sockets for nested epolls, at
+	// about 0.25 µs each. With more than maxParked that costs more than a burst can save.
+	maxParked = 512
 )
 
 // parking is the state of that.
@@ -29,7 +32,8 @@ type parking struct {
 	check func(fd uintptr) bool
 
 	deadline   time.Duration // that the file has, or zero
-	lastLong   time.Duration
+	lastWait   time.Duration // how long it was
+	lastLong   time.Duration // when that ended
 	readyPolls int
 	events     int // that check has found
 }
@@ -69,12 +73,12 @@ func (l *Loop) checkEvents(uintptr) (found bool) {
 	return p.events > 0
 }
 
-// reviewParking follows each wait.
+// reviewParking precedes each wait, so that no request waits for it.
 func (l *Loop) reviewParking() {
 	switch p := &l.parking; {
-	case l.now-l.turnEnded >= longWait:
+	case p.lastWait >= longWait:
 		p.lastLong = l.now
-		if p.file == nil && p.fd >= 0 {
+		if p.file == nil && p.fd >= 0 && l.owned <= maxParked {
 			l.startParking()
 		}
 	case p.file != nil && (p.readyPolls >= busyPolls || l.now-p.lastLong >= busyAfter), p.fd < 0:

@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"net/netip"
 	"testing"
 	"time"
 )
@@ -41,5 +42,43 @@ func TestQuietLoopParksAndStillHearsTimersAndTasksUntilItIsBusy(t *testing.T) {
 	turnUntil(&busy)
 	if l.parking.fd < 0 {
 		t.Error("the loop has lost the descriptor that it parks on")
+	}
+}
+
+func TestLoopWithManySocketsParksOnlyOnceTheyHaveGone(t *testing.T) {
+	g, err := NewGroup(Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer g.Close()
+	l := g.Loops()[0]
+	parks := func() bool {
+		for range 2 {
+			fired := false
+			l.NewTimer(func() { fired = true }).Set(l.Now() + 10*longWait)
+			for !fired {
+				if _, err := l.Turn(true); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}
+		return l.parking.file != nil
+	}
+	var listeners []*Listener
+	for range maxParked {
+		ln, err := l.Listen(netip.MustParseAddrPort("127.0.0.1:0"), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		listeners = append(listeners, ln)
+	}
+	if parks() {
+		t.Fatal("the loop parks with too many sockets")
+	}
+	for _, ln := range listeners {
+		ln.Close()
+	}
+	if !parks() {
+		t.Error("the loop does not park once its sockets have closed")
 	}
 }
