@@ -140,8 +140,8 @@ func (s *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 func (s *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
 	balancer := s.pool.Policy().Balancer
 	// An upgraded connection is no load, and outlasts any figure for latency. They would all go to whichever endpoint looks best just now.
-	if kind == Upgrade {
-		balancer.Algorithm = endpoints.RoundRobin
+	if kind == Upgrade && balancer.Algorithm == endpoints.PeakEWMA {
+		balancer.Algorithm = endpoints.LeastRequest
 	}
 	if e := s.open[kind].Pick(balancer, now, s.pool.rng, avoid); e != nil {
 		return e.Value

@@ -371,13 +371,13 @@ func TestEndpointThatFailsFastAttractsNoTrafficFromBusySiblings(t *testing.T) {
 	}
 }
 
-func TestUpgradesGoToEachEndpointInTurn(t *testing.T) {
+func TestUpgradesSpreadWhateverTheEndpointsLatency(t *testing.T) {
 	const upgrade = "GET / HTTP/1.1\r\nHost: test\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"
 	r := rig.New(t, rig.Config{})
 	members := []*rig.Endpoint{r.Endpoint(), r.Endpoint(), r.Endpoint()}
 	s := r.Service(endpoints.ProtocolHTTP, "", members...)
 	taken := make([]int, len(members))
-	for range 12 {
+	for range 90 {
 		caller := s.Call(upgrade)
 		var server *rig.Peer
 		at := 0
@@ -391,7 +391,7 @@ func TestUpgradesGoToEachEndpointInTurn(t *testing.T) {
 		server.Relay("HTTP/1.1 101 OK\r\nUpgrade: x\r\n\r\n", caller)
 		taken[at]++
 	}
-	if !slices.Equal(taken, []int{4, 4, 4}) {
+	if slices.Min(taken) < 18 {
 		t.Errorf("the endpoints have %v connections", taken)
 	}
 }
