@@ -233,6 +233,7 @@ func expectDocumentedMetrics(t *testing.T, scrapes ...harness.Metrics) {
 		for _, pair := range family.GetMetric()[0].GetLabel() {
 			labels = append(labels, pair.GetName())
 		}
+		slices.Sort(labels) // their order means nothing in the text format
 		documented := slices.Sorted(strings.FieldsSeq(labelNames.Replace(row[3])))
 		if !strings.EqualFold(row[2], family.GetType().String()) || !slices.Equal(labels, documented) {
 			t.Errorf("docs/metrics.md has %s, but it is a %s with %v", row[0], family.GetType(), labels)
