@@ -348,7 +348,7 @@ func TestStaleEventDoesNotReachADescriptorsNextOwner(t *testing.T) {
 		awaitKernel(t, c.fd, 0)
 	}
 	must(r.loop.Turn(false))
-	equal(t, "the heir is still connecting", heir.Connecting(), true)
+	equal(t, "the heir has hung up", heir.hungUp, false)
 
 	say(r.adopt(must(server.AcceptTCP())), "hello")
 	r.until("the heir's own input", func() bool { return string(heir.Input()) == "hello" })

@@ -99,7 +99,7 @@ func (ln *Listener) handle(uint32) {
 		fd, err := accept(ln.fd)
 		switch {
 		case err == nil:
-			ln.acceptor.Accepted(ln.loop.newConn(fd))
+			ln.serve(ln.loop.newConn(fd))
 		case errors.Is(err, unix.EAGAIN):
 			return
 		case errors.Is(err, unix.ECONNABORTED):
@@ -115,6 +115,16 @@ func (ln *Listener) handle(uint32) {
 			ln.acceptor.AcceptFailed(err)
 			return
 		}
+	}
+}
+
+// serve hands a connection over, and reads it if it stays on this loop. Its first bytes have
+// usually come by now, and what they cause can then share this turn's writes.
+func (ln *Listener) serve(c *Conn) {
+	moves := len(ln.loop.moves)
+	ln.acceptor.Accepted(c)
+	if len(ln.loop.moves) == moves && !c.destroyed() {
+		c.handle(unix.EPOLLIN)
 	}
 }
 

@@ -172,3 +172,12 @@ func TestCallersOnLoopbackGetReno(t *testing.T) {
 	c, _ := newRig(t, Config{}).pair()
 	equal(t, "congestion control", must(unix.GetsockoptString(int(c.fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION)), "reno")
 }
+
+func TestFirstBytesAreReadInTheTurnThatAccepts(t *testing.T) {
+	r := newRig(t, Config{})
+	peer := r.connect()
+	say(peer, "early")
+	awaitKernel(t, r.listener.fd, unix.POLLIN)
+	must(r.loop.Turn(false))
+	equal(t, "input", string(r.accepted[0].Input()), "early")
+}

@@ -73,6 +73,10 @@ func (c *Conn) markDirty() {
 
 // flush brings the socket up to date with what was asked of it in this turn.
 func (c *Conn) flush() {
+	// Within one machine a dial has usually ended by now, which saves a turn and a change of interest.
+	if c.connecting && !c.watched && established(int(c.fd)) {
+		c.handle(unix.EPOLLOUT)
+	}
 	c.sealInStep()
 	if !c.destroyed() && !c.blocked && !c.connecting {
 		if c.finWanted && !c.finSent && c.ending != resetEnding {

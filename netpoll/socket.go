@@ -190,6 +190,9 @@ func accept(listener int) (int, error) {
 // a connection for each request, it saves about 5% of the CPU.
 func acceptable(listener int) int { return int(tcpInfo(listener).Unacked) }
 
+// established is false where a sandbox does not say. BPF's names for the states have TCP's numbers.
+func established(fd int) bool { return tcpInfo(fd).State == unix.BPF_TCP_ESTABLISHED }
+
 // tcpInfo is zero where a sandbox does not say. [unix.GetsockoptTCPInfo] would put it on the heap.
 func tcpInfo(fd int) (info unix.TCPInfo) {
 	size := uint32(unix.SizeofTCPInfo)
