@@ -123,7 +123,7 @@ func (s *stream) noteSent(n int) {
 	}
 	s.unsent += int32(n)
 	s.uncredited += int32(n)
-	s.reads = s.trunk.reads
+	s.reads, s.sentSinceEnd = s.trunk.reads, s.inputErr != nil
 }
 
 // provablyUnsent counts the stream's last bytes of which the kernel has taken none.
@@ -140,6 +140,7 @@ func (t *Trunk) writeControl(kind frameType, stream uint32, value int) {
 
 // write is a step of the trunk's own, so that a later panic in a stream's handler does not end the trunk too.
 func (t *Trunk) write(f frame, first, second []byte) {
+	t.sendHeldClose()
 	if !t.owed {
 		t.owed, t.owedSince = true, t.now()
 	}

@@ -37,6 +37,7 @@ type stream struct {
 
 	ending, peerEnding bool // an end has been announced
 	ended              bool // this side has sent its end
+	sentSinceEnd       bool // it has sent data since the peer's
 	peerClosed         bool // the peer has forgotten the stream
 	closed             bool // this side has
 }
@@ -174,7 +175,11 @@ func (s *stream) CloseWrite() {
 
 // Close implements [netpoll.Transport]. Once both ends have passed there is nothing more to say.
 func (s *stream) Close() {
-	if !s.ended || s.inputErr == nil {
+	switch {
+	case s.peerClosed, s.ended && s.inputErr != nil:
+	case s.inputErr != nil && !s.sentSinceEnd && s.trunk.mayHoldClose():
+		s.trunk.holdClose(s.id)
+	default:
 		s.tell(closeFrame, 0)
 	}
 	s.release()

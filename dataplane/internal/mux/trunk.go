@@ -50,6 +50,7 @@ type Trunk struct {
 
 	windows
 	scheduler
+	lateClose
 }
 
 func (h *Host) newTrunk(conn *netpoll.Conn, server Server, closed func()) *Trunk {
@@ -58,6 +59,7 @@ func (h *Host) newTrunk(conn *netpoll.Conn, server Server, closed func()) *Trunk
 		windows: windows{base: baseWindow, peerBase: baseWindow},
 	}
 	t.timer = h.loop.NewTimerFor(conn, t.review)
+	t.closeTimer = h.loop.NewTimerFor(conn, t.sendHeldClose)
 	h.trunks++
 	conn.LimitUntransmitted(kernelQueue)
 	conn.ReadInBulk()
@@ -168,6 +170,7 @@ func (t *Trunk) accept(id uint32, purpose int) error {
 		return errStreamID
 	}
 	t.lastID = id
+	t.noteOpen()
 	refusal := Retired
 	if !t.retired {
 		refusal = t.server.Admit(purpose)
@@ -251,6 +254,7 @@ func (t *Trunk) end(err error) {
 	if t.ended {
 		return
 	}
+	t.sendHeldClose()
 	t.ended = true
 	t.host.trunks--
 	t.timer.Stop()
