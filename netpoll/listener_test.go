@@ -173,11 +173,21 @@ func TestCallersOnLoopbackGetReno(t *testing.T) {
 	equal(t, "congestion control", must(unix.GetsockoptString(int(c.fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION)), "reno")
 }
 
+// patientAcceptor returns once a connection has input.
+type patientAcceptor struct {
+	*rig
+	t *testing.T
+}
+
+func (a patientAcceptor) Accepted(c *Conn) {
+	awaitKernel(a.t, c.fd, unix.POLLIN)
+	a.rig.Accepted(c)
+}
+
 func TestFirstBytesAreReadInTheTurnThatAccepts(t *testing.T) {
 	r := newRig(t, Config{})
-	peer := r.connect()
-	say(peer, "early")
-	awaitKernel(t, r.listener.fd, unix.POLLIN)
-	must(r.loop.Turn(false))
+	r.listener.acceptor = patientAcceptor{r, t}
+	say(r.connect(), "early")
+	r.until("a connection", func() bool { return len(r.accepted) == 1 })
 	equal(t, "input", string(r.accepted[0].Input()), "early")
 }
