@@ -9,13 +9,13 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// Saturate keeps all but one of the machine's cores busy, until stop is called, limit
+// Saturate spins on each of the machine's cores, until stop is called, limit
 // has passed or the test ends. The work has the test's own claim on the CPU, so
 // it takes from all pods and daemons alike.
 func (n *Node) Saturate(limit time.Duration) (stop func()) {
 	ctx, cancel := context.WithTimeout(n.cluster.t.Context(), limit)
 	var spinning sync.WaitGroup
-	for range runtime.NumCPU() - 1 {
+	for range runtime.NumCPU() {
 		spinning.Go(func() {
 			for ctx.Err() == nil { //nolint:revive // asking is the work
 			}
