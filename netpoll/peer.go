@@ -25,6 +25,6 @@ func (c *Conn) RoundTrip() time.Duration {
 	return time.Duration(tcpInfo(int(c.fd)).Min_rtt) * time.Microsecond
 }
 
-// Retransmitting reports that a socket's retransmission timer has run out, which takes 200 ms or
-// more, and that the peer has acknowledged nothing new since. It costs a system call.
+// Retransmitting reports that a socket's retransmission timer has run out, and that
+// the peer has acknowledged nothing new since. It costs a system call.
 func (c *Conn) Retransmitting() bool { return tcpInfo(int(c.fd)).Retransmits > 0 }

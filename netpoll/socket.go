@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strconv"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -133,6 +134,16 @@ func (c *Conn) Unacknowledged() int {
 // yet to put on the wire. The writer then decides late what goes next.
 func (c *Conn) LimitUntransmitted(bytes int) {
 	_ = unix.SetsockoptInt(int(c.fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // a sandbox may refuse
+}
+
+// leastRetransmitTimeout replaces the kernel's 200 ms. It is above the 40 ms for which Linux delays an acknowledgement on a short path.
+const leastRetransmitTimeout = 60 * time.Millisecond
+
+// RetransmitSooner shortens a socket's stalls after packet loss. Its timer starts lower, from Linux 6.15, and with fewer
+// than four packets in flight it does not double for the first six tries. The peer must be Linux too.
+func (c *Conn) RetransmitSooner() {
+	_ = SetOption(int(c.fd), unix.IPPROTO_TCP, unix.TCP_RTO_MIN_US, int(leastRetransmitTimeout.Microseconds())) // an older kernel refuses
+	_ = SetOption(int(c.fd), unix.IPPROTO_TCP, unix.TCP_THIN_LINEAR_TIMEOUTS, 1)                                // a sandbox may
 }
 
 // heldByKernel counts the output, sent or not, that the peer has yet to acknowledge. A

@@ -12,8 +12,8 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// retransmitAfter is the least that Linux waits for an acknowledgement (TCP_RTO_MIN).
-const retransmitAfter = 200 * time.Millisecond
+// stalledAfter is the least that Linux usually waits for an acknowledgement (TCP_RTO_MIN).
+const stalledAfter = 200 * time.Millisecond
 
 var (
 	errStreamID      = errors.New("the peer has opened a stream out of turn")
@@ -62,6 +62,7 @@ func (h *Host) newTrunk(conn *netpoll.Conn, server Server, closed func()) *Trunk
 	t.closeTimer = h.loop.NewTimerFor(conn, t.sendHeldClose)
 	h.trunks++
 	conn.LimitUntransmitted(kernelQueue)
+	conn.RetransmitSooner() // a lost packet holds up every stream
 	conn.ReadInBulk()
 	conn.SetHandler(t)
 	t.fallIdle()
@@ -107,7 +108,7 @@ func (t *Trunk) RoundTrip() time.Duration { return t.roundTrip }
 // Stalled reports that the peer's kernel has stopped acknowledging. TCP then waits longer for each
 // try, so once the network is back a new connection gets through sooner.
 func (t *Trunk) Stalled() bool {
-	return t.owed && t.now()-t.owedSince >= retransmitAfter && t.conn.Retransmitting()
+	return t.owed && t.now()-t.owedSince >= stalledAfter && t.conn.Retransmitting()
 }
 
 // Ready implements [netpoll.Handler].

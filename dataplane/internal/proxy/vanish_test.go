@@ -157,6 +157,22 @@ func TestVanishedPeerIsFoundIn90SecondsWithDataOnItsWay(t *testing.T) {
 	awaitKernel(t, m.Rig, directSender, func(info *unix.TCPInfo) bool { return info.State == unix.BPF_TCP_CLOSE })
 }
 
+func TestBothEndsOfATrunkRetransmitSooner(t *testing.T) {
+	t.Parallel()
+	_, s, p := meshedPair(t, "")
+	p.tunnel(s)
+	for _, end := range []func(int) (unix.Sockaddr, error){unix.Getpeername, unix.Getsockname} {
+		fd := socketWith(t, end, p.outside.Address)
+		if linear, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_THIN_LINEAR_TIMEOUTS); linear != 1 {
+			t.Errorf("the timeout doubles with each try (%v)", err)
+		}
+		// Linux has this from 6.15.
+		if least, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MIN_US); err == nil && least >= 100_000 {
+			t.Errorf("the timeout is at least %d µs", least)
+		}
+	}
+}
+
 func TestNewDialLeavesATrunkWhosePeerHasVanished(t *testing.T) {
 	t.Parallel()
 	m, s, p := meshedPair(t, "retries.attempts=0")
