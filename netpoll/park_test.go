@@ -6,20 +6,26 @@ import (
 	"time"
 )
 
-func TestQuietLoopParksAndStillHearsTimersAndTasksUntilItIsBusy(t *testing.T) {
+// waitingLoop is on the real clock, and really waits in each turn.
+func waitingLoop(t *testing.T) (l *Loop, turnUntil func(done *bool)) {
+	t.Helper()
 	g, err := NewGroup(Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer g.Close()
-	l := g.Loops()[0]
-	turnUntil := func(done *bool) {
+	t.Cleanup(g.Close)
+	l = g.Loops()[0]
+	return l, func(done *bool) {
 		for !*done {
 			if _, err := l.Turn(true); err != nil {
 				t.Fatal(err)
 			}
 		}
 	}
+}
+
+func TestQuietLoopParksAndStillHearsTimersAndTasksUntilItIsBusy(t *testing.T) {
+	l, turnUntil := waitingLoop(t)
 	late := l.NewTimer(func() { t.Fatal("the loop has slept through its news") })
 	late.Set(l.Now() + time.Minute)
 	for range 2 { // the first wait is in epoll_wait, and the second needs an earlier deadline than the last
@@ -46,21 +52,12 @@ func TestQuietLoopParksAndStillHearsTimersAndTasksUntilItIsBusy(t *testing.T) {
 }
 
 func TestLoopWithManySocketsParksOnlyOnceTheyHaveGone(t *testing.T) {
-	g, err := NewGroup(Config{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer g.Close()
-	l := g.Loops()[0]
+	l, turnUntil := waitingLoop(t)
 	parks := func() bool {
 		for range 2 {
 			fired := false
 			l.NewTimer(func() { fired = true }).Set(l.Now() + 10*longWait)
-			for !fired {
-				if _, err := l.Turn(true); err != nil {
-					t.Fatal(err)
-				}
-			}
+			turnUntil(&fired)
 		}
 		return l.parking.file != nil
 	}
