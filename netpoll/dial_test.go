@@ -28,6 +28,16 @@ func TestDialerBindsItsAddressAndSetsItsOptions(t *testing.T) {
 	equal(t, "confirmations", confirmed, 1)
 }
 
+func TestDialThatHasEndedAlreadyNeedsNoSecondTurn(t *testing.T) {
+	r := newRig(t, Config{})
+	_, address := r.server()
+	called := false
+	c := must(Dialer{}.Dial(r.loop, address, HandlerFunc(func() { called = true })))
+	awaitKernel(t, c.fd, unix.POLLOUT)
+	must(r.loop.Turn(false))
+	equal(t, "its handler has been called", called, true)
+}
+
 func TestDialThatIsNotConfirmedFailsAndShowsNoInput(t *testing.T) {
 	r := newRig(t, Config{})
 	server, address := r.server()

@@ -192,6 +192,43 @@ func TestRequestTakesTheIdleLinkThatIsAwayFromBulk(t *testing.T) {
 	first.Relay(rig.Get("c"), away)
 }
 
+func TestIdleLinksDoNotCountAgainstTheirTrunk(t *testing.T) {
+	m, s, p := meshedPair(t, "")
+	var callers, servers []*rig.Peer
+	get := func() {
+		callers, servers = append(callers, s.Call(rig.Get("a"))), append(servers, p.app.Receive(rig.Get("a")))
+	}
+	get()
+	get()
+	get()
+	m.flow(p.tunnel(s))
+	get() // the second trunk has fewer streams, and more that are in use
+	p.tunnel(s)
+	m.flow(p.tunnel(s))
+	p.expectTrunks(2)
+	for i, server := range servers {
+		server.Relay(rig.OK("a"), callers[i])
+	}
+	callers[3].Relay(rig.Get("b"), servers[2])
+}
+
+func TestOnlyAsManyIdleTrunksCloseAsCallersNeedRoom(t *testing.T) {
+	const limit, pods = 24, 3
+	m := newMesh(t, rig.Config{MaxConnections: limit})
+	for range pods {
+		p := m.pod(endpoints.InboundRule{})
+		p.tunnel(p.service("")).close()
+	}
+	s := m.Service(endpoints.ProtocolHTTP, "", m.Endpoint())
+	for n := 0; n < limit && m.Snapshot().Trunks == pods; n++ {
+		s.Call("GET")
+		m.Settle()
+	}
+	if left := m.Snapshot().Trunks; left != pods-1 {
+		t.Errorf("%d of %d trunks are left", left, pods)
+	}
+}
+
 func TestNewStreamsAvoidBulkOnUpToEightTrunks(t *testing.T) {
 	const maxTrunks = 8
 	m, s, p := meshedPair(t, "")
