@@ -119,9 +119,10 @@ func (h *host) idleLink(loop int, t *Ticket, p *endpoints.PoolPolicy, now time.D
 // contenders is how many idle links are compared. It is enough to find one on each trunk.
 const contenders = 24
 
-// leastContended is the most recently used link, or one before it whose trunk is quieter.
+// leastContended is the most recently used link, or one before it whose trunk is quieter. Only
+// its own loop may look at a trunk, and a waiter is served on whichever loop has freed its slot.
 func (h *host) leastContended(latest *Link, t *Ticket, p *endpoints.PoolPolicy, now time.Duration) *Link {
-	if !latest.Meshed() || latest.loop != t.Loop {
+	if !latest.Meshed() || latest.loop != t.Loop || t.state == waiting {
 		return latest
 	}
 	best, least := latest, latest.owner.Contention()

@@ -21,6 +21,7 @@ type fixture struct {
 	now      time.Duration
 	notified []*Ticket
 	evicted  []*Link // and not yet closed
+	ranked   int     // calls of Contention
 }
 
 type linkOwner struct {
@@ -28,8 +29,12 @@ type linkOwner struct {
 	link *Link
 }
 
-func (o linkOwner) Evict()        { o.evicted = append(o.evicted, o.link) }
-func (linkOwner) Contention() int { return 0 }
+func (o linkOwner) Evict() { o.evicted = append(o.evicted, o.link) }
+
+func (o linkOwner) Contention() int {
+	o.ranked++
+	return 0
+}
 
 // newFixture takes settings as "field=value field=value".
 func newFixture(t *testing.T, count int, settings string) *fixture {
@@ -113,6 +118,21 @@ func TestBoundCountsDialsAndTheQueueHasALimit(t *testing.T) {
 	first, second := f.finish(tickets[0], health.Success, NoResidue), f.finish(tickets[1], health.Success, NoResidue)
 	if !slices.Equal(f.notified, tickets[2:4]) || tickets[2].Link() != first || tickets[3].Link() != second {
 		t.Error("the waiters did not get the freed links in their order")
+	}
+}
+
+func TestLinksAreNotRankedForAWaiterWhichAnyLoopMayServe(t *testing.T) {
+	f := newFixture(t, 0, "pool.maxConnections=1")
+	meshed := endpointNumbered(0)
+	meshed[0].Identity = "spiffe://test/ns/shop/sa/cart"
+	f.set.Apply(0, &endpoints.Update{Added: meshed})
+	busy, waiter := f.acquire(Demand{}), f.acquire(Demand{})
+	f.finish(busy, health.Success, NoResidue)
+	f.finish(waiter, health.Success, NoResidue)
+	forWaiter := f.ranked
+	f.acquire(Demand{})
+	if forWaiter != 0 || f.ranked != 1 {
+		t.Errorf("%d links were ranked for the waiter, and %d in all", forWaiter, f.ranked)
 	}
 }
 
