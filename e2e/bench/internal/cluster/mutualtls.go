@@ -24,24 +24,29 @@ type contest struct {
 	haproxy     haproxyNeeds
 	// prepare is called once for each pair.
 	prepare func(context.Context, *pair) (pairTrial, error)
+	repeats int
 }
+
+// steadyRepeats is for a ratio whose median over ten rounds differs from run to run by more than it does from its target.
+const steadyRepeats = 6
 
 // pairTrial runs a load for about as long as it is told, and records its measures.
 type pairTrial func(ctx context.Context, length time.Duration, column *bench.Column) error
 
 func mutualTLSScenarios() (all []bench.Scenario) {
 	for _, k := range []contest{
-		{"mutual-tls", "HTTP/1.1, 64 connections", nginxApp, haproxyNeeds{}, prepareBusy},
-		{"mutual-tls-1000", "HTTP/1.1, open loop at 1,000 requests a second on 64 connections", nginxApp, haproxyNeeds{}, preparePaced},
-		{"mutual-tls-post", "HTTP/1.1, 64 callers, a connection for each POST", nginxApp, haproxyNeeds{ShortConnections: true}, preparePosts},
-		{"mutual-tls-grpc", "unary gRPC calls, 8 connections of 8 callers", grpcApp, haproxyNeeds{HTTP2: true}, prepareGRPC},
-		{"mutual-tls-bulk", "opaque TCP, one download as fast as it goes", patternApp, haproxyNeeds{Tunnel: true}, prepareBulk},
+		{"mutual-tls", "HTTP/1.1, 64 connections", nginxApp, haproxyNeeds{}, prepareBusy, 1},
+		{"mutual-tls-1000", "HTTP/1.1, open loop at 1,000 requests a second on 64 connections", nginxApp, haproxyNeeds{}, preparePaced, steadyRepeats},
+		{"mutual-tls-post", "HTTP/1.1, 64 callers, a connection for each POST", nginxApp, haproxyNeeds{ShortConnections: true}, preparePosts, 1},
+		{"mutual-tls-grpc", "unary gRPC calls, 8 connections of 8 callers", grpcApp, haproxyNeeds{HTTP2: true}, prepareGRPC, 1},
+		{"mutual-tls-bulk", "opaque TCP, one download as fast as it goes", patternApp, haproxyNeeds{Tunnel: true}, prepareBulk, 1},
 	} {
 		all = append(all, bench.Scenario{
 			Name:     k.name,
 			Title:    k.title + ", through two proxies in two pods with mutual TLS between them",
 			Programs: []string{"haproxy"},
 			Brief:    true,
+			Repeats:  k.repeats,
 			Run:      inCluster(k.run),
 		})
 	}

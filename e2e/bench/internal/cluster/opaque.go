@@ -61,7 +61,7 @@ func newConnectionScenario() bench.Scenario {
 	return bench.Scenario{
 		Name:  "mesh-new-connection",
 		Title: "opaque TCP between meshed pods, one caller: connect, one small exchange and close, against that exchange on a kept connection",
-		Brief: true,
+		Brief: true, Repeats: steadyRepeats,
 		Run: inCluster(func(ctx context.Context, c *cluster) (bench.Table, error) {
 			if err := c.pin(); err != nil {
 				return nil, err
