@@ -139,8 +139,9 @@ func (c *Conn) LimitUntransmitted(bytes int) {
 // leastRetransmitTimeout replaces the kernel's 200 ms. It is above the 40 ms for which Linux delays an acknowledgement on a short path.
 const leastRetransmitTimeout = 60 * time.Millisecond
 
-// RetransmitSooner shortens a socket's stalls after packet loss. Its timer starts lower, from Linux 6.15, and with fewer
-// than four packets in flight it does not double for the first six tries. The peer must be Linux too.
+// RetransmitSooner shortens a socket's stalls after packet loss. From Linux 6.15 its timeout falls to
+// [leastRetransmitTimeout] within about ten round trips. With fewer than four packets in flight it does not double for
+// six tries, unless the socket is in its first slow start, which with BBR a quiet one never leaves. The peer must be Linux too.
 func (c *Conn) RetransmitSooner() {
 	_ = SetOption(int(c.fd), unix.IPPROTO_TCP, unix.TCP_RTO_MIN_US, int(leastRetransmitTimeout.Microseconds())) // an older kernel refuses
 	_ = SetOption(int(c.fd), unix.IPPROTO_TCP, unix.TCP_THIN_LINEAR_TIMEOUTS, 1)                                // a sandbox may
