@@ -3,14 +3,9 @@
 package standalone
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
-	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
@@ -18,58 +13,27 @@ import (
 	"github.com/weirmesh/weir/internal/testenv"
 )
 
-// tally counts system calls by name.
-type tally map[string]int
-
-// traced runs the proxy with one service for as long as load does, and counts
-// all its calls on sockets and descriptors. Waits are left out, since how many
-// events one of them finds is a matter of timing.
-func (r *rig) traced(service string, load func()) tally {
-	strace, summary := testenv.NeedProgram(r.t, "strace"), r.group.Path("summary")
-	r.write(service)
-	r.launch(exec.Command(strace, "--daemonize", "--follow-forks", "--seccomp-bpf", "--trace=%net,%desc",
-		"--summary-only", "--summary-columns=name,calls", "--output="+summary, r.program, "run", "--config", r.file))
-	must(r.t, standalone.AwaitReady(r.t.Context(), r.proxy, r.admin))
+// traced runs the proxy with one service, and counts its calls during load.
+func (r *rig) traced(service string, load func()) testenv.SystemCalls {
+	r.start(service)
+	stop := testenv.Trace(r.t, r.proxy.ID())
 	load()
-	must(r.t, r.proxy.Signal(syscall.SIGTERM))
-	r.wantExit(0)
-
-	calls := make(tally)
-	r.await("strace's summary", func() bool {
-		text, err := os.ReadFile(summary)
-		must(r.t, err)
-		for line := range strings.Lines(string(text)) {
-			var name string
-			var n int
-			if _, err := fmt.Sscan(line, &name, &n); err == nil {
-				calls[name] = n
-			}
-		}
-		return calls["total"] > 0
-	})
-	for _, name := range []string{"total", "epoll_wait", "epoll_pwait"} {
-		delete(calls, name)
-	}
-	return calls
+	return stop()
 }
 
 func TestSystemCallsPerRequest(t *testing.T) {
-	const (
-		requests = 2000
-		// Starting, stopping and polling a file take fewer of any one call.
-		overhead = requests / 5
-	)
-	warm := tally{"recvfrom": 2, "sendto": 2}
+	const requests = 2000
+	warm := testenv.SystemCalls{"recvfrom": 2, "sendto": 2}
 	for name, c := range map[string]struct {
 		protocol string
 		http2    bool
 		closing  bool
-		want     tally
+		want     testenv.SystemCalls
 	}{
 		"HTTP 1.1": {protocol: "auto", want: warm},
 		"HTTP 2":   {protocol: "auto", http2: true, want: warm},
 		"tunnel":   {protocol: "tcp", want: warm},
-		"a connection for each": {protocol: "auto", closing: true, want: tally{
+		"a connection for each": {protocol: "auto", closing: true, want: testenv.SystemCalls{
 			"getsockopt": 1, "accept4": 1, "epoll_ctl": 1, "recvfrom": 2, "sendto": 2, "shutdown": 1, "close": 1,
 		}},
 	} {
@@ -92,14 +56,7 @@ func TestSystemCallsPerRequest(t *testing.T) {
 					r.wantOK(&client)
 				}
 			})
-			for call := range c.want {
-				calls[call] += 0
-			}
-			for call, n := range calls {
-				if extra := n - c.want[call]*requests; extra < 0 || extra > overhead {
-					t.Errorf("%d requests took %d calls of %s, want %d each", requests, n, call, c.want[call])
-				}
-			}
+			calls.ExpectEach(t, requests, c.want)
 		})
 	}
 }

@@ -117,6 +117,9 @@ func (p *Process) end() {
 // String says which child it is.
 func (p *Process) String() string { return p.name }
 
+// ID is the process's.
+func (p *Process) ID() int { return p.cmd.Process.Pid }
+
 // Log is the last few kilobytes of the child's standard error.
 func (p *Process) Log() string { return p.log.String() }
 
