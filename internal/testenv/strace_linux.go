@@ -53,14 +53,15 @@ func Trace(tb testing.TB, pid int) (stop func() SystemCalls) {
 }
 
 // ExpectEach checks that each of so many requests took the calls in want. A process's other
-// work, such as polling a file, may add a fifth of a call of any one name to each.
+// work, such as polling a file, may add a fifth of a call of any one name to each. A call counts
+// when it returns, which for the last request's may be after its reply has come and the trace has stopped.
 func (calls SystemCalls) ExpectEach(tb testing.TB, requests int, want SystemCalls) {
 	tb.Helper()
 	for name := range want {
 		calls[name] += 0
 	}
 	for name, n := range calls {
-		if extra := n - want[name]*requests; extra < 0 || extra > requests/5 {
+		if extra := n - want[name]*requests; extra < -want[name] || extra > requests/5 {
 			tb.Errorf("%d requests took %d calls of %s, want %d each", requests, n, name, want[name])
 		}
 	}
