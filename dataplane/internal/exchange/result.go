@@ -46,7 +46,7 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 	case x.metIdleClose(e):
 		return pool.Result{Stale: true}
 	case x.state < Sent && (cause == fault.ConnectTimeout || cause == fault.HandshakeTimeout):
-		if x.stalled() {
+		if x.stalled() || e.Fault.Starved { // a dial that it has joined may be older than the attempt
 			return pool.Result{}
 		}
 		return pool.Result{Outcome: health.SlowDial, Cause: cause, Since: x.grantedAt}

@@ -65,3 +65,40 @@ func TestLaterCallsDoNotWaitForAHandshakeThatIsStuck(t *testing.T) {
 	s.Call(rig.Get("a"))
 	stuck.Accept().Expect(clientHello)
 }
+
+func TestHandshakeThatTheProxyHasHeldUpEjectsNoEndpointThroughItsLaterWaiters(t *testing.T) {
+	for _, starved := range []bool{true, false} {
+		m := newMesh(t, rig.Config{})
+		p, slow := m.pod(endpoints.InboundRule{}), m.Endpoint()
+		slow.Identity = p.outside.Identity
+		s := m.Service(endpoints.ProtocolHTTP, "balancer.algorithm=RoundRobin retries.attempts=0 timeouts.tlsHandshake=400ms", p.outside, slow)
+		callBoth := func() {
+			s.Call(rig.Get("a"))
+			s.Call(rig.Get("a"))
+			server := p.app.Receive(rig.Get("a"))
+			server.Send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+			server.ExpectFIN()
+		}
+		starve := func(d time.Duration) {
+			m.Group.Loops()[0].Post(func() { m.Skip(d) })
+			m.Settle()
+		}
+		for range 2 { // an ejection takes a sibling's success between failures
+			callBoth()
+			slow.Accept().Expect(clientHello)
+			if starved {
+				starve(400 * ms) // after which the timeout starts over
+				starve(300 * ms)
+			} else {
+				m.Advance(300 * ms)
+			}
+			for range 10 {
+				callBoth()
+			}
+			m.Advance(100 * ms)
+		}
+		if ejected := strings.Contains(m.Log(), "Endpoint ejected"); ejected == starved {
+			t.Errorf("starved: %t, ejected: %t", starved, ejected)
+		}
+	}
+}

@@ -215,9 +215,9 @@ func (d *Dial) review() (since, patience time.Duration) {
 
 func (d *Dial) timedOut() {
 	if d.step == awaitingSocket && d.Socket != nil {
-		d.fail(connectTimedOut)
+		d.fail(d.limit.explain(connectTimedOut))
 	} else {
-		d.fail(handshakeTimedOut)
+		d.fail(d.limit.explain(handshakeTimedOut))
 	}
 }
 

@@ -84,9 +84,9 @@ func (d *streamDial) await(socket *netpoll.Conn, reused bool) {
 func (d *streamDial) timedOut() {
 	switch {
 	case d.reached:
-		d.fail(handshakeTimedOut)
+		d.fail(d.limit.explain(handshakeTimedOut))
 	case d.Socket.Unacknowledged() > 0:
-		d.fail(connectTimedOut)
+		d.fail(d.limit.explain(connectTimedOut))
 	default:
 		d.reached = true
 		d.limit.allow(d.handshake)
