@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"syscall"
 	"testing"
 
 	"github.com/weirmesh/weir/e2e/internal/proc"
@@ -18,6 +19,8 @@ func (r *rig) traced(service string, load func()) testenv.SystemCalls {
 	r.start(service)
 	stop := testenv.Trace(r.t, r.proxy.ID())
 	load()
+	must(r.t, r.proxy.Signal(syscall.SIGTERM))
+	r.wantExit(0)
 	return stop()
 }
 

@@ -15,7 +15,8 @@ import (
 type SystemCalls map[string]int
 
 // Trace counts a process's calls on sockets and descriptors until stop is called. Waits
-// are left out, since how many events one of them finds is a matter of timing.
+// are left out, since how many events one of them finds is a matter of timing. A call counts
+// when it returns, which can be after its bytes have arrived. So first let the process end, or answer something later.
 func Trace(tb testing.TB, pid int) (stop func() SystemCalls) {
 	tb.Helper()
 	NeedRoot(tb)
@@ -37,7 +38,7 @@ func Trace(tb testing.TB, pid int) (stop func() SystemCalls) {
 	return func() SystemCalls {
 		tb.Helper()
 		check(strace.Process.Signal(os.Interrupt))
-		_ = strace.Wait() // it ends by that signal
+		_ = strace.Wait() // it ends by that signal, if not with the process
 		text, err := os.ReadFile(summary)
 		check(err)
 		calls := make(SystemCalls)
@@ -53,15 +54,14 @@ func Trace(tb testing.TB, pid int) (stop func() SystemCalls) {
 }
 
 // ExpectEach checks that each of so many requests took the calls in want. A process's other
-// work, such as polling a file, may add a fifth of a call of any one name to each. A call counts
-// when it returns, which for the last request's may be after its reply has come and the trace has stopped.
+// work, such as polling a file, may add a fifth of a call of any one name to each.
 func (calls SystemCalls) ExpectEach(tb testing.TB, requests int, want SystemCalls) {
 	tb.Helper()
 	for name := range want {
 		calls[name] += 0
 	}
 	for name, n := range calls {
-		if extra := n - want[name]*requests; extra < -want[name] || extra > requests/5 {
+		if extra := n - want[name]*requests; extra < 0 || extra > requests/5 {
 			tb.Errorf("%d requests took %d calls of %s, want %d each", requests, n, name, want[name])
 		}
 	}

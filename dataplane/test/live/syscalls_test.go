@@ -35,7 +35,8 @@ func TestSystemCallsPerRequestBetweenSidecars(t *testing.T) {
 	for range requests {
 		call()
 	}
-	for _, stop := range traces {
+	for i, stop := range traces {
+		target.Proxies()[i].Figures() // which its loop gives once the last write has returned
 		stop().ExpectEach(t, requests, testenv.SystemCalls{"recvfrom": 2, "sendto": 2})
 	}
 }
