@@ -69,6 +69,8 @@ const (
 type BalancerPolicy struct {
 	Algorithm Algorithm
 	SlowStart time.Duration // how long a new endpoint takes to reach its full share
+	// HashHeader, in lower case, or else HashCookie names what [ConsistentHash] goes by.
+	HashHeader, HashCookie string
 }
 
 // Algorithm is a way to choose an endpoint.
@@ -76,9 +78,10 @@ type Algorithm string
 
 // The balancing algorithms.
 const (
-	PeakEWMA     Algorithm = "PeakEWMA"     // the better of two, by recent latency times load
-	LeastRequest Algorithm = "LeastRequest" // the less loaded of two
-	RoundRobin   Algorithm = "RoundRobin"
+	PeakEWMA       Algorithm = "PeakEWMA"     // the better of two, by recent latency times load
+	LeastRequest   Algorithm = "LeastRequest" // the less loaded of two
+	RoundRobin     Algorithm = "RoundRobin"
+	ConsistentHash Algorithm = "ConsistentHash" // by a header or a cookie
 )
 
 // EjectionPolicy takes failing endpoints out of use.

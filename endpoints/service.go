@@ -58,6 +58,11 @@ type Service struct {
 	// Origins says where fields of Policy were set, such as "chart values" for
 	// "pool.maxIdle". Defaults have none. It must not be changed.
 	Origins map[string]string
+	// Routes, if set, decide on each HTTP request to this address. Only a Service's own addresses have
+	// them: never a pod's, nor a subscription by name. While they stay the same, so should the pointer.
+	Routes *Routes
+	// ClusterAddress is the Service's first cluster IP and its port, in an update by name, if it has one.
+	ClusterAddress netip.AddrPort
 	// TLS, if set, is how endpoints outside the mesh are reached. It must not be changed.
 	TLS *tls.Config
 }
@@ -80,7 +85,8 @@ const (
 // in a pod, or a listen address of the standalone file.
 type Update struct {
 	Address netip.AddrPort
-	// Name is set in place of Address for a Service that was subscribed to by name.
+	// Name is set in place of Address for a Service that was subscribed to by name,
+	// and for one of the standalone file that has no listener.
 	Name ServiceID
 	// Service is what the address leads to, in full on every update. Nil means
 	// no service: a sidecar tunnels to the address itself unless it is in doubt,

@@ -42,7 +42,7 @@ type Refusal struct {
 	Fault fault.Fault
 	// Quiet asks for a close with no explanation.
 	Quiet bool
-	// Unsent says that the last attempt was never sent.
+	// Unsent says that the last attempt was never sent, so that another endpoint might serve the request.
 	Unsent bool
 }
 
@@ -87,7 +87,7 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 func (x *Exchange) tellCaller(f fault.Fault, quietly bool) {
 	if x.caller != gone {
 		x.dropCaller()
-		x.Refusal = Refusal{Fault: f, Quiet: quietly, Unsent: x.state < Sent}
+		x.Refusal = Refusal{Fault: f, Quiet: quietly, Unsent: x.state < Sent && !f.Cause.IsOfPolicy()}
 		x.actions |= Refuse
 	}
 }

@@ -353,7 +353,7 @@ func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 	x, memory := new(Exchange), buffer.NewPool(math.MaxInt32, true)
 	x.Init(0, NewReplay(&memory), func() {})
 	x.Replay.KeepHead(&request)
-	decision := destination.Route().Decide(peer, &request)
+	decision := destination.Route().Decide(peer, &request, 0)
 	x.Prepare(&decision, request.Protocol, pool.Demand{Kind: s.kind, Caller: &peer.Caller, Unsafe: s.post}, false, 0)
 	return x, destination.Route()
 }

@@ -43,6 +43,13 @@ const (
 	PeerBusy
 	Unverified
 	Panic
+	RequestDenied
+	AmbiguousRequest
+	RateLimited
+	NoRule
+	NoBackend
+	RuleTimeout
+	AttemptTimeout
 	Count // the number of causes
 )
 
@@ -89,6 +96,13 @@ var causes = [Count]struct {
 	PeerBusy:             {"peer_busy", 503, "connection_limit_reached", false, "the pod is at its limit (maxRequests) or its sidecar is out of resources"},
 	Unverified:           {"unverified_destination", 503, "destination_unavailable", false, "this address may be a meshed pod's, and Weir's controller has not said what is there"},
 	Panic:                {"panic", 500, "proxy_internal_error", false, "a bug in the proxy ended the connection to the endpoint"},
+	RequestDenied:        {"request_denied", 403, "http_request_denied", false, "the pod's InboundPolicy does not allow this caller this method and path"},
+	AmbiguousRequest:     {"ambiguous_request", 400, "http_request_error", false, "the pod's InboundPolicy goes by method and path, and servers could read this request in more than one way"},
+	RateLimited:          {"rate_limited", 429, "http_request_denied", false, "the pod's InboundPolicy limits the rate of requests"},
+	NoRule:               {"no_rule", 404, "destination_not_found", false, "no rule of the service's routes matches the request"},
+	NoBackend:            {"no_backend", 500, "proxy_configuration_error", false, "the rule that matches the request is not valid or has no valid backend"},
+	RuleTimeout:          {"rule_timeout", 504, "http_response_timeout", true, "no whole reply within the route's timeouts.request"},
+	AttemptTimeout:       {"attempt_timeout", 504, "http_response_timeout", true, "no whole reply within the route's timeouts.backendRequest"},
 }
 
 // String is the cause's metric label.
@@ -109,6 +123,12 @@ func (c Cause) IsOutage() bool {
 	default:
 		return false
 	}
+}
+
+// IsOfPolicy reports whether the cause is a rule's answer to this one request, and says
+// nothing of the next one or of any endpoint. A sidecar gets it as a reply, never as a verdict.
+func (c Cause) IsOfPolicy() bool {
+	return c == RequestDenied || c == AmbiguousRequest || c == RateLimited || c == NoRule || c == NoBackend
 }
 
 // IsOfCertificate reports whether the peer's certificate was refused.

@@ -29,6 +29,7 @@ const (
 	DeadlineExceeded  Status = 4
 	PermissionDenied  Status = 7
 	ResourceExhausted Status = 8
+	Unimplemented     Status = 12
 	Internal          Status = 13
 	Unavailable       Status = 14
 	Statuses          Status = 17 // the number of statuses
@@ -63,12 +64,14 @@ func (s Status) HTTP() int { return statuses[s].http }
 // StatusOf is what a caller gets when the proxy itself fails its call.
 func StatusOf(cause fault.Cause) Status {
 	switch {
-	case cause == fault.RequestTimeout, cause == fault.Stalled:
+	case cause == fault.RequestTimeout, cause == fault.Stalled, cause == fault.RuleTimeout, cause == fault.AttemptTimeout:
 		return DeadlineExceeded
-	case cause == fault.HeadTooLarge, cause == fault.ReplyHeadTooLarge:
+	case cause == fault.HeadTooLarge, cause == fault.ReplyHeadTooLarge, cause == fault.RateLimited:
 		return ResourceExhausted
-	case cause == fault.BadRequest, cause == fault.BadReply:
+	case cause == fault.BadRequest, cause == fault.BadReply, cause == fault.AmbiguousRequest:
 		return Internal
+	case cause == fault.NoRule:
+		return Unimplemented
 	case cause.Status() == PermissionDenied.HTTP():
 		return PermissionDenied
 	}

@@ -3,7 +3,7 @@
 package message
 
 import (
-	"bytes"
+	"strings"
 
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
@@ -36,10 +36,6 @@ type Head struct {
 
 // RequestLine copies a request's method and target.
 func (h *Head) RequestLine() (method, target string) {
-	if h.Protocol != HTTP1 {
-		return http2.Value(h.Fields, ":method"), http2.Value(h.Fields, ":path")
-	}
-	name, rest, _ := bytes.Cut(h.Bytes, []byte(" "))
-	path, _, _ := bytes.Cut(rest, []byte(" "))
-	return string(name), string(path)
+	method, target = h.MethodAndTarget()
+	return strings.Clone(method), strings.Clone(target)
 }

@@ -3,6 +3,7 @@ package message
 import (
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
@@ -14,7 +15,7 @@ const plainText = "text/plain; charset=utf-8"
 
 // reasons has the statuses of package fault.
 var reasons = map[int]string{
-	400: "Bad Request", 403: "Forbidden", 408: "Request Timeout", 431: "Request Header Fields Too Large",
+	400: "Bad Request", 403: "Forbidden", 404: "Not Found", 408: "Request Timeout", 429: "Too Many Requests", 431: "Request Header Fields Too Large",
 	500: "Internal Server Error", 502: "Bad Gateway", 503: "Service Unavailable", 504: "Gateway Timeout",
 }
 
@@ -48,4 +49,14 @@ func explanation(f fault.Fault) string { return "weir: " + f.Error() }
 
 func proxyStatus(f fault.Fault) http2.Field {
 	return http2.Field{Name: "proxy-status", Value: f.ProxyStatus()}
+}
+
+// RetryAfter tells a refused caller how long to wait, rounded up. A gRPC client with a retry policy heeds the second field.
+func RetryAfter(protocol Protocol, wait time.Duration) []Edit {
+	in := func(unit time.Duration) string { return strconv.FormatInt(int64(max((wait+unit-1)/unit, 1)), 10) }
+	edits := []Edit{Add("Retry-After", in(time.Second))}
+	if protocol == GRPC {
+		edits = append(edits, Add("grpc-retry-pushback-ms", in(time.Millisecond)))
+	}
+	return edits
 }

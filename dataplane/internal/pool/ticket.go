@@ -107,6 +107,8 @@ type Demand struct {
 	// Probe says that it is no request, and only makes the link for its caller's first stream.
 	// It is refused where a request would wait, since it has then found that there are endpoints.
 	Probe bool
+	// Key is the hash of what [endpoints.ConsistentHash] balances it by, or zero.
+	Key uint64
 }
 
 // Reset readies a released ticket for another request.

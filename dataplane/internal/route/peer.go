@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -24,6 +25,12 @@ type Peer struct {
 	OnClose func()
 	// Refusal, if set, is what each of its requests fails with.
 	Refusal fault.Cause
+	// Guard, if set, is asked about each HTTP request that Refusal lets through.
+	Guard Guard
+	// Tunnels says what the connection may turn into, and Tunnelled that it has become a tunnel
+	// or is about to, so that Guard sees no more of it.
+	Tunnels   TunnelPolicy
+	Tunnelled bool
 	// TakesVerdicts marks a sidecar that sends HTTP, and is told in the mesh's own
 	// protocol of a request that was not delivered.
 	TakesVerdicts bool
@@ -33,6 +40,25 @@ type Peer struct {
 
 	closed bool
 }
+
+// Guard judges an inbound caller's requests one by one.
+type Guard interface {
+	// Admit runs on the caller's loop, once for each request. retryAfter goes with [fault.RateLimited].
+	Admit(head *message.Head, now time.Duration) (refusal fault.Cause, retryAfter time.Duration)
+}
+
+// TunnelPolicy says how far a caller may get its bytes past the proxy unread.
+type TunnelPolicy uint8
+
+// The policies, from the laxest.
+const (
+	AnyTunnel TunnelPolicy = iota
+	// NoHTTP2Upgrade drops an offer of h2c, which a caller can do without.
+	NoHTTP2Upgrade
+	// NoTunnel lets the endpoint see no request that the proxy has not. The caller must speak
+	// HTTP, and only a WebSocket that the endpoint has accepted ends that.
+	NoTunnel
+)
 
 // NewPeer counts as a caller of d until [Peer.Close].
 func NewPeer(d *Destination) *Peer {
@@ -55,7 +81,7 @@ func (p *Peer) Close(now time.Duration) {
 
 // Protocol is what the caller is taken to speak on a route.
 func (p *Peer) Protocol(r *Route) endpoints.Protocol {
-	if p.TakesVerdicts && r.Protocol != endpoints.ProtocolHTTP2 {
+	if (p.TakesVerdicts || p.Tunnels == NoTunnel) && r.Protocol != endpoints.ProtocolHTTP2 {
 		return endpoints.ProtocolHTTP
 	}
 	return r.Protocol

@@ -33,6 +33,8 @@ type Decision struct {
 	Refusal fault.Cause
 	// Idempotent says that the request may be sent twice.
 	Idempotent bool
+	// Key is as for [pool.Demand].
+	Key uint64
 	// RequestEdits apply to the request's head, and ReplyEdits to that of the final reply, be it
 	// the endpoint's or the proxy's own. With none, the bytes stay as they came. Make them
 	// once, as in []message.Edit{message.Add("Via", "weir")}.
@@ -41,8 +43,20 @@ type Decision struct {
 
 // Decide runs on the loop for every request, and so should not allocate. A meshed call
 // meets it twice: see [Backend.Inbound]. A request that cannot be read never does.
-func (r *Route) Decide(peer *Peer, head *message.Head) Decision {
-	return Decision{Route: r, Refusal: peer.Refusal, Idempotent: head.Method.Idempotent()}
+func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration) Decision {
+	d := Decision{Route: r, Refusal: peer.Refusal, Idempotent: head.Method.Idempotent()}
+	if d.Refusal != fault.None || head.Protocol == message.TCP {
+		return d
+	}
+	if peer.Guard != nil {
+		var retryAfter time.Duration
+		d.Refusal, retryAfter = peer.Guard.Admit(head, now)
+		if d.Refusal == fault.RateLimited {
+			d.ReplyEdits = message.RetryAfter(head.Protocol, retryAfter)
+		}
+	}
+	d.Key = hashKey(&d.Route.Backend.Pool.Policy().Balancer, head)
+	return d
 }
 
 // fallbackHold is how long traffic goes straight to a fallback before the known

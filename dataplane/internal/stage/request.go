@@ -73,7 +73,8 @@ func (r *Request) Replay() *exchange.Replay { return &r.x.Replay }
 // request has yet to come. Like [Request.Handle] it may call Done before it returns.
 func (r *Request) Start(peer *route.Peer, to *route.Route, demand pool.Demand, uploading bool) {
 	head := r.x.Replay.Head()
-	r.Decision, r.source = to.Decide(peer, &head), peer.Source
+	r.Decision, r.source = to.Decide(peer, &head, r.worker.Loop.Now()), peer.Source
+	demand.Key = r.Decision.Key
 	// A tunnel that is dialled on spec must not count as a request of a caller that shares links.
 	if demand.Kind != pool.Tunnel || peer.Caller.Isolated {
 		demand.Caller = &peer.Caller
