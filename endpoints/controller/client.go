@@ -37,14 +37,6 @@ const (
 	receiveWindow = 256 << 10
 )
 
-// capabilities are what this release's sidecar acts on. The controller trusts the
-// list, so one belongs here only once the proxy enforces it.
-var capabilities = discoveryv1.Capabilities{
-	discoveryv1.Capability_CAPABILITY_STRICT,
-	discoveryv1.Capability_CAPABILITY_MAX_REQUESTS,
-	discoveryv1.Capability_CAPABILITY_UNSERVED,
-}
-
 // Config says how to reach the controller and where its news goes.
 type Config struct {
 	// Address is host:port. The host is also the TLS server name.

@@ -21,65 +21,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Capability is something that a sidecar acts on. In place of an InboundRule that
-// needs one that it has not stated, it is sent an empty allow list, which every
-// sidecar enforces. One that sends no "weir-capabilities" is of release 0.1, and
-// has CAPABILITY_STRICT and CAPABILITY_MAX_REQUESTS.
-type Capability int32
-
-const (
-	Capability_CAPABILITY_UNSPECIFIED Capability = 0
-	// It enforces InboundRule.strict.
-	Capability_CAPABILITY_STRICT Capability = 1
-	// It enforces InboundRule.max_requests.
-	Capability_CAPABILITY_MAX_REQUESTS Capability = 2
-	// It refuses calls by Unserved, which no other sidecar is sent.
-	Capability_CAPABILITY_UNSERVED Capability = 3
-)
-
-// Enum value maps for Capability.
-var (
-	Capability_name = map[int32]string{
-		0: "CAPABILITY_UNSPECIFIED",
-		1: "CAPABILITY_STRICT",
-		2: "CAPABILITY_MAX_REQUESTS",
-		3: "CAPABILITY_UNSERVED",
-	}
-	Capability_value = map[string]int32{
-		"CAPABILITY_UNSPECIFIED":  0,
-		"CAPABILITY_STRICT":       1,
-		"CAPABILITY_MAX_REQUESTS": 2,
-		"CAPABILITY_UNSERVED":     3,
-	}
-)
-
-func (x Capability) Enum() *Capability {
-	p := new(Capability)
-	*p = x
-	return p
-}
-
-func (x Capability) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Capability) Descriptor() protoreflect.EnumDescriptor {
-	return file_discovery_v1_discovery_proto_enumTypes[0].Descriptor()
-}
-
-func (Capability) Type() protoreflect.EnumType {
-	return &file_discovery_v1_discovery_proto_enumTypes[0]
-}
-
-func (x Capability) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Capability.Descriptor instead.
-func (Capability) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
-}
-
 // Doubt is why an address that leads to no service may yet be a meshed pod's. A
 // sidecar takes one that it does not know for DOUBT_RESERVED.
 type Doubt int32
@@ -122,11 +63,11 @@ func (x Doubt) String() string {
 }
 
 func (Doubt) Descriptor() protoreflect.EnumDescriptor {
-	return file_discovery_v1_discovery_proto_enumTypes[1].Descriptor()
+	return file_discovery_v1_discovery_proto_enumTypes[0].Descriptor()
 }
 
 func (Doubt) Type() protoreflect.EnumType {
-	return &file_discovery_v1_discovery_proto_enumTypes[1]
+	return &file_discovery_v1_discovery_proto_enumTypes[0]
 }
 
 func (x Doubt) Number() protoreflect.EnumNumber {
@@ -135,7 +76,7 @@ func (x Doubt) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Doubt.Descriptor instead.
 func (Doubt) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{0}
 }
 
 // Protocol is what callers speak. A sidecar tunnels one that it does not know.
@@ -176,11 +117,11 @@ func (x Protocol) String() string {
 }
 
 func (Protocol) Descriptor() protoreflect.EnumDescriptor {
-	return file_discovery_v1_discovery_proto_enumTypes[2].Descriptor()
+	return file_discovery_v1_discovery_proto_enumTypes[1].Descriptor()
 }
 
 func (Protocol) Type() protoreflect.EnumType {
-	return &file_discovery_v1_discovery_proto_enumTypes[2]
+	return &file_discovery_v1_discovery_proto_enumTypes[1]
 }
 
 func (x Protocol) Number() protoreflect.EnumNumber {
@@ -189,7 +130,7 @@ func (x Protocol) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Protocol.Descriptor instead.
 func (Protocol) EnumDescriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{2}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{1}
 }
 
 type SignRequest struct {
@@ -1007,224 +948,6 @@ func (x *Inbound) GetProtocols() map[uint32]Protocol {
 	return nil
 }
 
-// InboundRule is what the InboundPolicies that select a port and the mesh-wide
-// default ask of it, together.
-type InboundRule struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// With max_requests, the one InboundPolicy that gave it: the ports with the
-	// same name here share the bound. Without, the same as access_policies.
-	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
-	Strict bool   `protobuf:"varint,2,opt,name=strict,proto3" json:"strict,omitempty"`
-	// Absent if anybody may call.
-	Allow *AllowList `protobuf:"bytes,3,opt,name=allow,proto3" json:"allow,omitempty"`
-	// Callers that allow leaves out are counted and let in. It is how an audit
-	// list is sent when no list is enforced.
-	Audit bool `protobuf:"varint,4,opt,name=audit,proto3" json:"audit,omitempty"`
-	// 0 is no bound.
-	MaxRequests uint32 `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
-	// An audit list that stands beside an enforced allow. It admits nobody.
-	AuditList *AllowList `protobuf:"bytes,6,opt,name=audit_list,json=auditList,proto3" json:"audit_list,omitempty"`
-	// For logs: the InboundPolicies that gave strict and the lists, with commas
-	// between. If it is absent, policy gave the whole rule.
-	AccessPolicies *string `protobuf:"bytes,7,opt,name=access_policies,json=accessPolicies,proto3,oneof" json:"access_policies,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
-}
-
-func (x *InboundRule) Reset() {
-	*x = InboundRule{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *InboundRule) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*InboundRule) ProtoMessage() {}
-
-func (x *InboundRule) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use InboundRule.ProtoReflect.Descriptor instead.
-func (*InboundRule) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *InboundRule) GetPolicy() string {
-	if x != nil {
-		return x.Policy
-	}
-	return ""
-}
-
-func (x *InboundRule) GetStrict() bool {
-	if x != nil {
-		return x.Strict
-	}
-	return false
-}
-
-func (x *InboundRule) GetAllow() *AllowList {
-	if x != nil {
-		return x.Allow
-	}
-	return nil
-}
-
-func (x *InboundRule) GetAudit() bool {
-	if x != nil {
-		return x.Audit
-	}
-	return false
-}
-
-func (x *InboundRule) GetMaxRequests() uint32 {
-	if x != nil {
-		return x.MaxRequests
-	}
-	return 0
-}
-
-func (x *InboundRule) GetAuditList() *AllowList {
-	if x != nil {
-		return x.AuditList
-	}
-	return nil
-}
-
-func (x *InboundRule) GetAccessPolicies() string {
-	if x != nil && x.AccessPolicies != nil {
-		return *x.AccessPolicies
-	}
-	return ""
-}
-
-// AllowList admits a caller that matches any entry.
-type AllowList struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Accounts   []*Account             `protobuf:"bytes,1,rep,name=accounts,proto3" json:"accounts,omitempty"`
-	Namespaces []string               `protobuf:"bytes,2,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
-	// Such as "10.0.0.0/8".
-	Networks      []string `protobuf:"bytes,3,rep,name=networks,proto3" json:"networks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *AllowList) Reset() {
-	*x = AllowList{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *AllowList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*AllowList) ProtoMessage() {}
-
-func (x *AllowList) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use AllowList.ProtoReflect.Descriptor instead.
-func (*AllowList) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *AllowList) GetAccounts() []*Account {
-	if x != nil {
-		return x.Accounts
-	}
-	return nil
-}
-
-func (x *AllowList) GetNamespaces() []string {
-	if x != nil {
-		return x.Namespaces
-	}
-	return nil
-}
-
-func (x *AllowList) GetNetworks() []string {
-	if x != nil {
-		return x.Networks
-	}
-	return nil
-}
-
-// Account is a Kubernetes service account.
-type Account struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Account) Reset() {
-	*x = Account{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Account) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Account) ProtoMessage() {}
-
-func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Account.ProtoReflect.Descriptor instead.
-func (*Account) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *Account) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *Account) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
 // Update is news about one subscription.
 type Update struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -1247,7 +970,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +982,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +995,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Update) GetSubscriptionId() uint64 {
@@ -1342,7 +1065,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1077,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1090,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{17}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Service) GetNamespace() string {
@@ -1425,7 +1148,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1160,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[18]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1173,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{18}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Setting) GetField() string {
@@ -1487,7 +1210,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[19]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1222,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[19]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1235,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{19}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Endpoint) GetAddress() *Address {
@@ -1548,7 +1271,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[20]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1283,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[20]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1296,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{20}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Address) GetIp() []byte {
@@ -1594,7 +1317,7 @@ var File_discovery_v1_discovery_proto protoreflect.FileDescriptor
 
 const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdiscovery/v1/discovery.proto\x12\x11weir.discovery.v1\">\n" +
+	"\x1cdiscovery/v1/discovery.proto\x12\x11weir.discovery.v1\x1a\x1adiscovery/v1/inbound.proto\">\n" +
 	"\vSignRequest\x12/\n" +
 	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\"$\n" +
 	"\fSignResponse\x12\x14\n" +
@@ -1648,26 +1371,7 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1e.weir.discovery.v1.InboundRuleR\x05value:\x028\x01\x1aY\n" +
 	"\x0eProtocolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xa9\x02\n" +
-	"\vInboundRule\x12\x16\n" +
-	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
-	"\x06strict\x18\x02 \x01(\bR\x06strict\x122\n" +
-	"\x05allow\x18\x03 \x01(\v2\x1c.weir.discovery.v1.AllowListR\x05allow\x12\x14\n" +
-	"\x05audit\x18\x04 \x01(\bR\x05audit\x12!\n" +
-	"\fmax_requests\x18\x05 \x01(\rR\vmaxRequests\x12;\n" +
-	"\n" +
-	"audit_list\x18\x06 \x01(\v2\x1c.weir.discovery.v1.AllowListR\tauditList\x12,\n" +
-	"\x0faccess_policies\x18\a \x01(\tH\x00R\x0eaccessPolicies\x88\x01\x01B\x12\n" +
-	"\x10_access_policies\"\x7f\n" +
-	"\tAllowList\x126\n" +
-	"\baccounts\x18\x01 \x03(\v2\x1a.weir.discovery.v1.AccountR\baccounts\x12\x1e\n" +
-	"\n" +
-	"namespaces\x18\x02 \x03(\tR\n" +
-	"namespaces\x12\x1a\n" +
-	"\bnetworks\x18\x03 \x03(\tR\bnetworks\";\n" +
-	"\aAccount\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xb1\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xb1\x02\n" +
 	"\x06Update\x12'\n" +
 	"\x0fsubscription_id\x18\x01 \x01(\x04R\x0esubscriptionId\x124\n" +
 	"\aservice\x18\x02 \x01(\v2\x1a.weir.discovery.v1.ServiceR\aservice\x12\x1a\n" +
@@ -1693,13 +1397,7 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\bidentity\x18\x03 \x01(\tR\bidentity\"-\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\rR\x04port*u\n" +
-	"\n" +
-	"Capability\x12\x1a\n" +
-	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
-	"\x11CAPABILITY_STRICT\x10\x01\x12\x1b\n" +
-	"\x17CAPABILITY_MAX_REQUESTS\x10\x02\x12\x17\n" +
-	"\x13CAPABILITY_UNSERVED\x10\x03*\\\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port*\\\n" +
 	"\x05Doubt\x12\x15\n" +
 	"\x11DOUBT_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eDOUBT_RESERVED\x10\x01\x12\x13\n" +
@@ -1726,75 +1424,69 @@ func file_discovery_v1_discovery_proto_rawDescGZIP() []byte {
 	return file_discovery_v1_discovery_proto_rawDescData
 }
 
-var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_discovery_v1_discovery_proto_goTypes = []any{
-	(Capability)(0),       // 0: weir.discovery.v1.Capability
-	(Doubt)(0),            // 1: weir.discovery.v1.Doubt
-	(Protocol)(0),         // 2: weir.discovery.v1.Protocol
-	(*SignRequest)(nil),   // 3: weir.discovery.v1.SignRequest
-	(*SignResponse)(nil),  // 4: weir.discovery.v1.SignResponse
-	(*WatchRequest)(nil),  // 5: weir.discovery.v1.WatchRequest
-	(*Subscription)(nil),  // 6: weir.discovery.v1.Subscription
-	(*ServiceName)(nil),   // 7: weir.discovery.v1.ServiceName
-	(*WatchResponse)(nil), // 8: weir.discovery.v1.WatchResponse
-	(*Accepted)(nil),      // 9: weir.discovery.v1.Accepted
-	(*Trust)(nil),         // 10: weir.discovery.v1.Trust
-	(*Networks)(nil),      // 11: weir.discovery.v1.Networks
-	(*Unserved)(nil),      // 12: weir.discovery.v1.Unserved
-	(*Network)(nil),       // 13: weir.discovery.v1.Network
-	(*PortRange)(nil),     // 14: weir.discovery.v1.PortRange
-	(*Inbound)(nil),       // 15: weir.discovery.v1.Inbound
-	(*InboundRule)(nil),   // 16: weir.discovery.v1.InboundRule
-	(*AllowList)(nil),     // 17: weir.discovery.v1.AllowList
-	(*Account)(nil),       // 18: weir.discovery.v1.Account
-	(*Update)(nil),        // 19: weir.discovery.v1.Update
-	(*Service)(nil),       // 20: weir.discovery.v1.Service
-	(*Setting)(nil),       // 21: weir.discovery.v1.Setting
-	(*Endpoint)(nil),      // 22: weir.discovery.v1.Endpoint
-	(*Address)(nil),       // 23: weir.discovery.v1.Address
-	nil,                   // 24: weir.discovery.v1.Inbound.RulesEntry
-	nil,                   // 25: weir.discovery.v1.Inbound.ProtocolsEntry
+	(Doubt)(0),            // 0: weir.discovery.v1.Doubt
+	(Protocol)(0),         // 1: weir.discovery.v1.Protocol
+	(*SignRequest)(nil),   // 2: weir.discovery.v1.SignRequest
+	(*SignResponse)(nil),  // 3: weir.discovery.v1.SignResponse
+	(*WatchRequest)(nil),  // 4: weir.discovery.v1.WatchRequest
+	(*Subscription)(nil),  // 5: weir.discovery.v1.Subscription
+	(*ServiceName)(nil),   // 6: weir.discovery.v1.ServiceName
+	(*WatchResponse)(nil), // 7: weir.discovery.v1.WatchResponse
+	(*Accepted)(nil),      // 8: weir.discovery.v1.Accepted
+	(*Trust)(nil),         // 9: weir.discovery.v1.Trust
+	(*Networks)(nil),      // 10: weir.discovery.v1.Networks
+	(*Unserved)(nil),      // 11: weir.discovery.v1.Unserved
+	(*Network)(nil),       // 12: weir.discovery.v1.Network
+	(*PortRange)(nil),     // 13: weir.discovery.v1.PortRange
+	(*Inbound)(nil),       // 14: weir.discovery.v1.Inbound
+	(*Update)(nil),        // 15: weir.discovery.v1.Update
+	(*Service)(nil),       // 16: weir.discovery.v1.Service
+	(*Setting)(nil),       // 17: weir.discovery.v1.Setting
+	(*Endpoint)(nil),      // 18: weir.discovery.v1.Endpoint
+	(*Address)(nil),       // 19: weir.discovery.v1.Address
+	nil,                   // 20: weir.discovery.v1.Inbound.RulesEntry
+	nil,                   // 21: weir.discovery.v1.Inbound.ProtocolsEntry
+	(*InboundRule)(nil),   // 22: weir.discovery.v1.InboundRule
 }
 var file_discovery_v1_discovery_proto_depIdxs = []int32{
-	6,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
-	23, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
-	7,  // 2: weir.discovery.v1.Subscription.service:type_name -> weir.discovery.v1.ServiceName
-	9,  // 3: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
-	19, // 4: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
-	10, // 5: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
-	15, // 6: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
-	11, // 7: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
-	12, // 8: weir.discovery.v1.WatchResponse.unserved:type_name -> weir.discovery.v1.Unserved
-	13, // 9: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
-	13, // 10: weir.discovery.v1.Networks.listed:type_name -> weir.discovery.v1.Network
-	23, // 11: weir.discovery.v1.Unserved.added:type_name -> weir.discovery.v1.Address
-	23, // 12: weir.discovery.v1.Unserved.removed:type_name -> weir.discovery.v1.Address
-	14, // 13: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
-	16, // 14: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
-	24, // 15: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
-	25, // 16: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
-	17, // 17: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
-	17, // 18: weir.discovery.v1.InboundRule.audit_list:type_name -> weir.discovery.v1.AllowList
-	18, // 19: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
-	20, // 20: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
-	22, // 21: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
-	22, // 22: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
-	1,  // 23: weir.discovery.v1.Update.doubt:type_name -> weir.discovery.v1.Doubt
-	2,  // 24: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
-	21, // 25: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
-	23, // 26: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
-	16, // 27: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
-	2,  // 28: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
-	5,  // 29: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
-	3,  // 30: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
-	8,  // 31: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
-	4,  // 32: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
-	31, // [31:33] is the sub-list for method output_type
-	29, // [29:31] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	5,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
+	19, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
+	6,  // 2: weir.discovery.v1.Subscription.service:type_name -> weir.discovery.v1.ServiceName
+	8,  // 3: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
+	15, // 4: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
+	9,  // 5: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
+	14, // 6: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
+	10, // 7: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
+	11, // 8: weir.discovery.v1.WatchResponse.unserved:type_name -> weir.discovery.v1.Unserved
+	12, // 9: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
+	12, // 10: weir.discovery.v1.Networks.listed:type_name -> weir.discovery.v1.Network
+	19, // 11: weir.discovery.v1.Unserved.added:type_name -> weir.discovery.v1.Address
+	19, // 12: weir.discovery.v1.Unserved.removed:type_name -> weir.discovery.v1.Address
+	13, // 13: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
+	22, // 14: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
+	20, // 15: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
+	21, // 16: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
+	16, // 17: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
+	18, // 18: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
+	18, // 19: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
+	0,  // 20: weir.discovery.v1.Update.doubt:type_name -> weir.discovery.v1.Doubt
+	1,  // 21: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
+	17, // 22: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
+	19, // 23: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
+	22, // 24: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
+	1,  // 25: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
+	4,  // 26: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
+	2,  // 27: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
+	7,  // 28: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
+	3,  // 29: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
+	28, // [28:30] is the sub-list for method output_type
+	26, // [26:28] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_discovery_v1_discovery_proto_init() }
@@ -1802,6 +1494,7 @@ func file_discovery_v1_discovery_proto_init() {
 	if File_discovery_v1_discovery_proto != nil {
 		return
 	}
+	file_discovery_v1_inbound_proto_init()
 	file_discovery_v1_discovery_proto_msgTypes[5].OneofWrappers = []any{
 		(*WatchResponse_Accepted)(nil),
 		(*WatchResponse_Update)(nil),
@@ -1810,14 +1503,13 @@ func file_discovery_v1_discovery_proto_init() {
 		(*WatchResponse_Networks)(nil),
 		(*WatchResponse_Unserved)(nil),
 	}
-	file_discovery_v1_discovery_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_v1_discovery_proto_rawDesc), len(file_discovery_v1_discovery_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   23,
+			NumEnums:      2,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,12 @@
+package controller
+
+import discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+
+// capabilities are what this release's sidecar acts on. The controller trusts the
+// list, so one belongs here only once the proxy enforces it.
+var capabilities = discoveryv1.Capabilities{
+	discoveryv1.Capability_CAPABILITY_STRICT,
+	discoveryv1.Capability_CAPABILITY_MAX_REQUESTS,
+	discoveryv1.Capability_CAPABILITY_UNSERVED,
+	discoveryv1.Capability_CAPABILITY_ROUTES,
+}
