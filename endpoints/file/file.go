@@ -46,9 +46,10 @@ func (f *Config) Services() (now, most int) { return len(f.services), maxService
 // serviceConfig is one entry under "services".
 type serviceConfig struct {
 	endpoints.Service
-	listen    netip.AddrPort
-	endpoints []hostPort
-	tls       tlsConfig
+	listen     netip.AddrPort // zero for a service that only rules lead to
+	endpoints  []hostPort
+	routesOnly bool // it has rules, and leaves out the endpoints
+	tls        tlsConfig
 }
 
 // hostPort is an address as the file gives it: ip or name is set, never both.
@@ -110,7 +111,16 @@ func (f *Config) String() string {
 		f.MaxHeadBytes, f.HeadTimeout, f.MaxConnections, f.MaxBufferBytes)
 	b.WriteString("services:\n")
 	for _, s := range f.services {
-		fmt.Fprintf(&b, "  - name: %q\n    listen: %q\n    protocol: %s\n    endpoints:\n", s.ID.Name, s.listen, s.Protocol)
+		fmt.Fprintf(&b, "  - name: %q\n", s.ID.Name)
+		if s.listen.IsValid() {
+			fmt.Fprintf(&b, "    listen: %q\n", s.listen)
+		}
+		fmt.Fprintf(&b, "    protocol: %s\n", s.Protocol)
+		writeRoutes(&b, s.Routes)
+		if s.routesOnly {
+			continue
+		}
+		b.WriteString("    endpoints:\n")
 		for _, e := range s.endpoints {
 			fmt.Fprintf(&b, "      - %q\n", e)
 		}

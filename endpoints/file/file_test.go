@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -195,7 +196,7 @@ func TestBadFileNamesTheLineTheFieldAndWhatIsValid(t *testing.T) {
 		"Latin-1":              {"# caf\xe9\n" + smallFile, `: not valid text: `},
 		"not a mapping":        {"- web", `:1: a list is not valid: want a mapping with the keys admin, workers, limits, services`},
 		"unknown key":          {smallFile + "worker: 2", `:5: unknown key "worker": want one of admin, workers, limits, services`},
-		"key in another case":  {smallFile + "    Policy: {}", `:5: services[0]: unknown key "Policy": want one of name, listen, protocol, endpoints, tls, policy`},
+		"key in another case":  {smallFile + "    Policy: {}", `:5: services[0]: unknown key "Policy": want one of name, listen, protocol, endpoints, tls, policy, rules`},
 		"unknown policy key":   {smallFile + "    policy:\n      balancer: {algo: x}", `:6: services[0].policy.balancer: unknown key "algo": want one of algorithm, slowStart`},
 		"control characters":   {smallFile + `"a\e[2J\n": 1`, `:5: unknown key "a\x1b[2J\n"`},
 		"repeated key":         {smallFile + "    name: api", `:5: services[0]: the key "name" is already on line 2`},
@@ -343,11 +344,23 @@ func TestSamplesAreValid(t *testing.T) {
 func FuzzAcceptedFilePrintsAsItself(f *testing.F) {
 	f.Add(smallFile)
 	f.Add(fullFile)
+	f.Add(canaryFile)
+	f.Add(routerFile + everyRuleKey)
 	f.Add(smallFile + "limits: &l {<<: [*l, {headTimeout: 1us}]}")
 	f.Fuzz(func(t *testing.T, text string) {
 		file, err := parseFile("weir.yaml", []byte(text))
 		if err != nil {
 			return
+		}
+		for _, s := range file.services {
+			for id := range s.Routes.Services {
+				if !slices.ContainsFunc(file.services, func(b serviceConfig) bool { return b.ID == id && len(b.endpoints) > 0 }) {
+					t.Errorf("a rule names %q, which has no endpoints", id)
+				}
+			}
+			for i := 0; s.Routes != nil && i < len(s.Routes.Rules); i++ {
+				must(t, s.Routes.Rules[i].Check())
+			}
 		}
 		if again := mustParse(t, file.String()); !reflect.DeepEqual(meaning(again), meaning(file)) {
 			t.Errorf("printed\n%s\nwhich reads as\n%s", file, again)

@@ -20,7 +20,8 @@ func TestDefaultsMatchTheGoldenFile(t *testing.T) {
 // given something else. So each value in turn is replaced by one that fits nowhere.
 func TestKeysAndTheirValidValuesMatchTheGoldenFile(t *testing.T) {
 	_, load := tlsFolder(t)
-	f, err := load("admin: localhost:1\n" + smallFile + everySetting + "    tls: {caFile: ca.pem, certFile: both.pem, keyFile: both.pem}")
+	f, err := load("admin: localhost:1\n" + smallFile + everySetting + "    tls: {caFile: ca.pem, certFile: both.pem, keyFile: both.pem}\n    rules:\n" +
+		strings.NewReplacer("name: v1", "name: web", "name: v2", "name: web").Replace(everyRuleKey))
 	must(t, err)
 	var doc, misfit yaml.Node
 	must(t, yaml.Load([]byte(f.String()), &doc))

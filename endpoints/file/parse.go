@@ -46,6 +46,8 @@ type parser struct {
 	listeners []placedAddress
 	endpoints []placedAddress
 	pems      pemFiles
+
+	references []reference
 }
 
 // placedAddress is an address and where the file gave it.
@@ -77,6 +79,7 @@ func parseFileWith(path string, text []byte, pems pemFiles) (*Config, error) {
 	})
 	f.services = p.services(p.required(root, values, "services", wantServices))
 	p.refuseLoops(f.services)
+	p.checkReferences(f.services)
 	if len(p.faults) > 0 {
 		return nil, errors.Join(p.faults...)
 	}
@@ -104,17 +107,27 @@ func (p *parser) services(n node) []serviceConfig {
 	for i, item := range items {
 		services[i] = p.service(item)
 	}
+	if len(p.faults) == 0 && len(items) > 0 && !slices.ContainsFunc(services, func(s serviceConfig) bool { return s.listen.IsValid() }) {
+		p.required(items[0], nil, "listen", wantListen)
+	}
 	return services
 }
 
 func (p *parser) service(item node) serviceConfig {
 	s := serviceConfig{Service: endpoints.Service{Protocol: endpoints.ProtocolAuto}}
-	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "tls", "policy")
+	values := p.mapping(item, "name", "listen", "protocol", "endpoints", "tls", "policy", "rules")
 	s.ID.Name = p.name(p.required(item, values, "name", wantName))
-	s.listen = p.listener(p.required(item, values, "listen", wantListen))
+	s.listen = p.listener(values["listen"])
 	p.set(values["protocol"], field.Choice("protocol", &s.Protocol,
 		endpoints.ProtocolAuto, endpoints.ProtocolHTTP, endpoints.ProtocolHTTP2, endpoints.ProtocolTCP))
-	s.endpoints = p.endpointList(p.required(item, values, "endpoints", wantEndpoints))
+	faults := len(p.faults)
+	s.Routes = p.routes(values["rules"])
+	if s.Routes != nil || len(p.faults) > faults {
+		p.checkRouter(item, values, &s)
+	} else {
+		p.required(item, values, "endpoints", wantEndpoints)
+	}
+	s.endpoints = p.endpointList(values["endpoints"])
 	if n, ok := values["tls"]; ok {
 		s.tls, s.TLS = p.tls(n, s.endpoints)
 	}
@@ -124,6 +137,20 @@ func (p *parser) service(item node) serviceConfig {
 	}
 	s.Policy = policy
 	return s
+}
+
+// checkRouter refuses what would have no effect on a service with rules, or leave them with none.
+func (p *parser) checkRouter(item node, values map[string]node, s *serviceConfig) {
+	p.required(item, values, "listen", "one, since rules apply only to the callers of a service's own address")
+	if s.Protocol == endpoints.ProtocolTCP {
+		p.faultf(values["protocol"], "rules do not apply to tcp: want auto, http or http2")
+	}
+	s.routesOnly = values["endpoints"].isAbsent()
+	for _, key := range []string{"tls", "policy"} {
+		if n, given := values[key]; given && s.routesOnly {
+			p.faultf(n, "the service has no endpoints for this to apply to: want it on the services that the rules name")
+		}
+	}
 }
 
 func (p *parser) name(n node) string {

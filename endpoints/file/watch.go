@@ -34,9 +34,10 @@ type watchOptions struct {
 // certificate that it names has been edited, or a signal comes on reload.
 //
 // Calls come one at a time, on the caller's goroutine. Removals come first in a
-// batch, and every other update is a snapshot. apply must take all of a batch
-// or none: if it fails, or an edit is not valid, that is logged and the old
-// settings stay. Edits outside "services" are only logged, as needing a restart.
+// batch, and every other update is a snapshot. One for a service with no listen
+// address has its name instead. apply must take all of a batch or none: if it
+// fails, or an edit is not valid, that is logged and the old settings stay. Edits
+// outside "services" are only logged, as needing a restart.
 func (f *Config) Watch(ctx context.Context, log *slog.Logger, reload <-chan os.Signal, apply func([]endpoints.Update) error) error {
 	return f.watch(ctx, log, reload, apply, watchOptions{
 		poll:        500 * time.Millisecond,
@@ -169,7 +170,44 @@ func (w *watcher) adopt(ctx context.Context, services []serviceConfig) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return w.publish(services)
+	keepUnchangedRoutes(w.services, services)
+	if err := w.publish(services); err != nil {
+		return err
+	}
+	if names := unreachable(services); len(names) > 0 {
+		w.log.Warn("some services have no listen address, and no rule names them", "services", names)
+	}
+	return nil
+}
+
+// keepUnchangedRoutes spares the proxy from compiling a service's rules again: it goes by the pointer.
+func keepUnchangedRoutes(from, to []serviceConfig) {
+	old := make(map[endpoints.ServiceID]*endpoints.Routes, len(from))
+	for _, s := range from {
+		old[s.ID] = s.Routes
+	}
+	for i, s := range to {
+		if s.Routes != nil && reflect.DeepEqual(s.Routes, old[s.ID]) {
+			to[i].Routes = old[s.ID]
+		}
+	}
+}
+
+// unreachable names the services that can get no request. That is no fault, since
+// taking a backend out of a rule must not need a second edit.
+func unreachable(services []serviceConfig) (names []string) {
+	named := make(map[endpoints.ServiceID]bool)
+	for _, s := range services {
+		for id := range s.Routes.Services {
+			named[id] = true
+		}
+	}
+	for _, s := range services {
+		if !s.listen.IsValid() && !named[s.ID] {
+			names = append(names, s.ID.Name)
+		}
+	}
+	return names
 }
 
 func namesIn(services []serviceConfig) map[string]bool {
@@ -223,6 +261,9 @@ func (w *watcher) snapshots(services []serviceConfig) []endpoints.Update {
 		}
 		slices.SortFunc(set, func(a, b endpoints.Endpoint) int { return a.Address.Compare(b.Address) })
 		updates[i] = endpoints.Update{Address: s.listen, Service: &s.Service, Snapshot: true, Added: slices.Compact(set)}
+		if !s.listen.IsValid() {
+			updates[i].Name = s.ID
+		}
 	}
 	w.loops = loops
 	return updates
@@ -230,25 +271,29 @@ func (w *watcher) snapshots(services []serviceConfig) []endpoints.Update {
 
 // changes returns the updates that lead from one list of snapshots to another.
 // Removals come first, because a new listener may need an old one's port. The
-// updates are copies, which the receiver may keep and change.
+// updates are copies, which the receiver may keep and change, but for their routes.
 func changes(from, to []endpoints.Update) []endpoints.Update {
-	old := make(map[netip.AddrPort]endpoints.Update, len(from))
+	type subject struct {
+		address netip.AddrPort
+		name    endpoints.ServiceID
+	}
+	old := make(map[subject]endpoints.Update, len(from))
 	for _, u := range from {
-		old[u.Address] = u
+		old[subject{u.Address, u.Name}] = u
 	}
 	var removed, changed []endpoints.Update
 	for _, u := range to {
-		if !reflect.DeepEqual(withoutTLS(u), withoutTLS(old[u.Address])) {
+		if !reflect.DeepEqual(withoutTLS(u), withoutTLS(old[subject{u.Address, u.Name}])) {
 			service := *u.Service
 			service.Policy.Retries.OnStatus = slices.Clone(service.Policy.Retries.OnStatus)
 			u.Service, u.Added = &service, slices.Clone(u.Added)
 			changed = append(changed, u)
 		}
-		delete(old, u.Address)
+		delete(old, subject{u.Address, u.Name})
 	}
 	for _, u := range from {
-		if _, gone := old[u.Address]; gone {
-			removed = append(removed, endpoints.Update{Address: u.Address})
+		if _, gone := old[subject{u.Address, u.Name}]; gone {
+			removed = append(removed, endpoints.Update{Address: u.Address, Name: u.Name})
 		}
 	}
 	return append(removed, changed...)

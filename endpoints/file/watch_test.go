@@ -74,14 +74,18 @@ func (w *watched) apply(updates []endpoints.Update) error {
 	}
 	var parts []string
 	for _, u := range updates {
+		subject := u.Name.String()
+		if u.Address.IsValid() {
+			subject += u.Address.String()
+		}
 		if u.Service == nil {
-			parts = append(parts, fmt.Sprintf("%s removed", u.Address))
+			parts = append(parts, subject+" removed")
 			continue
 		}
 		if !u.Snapshot {
 			w.t.Errorf("the update for %s is no snapshot", u.Address)
 		}
-		part := fmt.Sprintf("%s %s/%s", u.Address, u.Service.ID.Name, u.Service.Protocol)
+		part := fmt.Sprintf("%s %s/%s", subject, u.Service.ID.Name, u.Service.Protocol)
 		for _, e := range u.Added {
 			part += " " + e.Address.String()
 		}

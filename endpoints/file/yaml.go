@@ -219,6 +219,24 @@ func (r *reader) list(n node, want string) []node {
 	return items
 }
 
+// upTo returns the items of a list that may be blank or empty. A blank item is a fault:
+// as a rule or a match, it would take every request.
+func (r *reader) upTo(most int, n node, want string) []node {
+	if n.isAbsent() || n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {
+		return nil
+	}
+	if n.Kind == yaml.SequenceNode && len(n.Content) > most {
+		r.faultf(n, "there are %d items: want at most %d", len(n.Content), most)
+		return nil
+	}
+	items := r.list(n, want)
+	if i := slices.IndexFunc(items, node.isNull); i >= 0 {
+		r.faultf(items[i], "the item is blank: want %s", want)
+		return nil
+	}
+	return items
+}
+
 // set gives a single value to f, and reports whether f took it.
 func (r *reader) set(n node, f field.Field) (valid bool) {
 	if n.isAbsent() {
