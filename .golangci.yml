@@ -62,7 +62,7 @@ linters:
     rules:
       # The ban on clocks is for the packages that make decisions.
       - linters: [forbidigo]
-        path-except: ^dataplane/internal/(http1|http2|message|route|pool|balance|health|exchange)/
+        path-except: ^dataplane/internal/(http1|http2|message|route|access|ratelimit|pool|balance|health|exchange)/
       - linters: [forbidigo]
         path: _test\.go$
       # Tests and their programs handle no secrets and no hostile input.

@@ -89,7 +89,7 @@ var importRules = []importRule{
 	},
 }
 
-var withoutIO = append(parts("route exchange message pool balance health http1 http2 grpc detect fault stats list"), "./netpoll/buffer")
+var withoutIO = append(parts("route access ratelimit exchange message pool balance health http1 http2 grpc detect fault stats list"), "./netpoll/buffer")
 
 // layers has the data plane's parts from the top down. Each imports only from those below its own.
 var layers = [][]string{
@@ -103,8 +103,8 @@ var layers = [][]string{
 	parts("upstream"),
 	parts("observe secure mux redirect probe"),
 	parts("exchange"),
-	parts("route"),
-	parts("message pool"),
+	parts("route access"),
+	parts("message pool ratelimit"),
 	parts("balance health detect stats tap looplog"),
 	parts("http2 grpc"),
 	parts("http1 fault list"),
@@ -194,11 +194,11 @@ func within(pkg string, names ...string) bool {
 	})
 }
 
-// importGraph maps each package that the programs link to its imports.
+// importGraph maps each part of the data plane, and each package that the programs link, to its imports.
 func importGraph(t *testing.T) map[string][]string {
 	t.Helper()
 	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`,
-		module+"cmd/...", module+"e2e/bench/peer", module+"e2e/demo")
+		module+"cmd/...", module+"dataplane/internal/...", module+"e2e/bench/peer", module+"e2e/demo")
 	var complaints strings.Builder
 	list.Stderr = &complaints
 	out, err := list.Output()

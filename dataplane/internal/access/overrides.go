@@ -1,0 +1,93 @@
+package access
+
+import (
+	"github.com/weirmesh/weir/dataplane/internal/message"
+)
+
+// overrides is what a request's fields could make a server take it for.
+type overrides struct {
+	// method and path are empty if there is no such field.
+	method, path string
+	// contentTypes counts those fields. Of two, servers differ on which says whether it is a gRPC call.
+	contentTypes int
+}
+
+func (o *overrides) read(head *message.Head) {
+	for name, value := range head.All {
+		switch name[0] {
+		case 'x', 'X':
+			o.readExtension(name, value)
+		case 'h', 'H':
+			if isNamed(name, "host") && movesPath(value) {
+				o.path = unknown
+			}
+		case 's', 'S', 'p', 'P': // gunicorn cuts the first off the path, and lets the second replace it
+			if value != "" && (isNamed(name, "script-name") || isNamed(name, "path-info")) {
+				o.path = unknown
+			}
+		case ':':
+			if name == ":authority" && movesPath(value) || name == ":scheme" && !isHTTP(value) {
+				o.path = unknown
+			}
+		case 'c':
+			if name == "content-type" {
+				o.contentTypes++
+			}
+		}
+	}
+}
+
+func (o *overrides) readExtension(name, value string) {
+	switch {
+	case value == "":
+	case isNamed(name, "x-http-method-override"), isNamed(name, "x-http-method"), isNamed(name, "x-method-override"):
+		override(&o.method, value)
+	case isNamed(name, "x-original-url"), isNamed(name, "x-original-uri"), isNamed(name, "x-rewrite-url"):
+		override(&o.path, pathOf(value))
+	case isNamed(name, "x-forwarded-host"), isNamed(name, "x-forwarded-proto"), isNamed(name, "x-forwarded-port"):
+		if movesPath(value) {
+			o.path = unknown
+		}
+	}
+}
+
+// override takes a second value for unknown, since a server may use either or join them.
+func override(have *string, value string) {
+	if *have != "" {
+		value = unknown
+	}
+	*have = value
+}
+
+// movesPath reports whether a host would change the path for a server that joins the scheme, the
+// host and the target into a URL, and routes by that. It may bring a path of its own. Or it is
+// blank, and the target's first segment becomes the host.
+func movesPath(host string) bool {
+	blank := true
+	for i := range len(host) {
+		switch host[i] {
+		case '/', '\\', '?', '#':
+			return true
+		case ' ', '\t':
+		default:
+			blank = false
+		}
+	}
+	return blank
+}
+
+func isHTTP(scheme string) bool { return isNamed(scheme, "http") || isNamed(scheme, "https") }
+
+// isNamed compares a field's name with one in lower case. Any mark does for a hyphen:
+// CGI and its heirs make an underscore of a hyphen, and some of them of other marks.
+func isNamed(name, want string) bool {
+	if len(name) != len(want) {
+		return false
+	}
+	for i := range len(want) {
+		if c := name[i]; want[i] == '-' && isAlphanumeric(c) || want[i] != '-' && c|0x20 != want[i] {
+			return false
+		}
+	}
+	return true
+}
