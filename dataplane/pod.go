@@ -35,7 +35,7 @@ type pod struct {
 }
 
 func newPod(running context.Context, process *process, config *Sidecar) *pod {
-	p := &pod{process: process, running: running, config: config, discovery: process.admin.ExportDiscovery()}
+	p := &pod{process: process, running: running, config: config, discovery: process.admin.ExportDiscovery(controller.Capabilities())}
 	p.client = controller.NewClient(controller.Config{
 		Address: config.Controller, TrustFile: config.TrustFile, TokenFile: config.TokenFile, Log: p.log,
 		OnUpdate: p.onUpdate, OnConnection: p.onConnection, OnInbound: p.onInbound, OnNetworks: p.onNetworks, OnUnserved: p.onUnserved,

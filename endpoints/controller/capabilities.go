@@ -10,3 +10,11 @@ var capabilities = discoveryv1.Capabilities{
 	discoveryv1.Capability_CAPABILITY_UNSERVED,
 	discoveryv1.Capability_CAPABILITY_ROUTES,
 }
+
+// Capabilities returns the names of those that a [Client] states.
+func Capabilities() (names []string) {
+	for _, c := range capabilities {
+		names = append(names, c.String())
+	}
+	return names
+}

@@ -7,13 +7,14 @@ import (
 
 // Discovery is what /metrics shows of the stream from the controller. Any goroutine may use it.
 type Discovery struct {
-	lostAt  atomic.Pointer[time.Time] // nil while there is a stream
-	updates atomic.Uint64
+	capabilities []string
+	lostAt       atomic.Pointer[time.Time] // nil while there is a stream
+	updates      atomic.Uint64
 }
 
-// ExportDiscovery adds the metrics of a stream that is not yet connected.
-func (s *Server) ExportDiscovery() *Discovery {
-	d := new(Discovery)
+// ExportDiscovery adds the metrics of a stream that is not yet connected, and on which the sidecar states capabilities.
+func (s *Server) ExportDiscovery(capabilities []string) *Discovery {
+	d := &Discovery{capabilities: capabilities}
 	d.SetConnected(false)
 	s.discovery.Store(d)
 	return d
@@ -32,16 +33,17 @@ func (d *Discovery) SetConnected(up bool) {
 func (d *Discovery) CountUpdate() { d.updates.Add(1) }
 
 type discoveryFigures struct {
-	connected bool
-	updates   uint64
-	staleness time.Duration
+	capabilities []string
+	connected    bool
+	updates      uint64
+	staleness    time.Duration
 }
 
 func (d *Discovery) figures() *discoveryFigures {
 	if since := d.lostAt.Load(); since != nil {
-		return &discoveryFigures{updates: d.updates.Load(), staleness: time.Since(*since)}
+		return &discoveryFigures{capabilities: d.capabilities, updates: d.updates.Load(), staleness: time.Since(*since)}
 	}
-	return &discoveryFigures{updates: d.updates.Load(), connected: true}
+	return &discoveryFigures{capabilities: d.capabilities, updates: d.updates.Load(), connected: true}
 }
 
 var discoveryMetrics = []metric[discoveryFigures]{
@@ -56,5 +58,13 @@ var discoveryMetrics = []metric[discoveryFigures]{
 	{
 		family{gauge, "weir_discovery_staleness_seconds", "", "How long the sidecar has been without the controller; 0 while it has a stream."},
 		func(to *lines, d *discoveryFigures) { to.value(d.staleness.Seconds()) },
+	},
+	{
+		family{gauge, "weir_capability", "name", "1 for each capability that the sidecar states to the controller."},
+		func(to *lines, d *discoveryFigures) {
+			for _, name := range d.capabilities {
+				to.labelled(name, 1)
+			}
+		},
 	},
 }

@@ -10,11 +10,16 @@ import (
 
 // This file tells the pool what an attempt has shown of its endpoint.
 
-func outcomeOf(status int) health.Outcome {
-	if status >= 500 {
-		return health.ServerError
+// judgeStatus takes a 429 for load, and for no sign of health either way: the endpoint's sidecar
+// may have given it. As a success, its speed would draw requests from the endpoints that have room.
+func judgeStatus(status int) (_ health.Outcome, shed bool) {
+	switch {
+	case status == 429:
+		return health.Unknown, true
+	case status >= 500:
+		return health.ServerError, false
 	}
-	return health.Success
+	return health.Success, false
 }
 
 // measure takes a reply's head. Its result waits for the body's end, so that a reply
@@ -22,7 +27,8 @@ func outcomeOf(status int) health.Outcome {
 // endpoint out.
 func (x *Exchange) measure(r *Reply) {
 	if !x.drain.cancelled { // or the reply may be to the cancellation, and is no measure of the endpoint
-		x.result = pool.Result{Outcome: outcomeOf(r.Status), Latency: x.now - x.sentAt, Since: x.sentAt, IdleTimeout: r.IdleTimeout}
+		x.result = pool.Result{Latency: x.now - x.sentAt, Since: x.sentAt, IdleTimeout: r.IdleTimeout}
+		x.result.Outcome, x.result.Shed = judgeStatus(r.Status)
 	}
 	if x.drain.active {
 		x.answeredWhileDraining()

@@ -103,7 +103,7 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 	case ReplyMoved:
 		x.replyMoved(e.Bytes)
 	case ReplyStatus:
-		x.result.Outcome = outcomeOf(e.Reply.Status)
+		x.result.Outcome, x.result.Shed = judgeStatus(e.Reply.Status)
 		x.record(e.Reply)
 	case ReplyUnbounded:
 		x.unpool()

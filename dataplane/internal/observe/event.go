@@ -2,11 +2,13 @@ package observe
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
@@ -38,6 +40,12 @@ func eventOf(r *exchange.Record) *debugapi.Event {
 		e.GRPCStatus = r.GRPCStatus.String()
 	}
 	return e
+}
+
+// RequestAttrs is how the log shows a request: as a tap does, and with nothing borrowed from the head.
+func RequestAttrs(head *message.Head) []slog.Attr {
+	method, target := head.MethodAndTarget()
+	return []slog.Attr{slog.String("method", printable(method)), slog.String("path", printable(pathOf(target)))}
 }
 
 // pathOf leaves out a target's query, parameters and authority, which can hold credentials.

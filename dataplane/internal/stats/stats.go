@@ -28,6 +28,7 @@ const (
 	Handshakes
 	PlaintextCallers // inbound connections that were admitted without it
 	Audited          // inbound connections that only audit mode let in
+	AuditedRequests  // inbound requests that only audit mode let in
 	Counters         // the number of counters
 )
 

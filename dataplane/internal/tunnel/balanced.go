@@ -17,6 +17,8 @@ import (
 type Balanced struct {
 	// Screen, if set, is shown the caller's first input. Unless that passes, both connections close.
 	Screen func(data []byte) (pass bool)
+	// ScreenReply, if set, is shown the endpoint's. Unless that passes, both are reset.
+	ScreenReply func(data []byte) (pass bool)
 
 	r stage.Request
 	pipe
@@ -120,7 +122,7 @@ func (t *Balanced) Ready() {
 		if ended {
 			t.release()
 			t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
-		} else if t.Screen == nil && !t.r.Upstream().AwaitsFirstReply() {
+		} else if t.Screen == nil && t.ScreenReply == nil && !t.r.Upstream().AwaitsFirstReply() {
 			t.settle()
 		}
 	case wasReset(t.caller):
@@ -145,6 +147,14 @@ func (t *Balanced) screenAndPump() (ended bool) {
 		if pass := screen(data); !pass {
 			t.caller.Close()
 			t.upstream.Close()
+			return true
+		}
+	}
+	if screen, data := t.ScreenReply, t.upstream.Input(); screen != nil && len(data) > 0 {
+		t.ScreenReply = nil
+		if pass := screen(data); !pass {
+			t.caller.Abort()
+			t.upstream.Abort() // a server would go on with what it has yet to read
 			return true
 		}
 	}
