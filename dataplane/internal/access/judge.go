@@ -47,8 +47,9 @@ func (r *Rules) Judge(head *message.Head) Judgement {
 			return Ambiguous
 		}
 	}
-	if head.Protocol != message.HTTP1 && !strings.HasPrefix(target, "/") && target != "*" {
-		target = unknown // :path has no absolute form (RFC 9113 §8.3.1)
+	if !strings.HasPrefix(target, "/") {
+		// Node's manual has applications append the target to "http://host", and "http://admin/a" then has the path "//admin/a".
+		target = unknown
 	}
 	return r.judgeHTTP(method, target, &o)
 }

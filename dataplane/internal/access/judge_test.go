@@ -84,7 +84,7 @@ var inBothProtocols = cases{
 		"POST /public/uploads|X-HTTP-Method-Override: PUT", "POST /api/v1|X-HTTP-Method: a, b", "GET /health|X-HTTP-Method-Override: ",
 		"GET /health|X-Original-URL: /public/a?b", "GET /health|X-Original-URL: https://shop/health", "OPTIONS /|X-Rewrite-URL: ..",
 		"GET /health|Host: [::1]:80|X-Forwarded-Host: a, b|X-Forwarded-Proto: https|X-Forwarded-Prefix: /a|X-Envoy-Original-Path: /a",
-		"GET /health|XaOriginalaURL: /admin",
+		"GET /health|XaOriginalaURL: /admin", "GET /health|X-Forwarded-Proto: wss, HTTP|X-Forwarded-Port: 443, 80",
 	},
 	Denied: {
 		"GET /admin", "POST /health", "HEAD /health", "GET /health/", "GET /health/a", "GET /healthy", "GET /docs", "GET /publicity", "GET /public..",
@@ -92,7 +92,7 @@ var inBothProtocols = cases{
 		"GET /admin|X-Original-URL: /health", "POST /health|X-HTTP-Method-Override: GET", "connect /api/v1",
 	},
 	Ambiguous: {
-		"get /health", "GET *", "GET health", "GET ?a",
+		"get /health", "GET *", "GET health", "GET ?a", "GET http://shop/health", "GET http://shop/admin",
 		// In what a rule names.
 		"GET //health", "GET /./health", "GET /a/../health", "GET /api//v1", "GET /api%2Fv1", `GET /api\v1`, "GET /%68ealth", "GET /health;a",
 		"GET /public;a/b", "GET /health#", "GET /health%00", "GET /health%3F", "GET /health/.", "GET /caf%25C3%25A9", "GET /health%",
@@ -115,24 +115,29 @@ var inBothProtocols = cases{
 		"GET /public|X-HTTP-Method: HEAD|X-Original-URL: /health",
 		"GET /health|Host: a/admin?", `GET /health|Host: a\admin`, "GET /health|Host: a#", "GET /public/admin|Host: ", "GET /health|Host: a|Host: a?",
 		"GET /health|X-Forwarded-Host: a/admin?", "GET /health|X-Forwarded-Proto: http://a/admin?",
+		"GET /public/admin|X-Forwarded-Host: , a", "GET /health|X-Forwarded-Proto: https, a:admin", "GET /health|X-Forwarded-Proto: file|Host: c:",
 		"GET /public/admin|SCRIPT_NAME: /public", "GET /health|Path_Info: /admin",
 	},
 }
 
 var inHTTP1 = cases{
-	Allowed: {
-		"GET http://shop/health", "GET HTTPS://shop.example:8443/public/a?b", "GET http://[::1]:80/health", "GET http://10.0.0.1/health",
-		"GET http://shop", "GET http://shop?/admin", "GET http://shop:/health",
-	},
-	Denied: {
-		"GET http://shop/admin", "GET http://health/admin", "CONNECT shop:80", "CONNECT /api/v1",
-		"POST /shop.Orders/Get|Content-Type: application/grpc",
-	},
-	Ambiguous: {
-		"GET http://shop/public/../admin", "GET http://a@shop/health", "GET http:///health", "GET http:/health", "GET ftp://shop/health",
-		"GET http://shop:a/health", "GET http://shop#/health", `GET http://shop\admin/health`, "GET http://shop;a/health", "GET http://sh%6fp/health",
-		"GET http://[a/health", "GET http://../health", "GET a/b://shop/health", "GET shop:80",
-	},
+	Denied:    {"CONNECT shop:80", "CONNECT /api/v1", "POST /shop.Orders/Get|Content-Type: application/grpc"},
+	Ambiguous: {"GET shop:80"},
+}
+
+func TestURLInAFieldIsJudgedByItsPathOnlyIfItsOriginIsPlain(t *testing.T) {
+	for want, urls := range (cases{
+		Allowed: {"http://shop/health", "HTTPS://shop.example:8443/public/a?b", "http://[::1]:80/health", "http://shop", "http://shop?/admin", "http://shop:/health"},
+		Ambiguous: {
+			"http://shop/admin", "http://shop/public/../admin", "http://a@shop/health", "http:///health", "http:/health", "ftp://shop/health",
+			"http://shop:a/health", "http://shop#/health", `http://shop\admin/health`, "http://shop;a/health", "http://sh%6fp/health",
+			"http://[a/health", "http://../health", "a/b://shop/health",
+		},
+	}) {
+		for _, url := range urls {
+			cases{want: {"GET /health|X-Original-URL: " + url}}.check(t, Compile(shop), head1)
+		}
+	}
 }
 
 const asCall = "|content-type: application/grpc"
@@ -150,7 +155,7 @@ var inHTTP2 = cases{
 		"POST /grpc.health.v1.Health/" + asCall, "POST /grpc.health.v1.Health/a/b" + asCall, "CONNECT /shop.Orders/Get|:protocol: websocket" + asCall,
 	},
 	Ambiguous: {
-		"GET http://shop/health", "GET /public/a b", "GET /public/.\t./admin", "GET\t/admin /api/v1", "GET /health|:scheme: http://a/admin?",
+		"GET /public/a b", "GET /public/.\t./admin", "GET\t/admin /api/v1", "GET /health|:scheme: http://a/admin?",
 		"GET /health|:scheme: file", "GET /health|:authority: a/admin?", "GET /public/admin|:authority: ", "GET /public/admin|x-forwarded-host: \t",
 		"POST /grpc.health.v1.Health/../shop.Orders/Delete" + asCall, "POST /grpc.health.v1.Health/..%2Fadmin" + asCall, "POST shop.Orders/Get" + asCall,
 		"POST /shop.Orders/Get|content-type: text/plain" + asCall, "POST /shop.Orders/Get|x-original-url: /admin" + asCall,

@@ -1,6 +1,8 @@
 package access
 
 import (
+	"strings"
+
 	"github.com/weirmesh/weir/dataplane/internal/message"
 )
 
@@ -44,11 +46,25 @@ func (o *overrides) readExtension(name, value string) {
 		override(&o.method, value)
 	case isNamed(name, "x-original-url"), isNamed(name, "x-original-uri"), isNamed(name, "x-rewrite-url"):
 		override(&o.path, pathOf(value))
-	case isNamed(name, "x-forwarded-host"), isNamed(name, "x-forwarded-proto"), isNamed(name, "x-forwarded-port"):
-		if movesPath(value) {
+	case isNamed(name, "x-forwarded-host"), isNamed(name, "x-forwarded-port"):
+		if anyItem(value, movesPath) {
+			o.path = unknown
+		}
+	case isNamed(name, "x-forwarded-proto"):
+		if anyItem(value, isOddScheme) {
 			o.path = unknown
 		}
 	}
+}
+
+// anyItem looks at each item of a list, since servers differ on which proxy's they take.
+func anyItem(list string, is func(string) bool) bool {
+	for item := range strings.SplitSeq(list, ",") {
+		if is(strings.Trim(item, " \t")) {
+			return true
+		}
+	}
+	return false
 }
 
 // override takes a second value for unknown, since a server may use either or join them.
@@ -74,6 +90,11 @@ func movesPath(host string) bool {
 		}
 	}
 	return blank
+}
+
+// isOddScheme is as [movesPath], for the URL's scheme. In a file URL, the host "c:" becomes part of the path.
+func isOddScheme(scheme string) bool {
+	return !isToken(scheme) || isNamed(scheme, "file")
 }
 
 func isHTTP(scheme string) bool { return isNamed(scheme, "http") || isNamed(scheme, "https") }

@@ -8,7 +8,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/message"
 )
 
-// pathOf is a target's path, which begins with a slash, or else [unknown].
+// pathOf is the path of a target or of a URL in a field, which begins with a slash, or else [unknown].
 func pathOf(target string) string {
 	t := message.SplitTarget(target)
 	switch {
