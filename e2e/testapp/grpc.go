@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +18,7 @@ import (
 )
 
 // grpcServer takes the standard health check for its unary call, so that it
-// needs no generated code of its own.
+// needs no generated code of its own. Any other service's methods are that call too.
 type grpcServer struct {
 	health.UnimplementedHealthServer
 	*grpc.Server
@@ -25,7 +27,8 @@ type grpcServer struct {
 }
 
 func newGRPCServer(app *server) *grpcServer {
-	s := &grpcServer{Server: grpc.NewServer(), app: app}
+	s := &grpcServer{app: app}
+	s.Server = grpc.NewServer(grpc.UnknownServiceHandler(s.anyMethod))
 	health.RegisterHealthServer(s.Server, s)
 	return s
 }
@@ -37,6 +40,18 @@ func (s *grpcServer) Check(ctx context.Context, _ *health.HealthCheckRequest) (*
 	return &health.HealthCheckResponse{Status: health.HealthCheckResponse_SERVING}, grpc.SetHeader(ctx, metadata.Pairs(wire.PodHeader, s.app.pod))
 }
 
+func (s *grpcServer) anyMethod(_ any, stream grpc.ServerStream) error {
+	var request health.HealthCheckRequest
+	if err := stream.RecvMsg(&request); err != nil {
+		return err
+	}
+	reply, err := s.Check(stream.Context(), &request)
+	if err != nil {
+		return err
+	}
+	return stream.SendMsg(reply)
+}
+
 func (s *grpcServer) Shutdown(context.Context) error {
 	s.GracefulStop()
 	return nil
@@ -46,12 +61,18 @@ func (s *grpcServer) Shutdown(context.Context) error {
 type channel struct {
 	*grpc.ClientConn
 
+	method  string
+	fields  metadata.MD
 	dialled atomic.Bool // since the last call ended
 }
 
-func newChannel(address string) (c *channel, err error) {
-	c = &channel{}
-	c.ClientConn, err = grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+// newChannel takes the address, the method and the metadata of its calls from a request.
+func newChannel(like *http.Request) (c *channel, err error) {
+	c = &channel{method: cmp.Or(like.URL.Path, health.Health_Check_FullMethodName), fields: metadata.MD{}}
+	for name, values := range like.Header {
+		c.fields.Set(name, values...)
+	}
+	c.ClientConn, err = grpc.NewClient("passthrough:///"+like.URL.Host, grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 			c.dialled.Store(true)
 			return new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -60,12 +81,12 @@ func newChannel(address string) (c *channel, err error) {
 }
 
 func (c *channel) call(ctx context.Context, deadline time.Time) (o outcome) {
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	ctx, cancel := context.WithDeadline(metadata.NewOutgoingContext(ctx, c.fields), deadline)
 	defer cancel()
 	var head metadata.MD
-	_, o.err = health.NewHealthClient(c).Check(ctx, &health.HealthCheckRequest{}, grpc.Header(&head))
+	o.err = c.Invoke(ctx, c.method, &health.HealthCheckRequest{}, &health.HealthCheckResponse{}, grpc.Header(&head))
 	if pods := head.Get(wire.PodHeader); o.err == nil && len(pods) == 1 {
-		o.status, o.pod = http.StatusOK, pods[0]
+		o.status, o.pod, o.mark = http.StatusOK, pods[0], strings.Join(head.Get(wire.MarkHeader), ",")
 	}
 	o.dialled = c.dialled.Swap(false)
 	return o

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,10 +41,11 @@ type load struct {
 func runLoad(ctx context.Context, args []string) error {
 	l := &load{onFirstOutcome: func() {}}
 	flags := flag.NewFlagSet("load", flag.ExitOnError)
-	url := flags.String("url", "", "the http URL to call, or grpc://HOST:PORT")
+	url := flags.String("url", "", "the http URL to call, or grpc://HOST:PORT with an optional /SERVICE/METHOD")
 	method := flags.String("method", http.MethodGet, "the request method")
+	header := flags.String("header", "", "a field for each request, as NAME: VALUE")
 	duration := flags.Duration("duration", 5*time.Minute, "begin no request after this long")
-	attended := flags.Bool("attended", false, "print a line after the first request, and stop when standard input ends")
+	attended := flags.Bool("attended", false, "print a line after the first request, report so far for each line of standard input, and stop when that ends")
 	echo := flags.Uint("echo", 0, "send this many random bytes in each request, and expect them back")
 	flags.IntVar(&l.requests, "requests", 100, "stop after this many requests in all")
 	flags.IntVar(&l.callers, "callers", 1, "concurrent callers, each with one keep-alive connection")
@@ -58,12 +60,15 @@ func runLoad(ctx context.Context, args []string) error {
 	if l.request, err = http.NewRequestWithContext(ctx, *method, *url, http.NoBody); err != nil {
 		return err
 	}
+	if name, value, found := strings.Cut(*header, ": "); found {
+		l.request.Header.Set(name, value)
+	}
 	l.echo = make([]byte, *echo)
 	_, _ = rand.Read(l.echo) // it never fails
 	switch l.request.URL.Scheme {
 	case "http":
 	case "grpc":
-		if l.channel, err = newChannel(l.request.URL.Host); err != nil {
+		if l.channel, err = newChannel(l.request); err != nil {
 			return err
 		}
 		defer l.channel.Close()
@@ -76,7 +81,9 @@ func runLoad(ctx context.Context, args []string) error {
 	if *attended {
 		l.onFirstOutcome = func() { fmt.Println("started") }
 		go func() {
-			_, _ = io.Copy(io.Discard, os.Stdin)
+			for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+				l.reportSoFar(os.Stdout)
+			}
 			stop()
 		}()
 	}
@@ -109,14 +116,21 @@ func (l *load) run(ctx context.Context) wire.Report {
 	return l.report
 }
 
+func (l *load) reportSoFar(w io.Writer) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = json.NewEncoder(w).Encode(l.report) // its reader notices a failure
+}
+
 func newReport() wire.Report {
-	return wire.Report{ByStatus: map[int]int{}, ByPod: map[string]int{}, Errors: map[string]int{}}
+	return wire.Report{ByStatus: map[int]int{}, ByPod: map[string]int{}, Errors: map[string]int{}, ByMark: map[string]map[string]int{}}
 }
 
 type outcome struct {
 	dialled bool
 	status  int
 	pod     string
+	mark    string
 	err     error
 }
 
@@ -143,6 +157,12 @@ func (l *load) record(o outcome) {
 	}
 	if o.pod != "" {
 		r.ByPod[o.pod]++
+	}
+	if o.mark != "" {
+		if r.ByMark[o.mark] == nil {
+			r.ByMark[o.mark] = map[string]int{}
+		}
+		r.ByMark[o.mark][o.pod]++
 	}
 }
 
@@ -199,7 +219,7 @@ func (c *caller) exchange(deadline time.Time, o *outcome) error {
 	if len(c.echo) > 0 && !bytes.Equal(body, c.echo) {
 		return fmt.Errorf("%s with %d bytes that are not those sent", reply.Status, len(body))
 	}
-	o.status, o.pod = reply.StatusCode, reply.Header.Get(wire.PodHeader)
+	o.status, o.pod, o.mark = reply.StatusCode, reply.Header.Get(wire.PodHeader), reply.Header.Get(wire.MarkHeader)
 	if reply.Close || c.fresh {
 		c.hangUp()
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/url"
 	"os"
 	"strconv"
@@ -135,6 +136,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 	case r.URL.Query().Has("echo"):
 		reply, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxEcho))
+	case r.URL.Query().Has("head"):
+		reply, err = httputil.DumpRequest(r, false)
 	default:
 		_, err = io.Copy(io.Discard, r.Body)
 	}

@@ -36,6 +36,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/weirmesh/weir/internal/testenv"
@@ -80,9 +81,8 @@ func Connect(t *testing.T) *Cluster {
 	testenv.NeedProgram(t, "helm")
 
 	c := &Cluster{t: t}
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	c.must(err)
-	config.QPS = -1
+	config := c.Config()
+	var err error
 	c.streams, err = kubernetes.NewForConfig(config)
 	c.must(err)
 	config.Timeout = time.Minute
@@ -92,6 +92,15 @@ func Connect(t *testing.T) *Cluster {
 	t.Cleanup(c.System().dumpIfFailed)
 	c.must(installOnce())
 	return c
+}
+
+// Config returns new settings for a client of the API server.
+func (c *Cluster) Config() *rest.Config {
+	c.t.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	c.must(err)
+	config.QPS = -1
+	return config
 }
 
 // For returns the cluster for a subtest to use.

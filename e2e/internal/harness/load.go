@@ -18,6 +18,7 @@ import (
 type Load struct {
 	URL      string
 	Method   string        // GET unless set
+	Header   string        // a field for each request, as "Name: value"
 	Callers  int           // each has one keep-alive connection; 1 unless set
 	Requests int           // in all; unless set, 100 for Pod.Load and a million for Pod.StartLoad
 	Pause    time.Duration // each caller's rest between requests
@@ -32,6 +33,7 @@ func (l Load) command(defaultRequests int) []string {
 		appProgram, "load",
 		"-url", l.URL,
 		"-method", cmp.Or(l.Method, http.MethodGet),
+		"-header", l.Header,
 		"-callers", strconv.Itoa(cmp.Or(l.Callers, 1)),
 		"-requests", strconv.Itoa(cmp.Or(l.Requests, defaultRequests)),
 		"-pause", l.Pause.String(),
@@ -52,6 +54,13 @@ func (p *Pod) Load(load Load) (report wire.Report) {
 // StartLoad returns once the first request has ended. The load goes on until
 // stop is called, or the test ends.
 func (p *Pod) StartLoad(load Load) (stop func() wire.Report) {
+	p.ns.cluster.t.Helper()
+	_, stop = p.WatchLoad(load)
+	return stop
+}
+
+// WatchLoad is StartLoad for a test that also reads the report as it grows.
+func (p *Pod) WatchLoad(load Load) (soFar, stop func() wire.Report) {
 	c := p.ns.cluster
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), commandTimeout)
@@ -80,10 +89,20 @@ func (p *Pod) StartLoad(load Load) (stop func() wire.Report) {
 		return line
 	}
 	readLine()
-	return func() (report wire.Report) {
+	readReport := func() (report wire.Report) {
 		c.t.Helper()
-		_ = stdin.Close()
 		c.must(json.Unmarshal(readLine(), &report))
 		return report
+	}
+	soFar = func() wire.Report {
+		c.t.Helper()
+		_, err := stdin.Write([]byte("\n"))
+		c.must(err)
+		return readReport()
+	}
+	return soFar, func() wire.Report {
+		c.t.Helper()
+		_ = stdin.Close()
+		return readReport()
 	}
 }

@@ -24,6 +24,9 @@ func Greeting(pod, caller string) string { return pod + " greets " + caller + "\
 // PodHeader names, in every reply, the pod that made it.
 const PodHeader = "X-Pod"
 
+// MarkHeader is for a route to set in replies, so that a [Report] tells which route each request met.
+const MarkHeader = "X-Mark"
+
 // The soak's callers call while their folder has the file SoakSwitch, and then log SoakEnded.
 const (
 	SoakSwitch = "calling"
@@ -53,6 +56,8 @@ type Report struct {
 	ByStatus    map[int]int    `json:"byStatus"`
 	ByPod       map[string]int `json:"byPod"`
 	Errors      map[string]int `json:"errors,omitempty"` // requests without a whole reply, by cause
+	// ByMark is ByPod for each value of [MarkHeader].
+	ByMark map[string]map[string]int `json:"byMark,omitempty"`
 }
 
 // Failed returns how many requests did not end in a whole reply of 200.
