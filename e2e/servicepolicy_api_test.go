@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -105,11 +106,13 @@ func TestAPIServerTakesTheValuesThatASidecarTakes(t *testing.T) {
 	byType := map[string]struct{ form, values string }{
 		"integer": {"%s", "-1 0 1 1.5 10 11 64 65 100 101 1000000 1000001"},
 		"array":   {"[%s]", "399 400 599 600 502,503 503,200"},
-		"string":  {"%q", "0 0s 5 -1ns 999us 1ms 1.5s 1m30s 1d 8760h 8760h1ns 9999999h Auto Drain Close PeakEWMA LeastRequest RoundRobin"},
+		"string":  {"%q", "0 0s 5 -1ns 999us 1ms 1.5s 1m30s 1d 8760h 8760h1ns 9999999h Auto Drain Close PeakEWMA LeastRequest RoundRobin ConsistentHash"},
 	}
 	try := func(name, form string, field schema) {
 		for value := range strings.FieldsSeq(byType[field.Type].values) {
-			_, sidecar := endpoints.NewPolicy(endpoints.Setting{Field: name, Value: value})
+			setting := endpoints.Setting{Field: name, Value: value}
+			_, sidecar := endpoints.NewPolicy(setting)
+			sidecar = errors.Join(sidecar, endpoints.CheckLayer([]endpoints.Setting{setting}))
 			api := admitPolicy(t, c, "targetRefs: [{name: web}], "+fmt.Sprintf(form, fmt.Sprintf(byType[field.Type].form, value)))
 			if (api == nil) != (sidecar == nil) || api != nil && !strings.Contains(api.Error(), name) {
 				t.Errorf("%s: %s\nthe API server: %v\na sidecar: %v", name, value, api, sidecar)
@@ -130,14 +133,16 @@ func TestAPIServerNamesWhatIsWrongWithAPolicy(t *testing.T) {
 	for spec, cause := range map[string]string{
 		"pool: {}":       "targetRefs",
 		"targetRefs: []": "targetRefs",
-		"targetRefs: [{name: web, kind: Deployment}]":          "Service",
-		"targetRefs: [{name: web, namespace: other}]":          "namespace",
-		"targetRefs: [{name: web.shop}]":                       "name",
-		"targetRefs: [{name: web, port: 0}]":                   "from 1 to 65535",
-		"targetRefs: [{name: web, port: 4294967376}]":          "from 1 to 65535",
-		"targetRefs: [{name: web, port: ''}]":                  "or its name",
-		"targetRefs: [{name: web}], pool: {maxConnection: 1}":  "maxConnection",
-		"targetRefs: [{name: web}], timeouts: {request: soon}": "such as 250ms",
+		"targetRefs: [{name: web}], balancer: {algorithm: ConsistentHash, hashHeader: a, hashCookie: b}": "exactly one of",
+		"targetRefs: [{name: web}], balancer: {algorithm: ConsistentHash, hashHeader: 'a b'}":            "balancer.hashHeader",
+		"targetRefs: [{name: web, kind: Deployment}]":                                                    "Service",
+		"targetRefs: [{name: web, namespace: other}]":                                                    "namespace",
+		"targetRefs: [{name: web.shop}]":                                                                 "name",
+		"targetRefs: [{name: web, port: 0}]":                                                             "from 1 to 65535",
+		"targetRefs: [{name: web, port: 4294967376}]":                                                    "from 1 to 65535",
+		"targetRefs: [{name: web, port: ''}]":                                                            "or its name",
+		"targetRefs: [{name: web}], pool: {maxConnection: 1}":                                            "maxConnection",
+		"targetRefs: [{name: web}], timeouts: {request: soon}":                                           "such as 250ms",
 	} {
 		if err := admitPolicy(t, c, spec); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s gives %v, want a refusal with %q", spec, err, cause)

@@ -38,7 +38,8 @@ func (e *SettingError) Error() string {
 // policy is usable even then and holds all the others.
 //
 // Valid settings never conflict, whichever layers they come from: maxIdle is
-// lowered to maxConnections, and maxDuration is raised to baseDuration.
+// lowered to maxConnections, maxDuration is raised to baseDuration, and the last of hashHeader
+// and hashCookie holds, if the algorithm is ConsistentHash.
 func NewPolicy(settings ...Setting) (Policy, error) {
 	p := defaultPolicy()
 	fields := p.Fields()
@@ -58,18 +59,44 @@ func NewPolicy(settings ...Setting) (Policy, error) {
 		p.Pool.MaxIdle = p.Pool.MaxConnections
 	}
 	p.Ejection.MaxDuration = max(p.Ejection.MaxDuration, p.Ejection.BaseDuration)
+	if p.Balancer.Algorithm != ConsistentHash {
+		p.Balancer.HashHeader, p.Balancer.HashCookie = "", ""
+	}
 	return p, errors.Join(errs...)
+}
+
+const hashHeader, hashCookie = "balancer.hashHeader", "balancer.hashCookie"
+
+// CheckLayer is for the settings of one source, such as a file or the chart. They must name the hash
+// and its key together, since either alone would be taken and keep nothing in place.
+func CheckLayer(settings []Setting) error {
+	hashes, keys := false, 0
+	for _, s := range settings {
+		switch s.Field {
+		case "balancer.algorithm":
+			hashes = strings.EqualFold(s.Value, string(ConsistentHash))
+		case hashHeader, hashCookie:
+			keys++
+		}
+	}
+	if hashes && keys != 1 || !hashes && keys > 0 {
+		return errors.New("want balancer.algorithm ConsistentHash together with exactly one of balancer.hashHeader and balancer.hashCookie")
+	}
+	return nil
 }
 
 // Settings is the whole policy as [NewPolicy] takes it. It finds each value by
 // its name, which is the path of its Go field but for letter case, so that a new
-// setting cannot be left out.
+// setting cannot be left out. A name that is not set has no setting.
 func (p *Policy) Settings() []Setting {
 	var settings []Setting
 	for _, f := range p.Fields() {
 		value := reflect.ValueOf(*p)
 		for part := range strings.SplitSeq(f.Name, ".") {
 			value = value.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, part) })
+		}
+		if value.Kind() == reflect.String && value.IsZero() {
+			continue
 		}
 		settings = append(settings, Setting{f.Name, strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",")})
 	}
@@ -97,7 +124,9 @@ func (p *Policy) Fields() []field.Field {
 		field.Duration("timeouts.drain", &p.Timeouts.Drain, 0),
 		field.Choice("onTimeout", &p.OnTimeout, AbandonDrain, AbandonClose),
 		field.Choice("onDisconnect", &p.OnDisconnect, AbandonAuto, AbandonDrain, AbandonClose),
-		field.Choice("balancer.algorithm", &p.Balancer.Algorithm, PeakEWMA, LeastRequest, RoundRobin),
+		field.Choice("balancer.algorithm", &p.Balancer.Algorithm, PeakEWMA, LeastRequest, RoundRobin, ConsistentHash),
+		hashField(hashHeader, "a header", func(name string) { p.Balancer.HashHeader, p.Balancer.HashCookie = strings.ToLower(name), "" }),
+		hashField(hashCookie, "a cookie", func(name string) { p.Balancer.HashHeader, p.Balancer.HashCookie = "", name }),
 		field.Duration("balancer.slowStart", &p.Balancer.SlowStart, 0),
 		field.Int("ejection.consecutiveFailures", &p.Ejection.ConsecutiveFailures, 0, Unbounded),
 		field.Duration("ejection.baseDuration", &p.Ejection.BaseDuration, time.Millisecond),
@@ -107,6 +136,19 @@ func (p *Policy) Fields() []field.Field {
 		field.Int("retries.budgetPercent", &p.Retries.BudgetPercent, 0, 100),
 		statusesField("retries.onStatus", &p.Retries.OnStatus),
 	}
+}
+
+const maxHashName = 256
+
+func hashField(name, of string, set func(string)) field.Field {
+	want := fmt.Sprintf("the name of %s, of at most %d characters, with no space or separator", of, maxHashName)
+	return field.Field{Name: name, Want: want, Set: func(value string) bool {
+		valid := isToken(value) && len(value) <= maxHashName
+		if valid {
+			set(value)
+		}
+		return valid
+	}}
 }
 
 func statusesField(name string, to *[]int) field.Field {

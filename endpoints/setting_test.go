@@ -55,7 +55,9 @@ var everySetting = []Setting{
 	{"timeouts.drain", "23s"},
 	{"onTimeout", "Close"},
 	{"onDisconnect", "Drain"},
-	{"balancer.algorithm", "RoundRobin"},
+	{"balancer.algorithm", "ConsistentHash"},
+	{"balancer.hashHeader", "x-user"},
+	{"balancer.hashCookie", "Session"},
 	{"balancer.slowStart", "24s"},
 	{"ejection.consecutiveFailures", "25"},
 	{"ejection.baseDuration", "26s"},
@@ -81,7 +83,7 @@ func TestEachSettingReachesItsOwnField(t *testing.T) {
 		},
 		OnTimeout:    AbandonClose,
 		OnDisconnect: AbandonDrain,
-		Balancer:     BalancerPolicy{Algorithm: RoundRobin, SlowStart: 24 * time.Second},
+		Balancer:     BalancerPolicy{Algorithm: ConsistentHash, HashCookie: "Session", SlowStart: 24 * time.Second},
 		Ejection:     EjectionPolicy{ConsecutiveFailures: 25, BaseDuration: 26 * time.Second, MaxDuration: 27 * time.Hour, MaxPercent: 28},
 		Retries:      RetryPolicy{Attempts: 9, BudgetPercent: 29, OnStatus: []int{502, 503}},
 	}
@@ -111,7 +113,9 @@ func TestSettingsAreValidUpToTheirLimitsAndNoFurther(t *testing.T) {
 		{"retries.onStatus", []string{"", "400", "400,599"}, []string{"399", "600", "5xx", "503,200"}},
 		{"onTimeout", []string{"Drain", "Close"}, []string{"Auto", ""}},
 		{"onDisconnect", []string{"Auto", "Drain", "Close"}, []string{"Never"}},
-		{"balancer.algorithm", []string{"PeakEWMA", "LeastRequest", "RoundRobin"}, []string{"round_robin"}},
+		{"balancer.algorithm", []string{"PeakEWMA", "LeastRequest", "RoundRobin", "ConsistentHash"}, []string{"round_robin"}},
+		{"balancer.hashHeader", []string{"X-User", strings.Repeat("a", 256)}, []string{"", ":path", "a b", "a\n", "é", strings.Repeat("a", 257)}},
+		{"balancer.hashCookie", []string{"__Host-id", "connect.sid"}, []string{"", "a=b", "a;b"}},
 	} {
 		for _, value := range c.valid {
 			if _, err := NewPolicy(Setting{c.field, value}); err != nil {
@@ -142,6 +146,30 @@ func TestLaterSettingOverridesEarlier(t *testing.T) {
 		Setting{"retries.attempts", "0"}, Setting{"retries.onStatus", ""})
 	if p.Retries.Attempts != 0 || len(p.Retries.OnStatus) != 0 {
 		t.Errorf("got %+v, want no attempts and no statuses", p.Retries)
+	}
+}
+
+func TestHigherLayerReplacesTheKeyOfTheHash(t *testing.T) {
+	hash, header, cookie := Setting{"balancer.algorithm", "ConsistentHash"}, Setting{"balancer.hashHeader", "X-User"}, Setting{"balancer.hashCookie", "ID"}
+	for want, settings := range map[BalancerPolicy][]Setting{
+		{Algorithm: ConsistentHash, HashHeader: "x-user"}: {hash, cookie, hash, header},
+		{Algorithm: ConsistentHash, HashCookie: "ID"}:     {hash, header, hash, cookie},
+		{Algorithm: RoundRobin}:                           {hash, header, {"balancer.algorithm", "RoundRobin"}},
+	} {
+		p := mustPolicy(t, settings...)
+		if again := mustPolicy(t, p.Settings()...); p.Balancer != want || again.Balancer != want {
+			t.Errorf("%v: got %+v, and from its own settings %+v; want %+v", settings, p.Balancer, again.Balancer, want)
+		}
+	}
+	for _, layer := range [][]Setting{nil, {hash, header}, {cookie, hash}} {
+		if err := CheckLayer(layer); err != nil {
+			t.Errorf("%v: %v", layer, err)
+		}
+	}
+	for _, layer := range [][]Setting{{hash}, {header}, {hash, header, cookie}, {{"balancer.algorithm", "RoundRobin"}, cookie}} {
+		if CheckLayer(layer) == nil {
+			t.Errorf("%v was taken", layer)
+		}
 	}
 }
 

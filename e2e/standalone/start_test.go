@@ -18,7 +18,7 @@ import (
 
 func TestBadFileStopsTheProxyWithTheFieldAndWhatIsValid(t *testing.T) {
 	for name, c := range map[string]struct{ rest, want string }{
-		"unknown key":  {"policy: {balancer: {algo: RoundRobin}}", `services[0].policy.balancer: unknown key "algo": want one of algorithm, slowStart`},
+		"unknown key":  {"policy: {balancer: {algo: RoundRobin}}", `services[0].policy.balancer: unknown key "algo": want one of algorithm, hashHeader, hashCookie, slowStart`},
 		"no unit":      {"policy: {timeouts: {request: 5}}", `services[0].policy.timeouts.request: "5" is not valid: want a duration with a unit`},
 		"out of range": {"policy: {pool: {maxConnections: 0}}", `services[0].policy.pool.maxConnections: "0" is not valid: want a whole number from 1 to`},
 		"no choice":    {"protocol: smtp", `services[0].protocol: "smtp" is not valid: want one of auto, http, http2, tcp`},

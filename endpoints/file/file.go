@@ -140,6 +140,9 @@ func writePolicy(b *strings.Builder, indent string, p endpoints.Policy) {
 		if key == "retries.onStatus" {
 			value = "[" + strings.ReplaceAll(value, ",", ", ") + "]"
 		}
+		if strings.HasPrefix(key, "balancer.hash") { // a name may have characters that mean something in YAML
+			value = strconv.Quote(value)
+		}
 		if section, rest, nested := strings.Cut(s.Field, "."); nested {
 			if section != lastSection {
 				fmt.Fprintf(b, "%s%s:\n", indent, section)

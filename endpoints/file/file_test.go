@@ -98,7 +98,7 @@ const everySetting = `    policy:
       timeouts: {connect: 19s, tlsHandshake: 20s, request: 21s, stall: 22s, drain: 23s}
       onTimeout: Close
       onDisconnect: Drain
-      balancer: {algorithm: RoundRobin, slowStart: 24s}
+      balancer: {algorithm: ConsistentHash, hashHeader: X-User, slowStart: 24s}
       ejection: {consecutiveFailures: 25, baseDuration: 26s, maxDuration: 27h, maxPercent: 28}
       retries: {attempts: 9, budgetPercent: 29, onStatus: [502, 503]}
 `
@@ -197,7 +197,7 @@ func TestBadFileNamesTheLineTheFieldAndWhatIsValid(t *testing.T) {
 		"not a mapping":        {"- web", `:1: a list is not valid: want a mapping with the keys admin, workers, limits, services`},
 		"unknown key":          {smallFile + "worker: 2", `:5: unknown key "worker": want one of admin, workers, limits, services`},
 		"key in another case":  {smallFile + "    Policy: {}", `:5: services[0]: unknown key "Policy": want one of name, listen, protocol, endpoints, tls, policy, rules`},
-		"unknown policy key":   {smallFile + "    policy:\n      balancer: {algo: x}", `:6: services[0].policy.balancer: unknown key "algo": want one of algorithm, slowStart`},
+		"unknown policy key":   {smallFile + "    policy:\n      balancer: {algo: x}", `:6: services[0].policy.balancer: unknown key "algo": want one of algorithm, hashHeader, hashCookie, slowStart`},
 		"control characters":   {smallFile + `"a\e[2J\n": 1`, `:5: unknown key "a\x1b[2J\n"`},
 		"repeated key":         {smallFile + "    name: api", `:5: services[0]: the key "name" is already on line 2`},
 		"no services":          {"workers: 1", `:1: the key "services" is missing: want a list`},
@@ -220,9 +220,11 @@ func TestBadFileNamesTheLineTheFieldAndWhatIsValid(t *testing.T) {
 		"blank value":          {smallFile + "workers:\n", `:5: workers: an empty value is not valid`},
 		"tiny buffer limit":    {smallFile + "limits: {maxBufferBytes: 64}", `:5: limits.maxBufferBytes: "64" is not valid: want a whole number from 1048576 to 1099511627776, or 0`},
 		"duration needs unit":  {smallFile + "    policy: {timeouts: {request: 5}}", `:5: services[0].policy.timeouts.request: "5" is not valid: want a duration with a unit`},
-		"section as a value":   {smallFile + "    policy: {balancer: RoundRobin}", `:5: services[0].policy.balancer: "RoundRobin" is not valid: want a mapping with the keys algorithm, slowStart`},
+		"section as a value":   {smallFile + "    policy: {balancer: RoundRobin}", `:5: services[0].policy.balancer: "RoundRobin" is not valid: want a mapping with the keys algorithm, hashHeader, hashCookie, slowStart`},
 		"value as a list":      {smallFile + "    policy: {onTimeout: [Close]}", `:5: services[0].policy.onTimeout: a list is not valid: want one of Drain, Close`},
 		"bad status":           {smallFile + "    policy:\n      retries:\n        onStatus:\n          - 503\n          - 5xx", `:9: services[0].policy.retries.onStatus[1]: "5xx" is not valid: want a list of HTTP statuses`},
+		"hash with no key":     {smallFile + "    policy: {balancer: {algorithm: consistenthash}}", `:5: services[0].policy: want balancer.algorithm ConsistentHash together with exactly one of`},
+		"bad cookie":           {smallFile + "    policy: {balancer: {algorithm: ConsistentHash, hashCookie: a=b}}", `:5: services[0].policy.balancer.hashCookie: "a=b" is not valid: want the name of a cookie`},
 		"merge of itself":      {smallFile + "limits: &l {<<: *l}", `:5: limits: "<<" leads back to itself`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -345,6 +347,7 @@ func FuzzAcceptedFilePrintsAsItself(f *testing.F) {
 	f.Add(smallFile)
 	f.Add(fullFile)
 	f.Add(canaryFile)
+	f.Add(smallFile + `    policy: {balancer: {algorithm: ConsistentHash, hashCookie: "*a#"}}`)
 	f.Add(routerFile + everyRuleKey)
 	f.Add(smallFile + "limits: &l {<<: [*l, {headTimeout: 1us}]}")
 	f.Fuzz(func(t *testing.T, text string) {

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"regexp"
@@ -131,12 +132,18 @@ func (p *parser) service(item node) serviceConfig {
 	if n, ok := values["tls"]; ok {
 		s.tls, s.TLS = p.tls(n, s.endpoints)
 	}
-	policy, err := endpoints.NewPolicy(p.settings(values["policy"], "", new(endpoints.Policy).Fields())...)
-	if err != nil {
-		p.faultf(item, "%v", err)
-	}
-	s.Policy = policy
+	s.Policy = p.policy(values["policy"])
 	return s
+}
+
+func (p *parser) policy(n node) endpoints.Policy {
+	faults := len(p.faults)
+	settings := p.settings(n, "", new(endpoints.Policy).Fields())
+	policy, err := endpoints.NewPolicy(settings...)
+	if err = cmp.Or(err, endpoints.CheckLayer(settings)); err != nil && len(p.faults) == faults {
+		p.faultf(n, "%v", err)
+	}
+	return policy
 }
 
 // checkRouter refuses what would have no effect on a service with rules, or leave them with none.

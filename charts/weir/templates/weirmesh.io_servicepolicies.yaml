@@ -77,6 +77,19 @@ spec:
                     - PeakEWMA
                     - LeastRequest
                     - RoundRobin
+                    - ConsistentHash
+                    type: string
+                  hashCookie:
+                    description: The cookie whose value ConsistentHash keeps on one
+                      endpoint.
+                    maxLength: 256
+                    pattern: ^[-A-Za-z0-9!#$%&'*+.^_\x60|~]+$
+                    type: string
+                  hashHeader:
+                    description: The header, or gRPC metadata key, whose value ConsistentHash
+                      keeps on one endpoint.
+                    maxLength: 256
+                    pattern: ^[-A-Za-z0-9!#$%&'*+.^_\x60|~]+$
                     type: string
                   slowStart:
                     description: How long a new endpoint takes to reach its full share.
@@ -88,6 +101,12 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                 type: object
+                x-kubernetes-validations:
+                - message: want balancer.algorithm ConsistentHash together with exactly
+                    one of balancer.hashHeader and balancer.hashCookie
+                  rule: 'has(self.algorithm) && self.algorithm == ''ConsistentHash''
+                    ? has(self.hashHeader) != has(self.hashCookie) : !has(self.hashHeader)
+                    && !has(self.hashCookie)'
               ejection:
                 description: Ejection takes failing endpoints out of use.
                 properties:

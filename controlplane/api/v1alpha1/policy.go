@@ -108,11 +108,19 @@ type Timeouts struct {
 }
 
 // Balancer chooses among a service's endpoints.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.algorithm) && self.algorithm == 'ConsistentHash' ? has(self.hashHeader) != has(self.hashCookie) : !has(self.hashHeader) && !has(self.hashCookie)",message="want balancer.algorithm ConsistentHash together with exactly one of balancer.hashHeader and balancer.hashCookie"
 type Balancer struct {
 	// How an endpoint is chosen for a request.
 	//
-	// +kubebuilder:validation:Enum=PeakEWMA;LeastRequest;RoundRobin
+	// +kubebuilder:validation:Enum=PeakEWMA;LeastRequest;RoundRobin;ConsistentHash
 	Algorithm *string `json:"algorithm,omitempty"`
+
+	// The header, or gRPC metadata key, whose value ConsistentHash keeps on one endpoint.
+	HashHeader *Token `json:"hashHeader,omitempty"`
+
+	// The cookie whose value ConsistentHash keeps on one endpoint.
+	HashCookie *Token `json:"hashCookie,omitempty"`
 
 	// How long a new endpoint takes to reach its full share.
 	SlowStart *Duration `json:"slowStart,omitempty"`
@@ -162,6 +170,12 @@ type Retries struct {
 	// +kubebuilder:validation:items:Maximum=599
 	OnStatus []int32 `json:"onStatus,omitzero"`
 }
+
+// Token is the name of a header or a cookie.
+//
+// +kubebuilder:validation:MaxLength=256
+// +kubebuilder:validation:Pattern=`^[-A-Za-z0-9!#$%&'*+.^_\x60|~]+$`
+type Token string
 
 // Duration is a length of time, such as 250ms or 1m30s. It stays text, so that
 // one that does not parse cannot stop a whole list of policies from decoding.

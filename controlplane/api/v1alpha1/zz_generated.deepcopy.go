@@ -48,6 +48,16 @@ func (in *Balancer) DeepCopyInto(out *Balancer) {
 		*out = new(string)
 		**out = **in
 	}
+	if in.HashHeader != nil {
+		in, out := &in.HashHeader, &out.HashHeader
+		*out = new(Token)
+		**out = **in
+	}
+	if in.HashCookie != nil {
+		in, out := &in.HashCookie, &out.HashCookie
+		*out = new(Token)
+		**out = **in
+	}
 	if in.SlowStart != nil {
 		in, out := &in.SlowStart, &out.SlowStart
 		*out = new(Duration)

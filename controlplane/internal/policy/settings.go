@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -24,7 +25,8 @@ func LoadMeshWide(file string) ([]endpoints.Setting, error) {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	settings := settingsOf(&layer)
-	if _, err := endpoints.NewPolicy(settings...); err != nil {
+	_, err = endpoints.NewPolicy(settings...)
+	if err = cmp.Or(err, endpoints.CheckLayer(settings)); err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	return settings, nil
@@ -52,6 +54,8 @@ func settingsOf(p *v1alpha1.Policy) []endpoints.Setting {
 	add(&s, "onTimeout", p.OnTimeout)
 	add(&s, "onDisconnect", p.OnDisconnect)
 	add(&s, "balancer.algorithm", p.Balancer.Algorithm)
+	add(&s, "balancer.hashHeader", p.Balancer.HashHeader)
+	add(&s, "balancer.hashCookie", p.Balancer.HashCookie)
 	add(&s, "balancer.slowStart", p.Balancer.SlowStart)
 	add(&s, "ejection.consecutiveFailures", p.Ejection.ConsecutiveFailures)
 	add(&s, "ejection.baseDuration", p.Ejection.BaseDuration)

@@ -54,6 +54,9 @@ func (s *Set) serve(t *Ticket, now time.Duration) bool {
 	if t.Kind != Tunnel && s.pool.atMaxRequests() {
 		return false
 	}
+	if t.key != 0 {
+		return s.serveByKey(t, now)
+	}
 	if s.sticky != nil && (now-s.stuck >= s.affinity || !s.sticky.usable()) {
 		s.sticky = nil
 	}
@@ -139,6 +142,9 @@ func (s *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 
 func (s *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
 	balancer := s.pool.Policy().Balancer
+	if balancer.Algorithm == endpoints.ConsistentHash { // and the request has no key
+		balancer.Algorithm = endpoints.PeakEWMA
+	}
 	// An upgraded connection is no load, and outlasts any figure for latency. They would all go to whichever endpoint looks best just now.
 	if kind == Upgrade && balancer.Algorithm == endpoints.PeakEWMA {
 		balancer.Algorithm = endpoints.LeastRequest

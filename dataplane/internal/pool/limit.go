@@ -56,7 +56,10 @@ func (s *Set) limitFor(t *Ticket) limit {
 	if t.Kind != Tunnel && s.pool.atMaxRequests() {
 		return ofRequests
 	}
-	if s.sticky != nil {
+	if t.awaitsChoice {
+		return ofProxy
+	}
+	if s.sticky != nil && t.key == 0 {
 		return s.sticky.host.limitFor(t.Kind)
 	}
 	found, seen := noLimit, 0

@@ -36,6 +36,7 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 	case r.Stale:
 		h.idleLimit.closed(now, t.idleFor)
 		t.fresh = true
+		t.Stay()
 	case r.Outcome.Bad(), r.Shed:
 		// Or an endpoint that fails fast would look the best of all.
 		h.load.Observe(now, max(r.Latency, 2*pl.typical+time.Millisecond))

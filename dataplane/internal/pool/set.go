@@ -19,6 +19,7 @@ type Set struct {
 	unwell  int                       // members that are ejected or probing
 	trials  list.List[member]         // those that wait for a trial request
 	open    [kinds]balance.Set[*host] // those that have room, by kind of ticket
+	ranking balance.Ranking[*member]  // all of them, or none: see [Set.ranked]
 	queues  [lanes]queue
 	waiting int
 	// identities counts the meshed members of each.
@@ -147,6 +148,7 @@ func (s *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Dura
 		m.entries[kind] = balance.Entry[*host]{Value: h, Load: &h.load}
 	}
 	s.members[e] = m
+	s.ranking.Clear()
 	if e.Identity != "" {
 		s.identities[e.Identity]++
 	}
@@ -160,6 +162,7 @@ func (s *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Dura
 func (s *Set) remove(m *member, now time.Duration) {
 	h := m.host
 	delete(s.members, h.endpoint)
+	s.ranking.Clear()
 	if id := h.endpoint.Identity; s.identities[id] > 1 {
 		s.identities[id]--
 	} else {

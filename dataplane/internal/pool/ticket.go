@@ -95,6 +95,7 @@ type Ticket struct {
 	tried    [12]*host // the last few
 	fresh    bool      // the next attempt wants a new connection
 	rejoins  *Link     // the next attempt goes back to this dial
+	keyed
 }
 
 // Demand is what the pool needs to know of a request.
@@ -113,7 +114,7 @@ type Demand struct {
 
 // Reset readies a released ticket for another request.
 func (t *Ticket) Reset(d Demand) {
-	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe, probe: d.Probe}
+	*t = Ticket{Kind: d.Kind, Loop: t.Loop, Notify: t.Notify, caller: d.Caller, unsafe: d.Unsafe, probe: d.Probe, keyed: keyed{key: d.Key}}
 	if c := d.Caller; c != nil && !d.Probe {
 		t.serial = c.Requests() + 1
 		if t.serial == 0 {
@@ -157,7 +158,7 @@ func (t *Ticket) HasAlternative() bool {
 	return t.set.hasOtherThan(tried[:t.attempts+1])
 }
 
-// affinityPatience keeps a session with its endpoint through the loss of one SYN, which is sent again after 1 s.
+// affinityPatience keeps a session or a key with its endpoint through the loss of one SYN, which is sent again after 1 s.
 const affinityPatience = 1500 * time.Millisecond
 
 // MayRace reports whether a granted ticket could start a dial to an untried endpoint at once.
@@ -166,7 +167,8 @@ func (t *Ticket) MayRace(waited time.Duration) bool {
 	s := t.set
 	s.pool.mu.Lock()
 	defer s.pool.unlock()
-	if t.attempts >= len(t.tried)-1 || s.sticky != nil && s.sticky.host == t.host && waited < affinityPatience {
+	sticks := t.key != 0 || s.sticky != nil && s.sticky.host == t.host
+	if t.attempts >= len(t.tried)-1 || sticks && waited < affinityPatience {
 		return false
 	}
 	tried := t.tried
