@@ -3,6 +3,7 @@ package endpoints
 import (
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // InboundRule is what the InboundPolicies that select a port and the mesh-wide
@@ -22,9 +23,21 @@ type InboundRule struct {
 	MaxRequests int
 	// Policy is the InboundPolicy that gave MaxRequests, if there is a bound.
 	Policy string
+
+	// TotalRate is for all callers together, and CallerRate for each.
+	TotalRate, CallerRate RateLimit
 }
 
-// Admits reports whether the enforced list lets a caller in. It leaves Strict to
+// RateLimit admits Burst requests at once after a rest, and Requests in each Per from then on.
+// The zero value is no limit.
+type RateLimit struct {
+	// Policy is the InboundPolicy that gave it. The ports with the same one share its tokens.
+	Policy          string
+	Requests, Burst int
+	Per             time.Duration
+}
+
+// Admits reports whether the enforced list lets a caller in, if only for some requests. It leaves Strict to
 // whoever knows the connection.
 func (r *InboundRule) Admits(account Account, address netip.Addr) bool {
 	return r.Allow.Admits(account, address)
@@ -40,13 +53,29 @@ type Account struct{ Namespace, Name string }
 
 // AllowList admits a caller that matches any of its entries, and so nobody if it has none.
 type AllowList struct {
+	// The callers in these three may send anything.
 	Accounts   []Account
 	Namespaces []string
 	Networks   []netip.Prefix
+	// Rules are for other callers. What a caller's rules allow adds up.
+	Rules []AllowRule
 }
 
-// Admits reports whether the list has a caller. One that has proved no identity has the zero account.
+// AllowRule lets some callers make some requests.
+type AllowRule struct {
+	// Callers has no rules of its own.
+	Callers  AllowList
+	Requests []RequestRule
+}
+
+// Admits reports whether the list or one of its rules has a caller. One that has proved no
+// identity has the zero account.
 func (l *AllowList) Admits(account Account, address netip.Addr) bool {
+	return l.AllowsAll(account, address) || slices.ContainsFunc(l.Rules, func(r AllowRule) bool { return r.Callers.AllowsAll(account, address) })
+}
+
+// AllowsAll reports whether the list lets a caller send anything.
+func (l *AllowList) AllowsAll(account Account, address netip.Addr) bool {
 	if l == nil || slices.ContainsFunc(l.Networks, func(p netip.Prefix) bool { return p.Contains(address) }) {
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
@@ -19,7 +20,7 @@ func inboundCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:               "inbound POD",
 		Short:             "Show the rule in force on each port of a pod, and which policy gave each field",
-		Long:              "Show who may call each port of a pod and its bound, as the InboundPolicies and the chart give them together.",
+		Long:              "Show who may call each port of a pod and for what, and its bound and rate limits, as the InboundPolicies and the chart give them together.",
 		Example:           "  weir inbound -n shop deploy/search",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: o.completeArguments,
@@ -47,6 +48,12 @@ func inboundCommand(o *options) *cobra.Command {
 				report.forgetChart()
 				note(cmd, "The chart's mtls is unknown: %v", unread)
 			}
+			if rules.NeedCapability(report.Ports) {
+				errs := client.Scrape(cmd.Context(), []corev1.Pod{*object}, func(_ int, m cluster.Metrics) { report.Refusals = rules.Refusals(report.Ports, m) })
+				if errs[0] != nil {
+					note(cmd, "Whether the sidecar is new enough for these rules is unknown: %v", errs[0])
+				}
+			}
 			if policies.Uncombined {
 				note(cmd, "This controller does not combine policies: the oldest governs a port. weir check lists what an upgrade changes.")
 			}
@@ -60,6 +67,8 @@ type inboundReport struct {
 	Ports []rules.Port `json:"ports"`
 	// Skipped has the ports and ranges that no policy covers.
 	Skipped []string `json:"skipped"`
+	// Refusals has a sentence for each port whose rule the pod's sidecar is too old for.
+	Refusals []string `json:"refusals,omitempty"`
 }
 
 func newInboundReport(name string, pod *rules.Pod, ports []rules.Port) *inboundReport {
@@ -89,12 +98,18 @@ func (r *inboundReport) String() string {
 	rows := [][]string{{"PORT", "FIELD", "VALUE", "FROM"}}
 	for _, port := range r.Ports {
 		for _, line := range port.Lines() {
-			if line.Field != rules.AuditField || port.Audit.Value != nil {
-				rows = append(rows, []string{port.Label(), line.Field, line.Value, line.From})
+			if line.Unused {
+				continue
+			}
+			for _, value := range line.Values {
+				rows = append(rows, []string{port.Label(), line.Field, value, line.From})
 			}
 		}
 	}
 	term.Table(&out, "", rows)
 	fmt.Fprintf(&out, "\nPorts that no policy covers: %s\n", strings.Join(r.Skipped, ", "))
+	if len(r.Refusals) > 0 {
+		fmt.Fprintf(&out, "\nUntil the pod is replaced:\n- %s\n", strings.Join(r.Refusals, "\n- "))
+	}
 	return out.String()
 }

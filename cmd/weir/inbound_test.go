@@ -187,3 +187,41 @@ func TestCheckOnlyWarnsOfADefaultThatLacksPodsOrPorts(t *testing.T) {
 		}
 	}
 }
+
+var narrow = []string{
+	`orders ports: [http], rateLimit: {perCaller: {requests: 600, per: 1m, burst: 20}}, allow: {serviceAccounts: [{name: cart}], rules: [
+		{namespaces: [ops], http: [{methods: [GET, HEAD], path: /health}, {pathPrefix: /debug}]},
+		{serviceAccounts: [{name: bill}], grpc: [{service: shop.Orders, methods: [Get]}, {service: shop.Stock}]}]}`,
+	"trial ports: [metrics], allow: {mode: Audit, rules: [{cidrs: [10.0.0.0/8], http: [{path: /metrics}]}]}",
+	"total ports: [http], rateLimit: {total: {requests: 100}}",
+}
+
+func TestInboundShowsRulesForRequestsAndRateLimits(t *testing.T) {
+	serveObjects(t, shopWith(t, ranked, narrow...))
+	const want = `
+8080 (http)     allow                shop/cart                                         InboundPolicy orders
+8080 (http)     allow                ops/*: GET, HEAD /health                          InboundPolicy orders
+8080 (http)     allow                ops/*: any method under /debug                    InboundPolicy orders
+8080 (http)     allow                shop/bill: Get of gRPC service shop.Orders        InboundPolicy orders
+8080 (http)     allow                shop/bill: any method of gRPC service shop.Stock  InboundPolicy orders
+8080 (http)     maxRequests          none                                              default
+8080 (http)     rateLimit.total      100 per 1s, burst 100                             InboundPolicy total
+8080 (http)     rateLimit.perCaller  600 per 1m, burst 20                              InboundPolicy orders
+9090 (metrics)  mtls                 Permissive                                        chart values
+9090 (metrics)  allow                anybody                                           default
+9090 (metrics)  audit                10.0.0.0/8: any method /metrics                   InboundPolicy trial
+`
+	// This API server forwards no port, so the sidecar cannot be asked.
+	if got := execute(t, "", "weir", "inbound", "web-1"); got.exitCode != 0 || !strings.Contains(got.stdout, want) || !strings.Contains(got.stderr, "new enough for these rules is unknown") {
+		t.Errorf("got %+v", got)
+	}
+	got := execute(t, "", "weir", "inbound", "web-1", "-o", "json")
+	for _, want := range []string{
+		`"rules":[{"namespaces":["ops"],"http":[{"methods":["GET","HEAD"],"path":"/health"},{"pathPrefix":"/debug"}]},`,
+		`"perCallerRate":{"value":{"requests":600,"per":"1m","burst":20},"from":["orders"]}`,
+	} {
+		if !strings.Contains(got.stdout, want) {
+			t.Errorf("want %s in %+v", want, got)
+		}
+	}
+}

@@ -30,6 +30,8 @@ type Rule struct {
 	// BoundFrom has one policy, or none if there is no bound. The ports for
 	// which it is the same share the bound.
 	BoundFrom []*Policy
+	// TotalRateFrom and CallerRateFrom are the same for the two rate limits.
+	TotalRateFrom, CallerRateFrom []*Policy
 }
 
 // Allow returns the list that is enforced, or nil if anybody may call.
@@ -48,7 +50,7 @@ func (r *Rule) MaxRequests() int32 {
 
 // Combine returns what the policies of a pod's namespace, in any order, ask of
 // it. Each field comes from the highest rank that sets it. Within a rank, lists
-// add up, Strict beats Permissive and the lowest bound wins.
+// add up, Strict beats Permissive and the lowest bound or rate wins.
 func Combine(pod *Pod, policies []*Policy, chartStrict bool) Rules {
 	var everyPort []*Policy
 	byPort := map[uint16][]*Policy{}
@@ -80,17 +82,16 @@ func combinePort(pod *Pod, policies []*Policy, chartStrict bool) *Rule {
 		AllowFrom: highest(policies, (*Policy).enforces),
 		// An enforced list does override one on trial at a lower rank, which could never come into force.
 		AuditFrom: filter(highest(policies, (*Policy).setsAllow), (*Policy).audits),
+		BoundFrom: tightest(pod, highest(policies, (*Policy).setsBound), func(a, b *Policy) int {
+			return cmp.Compare(a.Spec.MaxRequests, b.Spec.MaxRequests)
+		}),
+		TotalRateFrom:  lowestRate(pod, policies, (*Policy).totalRate),
+		CallerRateFrom: lowestRate(pod, policies, (*Policy).callerRate),
 	}
 	if strict := filter(rule.MTLSFrom, (*Policy).isStrict); len(strict) > 0 {
 		rule.Strict, rule.MTLSFrom = true, strict
 	} else if len(rule.MTLSFrom) > 0 {
 		rule.Strict = false
-	}
-	if bounds := highest(policies, (*Policy).setsBound); len(bounds) > 0 {
-		// Of equal bounds, the one that more ports share is the tighter. Then the first name wins.
-		rule.BoundFrom = []*Policy{slices.MinFunc(bounds, func(a, b *Policy) int {
-			return cmp.Or(cmp.Compare(a.Spec.MaxRequests, b.Spec.MaxRequests), cmp.Compare(len(b.NamedPorts(pod)), len(a.NamedPorts(pod))))
-		})}
 	}
 	return rule
 }
@@ -103,6 +104,17 @@ func highest(policies []*Policy, sets func(*Policy) bool) []*Policy {
 		}
 	}
 	return nil
+}
+
+// tightest returns the one of policies that is least by compare, or none. Of equal limits, the
+// one that more ports share is the tighter. Then the first wins.
+func tightest(pod *Pod, policies []*Policy, compare func(a, b *Policy) int) []*Policy {
+	if len(policies) == 0 {
+		return nil
+	}
+	return []*Policy{slices.MinFunc(policies, func(a, b *Policy) int {
+		return cmp.Or(compare(a, b), cmp.Compare(len(b.NamedPorts(pod)), len(a.NamedPorts(pod))))
+	})}
 }
 
 func filter(policies []*Policy, keep func(*Policy) bool) (kept []*Policy) {
@@ -123,7 +135,9 @@ func (p *Policy) enforces() bool  { return p.setsAllow() && !p.audits() }
 func (p *Policy) setsBound() bool { return p.Spec.MaxRequests > 0 }
 
 // Restricts reports whether the policy can make a sidecar refuse a request.
-func (p *Policy) Restricts() bool { return p.isStrict() || p.enforces() || p.setsBound() }
+func (p *Policy) Restricts() bool {
+	return p.isStrict() || p.enforces() || p.setsBound() || p.total != nil || p.perCaller != nil
+}
 
 // Field is the name of a field of an InboundPolicy's spec.
 type Field string
@@ -133,6 +147,8 @@ const (
 	MTLS        Field = "mtls"
 	Allow       Field = "allow"
 	MaxRequests Field = "maxRequests"
+	TotalRate   Field = "rateLimit.total"
+	CallerRate  Field = "rateLimit.perCaller"
 )
 
 // Givers takes one of the rule's policies. For each field that p sets, it returns the
@@ -150,6 +166,12 @@ func (r *Rule) Givers(p *Policy) map[Field][]*Policy {
 	}
 	if p.setsBound() {
 		givers[MaxRequests] = r.BoundFrom
+	}
+	if p.total != nil {
+		givers[TotalRate] = r.TotalRateFrom
+	}
+	if p.perCaller != nil {
+		givers[CallerRate] = r.CallerRateFrom
 	}
 	return givers
 }

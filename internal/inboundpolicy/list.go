@@ -3,11 +3,20 @@ package inboundpolicy
 import (
 	"cmp"
 	"slices"
+
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 )
 
-// List admits a caller that matches any of its entries, and so nobody if it has
-// none. The entries are sorted, and none is repeated.
+// List admits a caller that matches any of its entries, and so nobody if it has none.
 type List struct {
+	// Callers may send anything.
+	Callers
+	// Rules are in the order of their policies' names, and then as written.
+	Rules []AllowRule `json:"rules,omitempty"`
+}
+
+// Callers are sorted, and none is repeated.
+type Callers struct {
 	Accounts   []Account `json:"serviceAccounts,omitempty"`
 	Namespaces []string  `json:"namespaces,omitempty"`
 	Networks   []string  `json:"cidrs,omitempty"`
@@ -26,17 +35,26 @@ func union(policies []*Policy) *List {
 	}
 	var all List
 	for _, p := range policies {
-		allow := p.Spec.Allow
-		for _, account := range allow.ServiceAccounts {
-			all.Accounts = append(all.Accounts, Account{Namespace: cmp.Or(string(account.Namespace), p.Namespace), Name: account.Name})
-		}
-		all.Namespaces = append(all.Namespaces, texts(allow.Namespaces)...)
-		all.Networks = append(all.Networks, allow.CIDRs...)
+		all.add(p.Spec.Allow.Callers, p.Namespace)
+		all.Rules = append(all.Rules, p.rules...)
 	}
-	slices.SortFunc(all.Accounts, func(a, b Account) int {
+	return &all
+}
+
+// add takes the callers of a policy in a namespace.
+func (c *Callers) add(more v1alpha1.Callers, namespace string) {
+	for _, account := range more.ServiceAccounts {
+		c.Accounts = append(c.Accounts, Account{Namespace: cmp.Or(string(account.Namespace), namespace), Name: account.Name})
+	}
+	slices.SortFunc(c.Accounts, func(a, b Account) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	slices.Sort(all.Namespaces)
-	slices.Sort(all.Networks)
-	return &List{Accounts: slices.Compact(all.Accounts), Namespaces: slices.Compact(all.Namespaces), Networks: slices.Compact(all.Networks)}
+	c.Accounts = slices.Compact(c.Accounts)
+	c.Namespaces = sortedSet(append(c.Namespaces, texts(more.Namespaces)...))
+	c.Networks = sortedSet(append(c.Networks, more.CIDRs...))
+}
+
+func sortedSet(texts []string) []string {
+	slices.Sort(texts)
+	return slices.Compact(texts)
 }

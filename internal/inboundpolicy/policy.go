@@ -13,15 +13,19 @@ import (
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 )
 
-// Policy is an InboundPolicy with its selector parsed. It is immutable, and
+// Policy is an InboundPolicy with its selector, rules and rates parsed. It is immutable, and
 // does not know its age.
 type Policy struct {
 	Name, Namespace string
 	Spec            v1alpha1.InboundPolicySpec
 	// Invalid says why the selector cannot be read, and so selects nothing.
 	Invalid error
+	// Unenforceable has an error for each entry of allow.rules that is left out.
+	Unenforceable []error
 
-	selector labels.Selector
+	selector         labels.Selector
+	rules            []AllowRule
+	total, perCaller *Rate
 }
 
 // New shares memory with from, which must not change.
@@ -30,6 +34,12 @@ func New(from *v1alpha1.InboundPolicy) *Policy {
 	p.selector, p.Invalid = newSelector(from.Spec.PodSelector)
 	if p.Invalid != nil {
 		p.selector = labels.Nothing()
+	}
+	if p.setsAllow() {
+		p.readRules()
+	}
+	if limit := p.Spec.RateLimit; limit != nil {
+		p.total, p.perCaller = newRate(limit.Total), newRate(limit.PerCaller)
 	}
 	return p
 }

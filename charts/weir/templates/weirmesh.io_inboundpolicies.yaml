@@ -74,7 +74,7 @@ spec:
               select a port combine. Each field comes from the highest rank that sets it:
               those that name the port, those with a selector, those for the whole
               namespace, and the chart. Within a rank, allow lists add up, Strict beats
-              Permissive and the lowest bound wins.
+              Permissive and the lowest bound or rate wins.
             properties:
               allow:
                 description: |-
@@ -109,6 +109,167 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  rules:
+                    description: |-
+                      Callers that may make only some requests, by method and path. What a
+                      caller's rules allow adds up.
+                    items:
+                      description: |-
+                        AllowRule lets some callers make some requests. It lies within Allow so that a
+                        controller which does not know the field admits fewer callers, and never more.
+                      properties:
+                        cidrs:
+                          description: Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
+                          items:
+                            maxLength: 49
+                            type: string
+                            x-kubernetes-validations:
+                            - message: want a network such as 10.0.0.0/8, 10.1.2.3/32
+                                or fd00::/8
+                              rule: isCIDR(self)
+                          maxItems: 256
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        grpc:
+                          description: The gRPC calls that they may make.
+                          items:
+                            description: GRPCCalls are calls to one service.
+                            properties:
+                              methods:
+                                description: Such as GetOrder. Without it, all of
+                                  the service's.
+                                items:
+                                  maxLength: 256
+                                  pattern: ^[-_A-Za-z0-9]+$
+                                  type: string
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              service:
+                                description: The service with its package, such as
+                                  shop.v1.Orders.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: want a service with its package and no
+                                    slash, such as shop.v1.Orders
+                                  rule: self.matches('^[-_A-Za-z0-9]+([.][-_A-Za-z0-9]+)*$')
+                            required:
+                            - service
+                            type: object
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        http:
+                          description: The HTTP requests that they may make.
+                          items:
+                            description: HTTPRequests are those with one of the methods
+                              and the path.
+                            properties:
+                              methods:
+                                description: Such as GET, which does not imply HEAD.
+                                  Without it, all but CONNECT.
+                                items:
+                                  maxLength: 32
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: want a method in capitals, such as GET;
+                                      for every method, leave the list out
+                                    rule: self.matches('^[A-Z][-_A-Z]*$')
+                                  - message: CONNECT cannot be allowed, since no rule
+                                      could judge what its tunnel carries; for a WebSocket,
+                                      allow GET
+                                    rule: self != 'CONNECT'
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              path:
+                                description: The whole path, such as /health. The
+                                  query plays no part.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: want a percent-encoded path that begins
+                                    with /, with no query, semicolon or wildcard;
+                                    pathPrefix takes all that is below a path
+                                  rule: self.matches('^/([-A-Za-z0-9._~!$&\\x27()+,=:@/]|%[0-9A-Fa-f]{2})*$')
+                                - message: servers differ on how to read a doubled
+                                    slash, a dot segment, a space at either end of
+                                    a segment, or an encoded control character or
+                                    delimiter
+                                  rule: '!self.matches(''(?i)//|/([.]|%2e){1,2}(/|$)|%([01].|2[35f]|3[bf]|5c|7f)|/%20|%20(/|$)'')'
+                              pathPrefix:
+                                description: 'A path and all below it: /api takes
+                                  /api and /api/items, but not /apis.'
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: want a percent-encoded path that begins
+                                    with /, with no query, semicolon or wildcard;
+                                    pathPrefix takes all that is below a path
+                                  rule: self.matches('^/([-A-Za-z0-9._~!$&\\x27()+,=:@/]|%[0-9A-Fa-f]{2})*$')
+                                - message: servers differ on how to read a doubled
+                                    slash, a dot segment, a space at either end of
+                                    a segment, or an encoded control character or
+                                    delimiter
+                                  rule: '!self.matches(''(?i)//|/([.]|%2e){1,2}(/|$)|%([01].|2[35f]|3[bf]|5c|7f)|/%20|%20(/|$)'')'
+                            type: object
+                            x-kubernetes-validations:
+                            - message: 'want either path or pathPrefix; for every
+                                path, write pathPrefix: /'
+                              rule: has(self.path) != has(self.pathPrefix)
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        namespaces:
+                          description: Meshed callers, by namespace.
+                          items:
+                            description: NamespaceName is the name of a namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        serviceAccounts:
+                          description: Meshed callers, by service account.
+                          items:
+                            description: ServiceAccountRef names a service account.
+                            properties:
+                              name:
+                                description: The account's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              namespace:
+                                description: The account's namespace. Without it,
+                                  the policy's own.
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 256
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'name the callers in serviceAccounts, namespaces
+                          or cidrs; for anybody, write cidrs: [0.0.0.0/0, ''::/0'']'
+                        rule: has(self.serviceAccounts) && size(self.serviceAccounts)
+                          > 0 || has(self.namespaces) && size(self.namespaces) > 0
+                          || has(self.cidrs) && size(self.cidrs) > 0
+                      - message: name the requests in http or grpc; list callers that
+                          may do anything directly under allow
+                        rule: has(self.http) || has(self.grpc)
+                    maxItems: 32
                     type: array
                     x-kubernetes-list-type: atomic
                   serviceAccounts:
@@ -225,6 +386,74 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: atomic
+              rateLimit:
+                description: |-
+                  How fast each pod takes requests. Without it other policies decide, or else
+                  there is no limit.
+                properties:
+                  perCaller:
+                    description: For each service account, and for each address that
+                      calls from outside the mesh.
+                    properties:
+                      burst:
+                        description: How many are admitted at once after a rest. Without
+                          it, as many as requests.
+                        format: int32
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      per:
+                        description: The period. Without it, 1s.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: want a duration with a unit, such as 1s, 1m or
+                            1h, from 1s to 24h
+                          rule: duration(self) >= duration('1s') && duration(self)
+                            <= duration('24h')
+                      requests:
+                        description: How many requests are admitted in each period,
+                          evenly spread.
+                        format: int32
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                    required:
+                    - requests
+                    type: object
+                  total:
+                    description: For all callers together.
+                    properties:
+                      burst:
+                        description: How many are admitted at once after a rest. Without
+                          it, as many as requests.
+                        format: int32
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      per:
+                        description: The period. Without it, 1s.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: want a duration with a unit, such as 1s, 1m or
+                            1h, from 1s to 24h
+                          rule: duration(self) >= duration('1s') && duration(self)
+                            <= duration('24h')
+                      requests:
+                        description: How many requests are admitted in each period,
+                          evenly spread.
+                        format: int32
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                    required:
+                    - requests
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: want total, perCaller or both
+                  rule: has(self.total) || has(self.perCaller)
             required:
             - podSelector
             type: object

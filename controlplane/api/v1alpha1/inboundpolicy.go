@@ -44,7 +44,7 @@ type InboundPolicyList struct {
 // select a port combine. Each field comes from the highest rank that sets it:
 // those that name the port, those with a selector, those for the whole
 // namespace, and the chart. Within a rank, allow lists add up, Strict beats
-// Permissive and the lowest bound wins.
+// Permissive and the lowest bound or rate wins.
 type InboundPolicySpec struct {
 	// The pods, by their labels. {} selects all in the namespace.
 	//
@@ -77,6 +77,10 @@ type InboundPolicySpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxRequests int32 `json:"maxRequests,omitempty"`
+
+	// How fast each pod takes requests. Without it other policies decide, or else
+	// there is no limit.
+	RateLimit *RateLimit `json:"rateLimit,omitempty"`
 }
 
 // PodSelector is a Kubernetes label selector, with a schema that refuses one
@@ -137,12 +141,25 @@ const (
 	MTLSStrict     MTLSMode = "Strict"
 )
 
-// Allow admits a caller that matches any one of its entries.
+// Allow admits a caller that matches any one of its entries. Those that it names
+// outside its rules may send anything.
 type Allow struct {
 	// Enforce, the default, refuses other callers. Audit counts and logs them,
 	// and leaves it to the lists that are enforced whether they get in.
 	Mode AllowMode `json:"mode,omitempty"`
 
+	Callers `json:",inline"`
+
+	// Callers that may make only some requests, by method and path. What a
+	// caller's rules allow adds up.
+	//
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Rules []AllowRule `json:"rules,omitempty"`
+}
+
+// Callers are those that match any one entry.
+type Callers struct {
 	// Meshed callers, by service account.
 	//
 	// +listType=atomic

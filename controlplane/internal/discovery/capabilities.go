@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -18,6 +19,8 @@ func lacking(rule *discoveryv1.InboundRule, has discoveryv1.Capabilities) (lacks
 	}
 	need(discoveryv1.Capability_CAPABILITY_STRICT, rule.GetStrict())
 	need(discoveryv1.Capability_CAPABILITY_MAX_REQUESTS, rule.GetMaxRequests() > 0)
+	need(discoveryv1.Capability_CAPABILITY_REQUEST_RULES, !rule.GetAudit() && len(rule.GetAllow().GetRules()) > 0)
+	need(discoveryv1.Capability_CAPABILITY_RATE_LIMITS, rule.GetTotalRate() != nil || rule.GetCallerRate() != nil)
 	return lacks
 }
 
@@ -30,7 +33,8 @@ func enforceable(rules *discoveryv1.Inbound, has discoveryv1.Capabilities) (_ *d
 			return rule
 		}
 		lacks = append(lacks, missing...)
-		return &discoveryv1.InboundRule{Policy: rule.GetPolicy(), Allow: &discoveryv1.AllowList{}}
+		policy := cmp.Or(rule.GetPolicy(), rule.GetTotalRate().GetPolicy(), rule.GetCallerRate().GetPolicy()) // for its log
+		return &discoveryv1.InboundRule{Policy: policy, Allow: &discoveryv1.AllowList{}}
 	}
 	rules = proto.CloneOf(rules)
 	rules.DefaultRule = fit(rules.GetDefaultRule())

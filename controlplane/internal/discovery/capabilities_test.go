@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -51,10 +53,42 @@ func TestSidecarIsSentOnlyRulesThatItEnforces(t *testing.T) {
 	}
 }
 
+func TestSidecarOfAnEarlierReleaseRefusesThePortsWhoseRulesItWouldIgnore(t *testing.T) {
+	rules := []v1alpha1.AllowRule{{Callers: v1alpha1.Callers{CIDRs: []string{"10.0.0.0/8"}}, HTTP: []v1alpha1.HTTPRequests{{Path: "/health"}}}}
+	ops := v1alpha1.Callers{Namespaces: []v1alpha1.NamespaceName{"ops"}}
+	onTrial := v1alpha1.InboundPolicySpec{Allow: &v1alpha1.Allow{Mode: v1alpha1.AllowAudit, Rules: rules}}
+	for name, test := range map[string]struct {
+		specs []v1alpha1.InboundPolicySpec
+		lacks string
+	}{
+		"rules":               {[]v1alpha1.InboundPolicySpec{{Allow: &v1alpha1.Allow{Callers: ops, Rules: rules}}}, "CAPABILITY_REQUEST_RULES"},
+		"a total rate":        {[]v1alpha1.InboundPolicySpec{{RateLimit: &v1alpha1.RateLimit{Total: &v1alpha1.Rate{Requests: 1}}}}, "CAPABILITY_RATE_LIMITS"},
+		"a rate for each":     {[]v1alpha1.InboundPolicySpec{{RateLimit: &v1alpha1.RateLimit{PerCaller: &v1alpha1.Rate{Requests: 1}}}}, "CAPABILITY_RATE_LIMITS"},
+		"rules on trial":      {specs: []v1alpha1.InboundPolicySpec{onTrial}},
+		"those beside a list": {specs: []v1alpha1.InboundPolicySpec{onTrial, {Allow: &v1alpha1.Allow{Callers: ops}}}},
+	} {
+		var policies []*inboundpolicy.Policy
+		for _, spec := range test.specs {
+			policies = append(policies, inboundpolicy.New(&v1alpha1.InboundPolicy{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: spec}))
+		}
+		whole := inbound.Rules(&backends.Pod{}, policies, false)
+		want := whole.GetDefaultRule()
+		if test.lacks != "" {
+			want = &discoveryv1.InboundRule{Policy: "p", Allow: &discoveryv1.AllowList{}}
+		}
+		if got, lacks := enforceable(whole, discoveryv1.ParseCapabilities(nil)); lacks.String() != test.lacks || !proto.Equal(got.GetDefaultRule(), want) {
+			t.Errorf("%s: the sidecar lacks %q and gets %v", name, lacks, got)
+		}
+		if got, _ := enforceable(whole, discoveryv1.ParseCapabilities([]string{test.lacks})); !proto.Equal(got, whole) {
+			t.Errorf("%s: with %q it gets %v", name, test.lacks, got)
+		}
+	}
+}
+
 // A sidecar skips a field that it does not know, and so would let in whom the field refuses.
 func TestEveryFieldOfARuleHasBeenConsideredForACapability(t *testing.T) {
 	considered := map[protoreflect.Name]string{
-		"strict": "has one", "max_requests": "has one", "allow": "is how a refusal is sent",
+		"strict": "has one", "max_requests": "has one", "allow": "is how a refusal is sent, and its rules have one", "total_rate": "has one", "caller_rate": "has one",
 		"policy": "refuses nobody", "audit": "refuses nobody", "audit_list": "refuses nobody", "access_policies": "refuses nobody",
 	}
 	fields := new(discoveryv1.InboundRule).ProtoReflect().Descriptor().Fields()

@@ -184,8 +184,11 @@ func TestSidecarGetsItsPodsRulesAndTheirChanges(t *testing.T) {
 	set("api", v1alpha1.InboundPolicySpec{
 		Ports: []intstr.IntOrString{intstr.FromInt32(8080)}, MTLS: v1alpha1.MTLSStrict, MaxRequests: 10,
 		Allow: &v1alpha1.Allow{
-			Mode: v1alpha1.AllowAudit, Namespaces: []v1alpha1.NamespaceName{"ops"}, CIDRs: []string{"10.0.0.0/8"},
-			ServiceAccounts: []v1alpha1.ServiceAccountRef{{Name: "web"}, {Namespace: "bank", Name: "clerk"}},
+			Mode: v1alpha1.AllowAudit,
+			Callers: v1alpha1.Callers{
+				Namespaces: []v1alpha1.NamespaceName{"ops"}, CIDRs: []string{"10.0.0.0/8"},
+				ServiceAccounts: []v1alpha1.ServiceAccountRef{{Name: "web"}, {Namespace: "bank", Name: "clerk"}},
+			},
 		},
 	})
 	want.Ports[8080] = endpoints.InboundRule{Policy: "api", AccessPolicies: "api,nobody", Strict: true, MaxRequests: 10, Allow: &endpoints.AllowList{}, Audit: &endpoints.AllowList{

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -33,12 +34,13 @@ func Rules(pod *backends.Pod, policies []*inboundpolicy.Policy, meshStrict bool)
 	return rules
 }
 
-// encodeRule keeps all that refuses a caller in the fields that every sidecar knows.
+// encodeRule keeps the enforced list in the fields that every sidecar knows.
 func encodeRule(rule *inboundpolicy.Rule) *discoveryv1.InboundRule {
 	access := accessPolicies(rule)
 	wire := &discoveryv1.InboundRule{
 		Policy: access, AccessPolicies: &access,
 		Strict: rule.Strict, Allow: encodeList(rule.Allow()), MaxRequests: uint32(rule.MaxRequests()),
+		TotalRate: encodeRate(rule.TotalRate(), rule.TotalRateFrom), CallerRate: encodeRate(rule.CallerRate(), rule.CallerRateFrom),
 	}
 	if audit := encodeList(rule.Audit()); wire.GetAllow() != nil {
 		wire.AuditList = audit
@@ -66,9 +68,41 @@ func encodeList(list *inboundpolicy.List) *discoveryv1.AllowList {
 	if list == nil {
 		return nil
 	}
-	wire := &discoveryv1.AllowList{Namespaces: list.Namespaces, Networks: list.Networks}
-	for _, account := range list.Accounts {
+	wire := encodeCallers(&list.Callers)
+	for _, rule := range list.Rules {
+		encoded := &discoveryv1.AllowRule{Callers: encodeCallers(&rule.Callers)}
+		for _, requests := range rule.Requests() {
+			encoded.Requests = append(encoded.Requests, encodeRequests(&requests))
+		}
+		wire.Rules = append(wire.Rules, encoded)
+	}
+	return wire
+}
+
+func encodeCallers(callers *inboundpolicy.Callers) *discoveryv1.AllowList {
+	wire := &discoveryv1.AllowList{Namespaces: callers.Namespaces, Networks: callers.Networks}
+	for _, account := range callers.Accounts {
 		wire.Accounts = append(wire.Accounts, &discoveryv1.Account{Namespace: account.Namespace, Name: account.Name})
 	}
 	return wire
+}
+
+func encodeRequests(r *endpoints.RequestRule) *discoveryv1.AllowedRequests {
+	wire := &discoveryv1.AllowedRequests{Methods: r.Methods, GrpcMethod: r.GRPCMethod}
+	switch {
+	case r.GRPCService != "":
+		wire.Target = &discoveryv1.AllowedRequests_GrpcService{GrpcService: r.GRPCService}
+	case r.Path.Type == endpoints.MatchPrefix:
+		wire.Target = &discoveryv1.AllowedRequests_PathPrefix{PathPrefix: r.Path.Value}
+	default:
+		wire.Target = &discoveryv1.AllowedRequests_Path{Path: r.Path.Value}
+	}
+	return wire
+}
+
+func encodeRate(rate *inboundpolicy.Rate, from []*inboundpolicy.Policy) *discoveryv1.RateLimit {
+	if rate == nil {
+		return nil
+	}
+	return &discoveryv1.RateLimit{Policy: from[0].Name, Requests: uint32(rate.Requests), PerNanoseconds: int64(rate.Per), Burst: uint32(rate.Burst)}
 }

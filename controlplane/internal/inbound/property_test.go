@@ -79,13 +79,25 @@ func (s *scenario) spec() v1alpha1.InboundPolicySpec {
 		Ports:       some(s, somePorts...),
 		MTLS:        pick(s, "", v1alpha1.MTLSStrict, v1alpha1.MTLSPermissive),
 		MaxRequests: pick[int32](s, 0, 0, 1, 2),
+		RateLimit:   pick(s, nil, &v1alpha1.RateLimit{Total: s.rate(), PerCaller: s.rate()}),
 		Allow:       pick(s, nil, s.allow(pick(s, "", v1alpha1.AllowEnforce, v1alpha1.AllowAudit))),
 	}
 }
 
 func (s *scenario) allow(mode v1alpha1.AllowMode) *v1alpha1.Allow {
-	return &v1alpha1.Allow{
-		Mode:            mode,
+	allow := &v1alpha1.Allow{Mode: mode, Callers: s.callers()}
+	for range s.IntN(3) {
+		allow.Rules = append(allow.Rules, v1alpha1.AllowRule{Callers: s.callers(), HTTP: []v1alpha1.HTTPRequests{{Path: pick[v1alpha1.RulePath](s, "/a", "/b")}}})
+	}
+	return allow
+}
+
+func (s *scenario) rate() *v1alpha1.Rate {
+	return pick(s, nil, &v1alpha1.Rate{Requests: pick[int32](s, 1, 60), Per: pick(s, "", "1m"), Burst: pick[int32](s, 0, 1)})
+}
+
+func (s *scenario) callers() v1alpha1.Callers {
+	return v1alpha1.Callers{
 		ServiceAccounts: some(s, v1alpha1.ServiceAccountRef{Name: "cart"}, v1alpha1.ServiceAccountRef{Namespace: "bank", Name: "clerk"}),
 		Namespaces:      some[v1alpha1.NamespaceName](s, "shop", "ops"),
 		CIDRs:           some(s, "10.0.0.0/24", "10.0.1.0/24"),
@@ -108,12 +120,14 @@ func (s *scenario) rules() *discoveryv1.Inbound {
 	return Rules(web, all, s.chartStrict)
 }
 
-// effect is what a port's rule does, going by the fields that every release's sidecar reads.
+// effect is what a port's rule does.
 type effect struct {
 	strict   bool
 	listed   string // the callers that pass the enforced list
 	bound    uint32
 	sharedAs string
+
+	rules, totalRate, callerRate string
 }
 
 func effectAt(rules *discoveryv1.Inbound, port uint32) effect {
@@ -122,6 +136,12 @@ func effectAt(rules *discoveryv1.Inbound, port uint32) effect {
 		rule = rules.GetDefaultRule()
 	}
 	e := effect{strict: rule.GetStrict(), bound: rule.GetMaxRequests()}
+	e.totalRate, e.callerRate = fmt.Sprint(rule.GetTotalRate()), fmt.Sprint(rule.GetCallerRate())
+	if !rule.GetAudit() {
+		for _, r := range rule.GetAllow().GetRules() {
+			e.rules += fmt.Sprint(r)
+		}
+	}
 	if e.bound > 0 {
 		e.sharedAs = rule.GetPolicy()
 	}
@@ -147,7 +167,13 @@ func (s *scenario) expectNoEffect(spec v1alpha1.InboundPolicySpec) error {
 			want.strict = after.strict
 		}
 		if spec.Allow != nil && spec.Allow.Mode != v1alpha1.AllowAudit {
-			want.listed = after.listed
+			want.listed, want.rules = after.listed, after.rules
+		}
+		if limit := spec.RateLimit; limit != nil && limit.Total != nil {
+			want.totalRate = after.totalRate
+		}
+		if limit := spec.RateLimit; limit != nil && limit.PerCaller != nil {
+			want.callerRate = after.callerRate
 		}
 		if spec.MaxRequests > 0 && after.bound > 0 {
 			want.bound, want.sharedAs = after.bound, after.sharedAs

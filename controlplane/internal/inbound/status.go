@@ -16,6 +16,9 @@ import (
 // maxSentences of each kind, with the longest names, keep a condition within its schema's limit.
 const maxSentences = 32
 
+// maxUnenforceable is the same for the sentences on entries of allow.rules, which quote them.
+const maxUnenforceable = 4
+
 // finding is the result of evaluating a policy. Its sentences name no pod, so that they stay
 // the same while pods are replaced.
 type finding struct {
@@ -130,6 +133,9 @@ func (v *finding) record(p *inboundpolicy.Policy, in *v1alpha1.InboundPolicy) (c
 	outcome := policy.Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing}
 	if len(v.held) > 0 && len(v.overridden) > 0 {
 		outcome.InForce += ", except where " + strings.Join(v.overridden, " or ")
+	}
+	for _, err := range p.Unenforceable[:min(len(p.Unenforceable), maxUnenforceable)] {
+		outcome.Ignored = append(outcome.Ignored, fmt.Sprintf("The entry %.500s.", err))
 	}
 	switch {
 	case p.Invalid != nil:

@@ -37,6 +37,10 @@ const (
 	Capability_CAPABILITY_UNSERVED Capability = 3
 	// It follows routes, which no other sidecar is sent.
 	Capability_CAPABILITY_ROUTES Capability = 4
+	// It enforces AllowList.rules. An audit list does not need it.
+	Capability_CAPABILITY_REQUEST_RULES Capability = 5
+	// It enforces InboundRule.total_rate and caller_rate.
+	Capability_CAPABILITY_RATE_LIMITS Capability = 6
 )
 
 // Enum value maps for Capability.
@@ -47,13 +51,17 @@ var (
 		2: "CAPABILITY_MAX_REQUESTS",
 		3: "CAPABILITY_UNSERVED",
 		4: "CAPABILITY_ROUTES",
+		5: "CAPABILITY_REQUEST_RULES",
+		6: "CAPABILITY_RATE_LIMITS",
 	}
 	Capability_value = map[string]int32{
-		"CAPABILITY_UNSPECIFIED":  0,
-		"CAPABILITY_STRICT":       1,
-		"CAPABILITY_MAX_REQUESTS": 2,
-		"CAPABILITY_UNSERVED":     3,
-		"CAPABILITY_ROUTES":       4,
+		"CAPABILITY_UNSPECIFIED":   0,
+		"CAPABILITY_STRICT":        1,
+		"CAPABILITY_MAX_REQUESTS":  2,
+		"CAPABILITY_UNSERVED":      3,
+		"CAPABILITY_ROUTES":        4,
+		"CAPABILITY_REQUEST_RULES": 5,
+		"CAPABILITY_RATE_LIMITS":   6,
 	}
 )
 
@@ -104,8 +112,12 @@ type InboundRule struct {
 	// For logs: the InboundPolicies that gave strict and the lists, with commas
 	// between. If it is absent, policy gave the whole rule.
 	AccessPolicies *string `protobuf:"bytes,7,opt,name=access_policies,json=accessPolicies,proto3,oneof" json:"access_policies,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// For all callers together. Absent if there is no limit.
+	TotalRate *RateLimit `protobuf:"bytes,8,opt,name=total_rate,json=totalRate,proto3" json:"total_rate,omitempty"`
+	// For each account, and for each address that has proved none.
+	CallerRate    *RateLimit `protobuf:"bytes,9,opt,name=caller_rate,json=callerRate,proto3" json:"caller_rate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InboundRule) Reset() {
@@ -187,20 +199,106 @@ func (x *InboundRule) GetAccessPolicies() string {
 	return ""
 }
 
+func (x *InboundRule) GetTotalRate() *RateLimit {
+	if x != nil {
+		return x.TotalRate
+	}
+	return nil
+}
+
+func (x *InboundRule) GetCallerRate() *RateLimit {
+	if x != nil {
+		return x.CallerRate
+	}
+	return nil
+}
+
+// RateLimit is a token bucket.
+type RateLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The InboundPolicy that gave it. The ports with the same name here share the tokens.
+	Policy         string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	Requests       uint32 `protobuf:"varint,2,opt,name=requests,proto3" json:"requests,omitempty"`
+	PerNanoseconds int64  `protobuf:"varint,3,opt,name=per_nanoseconds,json=perNanoseconds,proto3" json:"per_nanoseconds,omitempty"`
+	Burst          uint32 `protobuf:"varint,4,opt,name=burst,proto3" json:"burst,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *RateLimit) Reset() {
+	*x = RateLimit{}
+	mi := &file_discovery_v1_inbound_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RateLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RateLimit) ProtoMessage() {}
+
+func (x *RateLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_inbound_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RateLimit.ProtoReflect.Descriptor instead.
+func (*RateLimit) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RateLimit) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *RateLimit) GetRequests() uint32 {
+	if x != nil {
+		return x.Requests
+	}
+	return 0
+}
+
+func (x *RateLimit) GetPerNanoseconds() int64 {
+	if x != nil {
+		return x.PerNanoseconds
+	}
+	return 0
+}
+
+func (x *RateLimit) GetBurst() uint32 {
+	if x != nil {
+		return x.Burst
+	}
+	return 0
+}
+
 // AllowList admits a caller that matches any entry.
 type AllowList struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Accounts   []*Account             `protobuf:"bytes,1,rep,name=accounts,proto3" json:"accounts,omitempty"`
 	Namespaces []string               `protobuf:"bytes,2,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
 	// Such as "10.0.0.0/8".
-	Networks      []string `protobuf:"bytes,3,rep,name=networks,proto3" json:"networks,omitempty"`
+	Networks []string `protobuf:"bytes,3,rep,name=networks,proto3" json:"networks,omitempty"`
+	// For callers that the fields above leave out.
+	Rules         []*AllowRule `protobuf:"bytes,4,rep,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AllowList) Reset() {
 	*x = AllowList{}
-	mi := &file_discovery_v1_inbound_proto_msgTypes[1]
+	mi := &file_discovery_v1_inbound_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -212,7 +310,7 @@ func (x *AllowList) String() string {
 func (*AllowList) ProtoMessage() {}
 
 func (x *AllowList) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_inbound_proto_msgTypes[1]
+	mi := &file_discovery_v1_inbound_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -225,7 +323,7 @@ func (x *AllowList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowList.ProtoReflect.Descriptor instead.
 func (*AllowList) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{1}
+	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *AllowList) GetAccounts() []*Account {
@@ -249,6 +347,185 @@ func (x *AllowList) GetNetworks() []string {
 	return nil
 }
 
+func (x *AllowList) GetRules() []*AllowRule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+// AllowRule lets some callers make some requests. A sidecar skips a field that it does
+// not know, so one that narrows a rule or its requests needs a new capability.
+type AllowRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has no rules of its own.
+	Callers       *AllowList         `protobuf:"bytes,1,opt,name=callers,proto3" json:"callers,omitempty"`
+	Requests      []*AllowedRequests `protobuf:"bytes,2,rep,name=requests,proto3" json:"requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllowRule) Reset() {
+	*x = AllowRule{}
+	mi := &file_discovery_v1_inbound_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllowRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllowRule) ProtoMessage() {}
+
+func (x *AllowRule) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_inbound_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllowRule.ProtoReflect.Descriptor instead.
+func (*AllowRule) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AllowRule) GetCallers() *AllowList {
+	if x != nil {
+		return x.Callers
+	}
+	return nil
+}
+
+func (x *AllowRule) GetRequests() []*AllowedRequests {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+// AllowedRequests is one kind of request. Without a target it is none.
+type AllowedRequests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// HTTP's, for a path. None stands for all.
+	Methods []string `protobuf:"bytes,1,rep,name=methods,proto3" json:"methods,omitempty"`
+	// Types that are valid to be assigned to Target:
+	//
+	//	*AllowedRequests_Path
+	//	*AllowedRequests_PathPrefix
+	//	*AllowedRequests_GrpcService
+	Target isAllowedRequests_Target `protobuf_oneof:"target"`
+	// Empty for all of the service's.
+	GrpcMethod    string `protobuf:"bytes,5,opt,name=grpc_method,json=grpcMethod,proto3" json:"grpc_method,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllowedRequests) Reset() {
+	*x = AllowedRequests{}
+	mi := &file_discovery_v1_inbound_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllowedRequests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllowedRequests) ProtoMessage() {}
+
+func (x *AllowedRequests) ProtoReflect() protoreflect.Message {
+	mi := &file_discovery_v1_inbound_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllowedRequests.ProtoReflect.Descriptor instead.
+func (*AllowedRequests) Descriptor() ([]byte, []int) {
+	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AllowedRequests) GetMethods() []string {
+	if x != nil {
+		return x.Methods
+	}
+	return nil
+}
+
+func (x *AllowedRequests) GetTarget() isAllowedRequests_Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *AllowedRequests) GetPath() string {
+	if x != nil {
+		if x, ok := x.Target.(*AllowedRequests_Path); ok {
+			return x.Path
+		}
+	}
+	return ""
+}
+
+func (x *AllowedRequests) GetPathPrefix() string {
+	if x != nil {
+		if x, ok := x.Target.(*AllowedRequests_PathPrefix); ok {
+			return x.PathPrefix
+		}
+	}
+	return ""
+}
+
+func (x *AllowedRequests) GetGrpcService() string {
+	if x != nil {
+		if x, ok := x.Target.(*AllowedRequests_GrpcService); ok {
+			return x.GrpcService
+		}
+	}
+	return ""
+}
+
+func (x *AllowedRequests) GetGrpcMethod() string {
+	if x != nil {
+		return x.GrpcMethod
+	}
+	return ""
+}
+
+type isAllowedRequests_Target interface {
+	isAllowedRequests_Target()
+}
+
+type AllowedRequests_Path struct {
+	Path string `protobuf:"bytes,2,opt,name=path,proto3,oneof"`
+}
+
+type AllowedRequests_PathPrefix struct {
+	PathPrefix string `protobuf:"bytes,3,opt,name=path_prefix,json=pathPrefix,proto3,oneof"`
+}
+
+type AllowedRequests_GrpcService struct {
+	GrpcService string `protobuf:"bytes,4,opt,name=grpc_service,json=grpcService,proto3,oneof"`
+}
+
+func (*AllowedRequests_Path) isAllowedRequests_Target() {}
+
+func (*AllowedRequests_PathPrefix) isAllowedRequests_Target() {}
+
+func (*AllowedRequests_GrpcService) isAllowedRequests_Target() {}
+
 // Account is a Kubernetes service account.
 type Account struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -260,7 +537,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_discovery_v1_inbound_proto_msgTypes[2]
+	mi := &file_discovery_v1_inbound_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -272,7 +549,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_inbound_proto_msgTypes[2]
+	mi := &file_discovery_v1_inbound_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -285,7 +562,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{2}
+	return file_discovery_v1_inbound_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Account) GetNamespace() string {
@@ -306,7 +583,7 @@ var File_discovery_v1_inbound_proto protoreflect.FileDescriptor
 
 const file_discovery_v1_inbound_proto_rawDesc = "" +
 	"\n" +
-	"\x1adiscovery/v1/inbound.proto\x12\x11weir.discovery.v1\"\xa9\x02\n" +
+	"\x1adiscovery/v1/inbound.proto\x12\x11weir.discovery.v1\"\xa5\x03\n" +
 	"\vInboundRule\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
 	"\x06strict\x18\x02 \x01(\bR\x06strict\x122\n" +
@@ -315,24 +592,48 @@ const file_discovery_v1_inbound_proto_rawDesc = "" +
 	"\fmax_requests\x18\x05 \x01(\rR\vmaxRequests\x12;\n" +
 	"\n" +
 	"audit_list\x18\x06 \x01(\v2\x1c.weir.discovery.v1.AllowListR\tauditList\x12,\n" +
-	"\x0faccess_policies\x18\a \x01(\tH\x00R\x0eaccessPolicies\x88\x01\x01B\x12\n" +
-	"\x10_access_policies\"\x7f\n" +
+	"\x0faccess_policies\x18\a \x01(\tH\x00R\x0eaccessPolicies\x88\x01\x01\x12;\n" +
+	"\n" +
+	"total_rate\x18\b \x01(\v2\x1c.weir.discovery.v1.RateLimitR\ttotalRate\x12=\n" +
+	"\vcaller_rate\x18\t \x01(\v2\x1c.weir.discovery.v1.RateLimitR\n" +
+	"callerRateB\x12\n" +
+	"\x10_access_policies\"~\n" +
+	"\tRateLimit\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x1a\n" +
+	"\brequests\x18\x02 \x01(\rR\brequests\x12'\n" +
+	"\x0fper_nanoseconds\x18\x03 \x01(\x03R\x0eperNanoseconds\x12\x14\n" +
+	"\x05burst\x18\x04 \x01(\rR\x05burst\"\xb3\x01\n" +
 	"\tAllowList\x126\n" +
 	"\baccounts\x18\x01 \x03(\v2\x1a.weir.discovery.v1.AccountR\baccounts\x12\x1e\n" +
 	"\n" +
 	"namespaces\x18\x02 \x03(\tR\n" +
 	"namespaces\x12\x1a\n" +
-	"\bnetworks\x18\x03 \x03(\tR\bnetworks\";\n" +
+	"\bnetworks\x18\x03 \x03(\tR\bnetworks\x122\n" +
+	"\x05rules\x18\x04 \x03(\v2\x1c.weir.discovery.v1.AllowRuleR\x05rules\"\x83\x01\n" +
+	"\tAllowRule\x126\n" +
+	"\acallers\x18\x01 \x01(\v2\x1c.weir.discovery.v1.AllowListR\acallers\x12>\n" +
+	"\brequests\x18\x02 \x03(\v2\".weir.discovery.v1.AllowedRequestsR\brequests\"\xb4\x01\n" +
+	"\x0fAllowedRequests\x12\x18\n" +
+	"\amethods\x18\x01 \x03(\tR\amethods\x12\x14\n" +
+	"\x04path\x18\x02 \x01(\tH\x00R\x04path\x12!\n" +
+	"\vpath_prefix\x18\x03 \x01(\tH\x00R\n" +
+	"pathPrefix\x12#\n" +
+	"\fgrpc_service\x18\x04 \x01(\tH\x00R\vgrpcService\x12\x1f\n" +
+	"\vgrpc_method\x18\x05 \x01(\tR\n" +
+	"grpcMethodB\b\n" +
+	"\x06target\";\n" +
 	"\aAccount\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*\x8c\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name*\xc6\x01\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CAPABILITY_STRICT\x10\x01\x12\x1b\n" +
 	"\x17CAPABILITY_MAX_REQUESTS\x10\x02\x12\x17\n" +
 	"\x13CAPABILITY_UNSERVED\x10\x03\x12\x15\n" +
-	"\x11CAPABILITY_ROUTES\x10\x04B<Z:github.com/weirmesh/weir/internal/discovery/v1;discoveryv1b\x06proto3"
+	"\x11CAPABILITY_ROUTES\x10\x04\x12\x1c\n" +
+	"\x18CAPABILITY_REQUEST_RULES\x10\x05\x12\x1a\n" +
+	"\x16CAPABILITY_RATE_LIMITS\x10\x06B<Z:github.com/weirmesh/weir/internal/discovery/v1;discoveryv1b\x06proto3"
 
 var (
 	file_discovery_v1_inbound_proto_rawDescOnce sync.Once
@@ -347,22 +648,30 @@ func file_discovery_v1_inbound_proto_rawDescGZIP() []byte {
 }
 
 var file_discovery_v1_inbound_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_discovery_v1_inbound_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_discovery_v1_inbound_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_discovery_v1_inbound_proto_goTypes = []any{
-	(Capability)(0),     // 0: weir.discovery.v1.Capability
-	(*InboundRule)(nil), // 1: weir.discovery.v1.InboundRule
-	(*AllowList)(nil),   // 2: weir.discovery.v1.AllowList
-	(*Account)(nil),     // 3: weir.discovery.v1.Account
+	(Capability)(0),         // 0: weir.discovery.v1.Capability
+	(*InboundRule)(nil),     // 1: weir.discovery.v1.InboundRule
+	(*RateLimit)(nil),       // 2: weir.discovery.v1.RateLimit
+	(*AllowList)(nil),       // 3: weir.discovery.v1.AllowList
+	(*AllowRule)(nil),       // 4: weir.discovery.v1.AllowRule
+	(*AllowedRequests)(nil), // 5: weir.discovery.v1.AllowedRequests
+	(*Account)(nil),         // 6: weir.discovery.v1.Account
 }
 var file_discovery_v1_inbound_proto_depIdxs = []int32{
-	2, // 0: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
-	2, // 1: weir.discovery.v1.InboundRule.audit_list:type_name -> weir.discovery.v1.AllowList
-	3, // 2: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 0: weir.discovery.v1.InboundRule.allow:type_name -> weir.discovery.v1.AllowList
+	3, // 1: weir.discovery.v1.InboundRule.audit_list:type_name -> weir.discovery.v1.AllowList
+	2, // 2: weir.discovery.v1.InboundRule.total_rate:type_name -> weir.discovery.v1.RateLimit
+	2, // 3: weir.discovery.v1.InboundRule.caller_rate:type_name -> weir.discovery.v1.RateLimit
+	6, // 4: weir.discovery.v1.AllowList.accounts:type_name -> weir.discovery.v1.Account
+	4, // 5: weir.discovery.v1.AllowList.rules:type_name -> weir.discovery.v1.AllowRule
+	3, // 6: weir.discovery.v1.AllowRule.callers:type_name -> weir.discovery.v1.AllowList
+	5, // 7: weir.discovery.v1.AllowRule.requests:type_name -> weir.discovery.v1.AllowedRequests
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_discovery_v1_inbound_proto_init() }
@@ -371,13 +680,18 @@ func file_discovery_v1_inbound_proto_init() {
 		return
 	}
 	file_discovery_v1_inbound_proto_msgTypes[0].OneofWrappers = []any{}
+	file_discovery_v1_inbound_proto_msgTypes[4].OneofWrappers = []any{
+		(*AllowedRequests_Path)(nil),
+		(*AllowedRequests_PathPrefix)(nil),
+		(*AllowedRequests_GrpcService)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_v1_inbound_proto_rawDesc), len(file_discovery_v1_inbound_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,7 +32,9 @@ func (c *checker) workloads(ctx context.Context) {
 	if w == nil {
 		return
 	}
-	c.upgrade(ctx, w, rules.NewPolicies(inbound))
+	policies := rules.NewPolicies(inbound)
+	c.upgrade(ctx, w, policies)
+	c.capabilities(ctx, w, policies)
 	c.run(ctx, "New pods get the sidecar", Failed, w.admission,
 		"Do as the refusal says. If the webhook does not answer, let the API server reach the controller's pods on their webhook port, 9443 by default, or see controller.hostNetwork.")
 	c.run(ctx, "Pods that opted in have the sidecar", Failed, w.missing, "A pod gets it when it is created: "+restart)

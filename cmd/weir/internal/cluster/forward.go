@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -153,6 +154,13 @@ func (m Metrics) Gauge(name string) float64 {
 		return series.GetGauge().GetValue()
 	}
 	return 0
+}
+
+// HasCapability reports whether the sidecar states one. Those of earlier releases show none.
+func (m Metrics) HasCapability(name string) bool {
+	return slices.ContainsFunc(m["weir_capability"].GetMetric(), func(series *dto.Metric) bool {
+		return slices.ContainsFunc(series.GetLabel(), func(l *dto.LabelPair) bool { return l.GetName() == "name" && l.GetValue() == name })
+	})
 }
 
 // Scrape calls use with the metrics of each pod's sidecar, several at once. It

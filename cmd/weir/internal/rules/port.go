@@ -23,6 +23,9 @@ type Port struct {
 	Audit Field[*inboundpolicy.List] `json:"audit"`
 	// The value of MaxRequests is zero if there is no bound.
 	MaxRequests Field[int32] `json:"maxRequests"`
+	// TotalRate and CallerRate are absent if there is no such limit.
+	TotalRate  Field[*inboundpolicy.Rate] `json:"totalRate,omitzero"`
+	CallerRate Field[*inboundpolicy.Rate] `json:"perCallerRate,omitzero"`
 }
 
 // Field is a value and the policies that gave it. With none, it is the chart's or the default.
@@ -60,6 +63,8 @@ func (p *Pod) port(number uint16, rules inboundpolicy.Rules) Port {
 		Allow:       Field[*inboundpolicy.List]{rule.Allow(), inboundpolicy.Names(rule.AllowFrom)},
 		Audit:       Field[*inboundpolicy.List]{rule.Audit(), inboundpolicy.Names(rule.AuditFrom)},
 		MaxRequests: Field[int32]{rule.MaxRequests(), inboundpolicy.Names(rule.BoundFrom)},
+		TotalRate:   Field[*inboundpolicy.Rate]{rule.TotalRate(), inboundpolicy.Names(rule.TotalRateFrom)},
+		CallerRate:  Field[*inboundpolicy.Rate]{rule.CallerRate(), inboundpolicy.Names(rule.CallerRateFrom)},
 	}
 	if rule.Strict {
 		port.MTLS.Value = v1alpha1.MTLSStrict
@@ -82,50 +87,4 @@ func (p *Port) Label() string {
 	default:
 		return fmt.Sprintf("%d (%s)", p.Number, strings.Join(p.Names, ", "))
 	}
-}
-
-// Line is a field as text. Equal values have equal text.
-type Line struct{ Field, Value, From string }
-
-// AuditField is the name under which an allow list in audit mode is shown.
-const AuditField = "audit"
-
-const boundField = string(inboundpolicy.MaxRequests)
-
-// Lines has every field, always in the same order.
-func (p *Port) Lines() []Line {
-	from := func(policies []string, otherwise string) string {
-		if len(policies) == 0 {
-			return otherwise
-		}
-		return "InboundPolicy " + strings.Join(policies, ", ")
-	}
-	bound := "none"
-	if p.MaxRequests.Value > 0 {
-		bound = strconv.Itoa(int(p.MaxRequests.Value))
-	}
-	return []Line{
-		{"mtls", string(p.MTLS.Value), from(p.MTLS.From, "chart values")},
-		{"allow", callers(p.Allow.Value, "anybody"), from(p.Allow.From, "default")},
-		{AuditField, callers(p.Audit.Value, "none"), from(p.Audit.From, "default")},
-		{boundField, bound, from(p.MaxRequests.From, "default")},
-	}
-}
-
-func callers(list *inboundpolicy.List, otherwise string) string {
-	if list == nil {
-		return otherwise
-	}
-	var entries []string
-	for _, account := range list.Accounts {
-		entries = append(entries, account.Namespace+"/"+account.Name)
-	}
-	for _, namespace := range list.Namespaces {
-		entries = append(entries, namespace+"/*")
-	}
-	entries = append(entries, list.Networks...)
-	if len(entries) == 0 {
-		return "nobody"
-	}
-	return strings.Join(entries, ", ")
 }

@@ -33,18 +33,14 @@ func (p *Policies) Changes(pod *Pod, chartStrict bool) (changes []string) {
 		oldLines := was.Lines()
 		for i, next := range will.Lines() {
 			old := oldLines[i]
-			if old.Value != next.Value {
-				fields = append(fields, fmt.Sprintf("%s is %s and becomes %s (%s)", old.Field, old.Value, next.Value, next.From))
+			if old.Value() != next.Value() {
+				fields = append(fields, fmt.Sprintf("%s is %s and becomes %s (%s)", old.Field, old.Value(), next.Value(), next.From))
 			} else if old.Field == boundField && old.From != next.From && !slices.Equal(sharers(number, numbers, before), sharers(number, numbers, after)) {
-				fields = append(fields, fmt.Sprintf("%s is the %s of %s and becomes that of %s, which different ports share", old.Field, old.Value, old.From, next.From))
+				fields = append(fields, fmt.Sprintf("%s is the %s of %s and becomes that of %s, which different ports share", old.Field, old.Value(), old.From, next.From))
 			}
 		}
-		where := "port " + will.Label()
-		if number == inboundpolicy.OtherPorts {
-			where = "any other port"
-		}
 		if len(fields) > 0 {
-			changes = append(changes, where+": "+strings.Join(fields, "; "))
+			changes = append(changes, will.where()+": "+strings.Join(fields, "; "))
 		}
 	}
 	return changes

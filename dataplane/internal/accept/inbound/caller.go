@@ -26,10 +26,22 @@ type caller struct {
 	socket  *netpoll.Conn
 	peer    *route.Peer
 	node    list.Node[caller]
-	rule    *endpoints.InboundRule // that it was last authorized by; nil for want of rules
-	known   bool                   // who it is, and it has been counted
+	rule    *portRule // that it was last authorized by; nil for want of rules
+	known   bool      // who it is, and it has been counted
 	audited bool
+	speech  speech
+	// allowed is nil unless it may make only some requests, and onTrial the same for the audit list.
+	allowed, onTrial *grant
 }
+
+// speech is what a caller has been found to speak.
+type speech uint8
+
+const (
+	unheard speech = iota
+	speaksHTTP
+	speaksOther
+)
 
 // newCaller runs on the caller's own loop.
 func (in *Inbound) newCaller(accepted *accept.Caller, to *target) *caller {
@@ -47,10 +59,10 @@ func (c *caller) detected(accepted *accept.Caller, protocol detect.Finding) {
 		return
 	}
 	c.count()
-	accepted.Serve(protocol)
+	c.serve(accepted, protocol)
 }
 
-// authorize sets the peer's refusal by the present rules.
+// authorize sets the peer's refusal and guard by the present rules.
 func (c *caller) authorize() {
 	c.rule = c.inbound.rule(c.peer.Destination.Address.Port())
 	switch {
@@ -63,6 +75,7 @@ func (c *caller) authorize() {
 	default:
 		c.peer.Refusal = fault.None
 	}
+	c.setGuard()
 }
 
 func (c *caller) account() endpoints.Account {
@@ -87,8 +100,9 @@ func (c *caller) count() {
 	c.audit()
 }
 
+// audit counts an admitted caller whose whole connection the audit list would refuse.
 func (c *caller) audit() {
-	if !c.audited && c.rule.Audits(c.account(), c.peer.Source) {
+	if !c.audited && (c.rule.Audits(c.account(), c.peer.Source) || c.onTrial != nil && c.speech == speaksOther) {
 		c.audited = true
 		c.traffic().Counts[stats.Audited]++
 		c.log("Caller let in by audit mode")
@@ -106,8 +120,12 @@ func (c *caller) review() {
 	if !c.node.Listed() { // it has closed since
 		return
 	}
-	wasAdmitted := c.known && c.peer.Refusal == fault.None
+	wasAdmitted, wasAllowed := c.known && c.peer.Refusal == fault.None, c.allowed
 	c.authorize()
+	// What a tunnel carries cannot be judged, so it lasts only while its caller loses nothing.
+	if c.peer.Refusal == fault.None && c.peer.Tunnelled && !c.allowed.keeps(wasAllowed) {
+		c.peer.Refusal = fault.RequestDenied
+	}
 	if c.peer.Refusal == fault.None && c.known {
 		c.audit()
 	} else if wasAdmitted {
@@ -126,12 +144,20 @@ func (c *caller) logRefusal() {
 }
 
 func (c *caller) log(text string, attrs ...slog.Attr) {
+	var policies string
+	if c.rule != nil {
+		policies = c.rule.AccessPolicies
+	}
+	c.logUnder(policies, text, attrs...)
+}
+
+func (c *caller) logUnder(policies, text string, attrs ...slog.Attr) {
 	attrs = append(attrs, slog.String("source", c.peer.Source.String()))
 	if account := c.peer.Account; account != nil {
 		attrs = append(attrs, slog.String("account", account.Namespace+"/"+account.Name))
 	}
-	if c.rule != nil && c.rule.AccessPolicies != "" {
-		attrs = append(attrs, slog.String("policy", c.rule.AccessPolicies))
+	if policies != "" {
+		attrs = append(attrs, slog.String("policy", policies))
 	}
 	c.worker.Observer.Log(slog.LevelWarn, c.backend(), text, attrs...)
 }

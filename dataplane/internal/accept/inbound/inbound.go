@@ -1,5 +1,5 @@
 // Package inbound is the front end for the connections that are meant for the pod's
-// application. It ends the mesh's TLS, and decides who may call.
+// application. It ends the mesh's TLS, and decides who may call, for what and how often.
 package inbound
 
 import (
@@ -25,8 +25,8 @@ import (
 type Inbound struct {
 	dispatcher *accept.Dispatcher
 	own        []netip.Addr
-	port       atomic.Uint32                     // the listener's; until there is one, a dial to it is refused
-	rules      atomic.Pointer[endpoints.Inbound] // nil until the controller has sent them
+	port       atomic.Uint32           // the listener's; until there is one, a dial to it is refused
+	rules      atomic.Pointer[ruleSet] // nil until the controller has sent them
 	targets    map[netip.AddrPort]*target
 	pools      map[poolKey]*sharedPool
 	traffic    map[uint16][]stats.Traffic // by port, and then by loop
@@ -110,7 +110,7 @@ func (in *Inbound) Serve(c *netpoll.Conn, source netip.Addr, original netip.Addr
 
 // Apply takes the controller's rules. They hold for open connections too.
 func (in *Inbound) Apply(rules *endpoints.Inbound) {
-	in.rules.Store(rules)
+	in.rules.Store(newRuleSet(rules, in.rules.Load(), in.dispatcher.First().Loop.Now()))
 	for _, t := range in.targets {
 		in.setRoute(t)
 	}
@@ -120,9 +120,9 @@ func (in *Inbound) Apply(rules *endpoints.Inbound) {
 }
 
 // rule is nil for want of rules. Any loop may call it.
-func (in *Inbound) rule(port uint16) *endpoints.InboundRule {
+func (in *Inbound) rule(port uint16) *portRule {
 	if rules := in.rules.Load(); rules != nil {
-		return new(rules.Rule(port))
+		return rules.at(port)
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (c *caller) greet(accepted *accept.Caller, protocol secure.Protocol) {
 		c.turnAway()
 	case protocol == secure.ProtocolHTTP2: // a request's first window keeps it replayable
 		c.socket.Write(secure.Accepted.Bytes())
-		accepted.Serve(detect.HTTP2)
+		c.serve(accepted, detect.HTTP2)
 	default: // with the dial before the verdict, the caller's sidecar can go elsewhere if nothing listens here
 		c.socket.SetHandler(&greeting{c, accepted})
 		accepted.Dial()
@@ -89,7 +89,7 @@ func (g *greeting) Ready() {
 		g.turnAway()
 	case t.Connected():
 		g.socket.Write(secure.Accepted.Bytes())
-		g.accepted.Detect(false, (*accept.Caller).Serve)
+		g.accepted.Detect(false, g.serve)
 	}
 }
 

@@ -90,8 +90,8 @@ func (in *Inbound) setRoute(t *target) {
 	port, now := t.Address.Port(), in.dispatcher.First().Loop.Now()
 	key, maxRequests, protocol := poolKey{port: port}, 0, endpoints.ProtocolAuto
 	if rules := in.rules.Load(); rules != nil {
-		rule := rules.Rule(port)
-		protocol = cmp.Or(rules.Protocols[port], protocol)
+		rule := rules.at(port)
+		protocol = cmp.Or(rules.protocols[port], protocol)
 		maxRequests = rule.MaxRequests
 		if maxRequests > 0 {
 			key = poolKey{policy: rule.Policy}
