@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -76,9 +75,7 @@ func (r *rig) web(server *backend.Server) string {
 // write renames a file with these services, on its lines from 3, into place.
 func (r *rig) write(services ...string) {
 	r.t.Helper()
-	path, err := r.group.WriteFile("next.yaml", fmt.Sprintf("admin: %s\nservices:\n%s", r.admin, strings.Join(services, "")))
-	must(r.t, err)
-	must(r.t, os.Rename(path, r.file))
+	r.putFile("services:\n" + strings.Join(services, ""))
 }
 
 func (r *rig) launch(cmd *exec.Cmd) {
@@ -91,9 +88,7 @@ func (r *rig) launch(cmd *exec.Cmd) {
 // start runs the proxy with these services, and waits until it is ready.
 func (r *rig) start(services ...string) {
 	r.t.Helper()
-	r.write(services...)
-	r.launch(exec.Command(r.program, "run", "--config", r.file))
-	must(r.t, standalone.AwaitReady(r.t.Context(), r.proxy, r.admin))
+	r.startFile("services:\n" + strings.Join(services, ""))
 }
 
 func (r *rig) wantExit(want int) {

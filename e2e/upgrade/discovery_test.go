@@ -76,7 +76,8 @@ type endpoint struct {
 }
 
 // addService makes one that takes its endpoints in turn, so that a few calls try them all.
-func (d *discovery) addService(k kind, endpoints ...endpoint) service {
+// Each setting of above is a field and a value from a higher layer.
+func (d *discovery) addService(k kind, above [][2]string, endpoints ...endpoint) service {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	number := len(d.services) + 1
@@ -85,6 +86,9 @@ func (d *discovery) addService(k kind, endpoints ...endpoint) service {
 		Namespace: namespace, Name: name, Port: servicePort, Protocol: k.declared,
 		Policy: []*discoveryv1.Setting{{Field: "balancer.algorithm", Value: "RoundRobin"}},
 	}}
+	for _, setting := range above {
+		update.Service.Policy = append(update.Service.Policy, &discoveryv1.Setting{Field: setting[0], Value: setting[1]})
+	}
 	for _, e := range endpoints {
 		update.Added = append(update.Added, &discoveryv1.Endpoint{
 			Address: &discoveryv1.Address{Ip: e.ip.AsSlice(), Port: k.port(e.state)}, Uid: e.name, Identity: testdiscovery.Identity(e.account),

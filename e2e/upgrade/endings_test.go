@@ -41,7 +41,7 @@ func (c calls) bothEnds(t *testing.T, server *pod) (calling, called *net.TCPConn
 	}
 	listener := server.listen(t, fmt.Sprint(":", c.port(manual))).(*net.TCPListener)
 	proxytest.Must(t, listener.SetDeadline(deadline))
-	calling = adopt(c.from.dial(t.Context(), "tcp", c.from.node.addService(c.kind, endpoint{server, manual}).address))
+	calling = adopt(c.from.dial(t.Context(), "tcp", c.from.node.addService(c.kind, nil, endpoint{server, manual}).address))
 	text := send(t, calling)
 	called = adopt(listener.Accept())
 	expect(t, called, text)

@@ -29,7 +29,7 @@ func TestReleasedAndNewSidecarsCallEachOther(t *testing.T) {
 	}
 	for _, caller := range callers {
 		for _, k := range kinds() {
-			c := calls{k, caller}
+			c := calls{kind: k, from: caller}
 			for i, server := range servers {
 				t.Run(fmt.Sprintf("%s to %s/%s", caller.name, server.name, k.name), func(t *testing.T) {
 					t.Run("texts arrive whole", func(t *testing.T) { c.arriveWhole(t, server) })
@@ -41,6 +41,12 @@ func TestReleasedAndNewSidecarsCallEachOther(t *testing.T) {
 				})
 			}
 			t.Run(fmt.Sprintf("%s to both/%s", caller.name, k.name), func(t *testing.T) { c.reachEach(t, servers) })
+			// The release ignores the balancer, and these calls have no key.
+			c.policy = [][2]string{{"balancer.algorithm", "ConsistentHash"}, {"balancer.hashHeader", "x-user"}}
+			t.Run(fmt.Sprintf("%s under a consistent hash/%s", caller.name, k.name), func(t *testing.T) {
+				_, client := c.to(t, endpoint{servers[0], open}, endpoint{servers[1], open})
+				echo(t, client, smallText)
+			})
 			if t.Failed() {
 				return // sidecars that hang would cost every other case its whole patience
 			}
@@ -60,7 +66,7 @@ func upgradeAndRollBack(t *testing.T, callers []*pod, server *pod) {
 	var names []string
 	for _, caller := range callers {
 		for _, k := range kinds() {
-			_, client := calls{k, caller}.to(t, endpoint{server, open})
+			_, client := calls{kind: k, from: caller}.to(t, endpoint{server, open})
 			echo(t, client, smallText)
 			clients, names = append(clients, client), append(names, caller.name+"/"+k.name)
 		}
@@ -78,11 +84,13 @@ func upgradeAndRollBack(t *testing.T, callers []*pod, server *pod) {
 type calls struct {
 	kind
 	from *pod
+	// policy is as for [discovery.addService].
+	policy [][2]string
 }
 
 // to makes a Service, so that no other test's connections or failures bear on these calls.
 func (c calls) to(t *testing.T, endpoints ...endpoint) (service, client) {
-	s := c.from.node.addService(c.kind, endpoints...)
+	s := c.from.node.addService(c.kind, c.policy, endpoints...)
 	client := c.connect(c.from, s.address)
 	t.Cleanup(func() { _ = client.Close() })
 	return s, client
