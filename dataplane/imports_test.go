@@ -76,7 +76,7 @@ var importRules = []importRule{
 	{
 		packages:  withoutIO,
 		forbidden: []string{"net", "os", "io", "bufio", "log", "syscall", "context", "crypto", "golang.org/x/sys"},
-		except:    []string{"net/netip"},
+		except:    []string{"net/netip", "net/url"},
 		direct:    true, // fmt and the types of crypto/tls bring os and net with them
 		reason:    "decisions do no I/O, so that tests can drive them with bytes, a clock and a seed",
 	},

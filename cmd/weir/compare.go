@@ -28,7 +28,7 @@ func (s *serviceReport) compare(service *corev1.Service, published []discoveryv1
 	}
 	nodeLocal := ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal
 	for _, a := range s.Addresses {
-		if !slices.Contains(service.Spec.ClusterIPs, a.Address.Addr().String()) {
+		if a.Address.IsValid() && !slices.Contains(service.Spec.ClusterIPs, a.Address.Addr().String()) {
 			continue // a pod's own address leads to that pod, ready or not
 		}
 		unused := maps.Clone(listed)

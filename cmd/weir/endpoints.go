@@ -97,7 +97,11 @@ func (r endpointsReport) String() string {
 	for _, s := range r.Services {
 		for _, a := range s.Addresses {
 			line("")
-			line("%s/%s:%d at %s, protocol %s, %d waiting", s.Namespace, s.Name, s.Port, a.Address, a.Protocol, a.Waiting)
+			how := "as a route's backend"
+			if a.Address.IsValid() {
+				how = "at " + a.Address.String()
+			}
+			line("%s/%s:%d %s, protocol %s, %d waiting", s.Namespace, s.Name, s.Port, how, a.Protocol, a.Waiting)
 			rows := [][]string{{"ENDPOINT", "POD", "HEALTH", "LATENCY", "DIALING", "BUSY", "DRAINING", "IDLE", "STREAMS", "FAILED", "MTLS", "WHY"}}
 			for _, e := range a.Endpoints {
 				rows = append(rows, []string{

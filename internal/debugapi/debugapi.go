@@ -51,7 +51,8 @@ type State struct {
 type ServiceState struct {
 	ServiceID
 	Policy []Setting `json:"policy"`
-	// Addresses are those that the pod has dialled and that lead to the service.
+	// Addresses are those that the pod has dialled and that lead to the service. One
+	// with no address is for the service as a route's backend.
 	Addresses []Address `json:"addresses"`
 }
 

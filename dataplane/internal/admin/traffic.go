@@ -90,6 +90,7 @@ var trafficMetrics = []metric[traffic]{
 	ofServices.count(stats.RetriesDenied, "weir_retries_denied_total", "Retries that the budget did not allow."),
 	ofServices.count(stats.DrainsCompleted, "weir_drains_completed_total", "Abandoned requests that the endpoint finished."),
 	ofServices.count(stats.DrainsGivenUp, "weir_drains_given_up_total", "Abandoned requests that passed timeouts.drain or 1 MiB of reply."),
+	ofServices.count(stats.CopiesDropped, "weir_mirror_drops_total", "Copies for this service as a mirror that were not sent, for their size or for want of room."),
 	ofOtherTraffic.count(stats.Fallbacks, "weir_fallbacks_total", "Requests and connections sent through kube-proxy, over mutual TLS, because no known endpoint answered and there was no controller."),
 	ofServices.count(stats.Secured, "weir_tls_connections_total", "Connections secured with TLS: outbound to endpoints, inbound from callers."),
 	ofServices.count(stats.Handshakes, "weir_tls_handshakes_total", "TLS handshakes that succeeded. Between sidecars one serves many connections."),

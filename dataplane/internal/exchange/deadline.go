@@ -13,6 +13,9 @@ const Patience = time.Second
 // Deadline is when [TimerFired] is next due, if ever. An earlier one does no harm.
 func (x *Exchange) Deadline() (when time.Duration, ever bool) {
 	cause, when := x.nextDeadline()
+	if x.state == Delayed && (cause == fault.None || x.resumeAt < when) {
+		return x.resumeAt, true
+	}
 	if overdue, will := x.overdueAt(); will && (cause == fault.None || overdue < when) {
 		return overdue, true
 	}
@@ -55,11 +58,27 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 	if x.caller == gone || x.isTunnel() {
 		return cause, when
 	}
-	if x.state < Replying {
+	if limit := x.rule.Timeouts.Request; limit != nil {
+		consider(fault.RuleTimeout, x.started, *limit)
+	} else if x.state < Replying {
 		consider(fault.RequestTimeout, x.started, limits.Request)
+	}
+	if limit := x.rule.Timeouts.BackendRequest; limit != nil && x.state >= Sent {
+		consider(fault.AttemptTimeout, x.sentAt, *limit)
 	}
 	if x.state == Replying || x.state == Sent && x.uploading {
 		consider(fault.Stalled, x.movedAt, limits.Stall)
 	}
 	return cause, when
+}
+
+// requestTimeout is the time for all attempts, or zero.
+func (x *Exchange) requestTimeout() time.Duration {
+	return *cmp.Or(x.rule.Timeouts.Request, &x.policy.Timeouts.Request)
+}
+
+// hadItsTime reports that a timeout says something of the endpoint. That of a request
+// which used up its time in the queue does not.
+func (x *Exchange) hadItsTime(cause fault.Cause) bool {
+	return cause == fault.AttemptTimeout || cause != fault.Stalled && cause != fault.QueueTimeout && x.now-x.sentAt >= x.requestTimeout()/2
 }

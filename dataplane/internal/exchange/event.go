@@ -36,6 +36,7 @@ const (
 	Begin      // follows Prepare, and the action BeginAgain
 	Dequeued   // the pool has granted or refused a waiting request
 	TimerFired // [Exchange.Deadline] may have come
+	HandedOver // follows the action HandOver
 	Aborted    // a panic has ended the caller, and the link if that was its own
 
 	// From the link.
@@ -99,6 +100,8 @@ type Reply struct {
 	// Endless says that it runs until a close that may never come, because the proxy has
 	// kept the caller's "Connection: close" from the endpoint.
 	Endless bool
+	// Tunnel says that what follows is another protocol's, and no part of the reply.
+	Tunnel bool
 	// IdleTimeout is how long the endpoint says that it keeps an idle link, or zero.
 	IdleTimeout time.Duration
 }
@@ -125,10 +128,11 @@ const (
 	CloseLink   // leave it and close it
 	ReleaseLink // leave it; a stream that is still open on it is reset
 
-	// A step returns at most one of these three.
+	// A step returns at most one of these four.
 
 	Attach     // join [Exchange.Link], and pass on the event that this gives
 	BeginAgain // pass on [Begin]
+	HandOver   // leave this attempt to drain, and give the caller to an exchange that retries: [Exchange.Succeed]
 	Finish     // it is over
 
 	// One of these answers ReplyHead, and is the relay's to carry out.

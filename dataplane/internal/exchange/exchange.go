@@ -8,6 +8,7 @@
 package exchange
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
@@ -34,10 +35,12 @@ type request struct {
 	Refusal Refusal // for the action Refuse
 
 	route        *route.Route
+	rule         *endpoints.Rule   // never nil
 	endpoints    *pool.Set         // the route's own, or its fallback's
 	policy       *endpoints.Policy // as it was at the start
 	traffic      *stats.Traffic
 	routeRefusal fault.Cause // the decision's Refusal
+	redirect     *message.Redirect
 	idempotent   bool
 
 	state     State
@@ -45,8 +48,9 @@ type request struct {
 	uploading bool // some of the request has yet to come from the caller
 	recorded  bool
 	started   time.Duration
-	retries   int // that count against retries.attempts
-	excused   int // retries that do not, up to maxExcused
+	resumeAt  time.Duration // in state Delayed
+	retries   int           // that count against retries.attempts
+	excused   int           // retries that do not, up to maxExcused
 
 	lease pool.Lease // of a link that has left the pool
 
@@ -87,6 +91,7 @@ func (x *Exchange) Init(loop int, replay Replay, notify func()) {
 func (x *Exchange) Prepare(d *route.Decision, protocol message.Protocol, demand pool.Demand, uploading bool, now time.Duration) {
 	backend := d.Route.Backend
 	x.route, x.endpoints, x.routeRefusal, x.idempotent = d.Route, d.Route.Endpoints, d.Refusal, d.Idempotent
+	x.rule, x.redirect = cmp.Or(d.Rule, &noRule), d.Redirect
 	x.policy, x.traffic = backend.Pool.Policy(), &backend.Traffic[x.ticket.Loop]
 	x.Record.Backend, x.Record.Protocol = backend, protocol
 	x.state, x.uploading, x.started = Starting, uploading, now
@@ -94,6 +99,27 @@ func (x *Exchange) Prepare(d *route.Decision, protocol message.Protocol, demand 
 	if d.Route.Fallback.Preferred(now) {
 		x.useFallback()
 	}
+}
+
+// noRule leaves all to the backend's policy.
+var noRule endpoints.Rule
+
+// PrepareCopy is [Exchange.Prepare] for a mirror's copy of a whole request, which nobody waits for.
+// It is in state [Delayed], so that the request itself goes first.
+func (x *Exchange) PrepareCopy(d *route.Decision, protocol message.Protocol, demand pool.Demand, now time.Duration) {
+	x.Prepare(d, protocol, demand, false, now)
+	x.state, x.resumeAt, x.caller = Delayed, now, absent
+}
+
+// Succeed is [Exchange.Prepare] for the action [HandOver]. It takes the earlier exchange's request,
+// and is in state [Delayed]. [HandedOver] must follow for the earlier one.
+func (x *Exchange) Succeed(earlier *Exchange) {
+	x.Replay, earlier.Replay = earlier.Replay, x.Replay
+	x.ticket.Succeed(&earlier.ticket)
+	x.request = earlier.request
+	x.attempt = attempt{}
+	x.Record.Retries++
+	x.state, x.resumeAt = Delayed, x.now+x.backoff()
 }
 
 // Clear lets go of all that a finished exchange holds.

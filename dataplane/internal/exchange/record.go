@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 )
@@ -40,10 +41,20 @@ type Record struct {
 // Refusal is what a caller is to be told in place of a reply, or of the rest of one.
 type Refusal struct {
 	Fault fault.Fault
+	// Redirect, if set, is the answer, and there is no fault.
+	Redirect *message.Redirect
 	// Quiet asks for a close with no explanation.
 	Quiet bool
 	// Unsent says that the last attempt was never sent, so that another endpoint might serve the request.
 	Unsent bool
+}
+
+// Reply is the refusal as a reply of the proxy's own.
+func (r *Refusal) Reply(protocol message.Protocol, method http1.Method) (head message.Head, body []byte) {
+	if r.Redirect != nil {
+		return r.Redirect.Head(protocol), nil
+	}
+	return message.Refusal(protocol, method, r.Fault)
 }
 
 // record completes the record once, with the status that the caller got. A tunnel has
@@ -85,11 +96,11 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 
 // tellCaller is refuse for an end that counts as no failure.
 func (x *Exchange) tellCaller(f fault.Fault, quietly bool) {
-	if x.caller != gone {
-		x.dropCaller()
+	if x.caller != gone && x.caller != absent {
 		x.Refusal = Refusal{Fault: f, Quiet: quietly, Unsent: x.state < Sent && !f.Cause.IsOfPolicy()}
 		x.actions |= Refuse
 	}
+	x.dropCaller()
 }
 
 func (x *Exchange) dropCaller() {

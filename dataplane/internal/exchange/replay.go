@@ -72,6 +72,9 @@ func (r *Replay) Head() message.Head {
 // Body lends the body so far, until the replay next changes.
 func (r *Replay) Body() []byte { return r.bytes.Bytes()[r.headEnd:] }
 
+// Size is that of the head and the body so far.
+func (r *Replay) Size() int { return r.bytes.Len() + r.fields.Size }
+
 // Buffer is the memory that the body is in.
 func (r *Replay) Buffer() *buffer.Buffer { return &r.bytes }
 

@@ -32,7 +32,7 @@ const (
 // It takes from the pool's budget if the request may have run. One that never reached
 // an application adds no load by being sent again.
 func (x *Exchange) decideRetry(e *Event) retryKind {
-	cause, attempts := e.Fault.Cause, x.policy.Retries.Attempts
+	cause, attempts := e.Fault.Cause, x.attempts()
 	switch {
 	case x.caller == gone, x.drain.cancelled, !x.Replay.Whole():
 		return noRetry
@@ -68,6 +68,29 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 		return fallbackRetry
 	}
 	return noRetry
+}
+
+// attempts is how many counted retries a request may have.
+func (x *Exchange) attempts() int {
+	if retry := x.rule.Retry; retry != nil && retry.Attempts != nil {
+		return *retry.Attempts
+	}
+	return x.policy.Retries.Attempts
+}
+
+func (x *Exchange) retriedStatuses() []int {
+	if x.rule.Retry != nil {
+		return x.rule.Retry.Codes
+	}
+	return x.policy.Retries.OnStatus
+}
+
+// backoff is the wait before a counted retry.
+func (x *Exchange) backoff() time.Duration {
+	if x.rule.Retry == nil {
+		return 0
+	}
+	return x.rule.Retry.Backoff
 }
 
 // decideRace starts another dial beside a slow one, if there is anywhere else to go.
@@ -111,8 +134,10 @@ func (x *Exchange) lostRace(e *Event) bool {
 // mayGoBetter reports whether another attempt could have another end.
 func (x *Exchange) mayGoBetter(e *Event) bool {
 	switch {
+	case x.backoff() > 0 && x.requestTimeout() > 0 && x.now+x.backoff() >= x.started+x.requestTimeout():
+		return false
 	case e.Kind == ReplyHead:
-		return x.caller == present && slices.Contains(x.policy.Retries.OnStatus, e.Reply.Status)
+		return x.caller == present && slices.Contains(x.retriedStatuses(), e.Reply.Status)
 	case x.state == Starting, x.answered: // the pool has refused it, or the caller has part of a reply
 		return false
 	// Inbound, retrying is for the caller's own sidecar, unless our pool caused the failure.
@@ -122,6 +147,8 @@ func (x *Exchange) mayGoBetter(e *Event) bool {
 	switch e.Fault.Cause {
 	case fault.OutOfResources, fault.NoIdentity, fault.Denied, fault.HeadTooLarge:
 		return false
+	case fault.AttemptTimeout: // which goes on, and so may run even if it has not yet been delivered
+		return x.rule.Retry != nil && x.idempotent && x.caller == present && !x.uploading
 	case fault.PeerBusy, fault.NoPolicy:
 		return x.ticket.HasAlternative()
 	case fault.ConnectTimeout: // the kernel's own limit is all that the caller would have had

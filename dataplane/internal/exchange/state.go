@@ -18,8 +18,9 @@ import (
 //	                                                     └─▶ DroppingReply ─▶ Starting
 //
 // Queued and Connecting are skipped if there is nothing to wait for. An attempt that fails
-// before Replying goes back to Starting if decideRetry says so, and otherwise to Idle. An
-// attempt's slot is freed exactly once: by its retry, by unpool, or by finish.
+// before Replying goes back to Starting if decideRetry says so, by way of Delayed if its rule
+// has a backoff, and otherwise to Idle. An attempt's slot is freed exactly once: by its retry, by
+// unpool, or by finish.
 //
 // The caller is a second dimension: see callerState.
 type State uint8
@@ -27,6 +28,7 @@ type State uint8
 // The states.
 const (
 	Idle          State = iota // not begun, or finished
+	Delayed                    // waiting for its time to start
 	Starting                   // about to ask the pool for a slot
 	Queued                     // waiting for one
 	Granted                    // it has one, whose link may be on its way from another loop
@@ -38,7 +40,7 @@ const (
 )
 
 func (s State) String() string {
-	return [...]string{"Idle", "Starting", "Queued", "Granted", "Connecting", "Sent", "Replying", "DroppingReply", "HoldingSlot"}[s]
+	return [...]string{"Idle", "Delayed", "Starting", "Queued", "Granted", "Connecting", "Sent", "Replying", "DroppingReply", "HoldingSlot"}[s]
 }
 
 // callerState says whether anybody waits for the reply.
@@ -52,6 +54,8 @@ const (
 	// gone has reset its connection or stream, or has had its answer from the proxy, as at
 	// a timeout. Its request is never sent or retried from then on.
 	gone
+	// absent is for a mirror's copy, which is sent though it never had a caller.
+	absent
 )
 
 // Step takes an event and returns what is to be done, which must all be done before
@@ -69,6 +73,10 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.dequeued()
 	case TimerFired:
 		x.timerFired()
+	case HandedOver:
+		x.dropCaller()
+		x.recorded = true
+		x.carryOnWithoutCaller(x.policy.OnTimeout)
 	case Aborted:
 		x.aborted()
 
@@ -139,13 +147,20 @@ func (x *Exchange) begin() {
 		x.fail(fault.Fault{Cause: x.routeRefusal})
 		return
 	}
+	if x.redirect != nil {
+		x.Refusal = Refusal{Redirect: x.redirect}
+		x.actions |= Refuse
+		x.record(Reply{Status: x.redirect.Status})
+		x.finish()
+		return
+	}
 	queued := x.endpoints.Acquire(&x.ticket, x.now)
 	if !queued {
 		x.granted()
 		return
 	}
 	x.state, x.queuedAt = Queued, x.now
-	if x.caller == halfClosed && x.WaitsForBound() {
+	if (x.caller == halfClosed || x.caller == absent) && x.WaitsForBound() {
 		x.leaveQueue()
 	}
 }
@@ -167,11 +182,17 @@ func (x *Exchange) granted() {
 	x.actions |= Attach
 }
 
-// leaveQueue never sends a request whose caller has probably given up. If the pool has
-// just answered it is too late, and Dequeued is on its way.
+// leaveQueue never sends a request whose caller has probably given up, and lets no copy wait.
+// If the pool has just answered it is too late, and Dequeued is on its way.
 func (x *Exchange) leaveQueue() {
 	left := x.ticket.LeaveQueue(x.now)
-	if left {
+	switch {
+	case !left:
+	case x.caller == absent:
+		x.traffic.Counts[stats.CopiesDropped]++
+		x.recorded = true
+		x.finish()
+	default:
 		x.fail(x.ticket.Explain(fault.CallerLeft))
 	}
 }
@@ -230,13 +251,22 @@ func (x *Exchange) replyHead(e *Event) {
 		x.actions |= RetryInstead
 	case x.caller == gone:
 		x.actions |= DiscardReply
+	case x.caller == absent:
+		x.acceptReply(&e.Reply, DiscardReply)
 	default:
-		x.headAt = x.now
-		x.Replay.Drop()
-		x.actions |= DeliverReply
-		if e.Reply.Status != 0 {
-			x.record(e.Reply)
-		}
+		x.acceptReply(&e.Reply, DeliverReply)
+	}
+}
+
+func (x *Exchange) acceptReply(r *Reply, action Actions) {
+	x.headAt = x.now
+	x.Replay.Drop()
+	x.actions |= action
+	if r.Tunnel { // which the rule's timeouts are not for
+		x.rule = &noRule
+	}
+	if r.Status != 0 {
+		x.record(*r)
 	}
 }
 
@@ -305,8 +335,17 @@ func (x *Exchange) beginAgain(retry retryKind) {
 		x.Record.DialWait += x.now - x.grantedAt
 	}
 	x.releaseSlot()
+	x.actions |= ReleaseLink
+	if retry == countedRetry && x.backoff() > 0 {
+		x.state, x.resumeAt = Delayed, x.now+x.backoff()
+	} else {
+		x.resume()
+	}
+}
+
+func (x *Exchange) resume() {
 	x.state = Starting
-	x.actions |= ReleaseLink | BeginAgain
+	x.actions |= BeginAgain
 }
 
 func (x *Exchange) timerFired() {
@@ -321,6 +360,9 @@ func (x *Exchange) timerFired() {
 	}
 	switch {
 	case cause == fault.None, when > x.now:
+		if x.state == Delayed && x.resumeAt <= x.now {
+			x.resume()
+		}
 	case x.state == HoldingSlot:
 		x.finish()
 	case cause == fault.QueueTimeout && !x.WaitsForBound():
@@ -333,13 +375,23 @@ func (x *Exchange) timerFired() {
 		x.refuse(f, false)
 		x.giveUpDrain()
 	default:
-		// A request that used up its time in the queue says little of its endpoint.
-		if cause == fault.RequestTimeout && x.now-x.sentAt >= x.policy.Timeouts.Request/2 {
-			x.blameSlowness()
-		}
-		x.refuse(f, false)
-		x.carryOnWithoutCaller(x.policy.OnTimeout)
+		x.timedOut(f)
 	}
+}
+
+func (x *Exchange) timedOut(f fault.Fault) {
+	if x.hadItsTime(f.Cause) {
+		x.blameSlowness()
+	}
+	if f.Cause == fault.AttemptTimeout {
+		if retry := x.decideRetry(&Event{Kind: TimerFired, Fault: f}); retry != noRetry {
+			x.countRetry(retry)
+			x.actions |= HandOver
+			return
+		}
+	}
+	x.refuse(f, false)
+	x.carryOnWithoutCaller(x.policy.OnTimeout)
 }
 
 // A caller that does not wait.
@@ -372,7 +424,7 @@ func (x *Exchange) carryOnWithoutCaller(mode endpoints.Abandon) {
 	case x.state == Queued:
 		x.leaveQueue()
 	case x.state == Granted, x.state == HoldingSlot: // it ends when its link comes, or its time
-	case x.state == Connecting:
+	case x.state == Connecting, x.state == Delayed:
 		x.noteUnanswered()
 		x.finish()
 	case x.state == Replying, !x.ticket.HasSlot(), x.isTunnel():

@@ -68,6 +68,7 @@ type scenario struct {
 	full      bool // another request has the pool's one slot until Dequeued
 	denied    bool
 	fallback  bool // the endpoints are meshed, and there is no controller
+	retry     *endpoints.RuleRetry
 	steps     []transition
 	// What the record says in the end.
 	status  int
@@ -153,6 +154,13 @@ var scenarios = []scenario{
 	{
 		name: "a listed status is retried", policy: "retries.onStatus=503", status: 200, retries: 1,
 		steps: []transition{begun, sent, {0, head(503), DroppingReply, RetryInstead}, {0, ended.event, Starting, retried}, begun, sent, answered, ended},
+	},
+	{
+		name: "and a rule's after its backoff", retry: &endpoints.RuleRetry{Codes: []int{500}, Backoff: time.Second}, status: 200, retries: 1,
+		steps: []transition{
+			begun, sent, {0, head(500), DroppingReply, RetryInstead}, {0, ended.event, Delayed, ReleaseLink},
+			{time.Second - 1, timer, Delayed, 0}, {1, timer, Starting, BeginAgain}, begun, sent, answered, ended,
+		},
 	},
 	{
 		name: "the fallback comes last", policy: "retries.attempts=0", fallback: true, status: 502, cause: fault.ConnectRefused, retries: 1,
@@ -338,7 +346,7 @@ func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 		}
 		update.Added = append(update.Added, e)
 	}
-	var destination route.Destination
+	destination := route.Destination{Address: netip.MustParseAddrPort("[::1]:80")}
 	var noController atomic.Bool
 	noController.Store(s.fallback)
 	route.NewTable(1, 0, pool.NewCapacity(nil)).Apply(&destination, &update, &noController, 0)
@@ -353,7 +361,8 @@ func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 	x, memory := new(Exchange), buffer.NewPool(math.MaxInt32, true)
 	x.Init(0, NewReplay(&memory), func() {})
 	x.Replay.KeepHead(&request)
-	decision := destination.Route().Decide(peer, &request, 0)
+	decision := destination.Route().Decide(peer, &request, 0, nil)
+	decision.Rule = &endpoints.Rule{Retry: s.retry}
 	x.Prepare(&decision, request.Protocol, pool.Demand{Kind: s.kind, Caller: &peer.Caller, Unsafe: s.post}, false, 0)
 	return x, destination.Route()
 }
@@ -365,7 +374,7 @@ func (idleOwner) Contention() int { return 0 }
 
 func describe(actions Actions) string {
 	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAnswer Send Refuse Cancel StandBy RetireLink
-		UnpoolLink HijackLink CloseLink ReleaseLink Attach BeginAgain Finish DeliverReply DiscardReply RetryInstead`)
+		UnpoolLink HijackLink CloseLink ReleaseLink Attach BeginAgain HandOver Finish DeliverReply DiscardReply RetryInstead`)
 	var set []string
 	for ; actions != 0; actions &= actions - 1 {
 		set = append(set, names[bits.TrailingZeros32(uint32(actions))])

@@ -131,6 +131,9 @@ func (c Cause) IsOfPolicy() bool {
 	return c == RequestDenied || c == AmbiguousRequest || c == RateLimited || c == NoRule || c == NoBackend
 }
 
+// IsRuleTimeout reports whether the cause is a timeout that also runs while a reply is passed on.
+func (c Cause) IsRuleTimeout() bool { return c == RuleTimeout || c == AttemptTimeout }
+
 // IsOfCertificate reports whether the peer's certificate was refused.
 func (c Cause) IsOfCertificate() bool { return causes[c].proxy == "tls_certificate_error" }
 

@@ -12,6 +12,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/message"
@@ -52,11 +53,11 @@ type caller struct {
 	server    *Server
 	conn      *netpoll.Conn
 	peer      *route.Peer
-	call      *call // the request being served, if any
+	call      *call        // the request being served, if any
+	last      *route.Route // of its latest request
 	headTimer stage.HeadTimer
 	doubt     *doubt // nil until it is needed
 	parser    http1.Parser
-	served    bool
 	ended     bool // it has closed, or become a tunnel
 }
 
@@ -89,13 +90,13 @@ func (c *caller) readHead(firstByte time.Duration) {
 	}
 	c.conn.Consume(http1.BlankLines(c.conn.Input()))
 	data, to := c.conn.Input(), c.peer.HTTPRoute()
-	if to == nil || c.conn.WriteErr() != nil || len(data) == 0 && c.served && w.ShuttingDown() {
+	if to == nil || c.conn.WriteErr() != nil || len(data) == 0 && c.last != nil && w.ShuttingDown() {
 		c.close()
 		return
 	}
 	whole, err := c.parser.Request(&c.server.head, data, w.Limits.MaxHeadBytes)
-	if !whole && c.served && mayTunnel(to) {
-		resumed := c.resumeAsTunnel(to)
+	if !whole && c.last != nil && c.mayTunnel(c.last) {
+		resumed := c.resumeAsTunnel(c.last)
 		if resumed {
 			return
 		}
@@ -109,7 +110,7 @@ func (c *caller) readHead(firstByte time.Duration) {
 		c.reject(fault.Fault{Cause: fault.OutOfResources})
 	case whole:
 		c.endHead()
-		c.call, c.served = c.server.newCall(c), true
+		c.call = c.server.newCall(c)
 		c.call.start(to, &c.server.head)
 	case len(data) > 0 && errors.Is(c.conn.ReadErr(), io.EOF):
 		c.reject(fault.Fault{Cause: fault.BadRequest, Detail: "the connection ended inside the head"})
@@ -152,14 +153,14 @@ func (c *caller) reject(f fault.Fault) {
 	if c.peer.TakesVerdicts && f.Cause == fault.OutOfResources {
 		c.giveVerdict(f.Cause, false)
 	} else {
-		c.writeRefusal(f, http1.MethodOther, nil, false)
+		c.writeRefusal(&exchange.Refusal{Fault: f}, http1.MethodOther, nil, false)
 		c.close()
 	}
 }
 
 // writeRefusal writes a reply of the proxy's own. keep says that the connection is to go on.
-func (c *caller) writeRefusal(f fault.Fault, method http1.Method, edits []message.Edit, keep bool) {
-	head, body := message.Refusal(message.HTTP1, method, f)
+func (c *caller) writeRefusal(refusal *exchange.Refusal, method http1.Method, edits []message.Edit, keep bool) {
+	head, body := refusal.Reply(message.HTTP1, method)
 	if !keep {
 		edits = append([]message.Edit{addClose}, edits...)
 	}

@@ -134,9 +134,8 @@ func (c *call) relayFinal(conn *upstream.Conn) (more bool) {
 		c.r.Decision.Route.Backend.NoteFraming(!r.CloseUnannounced)
 	}
 	if r.Tunnel && c.caller != nil {
-		claimed := c.r.ClaimTunnel() // which only an upgrade that nobody asked for has yet to do
-		if !claimed {
-			conn.Fail(noRoomForTunnel)
+		if f := c.admitTunnel(socket); f.Cause != fault.None {
+			conn.Fail(f)
 			return false
 		}
 	}
@@ -189,9 +188,14 @@ func (c *call) noteStray(conn *upstream.Conn) {
 func (c *call) deliverHead(socket *netpoll.Conn) {
 	r, shuttingDown := &c.reply, c.server.worker.ShuttingDown()
 	c.inputAtHead, c.announceClose = len(c.caller.conn.Input()), c.hideClose || shuttingDown
+	edits := c.server.editsFrom(c.r.Decision.ReplyEdits)
+	if c.closesOnlyForUs() {
+		r.Persistent, r.PlainConnection = true, false
+		edits = append(edits, removeConnection)
+	}
+	r.ConnectionAuth = r.ConnectionAuth && !c.caller.keepsLogins()
 	c.reviewExpectation()
 	c.closeCaller = !c.request.Persistent || !r.Persistent || c.announceClose
-	edits := c.server.editsFrom(c.r.Decision.ReplyEdits)
 	if r.Persistent && !r.Tunnel && c.announceClose {
 		if r.PlainConnection {
 			edits = append(edits, removeConnection)
@@ -255,7 +259,7 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	early := !c.request.Body.Ended() || socket.Congested()
 	c.request.Irregular = c.request.Irregular || early
 	if c.caller != nil && !c.takenOver && c.mayYetTakeOver() {
-		c.takenOver = c.r.ClaimTunnel()
+		c.takenOver = c.claimTunnel()
 	}
 	switch {
 	case c.caller != nil && c.takenOver:
@@ -304,7 +308,7 @@ func (c *call) complete(conn *upstream.Conn) {
 	c.noteStray(conn)
 	keepCaller := c.caller != nil && !c.closeCaller && c.request.Body.Ended()
 	if keepCaller && (c.request.ConnectionAuth || c.reply.ConnectionAuth && !c.pipelined) {
-		claimed := c.r.ClaimTunnel()
+		claimed := c.claimTunnel()
 		if claimed {
 			c.becomeTunnel(conn.Socket) // the connection now stands for this caller's login
 			return
@@ -312,7 +316,7 @@ func (c *call) complete(conn *upstream.Conn) {
 		keepCaller, c.reply.Irregular = false, true
 	}
 	if c.caller != nil {
-		c.releaseCaller(keepCaller, conn.Socket.ReadErr() != nil)
+		c.releaseCaller(keepCaller, conn.Socket.ReadErr() != nil && !c.closesLink)
 	}
 	c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: c.leavesLinkClean(conn)})
 }

@@ -34,6 +34,7 @@ type messages struct {
 	begun     bool // and not yet done
 	pipelined bool
 	hideClose bool // the caller's "Connection: close" is kept from the endpoint
+	restrictions
 	// unreadInQueue says that some of the body was left unread while the request waited.
 	unreadInQueue bool
 
@@ -78,12 +79,6 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	c.request, c.hasBody = *head, !head.Body.Ended()
 	from, r := c.caller, &c.request
 	c.unreadInQueue, from.peer.Unread = from.peer.Unread, false
-	// Only such a request can be sent again without harm, if its link turns out unfit.
-	plain := (r.Method == http1.MethodGet || r.Method == http1.MethodHead) && !c.hasBody && !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade
-	policy := &to.Backend.Pool.Policy().Pool
-	// An inbound link closes with its caller anyway.
-	c.hideClose = plain && !r.Persistent && r.PlainConnection && !to.Backend.Inbound && to.Backend.FramesReplies()
-	c.pipelined = plain && policy.PipelineDepth > 1 && c.keepsLink() && (r.Method == http1.MethodGet || policy.Sharing == endpoints.SharingAlways)
 	c.r.Replay().KeepHead(&message.Head{Protocol: message.HTTP1, Method: r.Method, Bytes: from.conn.Input()[:r.Size]})
 	from.conn.Consume(r.Size)
 	// What has come of the body is checked first, so that a request that is
@@ -95,13 +90,31 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 		from.reject(f)
 		return
 	}
+	c.r.Decide(from.peer, to)
+	from.last = c.r.Decision.Route
+	c.restrict(from.peer)
+	c.r.Start(from.peer, c.chooseLink(from.last.Backend), !r.Body.Ended())
+}
+
+func (c *call) chooseLink(backend *route.Backend) pool.Demand {
+	r, policy := &c.request, &backend.Pool.Policy().Pool
+	// Only such a request can be sent again without harm, if its link turns out unfit.
+	plain := (r.Method == http1.MethodGet || r.Method == http1.MethodHead) && !c.hasBody && !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade
+	// An inbound link closes with its caller anyway.
+	c.hideClose = plain && !r.Persistent && r.PlainConnection && !backend.Inbound && backend.FramesReplies()
+	c.pipelined = plain && policy.PipelineDepth > 1 && c.keepsLink() && (r.Method == http1.MethodGet || policy.Sharing == endpoints.SharingAlways)
 	demand := pool.Demand{Kind: pool.Exclusive, Unsafe: c.unsafe()}
 	if c.pipelined {
 		demand.Kind = pool.Pipelined
-	} else if r.Upgrade && !r.OffersHTTP2 || r.Method == http1.MethodConnect || r.ConnectionAuth {
+	} else if c.asksForTunnel() {
 		demand.Kind = pool.Upgrade
 	}
-	c.r.Start(from.peer, to, demand, !r.Body.Ended())
+	return demand
+}
+
+func (c *call) asksForTunnel() bool {
+	r := &c.request
+	return r.Upgrade && !r.OffersHTTP2 || r.Method == http1.MethodConnect || r.ConnectionAuth
 }
 
 // unsafe is as for [pool.Demand].
@@ -109,7 +122,7 @@ func (c *call) unsafe() bool { return c.hasBody || !c.request.Method.Safe() }
 
 // keepsLink reports whether the request leaves its connection fit for others.
 func (c *call) keepsLink() bool {
-	return (c.request.Persistent || c.hideClose) && !c.request.Irregular && !c.request.ConnectionAuth
+	return (c.request.Persistent || c.hideClose) && !c.request.Irregular && !c.request.ConnectionAuth && !c.closesLink
 }
 
 // Send implements [stage.Relay].
@@ -119,19 +132,22 @@ func (c *call) Send() exchange.Event {
 	edits := c.server.editsFrom(c.r.Decision.RequestEdits)
 	if c.hideClose {
 		edits = append(edits, removeConnection)
+	} else if c.closesLink {
+		edits = append(edits, removeConnection, addClose)
 	}
+	upgrades := !c.hidesUpgrade
 	if c.request.OffersHTTP2 {
-		claimed := c.r.ClaimTunnel()
-		if !claimed {
-			edits = append(edits, removeUpgrade)
-		}
+		upgrades = c.claimTunnel()
+	}
+	if !upgrades {
+		edits = append(edits, removeUpgrade)
 	}
 	c.server.edits = edits
 	head := replay.Head()
 	head.WriteHTTP1(socket, edits)
 	socket.Write(replay.Body())
 	replay.Limit(0)
-	if !c.request.Body.Ended() || len(c.caller.conn.Input()) > 0 {
+	if c.caller != nil && (!c.request.Body.Ended() || len(c.caller.conn.Input()) > 0) {
 		c.caller.conn.Wake()
 	}
 	if len(socket.Input()) > 0 || socket.ReadErr() != nil {
@@ -188,11 +204,11 @@ func (c *call) takeInput() fault.Fault {
 			return fault.Fault{}
 		}
 	}
-	claimed := c.r.ClaimTunnel()
+	claimed := c.claimTunnel()
 	if !claimed {
 		return noRoomForTunnel
 	}
-	c.takenOver, c.hasBody = true, true
+	c.takenOver, c.hasBody, c.caller.peer.Tunnelled = true, true, true
 	c.request.RunUntilClose()
 	return c.takeBody()
 }
@@ -239,7 +255,7 @@ func (c *call) takeBody() fault.Fault {
 		}
 		to.Socket.Write(data[:n])
 	}
-	replay.KeepBody(data[:n], math.MaxInt)
+	c.r.KeepBody(data[:n], math.MaxInt)
 	from.Consume(n)
 	c.r.Handle(exchange.Event{Kind: exchange.RequestMoved, End: body.Ended()})
 	return fault.Fault{}
@@ -294,7 +310,7 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 		from.giveVerdict(f.Cause, keep)
 	case c.final && c.reply.Body.Ended(), refusal.Quiet && !c.final:
 		from.close()
-	case c.final && f.Cause == fault.Stalled: // it may be the one that is not reading
+	case c.final && (f.Cause == fault.Stalled || f.Cause.IsRuleTimeout() && from.conn.Congested()): // it may be the one that is not reading
 		from.conn.Abort()
 		from.release()
 	case c.final && (c.endpointReset || c.reply.Body.UntilClose()): // a FIN would make the latter look whole
@@ -303,10 +319,10 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 	case c.final:
 		from.close()
 	case f.Cause == fault.OutOfResources && c.request.Body.Ended() && len(from.conn.Input()) == 0: // its descriptor is needed now
-		from.writeRefusal(f, c.request.Method, c.r.Decision.ReplyEdits, false)
+		from.writeRefusal(&refusal, c.request.Method, c.r.Decision.ReplyEdits, false)
 		from.release()
 	default:
-		from.writeRefusal(f, c.request.Method, c.r.Decision.ReplyEdits, keep)
+		from.writeRefusal(&refusal, c.request.Method, c.r.Decision.ReplyEdits, keep)
 		from.resumeIf(keep)
 	}
 }

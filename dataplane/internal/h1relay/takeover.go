@@ -60,8 +60,8 @@ func (c *caller) examineRest(expected bool) (noRequest bool) {
 }
 
 // mayTunnel keeps a caller from leaving a bound that it could not have left by opening with other bytes.
-func mayTunnel(to *route.Route) bool {
-	return to.Protocol == endpoints.ProtocolAuto || !to.Backend.Pool.Bounds(pool.Exclusive)
+func (c *caller) mayTunnel(to *route.Route) bool {
+	return !c.restricted() && (to.Protocol == endpoints.ProtocolAuto || !to.Backend.Pool.Bounds(pool.Exclusive))
 }
 
 var noRoomForTunnel = fault.Fault{Cause: fault.QueueFull, Detail: "the limit is pool.maxTunnels, and a takeover cannot wait"} //nolint:errname // as for the type
@@ -69,14 +69,14 @@ var noRoomForTunnel = fault.Fault{Cause: fault.QueueFull, Detail: "the limit is 
 // reviewRest looks at what the caller has sent behind a request that is on its link.
 func (c *call) reviewRest() (takesOver bool) {
 	rest := c.caller.conn.Input()
-	if len(rest) == 0 || !c.request.Body.Ended() || c.pipelined || c.r.Upstream() == nil {
+	if len(rest) == 0 || !c.request.Body.Ended() || c.pipelined || c.r.Upstream() == nil || c.caller.restricted() {
 		return false
 	}
 	// No reply can follow one that runs until the close. A request that was pipelined before
 	// that showed stays here, since a server that has closed would reset what it has yet to send.
 	last := c.final && c.reply.Body.UntilClose()
 	noRequest := c.caller.examineRest(c.request.Unsized)
-	return last && (noRequest || len(rest) > c.inputAtHead) || noRequest && !c.hideClose && mayTunnel(c.r.Decision.Route)
+	return last && (noRequest || len(rest) > c.inputAtHead) || noRequest && !c.hideClose && c.caller.mayTunnel(c.r.Decision.Route)
 }
 
 // mayYetTakeOver is for a reply that has ended. If only the server's FIN has ended it, the server may be
@@ -93,17 +93,18 @@ func (c *call) mayBeOpening() bool { return c.request.Unsized && c.reply.Status 
 // Whether that or another request comes next is then between the caller and the server.
 func (c *call) maySkipBody() bool { return c.request.Expect && !c.bodyBegun && !c.request.Body.Ended() }
 
-// reviewExpectation is for a final reply that is about to be delivered. Under a bound a request in
-// the body's place must not start a tunnel, so the caller is told to send it on another connection.
+// reviewExpectation is for a final reply that is about to be delivered. Under a bound or a restriction a request
+// in the body's place must not start a tunnel, so the caller is told to send it on another connection.
 func (c *call) reviewExpectation() {
-	if c.maySkipBody() && c.request.Persistent && c.reply.Persistent && c.r.Decision.Route.Backend.Pool.Bounds(pool.Exclusive) {
+	if c.maySkipBody() && c.request.Persistent && c.reply.Persistent &&
+		(c.r.Decision.Route.Backend.Pool.Bounds(pool.Exclusive) || c.caller.restricted()) {
 		c.announceClose, c.bodyRefused = true, c.reply.Status >= 300
 	}
 }
 
 // skipsBody reports that what has come in place of such a body begins like a request.
 func (c *call) skipsBody() bool {
-	if !c.final || !c.maySkipBody() || c.announceClose {
+	if !c.final || !c.maySkipBody() || c.announceClose || c.caller.restricted() {
 		return false
 	}
 	data := c.caller.conn.Input()
@@ -136,6 +137,6 @@ func (c *call) becomeTunnel(socket *netpoll.Conn) {
 
 func (c *caller) joinTunnel(socket *netpoll.Conn, traffic *stats.Traffic, lease pool.Lease) {
 	c.ended = true
-	c.peer.Caller.Close(c.server.worker.Loop.Now())
+	c.peer.CloseLinks(c.server.worker.Loop.Now())
 	tunnel.Join(c.conn, socket, c.peer, traffic, lease)
 }

@@ -34,7 +34,8 @@ func (c *call) isDeferred() bool { return c.deferredNode.Listed() }
 
 func (c *call) begin(to *route.Route) {
 	c.regulate()
-	c.r.Start(c.from.peer, to, pool.Demand{Kind: pool.Stream}, !c.uploaded)
+	c.r.Decide(c.from.peer, to)
+	c.r.Start(c.from.peer, pool.Demand{Kind: pool.Stream}, !c.uploaded)
 	if from := c.from; from != nil && c.r.Queued() { // its wait may be long, and there are endpoints
 		from.greet()
 	}

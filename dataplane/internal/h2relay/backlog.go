@@ -34,7 +34,7 @@ func (e *session) blocker(t http2.Type, stream uint32) *caller {
 		return nil
 	}
 	if s := e.streams[stream]; s != nil {
-		if to := s.listener.requester(); !to.closed && to.backlogged() {
+		if to := s.listener.requester(); to != nil && !to.closed && to.backlogged() {
 			return to
 		}
 	}

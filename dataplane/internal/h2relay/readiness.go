@@ -16,6 +16,7 @@ import (
 // An HTTP/2 client takes a connection for ready once it has the server's SETTINGS, and until a
 // GOAWAY. So a caller gets ours only once an endpoint has sent its own, and is sent away when there is
 // no endpoint left for it. If it has no request to find that out by, a probe dials for it.
+// Where there are rules, no one backend stands for the service, so the caller is ready at once and stays.
 
 // refusalPause is how long a caller that no endpoint takes may yet send a request, and be told why.
 const refusalPause = 250 * time.Millisecond
@@ -39,14 +40,16 @@ func (c *caller) join(e *session, private bool) {
 		e.caller = c
 		c.sessions.PushBack(&e.callerNode, e)
 	}
-	c.offerConnect(e)
+	if e.limits.ConnectProtocol {
+		c.offerConnect()
+	}
 	c.wasReady = true
 	c.greet()
 }
 
-// offerConnect offers extended CONNECT once an endpoint has. Some clients heed only the first SETTINGS.
-func (c *caller) offerConnect(e *session) {
-	if c.offersConnect || !e.limits.ConnectProtocol {
+// offerConnect is for when an endpoint has offered extended CONNECT, or may. Some clients heed only the first SETTINGS.
+func (c *caller) offerConnect() {
+	if c.offersConnect {
 		return
 	}
 	c.offersConnect = true
@@ -88,6 +91,10 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	lost, unused, pinged := c.lostSession, c.lostUnused, c.needsProbe
 	c.lostSession, c.lostUnused, c.needsProbe = false, false, false
 	switch {
+	case c.peer.Destination.Rules() != nil:
+		if pinged || c.outage || c.probe != nil || !c.hasGreeted() {
+			c.readyWithoutProbe()
+		}
 	case c.outage && c.hasGreeted():
 		c.announceClose()
 	case c.outage && c.peer.TakesVerdicts:
@@ -105,6 +112,14 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	}
 }
 
+func (c *caller) readyWithoutProbe() {
+	c.endProbe()
+	c.outage = false
+	c.closeTimer.Stop()
+	c.offerConnect()
+	c.answerPings()
+}
+
 // probe is the [stage.Relay] of a dial that is made for no request.
 type probe struct {
 	r    stage.Request
@@ -116,7 +131,8 @@ func (c *caller) startProbe(to *route.Route) {
 	c.probe = p
 	p.r.Init(c.server.worker, p)
 	p.r.Tentative = true
-	p.r.Start(c.peer, to, pool.Demand{Kind: pool.Stream, Probe: true}, false)
+	p.r.Decide(c.peer, to)
+	p.r.Start(c.peer, pool.Demand{Kind: pool.Stream, Probe: true}, false)
 }
 
 // endProbe leaves any dial to the stream that follows.
@@ -172,7 +188,7 @@ func (p *probe) Ready() {}
 func (c *call) turnAway() bool {
 	from, pinned := c.from, c.r.Decision.Route.Pinned
 	switch {
-	case from.peer.TakesVerdicts:
+	case from.peer.TakesVerdicts, c.r.Decision.Rule != nil:
 		return false
 	case from.wasReady && (pinned || c.protocol == message.GRPC):
 		from.announceClose()

@@ -4,6 +4,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
@@ -41,7 +42,7 @@ func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 
 func (c *call) takeFinal(status int, h *headerList) {
 	c.proveHead(status)
-	reply := exchange.Reply{Status: status}
+	reply := exchange.Reply{Status: status, Tunnel: c.method == http1.MethodConnect && status/100 == 2}
 	if isGRPC := c.protocol == message.GRPC && status == 200; isGRPC && h.endStream { // trailers only
 		reply = c.countGRPC(h.fields)
 	} else if isGRPC {
@@ -179,7 +180,7 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 		answered = c.turnAway()
 	}
 	if !answered {
-		c.answerWith(f, c.r.Traffic(), refusal.Unsent)
+		c.answerWith(&refusal, c.r.Traffic())
 		c.limitFlush()
 	}
 	if from := c.from; f.Cause == fault.OutOfResources && len(from.streams) == 0 && from.closing != goneAway { // its descriptor is needed
@@ -201,29 +202,29 @@ func (c *call) limitFlush() {
 	c.flushTimer.Set(c.server.now() + netpoll.ResetStallLimit)
 }
 
-// answerWith gives the caller a failure of the proxy's own.
-func (c *call) answerWith(f fault.Fault, traffic *stats.Traffic, undelivered bool) {
-	switch {
+// answerWith gives the caller an answer of the proxy's own.
+func (c *call) answerWith(refusal *exchange.Refusal, traffic *stats.Traffic) {
+	switch f := refusal.Fault; {
 	case !c.wanted():
-	case undelivered && c.from.peer.TakesVerdicts:
+	case refusal.Unsent && c.from.peer.TakesVerdicts:
 		c.caller.reset(http2.Code(secure.VerdictFor(f.Cause).Code()))
 	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.final && c.protocol != message.GRPC:
 		c.caller.reset(http2.InternalError)
 	default:
-		c.sendRefusal(f)
-		if c.protocol == message.GRPC {
+		c.sendRefusal(refusal)
+		if c.protocol == message.GRPC && refusal.Redirect == nil {
 			traffic.GRPC[grpc.StatusOf(f.Cause)]++
 		}
 	}
 	c.caller.finish()
 }
 
-func (c *call) sendRefusal(f fault.Fault) {
+func (c *call) sendRefusal(refusal *exchange.Refusal) {
 	if c.final {
-		c.caller.sendHeaders(message.RefusalTrailers(f), true)
+		c.caller.sendHeaders(message.RefusalTrailers(refusal.Fault), true)
 		return
 	}
-	head, body := message.Refusal(c.protocol, c.method, f)
+	head, body := refusal.Reply(c.protocol, c.method)
 	c.sendReplyHead(&head, body == nil)
 	if body != nil {
 		c.caller.sendData(body, true, 0)

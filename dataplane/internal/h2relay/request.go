@@ -40,7 +40,7 @@ type call struct {
 
 // messages is the part of a call that starts afresh each time.
 type messages struct {
-	from       *caller
+	from       *caller // nil for a mirror's copy
 	started    time.Duration
 	unreceived int64 // of the Content-Length, or negative if there is none
 	protocol   message.Protocol
@@ -48,6 +48,7 @@ type messages struct {
 	extended   bool // as for [http2.Request]
 	uploaded   bool // the request has ended
 	isolated   bool // it has asked for a link of its own
+	isCopy     bool
 	done       bool // the exchange has finished
 	cancelCode http2.Code
 
@@ -117,7 +118,7 @@ var errLength = http2.Violation("the body does not match its Content-Length")
 func (c *call) reject(to *route.Route, f fault.Fault) {
 	o := c.server.worker.Observer
 	o.Rejected(to.Backend, message.HTTP2, f)
-	c.answerWith(f, o.Traffic(to.Backend), f.Cause == fault.OutOfResources)
+	c.answerWith(&exchange.Refusal{Fault: f, Unsent: f.Cause == fault.OutOfResources}, o.Traffic(to.Backend))
 	c.Done()
 }
 
@@ -125,7 +126,9 @@ func (c *call) reject(to *route.Route, f fault.Fault) {
 func (c *call) Send() exchange.Event {
 	to, _ := c.r.Upstream().Session.(*session)
 	c.attempt = attempt{}
-	c.from.join(to, c.r.Private())
+	if c.from != nil {
+		c.from.join(to, c.r.Private())
+	}
 	if c.extended && !to.limits.ConnectProtocol {
 		return exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: fault.BadRequest, Detail: "the endpoint does not take extended CONNECT"}}
 	}
@@ -178,7 +181,10 @@ func (c *call) Done() {
 // Terminate implements [stage.Relay].
 func (c *call) Terminate() {
 	from := c.from
-	if from == nil { // it is among the spare ones
+	if from == nil {
+		if c.isCopy { // or it is among the spare ones
+			c.r.Abort()
+		}
 		return
 	}
 	c.deferredNode.Remove()
@@ -245,7 +251,7 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 		c.r.Replay().Limit(len(payload))
 		c.endpoint.sendData(payload, endStream, c.caller.promised())
 	}
-	c.r.Replay().KeepBody(payload, c.caller.promised())
+	c.r.KeepBody(payload, c.caller.promised())
 	c.r.Handle(exchange.Event{Kind: exchange.RequestMoved, End: endStream})
 	c.review()
 	return nil
@@ -266,7 +272,7 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 		return c.caller.fail(errNoRoomForTrailers)
 	}
 	c.uploaded = true
-	if c.r.Replay().Whole() {
+	if c.r.Replay().Whole() || c.r.Mirrored() {
 		c.trailers.hold(c.server, h.fields)
 	}
 	c.endpoint.sendHeaders(h.fields, true)

@@ -161,8 +161,8 @@ func (e *session) unknownStream(id uint32, _ *headerList) *http2.Error {
 }
 
 func (e *session) settingsChanged() {
-	if e.caller != nil {
-		e.caller.offerConnect(e)
+	if e.caller != nil && e.limits.ConnectProtocol {
+		e.caller.offerConnect()
 	}
 	e.link.SetMaxStreams(e.limits.Streams)
 }

@@ -23,7 +23,7 @@ type listener interface {
 	flushed()
 	// windowChanged says that SETTINGS have changed what the peer may send. It ends nothing.
 	windowChanged()
-	// requester is the caller whose request the stream carries.
+	// requester is the caller whose request the stream carries, or nil for a mirror's copy.
 	requester() *caller
 }
 
@@ -63,6 +63,14 @@ func (s *stream) open(c *conn, id uint32, ended bool) {
 		c.mostStreams++
 		c.charge(streamSlotBytes)
 	}
+}
+
+// moveTo leaves s closed. Its peer must have ended its side, and nothing may be queued.
+func (s *stream) moveTo(other *stream) {
+	to := other.listener
+	*other, *s = *s, stream{listener: s.listener}
+	other.listener = to
+	other.conn.streams[other.id] = other
 }
 
 // takeReset ends the stream on its peer's word. An error ends the connection.

@@ -13,8 +13,9 @@ import (
 
 const plainText = "text/plain; charset=utf-8"
 
-// reasons has the statuses of package fault.
+// reasons has the statuses of redirects and of package fault.
 var reasons = map[int]string{
+	301: "Moved Permanently", 302: "Found", 303: "See Other", 307: "Temporary Redirect", 308: "Permanent Redirect",
 	400: "Bad Request", 403: "Forbidden", 404: "Not Found", 408: "Request Timeout", 429: "Too Many Requests", 431: "Request Header Fields Too Large",
 	500: "Internal Server Error", 502: "Bad Gateway", 503: "Service Unavailable", 504: "Gateway Timeout",
 }
@@ -36,6 +37,20 @@ func Refusal(protocol Protocol, method http1.Method, f fault.Fault) (head Head, 
 		return head, nil
 	}
 	return head, body
+}
+
+// Redirect is the proxy's own reply to a request that is to be made elsewhere. It has no body.
+type Redirect struct {
+	Status   int
+	Location string
+}
+
+// Head makes the reply.
+func (r *Redirect) Head(protocol Protocol) Head {
+	if protocol != HTTP1 {
+		return Head{Protocol: protocol, Fields: []http2.Field{{Name: ":status", Value: strconv.Itoa(r.Status)}, {Name: "location", Value: r.Location}}}
+	}
+	return Head{Protocol: protocol, Bytes: fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nLocation: %s\r\nContent-Length: 0\r\n\r\n", r.Status, reasons[r.Status], r.Location)}
 }
 
 // RefusalTrailers end a gRPC call that the proxy has failed.

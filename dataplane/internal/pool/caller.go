@@ -20,7 +20,7 @@ type Caller struct {
 	strayed   bool // one of its links brought stray bytes
 	closed    atomic.Bool
 	requests  atomic.Uint32 // so far; it wraps to 2
-	heldLinks *heldLinks
+	heldLinks *heldLinks    // the first of a chain, with one for each service that its rules have led to
 }
 
 // heldLinks is the links of one service that only one caller may use. The
@@ -29,6 +29,7 @@ type heldLinks struct {
 	pool   *Pool
 	links  map[*host]*Link // each the first of a chain, see Link.nextHeld
 	closed bool
+	next   *heldLinks // which only the caller's loop touches
 
 	// untilNext is the link that is held only until the caller's next request.
 	untilNext *Link
@@ -54,11 +55,12 @@ func (c *Caller) Requests() uint32 { return c.requests.Load() }
 func (c *Caller) Strayed() bool { return c.strayed }
 
 func (c *Caller) dropHeldLinks(now time.Duration) {
-	held := c.heldLinks
-	c.heldLinks = nil
-	if held == nil {
-		return
+	for ; c.heldLinks != nil; c.heldLinks = c.heldLinks.next {
+		c.heldLinks.close(now)
 	}
+}
+
+func (held *heldLinks) close(now time.Duration) {
 	held.pool.mu.Lock()
 	defer held.pool.unlock()
 	held.closed = true
@@ -73,15 +75,31 @@ func (c *Caller) dropHeldLinks(now time.Duration) {
 	}
 }
 
-// heldLinksWith makes them on first need, since most callers never have any. A
-// caller whose address has come to lead to another service starts afresh. No
-// service's mutex may be held.
+// heldLinksWith makes them on first need, since most callers never have any. It then lets go of
+// those with a service that is gone, and of any others of an isolated caller's. No service's mutex may be held.
 func (c *Caller) heldLinksWith(pl *Pool, now time.Duration) *heldLinks {
-	if c.heldLinks == nil || c.heldLinks.pool != pl {
-		c.dropHeldLinks(now)
-		c.heldLinks = &heldLinks{pool: pl, links: make(map[*host]*Link), closed: c.closed.Load()}
+	for held := c.heldLinks; held != nil; held = held.next {
+		if held.pool == pl {
+			return held
+		}
 	}
+	for at := &c.heldLinks; *at != nil; {
+		if held := *at; c.Isolated || held.pool.abandoned() {
+			held.close(now)
+			*at = held.next
+		} else {
+			at = &held.next
+		}
+	}
+	c.heldLinks = &heldLinks{pool: pl, links: make(map[*host]*Link), closed: c.closed.Load(), next: c.heldLinks}
 	return c.heldLinks
+}
+
+// abandoned reports that no address leads to the pool any more.
+func (pl *Pool) abandoned() bool {
+	pl.mu.Lock()
+	defer pl.unlock()
+	return len(pl.sets) == 0
 }
 
 // first is the head of the chain of links to h. held may be nil.

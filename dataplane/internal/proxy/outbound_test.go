@@ -21,13 +21,14 @@ type pod struct {
 	listener   *netpoll.Listener
 	original   netip.AddrPort // of the next caller
 	subscribed map[netip.AddrPort]bool
+	followed   map[endpoints.ServiceID]bool
 	confirms   int
 }
 
 func newPod(t *testing.T) *pod { return newPodWith(t, rig.Config{}) }
 
 func newPodWith(t *testing.T, config rig.Config) *pod {
-	p := &pod{Rig: rig.New(t, config), t: t, subscribed: make(map[netip.AddrPort]bool)}
+	p := &pod{Rig: rig.New(t, config), t: t, subscribed: make(map[netip.AddrPort]bool), followed: make(map[endpoints.ServiceID]bool)}
 	p.outbound = p.Proxy.Outbound(p, endpoints.PresumedNetworks(nil))
 	p.outbound.SetConnected(true)
 	var err error
@@ -37,11 +38,13 @@ func newPodWith(t *testing.T, config rig.Config) *pod {
 	return p
 }
 
-func (p *pod) Subscribe(a netip.AddrPort)   { p.subscribed[a] = true }
-func (p *pod) Confirm(netip.AddrPort)       { p.confirms++ }
-func (p *pod) Unsubscribe(a netip.AddrPort) { delete(p.subscribed, a) }
-func (p *pod) Accepted(c *netpoll.Conn)     { p.outbound.Serve(c, p.original) }
-func (p *pod) AcceptFailed(err error)       { p.t.Error(err) }
+func (p *pod) Subscribe(a netip.AddrPort)                 { p.subscribed[a] = true }
+func (p *pod) SubscribeByName(name endpoints.ServiceID)   { p.followed[name] = true }
+func (p *pod) UnsubscribeByName(name endpoints.ServiceID) { delete(p.followed, name) }
+func (p *pod) Confirm(netip.AddrPort)                     { p.confirms++ }
+func (p *pod) Unsubscribe(a netip.AddrPort)               { delete(p.subscribed, a) }
+func (p *pod) Accepted(c *netpoll.Conn)                   { p.outbound.Serve(c, p.original) }
+func (p *pod) AcceptFailed(err error)                     { p.t.Error(err) }
 
 func (p *pod) call(to *rig.Endpoint, request string) *rig.Peer {
 	p.original = to.Address

@@ -5,6 +5,7 @@ package proxy
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"net/netip"
 	"time"
 
@@ -43,7 +44,7 @@ func New(group *netpoll.Group, limits stage.Limits, log *slog.Logger, seed uint6
 	workers := make([]*stage.Worker, len(loops))
 	for i, loop := range loops {
 		observer := observe.New(i, &p.taps, log)
-		workers[i] = &stage.Worker{Loop: loop, Limits: limits, Dialer: dialing.NewDialer(loop, observer), Observer: observer}
+		workers[i] = &stage.Worker{Loop: loop, Limits: limits, Dialer: dialing.NewDialer(loop, observer), Observer: observer, Rand: rand.New(rand.NewPCG(seed, uint64(i+1)))}
 		loop.OnPanic(p.panics.Survive)
 		loop.OnTurn(observer.Lag.Observe)
 	}

@@ -38,7 +38,8 @@ type Peer struct {
 	// that it may have closed unnoticed.
 	Unread bool
 
-	closed bool
+	mirrorCaller *pool.Caller
+	closed       bool
 }
 
 // Guard judges an inbound caller's requests one by one.
@@ -72,11 +73,27 @@ func (p *Peer) Close(now time.Duration) {
 		return
 	}
 	p.closed = true
-	p.Caller.Close(now)
+	p.CloseLinks(now)
 	p.Destination.callers.Add(-1)
 	if p.OnClose != nil {
 		p.OnClose()
 	}
+}
+
+// CloseLinks says that the caller will send no more requests.
+func (p *Peer) CloseLinks(now time.Duration) {
+	p.Caller.Close(now)
+	if p.mirrorCaller != nil {
+		p.mirrorCaller.Close(now)
+	}
+}
+
+// MirrorCaller stands for [Peer.Caller] in the copies of its requests, which share no link with those.
+func (p *Peer) MirrorCaller() *pool.Caller {
+	if p.mirrorCaller == nil {
+		p.mirrorCaller = new(pool.Caller)
+	}
+	return p.mirrorCaller
 }
 
 // Protocol is what the caller is taken to speak on a route.
@@ -97,7 +114,12 @@ func (p *Peer) HTTPRoute() *Route {
 	return nil
 }
 
-// Destination is an address that callers dial. Any goroutine may use it.
+// BackendLinger is how long a backend is kept after the last rule that names it has gone, for
+// the requests that have been sent its way and may yet wait for a slot or be retried.
+const BackendLinger = time.Minute
+
+// Destination is an address that callers dial, or a backend that rules name, which has
+// no address. Any goroutine may use it.
 type Destination struct {
 	Address netip.AddrPort
 	// Listening says that the address is the proxy's own, and must never be dialled.
@@ -105,11 +127,24 @@ type Destination struct {
 
 	meshed  atomic.Bool
 	route   atomic.Pointer[Route]
+	rules   atomic.Pointer[Rules]
 	callers atomic.Int32
 }
 
-// Route is the present route, or nil if the address is no service's.
-func (d *Destination) Route() *Route { return d.route.Load() }
+// Route is the present route, or nil if the address is no service's. d may be nil.
+func (d *Destination) Route() *Route {
+	if d == nil {
+		return nil
+	}
+	return d.route.Load()
+}
+
+// Rules decide on its HTTP requests, unless they are nil.
+func (d *Destination) Rules() *Rules { return d.rules.Load() }
+
+// SetRules applies from each caller's next request. The backends of the rules before
+// must keep their routes for [BackendLinger].
+func (d *Destination) SetRules(r *Rules) { d.rules.Store(r) }
 
 // SetRoute replaces the route of a destination that is in no [Table].
 func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }

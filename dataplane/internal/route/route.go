@@ -2,10 +2,12 @@
 // does no I/O.
 //
 // A [Peer] has dialled a [Destination]. The [Table] gives that its present [Route],
-// and [Route.Decide] is asked for every request and tunnel, in every protocol.
+// and [Route.Decide] is asked for every request and tunnel, in every protocol. If the
+// destination has [Rules], they may send a request along another destination's route.
 package route
 
 import (
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -28,9 +30,13 @@ type Route struct {
 
 // Decision is what is to be done with one request.
 type Decision struct {
+	// Route is that of the backend that a rule has chosen, or else the destination's own.
 	Route *Route
-	// Refusal, if set, is what the caller is answered with. Nothing is sent on.
-	Refusal fault.Cause
+	// Rule is the one that has matched, or nil.
+	Rule *endpoints.Rule
+	// Refusal or Redirect, if set, is what the caller is answered with. Nothing is sent on.
+	Refusal  fault.Cause
+	Redirect *message.Redirect
 	// Idempotent says that the request may be sent twice.
 	Idempotent bool
 	// Key is as for [pool.Demand].
@@ -39,11 +45,12 @@ type Decision struct {
 	// the endpoint's or the proxy's own. With none, the bytes stay as they came. Make them
 	// once, as in []message.Edit{message.Add("Via", "weir")}.
 	RequestEdits, ReplyEdits []message.Edit
+	Mirrors                  []Mirror
 }
 
 // Decide runs on the loop for every request, and so should not allocate. A meshed call
 // meets it twice: see [Backend.Inbound]. A request that cannot be read never does.
-func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration) Decision {
+func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration, rng *rand.Rand) Decision {
 	d := Decision{Route: r, Refusal: peer.Refusal, Idempotent: head.Method.Idempotent()}
 	if d.Refusal != fault.None || head.Protocol == message.TCP {
 		return d
@@ -55,8 +62,34 @@ func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration) Decisi
 			d.ReplyEdits = message.RetryAfter(head.Protocol, retryAfter)
 		}
 	}
+	if rules := peer.Destination.Rules(); rules.apply(head) && d.Refusal == fault.None {
+		d.follow(rules.find(head), head, peer.Destination, rng)
+	}
 	d.Key = hashKey(&d.Route.Backend.Pool.Policy().Balancer, head)
 	return d
+}
+
+// follow does what the rule of a match says. m may be nil.
+func (d *Decision) follow(m *match, head *message.Head, dialled *Destination, rng *rand.Rand) {
+	if m == nil {
+		d.Refusal = fault.NoRule
+		return
+	}
+	a := m.rule.draw(rng)
+	d.Rule, d.RequestEdits, d.ReplyEdits, d.Mirrors = m.rule.Rule, a.requestEdits, a.replyEdits, a.mirrors
+	// To ask for retries of a method by its name is to say that they do no harm.
+	d.Idempotent = d.Idempotent || d.Rule.Retry != nil && m.method.kind == exact
+	switch to := a.backend.Route(); {
+	case a.redirect != nil:
+		var valid bool
+		if d.Redirect, valid = a.redirect.answer(head, dialled.Address); !valid {
+			d.Refusal = fault.BadRequest
+		}
+	case to == nil:
+		d.Refusal = fault.NoBackend
+	default:
+		d.Route = to
+	}
 }
 
 // fallbackHold is how long traffic goes straight to a fallback before the known

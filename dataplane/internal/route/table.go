@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -76,7 +77,7 @@ func (t *Table) Apply(d *Destination, u *endpoints.Update, noController *atomic.
 	// Whoever kube-proxy leads to must be who the last known endpoints were.
 	if identity, known := r.Endpoints.Identity(); known && r.Fallback != nil {
 		if identity != "" {
-			r.Fallback.Endpoints.SetFallback(now, d.Address, identity)
+			r.Fallback.Endpoints.SetFallback(now, cmp.Or(d.Address, u.Service.ClusterAddress), identity)
 		}
 		review = identity != "" && !d.Meshed() // since its plaintext tunnels must end
 		d.meshed.Store(identity != "")
@@ -96,7 +97,7 @@ func (t *Table) newRoute(d *Destination, to *endpoints.Service, noController *at
 	}
 	e.Destinations = append(e.Destinations, d)
 	r := Route{Backend: &e.Backend, Endpoints: e.Backend.Pool.NewSet()}
-	if noController != nil {
+	if noController != nil && cmp.Or(d.Address, to.ClusterAddress).IsValid() {
 		r.Fallback = &Fallback{Endpoints: e.Backend.Pool.NewSet(), noController: noController}
 	}
 	return r
@@ -106,6 +107,7 @@ func (t *Table) newRoute(d *Destination, to *endpoints.Service, noController *at
 func (t *Table) Remove(d *Destination, now time.Duration) (review bool) {
 	old := d.Route()
 	d.SetRoute(nil)
+	d.SetRules(nil)
 	d.meshed.Store(false)
 	t.release(d, old, now)
 	return old != nil

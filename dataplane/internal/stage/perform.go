@@ -46,7 +46,24 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 	case actions.Has(exchange.BeginAgain):
 		r.x.Record.Endpoint, r.x.Record.TLS = netip.AddrPort{}, false
 		*next = exchange.Event{Kind: exchange.Begin}
+	case actions.Has(exchange.HandOver):
+		r.handOver()
+		*next = exchange.Event{Kind: exchange.HandedOver}
 	}
+}
+
+func (r *Request) handOver() {
+	next := r.httpRelay().Succeed()
+	r.worker.Loop.Involve(next.user.Owner)
+	next.Decision, next.source = r.Decision, r.source
+	next.x.Succeed(&r.x)
+	next.setTimer()
+}
+
+// httpRelay is only for a request that a rule has matched.
+func (r *Request) httpRelay() HTTPRelay {
+	relay, _ := r.relay.(HTTPRelay)
+	return relay
 }
 
 // attach returns no event if the link must first come from another loop.

@@ -28,6 +28,16 @@ type Relay interface {
 	Done()
 }
 
+// HTTPRelay is the relay of a request that rules apply to, and that may thus be sent more than once at a time.
+// Its methods make another relay for the same request, and return the request of that, which has not begun.
+type HTTPRelay interface {
+	Relay
+	// Copy makes one that has no caller, or returns nil if the request cannot do without.
+	Copy() (*Request, pool.Demand)
+	// Succeed makes one that takes the caller.
+	Succeed() *Request
+}
+
 // Request runs one exchange at a time for a [Relay].
 type Request struct {
 	worker   *Worker
@@ -41,13 +51,15 @@ type Request struct {
 
 // use is the part of a request that starts afresh each time.
 type use struct {
-	// Decision is set by [Request.Start].
+	// Decision is set by [Request.Decide].
 	Decision route.Decision
 	// Tentative keeps a failure out of the counts and the log until [Request.Confirm],
 	// because the caller may yet turn out not to need the exchange.
 	Tentative bool
 
 	source     netip.Addr
+	copies     *copies          // that wait for the rest of the request
+	copyBytes  int              // that it counts as, if it is a copy
 	conn       *upstream.Conn   // of this attempt
 	offset     uint64           // of the request among the bytes written to that
 	unrecorded exchange.Actions // while it is tentative
@@ -66,14 +78,31 @@ func (r *Request) Init(w *Worker, relay Relay) {
 	r.x.Init(w.Loop.Index(), exchange.NewReplay(w.Loop.Buffers()), func() { w.Loop.Post(dequeued) })
 }
 
-// Replay must be given the head before [Request.Start], and then the body as it comes.
+// Replay must be given the head before [Request.Decide].
 func (r *Request) Replay() *exchange.Replay { return &r.x.Replay }
 
-// Start decides on the request and looks for a link. uploading says that some of the
-// request has yet to come. Like [Request.Handle] it may call Done before it returns.
-func (r *Request) Start(peer *route.Peer, to *route.Route, demand pool.Demand, uploading bool) {
+// KeepBody is [exchange.Replay.KeepBody], and must be given all of the body as it comes.
+func (r *Request) KeepBody(data []byte, further int) {
+	r.x.Replay.KeepBody(data, further)
+	if r.copies != nil {
+		r.keepForCopies(data)
+	}
+}
+
+// Decide asks a route what is to be done with the request. [Request.Start] must follow.
+func (r *Request) Decide(peer *route.Peer, to *route.Route) {
+	w := r.worker
+	w.head = r.x.Replay.Head()
+	r.Decision, r.source = to.Decide(peer, &w.head, w.Loop.Now(), w.Rand), peer.Source
+}
+
+// Start looks for a link. uploading says that some of the request has yet
+// to come. Like [Request.Handle] it may call Done before it returns.
+func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 	head := r.x.Replay.Head()
-	r.Decision, r.source = to.Decide(peer, &head, r.worker.Loop.Now()), peer.Source
+	if len(r.Decision.Mirrors) > 0 {
+		r.beginCopies(peer, &head, uploading)
+	}
 	demand.Key = r.Decision.Key
 	// A tunnel that is dialled on spec must not count as a request of a caller that shares links.
 	if demand.Kind != pool.Tunnel || peer.Caller.Isolated {
@@ -94,6 +123,9 @@ func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
 		panic("an exchange was given an event while its actions were being carried out")
 	}
 	loop.Involve(r.user.Owner)
+	if r.copies != nil && e.Kind == exchange.RequestMoved && e.End {
+		r.sendCopies()
+	}
 	r.busy = true
 	for e.Kind != exchange.NoEvent {
 		actions := r.x.Step(&e, r.linkStatus(), loop.Now())
@@ -181,6 +213,10 @@ func (r *Request) Abort() {
 
 // Clear lets go of all that a request holds once it is done, or if it was never started.
 func (r *Request) Clear() {
+	if r.copies != nil {
+		r.dropCopies()
+	}
+	r.worker.copyBytes -= r.copyBytes
 	r.x.Clear(r.worker.Loop.Now())
 	r.use = use{}
 }

@@ -8,10 +8,12 @@ package stage
 
 import (
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/netpoll"
@@ -34,8 +36,11 @@ type Worker struct {
 	Limits   Limits
 	Dialer   *upstream.Dialer
 	Observer *observe.Observer
+	Rand     *rand.Rand
 
-	closing bool
+	head      message.Head // that is being decided on, which would escape from the stack
+	closing   bool
+	copyBytes int // that the mirrors' copies count as
 }
 
 // BeginShutdown has connections close as soon as they have nothing to do.

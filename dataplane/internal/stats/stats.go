@@ -20,7 +20,8 @@ const (
 	RetriesDenied           // by the budget
 	DrainsCompleted         // abandoned requests that ended by themselves
 	DrainsGivenUp
-	Fallbacks // requests and tunnels left to kube-proxy for want of a controller
+	CopiesDropped // of mirrored requests, before they were sent
+	Fallbacks     // requests and tunnels left to kube-proxy for want of a controller
 	Tunnels
 	TunnelBytesSent
 	TunnelBytesReceived

@@ -34,7 +34,8 @@ func Dial(w *stage.Worker, to *route.Route, caller *netpoll.Conn, peer *route.Pe
 	t := &Balanced{pipe: pipe{caller: caller, traffic: w.Observer.Traffic(to.Backend)}}
 	t.r.Init(w, t)
 	t.r.Tentative = true
-	t.r.Start(peer, to, pool.Demand{Kind: pool.Tunnel}, false)
+	t.r.Decide(peer, to)
+	t.r.Start(peer, pool.Demand{Kind: pool.Tunnel}, false)
 	return t
 }
 
@@ -69,7 +70,7 @@ func (t *Balanced) Confirm() { t.r.Confirm() }
 
 // Commit takes over the caller's connection and its peer.
 func (t *Balanced) Commit(peer *route.Peer) {
-	t.peer, t.committed = peer, true
+	t.peer, t.committed, peer.Tunnelled = peer, true, true
 	t.caller.SetHandler(t)
 	t.Confirm()
 	if t.failure != fault.None {

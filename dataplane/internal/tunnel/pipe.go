@@ -85,6 +85,7 @@ type joined struct {
 // Join takes over two open connections, with any input that they have, and the
 // caller's peer and the upstream's lease.
 func Join(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic, lease pool.Lease) {
+	peer.Tunnelled = true
 	(&joined{pipe: pipe{caller, upstream, traffic, peer, lease}}).begin()
 }
 

@@ -189,8 +189,10 @@ func (c *child) Subscribe(address netip.AddrPort) {
 	c.group.Loops()[0].Post(func() { c.outbound.Apply(new(c.updates[address])) })
 }
 
-func (*child) Confirm(netip.AddrPort)     {}
-func (*child) Unsubscribe(netip.AddrPort) {}
+func (*child) Confirm(netip.AddrPort)                {}
+func (*child) Unsubscribe(netip.AddrPort)            {}
+func (*child) SubscribeByName(endpoints.ServiceID)   {}
+func (*child) UnsubscribeByName(endpoints.ServiceID) {}
 
 func (c *child) guard(server netip.AddrPort) (netip.AddrPort, error) {
 	c.inbound = c.proxy.Inbound(nil, nil)

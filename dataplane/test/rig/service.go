@@ -76,6 +76,21 @@ func (s *Listener) SetPolicy(policy string) {
 	s.apply(endpoints.Update{})
 }
 
+// SetRules replaces the rules, which must pass their check.
+func (s *Listener) SetRules(rules ...endpoints.Rule) {
+	s.rig.t.Helper()
+	for i := range rules {
+		s.rig.must(rules[i].Check())
+	}
+	s.Routes = &endpoints.Routes{Rules: rules}
+	s.apply(endpoints.Update{})
+}
+
+// Only is the backends of a rule that sends all to this service.
+func (s *Listener) Only() []endpoints.RuleBackend {
+	return []endpoints.RuleBackend{{Service: s.ID, Weight: 1}}
+}
+
 func (s *Listener) apply(u endpoints.Update) {
 	service := s.Service
 	u.Address, u.Service = s.key, &service

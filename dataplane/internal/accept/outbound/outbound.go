@@ -22,6 +22,8 @@ type Directory interface {
 	Subscribe(netip.AddrPort)
 	Confirm(netip.AddrPort)
 	Unsubscribe(netip.AddrPort)
+	SubscribeByName(endpoints.ServiceID)
+	UnsubscribeByName(endpoints.ServiceID)
 }
 
 // Outbound routes redirected connections by the address that they were meant
@@ -34,6 +36,7 @@ type Outbound struct {
 	directory     Directory
 	networks      endpoints.Networks
 	subscriptions map[netip.AddrPort]*subscription
+	backends      map[endpoints.ServiceID]*backend
 	byUse         list.List[subscription] // least recently used first
 	waiters       list.List[waiter]       // of all subscriptions, oldest first
 	deadEnd       *deadEnd                // the newest, if any
@@ -44,7 +47,7 @@ type Outbound struct {
 func New(d *accept.Dispatcher, directory Directory, networks endpoints.Networks) *Outbound {
 	out := &Outbound{
 		dispatcher: d, directory: directory, networks: networks,
-		subscriptions: make(map[netip.AddrPort]*subscription),
+		subscriptions: make(map[netip.AddrPort]*subscription), backends: make(map[endpoints.ServiceID]*backend),
 	}
 	out.noController.Store(true)
 	return out
@@ -81,7 +84,7 @@ func (out *Outbound) Serve(c *netpoll.Conn, original netip.AddrPort) {
 		out.refuse(c, original, out.fullTableCause())
 	case sub == nil:
 		out.forward(c, route.NewPeer(&route.Destination{Address: original}))
-	case sub.state.settled(), sub.outside && out.noController.Load():
+	case sub.settled(), sub.optional() && out.noController.Load():
 		out.touch(sub)
 		out.forward(c, route.NewPeer(&sub.Destination))
 	default:
@@ -135,14 +138,19 @@ func (out *Outbound) FollowsDirect(address netip.AddrPort) bool {
 	return sub != nil && sub.direct
 }
 
-// Apply takes the controller's news of an address.
+// Apply takes the controller's news of an address or a backend.
 func (out *Outbound) Apply(u *endpoints.Update) {
+	if u.Name != (endpoints.ServiceID{}) {
+		out.applyToBackend(u)
+		return
+	}
 	sub := out.subscriptions[u.Address]
 	// A delta before the snapshot is left over from an earlier subscription.
 	if sub == nil || sub.state != routed && !u.Snapshot {
 		return
 	}
 	sub.state = sub.stateAfter(u)
+	out.followRoutes(sub, u.Service)
 	out.dispatcher.Apply(&sub.Destination, u, &out.noController)
 	out.reviewWaiters(sub)
 	out.scheduleExpiry(sub)

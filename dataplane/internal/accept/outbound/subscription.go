@@ -40,7 +40,6 @@ const (
 	routed
 )
 
-// settled reports that callers need not wait for the controller.
 func (s addressState) settled() bool { return s >= confirmed }
 
 // subscription is an address that the pod has called.
@@ -52,8 +51,15 @@ type subscription struct {
 	node    list.Node[subscription]
 	expiry  *netpoll.Timer
 	used    time.Duration
-	waiters list.List[waiter] // none while the state is settled
+	waiters list.List[waiter] // none while it is settled
+	routing
 }
+
+// settled reports that callers need not wait for the controller.
+func (sub *subscription) settled() bool { return sub.state.settled() && !sub.lacksRules }
+
+// optional reports that callers can do without the controller's word.
+func (sub *subscription) optional() bool { return sub.outside && !sub.lacksRules }
 
 // dispensable reports that nothing is lost with the subscription, while there is no controller either.
 func (sub *subscription) dispensable() bool {
@@ -151,5 +157,6 @@ func (out *Outbound) drop(sub *subscription) {
 	sub.node.Remove()
 	delete(out.subscriptions, sub.Address)
 	out.dispatcher.Remove(&sub.Destination)
+	out.followRoutes(sub, nil)
 	out.directory.Unsubscribe(sub.Address)
 }

@@ -73,7 +73,7 @@ func (out *Outbound) reviewWaiters(sub *subscription) {
 }
 
 func (w *waiter) deadline() time.Duration {
-	if w.sub.outside {
+	if w.sub.optional() {
 		return w.since + outsideLookupTimeout
 	}
 	return w.since + lookupTimeout
@@ -85,13 +85,13 @@ func (w *waiter) review() {
 	case state == confirmed && w.accepted:
 		w.leave()
 		tunnel.JoinPlain(w.caller, w.dial.Socket, route.NewPeer(&w.sub.Destination), &w.out.dispatcher.First().Observer.Other)
-	case state.settled():
+	case w.sub.settled():
 		peer := route.NewPeer(&w.sub.Destination)
 		peer.Unread = len(w.caller.Input()) >= w.readLimit && w.closeMeansGivingUp()
 		w.leave()
 		w.closeUpstream()
 		w.out.forward(w.caller, peer)
-	case state == unknown:
+	case state == unknown, state == routed:
 		w.closeUpstream()
 	case w.dial == nil:
 		w.startDial()
@@ -154,7 +154,7 @@ func (w *waiter) readAhead() {
 // closeMeansGivingUp is for an end of input that comes now. A request that nobody waits
 // for must not run later, but in another protocol the caller may expect no reply.
 func (w *waiter) closeMeansGivingUp() bool {
-	return !w.sub.outside && w.out.dispatcher.First().Loop.Now() >= w.since+halfCloseTime && w.maySpeakHTTP()
+	return !w.sub.optional() && w.out.dispatcher.First().Loop.Now() >= w.since+halfCloseTime && w.maySpeakHTTP()
 }
 
 func (w *waiter) maySpeakHTTP() bool {
@@ -163,7 +163,7 @@ func (w *waiter) maySpeakHTTP() bool {
 }
 
 func (w *waiter) giveUp() {
-	if w.sub.outside {
+	if w.sub.optional() {
 		w.sub.state = unmeshed
 		w.out.reviewWaiters(w.sub)
 		return

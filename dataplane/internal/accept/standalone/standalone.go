@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 
 	"github.com/weirmesh/weir/dataplane/internal/accept"
 	"github.com/weirmesh/weir/dataplane/internal/route"
@@ -13,44 +14,76 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// Standalone gives each service a listener of its own. Its methods must run on
-// the first loop.
+// Standalone gives each service that has an address a listener of its own. Its methods must
+// run on the first loop.
 type Standalone struct {
 	// MaxListeners is how many descriptors are set aside for them.
 	MaxListeners int
 
 	dispatcher *accept.Dispatcher
 	ports      map[netip.AddrPort]*port
+	unlisted   map[endpoints.ServiceID]*service // those that only rules lead to
+	backends   map[*service]bool                // that the rules in force name
 }
 
 type port struct {
-	listener    *netpoll.Listener
-	destination route.Destination
+	listener *netpoll.Listener
+	service
 }
 
 // New starts with no services.
 func New(d *accept.Dispatcher) *Standalone {
-	return &Standalone{MaxListeners: math.MaxInt, dispatcher: d, ports: make(map[netip.AddrPort]*port)}
+	return &Standalone{
+		MaxListeners: math.MaxInt, dispatcher: d,
+		ports: make(map[netip.AddrPort]*port), unlisted: make(map[endpoints.ServiceID]*service),
+	}
 }
 
 // Apply takes all of the updates or, if an address cannot be bound or there are too many, none.
 func (s *Standalone) Apply(updates []endpoints.Update) error {
-	if err := s.bindWithinLimit(updates); err != nil {
+	byName := func(u endpoints.Update) bool { return u.Name != endpoints.ServiceID{} }
+	if err := s.bindWithinLimit(slices.DeleteFunc(slices.Clone(updates), byName)); err != nil {
 		return err
 	}
-	// Removals come last, so that a service that changes its address keeps its pools.
+	var removed []*service
+	rulesChanged := false
 	for i := range updates {
-		if u := &updates[i]; u.Service != nil {
-			s.dispatcher.Apply(&s.ports[u.Address].destination, u, nil)
+		u := &updates[i]
+		to := s.serviceFor(u)
+		switch {
+		case to == nil:
+		case u.Service != nil:
+			rulesChanged = rulesChanged || to.id != u.Service.ID || to.routes != u.Service.Routes
+			to.id, to.routes = u.Service.ID, u.Service.Routes
+			s.dispatcher.Apply(&to.destination, u, nil)
+		case byName(*u):
+			delete(s.unlisted, u.Name)
+			removed = append(removed, to)
+		default:
+			s.unbind(u.Address)
+			removed = append(removed, to)
 		}
 	}
-	for _, u := range updates {
-		if p := s.ports[u.Address]; p != nil && u.Service == nil {
-			s.unbind(u.Address)
-			s.dispatcher.Remove(&p.destination)
-		}
+	wereBackends := s.backends
+	if rulesChanged || len(removed) > 0 {
+		s.compileRules()
+	}
+	// Removals come last, so that a service that changes its address keeps its pools.
+	for _, gone := range removed {
+		s.remove(gone, wereBackends[gone])
 	}
 	return nil
+}
+
+// serviceFor returns nil for the removal of one that is not there.
+func (s *Standalone) serviceFor(u *endpoints.Update) *service {
+	if p := s.ports[u.Address]; p != nil {
+		return &p.service
+	}
+	if s.unlisted[u.Name] == nil && u.Service != nil {
+		s.unlisted[u.Name] = new(service)
+	}
+	return s.unlisted[u.Name]
 }
 
 // bindWithinLimit keeps the listeners that are to go open until the new ones are bound,
@@ -100,7 +133,7 @@ func (s *Standalone) bindNew(updates []endpoints.Update) error {
 }
 
 func (s *Standalone) bind(address netip.AddrPort) error {
-	p := &port{destination: route.Destination{Address: address, Listening: true}}
+	p := &port{service: service{destination: route.Destination{Address: address, Listening: true}}}
 	err := s.listen(p, address)
 	if err == nil {
 		s.ports[address] = p

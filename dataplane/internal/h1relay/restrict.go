@@ -1,0 +1,95 @@
+package h1relay
+
+import (
+	"crypto/sha1" //nolint:gosec // RFC 6455 §4.2.2 asks for it, and nothing rests on its strength
+	"encoding/base64"
+	"strings"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/netpoll"
+)
+
+// Rules go by requests, and see none in a tunnel or in a body. This file keeps a caller from getting
+// one past them, as far as its [route.TunnelPolicy] and its destination's rules ask.
+
+// restrictions are what that comes to for one request.
+type restrictions struct {
+	hidesUpgrade bool
+	// closesLink has the endpoint asked to close, or it could take a body that it has left unread for a request.
+	closesLink bool
+	// webSocketAccept is what the endpoint must answer with, to show that it has left HTTP for good.
+	webSocketAccept string
+}
+
+// restricted reads the policy afresh, since that may change at any time.
+func (c *caller) restricted() bool { return c.peer.Tunnels == route.NoTunnel }
+
+// keepsLogins reports that NTLM and Negotiate must work without a tunnel, as they do on a link that is the caller's alone.
+func (c *caller) keepsLogins() bool { return c.restricted() && c.peer.Caller.Isolated }
+
+// restrict follows the decision on a request.
+func (c *call) restrict(peer *route.Peer) {
+	r, d := &c.request, &c.r.Decision
+	c.hidesUpgrade = r.OffersHTTP2 && (peer.Tunnels >= route.NoHTTP2Upgrade || peer.Destination.Rules() != nil)
+	if c.caller.restricted() {
+		switch {
+		case d.Refusal != fault.None:
+		case r.Method == http1.MethodConnect:
+			d.Refusal = fault.RequestDenied
+		case r.Irregular:
+			d.Refusal = fault.AmbiguousRequest
+		}
+		if r.Upgrade && r.Method == http1.MethodGet && !c.hasBody {
+			c.webSocketAccept = webSocketAccept(new(c.r.Replay().Head()))
+		}
+		c.hidesUpgrade, c.closesLink = r.Upgrade && c.webSocketAccept == "", c.hasBody
+		r.ConnectionAuth = r.ConnectionAuth && !c.caller.keepsLogins()
+	}
+	if c.hidesUpgrade {
+		r.Upgrade, r.OffersHTTP2 = false, false
+	}
+}
+
+// webSocketAccept is empty unless the request asks for a WebSocket and nothing else.
+func webSocketAccept(request *message.Head) string {
+	protocol, _ := request.Header("upgrade")
+	key, _ := request.Header("sec-websocket-key")
+	if !strings.EqualFold(protocol, "websocket") || key == "" {
+		return ""
+	}
+	sum := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11")) //nolint:gosec // see the import
+	return base64.StdEncoding.EncodeToString(sum[:])
+}
+
+// claimTunnel reports whether the link may become a tunnel for any reason but a WebSocket.
+func (c *call) claimTunnel() (claimed bool) {
+	if c.caller == nil || c.caller.restricted() {
+		return false
+	}
+	return c.r.ClaimTunnel()
+}
+
+// admitTunnel is for a reply that ends HTTP on the link, and whose head the socket's input begins with.
+func (c *call) admitTunnel(socket *netpoll.Conn) fault.Fault {
+	if c.caller.restricted() {
+		reply := message.Head{Protocol: message.HTTP1, Bytes: socket.Input()[:c.reply.Size]}
+		if accept, _ := reply.Header("sec-websocket-accept"); accept == "" || accept != c.webSocketAccept {
+			return fault.Fault{Cause: fault.BadReply, Detail: "the pod's InboundPolicy allows no upgrade but to a WebSocket"}
+		}
+	}
+	claimed := c.r.ClaimTunnel() // which only an upgrade that nobody asked for has yet to do
+	if !claimed {
+		return noRoomForTunnel
+	}
+	return fault.Fault{}
+}
+
+// closesOnlyForUs reports a reply whose "Connection: close" need not end the caller's connection.
+func (c *call) closesOnlyForUs() bool {
+	r := &c.reply
+	return c.closesLink && c.request.Persistent && !c.request.HTTP10 &&
+		!r.Persistent && r.PlainConnection && !r.HTTP10 && !r.Irregular && !r.Body.UntilClose()
+}
