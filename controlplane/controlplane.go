@@ -1,5 +1,5 @@
 // Package controlplane is Weir's controller. It injects sidecars into pods,
-// pushes them the endpoints and policies of the Services that they call and
+// pushes them the endpoints, routes and policies of the Services that they call and
 // the rules for their own callers, and is their certificate authority.
 // docs/control-plane.md describes it.
 package controlplane
@@ -40,6 +40,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/inbound"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/routes"
 	"github.com/weirmesh/weir/controlplane/internal/watcher"
 	"github.com/weirmesh/weir/controlplane/internal/webhook"
 	"github.com/weirmesh/weir/internal/inject"
@@ -165,6 +166,7 @@ func Run(ctx context.Context, config Config) error {
 		}),
 		policy.KeepStatus(m, election, objects),
 		inbound.KeepStatus(m, election, objects),
+		routes.KeepStatus(m, election, objects),
 		m.AddHealthzCheck("process", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
 		m.AddReadyzCheck("issuer", identities.Ready),

@@ -62,9 +62,8 @@ func await(t *testing.T, what string, done func() bool) {
 	}
 }
 
-// TestReplicas runs the reconcilers against a real API server on loopback. Each
-// case installs in a namespace of its own. They mostly wait, so all run at once.
-func TestReplicas(t *testing.T) {
+// startAPIServer runs one on loopback, with the chart's CRDs, until the test ends.
+func startAPIServer(t *testing.T) (*rest.Config, client.Client) {
 	log.SetLogger(logr.Discard())
 	server := &envtest.Environment{
 		UseExistingCluster: new(false),
@@ -85,7 +84,14 @@ func TestReplicas(t *testing.T) {
 	must(t, errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)))
 	api, err := client.New(cluster, client.Options{Scheme: kinds})
 	must(t, err)
+	return cluster, api
+}
 
+// TestReplicas runs the reconcilers against a real API server on loopback. Each
+// case installs in a namespace of its own. They mostly wait, so all run at once.
+func TestReplicas(t *testing.T) {
+	t.Parallel()
+	cluster, api := startAPIServer(t)
 	var cases sync.WaitGroup
 	for name, test := range map[string]func(*installation){
 		"first-replicas-agree-on-their-roots":    firstReplicasAgreeOnTheirRoots,

@@ -318,8 +318,35 @@ func (c *Client) collect(update *endpoints.Update, part *discoveryv1.Update, pol
 		update.Snapshot = part.GetSnapshot()
 		update.Doubt = decodeDoubt(part.GetDoubt())
 		update.Service = decodeService(part.GetService(), policies, c.config.Log)
-		c.config.OnUpdate(*update)
+		held := c.routesOf(t, part)
+		if update.Service != nil {
+			update.Service.Routes = held.routes
+		}
+		if wanted := c.subscriptions.hold(part.GetSubscriptionId(), held); wanted {
+			if held.digest != "" && held.routes == nil {
+				return errors.New("an update stands for routes that the controller has not sent")
+			}
+			c.config.OnUpdate(*update)
+		}
 	}
 	*update = endpoints.Update{}
 	return nil
+}
+
+// routesOf returns the routes that the last part of an update stands for. They are the same
+// pointer for as long as they do not change, and for all the addresses that have them.
+func (c *Client) routesOf(t target, part *discoveryv1.Update) heldRoutes {
+	digest := string(part.GetRoutesDigest())
+	if digest == "" {
+		return heldRoutes{}
+	}
+	if known := c.subscriptions.routesWith(digest, t); known != nil || part.GetRoutes() == nil {
+		return heldRoutes{digest, known}
+	}
+	routes, err := decodeRoutes(part.GetRoutes())
+	if err != nil {
+		c.config.Log.Warn("this sidecar cannot follow some of a Service's rules, so their requests fail; restart the pod",
+			"namespace", part.GetService().GetNamespace(), "service", part.GetService().GetName(), "error", err)
+	}
+	return heldRoutes{digest, routes}
 }

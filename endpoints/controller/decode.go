@@ -49,6 +49,8 @@ func decodeService(wire *discoveryv1.Service, policies *policyDecoder, log *slog
 		Policy:   policy,
 		Affinity: time.Duration(wire.GetAffinitySeconds()) * time.Second,
 		Origins:  origins,
+
+		ClusterAddress: wire.GetClusterAddress().AddrPort(),
 	}
 }
 

@@ -35,6 +35,14 @@ type subscriptions struct {
 	confirms map[uint64]bool     // those that ask for confirmation, on every stream
 	unsent   map[uint64]struct{} // wanted, and not yet sent on this stream
 	ended    []uint64            // sent on this stream, and no longer wanted
+	// routes outlast a stream and a repeated subscription, so that their pointer does.
+	routes map[target]heldRoutes
+}
+
+// heldRoutes is zero for a target that has no routes.
+type heldRoutes struct {
+	digest string
+	routes *endpoints.Routes
 }
 
 func newSubscriptions() *subscriptions {
@@ -44,6 +52,7 @@ func newSubscriptions() *subscriptions {
 		targets:  map[uint64]target{},
 		confirms: map[uint64]bool{},
 		unsent:   map[uint64]struct{}{},
+		routes:   map[target]heldRoutes{},
 	}
 }
 
@@ -75,6 +84,7 @@ func (s *subscriptions) remove(t target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.end(t)
+	delete(s.routes, t)
 	s.signal()
 }
 
@@ -105,6 +115,36 @@ func (s *subscriptions) find(id uint64) (target, bool) {
 	defer s.mu.Unlock()
 	t, ok := s.targets[id]
 	return t, ok
+}
+
+// routesWith returns the routes that have a digest, or nil if no target has them. It looks first at t's own.
+func (s *subscriptions) routesWith(digest string, t target) *endpoints.Routes {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if own := s.routes[t]; own.digest == digest {
+		return own.routes
+	}
+	for _, other := range s.routes {
+		if other.digest == digest {
+			return other.routes
+		}
+	}
+	return nil
+}
+
+// hold keeps a subscription's routes, and reports whether it is still wanted.
+func (s *subscriptions) hold(id uint64, held heldRoutes) (wanted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t, wanted := s.targets[id]
+	switch {
+	case !wanted:
+	case held.routes == nil:
+		delete(s.routes, t)
+	default:
+		s.routes[t] = held
+	}
+	return wanted
 }
 
 // restart prepares for a new stream, which knows of no subscription.

@@ -30,6 +30,17 @@ rules:
   - apiGroups: [weirmesh.io]
     resources: [servicepolicies/status, inboundpolicies/status]
     verbs: [update]
+  # Gateway API's routes, whenever the cluster has their CRDs.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [httproutes.gateway.networking.k8s.io, grpcroutes.gateway.networking.k8s.io]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes/status, grpcroutes/status]
+    verbs: [patch]
   # Sidecars' tokens.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

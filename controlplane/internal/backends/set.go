@@ -98,8 +98,9 @@ func (s *Set) MayBeMeshed() bool {
 	return false
 }
 
-// admits applies only the source ranges of the set's own family, as kube-proxy does.
-func (s *Set) admits(caller Locality) bool {
+// Admits reports whether a caller may use the address at all. It applies only
+// the source ranges of the set's own family, as kube-proxy does.
+func (s *Set) Admits(caller Locality) bool {
 	restricted := false
 	for _, source := range s.sources {
 		if source.Addr().Is6() == s.ipv6 {
@@ -117,7 +118,7 @@ func (s *Set) admits(caller Locality) bool {
 // for its zone, then all ready ones, and at last those that still serve while
 // they terminate. A node-local Service never looks beyond the caller's node.
 func (s *Set) Choose(caller Locality) Group {
-	if !s.admits(caller) {
+	if !s.Admits(caller) {
 		return Group{scope: nowhere}
 	}
 	if g := (Group{scope: onNode, place: s.preferred}); s.preferred != caller.Node && s.groups[g] != nil {

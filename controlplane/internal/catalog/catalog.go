@@ -16,10 +16,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/networks"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/routes"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -44,9 +46,13 @@ type Catalog struct {
 	nodes    *store[backends.Node]
 	policies *store[policy.Policy]
 	inbound  *store[inboundpolicy.Policy]
+	routes   *store[routes.Route]
 	indexes
 	networks *networks.Index
 	unserved unserved
+
+	tables        map[types.NamespacedName]routeTables // by Service
+	externalNames sets.Set[types.NamespacedName]
 
 	sessionsByPod map[types.NamespacedName][]*Session
 	topics        map[host]map[uint16]*topic
@@ -65,8 +71,11 @@ func New(config Config) *Catalog {
 		nodes:         newStore[backends.Node](),
 		policies:      newStore[policy.Policy](),
 		inbound:       newStore[inboundpolicy.Policy](),
+		routes:        newStore[routes.Route](),
+		tables:        map[types.NamespacedName]routeTables{},
+		externalNames: sets.Set[types.NamespacedName]{},
 		networks:      networks.NewIndex(config.ClusterNetworks),
-		unserved:      unserved{addresses: map[netip.AddrPort]bool{}},
+		unserved:      unserved{addresses: map[netip.AddrPort][]string{}},
 		sessionsByPod: map[types.NamespacedName][]*Session{},
 		topics:        map[host]map[uint16]*topic{},
 		starting:      map[string]time.Time{},
@@ -89,6 +98,7 @@ func (c *Catalog) SetService(name types.NamespacedName, next *backends.ServiceIn
 		c.resolve(t)
 	}
 	c.resolveService(name)
+	c.reattach(c.routesByService.find(name))
 	c.reviewUnserved(present(old, next)...)
 	c.reviewNetworks()
 }

@@ -343,7 +343,7 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 	c.networks = empty.networks
 	c.unserved.changes, c.unserved.recent = 0, nil // a history, with a limit of its own
 	for _, x := range []*Catalog{c, empty} {       // no two functions are deeply equal
-		x.services.reindex, x.slices.reindex, x.pods.reindex, x.nodes.reindex, x.policies.reindex = nil, nil, nil, nil, nil
+		x.services.reindex, x.slices.reindex, x.pods.reindex, x.nodes.reindex, x.policies.reindex, x.routes.reindex = nil, nil, nil, nil, nil, nil
 	}
 	if !reflect.DeepEqual(c, empty) {
 		t.Errorf("the catalog still holds %+v", c)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/routes"
 )
 
 // indexes are those of the catalog's stores. A key can have several holders even
@@ -22,6 +23,8 @@ type indexes struct {
 	podsByHostPort     index[backends.Pod, hostPort]
 	nodesByIP          index[backends.Node, netip.Addr]
 	policiesByService  index[policy.Policy, types.NamespacedName]
+	routesByAttachment index[routes.Route, attachment]
+	routesByService    index[routes.Route, types.NamespacedName] // a parent or a backend
 }
 
 func addIndexes(c *Catalog) indexes {
@@ -35,6 +38,8 @@ func addIndexes(c *Catalog) indexes {
 		podsByHostPort:     addIndex(c.pods, hostPorts),
 		nodesByIP:          addIndex(c.nodes, func(n *backends.Node) []netip.Addr { return n.IPs }),
 		policiesByService:  addIndex(c.policies, targets),
+		routesByAttachment: addIndex(c.routes, attachments),
+		routesByService:    addIndex(c.routes, namedServices),
 	}
 }
 

@@ -106,8 +106,11 @@ func (c *Catalog) resolveBalanced(t *topic, service *backends.ServiceInfo, port 
 	}
 	description := c.describe(service, port)
 	description.AffinitySeconds = uint32(service.Affinity.Seconds())
+	if t.host.byName && len(service.ClusterIPs) > 0 {
+		description.ClusterAddress = discoveryv1.NewAddress(netip.AddrPortFrom(service.ClusterIPs[0], port.Number))
+	}
 	switch {
-	case service.Foreign && !set.MayBeMeshed(): // its own proxy may have it, since nothing needs securing
+	case service.Foreign && !t.host.byName && !set.MayBeMeshed(): // its own proxy may have it, since nothing needs securing
 		t.leadNowhere(noDoubt)
 	case t.balanced == service:
 		t.redescribe(description)

@@ -38,6 +38,7 @@ type Session struct {
 	news    chan time.Time
 
 	// Guarded by the catalog's lock.
+	followsRoutes bool
 	locality      backends.Locality
 	subscriptions map[uint64]*subscription // nil once closed
 	changed       []*subscription
@@ -208,7 +209,7 @@ func (s *Session) Take() []*discoveryv1.Update {
 	updates := make([]*discoveryv1.Update, 0, len(s.changed))
 	for _, sub := range s.changed {
 		sub.place = 0
-		if sub.stale || sub.pending.size() > 0 {
+		if sub.stale || sub.pending.size() > 0 || sub.routesChanged() {
 			updates = append(updates, sub.take())
 		}
 	}
@@ -226,6 +227,8 @@ type subscription struct {
 	group     backends.Group // of the last snapshot
 	pending   backlog        // since the last update
 	place     int            // index+1 in the session's changed, or zero
+
+	routesDigest []byte // in the last update
 }
 
 func (s *subscription) needSnapshot() {
@@ -276,6 +279,7 @@ func (s *subscription) take() *discoveryv1.Update {
 	} else {
 		update.Added, update.Removed = s.pending.encode()
 	}
+	s.takeRoutes(update)
 	s.stale = false
 	s.dropPending()
 	return update

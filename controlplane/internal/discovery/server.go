@@ -156,6 +156,9 @@ func (s *Server) Watch(stream discoveryv1.DiscoveryService_WatchServer) error {
 	defer session.Close()
 
 	capabilities := discoveryv1.ParseCapabilities(metadata.ValueFromIncomingContext(ctx, discoveryv1.CapabilitiesKey))
+	if capabilities.Has(discoveryv1.Capability_CAPABILITY_ROUTES) {
+		session.FollowRoutes()
+	}
 	accepted := &discoveryv1.WatchResponse_Accepted{Accepted: &discoveryv1.Accepted{}}
 	if err := stream.Send(&discoveryv1.WatchResponse{Kind: accepted}); err != nil {
 		return err
@@ -307,6 +310,10 @@ func send(stream discoveryv1.DiscoveryService_WatchServer, update *discoveryv1.U
 			Added:          added[:a],
 			Removed:        removed[:r],
 			More:           a < len(added) || r < len(removed),
+			RoutesDigest:   update.GetRoutesDigest(),
+		}
+		if !part.GetMore() {
+			part.Routes = update.GetRoutes()
 		}
 		err := stream.Send(&discoveryv1.WatchResponse{Kind: &discoveryv1.WatchResponse_Update{Update: part}})
 		if err != nil || !part.GetMore() {

@@ -223,7 +223,7 @@ func TestSidecarFollowsAServiceByName(t *testing.T) {
 	want := next(t, f.updates)
 	sidecar.Unsubscribe(webAddr)
 	sidecar.SubscribeByName(name)
-	want.Address, want.Name = netip.AddrPort{}, name
+	want.Address, want.Name, want.Service.ClusterAddress = netip.AddrPort{}, name, webAddr
 	if got := next(t, f.updates); !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, want what the cluster IP gave: %+v", got, want)
 	}

@@ -18,17 +18,30 @@ import (
 // runReflector calls set with the reduced form of each object that source has, or with
 // the zero value when one is deleted, until ctx ends. It returns after the first list.
 func runReflector[O client.Object, V any](ctx context.Context, source toolscache.ListerWatcherWithContext, kind O, reduce func(O) V, set func(types.NamespacedName, V)) error {
-	listed := make(chan struct{})
-	s := &sink[O, V]{reduce: reduce, set: set, known: sets.Set[types.NamespacedName]{}, listed: sync.OnceFunc(func() { close(listed) })}
+	s := newSink(reduce, set)
+	go s.run(ctx, source, kind)
+	return s.awaitList(ctx)
+}
+
+func newSink[O client.Object, V any](reduce func(O) V, set func(types.NamespacedName, V)) *sink[O, V] {
+	first := make(chan struct{})
+	return &sink[O, V]{reduce: reduce, set: set, known: sets.Set[types.NamespacedName]{}, firstList: first, listed: sync.OnceFunc(func() { close(first) })}
+}
+
+// run fills the sink until ctx ends. It may then be called again.
+func (s *sink[O, V]) run(ctx context.Context, source toolscache.ListerWatcherWithContext, kind O) {
 	byPage := &toolscache.ListWatch{
 		WatchFuncWithContext: source.WatchWithContext,
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 			return s.listByPage(ctx, source)
 		},
 	}
-	go toolscache.NewReflector(byPage, kind, s, 0).RunWithContext(ctx)
+	toolscache.NewReflector(byPage, kind, s, 0).RunWithContext(ctx)
+}
+
+func (s *sink[O, V]) awaitList(ctx context.Context) error {
 	select {
-	case <-listed:
+	case <-s.firstList:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -40,7 +53,9 @@ type sink[O client.Object, V any] struct {
 	reduce func(O) V
 	set    func(types.NamespacedName, V)
 	known  sets.Set[types.NamespacedName]
-	listed func()
+
+	firstList <-chan struct{} // closed by listed
+	listed    func()
 }
 
 // listItem stands for an object until its list is complete, so that the whole

@@ -36,6 +36,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/catalog"
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/routes"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
@@ -49,6 +50,7 @@ type Watcher struct {
 	mu              sync.Mutex
 	podHandlers     []func(types.NamespacedName, *backends.Pod)
 	serviceHandlers []func(types.NamespacedName)
+	routeHandlers   []func(namespace string)
 }
 
 // New returns a watcher that does no I/O until [Watcher.Start]. It gives meshed
@@ -71,11 +73,13 @@ func (w *Watcher) Start(ctx context.Context) error {
 		rangesErr = nil
 	}
 	err := errors.Join(nodesErr, rangesErr,
-		watchKind(ctx, w.cluster, &corev1.Service{}, backends.NewServiceInfo, w.setService),
+		watchKind(ctx, w.cluster, &corev1.Service{}, reduceService, w.setService),
 		watchKind(ctx, w.cluster, &corev1.Pod{}, backends.PodReducer(w.domain), w.setPod),
 		watchKind(ctx, w.cluster, &discoveryv1.EndpointSlice{}, backends.NewSlice, c.SetSlice),
 		watchKind(ctx, w.cluster, &v1alpha1.ServicePolicy{}, policy.New, c.SetPolicy),
 		watchKind(ctx, w.cluster, &v1alpha1.InboundPolicy{}, inboundpolicy.New, c.SetInboundPolicy),
+		w.watchRoutes(ctx, routes.HTTP),
+		w.watchRoutes(ctx, routes.GRPC),
 	)
 	if err == nil {
 		close(w.loaded)
@@ -101,8 +105,19 @@ func watchKind[O client.Object, V any](ctx context.Context, c cluster.Cluster, k
 	return runReflector(ctx, all, kind, reduce, set)
 }
 
-func (w *Watcher) setService(name types.NamespacedName, service *backends.ServiceInfo) {
-	w.catalog.SetService(name, service)
+// service is zero for one that has been deleted.
+type service struct {
+	info         *backends.ServiceInfo
+	externalName bool
+}
+
+func reduceService(from *corev1.Service) service {
+	return service{info: backends.NewServiceInfo(from), externalName: from.Spec.Type == corev1.ServiceTypeExternalName}
+}
+
+func (w *Watcher) setService(name types.NamespacedName, next service) {
+	w.catalog.SetExternalName(name, next.externalName)
+	w.catalog.SetService(name, next.info)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, handle := range w.serviceHandlers {

@@ -291,9 +291,9 @@ type Subscription struct {
 	// starting to report their IPs, and is then marked as confirmed.
 	Confirm bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	// In place of address and confirm. The answer is that for the Service's first
-	// cluster IP, or for a headless one the same set of endpoints. While there is no
-	// such Service or port, it is DOUBT_RESERVED. A controller of release 0.1 always
-	// answers with no service.
+	// cluster IP, or for a headless one the same set of endpoints, but has no routes.
+	// While there is no such Service or port, it is DOUBT_RESERVED. A controller of
+	// release 0.1 always answers with no service.
 	Service       *ServiceName `protobuf:"bytes,4,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -357,67 +357,6 @@ func (x *Subscription) GetService() *ServiceName {
 	return nil
 }
 
-// ServiceName names one port of a Kubernetes Service.
-type ServiceName struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ServiceName) Reset() {
-	*x = ServiceName{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ServiceName) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ServiceName) ProtoMessage() {}
-
-func (x *ServiceName) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ServiceName.ProtoReflect.Descriptor instead.
-func (*ServiceName) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *ServiceName) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *ServiceName) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *ServiceName) GetPort() uint32 {
-	if x != nil {
-		return x.Port
-	}
-	return 0
-}
-
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -435,7 +374,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +386,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +399,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{5}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *WatchResponse) GetKind() isWatchResponse_Kind {
@@ -573,7 +512,7 @@ type Accepted struct {
 
 func (x *Accepted) Reset() {
 	*x = Accepted{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +524,7 @@ func (x *Accepted) String() string {
 func (*Accepted) ProtoMessage() {}
 
 func (x *Accepted) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +537,7 @@ func (x *Accepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Accepted.ProtoReflect.Descriptor instead.
 func (*Accepted) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{6}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{5}
 }
 
 // Trust is all the roots of sidecars' certificates, in DER. It comes early in
@@ -612,7 +551,7 @@ type Trust struct {
 
 func (x *Trust) Reset() {
 	*x = Trust{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +563,7 @@ func (x *Trust) String() string {
 func (*Trust) ProtoMessage() {}
 
 func (x *Trust) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +576,7 @@ func (x *Trust) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trust.ProtoReflect.Descriptor instead.
 func (*Trust) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Trust) GetRoots() [][]byte {
@@ -662,7 +601,7 @@ type Networks struct {
 
 func (x *Networks) Reset() {
 	*x = Networks{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +613,7 @@ func (x *Networks) String() string {
 func (*Networks) ProtoMessage() {}
 
 func (x *Networks) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +626,7 @@ func (x *Networks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Networks.ProtoReflect.Descriptor instead.
 func (*Networks) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Networks) GetNetworks() []*Network {
@@ -705,7 +644,8 @@ func (x *Networks) GetListed() *Network {
 }
 
 // Unserved is news of the cluster IPs and load balancer IPs, with their ports, at
-// which a Service has no endpoints. It comes early in each stream, and whenever they change.
+// which a Service has no endpoints, and no routes for the sidecar's pod. It comes
+// early in each stream, and whenever they change.
 type Unserved struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Added is all of them, up to 8,192. Otherwise they lose removed and gain added.
@@ -718,7 +658,7 @@ type Unserved struct {
 
 func (x *Unserved) Reset() {
 	*x = Unserved{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +670,7 @@ func (x *Unserved) String() string {
 func (*Unserved) ProtoMessage() {}
 
 func (x *Unserved) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +683,7 @@ func (x *Unserved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unserved.ProtoReflect.Descriptor instead.
 func (*Unserved) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Unserved) GetSnapshot() bool {
@@ -780,7 +720,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +732,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +745,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Network) GetPrefixes() []string {
@@ -833,7 +773,7 @@ type PortRange struct {
 
 func (x *PortRange) Reset() {
 	*x = PortRange{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +785,7 @@ func (x *PortRange) String() string {
 func (*PortRange) ProtoMessage() {}
 
 func (x *PortRange) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +798,7 @@ func (x *PortRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
 func (*PortRange) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PortRange) GetFirst() uint32 {
@@ -892,7 +832,7 @@ type Inbound struct {
 
 func (x *Inbound) Reset() {
 	*x = Inbound{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +844,7 @@ func (x *Inbound) String() string {
 func (*Inbound) ProtoMessage() {}
 
 func (x *Inbound) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +857,7 @@ func (x *Inbound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbound.ProtoReflect.Descriptor instead.
 func (*Inbound) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Inbound) GetMeshStrict() bool {
@@ -960,17 +900,22 @@ type Update struct {
 	Added    []*Endpoint `protobuf:"bytes,4,rep,name=added,proto3" json:"added,omitempty"`
 	Removed  []*Endpoint `protobuf:"bytes,5,rep,name=removed,proto3" json:"removed,omitempty"`
 	// A large update is cut into consecutive parts, which take effect together.
-	// All but the last set more. They differ in added and removed alone.
+	// All but the last set more. They differ in added, removed and routes alone.
 	More bool `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
 	// Set only when there is no service.
-	Doubt         Doubt `protobuf:"varint,7,opt,name=doubt,proto3,enum=weir.discovery.v1.Doubt" json:"doubt,omitempty"`
+	Doubt Doubt `protobuf:"varint,7,opt,name=doubt,proto3,enum=weir.discovery.v1.Doubt" json:"doubt,omitempty"`
+	// On every update of an address that has routes, if the sidecar has
+	// CAPABILITY_ROUTES. The same digest stands for the same routes, on any stream.
+	RoutesDigest []byte `protobuf:"bytes,8,opt,name=routes_digest,json=routesDigest,proto3" json:"routes_digest,omitempty"`
+	// In the last part, and only if the subscription's last update had another digest.
+	Routes        *Routes `protobuf:"bytes,9,opt,name=routes,proto3" json:"routes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +927,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +940,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Update) GetSubscriptionId() uint64 {
@@ -1047,6 +992,20 @@ func (x *Update) GetDoubt() Doubt {
 	return Doubt_DOUBT_UNSPECIFIED
 }
 
+func (x *Update) GetRoutesDigest() []byte {
+	if x != nil {
+		return x.RoutesDigest
+	}
+	return nil
+}
+
+func (x *Update) GetRoutes() *Routes {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
 // Service is one port of a Kubernetes Service. With no name and no port, it
 // stands for the ports of a namespace's meshed pods that no Service lists.
 type Service struct {
@@ -1059,13 +1018,15 @@ type Service struct {
 	Policy []*Setting `protobuf:"bytes,5,rep,name=policy,proto3" json:"policy,omitempty"`
 	// The timeout of ClientIP session affinity, or 0 for none.
 	AffinitySeconds uint32 `protobuf:"varint,6,opt,name=affinity_seconds,json=affinitySeconds,proto3" json:"affinity_seconds,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// For a subscription by name: the Service's first cluster IP and its port, if it has one.
+	ClusterAddress *Address `protobuf:"bytes,7,opt,name=cluster_address,json=clusterAddress,proto3" json:"cluster_address,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1038,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1051,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Service) GetNamespace() string {
@@ -1135,6 +1096,13 @@ func (x *Service) GetAffinitySeconds() uint32 {
 	return 0
 }
 
+func (x *Service) GetClusterAddress() *Address {
+	if x != nil {
+		return x.ClusterAddress
+	}
+	return nil
+}
+
 // Setting is one policy field, such as pool.maxConnections, and its value.
 type Setting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1148,7 +1116,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1160,7 +1128,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1173,7 +1141,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Setting) GetField() string {
@@ -1210,7 +1178,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1190,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1203,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Endpoint) GetAddress() *Address {
@@ -1271,7 +1239,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1251,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_discovery_v1_discovery_proto_msgTypes[17]
+	mi := &file_discovery_v1_discovery_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1264,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{17}
+	return file_discovery_v1_discovery_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Address) GetIp() []byte {
@@ -1317,7 +1285,7 @@ var File_discovery_v1_discovery_proto protoreflect.FileDescriptor
 
 const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdiscovery/v1/discovery.proto\x12\x11weir.discovery.v1\x1a\x1adiscovery/v1/inbound.proto\">\n" +
+	"\x1cdiscovery/v1/discovery.proto\x12\x11weir.discovery.v1\x1a\x1adiscovery/v1/inbound.proto\x1a\x19discovery/v1/routes.proto\">\n" +
 	"\vSignRequest\x12/\n" +
 	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\"$\n" +
 	"\fSignResponse\x12\x14\n" +
@@ -1329,11 +1297,7 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\aaddress\x18\x02 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\x12\x18\n" +
 	"\aconfirm\x18\x03 \x01(\bR\aconfirm\x128\n" +
-	"\aservice\x18\x04 \x01(\v2\x1e.weir.discovery.v1.ServiceNameR\aservice\"S\n" +
-	"\vServiceName\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04port\x18\x03 \x01(\rR\x04port\"\xe7\x02\n" +
+	"\aservice\x18\x04 \x01(\v2\x1e.weir.discovery.v1.ServiceNameR\aservice\"\xe7\x02\n" +
 	"\rWatchResponse\x129\n" +
 	"\baccepted\x18\x01 \x01(\v2\x1b.weir.discovery.v1.AcceptedH\x00R\baccepted\x123\n" +
 	"\x06update\x18\x02 \x01(\v2\x19.weir.discovery.v1.UpdateH\x00R\x06update\x120\n" +
@@ -1371,7 +1335,7 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1e.weir.discovery.v1.InboundRuleR\x05value:\x028\x01\x1aY\n" +
 	"\x0eProtocolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xb1\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\x89\x03\n" +
 	"\x06Update\x12'\n" +
 	"\x0fsubscription_id\x18\x01 \x01(\x04R\x0esubscriptionId\x124\n" +
 	"\aservice\x18\x02 \x01(\v2\x1a.weir.discovery.v1.ServiceR\aservice\x12\x1a\n" +
@@ -1379,14 +1343,17 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05added\x18\x04 \x03(\v2\x1b.weir.discovery.v1.EndpointR\x05added\x125\n" +
 	"\aremoved\x18\x05 \x03(\v2\x1b.weir.discovery.v1.EndpointR\aremoved\x12\x12\n" +
 	"\x04more\x18\x06 \x01(\bR\x04more\x12.\n" +
-	"\x05doubt\x18\a \x01(\x0e2\x18.weir.discovery.v1.DoubtR\x05doubt\"\xe7\x01\n" +
+	"\x05doubt\x18\a \x01(\x0e2\x18.weir.discovery.v1.DoubtR\x05doubt\x12#\n" +
+	"\rroutes_digest\x18\b \x01(\fR\froutesDigest\x121\n" +
+	"\x06routes\x18\t \x01(\v2\x19.weir.discovery.v1.RoutesR\x06routes\"\xac\x02\n" +
 	"\aService\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x127\n" +
 	"\bprotocol\x18\x04 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\bprotocol\x122\n" +
 	"\x06policy\x18\x05 \x03(\v2\x1a.weir.discovery.v1.SettingR\x06policy\x12)\n" +
-	"\x10affinity_seconds\x18\x06 \x01(\rR\x0faffinitySeconds\"M\n" +
+	"\x10affinity_seconds\x18\x06 \x01(\rR\x0faffinitySeconds\x12C\n" +
+	"\x0fcluster_address\x18\a \x01(\v2\x1a.weir.discovery.v1.AddressR\x0eclusterAddress\"M\n" +
 	"\aSetting\x12\x14\n" +
 	"\x05field\x18\x01 \x01(\tR\x05field\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
@@ -1425,7 +1392,7 @@ func file_discovery_v1_discovery_proto_rawDescGZIP() []byte {
 }
 
 var file_discovery_v1_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_discovery_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_discovery_v1_discovery_proto_goTypes = []any{
 	(Doubt)(0),            // 0: weir.discovery.v1.Doubt
 	(Protocol)(0),         // 1: weir.discovery.v1.Protocol
@@ -1433,60 +1400,63 @@ var file_discovery_v1_discovery_proto_goTypes = []any{
 	(*SignResponse)(nil),  // 3: weir.discovery.v1.SignResponse
 	(*WatchRequest)(nil),  // 4: weir.discovery.v1.WatchRequest
 	(*Subscription)(nil),  // 5: weir.discovery.v1.Subscription
-	(*ServiceName)(nil),   // 6: weir.discovery.v1.ServiceName
-	(*WatchResponse)(nil), // 7: weir.discovery.v1.WatchResponse
-	(*Accepted)(nil),      // 8: weir.discovery.v1.Accepted
-	(*Trust)(nil),         // 9: weir.discovery.v1.Trust
-	(*Networks)(nil),      // 10: weir.discovery.v1.Networks
-	(*Unserved)(nil),      // 11: weir.discovery.v1.Unserved
-	(*Network)(nil),       // 12: weir.discovery.v1.Network
-	(*PortRange)(nil),     // 13: weir.discovery.v1.PortRange
-	(*Inbound)(nil),       // 14: weir.discovery.v1.Inbound
-	(*Update)(nil),        // 15: weir.discovery.v1.Update
-	(*Service)(nil),       // 16: weir.discovery.v1.Service
-	(*Setting)(nil),       // 17: weir.discovery.v1.Setting
-	(*Endpoint)(nil),      // 18: weir.discovery.v1.Endpoint
-	(*Address)(nil),       // 19: weir.discovery.v1.Address
-	nil,                   // 20: weir.discovery.v1.Inbound.RulesEntry
-	nil,                   // 21: weir.discovery.v1.Inbound.ProtocolsEntry
+	(*WatchResponse)(nil), // 6: weir.discovery.v1.WatchResponse
+	(*Accepted)(nil),      // 7: weir.discovery.v1.Accepted
+	(*Trust)(nil),         // 8: weir.discovery.v1.Trust
+	(*Networks)(nil),      // 9: weir.discovery.v1.Networks
+	(*Unserved)(nil),      // 10: weir.discovery.v1.Unserved
+	(*Network)(nil),       // 11: weir.discovery.v1.Network
+	(*PortRange)(nil),     // 12: weir.discovery.v1.PortRange
+	(*Inbound)(nil),       // 13: weir.discovery.v1.Inbound
+	(*Update)(nil),        // 14: weir.discovery.v1.Update
+	(*Service)(nil),       // 15: weir.discovery.v1.Service
+	(*Setting)(nil),       // 16: weir.discovery.v1.Setting
+	(*Endpoint)(nil),      // 17: weir.discovery.v1.Endpoint
+	(*Address)(nil),       // 18: weir.discovery.v1.Address
+	nil,                   // 19: weir.discovery.v1.Inbound.RulesEntry
+	nil,                   // 20: weir.discovery.v1.Inbound.ProtocolsEntry
+	(*ServiceName)(nil),   // 21: weir.discovery.v1.ServiceName
 	(*InboundRule)(nil),   // 22: weir.discovery.v1.InboundRule
+	(*Routes)(nil),        // 23: weir.discovery.v1.Routes
 }
 var file_discovery_v1_discovery_proto_depIdxs = []int32{
 	5,  // 0: weir.discovery.v1.WatchRequest.subscribe:type_name -> weir.discovery.v1.Subscription
-	19, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
-	6,  // 2: weir.discovery.v1.Subscription.service:type_name -> weir.discovery.v1.ServiceName
-	8,  // 3: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
-	15, // 4: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
-	9,  // 5: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
-	14, // 6: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
-	10, // 7: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
-	11, // 8: weir.discovery.v1.WatchResponse.unserved:type_name -> weir.discovery.v1.Unserved
-	12, // 9: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
-	12, // 10: weir.discovery.v1.Networks.listed:type_name -> weir.discovery.v1.Network
-	19, // 11: weir.discovery.v1.Unserved.added:type_name -> weir.discovery.v1.Address
-	19, // 12: weir.discovery.v1.Unserved.removed:type_name -> weir.discovery.v1.Address
-	13, // 13: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
+	18, // 1: weir.discovery.v1.Subscription.address:type_name -> weir.discovery.v1.Address
+	21, // 2: weir.discovery.v1.Subscription.service:type_name -> weir.discovery.v1.ServiceName
+	7,  // 3: weir.discovery.v1.WatchResponse.accepted:type_name -> weir.discovery.v1.Accepted
+	14, // 4: weir.discovery.v1.WatchResponse.update:type_name -> weir.discovery.v1.Update
+	8,  // 5: weir.discovery.v1.WatchResponse.trust:type_name -> weir.discovery.v1.Trust
+	13, // 6: weir.discovery.v1.WatchResponse.inbound:type_name -> weir.discovery.v1.Inbound
+	9,  // 7: weir.discovery.v1.WatchResponse.networks:type_name -> weir.discovery.v1.Networks
+	10, // 8: weir.discovery.v1.WatchResponse.unserved:type_name -> weir.discovery.v1.Unserved
+	11, // 9: weir.discovery.v1.Networks.networks:type_name -> weir.discovery.v1.Network
+	11, // 10: weir.discovery.v1.Networks.listed:type_name -> weir.discovery.v1.Network
+	18, // 11: weir.discovery.v1.Unserved.added:type_name -> weir.discovery.v1.Address
+	18, // 12: weir.discovery.v1.Unserved.removed:type_name -> weir.discovery.v1.Address
+	12, // 13: weir.discovery.v1.Network.ports:type_name -> weir.discovery.v1.PortRange
 	22, // 14: weir.discovery.v1.Inbound.default_rule:type_name -> weir.discovery.v1.InboundRule
-	20, // 15: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
-	21, // 16: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
-	16, // 17: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
-	18, // 18: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
-	18, // 19: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
+	19, // 15: weir.discovery.v1.Inbound.rules:type_name -> weir.discovery.v1.Inbound.RulesEntry
+	20, // 16: weir.discovery.v1.Inbound.protocols:type_name -> weir.discovery.v1.Inbound.ProtocolsEntry
+	15, // 17: weir.discovery.v1.Update.service:type_name -> weir.discovery.v1.Service
+	17, // 18: weir.discovery.v1.Update.added:type_name -> weir.discovery.v1.Endpoint
+	17, // 19: weir.discovery.v1.Update.removed:type_name -> weir.discovery.v1.Endpoint
 	0,  // 20: weir.discovery.v1.Update.doubt:type_name -> weir.discovery.v1.Doubt
-	1,  // 21: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
-	17, // 22: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
-	19, // 23: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
-	22, // 24: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
-	1,  // 25: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
-	4,  // 26: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
-	2,  // 27: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
-	7,  // 28: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
-	3,  // 29: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
-	28, // [28:30] is the sub-list for method output_type
-	26, // [26:28] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	23, // 21: weir.discovery.v1.Update.routes:type_name -> weir.discovery.v1.Routes
+	1,  // 22: weir.discovery.v1.Service.protocol:type_name -> weir.discovery.v1.Protocol
+	16, // 23: weir.discovery.v1.Service.policy:type_name -> weir.discovery.v1.Setting
+	18, // 24: weir.discovery.v1.Service.cluster_address:type_name -> weir.discovery.v1.Address
+	18, // 25: weir.discovery.v1.Endpoint.address:type_name -> weir.discovery.v1.Address
+	22, // 26: weir.discovery.v1.Inbound.RulesEntry.value:type_name -> weir.discovery.v1.InboundRule
+	1,  // 27: weir.discovery.v1.Inbound.ProtocolsEntry.value:type_name -> weir.discovery.v1.Protocol
+	4,  // 28: weir.discovery.v1.DiscoveryService.Watch:input_type -> weir.discovery.v1.WatchRequest
+	2,  // 29: weir.discovery.v1.DiscoveryService.Sign:input_type -> weir.discovery.v1.SignRequest
+	6,  // 30: weir.discovery.v1.DiscoveryService.Watch:output_type -> weir.discovery.v1.WatchResponse
+	3,  // 31: weir.discovery.v1.DiscoveryService.Sign:output_type -> weir.discovery.v1.SignResponse
+	30, // [30:32] is the sub-list for method output_type
+	28, // [28:30] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_discovery_v1_discovery_proto_init() }
@@ -1495,7 +1465,8 @@ func file_discovery_v1_discovery_proto_init() {
 		return
 	}
 	file_discovery_v1_inbound_proto_init()
-	file_discovery_v1_discovery_proto_msgTypes[5].OneofWrappers = []any{
+	file_discovery_v1_routes_proto_init()
+	file_discovery_v1_discovery_proto_msgTypes[4].OneofWrappers = []any{
 		(*WatchResponse_Accepted)(nil),
 		(*WatchResponse_Update)(nil),
 		(*WatchResponse_Trust)(nil),
@@ -1509,7 +1480,7 @@ func file_discovery_v1_discovery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_discovery_v1_discovery_proto_rawDesc), len(file_discovery_v1_discovery_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
