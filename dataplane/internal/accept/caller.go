@@ -61,7 +61,7 @@ func (c *Caller) DiscardTunnel(keep bool) {
 // Serve hands the connection and its peer to the relay of a protocol: [detect.HTTP1],
 // [detect.HTTP2], or else a tunnel.
 func (c *Caller) Serve(protocol detect.Finding) {
-	if c.Peer.Tunnels == route.NoTunnel && protocol != detect.HTTP2 { // the policy may have changed during detection
+	if c.Peer.Tunnels != route.AnyTunnel && protocol != detect.HTTP2 { // the policy may have changed during detection
 		protocol = detect.HTTP1
 	}
 	switch protocol {

@@ -328,6 +328,9 @@ func (x *Exchange) attemptFailed(e *Event) {
 
 func (x *Exchange) beginAgain(retry retryKind) {
 	x.countRetry(retry)
+	if x.ticket.HasSlot() && (retry == freeRetry || retry == excusedRetry) {
+		x.ticket.Stay()
+	}
 	if x.ticket.HasSlot() {
 		x.Record.Retries++
 	}

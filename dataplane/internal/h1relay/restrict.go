@@ -24,33 +24,40 @@ type restrictions struct {
 	webSocketAccept string
 }
 
-// restricted reads the policy afresh, since that may change at any time.
-func (c *caller) restricted() bool { return c.peer.Tunnels == route.NoTunnel }
+// restricted reports that only the endpoint's word can make the connection a tunnel. That may change at any time.
+func (c *caller) restricted() bool { return c.peer.Tunnels != route.AnyTunnel }
 
 // keepsLogins reports that NTLM and Negotiate must work without a tunnel, as they do on a link that is the caller's alone.
 func (c *caller) keepsLogins() bool { return c.restricted() && c.peer.Caller.Isolated }
 
 // restrict follows the decision on a request.
 func (c *call) restrict(peer *route.Peer) {
-	r, d := &c.request, &c.r.Decision
-	c.hidesUpgrade = r.OffersHTTP2 && (peer.Tunnels >= route.NoHTTP2Upgrade || peer.Destination.Rules() != nil)
-	if c.caller.restricted() {
-		switch {
-		case d.Refusal != fault.None:
-		case r.Method == http1.MethodConnect:
-			d.Refusal = fault.RequestDenied
-		case r.Irregular:
-			d.Refusal = fault.AmbiguousRequest
-		}
-		if r.Upgrade && r.Method == http1.MethodGet && !c.hasBody {
-			c.webSocketAccept = webSocketAccept(new(c.r.Replay().Head()))
-		}
-		c.hidesUpgrade, c.closesLink = r.Upgrade && c.webSocketAccept == "", c.hasBody
-		r.ConnectionAuth = r.ConnectionAuth && !c.caller.keepsLogins()
+	r := &c.request
+	switch {
+	case peer.Tunnels == route.NoTunnel:
+		c.allowOnlyWebSocket()
+	case r.Upgrade && (c.caller.restricted() || peer.Destination.Rules() != nil):
+		protocols, _ := new(c.r.Replay().Head()).Header("upgrade")
+		c.hidesUpgrade = strings.Contains(strings.ToLower(protocols), "h2")
 	}
 	if c.hidesUpgrade {
 		r.Upgrade, r.OffersHTTP2 = false, false
 	}
+	r.ConnectionAuth = r.ConnectionAuth && !c.caller.keepsLogins()
+}
+
+func (c *call) allowOnlyWebSocket() {
+	r, d := &c.request, &c.r.Decision
+	switch {
+	case d.Refusal != fault.None:
+	case r.Method == http1.MethodConnect:
+		d.Refusal = fault.RequestDenied
+	case r.Irregular:
+		d.Refusal = fault.AmbiguousRequest
+	case r.Upgrade && r.Method == http1.MethodGet && !c.hasBody:
+		c.webSocketAccept = webSocketAccept(new(c.r.Replay().Head()))
+	}
+	c.hidesUpgrade, c.closesLink = r.Upgrade && c.webSocketAccept == "", c.hasBody
 }
 
 // webSocketAccept is empty unless the request asks for a WebSocket and nothing else.
@@ -64,7 +71,7 @@ func webSocketAccept(request *message.Head) string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
-// claimTunnel reports whether the link may become a tunnel for any reason but a WebSocket.
+// claimTunnel reports whether the link may become a tunnel that the caller alone has asked for.
 func (c *call) claimTunnel() (claimed bool) {
 	if c.caller == nil || c.caller.restricted() {
 		return false
@@ -74,7 +81,7 @@ func (c *call) claimTunnel() (claimed bool) {
 
 // admitTunnel is for a reply that ends HTTP on the link, and whose head the socket's input begins with.
 func (c *call) admitTunnel(socket *netpoll.Conn) fault.Fault {
-	if c.caller.restricted() {
+	if c.caller.peer.Tunnels == route.NoTunnel {
 		reply := message.Head{Protocol: message.HTTP1, Bytes: socket.Input()[:c.reply.Size]}
 		if accept, _ := reply.Header("sec-websocket-accept"); accept == "" || accept != c.webSocketAccept {
 			return fault.Fault{Cause: fault.BadReply, Detail: "the pod's InboundPolicy allows no upgrade but to a WebSocket"}

@@ -57,6 +57,7 @@ func (c *call) takeFinal(status int, h *headerList) {
 	}
 	c.final, c.ended = true, h.endStream
 	if actions.Has(exchange.DeliverReply) {
+		c.from.peer.Tunnelled = c.from.peer.Tunnelled || reply.Tunnel
 		c.sendReplyHead(&message.Head{Protocol: c.protocol, Fields: h.fields}, h.endStream)
 	}
 	c.review()

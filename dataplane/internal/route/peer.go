@@ -54,10 +54,11 @@ type TunnelPolicy uint8
 // The policies, from the laxest.
 const (
 	AnyTunnel TunnelPolicy = iota
-	// NoHTTP2Upgrade drops an offer of h2c, which a caller can do without.
-	NoHTTP2Upgrade
-	// NoTunnel lets the endpoint see no request that the proxy has not. The caller must speak
-	// HTTP, and only a WebSocket that the endpoint has accepted ends that.
+	// AgreedTunnel has the caller speak HTTP until the endpoint agrees to a CONNECT, or to an
+	// upgrade to anything but HTTP/2.
+	AgreedTunnel
+	// NoTunnel lets even a careless endpoint see no request that the proxy has not. Only a
+	// WebSocket that the endpoint has accepted ends HTTP.
 	NoTunnel
 )
 
@@ -98,7 +99,7 @@ func (p *Peer) MirrorCaller() *pool.Caller {
 
 // Protocol is what the caller is taken to speak on a route.
 func (p *Peer) Protocol(r *Route) endpoints.Protocol {
-	if (p.TakesVerdicts || p.Tunnels == NoTunnel) && r.Protocol != endpoints.ProtocolHTTP2 {
+	if (p.TakesVerdicts || p.Tunnels != AnyTunnel) && r.Protocol != endpoints.ProtocolHTTP2 {
 		return endpoints.ProtocolHTTP
 	}
 	return r.Protocol

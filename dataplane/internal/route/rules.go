@@ -18,7 +18,7 @@ type Rules struct {
 	byPrefix  map[string][]match // without a slash at the end
 	// longestPrefix keeps the work for a path of many segments from growing with its length.
 	longestPrefix int
-	hasHTTP       bool
+	onlyGRPC      bool
 
 	byService map[string][]match
 	otherGRPC []match
@@ -27,9 +27,9 @@ type Rules struct {
 // Resolver gives the destination that stands for a rule's backend, or nil.
 type Resolver func(endpoints.ServiceID) *Destination
 
-// Compile returns nil if there are no rules. Each must have passed its check.
+// Compile returns nil if routes is. Each rule must have passed its check. With none, no request matches.
 func Compile(routes *endpoints.Routes, resolve Resolver) *Rules {
-	if routes == nil || len(routes.Rules) == 0 {
+	if routes == nil {
 		return nil
 	}
 	var all []match
@@ -45,6 +45,7 @@ func Compile(routes *endpoints.Routes, resolve Resolver) *Rules {
 	}
 	slices.SortStableFunc(all, byPrecedence)
 	rules := &Rules{byPath: make(map[string][]match), byPrefix: make(map[string][]match), byService: make(map[string][]match)}
+	rules.onlyGRPC = len(all) > 0 && !slices.ContainsFunc(all, func(m match) bool { return !m.rule.GRPC })
 	for i := range all {
 		rules.index(&all[i])
 	}
@@ -61,7 +62,6 @@ func byPrecedence(x, y match) int {
 
 func (r *Rules) index(m *match) {
 	key := m.subject.literal
-	r.hasHTTP = r.hasHTTP || !m.rule.GRPC
 	switch kind := m.subject.kind; {
 	case m.rule.GRPC && kind == exact:
 		r.byService[key] = append(r.byService[key], *m)
@@ -79,7 +79,7 @@ func (r *Rules) index(m *match) {
 
 // apply reports whether the rules have a say on a request. Those for gRPC leave the port's other requests alone.
 func (r *Rules) apply(head *message.Head) bool {
-	return r != nil && head.Protocol != message.TCP && (r.hasHTTP || head.Protocol == message.GRPC)
+	return r != nil && head.Protocol != message.TCP && (!r.onlyGRPC || head.Protocol == message.GRPC)
 }
 
 // find returns the match that takes a request, or nil.
