@@ -137,6 +137,9 @@ func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
 	}
 	r.busy = false
 	r.setTimer()
+	if r.copies != nil && all.Has(exchange.Refuse|exchange.Finish) { // so the rest of the request is not read
+		r.dropCopies()
+	}
 	if all.Has(exchange.Finish) {
 		r.user.EndStandby()
 		r.relay.Done()

@@ -11,13 +11,15 @@ import (
 )
 
 func TestInvariantsHoldAtEveryStepWithHTTP2(t *testing.T) {
-	simulate(t, func(w *world) cast {
-		h := &h2World{world: w, bodies: make(map[string]string), refused: make(map[string]bool)}
-		for _, s := range w.servers {
-			h.servers = append(h.servers, &h2Server{server: s, world: h})
-		}
-		return h
-	}, fault.StreamReset, fault.StreamRefused)
+	simulate(t, newH2Cast, fault.StreamReset, fault.StreamRefused)
+}
+
+func newH2Cast(w *world) cast {
+	h := &h2World{world: w, bodies: make(map[string]string), refused: make(map[string]bool)}
+	for _, s := range w.servers {
+		h.servers = append(h.servers, &h2Server{server: s, world: h})
+	}
+	return h
 }
 
 // h2World is a run whose callers and servers speak HTTP/2.
@@ -80,7 +82,7 @@ func (w *h2World) rest() {
 		streams += s.streams()
 		s.lowerBound()
 	}
-	pool := snapshot.Services[0].Pool
+	pool := w.figuresIn(snapshot).Pool
 	if pool.Busy+pool.Idle > open || pool.Slots < streams {
 		w.t.Fatalf("the pool has %+v, but the servers have %d connections and %d streams", pool, open, streams)
 	}

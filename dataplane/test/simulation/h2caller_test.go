@@ -14,7 +14,7 @@ type h2Caller struct {
 
 func newH2Caller(w *h2World) *h2Caller {
 	c := &h2Caller{h2Peer: h2Peer{world: w, name: fmt.Sprint("caller", w.requests)}}
-	c.begin(w.service.Dial().Client(c.newWindow()))
+	c.begin(w.dialled.Dial().Client(c.newWindow()))
 	return c
 }
 

@@ -29,6 +29,7 @@ type world struct {
 	rng     *rand.Rand
 	rig     *rig.Rig
 	service *rig.Listener
+	dialled *rig.Listener // the service, or one whose rules lead there
 	loops   int
 
 	// strict says that no policy of this run lets a slot go while its work may
@@ -60,8 +61,10 @@ type cast interface {
 }
 
 func TestInvariantsHoldAtEveryStep(t *testing.T) {
-	simulate(t, func(w *world) cast { return w }, fault.CallerLeft)
+	simulate(t, newH1Cast, fault.CallerLeft)
 }
+
+func newH1Cast(w *world) cast { return w }
 
 // simulate runs the seeds, which between them must come to every common cause and to those given.
 func simulate(t *testing.T, newCast func(*world) cast, causes ...fault.Cause) {
@@ -100,13 +103,18 @@ func simulate(t *testing.T, newCast func(*world) cast, causes ...fault.Cause) {
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
-	w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), loops: 1 + int(seed%3), strict: seed%2 == 0, posts: make(map[string]bool)}
+	w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), loops: 1 + int(seed%3), strict: seed%2 == 0}
 	w.rig = rig.New(t, rig.Config{Loops: w.loops, Seed: seed})
-	w.service = w.rig.Service(endpoints.ProtocolHTTP, "")
-	for i := range 3 {
-		w.servers = append(w.servers, &server{world: w, Endpoint: w.rig.Endpoint(), name: fmt.Sprint("server", i)})
-	}
+	w.addService("server", 3)
 	return w
+}
+
+func (w *world) addService(serverName string, servers int) {
+	w.service, w.posts = w.rig.Service(endpoints.ProtocolHTTP, ""), make(map[string]bool)
+	w.dialled = w.service
+	for i := range servers {
+		w.servers = append(w.servers, &server{world: w, Endpoint: w.rig.Endpoint(), name: fmt.Sprint(serverName, i)})
+	}
 }
 
 func (w *world) log(format string, args ...any) {
@@ -154,7 +162,7 @@ func (w *world) serverActs() { oneOf(w, w.servers...).act() }
 func (w *world) someCaller() *caller {
 	w.callers = slices.DeleteFunc(w.callers, (*caller).Closed)
 	if len(w.callers) == 0 || len(w.callers) < 24 && w.chance(25) {
-		w.callers = append(w.callers, &caller{world: w, Peer: w.service.Dial()})
+		w.callers = append(w.callers, &caller{world: w, Peer: w.dialled.Dial()})
 		return w.callers[len(w.callers)-1]
 	}
 	return oneOf(w, w.callers...)
@@ -240,7 +248,7 @@ func (w *world) rest() {
 			waiting++
 		}
 	}
-	pool := snapshot.Services[0].Pool
+	pool := w.figuresIn(snapshot).Pool
 	if pool.Busy+pool.Idle > open || pool.Slots-pool.Draining > unanswered+pool.Dialing*3 {
 		w.t.Fatalf("the pool has %+v, but the servers have %d connections and %d requests", pool, open, unanswered)
 	}
@@ -250,7 +258,8 @@ func (w *world) rest() {
 	if pool.Waiting > 0 && pool.Slots == 0 && pool.Dialing == 0 {
 		w.t.Fatalf("requests are queued though no slot is taken: %+v", pool)
 	}
-	if pool.Slots+pool.Waiting+waiting+unanswered == 0 && snapshot.BufferBytes > 0 {
+	busy := func(s proxy.BackendSnapshot) bool { return s.Pool.Slots+s.Pool.Waiting > 0 }
+	if waiting+unanswered == 0 && !slices.ContainsFunc(snapshot.Services, busy) && snapshot.BufferBytes > 0 {
 		w.t.Fatalf("%d bytes are on loan with no request in the proxy", snapshot.BufferBytes)
 	}
 }
@@ -279,4 +288,8 @@ func (w *world) checkCounts() {
 	if counted < uint64(w.replies) || counted > uint64(w.requests) {
 		w.t.Errorf("%d requests were counted, of %d sent and %d answered", counted, w.requests, w.replies)
 	}
+}
+
+func (w *world) figuresIn(s *proxy.Snapshot) *proxy.BackendSnapshot {
+	return &s.Services[slices.IndexFunc(s.Services, func(b proxy.BackendSnapshot) bool { return b.ID == w.service.ID })]
 }
