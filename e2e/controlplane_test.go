@@ -122,6 +122,10 @@ func TestControllerMayTouchOnlyItsOwnObjects(t *testing.T) {
 		{Verb: "update", Group: "weirmesh.io", Resource: "servicepolicies", Subresource: "status"}:            true,
 		{Verb: "update", Group: "weirmesh.io", Resource: "servicepolicies"}:                                   false,
 		{Verb: "patch", Group: admission, Resource: "mutatingwebhookconfigurations", Name: "other"}:           false,
+
+		{Verb: "patch", Group: "gateway.networking.k8s.io", Resource: "httproutes", Subresource: "status"}: true,
+		{Verb: "patch", Group: "gateway.networking.k8s.io", Resource: "httproutes"}:                        false,
+		{Verb: "list", Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}:               false,
 	} {
 		review, err := c.API.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
 			Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:weir-system:weir-controller", ResourceAttributes: &a},

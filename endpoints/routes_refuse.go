@@ -59,6 +59,9 @@ func (m TextMatch) widened() TextMatch {
 	return TextMatch{MatchRegexp, regexp.QuoteMeta(literalStart(m.Value)) + anyText}
 }
 
+// optional matches a repetition that may be empty. It reaches back over flags and empty quotes.
+var optional = regexp.MustCompile(`^(\(\?[\w-]*\)|\\Q\\E|\+)*[*?{]`)
+
 // literalStart returns the text that an expression begins with, even one that cannot be parsed.
 func literalStart(expression string) string {
 	const marks = `\.+*?()|[]{}^$`
@@ -70,7 +73,7 @@ func literalStart(expression string) string {
 		switch c := rest[0]; {
 		case c == '\\' && len(rest) > 1 && strings.ContainsRune(marks+"/-", rest[1]):
 			rest = rest[1:]
-		case strings.ContainsRune("*?{", c): // what came last may be absent
+		case strings.ContainsRune(marks, c) && optional.MatchString(string(rest)): // what came last may be absent
 			return string(start[:max(len(start)-1, 0)])
 		case strings.ContainsRune(marks, c):
 			return string(start)
@@ -87,6 +90,10 @@ func hasAlternatives(expression string) bool {
 		switch expression[i] {
 		case '\\':
 			i++
+		case '[': // to the end of the class, whose first member may be a ]
+			if end := strings.IndexByte(expression[min(i+2, len(expression)):], ']'); end >= 0 {
+				i += end + 2
+			}
 		case '(':
 			depth++
 		case ')':

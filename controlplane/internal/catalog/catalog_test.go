@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
+	"github.com/weirmesh/weir/controlplane/internal/routes"
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
@@ -332,10 +333,14 @@ func TestSubscriptionsAreLimitedAndNothingOutlivesItsOwner(t *testing.T) {
 		t.Error(err)
 	}
 	c.SetSlice(named("a"), nil)
+	setRoute(t, c, "", "r", "web", "web")
 	c.SetService(named("web"), nil)
 	c.SetPolicy(named("p"), nil)
 	c.SetPod(named("1"), nil)
 	c.SetInboundPolicy(named("p"), nil)
+	c.SetExternalName(named("alias"), true)
+	c.SetRoute(routes.HTTP, named("r"), nil)
+	c.SetExternalName(named("alias"), false)
 	empty := New(Config{})
 	if !proto.Equal(c.networks.Wire(), empty.networks.Wire()) {
 		t.Errorf("the networks are still %v", c.networks.Wire())

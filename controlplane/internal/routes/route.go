@@ -32,6 +32,14 @@ func (k Kind) Resource() schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: gatewayv1.GroupName, Version: "v1", Resource: strings.ToLower(string(k)) + "s"}
 }
 
+// failure is what a request of this kind gets from a rule or a backend that is not valid.
+func (k Kind) failure() string {
+	if k == GRPC {
+		return "UNAVAILABLE"
+	}
+	return "500"
+}
+
 // Route is what the controller keeps of one route. It is immutable.
 type Route struct {
 	Spec

@@ -43,7 +43,7 @@ func (s *Spec) addRule(index int, object map[string]any) {
 	}
 	if refusing, ok := rule.Refusing(); ok {
 		s.rules = append(s.rules, refusing)
-		p.sentence = fmt.Sprintf("rules[%d] answers 500: %v.", index, err)
+		p.sentence = fmt.Sprintf("rules[%d] answers %s: %v.", index, s.Kind.failure(), err)
 	} else {
 		p.sentence = fmt.Sprintf("rules[%d] matches no request: %v.", index, err)
 	}

@@ -37,20 +37,23 @@ func (services Services) parentPorts(route *Spec, ref gatewayv1.ParentReference)
 	case service.Foreign:
 		return nil, problemf(reasonUnsupportedParent, "The Service %q is labelled for a proxy other than kube-proxy.", name)
 	}
-	why := problemf(gatewayv1.RouteReasonNoMatchingParent, "The Service %q has no TCP port%s.", name, describePort(ref))
+	var tunnelled uint16
 	for _, port := range service.Ports {
 		switch {
 		case ref.Port != nil && *ref.Port != int32(port.Number), ref.SectionName != nil && string(*ref.SectionName) != port.Name:
 		case port.Protocol == endpoints.ProtocolTCP:
-			why = notHTTP(name, port.Number)
+			tunnelled = port.Number
 		default:
 			ports = append(ports, port.Number)
 		}
 	}
-	if len(ports) == 0 {
-		return nil, why
+	switch {
+	case len(ports) > 0:
+		return ports, nil
+	case tunnelled != 0:
+		return nil, notHTTP(name, tunnelled)
 	}
-	return ports, nil
+	return nil, problemf(gatewayv1.RouteReasonNoMatchingParent, "The Service %q has no TCP port%s.", name, describePort(ref))
 }
 
 func describePort(ref gatewayv1.ParentReference) (text string) {

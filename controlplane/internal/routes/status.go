@@ -94,7 +94,7 @@ func (r *Route) resolvedRefs(services Services) metav1.Condition {
 		case ref.mirror:
 			why.sentence += " Nothing is mirrored to it."
 		default:
-			why.sentence += " Requests for it get 500."
+			why.sentence += " Requests for it get " + r.Kind.failure() + "."
 		}
 		if !slices.Contains(problems, *why) {
 			problems = append(problems, *why)

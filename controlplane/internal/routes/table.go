@@ -68,7 +68,7 @@ func newTable(port uint16, routes []*Route, services Services) *Table {
 		case used.passes(route.standIn.cost) == "":
 			used.add(route.standIn.cost)
 			t.rules = append(t.rules, route.standIn.rules)
-			t.rejected[route.String()] = problemf(reasonLimitExceeded, "With the older routes, port %d would have more than %s, so this route answers 500.", port, limit)
+			t.rejected[route.String()] = problemf(reasonLimitExceeded, "With the older routes, port %d would have more than %s, so this route answers %s.", port, limit, route.Kind.failure())
 		default:
 			t.rejected[route.String()] = problemf(reasonLimitExceeded, "With the older routes, port %d would have more than %s, so this route is left out.", port, limit)
 		}
