@@ -9,6 +9,8 @@ var capabilities = discoveryv1.Capabilities{
 	discoveryv1.Capability_CAPABILITY_MAX_REQUESTS,
 	discoveryv1.Capability_CAPABILITY_UNSERVED,
 	discoveryv1.Capability_CAPABILITY_ROUTES,
+	discoveryv1.Capability_CAPABILITY_REQUEST_RULES,
+	discoveryv1.Capability_CAPABILITY_RATE_LIMITS,
 }
 
 // Capabilities returns the names of those that a [Client] states.

@@ -196,6 +196,27 @@ func TestSidecarGetsItsPodsRulesAndTheirChanges(t *testing.T) {
 		Namespaces: []string{"ops"}, Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 	}}
 	expect(want)
+
+	set("api", v1alpha1.InboundPolicySpec{
+		Ports:     []intstr.IntOrString{intstr.FromInt32(8080)},
+		RateLimit: &v1alpha1.RateLimit{Total: &v1alpha1.Rate{Requests: 100}, PerCaller: &v1alpha1.Rate{Requests: 10, Per: "1m", Burst: 5}},
+		Allow: &v1alpha1.Allow{Rules: []v1alpha1.AllowRule{{
+			Callers: v1alpha1.Callers{Namespaces: []v1alpha1.NamespaceName{"ops"}},
+			HTTP:    []v1alpha1.HTTPRequests{{Methods: []string{"GET"}, Path: "/health"}, {PathPrefix: "/debug"}},
+			GRPC:    []v1alpha1.GRPCCalls{{Service: "shop.Orders", Methods: []string{"Get"}}},
+		}}},
+	})
+	want.Ports[8080] = endpoints.InboundRule{
+		Policy: "api", AccessPolicies: "api",
+		TotalRate:  endpoints.RateLimit{Policy: "api", Requests: 100, Burst: 100, Per: time.Second},
+		CallerRate: endpoints.RateLimit{Policy: "api", Requests: 10, Burst: 5, Per: time.Minute},
+		Allow: &endpoints.AllowList{Rules: []endpoints.AllowRule{{Callers: endpoints.AllowList{Namespaces: []string{"ops"}}, Requests: []endpoints.RequestRule{
+			{Methods: []string{"GET"}, Path: endpoints.TextMatch{Type: endpoints.MatchExact, Value: "/health"}},
+			{Path: endpoints.TextMatch{Type: endpoints.MatchPrefix, Value: "/debug"}},
+			{GRPCService: "shop.Orders", GRPCMethod: "Get"},
+		}}}},
+	}
+	expect(want)
 }
 
 func TestMeshedPortThatNoServiceListsIsATunnelToItsIdentity(t *testing.T) {

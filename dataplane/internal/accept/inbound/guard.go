@@ -35,8 +35,10 @@ func (c *caller) setGuard() {
 	if c.allowed != nil || c.onTrial != nil || c.rule.limitsRate() {
 		c.peer.Guard = c
 	}
-	if c.allowed != nil || c.rule.limitsRate() && c.speech == speaksHTTP {
+	if c.allowed != nil {
 		c.peer.Tunnels = route.NoTunnel
+	} else if c.rule.limitsRate() && c.speech == speaksHTTP {
+		c.peer.Tunnels = route.AgreedTunnel
 	}
 }
 
