@@ -3,6 +3,7 @@
 package fidelity
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -139,34 +140,75 @@ var templates = []string{
 	"POST /shop.Stock/{}" + grpcType, "POST /shop.Orders/Get{}" + grpcType,
 }
 
-// pieces are what parsers tell apart. Changing single bytes would seldom spell one.
-var pieces = []string{
-	"/", "/", "/", "/", "/..", "/..", "..", "..", "../", ".", ".", "a", "a/", "admin", "public", "PUBLIC", `\`, ";", "?", "#", ":", "@", ",", "+", " ", "\t",
-	"%2f", "%2F", "%5c", "%2e", "%2E", "%3b", "%3f", "%23", "%20", "%09", "%0a", "%00", "%61", "%", "%25", "2e", "2f", "%32", "%65", "%252e", "%252f", "%255c",
-	"%c0%ae", "%c0%af", "%u002e", "%ff", "\xa0", "%c2%a0", "%ef%bb%bf", "%ef%bc%8e", "%ef%bc%8f", "%e2%80%a5", "%e2%84%80", "%cd%be", "．", "／",
+// The pieces are what parsers tell apart. Changing single bytes would seldom spell one.
+var (
+	dots       = []string{".", ".", ".", ".", ".", "%2e", "%2E", "%252e", "%25%32%65", "%c0%ae", "%u002e", "%ef%bc%8e", "．"}
+	letters    = []string{"a", "a", "a", "a", "", "", "", "admin", "public", "PUBLIC", "%61", "2e", "%25", "%", "..", "%e2%80%a5"}
+	separators = []string{"/", "/", "/", "/", "//", `\`, ";", ";/", "%2f", "%2F", "%5c", "%3b", "%252f", "%255c", "%c0%af", "%ef%bc%8f", "／", "%e2%84%80"}
+	marks      = []string{"", "", "?", "#", ":", "@", ",", "+", " ", "\t", "%3f", "%23", "%20", "%09", "%0a", "%00", "%ff", "\xa0", "%c2%a0", "%ef%bb%bf", "%cd%be"}
+)
+
+// draw returns up to four segments, many of which are some spelling of "..", and a template for
+// them. Half are below a prefix, where the judge has most to decide.
+func draw(random *rand.Rand) (template, text string) {
+	pick := func(kinds ...[]string) string {
+		pieces := kinds[random.IntN(len(kinds))]
+		return pieces[random.IntN(len(pieces))]
+	}
+	for range 1 + random.IntN(4) {
+		switch random.IntN(5) {
+		case 0, 1:
+			text += pick(dots) + pick(dots)
+		case 2:
+			text += pick(letters)
+		case 3:
+			text += pick(dots, letters, marks)
+		default:
+			text += pick(dots, letters, marks) + pick(dots, letters, marks) + pick(dots, letters, marks)
+		}
+		text += pick(separators, separators, separators, marks)
+	}
+	return pick(templates, templates[:1]), text
 }
 
-// seedChoices spell "a/a", so that the fuzzer finds each way round by itself.
-var seedChoices = []byte{11, 0, 11}
+func fill(template, text string) request { return request(strings.Replace(template, "{}", text, 1)) }
 
-func spell(template string, choices []byte) request {
-	var text strings.Builder
-	for _, c := range choices {
-		text.WriteString(pieces[int(c)%len(pieces)])
+// drawAllowed draws until the rules allow a request, since only those can be ways round. It then
+// adds as many "/.." as they still allow, and so tries the depth that the judge gave the path.
+func drawAllowed(random *rand.Rand, judge testjudge.Judge) request {
+	allows := func(r request) bool { return judge.HTTP1(r.http1()) != nil || judge.HTTP2(r.http2()) }
+	template, text := draw(random)
+	for i := 0; i < 100 && !allows(fill(template, text)); i++ {
+		template, text = draw(random)
 	}
-	return request(strings.Replace(template, "{}", text.String(), 1))
+	for i := 0; i < 8 && allows(fill(template, text+"/..")); i++ {
+		text += "/.."
+	}
+	return fill(template, text)
+}
+
+// seeds are harmless, so that the fuzzer finds each way round by itself.
+func seeds() (all []request) {
+	for _, template := range templates {
+		all = append(all, fill(template, "a/a"))
+	}
+	return all
 }
 
 // FuzzRulesAgainstServers sends each request that the rules allow to real servers, as the proxy would: unchanged.
+//
+// An input is tried as a request, and also seeds the drawing of another. Coverage alone leads the fuzzer
+// to malformed heads, and in minutes not to `..\`: a check that the judge lacks is no code to cover.
 func FuzzRulesAgainstServers(f *testing.F) {
-	for _, template := range templates {
-		f.Add(template, seedChoices)
+	for _, r := range seeds() {
+		f.Add(string(r))
 	}
 	judge, readers := testjudge.New(rules), startReaders(f)
-	f.Fuzz(func(t *testing.T, template string, choices []byte) {
-		if r := spell(template, choices); len(r) <= 2000 { // which fits one frame
-			r.wantNoWayRound(t, judge, readers)
+	f.Fuzz(func(t *testing.T, text string) {
+		if len(text) <= 2000 { // which fits one frame
+			request(text).wantNoWayRound(t, judge, readers)
 		}
+		drawAllowed(rand.New(rand.NewChaCha8(sha256.Sum256([]byte(text)))), judge).wantNoWayRound(t, judge, readers)
 	})
 }
 
@@ -222,21 +264,17 @@ func TestRulesLeaveNoWayRoundAtRealServers(t *testing.T) {
 	})
 
 	t.Run("the fuzzer's seeds, and requests drawn as it draws them", func(t *testing.T) {
-		for _, template := range templates {
-			spell(template, seedChoices).wantNoWayRound(t, judge, readers)
+		for _, r := range seeds() {
+			r.wantNoWayRound(t, judge, readers)
 		}
-		const draws = 1500
+		const draws = 600
 		random, answered := rand.New(rand.NewPCG(1, 0)), 0
 		for range draws {
-			choices := make([]byte, random.IntN(7))
-			for i := range choices {
-				choices[i] = byte(random.IntN(len(pieces)))
-			}
-			if o := spell(templates[random.IntN(len(templates))], choices).wantNoWayRound(t, judge, readers); len(o.answered) > 0 {
+			if o := drawAllowed(random, judge).wantNoWayRound(t, judge, readers); len(o.answered) > 0 {
 				answered++
 			}
 		}
-		if answered < draws/5 {
+		if answered < draws/2 {
 			t.Errorf("only %d of %d were allowed and answered", answered, draws)
 		}
 	})

@@ -79,7 +79,7 @@ var inBothProtocols = cases{
 		"GET /public/a%20b", "GET /public/日本語", "GET /public/%E6%97%A5", "GET /public/caf%E9", "GET /public/100%25", "GET /public/50%25off",
 		"GET /public/http%253A%252F%252Fa", "GET /public/https://a/b", "GET /public/v1..v2", "GET /public/...", "GET /public/..a", "GET /public/a..",
 		"GET /public/.well-known", "GET /public/./a", "GET /public/a/../b", "GET /public/a%2F..%2Fb", "GET /public/a%3Fb%23c", "GET /public/a#b",
-		"GET /public/ADMIN", "GET /public/%EF%BC%8F", "GET /public/uploads/../a", "GET /public/%252541",
+		"GET /public/ADMIN", "GET /public/%EF%BC%8F", "GET /public/uploads/../a", "GET /public/%252541", "GET /public/100%25%E6%97%A5",
 		// An override that is allowed too.
 		"POST /public/uploads|X-HTTP-Method-Override: PUT", "POST /api/v1|X-HTTP-Method: a, b", "GET /health|X-HTTP-Method-Override: ",
 		"GET /health|X-Original-URL: /public/a?b", "GET /health|X-Original-URL: https://shop/health", "OPTIONS /|X-Rewrite-URL: ..",
@@ -106,7 +106,7 @@ var inBothProtocols = cases{
 		// Past telling.
 		"GET /public/a%00", "GET /public/a%0d%0a", "GET /public/.%09./admin", "GET /public/%7f", "GET /public/%2500", "GET /public/100%", "GET /public/%zz",
 		"GET /public/%u002e", "GET /public/%%32%65", "GET /public/%c0%ae", "GET /public/%c1%9c", "GET /public/%e0%80%ae", "GET /public/%f0%80%80%ae",
-		"GET /public/\xc0\xaf", "GET /public/%25252541",
+		"GET /public/\xc0\xaf", "GET /public/%25252541", "GET /public/%25%ff2e.",
 		// By a field.
 		"GET /health|X-HTTP-Method-Override: DELETE", "GET /health|x_http_method_override: DELETE", "GET /health|X-HTTP-Method: DELETE",
 		"GET /health|X.Method.Override: DELETE", "GET /public|X-HTTP-Method: HEAD|X-HTTP-Method: HEAD", "GET /public|X-HTTP-Method: HEAD, DELETE",
@@ -116,7 +116,7 @@ var inBothProtocols = cases{
 		"GET /health|Host: a/admin?", `GET /health|Host: a\admin`, "GET /health|Host: a#", "GET /public/admin|Host: ", "GET /health|Host: a|Host: a?",
 		"GET /health|X-Forwarded-Host: a/admin?", "GET /health|X-Forwarded-Proto: http://a/admin?",
 		"GET /public/admin|X-Forwarded-Host: , a", "GET /health|X-Forwarded-Proto: https, a:admin", "GET /health|X-Forwarded-Proto: file|Host: c:",
-		"GET /public/admin|SCRIPT_NAME: /public", "GET /health|Path_Info: /admin",
+		"GET /public/admin|Host: ,a", "GET /public/admin|X-Forwarded-Host: \xa0", "GET /public/admin|SCRIPT_NAME: /public", "GET /health|Path_Info: /admin",
 	},
 }
 

@@ -20,7 +20,7 @@ func (o *overrides) read(head *message.Head) {
 		case 'x', 'X':
 			o.readExtension(name, value)
 		case 'h', 'H':
-			if isNamed(name, "host") && movesPath(value) {
+			if isNamed(name, "host") && anyItem(value, movesPath) {
 				o.path = unknown
 			}
 		case 's', 'S', 'p', 'P': // gunicorn cuts the first off the path, and lets the second replace it
@@ -28,7 +28,7 @@ func (o *overrides) read(head *message.Head) {
 				o.path = unknown
 			}
 		case ':':
-			if name == ":authority" && movesPath(value) || name == ":scheme" && !isHTTP(value) {
+			if name == ":authority" && anyItem(value, movesPath) || name == ":scheme" && !isHTTP(value) {
 				o.path = unknown
 			}
 		case 'c':
@@ -57,7 +57,7 @@ func (o *overrides) readExtension(name, value string) {
 	}
 }
 
-// anyItem looks at each item of a list, since servers differ on which proxy's they take.
+// anyItem looks at each item of a list, since servers differ on which they take. Some split even a Host.
 func anyItem(list string, is func(string) bool) bool {
 	for item := range strings.SplitSeq(list, ",") {
 		if is(strings.Trim(item, " \t")) {
@@ -79,17 +79,12 @@ func override(have *string, value string) {
 // host and the target into a URL, and routes by that. It may bring a path of its own. Or it is
 // blank, and the target's first segment becomes the host.
 func movesPath(host string) bool {
-	blank := true
 	for i := range len(host) {
-		switch host[i] {
-		case '/', '\\', '?', '#':
+		if c := host[i]; c == '/' || c == '\\' || c == '?' || c == '#' {
 			return true
-		case ' ', '\t':
-		default:
-			blank = false
 		}
 	}
-	return blank
+	return host == "" || !isVisible(host[0]) // JavaScript trims more than ASCII's spaces
 }
 
 // isOddScheme is as [movesPath], for the URL's scheme. In a file URL, the host "c:" becomes part of the path.

@@ -90,7 +90,7 @@ func hasMarks(path string) bool {
 	var before byte
 	for i := range len(path) {
 		c := path[i]
-		if c <= ' ' || c > '~' || c == '%' || c == '.' && before == '.' {
+		if !isVisible(c) || c == '%' || c == '.' && before == '.' {
 			return true
 		}
 		before = c
@@ -110,7 +110,7 @@ const (
 
 // cutPart reads a segment up to its first separator.
 func cutPart(segment string) (_ part, rest string) {
-	dots, named := 0, false
+	dots, named, percent, droppable := 0, false, false, false
 	for segment != "" {
 		r, size := decodeRune(segment)
 		if size == 0 || isControl(r) {
@@ -126,11 +126,16 @@ func cutPart(segment string) (_ part, rest string) {
 		case '\u2025', '\ufe30':
 			dots += 2
 		case utf8.RuneError, '\ufeff': // which a decoder may drop, as spaces may be trimmed
+			droppable = true
+		case '%':
+			named, percent = true, true
 		default:
 			named = named || !unicode.IsSpace(r)
 		}
 	}
 	switch {
+	case percent && droppable: // dropping it may complete an escape
+		return unreadable, ""
 	case named || dots > 2:
 		return name, segment
 	case dots == 2:
@@ -147,6 +152,8 @@ func isSeparator(r rune) bool {
 	}
 	return false
 }
+
+func isVisible(c byte) bool { return '!' <= c && c <= '~' }
 
 func isControl(r rune) bool { return r < ' ' || r == 0x7f }
 
