@@ -9,7 +9,7 @@ const maxDecodings = 3
 // decodeRune returns the first character of a text once no escape is left, and the bytes that it
 // took. A byte that is not UTF-8 is [utf8.RuneError], since paths in other encodings are in use.
 // The size is zero where decoders differ: at a malformed escape, a space that is not
-// encoded, an overlong form, or more than maxDecodings encodings.
+// encoded, an overlong form, a character whose bytes are not encoded alike, or more than maxDecodings encodings.
 func decodeRune(text string) (r rune, size int) {
 	if c, size := decodeByte(text, 1); size == 1 && (c == '%' || c == ' ') {
 		return 0, 0
@@ -32,6 +32,11 @@ func decodeRune(text string) (r rune, size int) {
 		return 0, 0
 	}
 	r, n := utf8.DecodeRune(encoded[:])
+	for i := 1; i < n; i++ {
+		if ends[i]-ends[i-1] != ends[0] {
+			return 0, 0
+		}
+	}
 	return r, ends[n-1]
 }
 

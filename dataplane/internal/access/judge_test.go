@@ -106,7 +106,7 @@ var inBothProtocols = cases{
 		// Past telling.
 		"GET /public/a%00", "GET /public/a%0d%0a", "GET /public/.%09./admin", "GET /public/%7f", "GET /public/%2500", "GET /public/100%", "GET /public/%zz",
 		"GET /public/%u002e", "GET /public/%%32%65", "GET /public/%c0%ae", "GET /public/%c1%9c", "GET /public/%e0%80%ae", "GET /public/%f0%80%80%ae",
-		"GET /public/\xc0\xaf", "GET /public/%25252541", "GET /public/%25%ff2e.",
+		"GET /public/\xc0\xaf", "GET /public/%25252541", "GET /public/..%c2\xab", "GET /public/%25%ff2e.",
 		// By a field.
 		"GET /health|X-HTTP-Method-Override: DELETE", "GET /health|x_http_method_override: DELETE", "GET /health|X-HTTP-Method: DELETE",
 		"GET /health|X.Method.Override: DELETE", "GET /public|X-HTTP-Method: HEAD|X-HTTP-Method: HEAD", "GET /public|X-HTTP-Method: HEAD, DELETE",
