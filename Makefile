@@ -16,6 +16,8 @@ SEED ?=
 PODS ?= 100
 KIND_CLUSTER ?= kind
 DIST = dist
+# A module of its own, as tools is.
+CONFORMANCE = e2e/conformance
 
 export CGO_ENABLED := 0
 TOOLS = $(CURDIR)/.tools
@@ -67,14 +69,15 @@ images: $(IMAGE_FILES) ## Build the images into dist/, without Docker (REGISTRY,
 
 fuzz: ## Run each fuzzer for FUZZTIME
 	for package in $(call packages-with,^func Fuzz); do \
-		for fuzzer in $$($(GO_TEST) -list '^Fuzz' $$package | grep '^Fuzz'); do \
-			$(GO_TEST) -run '^$$' -fuzz "^$$fuzzer\$$" -fuzztime $(FUZZTIME) $$package; \
+		for fuzzer in $$($(GO_TEST) -tags e2e -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			$(GO_TEST) -tags e2e -run '^$$' -fuzz "^$$fuzzer\$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
 
 vet: ## Run go vet on all code
 	go vet -tags e2e ./...
 	go -C tools vet ./...
+	go -C $(CONFORMANCE) vet -tags e2e ./...
 
 cross: ## Check that the CLI builds for macOS and Windows, and the proxy and the agent for arm64
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/weir
@@ -173,6 +176,7 @@ check: lint vet test race-proxy drift ## Run all that CI runs, except e2e
 lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and actionlint
 	golangci-lint run ./...
 	cd tools && golangci-lint run ./...
+	cd $(CONFORMANCE) && golangci-lint run ./...
 	buf lint
 	buf breaking --against internal/discovery/released.binpb
 	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/control-plane e2e/cluster/node e2e/cluster/host.sh $(wildcard e2e/kernel/testdata/init)
@@ -201,6 +205,7 @@ generate: deps-lint generators ## Regenerate the generated files
 tidy:
 	go mod tidy -diff
 	go -C tools mod tidy -diff
+	go -C $(CONFORMANCE) mod tidy -diff
 
 checksums = git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
 drift: tidy ## Fail if a generated file or a go.mod is out of date
@@ -214,6 +219,7 @@ deps-lint deps-cluster deps-bench deps-peers deps-dist deps-kernel: deps-%:
 deps-go:
 	go mod download
 	go -C tools mod download
+	go -C $(CONFORMANCE) mod download
 
 ##@ On a real cluster, as root (see docs/testing.md)
 
@@ -232,11 +238,11 @@ CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) $(i
 TEST_ON_NEW_CLUSTER = $(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test
 
 # The other tests of these files' packages are left to `make test`.
-HOST_FILES = $(filter-out $(wildcard ./e2e/*.go) ./e2e/packaging/% ./e2e/kernel/%,$(call files-with,^//go:build.*e2e))
+HOST_FILES = $(filter-out $(wildcard ./e2e/*.go) ./e2e/packaging/% ./e2e/kernel/% ./$(CONFORMANCE)/%,$(call files-with,^//go:build.*e2e))
 HOST_TESTS = $(shell grep -hoP '^func \KTest\w+' $(HOST_FILES) | paste -sd '|')
 
-.PHONY: e2e e2e-cluster e2e-outages soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images enforcer e2e-external
-e2e: e2e-host e2e-cluster ## Run e2e-host and e2e-cluster (RUN)
+.PHONY: e2e e2e-cluster e2e-outages conformance conformance-build conformance-test soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images enforcer e2e-external
+e2e: e2e-host e2e-cluster $(if $(value RUN),,conformance) ## Run e2e-host, e2e-cluster and, without RUN, conformance
 
 e2e-cluster: deps-cluster e2e-build ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
 	$(TEST_ON_NEW_CLUSTER)
@@ -245,6 +251,21 @@ e2e-cluster: deps-cluster e2e-build ## Boot a cluster, install the chart, run th
 e2e-outages: export WEIR_E2E_NAME = weir-outages
 e2e-outages: deps-cluster e2e-build
 	$(TEST_ON_NEW_CLUSTER) RUN='$(OUTAGE_TESTS)'
+
+conformance: export WEIR_E2E_NAME ?= weir-conformance
+conformance: deps-cluster dist/sandbox.tar conformance-build ## Boot a cluster and run Gateway API's conformance tests of a mesh
+	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=conformance-build conformance-test
+
+# The stand-in takes the name of the image in the suite's manifests.
+conformance-build: $(E2E_IMAGES)
+	cd $(CONFORMANCE) && $(GO_BUILD) -o $(CURDIR)/dist/linux-$(ARCH)/client ./echo && go list -export -test -tags e2e ./... >/dev/null
+	suite=$$(go -C $(CONFORMANCE) list -m -f '{{.Dir}}' sigs.k8s.io/gateway-api/conformance); \
+	.tools/go/mkimage -binary dist/linux-$(ARCH)/client -arch $(ARCH) -user 65532 -out dist/echo.tar \
+		-name "$$(grep -m 1 -oP 'image: \K\S+' "$$suite/mesh/manifests.yaml")"
+
+conformance-test: conformance-build
+	$(CLUSTER) load $(E2E_IMAGES) dist/echo.tar
+	cd $(CONFORMANCE) && $(CLUSTER_TEST) -exec '$(CURDIR)/$(CLUSTER) run' ./...
 
 soak: export WEIR_SOAK = $(SOAK)
 soak: export WEIR_SOAK_SEED = $(SEED)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,13 +51,31 @@ func TestSamplePoliciesAreValid(t *testing.T) {
 	}
 }
 
+// The cluster tests apply these files, so a guide that shows one whole shows what works.
+func TestGuidesShowEachSampleRouteAsItIs(t *testing.T) {
+	var shown []string
+	for _, p := range pages(t) {
+		for _, block := range nodes[*ast.FencedCodeBlock](p.tree) {
+			shown = append(shown, string(block.Lines().Value(p.source)))
+		}
+	}
+	for _, path := range glob(t, "config/routes/*.yaml") {
+		if !slices.Contains(shown, string(read(t, path))) {
+			t.Errorf("no page has %s as an example", path)
+		}
+	}
+}
+
 func TestBadExamplesAreFound(t *testing.T) {
 	const policy = "apiVersion: weirmesh.io/v1alpha1\nkind: ServicePolicy\nmetadata: {name: a}\nspec:\n  targetRefs: [{name: a}]\n  "
+	const route = "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: a}\nspec:\n  "
 	v := newValidator(t)
 	for _, c := range []struct{ language, text, want string }{
 		{"yaml", policy + "pool: {maxConns: 1}", "spec.pool.maxConns"},
 		{"yaml", policy + "pool: {maxConnections: 0}", "greater than or equal to 1"},
 		{"yaml", policy + "timeouts: {request: soon}", "want a duration"},
+		{"yaml", route + "rules: [{timeout: 1s}]", "spec.rules[0].timeout"},
+		{"yaml", route + "rules: [{backendRefs: [{name: a}]}]", "Must have port"},
 		{"yaml", "mtls: Strict\n---\napiVersion: weirmesh.io/v1\nkind: ServicePolicy", "no CRD"},
 		{"yaml", "apiVersion: v1\nkind: Service\nspec: {port: 80}", "spec.port"},
 		{"yaml", "services: [{name: a, endpoints: [a:1]}]", `"listen" is missing`},
@@ -109,7 +128,7 @@ func (v validator) validate(text string) error {
 	switch {
 	case err != nil:
 		return err
-	case bytes.Contains(keys["apiVersion"], []byte("weirmesh.io")):
+	case bytes.Contains(keys["apiVersion"], []byte("weirmesh.io")), bytes.Contains(keys["apiVersion"], []byte("gateway.networking.k8s.io")):
 		return v.resources.validate(v.t.Context(), document)
 	case keys["apiVersion"] != nil:
 		_, _, err := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer().Decode(document, nil, nil)
