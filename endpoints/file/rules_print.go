@@ -3,6 +3,7 @@ package file
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -90,9 +91,9 @@ func pathChangeText(c endpoints.PathChange) string {
 // flow is a mapping on one line. It takes keys and values in turn.
 func flow(pairs ...string) string {
 	var entries []string
-	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			entries = append(entries, pairs[i]+": "+pairs[i+1])
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			entries = append(entries, strings.Join(pair, ": "))
 		}
 	}
 	return "{" + strings.Join(entries, ", ") + "}"

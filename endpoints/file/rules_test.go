@@ -250,10 +250,15 @@ func TestUnchangedRulesKeepTheirPointer(t *testing.T) {
 		defer cancel()
 		reload := make(chan os.Signal)
 		var sent []*endpoints.Routes
-		go f.watch(ctx, slog.New(slog.DiscardHandler), reload, func(updates []endpoints.Update) error {
+		apply := func(updates []endpoints.Update) error {
 			sent = append(sent, updates[len(updates)-1].Service.Routes)
 			return nil
-		}, watchOptions{poll: never})
+		}
+		go func() {
+			if err := f.watch(ctx, slog.New(slog.DiscardHandler), reload, apply, watchOptions{poll: never}); err != nil {
+				t.Error(err)
+			}
+		}()
 		for _, text := range []string{
 			canaryFile + strings.Replace(own, "9003", "9004", 1),
 			strings.Replace(canaryFile, "{name: v2}", "{name: v2, weight: 1, port: 80}", 1) + own,

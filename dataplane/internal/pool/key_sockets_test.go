@@ -66,5 +66,5 @@ func TestKeyStaysWhenItsEndpointRenewsAnHTTP2Connection(t *testing.T) {
 	server.Pass(caller, "headers 1 :status=200 end")
 	caller.Pass(server, "headers 3"+keyedCall)
 	server.Say("goaway 1 NO_ERROR")
-	own.Accept().Server().Hear("headers 1" + keyedCall)
+	own.Accept().Server().Hear("headers 1" + keyedCall) // the caller's probe may dial any other
 }
