@@ -47,6 +47,7 @@ func run(ctx context.Context) error {
 		out           = flag.String("out", "dist", "save bench.md, bench.json and bench.svg in this `folder`")
 		list          = flag.Bool("list", false, "list the scenarios and subjects")
 	)
+	flag.StringVar(&s.Released, "released", "", "the `path` of a weir-proxy to take the last release's place (default a build from Git's history)")
 	flag.IntVar(&s.Rounds, "rounds", bench.StandardRounds, "trials of each subject in each scenario; brief scenarios take twice as many, and those that count events fewer")
 	flag.DurationVar(&s.Duration, "duration", bench.StandardDuration, "length of a trial; brief ones last a tenth of it, and counted scenarios scale with it")
 	flag.Parse()

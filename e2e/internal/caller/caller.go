@@ -89,12 +89,29 @@ func (c *Caller) Do(method string) Result {
 	return c.Receive()
 }
 
+// Request is one with no body.
+type Request struct {
+	Method, Target string
+	Fields         string // each with its CRLF
+	Echoed         string // the [IDField] that a 200 must have
+}
+
+// Ask is [Caller.Do] for any request, on a caller from [Over].
+func (c *Caller) Ask(r Request) Result {
+	c.id = r.Echoed
+	defer func() { c.id = "" }()
+	if err := c.send(r.Method, r.Target, r.Fields+"\r\n"); err != nil {
+		return c.fail(err)
+	}
+	return c.Receive()
+}
+
 // Send is the first half of [Caller.Do]. Unless it fails, [Caller.Receive] must follow.
 func (c *Caller) Send(method string) error {
 	if method == http.MethodPost {
-		return c.send(method, "Content-Length: 5\r\n\r\norder")
+		return c.send(method, "/", "Content-Length: 5\r\n\r\norder")
 	}
-	return c.send(method, "\r\n")
+	return c.send(method, "/", "\r\n")
 }
 
 // Receive is the second half of [Caller.Do].
@@ -111,7 +128,7 @@ func (c *Caller) Receive() Result {
 // it, conntrack keeps the entry, and the port's next connection goes to the old endpoint.
 func (c *Caller) Last() Result {
 	defer c.Close()
-	if err := c.send(http.MethodGet, "Connection: close\r\n\r\n"); err != nil {
+	if err := c.send(http.MethodGet, "/", "Connection: close\r\n\r\n"); err != nil {
 		return c.fail(err)
 	}
 	r := c.receive()
@@ -121,7 +138,7 @@ func (c *Caller) Last() Result {
 	return r
 }
 
-func (c *Caller) send(method, rest string) error {
+func (c *Caller) send(method, target, rest string) error {
 	c.start = time.Now()
 	deadline, host := c.start.Add(c.timeout), "service"
 	if c.address.IsValid() {
@@ -136,7 +153,7 @@ func (c *Caller) send(method, rest string) error {
 	if err := c.conn.SetDeadline(deadline); err != nil {
 		return err
 	}
-	_, err := io.WriteString(c.conn, method+" / HTTP/1.1\r\nHost: "+host+"\r\n"+rest)
+	_, err := io.WriteString(c.conn, method+" "+target+" HTTP/1.1\r\nHost: "+host+"\r\n"+rest)
 	return err
 }
 

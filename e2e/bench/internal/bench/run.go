@@ -38,7 +38,12 @@ func Run(ctx context.Context, settings Settings, scenarios []Scenario, out strin
 	if err := preparePrograms(ctx, scenarios, settings.Subjects); err != nil {
 		return err
 	}
-	if settings.Released, err = buildReleased(ctx, scenarios); err != nil {
+	if settings.Released == "" {
+		settings.Released, err = buildReleased(ctx, scenarios)
+	} else {
+		_, err = os.Stat(settings.Released)
+	}
+	if err != nil {
 		return err
 	}
 	if err := proc.PinSelf(settings.Cores[0]); err != nil {

@@ -40,6 +40,6 @@ func prepareGRPC(ctx context.Context, p *pair) (pairTrial, error) {
 			}
 			return err
 		}
-		return p.recordCost(column, 0.6, func() (int, error) { return closedLoop(ctx, length, call) })
+		return p.recordCost(column, bench.OfBestPeer(0.6), func() (int, error) { return closedLoop(ctx, length, call) })
 	}, nil
 }

@@ -34,6 +34,7 @@ func scenarios() []bench.Scenario {
 		mutualTLSScenarios(),
 		[]bench.Scenario{newConnectionScenario(), heldScenario()},
 		pathScenarios(),
+		routeScenarios(),
 		[]bench.Scenario{churnScenario(), firstUseScenario(), fleetScenario()},
 	)
 }
@@ -114,7 +115,7 @@ func runInside(scenario bench.Scenario) error {
 	if err != nil {
 		return err
 	}
-	if err := makeNode(weir.Program); err != nil {
+	if err := makeNode(context.Background(), weir.Program); err != nil {
 		return err
 	}
 	table, err := scenario.Run(context.Background(), s)

@@ -88,7 +88,7 @@ func (c *cluster) runPairs(ctx context.Context, table bench.Table, pairs []*pair
 
 // recordCost runs a load, which returns how many requests it made. The target is
 // a ratio of CPU per request.
-func (p *pair) recordCost(column *bench.Column, ofPeer float64, load func() (int, error)) error {
+func (p *pair) recordCost(column *bench.Column, target bench.Target, load func() (int, error)) error {
 	var requests int
 	var elapsed time.Duration
 	used, err := p.cpuDuring(func() (err error) {
@@ -98,9 +98,9 @@ func (p *pair) recordCost(column *bench.Column, ofPeer float64, load func() (int
 		return err
 	})
 	n, both := float64(requests), used[0]+used[1]
-	column.Record("CPU per request, both proxies, µs", bench.Micros(both)/n).Want(bench.OfBestPeer(ofPeer))
-	column.Record("the client's proxy, µs", bench.Micros(used[0])/n)
-	column.Record("the server's proxy, µs", bench.Micros(used[1])/n)
+	column.Record("CPU per request, both proxies, µs", bench.Micros(both)/n).Want(target)
+	column.Record("the client's proxy, µs", bench.Micros(used[0])/n).Want(bench.BesideBestPeer())
+	column.Record("the server's proxy, µs", bench.Micros(used[1])/n).Want(bench.BesideBestPeer())
 	column.Record("requests a second", n/elapsed.Seconds())
 	column.Record("proxies busy, % of a core", 100*both.Seconds()/elapsed.Seconds())
 	return err
@@ -129,7 +129,7 @@ func closedLoop(ctx context.Context, length time.Duration, call func(caller int)
 func prepareBusy(_ context.Context, p *pair) (pairTrial, error) {
 	callers, err := p.callers()
 	return func(ctx context.Context, length time.Duration, column *bench.Column) error {
-		return p.recordCost(column, 0.55, func() (int, error) { return keepBusy(ctx, callers, length) })
+		return p.recordCost(column, bench.OfBestPeer(0.55), func() (int, error) { return keepBusy(ctx, callers, length) })
 	}, err
 }
 
@@ -143,7 +143,7 @@ func preparePaced(ctx context.Context, p *pair) (pairTrial, error) {
 	return func(ctx context.Context, length time.Duration, column *bench.Column) error {
 		var latencies []time.Duration
 		// Twice the length has ten requests beyond the 99th percentile.
-		err := p.recordCost(column, 0.85, func() (_ int, err error) {
+		err := p.recordCost(column, bench.OfBestPeer(0.85), func() (_ int, err error) {
 			latencies, err = load.Run(ctx, 2*length)
 			return len(latencies), err
 		})
@@ -171,6 +171,6 @@ func preparePosts(_ context.Context, p *pair) (pairTrial, error) {
 		if err := post(0); err != nil {
 			return err
 		}
-		return p.recordCost(column, 0.6, func() (int, error) { return closedLoop(ctx, length, post) })
+		return p.recordCost(column, bench.OfBestPeer(0.6), func() (int, error) { return closedLoop(ctx, length, post) })
 	}, p.reusePorts()
 }

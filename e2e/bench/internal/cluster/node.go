@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirmesh/weir/e2e/internal/caller"
+	"github.com/weirmesh/weir/e2e/internal/gatewayapi"
 	"github.com/weirmesh/weir/e2e/internal/proc"
 )
 
@@ -28,13 +30,16 @@ const (
 	serviceNetwork  = "10.96.0.0/16"
 	// proxyPath is a copy, since the sidecar's user may not be able to reach the original.
 	proxyPath = "/run/weir-proxy"
+	// routeCRDsPath is a copy too, since Go finds no module once the node has a home of its own.
+	routeCRDsPath = "/run/route-crds.yaml"
 )
 
 // makeNode prepares the new namespaces. All that is written from then on lands
 // in memory that only they see.
-func makeNode(weirPath string) error {
-	proxy, err := os.ReadFile(weirPath)
-	if err != nil {
+func makeNode(ctx context.Context, weirPath string) error {
+	proxy, err1 := os.ReadFile(weirPath)
+	crds, err2 := gatewayapi.RouteCRDs(ctx, gatewayapi.Standard)
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	if err := errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), unix.Mount("tmpfs", "/run", "tmpfs", 0, "")); err != nil {
@@ -43,6 +48,7 @@ func makeNode(weirPath string) error {
 	unix.Umask(0o022)
 	return errors.Join(
 		os.WriteFile(proxyPath, proxy, 0o755),
+		os.WriteFile(routeCRDsPath, []byte(strings.Join(crds, "\n---\n")), 0o644),
 		os.WriteFile("/run/hosts", []byte("127.0.0.1 localhost\n"+nodeIP+" "+controllerHost+"\n"), 0o644),
 		unix.Mount("/run/hosts", "/etc/hosts", "", unix.MS_BIND, ""),
 		os.Setenv("TMPDIR", "/run"), os.Setenv("HOME", "/run"), os.Setenv("NO_PROXY", "*"),

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/prometheus/common/model"
@@ -55,6 +56,19 @@ func (c *cluster) startMeshedPair(ctx context.Context, app application) (*pair, 
 		return nil, err
 	}
 	return pairs[0], nil
+}
+
+// startBesideReleased starts a pair of today's sidecars, and a pair of [bench.Settings.Released].
+func (c *cluster) startBesideReleased(ctx context.Context, app application) ([]*pair, error) {
+	const releasedPath = "/run/weir-proxy-released" // a copy, as [proxyPath] is
+	released, err := os.ReadFile(c.Released)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(releasedPath, released, 0o755); err != nil {
+		return nil, err
+	}
+	return c.startMeshedPairs(ctx, app, proxyPath, releasedPath)
 }
 
 // startMeshedPairs starts a pair for each build of weir-proxy, on the next two Services.

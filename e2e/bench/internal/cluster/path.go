@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -21,12 +20,8 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/proc"
 )
 
-const (
-	// releasedPath is a copy, as [proxyPath] is.
-	releasedPath = "/run/weir-proxy-released"
-	// endless is more bytes than any download has time for.
-	endless = 1 << 50
-)
+// endless is more bytes than any download has time for.
+const endless = 1 << 50
 
 // pathScenarios set a pair of sidecars against a pair of the released ones, where
 // sharing a connection costs most: every load goes to one port of one pod. Nothing
@@ -53,14 +48,7 @@ func pathScenarios() (all []bench.Scenario) {
 }
 
 func (l link) measure(ctx context.Context, c *cluster) (bench.Table, error) {
-	released, err := os.ReadFile(c.Released)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(releasedPath, released, 0o755); err != nil {
-		return nil, err
-	}
-	pairs, err := c.startMeshedPairs(ctx, httpApp, proxyPath, releasedPath)
+	pairs, err := c.startBesideReleased(ctx, httpApp)
 	if err != nil {
 		return nil, err
 	}
