@@ -85,7 +85,7 @@ func (r *routeRig) apply(document string) *unstructured.Unstructured {
 // installCRDs takes them from the module, and returns once the API server has them in force.
 func (r *routeRig) installCRDs(channel string) (crds []*unstructured.Unstructured) {
 	module := output(r.t, "go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api")
-	for _, kind := range []routes.Kind{routes.HTTP, routes.GRPC} {
+	for _, kind := range []routes.Kind{routes.GRPC, routes.HTTP} {
 		document, err := os.ReadFile(filepath.Join(module, "config/crd", channel, gatewayv1.GroupName+"_"+kind.Resource().Resource+".yaml"))
 		must(r.t, err)
 		crds = append(crds, r.apply(string(document)))

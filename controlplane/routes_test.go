@@ -49,9 +49,10 @@ func TestRoutesReachSidecarsWhileTheirCRDsComeAndGo(t *testing.T) {
 	}
 
 	r.installCRDs("experimental")
-	t.Run("every field arrives", func(t *testing.T) { everyFieldArrives(&routeRig{t: t, cluster: r.cluster, api: r.api}, first) })
+	// For another second, the controller's watch reads this by the old schema.
 	r.route(routes.HTTP, "web", `[{backendRefs: [{name: v1, port: 80}], retry: {attempts: 2}}]`)
 	r.awaitRules(web, "/>v1+retry")
+	t.Run("every field arrives", func(t *testing.T) { everyFieldArrives(&routeRig{t: t, cluster: r.cluster, api: r.api}, first) })
 	// The route is not written again: it only reads differently.
 	crds := r.installCRDs("standard")
 	r.awaitRules(web, "/>v1")
