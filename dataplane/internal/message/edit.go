@@ -179,7 +179,7 @@ type splicer struct {
 func (s *splicer) replace(from, to int, with string) {
 	s.w.Write(s.head[s.written:from])
 	if with != "" {
-		s.w.Write(unsafe.Slice(unsafe.StringData(with), len(with))) //nolint:gosec // a writer only reads
+		s.w.Write(unsafe.Slice(unsafe.StringData(with), len(with))) // a writer only reads
 	}
 	s.written = to
 }

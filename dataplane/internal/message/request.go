@@ -11,7 +11,7 @@ import (
 // None of its functions allocates, but for a header that is repeated.
 
 // text is an HTTP/1 head without a copy.
-func (h *Head) text() string { return unsafe.String(unsafe.SliceData(h.Bytes), len(h.Bytes)) } //nolint:gosec // see above
+func (h *Head) text() string { return unsafe.String(unsafe.SliceData(h.Bytes), len(h.Bytes)) }
 
 // MethodAndTarget are a request's, as they were sent.
 func (h *Head) MethodAndTarget() (method, target string) {
@@ -115,11 +115,12 @@ func (h *Head) Header(name string) (joined string, found bool) {
 	}
 	var all []string
 	for value := range h.Values(name) {
-		if !found {
+		switch {
+		case !found:
 			joined, found = value, true
-		} else if all == nil {
+		case all == nil:
 			all = []string{joined, value}
-		} else {
+		default:
 			all = append(all, value)
 		}
 	}

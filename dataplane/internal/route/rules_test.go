@@ -87,8 +87,9 @@ func bySpecification(rules []endpoints.Rule, c call) (name string) {
 			return strings.HasPrefix(value+"/", strings.TrimSuffix(m.Value, "/")+"/")
 		case endpoints.MatchRegexp:
 			return regexp.MustCompile("^(" + m.Value + ")$").MatchString(value)
+		default:
+			return value == m.Value
 		}
-		return value == m.Value
 	}
 	var best []int
 	for _, rule := range rules {
