@@ -81,8 +81,11 @@ func (c *call) claimTunnel() (claimed bool) {
 
 // admitTunnel is for a reply that ends HTTP on the link, and whose head the socket's input begins with.
 func (c *call) admitTunnel(socket *netpoll.Conn) fault.Fault {
+	reply := message.Head{Protocol: message.HTTP1, Bytes: socket.Input()[:c.reply.Size]}
+	if c.caller.restricted() && c.request.Method == http1.MethodConnect && isOrdinaryReply(c.reply.Status, &reply) {
+		return fault.Fault{Cause: fault.BadReply, Detail: "the application answered a CONNECT as it would any request, and so has opened no tunnel"}
+	}
 	if c.caller.peer.Tunnels == route.NoTunnel {
-		reply := message.Head{Protocol: message.HTTP1, Bytes: socket.Input()[:c.reply.Size]}
 		if accept, _ := reply.Header("sec-websocket-accept"); accept == "" || accept != c.webSocketAccept {
 			return fault.Fault{Cause: fault.BadReply, Detail: "the pod's InboundPolicy allows no upgrade but to a WebSocket"}
 		}
@@ -92,6 +95,14 @@ func (c *call) admitTunnel(socket *netpoll.Conn) fault.Fault {
 		return noRoomForTunnel
 	}
 	return fault.Fault{}
+}
+
+// isOrdinaryReply tells a 2xx to a CONNECT from a handler that ignores the method, whose server then goes
+// on reading requests. A tunnel's has no framing fields (RFC 9110 §9.3.6), but nor has an ordinary 204.
+func isOrdinaryReply(status int, reply *message.Head) bool {
+	_, sized := reply.Header("content-length")
+	_, coded := reply.Header("transfer-encoding")
+	return sized || coded || status == 204
 }
 
 // closesOnlyForUs reports a reply whose "Connection: close" need not end the caller's connection.

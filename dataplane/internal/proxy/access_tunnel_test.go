@@ -108,6 +108,21 @@ var waysPastAnOpenRequest = map[string]func(d *dialogue, next string){
 		d.ask(webSocketOffer + next)
 		d.answer(rig.Reply(426, ""))
 	},
+	"a CONNECT that a handler takes for any request": func(d *dialogue, next string) {
+		d.ask(publicRequest("CONNECT"))
+		d.answer(rig.OK(""))
+		d.ask(next)
+	},
+	"a CONNECT that a handler answers in chunks": func(d *dialogue, next string) {
+		d.ask(publicRequest("CONNECT"))
+		d.answer("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
+		d.ask(next)
+	},
+	"a CONNECT that a handler answers with no content": func(d *dialogue, next string) {
+		d.ask(publicRequest("CONNECT"))
+		d.answer("HTTP/1.1 204 No Content\r\n\r\n")
+		d.ask(next)
+	},
 	"other bytes behind a request": func(d *dialogue, next string) {
 		d.ask(publicRequest("POST"))
 		d.ask("\x00\r\n" + next)

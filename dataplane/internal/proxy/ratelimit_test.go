@@ -67,7 +67,8 @@ func TestCallerOverItsLimitUsesNoneOfTheRestsShare(t *testing.T) {
 	for range 5 {
 		expectLimited(t, s.Dial(), "1800")
 	}
-	for p.app.Poll() != nil { // each stream has had one dialled
+	for unused := p.app.Poll(); unused != nil; unused = p.app.Poll() { // each stream has had one dialled
+		unused.Close()
 	}
 	plain := p.callPlain("") // from the same address, but with no account
 	p.firstExchange(plain, rig.Get("c"))
