@@ -78,11 +78,21 @@ func (c *Caller) Serve(protocol detect.Finding) {
 		if c.Tunnel == nil || c.Tunnel.Failure() != fault.None && len(c.Socket.Input()) > 0 {
 			c.Dial()
 		}
+		if c.onlyChecksThePort() {
+			c.Socket.Close()
+			c.Peer.Close(c.Worker.Loop.Now())
+			return
+		}
 		if c.mayBeSidecar && c.seen == 0 {
 			c.Tunnel.Screen = c.screenOpening
 		}
 		c.Tunnel.Commit(c.Peer)
 	}
+}
+
+// onlyChecksThePort reports a caller that has left without a word, from a service that needs no endpoints of its own.
+func (c *Caller) onlyChecksThePort() bool {
+	return c.Peer.Destination.HasRules() && c.Tunnel.Failure() == fault.NoEndpoints && len(c.Socket.Input()) == 0 && c.Socket.ReadErr() != nil
 }
 
 // Terminate implements [netpoll.Owner].

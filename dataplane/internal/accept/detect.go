@@ -135,7 +135,7 @@ func (c *Caller) dialTime() time.Duration {
 func (c *Caller) deadline(finding detect.Finding) (when time.Duration, limited bool) {
 	switch {
 	// Its requests may be for other endpoints than the one that was dialled, whose news is thus no reason to give up.
-	case c.seen == 0 && c.Peer.Destination.Rules() != nil:
+	case c.seen == 0 && c.Peer.Destination.HasRules():
 		return 0, false
 	case c.seen == 0 && c.endpointSpoke():
 		return c.began + prefacePause, true

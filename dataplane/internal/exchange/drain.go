@@ -49,6 +49,12 @@ func (x *Exchange) drainMode(mode endpoints.Abandon) endpoints.Abandon {
 	return mode
 }
 
+// mayDrainReply is for a timeout. Many servers send a reply's head before they have done its work.
+func (x *Exchange) mayDrainReply() bool {
+	return x.state == Replying && x.ticket.HasSlot() && !x.drain.active && !x.drain.cancelled &&
+		x.drainMode(x.policy.OnTimeout) == endpoints.AbandonDrain
+}
+
 func (x *Exchange) cancel() {
 	x.drain.cancelled = true
 	x.actions |= Cancel

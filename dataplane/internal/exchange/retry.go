@@ -93,6 +93,12 @@ func (x *Exchange) backoff() time.Duration {
 	return x.rule.Retry.Backoff
 }
 
+// mayBackOff reports whether the caller will still be there, as far as can be told. One that has closed its side has probably left.
+func (x *Exchange) mayBackOff() bool {
+	limit := x.requestTimeout()
+	return x.caller != halfClosed && (limit == 0 || x.now+x.backoff() < x.started+limit)
+}
+
 // decideRace starts another dial beside a slow one, if there is anywhere else to go.
 func (x *Exchange) decideRace() retryKind {
 	switch {
@@ -134,7 +140,7 @@ func (x *Exchange) lostRace(e *Event) bool {
 // mayGoBetter reports whether another attempt could have another end.
 func (x *Exchange) mayGoBetter(e *Event) bool {
 	switch {
-	case x.backoff() > 0 && x.requestTimeout() > 0 && x.now+x.backoff() >= x.started+x.requestTimeout():
+	case x.backoff() > 0 && !x.mayBackOff():
 		return false
 	case e.Kind == ReplyHead:
 		return x.caller == present && slices.Contains(x.retriedStatuses(), e.Reply.Status)

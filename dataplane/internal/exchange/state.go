@@ -154,6 +154,10 @@ func (x *Exchange) begin() {
 		x.finish()
 		return
 	}
+	if x.caller == absent && !x.endpoints.HasRoomToSpare(x.ticket.Kind) {
+		x.dropCopy()
+		return
+	}
 	queued := x.endpoints.Acquire(&x.ticket, x.now)
 	if !queued {
 		x.granted()
@@ -189,12 +193,16 @@ func (x *Exchange) leaveQueue() {
 	switch {
 	case !left:
 	case x.caller == absent:
-		x.traffic.Counts[stats.CopiesDropped]++
-		x.recorded = true
-		x.finish()
+		x.dropCopy()
 	default:
 		x.fail(x.ticket.Explain(fault.CallerLeft))
 	}
+}
+
+func (x *Exchange) dropCopy() {
+	x.traffic.Counts[stats.CopiesDropped]++
+	x.recorded = true
+	x.finish()
 }
 
 func (x *Exchange) attached(connected bool) {
@@ -394,7 +402,13 @@ func (x *Exchange) timedOut(f fault.Fault) {
 		}
 	}
 	x.refuse(f, false)
-	x.carryOnWithoutCaller(x.policy.OnTimeout)
+	if f.Cause.IsRuleTimeout() && x.mayDrainReply() {
+		x.drain = drain{active: true, since: x.now}
+		x.record(Reply{})
+		x.ticket.Abandon(endpoints.AbandonDrain)
+	} else {
+		x.carryOnWithoutCaller(x.policy.OnTimeout)
+	}
 }
 
 // A caller that does not wait.
@@ -410,6 +424,8 @@ func (x *Exchange) callerHalfClosed() {
 	switch {
 	case x.WaitsForBound():
 		x.leaveQueue()
+	case x.state == Delayed:
+		x.fail(fault.Fault{Cause: fault.CallerLeft})
 	case x.state == Connecting:
 		x.noteUnanswered()
 	case x.state == Sent:

@@ -142,6 +142,9 @@ func (c *call) Send() exchange.Event {
 	if !upgrades {
 		edits = append(edits, removeUpgrade)
 	}
+	if c.otherUpgrades != "" {
+		edits = append(edits, message.Add("Upgrade", c.otherUpgrades))
+	}
 	c.server.edits = edits
 	head := replay.Head()
 	head.WriteHTTP1(socket, edits)
@@ -303,6 +306,9 @@ func (c *call) Terminate() {
 // Refuse implements [stage.Relay].
 func (c *call) Refuse(refusal exchange.Refusal) {
 	from, f := c.detach(), refusal.Fault
+	if to := c.r.Upstream(); to != nil && c.final && f.Cause.IsRuleTimeout() { // what the caller was behind with is to be drained
+		to.Socket.Wake()
+	}
 	keep := c.request.Persistent && !c.request.HTTP10 && c.request.Body.Ended() && c.request.Method != http1.MethodConnect &&
 		!c.server.worker.ShuttingDown()
 	switch {

@@ -3,6 +3,7 @@ package h1relay
 import (
 	"crypto/sha1" //nolint:gosec // RFC 6455 §4.2.2 asks for it, and nothing rests on its strength
 	"encoding/base64"
+	"slices"
 	"strings"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
@@ -17,7 +18,8 @@ import (
 
 // restrictions are what that comes to for one request.
 type restrictions struct {
-	hidesUpgrade bool
+	hidesUpgrade  bool
+	otherUpgrades string // that take the place of the field
 	// closesLink has the endpoint asked to close, or it could take a body that it has left unread for a request.
 	closesLink bool
 	// webSocketAccept is what the endpoint must answer with, to show that it has left HTTP for good.
@@ -36,14 +38,25 @@ func (c *call) restrict(peer *route.Peer) {
 	switch {
 	case peer.Tunnels == route.NoTunnel:
 		c.allowOnlyWebSocket()
-	case r.Upgrade && (c.caller.restricted() || peer.Destination.Rules() != nil):
-		protocols, _ := new(c.r.Replay().Head()).Header("upgrade")
-		c.hidesUpgrade = strings.Contains(strings.ToLower(protocols), "h2")
+	case r.Upgrade && (c.caller.restricted() || peer.Destination.HasRules()):
+		c.hideHTTP2Offer()
 	}
-	if c.hidesUpgrade {
+	if c.hidesUpgrade && c.otherUpgrades == "" {
 		r.Upgrade, r.OffersHTTP2 = false, false
 	}
 	r.ConnectionAuth = r.ConnectionAuth && !c.caller.keepsLogins()
+}
+
+func (c *call) hideHTTP2Offer() {
+	list, _ := new(c.r.Replay().Head()).Header("upgrade")
+	offers := strings.Split(strings.Clone(list), ",")
+	others := slices.DeleteFunc(slices.Clone(offers), func(offer string) bool {
+		name := strings.ToLower(strings.TrimSpace(offer))
+		return name == "h2" || strings.Contains(name, "h2c") || strings.HasPrefix(name, "http/2") // some servers only search for "h2c"
+	})
+	if len(others) < len(offers) {
+		c.hidesUpgrade, c.otherUpgrades = true, strings.Trim(strings.Join(others, ","), ", \t")
+	}
 }
 
 func (c *call) allowOnlyWebSocket() {

@@ -91,7 +91,7 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	lost, unused, pinged := c.lostSession, c.lostUnused, c.needsProbe
 	c.lostSession, c.lostUnused, c.needsProbe = false, false, false
 	switch {
-	case c.peer.Destination.Rules() != nil:
+	case c.peer.Destination.HasRules():
 		if pinged || c.outage || c.probe != nil || !c.hasGreeted() {
 			c.readyWithoutProbe()
 		}

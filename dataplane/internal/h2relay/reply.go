@@ -183,6 +183,7 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 	if !answered {
 		c.answerWith(&refusal, c.r.Traffic())
 		c.limitFlush()
+		c.regulate() // for a reply that is to be drained
 	}
 	if from := c.from; f.Cause == fault.OutOfResources && len(from.streams) == 0 && from.closing != goneAway { // its descriptor is needed
 		from.stopTaking()

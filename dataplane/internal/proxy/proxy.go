@@ -44,7 +44,10 @@ func New(group *netpoll.Group, limits stage.Limits, log *slog.Logger, seed uint6
 	workers := make([]*stage.Worker, len(loops))
 	for i, loop := range loops {
 		observer := observe.New(i, &p.taps, log)
-		workers[i] = &stage.Worker{Loop: loop, Limits: limits, Dialer: dialing.NewDialer(loop, observer), Observer: observer, Rand: rand.New(rand.NewPCG(seed, uint64(i+1)))}
+		workers[i] = &stage.Worker{
+			Loop: loop, Loops: len(loops), Limits: limits, Dialer: dialing.NewDialer(loop, observer), Observer: observer,
+			Rand: rand.New(rand.NewPCG(seed, uint64(i+1))),
+		}
 		loop.OnPanic(p.panics.Survive)
 		loop.OnTurn(observer.Lag.Observe)
 	}

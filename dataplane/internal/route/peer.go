@@ -128,7 +128,6 @@ type Destination struct {
 
 	meshed  atomic.Bool
 	route   atomic.Pointer[Route]
-	rules   atomic.Pointer[Rules]
 	callers atomic.Int32
 }
 
@@ -140,12 +139,18 @@ func (d *Destination) Route() *Route {
 	return d.route.Load()
 }
 
-// Rules decide on its HTTP requests, unless they are nil.
-func (d *Destination) Rules() *Rules { return d.rules.Load() }
+// HasRules reports whether its present route has.
+func (d *Destination) HasRules() bool {
+	r := d.Route()
+	return r != nil && r.Rules != nil
+}
 
-// SetRules applies from each caller's next request. The backends of the rules before
-// must keep their routes for [BackendLinger].
-func (d *Destination) SetRules(r *Rules) { d.rules.Store(r) }
+// SetRules replaces those of its route, which it must have. Only the goroutine that gives it routes may call it.
+func (d *Destination) SetRules(rules *Rules) {
+	r := *d.Route()
+	r.Rules = rules
+	d.SetRoute(&r)
+}
 
 // SetRoute replaces the route of a destination that is in no [Table].
 func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }

@@ -3,7 +3,7 @@
 //
 // A [Peer] has dialled a [Destination]. The [Table] gives that its present [Route],
 // and [Route.Decide] is asked for every request and tunnel, in every protocol. If the
-// destination has [Rules], they may send a request along another destination's route.
+// route has [Rules], they may send a request along another destination's route.
 package route
 
 import (
@@ -23,6 +23,8 @@ type Route struct {
 	Protocol  endpoints.Protocol
 	Endpoints *pool.Set
 	Fallback  *Fallback // optional
+	// Rules, if set, decide on each HTTP request. When they are replaced, their backends must keep their routes for [BackendLinger].
+	Rules *Rules
 	// Pinned says that the address is one pod's own. Its callers have chosen that pod, and get
 	// its closes and refusals, so that they can choose another.
 	Pinned bool
@@ -62,8 +64,8 @@ func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration, rng *r
 			d.ReplyEdits = message.RetryAfter(head.Protocol, retryAfter)
 		}
 	}
-	if rules := peer.Destination.Rules(); rules.apply(head) && d.Refusal == fault.None {
-		d.follow(rules.find(head), head, peer.Destination, rng)
+	if r.Rules.apply(head) && d.Refusal == fault.None {
+		d.follow(r.Rules.find(head), head, peer.Destination, rng)
 	}
 	d.Key = hashKey(&d.Route.Backend.Pool.Policy().Balancer, head)
 	return d

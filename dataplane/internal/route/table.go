@@ -44,6 +44,14 @@ func (t *Table) Entries(yield func(*Entry) bool) {
 	}
 }
 
+// Policy is that of a service's pool, or nil if no route leads there.
+func (t *Table) Policy(id endpoints.ServiceID) *endpoints.Policy {
+	if e := t.entries[id]; e != nil {
+		return e.Backend.Pool.Policy()
+	}
+	return nil
+}
+
 // NewPool makes a pool that suits the table's loops and seed.
 func (t *Table) NewPool(policy endpoints.Policy) *pool.Pool {
 	return pool.New(policy, t.loops, rand.New(rand.NewPCG(t.rng.Uint64(), 0)), t.capacity)
@@ -107,7 +115,6 @@ func (t *Table) newRoute(d *Destination, to *endpoints.Service, noController *at
 func (t *Table) Remove(d *Destination, now time.Duration) (review bool) {
 	old := d.Route()
 	d.SetRoute(nil)
-	d.SetRules(nil)
 	d.meshed.Store(false)
 	t.release(d, old, now)
 	return old != nil

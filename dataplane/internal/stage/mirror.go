@@ -16,11 +16,8 @@ import (
 const (
 	// MaxMirroredBody is the largest body of a request that is copied.
 	MaxMirroredBody = 1 << 20
-	// copyShare is the part of the buffer memory that copies may count as, each with
-	// its bytes and copyOverhead, and copyConnectionShare that of the connections
-	// which may be in use for one more to be made.
-	copyShare, copyConnectionShare = 8, 2
-	copyOverhead                   = 4 << 10
+	// Copies may have these parts of a loop's buffer memory and of its connections.
+	copyMemoryShare, copyConnectionShare = 8, 32
 )
 
 // copies is a request as far as it has come, and the mirrors that are to get it.
@@ -33,8 +30,17 @@ type copies struct {
 
 func (w *Worker) hasRoomForCopy(bytes int) bool {
 	memory := w.Loop.Buffers()
-	return w.copyBytes+bytes <= memory.Limit()/copyShare && !memory.Tight() && !w.closing &&
-		w.Dialer.InUse() < w.Limits.MaxConnections/copyConnectionShare
+	return w.copyBytes+bytes <= memory.Limit()/copyMemoryShare && !memory.Tight() && !w.closing &&
+		w.copies.Len() < max(w.Limits.MaxConnections/w.Loops/copyConnectionShare, 1) && w.Dialer.InUse() < w.Limits.MaxConnections/2
+}
+
+// abandonCopies has them count as requests whose callers have gone.
+func (w *Worker) abandonCopies() {
+	for w.copies.Len() > 0 {
+		r := w.copies.Front()
+		r.copyNode.Remove()
+		w.Loop.Step(r.user.Owner, func() { r.Handle(exchange.Event{Kind: exchange.CallerGone}) })
+	}
 }
 
 // Mirrored reports that copies wait for the rest of the request.
@@ -72,7 +78,9 @@ func (r *Request) keepForCopies(data []byte) {
 
 func (r *Request) sendCopies() {
 	c := r.copies
-	for len(c.decisions) > 0 && r.worker.hasRoomForCopy(c.bytes+copyOverhead) {
+	r.worker.copyBytes -= c.bytes
+	c.bytes = 0
+	for len(c.decisions) > 0 && r.worker.hasRoomForCopy(c.request.Size()) {
 		next, demand := r.httpRelay().Copy()
 		if next == nil {
 			break
@@ -86,8 +94,9 @@ func (r *Request) sendCopies() {
 
 func (r *Request) startCopy(c *copies, demand pool.Demand) {
 	w, head := r.worker, c.request.Head()
-	r.Decision, r.copyBytes = c.decisions[0], c.bytes+copyOverhead
+	r.Decision, r.copyBytes = c.decisions[0], c.request.Size()
 	w.copyBytes += r.copyBytes
+	w.copies.PushBack(&r.copyNode, r)
 	r.x.Replay.KeepHead(&head)
 	r.x.Replay.KeepBody(c.request.Body(), 0)
 	demand.Caller, demand.Key = c.caller, r.Decision.Key

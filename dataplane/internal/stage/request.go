@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -45,7 +46,8 @@ type Request struct {
 	timer    *netpoll.Timer
 	user     upstream.User
 	x        exchange.Exchange
-	hijacked pool.Lease // on its way to [Request.Hijack]
+	hijacked pool.Lease         // on its way to [Request.Hijack]
+	copyNode list.Node[Request] // in the worker's copies
 	use
 }
 
@@ -220,6 +222,7 @@ func (r *Request) Clear() {
 		r.dropCopies()
 	}
 	r.worker.copyBytes -= r.copyBytes
+	r.copyNode.Remove()
 	r.x.Clear(r.worker.Loop.Now())
 	r.use = use{}
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
@@ -33,6 +34,7 @@ type Limits struct {
 // Worker is what the requests of one loop share. Only that loop may use it.
 type Worker struct {
 	Loop     *netpoll.Loop
+	Loops    int // that share the limits
 	Limits   Limits
 	Dialer   *upstream.Dialer
 	Observer *observe.Observer
@@ -40,12 +42,14 @@ type Worker struct {
 
 	head      message.Head // that is being decided on, which would escape from the stack
 	closing   bool
-	copyBytes int // that the mirrors' copies count as
+	copies    list.List[Request] // that mirrors are being sent
+	copyBytes int                // of those, and of the ones that wait for the rest of their requests
 }
 
 // BeginShutdown has connections close as soon as they have nothing to do.
 func (w *Worker) BeginShutdown() {
 	w.closing = true
+	w.abandonCopies()
 	w.Dialer.StopPooling()
 	w.Loop.WakeAll()
 }

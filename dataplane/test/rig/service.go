@@ -62,13 +62,7 @@ func (s *Listener) Call(request string) *Peer {
 }
 
 // SetEndpoints replaces the endpoints, and applies any change to s.Service.
-func (s *Listener) SetEndpoints(members ...*Endpoint) {
-	u := endpoints.Update{Snapshot: true}
-	for _, e := range members {
-		u.Added = append(u.Added, e.Endpoint)
-	}
-	s.apply(u)
-}
+func (s *Listener) SetEndpoints(members ...*Endpoint) { s.rig.Apply(s.Update(members...)) }
 
 // SetPolicy replaces the policy.
 func (s *Listener) SetPolicy(policy string) {
@@ -86,16 +80,29 @@ func (s *Listener) SetRules(rules ...endpoints.Rule) {
 	s.apply(endpoints.Update{})
 }
 
+// Update is all of the service as it stands, with these endpoints, for [Rig.Apply].
+func (s *Listener) Update(members ...*Endpoint) endpoints.Update {
+	u := endpoints.Update{Address: s.key, Service: new(s.Service), Snapshot: true}
+	for _, e := range members {
+		u.Added = append(u.Added, e.Endpoint)
+	}
+	return u
+}
+
+// Apply makes several changes in one step, as an edit of the file does.
+func (r *Rig) Apply(updates ...endpoints.Update) {
+	r.Turn(0) // to read the clock
+	r.must(r.standalone.Apply(updates))
+}
+
 // Only is the backends of a rule that sends all to this service.
 func (s *Listener) Only() []endpoints.RuleBackend {
 	return []endpoints.RuleBackend{{Service: s.ID, Weight: 1}}
 }
 
 func (s *Listener) apply(u endpoints.Update) {
-	service := s.Service
-	u.Address, u.Service = s.key, &service
-	s.rig.Turn(0) // to read the clock
-	s.rig.must(s.rig.standalone.Apply([]endpoints.Update{u}))
+	u.Address, u.Service = s.key, new(s.Service)
+	s.rig.Apply(u)
 }
 
 // Pin makes the address that of one pod, as an endpoint at that very address does.

@@ -99,15 +99,23 @@ func TestMirrorInAnyTroubleLeavesTheRealRequestsAlone(t *testing.T) {
 	}
 }
 
-func TestCopyNeverWaitsForABound(t *testing.T) {
+func TestCopiesLeaveHalfOfABoundToTheMirrorsOwnCallers(t *testing.T) {
 	s := newScene(t, "").mirror()
-	s.v2.SetPolicy("pool.maxConnections=1")
+	s.v2.SetPolicy("pool.maxConnections=2")
 	s.web.Call(rig.Get("a"))
-	mirror := s.v2.pod.Receive(rig.Get("a"))
+	s.v2.pod.Receive(rig.Get("a"))
 	s.web.Call(rig.Get("b"))
 	s.expectDrops(t, 1)
-	mirror.Send(rig.OK(""))
-	mirror.ExpectSilence()
+	s.v2.Call(rig.Get("real"))
+	s.v2.pod.Receive(rig.Get("real"))
+}
+
+func TestShutdownWaitsForNoCopy(t *testing.T) {
+	s := newScene(t, "").mirror()
+	s.web.Call(rig.Get("a"))
+	mirror := s.v2.pod.Receive(rig.Get("a"))
+	s.BeginShutdown()
+	mirror.ExpectFIN()
 }
 
 func TestCopyOutlivesItsCaller(t *testing.T) {
@@ -150,16 +158,17 @@ func TestLargeRequestIsNotCopied(t *testing.T) {
 }
 
 func TestCopiesLeaveRoomForRealRequests(t *testing.T) {
-	for name, limits := range map[string]rig.Config{"connections": {MaxConnections: 40}, "memory": {BufferLimit: 1 << 20}} {
+	large := rig.Get(strings.Repeat("a", 8<<10))
+	for name, limits := range map[string]rig.Config{"connections": {MaxConnections: 20 * 32}, "memory": {BufferLimit: 20 * 8 * len(large)}} {
 		t.Run(name, func(t *testing.T) {
 			s := sceneOf(rig.New(t, limits), "").mirror()
-			caller := s.web.Call(rig.Get("a"))
-			server := s.v1.pod.Receive(rig.Get("a"))
+			caller := s.web.Call(large)
+			server := s.v1.pod.Receive(large)
 			for range 100 {
 				server.Relay(rig.OK("a"), caller)
-				caller.Relay(rig.Get("a"), server)
+				caller.Relay(large, server)
 			}
-			if slots := s.v2.Figures().Pool.Slots; slots < 10 || slots > 32 {
+			if slots := s.v2.Figures().Pool.Slots; slots != 20 {
 				t.Errorf("a mirror that never answers has %d copies", slots)
 			}
 			s.web.Call(rig.Get("b"))

@@ -1,7 +1,9 @@
 package routing
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -77,6 +79,41 @@ func TestBackendThatIsRemovedServesTheRequestsThatWaitForIt(t *testing.T) {
 	s.Advance(route.BackendLinger)
 	if s.v1.Figures() != nil {
 		t.Error("the backend is still there")
+	}
+}
+
+func TestEditThatPutsARouterInFrontFailsNoWaiterAndKeepsTheBound(t *testing.T) {
+	for name, ids := range map[string]struct{ router, backend string }{"a new router": {router: "router"}, "a new backend": {backend: "backend"}} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, "pool.maxConnections=1")
+			caller := s.v1.Call(rig.Get("a"))
+			server := s.v1.pod.Receive(rig.Get("a"))
+			s.v1.Call(rig.Get("b"))
+			s.Settle()
+
+			router, backend := s.v1.Update(), s.v1.Update(s.v1.pod)
+			router.Service.ID.Name, backend.Service.ID.Name = cmp.Or(ids.router, s.v1.ID.Name), cmp.Or(ids.backend, s.v1.ID.Name)
+			backend.Address, backend.Name = netip.AddrPort{}, backend.Service.ID
+			router.Service.Policy = s.Policy("")
+			router.Service.Routes = &endpoints.Routes{Rules: []endpoints.Rule{{Backends: []endpoints.RuleBackend{{Service: backend.Name, Weight: 1}}}}}
+			s.Apply(router, backend)
+			s.v1.pod.ExpectNoDial()
+			server.Relay(rig.OK("a"), caller)
+			server.Expect(rig.Get("b"))
+			server.Send("HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
+			s.Advance(route.BackendLinger)
+			caller.Send(rig.Get("c"))
+			s.v1.pod.Receive(rig.Get("c"))
+		})
+	}
+}
+
+func TestCheckOfThePortIsNoFailure(t *testing.T) {
+	s := newScene(t, "")
+	s.splitByPath()
+	s.web.Dial().Close()
+	if failures := s.web.Figures().Stats.Errors; failures != [fault.Count]uint64{} {
+		t.Errorf("counted %v", failures)
 	}
 }
 
@@ -198,8 +235,10 @@ func TestOtherProtocolsGoToTheServicesOwnEndpoints(t *testing.T) {
 func TestOfferOfHTTP2IsDroppedSoThatLaterRequestsMeetTheRules(t *testing.T) {
 	s := newScene(t, "")
 	s.splitByPath()
-	s.web.Call("GET /a HTTP/1.1\r\nHost: test\r\nUpgrade: h2c\r\n\r\n")
-	s.v1.pod.Receive(rig.Get("a"))
+	for offer, want := range map[string]string{"h2c": "", "H2C, websocket": "Upgrade: websocket\r\n", "ssh2": "upgrade: ssh2\r\n"} {
+		s.web.Call("GET /a HTTP/1.1\r\nupgrade: " + offer + "\r\n\r\n")
+		s.v1.pod.Receive("GET /a HTTP/1.1\r\n" + want + "\r\n")
+	}
 }
 
 func TestRoutedRequestAllocatesNothing(t *testing.T) {

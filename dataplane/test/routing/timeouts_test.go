@@ -59,6 +59,31 @@ func TestRulesTimeoutCoversTheReplysBody(t *testing.T) {
 	}
 }
 
+func TestReplyThatTimesOutKeepsItsSlotUntilItsEnd(t *testing.T) {
+	s := newScene(t, "pool.maxConnections=1 pool.maxStreams=1")
+	s.web.SetRules(endpoints.Rule{Matches: under("/h2"), Backends: s.v2.Only(), Timeouts: within(time.Second)},
+		endpoints.Rule{Backends: s.v1.Only(), Timeouts: within(time.Second)})
+	caller, client := s.web.Call(rig.Get("a")), s.web.Dial().Client()
+	server := s.v1.pod.Receive(rig.Get("a"))
+	server.Relay("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n", caller)
+	client.Say(get(1, "/h2"))
+	session := s.v2.hear(get(1, "/h2"))
+	session.Pass(client, "headers 1 :status=200")
+	s.Advance(time.Second)
+	caller.ExpectFIN()
+	client.Hear("reset 1 INTERNAL_ERROR")
+
+	s.web.Call(rig.Get("b"))
+	client.Say(get(3, "/h2"))
+	s.v1.pod.ExpectNoDial()
+	server.ExpectSilence()
+	session.HearNothing()
+	server.Send("late")
+	server.Expect(rig.Get("b"))
+	session.Say("data 1 late end")
+	session.Hear(get(3, "/h2"))
+}
+
 func TestRulesTimeoutEndsWithAnUpgrade(t *testing.T) {
 	const upgrade = "GET / HTTP/1.1\r\nHost: test\r\nUpgrade: websocket\r\n\r\n"
 	s := newScene(t, "")
@@ -99,15 +124,17 @@ func TestReplyIsDeliveredIfItsRetryCouldNotBeginInTime(t *testing.T) {
 }
 
 func TestCallerThatLeavesDuringABackoffGetsNoRetry(t *testing.T) {
-	s := newScene(t, "")
-	s.web.SetRules(endpoints.Rule{Backends: s.v1.Only(), Retry: &endpoints.RuleRetry{Codes: []int{503}, Backoff: 100 * ms}})
-	caller := s.web.Call(rig.Get("a"))
-	server := s.v1.pod.Receive(rig.Get("a"))
-	server.Send(rig.Reply(503, ""))
-	s.Settle()
-	caller.Reset()
-	s.Advance(time.Second)
-	server.ExpectSilence()
+	for _, leave := range []func(*rig.Peer){(*rig.Peer).Reset, (*rig.Peer).Close} {
+		s := newScene(t, "")
+		s.web.SetRules(endpoints.Rule{Backends: s.v1.Only(), Retry: &endpoints.RuleRetry{Codes: []int{503}, Backoff: 100 * ms}})
+		caller := s.web.Call(rig.Get("a"))
+		server := s.v1.pod.Receive(rig.Get("a"))
+		server.Send(rig.Reply(503, ""))
+		s.Advance(50 * ms)
+		leave(caller)
+		s.Advance(time.Second)
+		server.ExpectSilence()
+	}
 }
 
 func TestPostIsRetriedOnlyByARuleThatNamesItsMethod(t *testing.T) {

@@ -41,7 +41,7 @@ type routing struct {
 	lacksRules bool
 }
 
-// followRoutes comes before the address gets its route to a service, which may be nil.
+// followRoutes comes after the address has got its route to a service, which may be nil.
 func (out *Outbound) followRoutes(sub *subscription, to *endpoints.Service) {
 	var latest endpoints.Service
 	if to != nil {
@@ -108,16 +108,21 @@ func (out *Outbound) followBackend(name endpoints.ServiceID) *backend {
 }
 
 func (out *Outbound) putInForce(sub *subscription) {
-	sub.SetRules(route.Compile(sub.routes, func(name endpoints.ServiceID) *route.Destination {
-		if name == sub.service {
-			return &sub.Destination
-		} else if b := sub.next[name]; b != nil {
-			return &b.Destination
-		}
-		return nil
-	}))
+	if sub.Route() != nil {
+		sub.SetRules(route.Compile(sub.routes, sub.resolve))
+	}
 	out.release(sub.inForce)
 	sub.inForce, sub.next, sub.lacksRules = sub.next, nil, false
+}
+
+// resolve is the [route.Resolver] of the latest routes.
+func (sub *subscription) resolve(name endpoints.ServiceID) *route.Destination {
+	if name == sub.service {
+		return &sub.Destination
+	} else if b := sub.next[name]; b != nil {
+		return &b.Destination
+	}
+	return nil
 }
 
 func (out *Outbound) release(backends backendSet) {

@@ -150,8 +150,8 @@ func (out *Outbound) Apply(u *endpoints.Update) {
 		return
 	}
 	sub.state = sub.stateAfter(u)
-	out.followRoutes(sub, u.Service)
 	out.dispatcher.Apply(&sub.Destination, u, &out.noController)
+	out.followRoutes(sub, u.Service)
 	out.reviewWaiters(sub)
 	out.scheduleExpiry(sub)
 }

@@ -22,20 +22,19 @@ type Standalone struct {
 
 	dispatcher *accept.Dispatcher
 	ports      map[netip.AddrPort]*port
-	unlisted   map[endpoints.ServiceID]*service // those that only rules lead to
-	backends   map[*service]bool                // that the rules in force name
+	services   map[place]*service
 }
 
 type port struct {
-	listener *netpoll.Listener
-	service
+	listener    *netpoll.Listener
+	destination route.Destination
 }
 
 // New starts with no services.
 func New(d *accept.Dispatcher) *Standalone {
 	return &Standalone{
 		MaxListeners: math.MaxInt, dispatcher: d,
-		ports: make(map[netip.AddrPort]*port), unlisted: make(map[endpoints.ServiceID]*service),
+		ports: make(map[netip.AddrPort]*port), services: make(map[place]*service),
 	}
 }
 
@@ -47,43 +46,22 @@ func (s *Standalone) Apply(updates []endpoints.Update) error {
 	}
 	var removed []*service
 	rulesChanged := false
-	for i := range updates {
-		u := &updates[i]
-		to := s.serviceFor(u)
-		switch {
-		case to == nil:
-		case u.Service != nil:
-			rulesChanged = rulesChanged || to.id != u.Service.ID || to.routes != u.Service.Routes
-			to.id, to.routes = u.Service.ID, u.Service.Routes
-			s.dispatcher.Apply(&to.destination, u, nil)
-		case byName(*u):
-			delete(s.unlisted, u.Name)
-			removed = append(removed, to)
-		default:
-			s.unbind(u.Address)
-			removed = append(removed, to)
+	for _, u := range updates {
+		gone, changed := s.update(u)
+		rulesChanged = rulesChanged || changed
+		if gone != nil {
+			removed = append(removed, gone)
 		}
 	}
-	wereBackends := s.backends
-	if rulesChanged || len(removed) > 0 {
+	if rulesChanged {
 		s.compileRules()
 	}
+	s.publish()
 	// Removals come last, so that a service that changes its address keeps its pools.
 	for _, gone := range removed {
-		s.remove(gone, wereBackends[gone])
+		s.remove(gone)
 	}
 	return nil
-}
-
-// serviceFor returns nil for the removal of one that is not there.
-func (s *Standalone) serviceFor(u *endpoints.Update) *service {
-	if p := s.ports[u.Address]; p != nil {
-		return &p.service
-	}
-	if s.unlisted[u.Name] == nil && u.Service != nil {
-		s.unlisted[u.Name] = new(service)
-	}
-	return s.unlisted[u.Name]
 }
 
 // bindWithinLimit keeps the listeners that are to go open until the new ones are bound,
@@ -133,7 +111,7 @@ func (s *Standalone) bindNew(updates []endpoints.Update) error {
 }
 
 func (s *Standalone) bind(address netip.AddrPort) error {
-	p := &port{service: service{destination: route.Destination{Address: address, Listening: true}}}
+	p := &port{destination: route.Destination{Address: address, Listening: true}}
 	err := s.listen(p, address)
 	if err == nil {
 		s.ports[address] = p
