@@ -34,7 +34,7 @@ func NewReplay(memory *buffer.Pool) Replay { return Replay{memory: memory} }
 
 // KeepHead copies the request's head. It comes first.
 func (r *Replay) KeepHead(h *message.Head) {
-	r.head, r.headEnd = message.Head{Protocol: h.Protocol, Method: h.Method}, len(h.Bytes)
+	r.head, r.headEnd = message.Head{Protocol: h.Protocol, Method: h.Method, Irregular: h.Irregular}, len(h.Bytes)
 	r.bytes.Append(r.memory, h.Bytes)
 	r.fields.Hold(r.memory, h.Fields)
 }

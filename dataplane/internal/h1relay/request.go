@@ -79,7 +79,7 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	c.request, c.hasBody = *head, !head.Body.Ended()
 	from, r := c.caller, &c.request
 	c.unreadInQueue, from.peer.Unread = from.peer.Unread, false
-	c.r.Replay().KeepHead(&message.Head{Protocol: message.HTTP1, Method: r.Method, Bytes: from.conn.Input()[:r.Size]})
+	c.r.Replay().KeepHead(&message.Head{Protocol: message.HTTP1, Method: r.Method, Irregular: r.Irregular, Bytes: from.conn.Input()[:r.Size]})
 	from.conn.Consume(r.Size)
 	// What has come of the body is checked first, so that a request that is
 	// already known to be bad reaches no endpoint.
@@ -128,7 +128,7 @@ func (c *call) keepsLink() bool {
 // Send implements [stage.Relay].
 func (c *call) Send() exchange.Event {
 	socket, replay := c.r.Upstream().Socket, c.r.Replay()
-	c.attempt = attempt{}
+	c.attempt, c.closesLink = attempt{}, c.guardsBody && c.bodyMayHoldRequest()
 	edits := c.server.editsFrom(c.r.Decision.RequestEdits)
 	if c.hideClose {
 		edits = append(edits, removeConnection)

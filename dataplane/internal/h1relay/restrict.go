@@ -20,8 +20,9 @@ import (
 type restrictions struct {
 	hidesUpgrade  bool
 	otherUpgrades string // that take the place of the field
-	// closesLink has the endpoint asked to close, or it could take a body that it has left unread for a request.
-	closesLink bool
+	// guardsBody says that the endpoint must not take a body that it leaves unread for a request, and
+	// closesLink that it is asked to close for that.
+	guardsBody, closesLink bool
 	// webSocketAccept is what the endpoint must answer with, to show that it has left HTTP for good.
 	webSocketAccept string
 }
@@ -65,12 +66,15 @@ func (c *call) allowOnlyWebSocket() {
 	case d.Refusal != fault.None:
 	case r.Method == http1.MethodConnect:
 		d.Refusal = fault.RequestDenied
-	case r.Irregular:
-		d.Refusal = fault.AmbiguousRequest
 	case r.Upgrade && r.Method == http1.MethodGet && !c.hasBody:
 		c.webSocketAccept = webSocketAccept(new(c.r.Replay().Head()))
 	}
-	c.hidesUpgrade, c.closesLink = r.Upgrade && c.webSocketAccept == "", c.hasBody
+	c.hidesUpgrade, c.guardsBody = r.Upgrade && c.webSocketAccept == "", c.hasBody
+}
+
+// bodyMayHoldRequest is for a request that is about to be sent. What has yet to come may hold anything.
+func (c *call) bodyMayHoldRequest() bool {
+	return !c.request.Body.Ended() || http1.MayHoldRequest(c.r.Replay().Body())
 }
 
 // webSocketAccept is empty unless the request asks for a WebSocket and nothing else.

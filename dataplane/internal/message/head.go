@@ -29,6 +29,8 @@ type Head struct {
 	Protocol Protocol
 	// Method is a request's.
 	Method http1.Method
+	// Irregular is as for an [http1.Request].
+	Irregular bool
 	// Bytes is an HTTP/1 head as it came, and Fields an HTTP/2 one.
 	Bytes  []byte
 	Fields []http2.Field

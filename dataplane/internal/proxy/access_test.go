@@ -216,6 +216,29 @@ func TestRulesOnTrialCountAndLogAndChangeNothing(t *testing.T) {
 	})
 }
 
+func TestAuditCountsWhatRulesWouldRefuseForItsForm(t *testing.T) {
+	for request, counted := range map[string]uint64{
+		"GET /public HTTP/1.1\nHost: test\n\n":     1,
+		publicRequest("GET", "Upgrade: SPDY/3.1"):  1,
+		publicRequest("GET", "Upgrade: websocket"): 0,
+	} {
+		p := newMesh(t, rig.Config{}).pod(endpoints.InboundRule{Audit: only(anyPublic)})
+		p.callPlain(request)
+		p.app.Receive(request)
+		if got := p.stats().Counts[stats.AuditedRequests]; got != counted {
+			t.Errorf("%q was counted %d times", request, got)
+		}
+	}
+}
+
+func TestBodyThatCanHoldNoRequestKeepsItsConnectionUnderRules(t *testing.T) {
+	eachKindOfCaller(t, endpoints.InboundRule{Allow: only(anyPublic)}, func(_ *testing.T, p *meshedPod, dial func() *rig.Peer) {
+		caller := dial()
+		server := p.firstExchange(caller, rig.Post("public"))
+		exchange(caller, rig.Post("public"), server)
+	})
+}
+
 func TestRequestThatIsJudgedAndLimitedAllocatesNothing(t *testing.T) {
 	ample := endpoints.RateLimit{Policy: "p", Requests: 1e6, Per: 1000 * ms}
 	p := newMesh(t, rig.Config{}).pod(endpoints.InboundRule{Allow: only(getHealth, anyPublic), Audit: only(anyPublic), TotalRate: ample, CallerRate: ample})

@@ -171,6 +171,12 @@ var waysThatNeedTheApplication = map[string]func(d *dialogue, next string){
 		d.ask(publicRequest("POST", "Connection: keep-alive", fmt.Sprint("Content-Length: ", len(next))) + next)
 		d.answer(rig.OK("unread"))
 	},
+	"an unread body that the next request's head completes": func(d *dialogue, next string) {
+		start, _, _ := strings.Cut(next, " HTTP/")
+		d.ask(publicRequest("POST", fmt.Sprint("Content-Length: ", len(start)+1)) + start + "?")
+		d.answer(rig.OK("unread"))
+		d.ask(publicRequest("GET"))
+	},
 	"an upgrade to another protocol": func(d *dialogue, next string) {
 		d.ask(publicRequest("GET", "Connection: Upgrade", "Upgrade: SPDY/3.1"))
 		d.answer("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n")

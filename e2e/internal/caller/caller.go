@@ -93,6 +93,7 @@ func (c *Caller) Do(method string) Result {
 type Request struct {
 	Method, Target string
 	Fields         string // each with its CRLF
+	Body           string // whose length Fields must give
 	Echoed         string // the [IDField] that a 200 must have
 }
 
@@ -100,7 +101,7 @@ type Request struct {
 func (c *Caller) Ask(r Request) Result {
 	c.id = r.Echoed
 	defer func() { c.id = "" }()
-	if err := c.send(r.Method, r.Target, r.Fields+"\r\n"); err != nil {
+	if err := c.send(r.Method, r.Target, r.Fields+"\r\n"+r.Body); err != nil {
 		return c.fail(err)
 	}
 	return c.Receive()

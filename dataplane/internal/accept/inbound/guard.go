@@ -3,6 +3,7 @@ package inbound
 import (
 	"bytes"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/accept"
@@ -51,7 +52,7 @@ func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cau
 	if wait := c.takeToken(now); wait > 0 {
 		return fault.RateLimited, wait
 	}
-	if cause := c.onTrial.refusal(head); cause != fault.None {
+	if cause := c.onTrial.objection(head); cause != fault.None {
 		c.traffic().Counts[stats.AuditedRequests]++
 		c.log("Request let in by audit mode", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
 	}
@@ -62,6 +63,8 @@ func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cau
 func (g *grant) refusal(head *message.Head) fault.Cause {
 	if g == nil {
 		return fault.None
+	} else if head.Irregular {
+		return fault.AmbiguousRequest
 	}
 	switch g.Judge(head) {
 	case access.Allowed:
@@ -71,6 +74,17 @@ func (g *grant) refusal(head *message.Head) fault.Cause {
 	default:
 		return fault.RequestDenied
 	}
+}
+
+// objection is [grant.refusal] for an audit, which also counts a request that rules would take an upgrade from.
+func (g *grant) objection(head *message.Head) fault.Cause {
+	if cause := g.refusal(head); g == nil || cause != fault.None {
+		return cause
+	}
+	if offer, found := head.Header("upgrade"); found && !strings.EqualFold(offer, "websocket") && !strings.EqualFold(offer, "h2c") {
+		return fault.RequestDenied
+	}
+	return fault.None
 }
 
 // takeToken returns zero, or how long the caller must wait for one.

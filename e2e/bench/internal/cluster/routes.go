@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os/exec"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weirmesh/weir/e2e/bench/configs"
@@ -19,6 +20,12 @@ import (
 
 const fewRules, manyRules = 50, 500
 
+// Under access rules the second of these bodies costs a connection to the application.
+var (
+	order        = `{"note": "leave it with a neighbour", "items": [` + strings.Repeat(`{"name": "garden chair", "count": 2}, `, 12) + `{}]}`
+	suspectOrder = strings.Replace(order, "leave it", "put that", 1)
+)
+
 // routesContest is the same requests through two pairs of sidecars, each with so many rules.
 // The second pair is the base of the ratios.
 type routesContest struct {
@@ -27,13 +34,16 @@ type routesContest struct {
 	base        string
 	released    bool // whether the base is that build
 	target      bench.Target
+	body        string // that makes POSTs of the requests, if set
 }
 
 func routeScenarios() (all []bench.Scenario) {
 	for _, k := range []routesContest{
-		{"routes-none", "no routes", [2]int{}, "released", true, bench.BesideBestPeer()},
-		{"routes-50", "50 rules that each change a header, and access rules", [2]int{fewRules, 0}, "no routes", false, bench.Of("no routes", 1.15)},
-		{"routes-500", "500 rules that each change a header, and access rules", [2]int{manyRules, fewRules}, "50 rules", false, bench.Of("50 rules", 2)},
+		{"routes-none", "no routes", [2]int{}, "released", true, bench.BesideBestPeer(), ""},
+		{"routes-50", "50 rules that each change a header, and access rules", [2]int{fewRules, 0}, "no routes", false, bench.Of("no routes", 1.15), ""},
+		{"routes-50-post", "those 50 rules, and POSTs of JSON", [2]int{fewRules, 0}, "no routes", false, bench.Of("no routes", 1.15), order},
+		{"routes-50-suspect", "those 50 rules, and POSTs that could hold a request", [2]int{fewRules, 0}, "no routes", false, bench.Of("no routes", 1.15), suspectOrder},
+		{"routes-500", "500 rules that each change a header, and access rules", [2]int{manyRules, fewRules}, "50 rules", false, bench.Of("50 rules", 2), ""},
 	} {
 		all = append(all, bench.Scenario{
 			Name:          k.name,
@@ -65,7 +75,7 @@ func (k routesContest) run(ctx context.Context, c *cluster) (_ bench.Table, err 
 	err = c.runPairs(ctx, table, pairs, 2*c.Duration, func(ctx context.Context, p *pair) (pairTrial, error) {
 		rules := k.rules[slices.Index(pairs, p)]
 		resources := newAPI(max(rules, fewRules))
-		requests := apiRequests(resources, rules > 0)
+		requests := apiRequests(resources, rules > 0, k.body)
 		if rules > 0 {
 			if err := errors.Join(c.applyRules(ctx, p, resources), p.awaitRules(ctx, requests)); err != nil {
 				return nil, err

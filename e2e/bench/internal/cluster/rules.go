@@ -59,14 +59,21 @@ func newAPI(rules int) (resources []apiResource) {
 }
 
 // apiRequests has one for each rule, in a fixed random order. If routed, each reply must name the rule.
-func apiRequests(resources []apiResource, routed bool) (requests []caller.Request) {
+// With a body they are POSTs, for the rules that take those.
+func apiRequests(resources []apiResource, routed bool, body string) (requests []caller.Request) {
 	for _, resource := range resources {
 		for _, r := range resource.Rules {
 			request := caller.Request{Method: r.method, Target: r.target, Fields: usualFields + r.field + caller.IDField + ": " + unrouted + "\r\n", Echoed: unrouted}
 			if routed {
 				request.Echoed = r.Name
 			}
-			requests = append(requests, request)
+			if body != "" {
+				request.Method, request.Body = http.MethodPost, body
+				request.Fields += fmt.Sprintf("Content-Type: application/json\r\nContent-Length: %d\r\n", len(body))
+			}
+			if body == "" || !strings.Contains(r.Match, "method:") {
+				requests = append(requests, request)
+			}
 		}
 	}
 	rand.New(rand.NewPCG(1, 1)).Shuffle(len(requests), func(i, j int) { requests[i], requests[j] = requests[j], requests[i] })
