@@ -11,6 +11,8 @@ type Routes struct {
 	// Rules are in the order that breaks ties: the oldest route's first, and a route's own as
 	// it lists them. The proxy works out which match is the most specific. Each must pass [Rule.Check].
 	Rules []Rule
+	// OnlyGRPC says that they are all from GRPCRoutes, even if there are none, and so leave other requests alone.
+	OnlyGRPC bool
 }
 
 // Rule says what is done with the requests that match it. One with neither a

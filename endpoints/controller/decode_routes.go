@@ -20,7 +20,7 @@ func decodeRoutes(wire *discoveryv1.Routes) (_ *endpoints.Routes, first error) {
 	if len(all) > endpoints.MaxRules {
 		all, first = all[:endpoints.MaxRules], fmt.Errorf("the rules past the first %d are left out", endpoints.MaxRules)
 	}
-	routes := &endpoints.Routes{}
+	routes := &endpoints.Routes{OnlyGRPC: wire.GetOnlyGrpc()}
 	for _, w := range all {
 		rule, kept := decodeRouteRule(w), true
 		if err := cmp.Or(checkKnown(w.ProtoReflect()), rule.Check()); err != nil {

@@ -41,7 +41,7 @@ func (p *parser) routes(n node) *endpoints.Routes {
 	if len(items) == 0 {
 		return nil
 	}
-	routes := &endpoints.Routes{Rules: make([]endpoints.Rule, len(items))}
+	routes := &endpoints.Routes{Rules: make([]endpoints.Rule, len(items)), OnlyGRPC: true}
 	lines := make(map[string]int)
 	for i, item := range items {
 		r := ruleParser{parser: p, rule: endpoints.Rule{Name: strconv.Itoa(i)}, places: make(map[string]node)}
@@ -50,6 +50,7 @@ func (p *parser) routes(n node) *endpoints.Routes {
 			p.faultf(item, "%q is already the name of the rule on line %d: want a name of its own", r.rule.Name, line)
 		}
 		routes.Rules[i], lines[r.rule.Name] = r.rule, item.Line
+		routes.OnlyGRPC = routes.OnlyGRPC && r.rule.GRPC
 	}
 	return routes
 }

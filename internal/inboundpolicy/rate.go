@@ -47,9 +47,16 @@ func (r *Rate) compare(other *Rate) int {
 	return cmp.Or(cmp.Compare(float64(r.Requests)*float64(other.Per), float64(other.Requests)*float64(r.Per)), cmp.Compare(r.Burst, other.Burst))
 }
 
-// lowestRate returns the one policy that gives a port one of its limits, or none.
+// lowestRate returns the policy that gives a port one of its limits, or none. If another has a smaller
+// burst, that follows, or a quota for an hour would let a whole hour's requests past a limit for each second.
 func lowestRate(pod *Pod, policies []*Policy, rate func(*Policy) *Rate) []*Policy {
-	return tightest(pod, highest(policies, func(p *Policy) bool { return rate(p) != nil }), func(a, b *Policy) int { return rate(a).compare(rate(b)) })
+	ranked := highest(policies, func(p *Policy) bool { return rate(p) != nil })
+	lowest := tightest(pod, ranked, func(a, b *Policy) int { return rate(a).compare(rate(b)) })
+	smallest := tightest(pod, ranked, func(a, b *Policy) int { return cmp.Compare(rate(a).Burst, rate(b).Burst) })
+	if len(ranked) > 0 && rate(smallest[0]).Burst < rate(lowest[0]).Burst {
+		return append(lowest, smallest...)
+	}
+	return lowest
 }
 
 func (p *Policy) totalRate() *Rate  { return p.total }
@@ -65,5 +72,7 @@ func rateOf(from []*Policy, rate func(*Policy) *Rate) *Rate {
 	if len(from) == 0 {
 		return nil
 	}
-	return rate(from[0])
+	combined := *rate(from[0])
+	combined.Burst = rate(from[len(from)-1]).Burst
+	return &combined
 }

@@ -104,5 +104,8 @@ func encodeRate(rate *inboundpolicy.Rate, from []*inboundpolicy.Policy) *discove
 	if rate == nil {
 		return nil
 	}
-	return &discoveryv1.RateLimit{Policy: from[0].Name, Requests: uint32(rate.Requests), PerNanoseconds: int64(rate.Per), Burst: uint32(rate.Burst)}
+	return &discoveryv1.RateLimit{
+		Policy:   strings.Join(inboundpolicy.Names(from), ","),
+		Requests: uint32(rate.Requests), PerNanoseconds: int64(rate.Per), Burst: uint32(rate.Burst),
+	}
 }

@@ -39,8 +39,9 @@ func TestEntryThatNoSidecarCouldEnforceAllowsNothingAndTheStatusSaysSo(t *testin
 func TestEachRateLimitComesFromTheHighestRankAndThenTheLowestRate(t *testing.T) {
 	for want, specs := range map[string][]string{
 		"total: 10/1s+10 of a; each: none":              {"rateLimit: {total: {requests: 10}}"},
+		"total: 10000/1h0m0s+5 of b,a; each: none":      {"rateLimit: {total: {requests: 5}}", "rateLimit: {total: {requests: 10000, per: 1h}}"},
 		"total: 10/1s+10 of a; each: 50/1s+5 of b":      {"rateLimit: {total: {requests: 10}, perCaller: {requests: 1}}", ofWeb + "rateLimit: {perCaller: {requests: 50, burst: 5}}"},
-		"total: 100/1m0s+100 of b; each: none":          {"rateLimit: {total: {requests: 2}}", "rateLimit: {total: {requests: 100, per: 1m}}"},
+		"total: 100/1m0s+2 of b,a; each: none":          {"rateLimit: {total: {requests: 2}}", "rateLimit: {total: {requests: 100, per: 1m}}"},
 		"total: none; each: 1/1s+1 of b":                {"rateLimit: {perCaller: {requests: 60, per: 1m}}", "rateLimit: {perCaller: {requests: 1}}"},
 		"total: 999999/24h0m0s+999999 of b; each: none": {"rateLimit: {total: {requests: 1000000, per: 24h}}", "rateLimit: {total: {requests: 999999, per: 24h}}"},
 	} {

@@ -125,6 +125,8 @@ func groupOf(ref gatewayv1.ParentReference) gatewayv1.Group {
 // isCore also takes the spelling that routes written for other meshes have.
 func isCore(group gatewayv1.Group) bool { return group == "" || group == "core" }
 
+func (s *Spec) hasValidRule() bool { return len(s.invalid) < s.written }
+
 func (s *Spec) String() string { return fmt.Sprintf("%s %s", s.Kind, s.Name) }
 
 func (s *Spec) serviceOf(parent gatewayv1.ParentReference) types.NamespacedName {

@@ -154,6 +154,19 @@ func TestGRPCRouteTakesOnlyItsOwnPortFromHTTPRoutes(t *testing.T) {
 	expectStatus(t, evaluate(all, all, one, grpc), accepted+" "+resolved, "In force for port 81. Port 80 has the GRPCRoute")
 }
 
+func TestGRPCRouteThatIsNotAcceptedLeavesOtherRequestsAlone(t *testing.T) {
+	http := route(t, HTTP, "http", 0, toWeb, anyRule)
+	typo := route(t, GRPC, "typo", 1, toWeb, `{matches: [{method: {type: RegularExpression, service: "*"}}]}`)
+	alone, _ := Attach(web, []*Route{typo}, lookUp)[80].Wire()
+	if beside, _ := Attach(web, []*Route{http, typo}, lookUp)[80].Wire(); !alone.GetOnlyGrpc() || beside.GetOnlyGrpc() {
+		t.Errorf("alone it makes %v, and beside an HTTPRoute %v", alone, beside)
+	}
+	expectStatus(t, evaluate(typo, typo), "Accepted=False/UnsupportedValue "+resolved, "RE2")
+	expectRules(t, rulesAt(80, http, typo), "http/0>web")
+	refusing := route(t, GRPC, "refusing", 1, toWeb, `{matches: [{method: {service: a.B}}], filters: [{type: ExtensionRef}]}`)
+	expectRules(t, rulesAt(80, http, refusing), "http/0>web", "refusing/0>")
+}
+
 func TestGRPCRuleKeepsItsMatchesAndFilters(t *testing.T) {
 	r := route(t, GRPC, "r", 0, toWeb, `{
 		matches: [{method: {service: a.B}}, {method: {type: RegularExpression, method: "Get.*"}, headers: [{name: v, value: "2"}]}],

@@ -62,7 +62,7 @@ func (r *Route) accepted(parent gatewayv1.ParentReference, tables map[uint16]*Ta
 		return rejected(notes...)
 	case r.written == 0:
 		return rejected(problem{gatewayv1.RouteReasonUnsupportedValue, "The route has no rules, so it matches no request."})
-	case len(r.invalid) == r.written:
+	case !r.hasValidRule():
 		return rejected(r.invalid...)
 	}
 	notes = slices.Insert(notes, 0, problem{gatewayv1.RouteReasonAccepted, "In force for " + strings.Join(held, ", ") + "."})

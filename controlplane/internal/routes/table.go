@@ -24,6 +24,7 @@ type Table struct {
 	services Services
 	rules    [][]endpoints.Rule  // of each route
 	rejected map[string]*problem // by [Spec.String]
+	onlyGRPC bool
 
 	// Made on demand, since most ports have no caller when their routes are loaded.
 	wire   *discoveryv1.Routes
@@ -56,7 +57,8 @@ func Attach(service types.NamespacedName, routes []*Route, services Services) ma
 // newTable takes routes from the oldest on, so a limit never puts an older one out for a newer.
 func newTable(port uint16, routes []*Route, services Services) *Table {
 	t := &Table{services: services, rejected: map[string]*problem{}}
-	firstGRPC := slices.IndexFunc(routes, func(r *Route) bool { return r.Kind == GRPC })
+	firstGRPC := slices.IndexFunc(routes, func(r *Route) bool { return r.Kind == GRPC && r.hasValidRule() })
+	t.onlyGRPC = firstGRPC >= 0 || !slices.ContainsFunc(routes, func(r *Route) bool { return r.Kind == HTTP })
 	var used cost
 	for _, route := range routes {
 		switch limit := used.passes(route.cost); {
@@ -84,7 +86,7 @@ func (t *Table) Wire() (_ *discoveryv1.Routes, digest []byte) {
 	}
 	if t.wire == nil {
 		e := encoder{usable: func(id endpoints.ServiceID) bool { return t.services.checkBackend(id) == nil }}
-		t.wire = &discoveryv1.Routes{Rules: each(slices.Concat(t.rules...), e.rule)}
+		t.wire = &discoveryv1.Routes{Rules: each(slices.Concat(t.rules...), e.rule), OnlyGrpc: t.onlyGRPC}
 		encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(t.wire) // it fails only on invalid UTF-8, which JSON cannot hold
 		sum := sha256.Sum256(encoded)
 		t.digest = sum[:16]

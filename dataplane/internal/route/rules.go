@@ -45,7 +45,7 @@ func Compile(routes *endpoints.Routes, resolve Resolver) *Rules {
 	}
 	slices.SortStableFunc(all, byPrecedence)
 	rules := &Rules{byPath: make(map[string][]match), byPrefix: make(map[string][]match), byService: make(map[string][]match)}
-	rules.onlyGRPC = len(all) > 0 && !slices.ContainsFunc(all, func(m match) bool { return !m.rule.GRPC })
+	rules.onlyGRPC = routes.OnlyGRPC
 	for i := range all {
 		rules.index(&all[i])
 	}

@@ -26,8 +26,13 @@ type router struct {
 
 func newRouter(t testing.TB, rules ...endpoints.Rule) *router {
 	t.Helper()
-	for i := range rules {
-		if err := rules[i].Check(); err != nil {
+	return routerOf(t, &endpoints.Routes{Rules: rules})
+}
+
+func routerOf(t testing.TB, routes *endpoints.Routes) *router {
+	t.Helper()
+	for i := range routes.Rules {
+		if err := routes.Rules[i].Check(); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -38,7 +43,7 @@ func newRouter(t testing.TB, rules ...endpoints.Rule) *router {
 		return d
 	}
 	parent := resolve(endpoints.ServiceID{Name: "parent"})
-	parent.SetRules(Compile(&endpoints.Routes{Rules: rules}, resolve))
+	parent.SetRules(Compile(routes, resolve))
 	return &router{peer: NewPeer(parent), rng: rand.New(rand.NewPCG(1, 2))}
 }
 
@@ -221,7 +226,7 @@ func TestGRPCRulesGoByServiceThenMethodThenHeaders(t *testing.T) {
 		rule("header", endpoints.Match{GRPCService: exactly("shop.Cart"), Headers: []endpoints.NamedMatch{{Name: "beta", TextMatch: exactly("1")}}}),
 		rule("both", endpoints.Match{GRPCService: exactly("shop.Cart"), GRPCMethod: exactly("Add")}),
 	}
-	r, beta := newRouter(t, rules...), []endpoints.Header{{Name: "beta", Value: "1"}}
+	r, beta := routerOf(t, &endpoints.Routes{Rules: rules, OnlyGRPC: true}), []endpoints.Header{{Name: "beta", Value: "1"}}
 	for want, c := range map[string]call{
 		"both": {"POST", "/shop.Cart/Add", beta}, "header": {"POST", "/shop.Cart/Get", beta}, "service": {"POST", "/shop.Cart/Get", nil},
 		"pattern": {"POST", "/shop.Till/Get", nil}, "method": {"POST", "/other/Get", nil}, "": {"POST", "/other/Add", nil},
@@ -241,8 +246,12 @@ func TestGRPCRulesGoByServiceThenMethodThenHeaders(t *testing.T) {
 }
 
 func TestRoutesWithNoRulesMatchNothing(t *testing.T) {
-	if d := newRouter(t).decide(call{method: "GET", target: "/"}.head(message.HTTP1)); d.Refusal != fault.NoRule {
-		t.Errorf("got %+v", d)
+	c, onlyGRPC := call{method: "POST", target: "/a/B"}, routerOf(t, &endpoints.Routes{OnlyGRPC: true})
+	got := [...]fault.Cause{
+		newRouter(t).decide(c.head(message.HTTP1)).Refusal, onlyGRPC.decide(c.head(message.GRPC)).Refusal, onlyGRPC.decide(c.head(message.HTTP1)).Refusal,
+	}
+	if want := [...]fault.Cause{fault.NoRule, fault.NoRule, fault.None}; got != want {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -30,6 +30,7 @@ type Routes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order that breaks ties. With none, no request matches.
 	Rules         []*RouteRule `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
+	OnlyGrpc      bool         `protobuf:"varint,2,opt,name=only_grpc,json=onlyGrpc,proto3" json:"only_grpc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -69,6 +70,13 @@ func (x *Routes) GetRules() []*RouteRule {
 		return x.Rules
 	}
 	return nil
+}
+
+func (x *Routes) GetOnlyGrpc() bool {
+	if x != nil {
+		return x.OnlyGrpc
+	}
+	return false
 }
 
 type RouteRule struct {
@@ -1037,9 +1045,10 @@ var File_discovery_v1_routes_proto protoreflect.FileDescriptor
 
 const file_discovery_v1_routes_proto_rawDesc = "" +
 	"\n" +
-	"\x19discovery/v1/routes.proto\x12\x11weir.discovery.v1\"<\n" +
+	"\x19discovery/v1/routes.proto\x12\x11weir.discovery.v1\"Y\n" +
 	"\x06Routes\x122\n" +
-	"\x05rules\x18\x01 \x03(\v2\x1c.weir.discovery.v1.RouteRuleR\x05rules\"\xeb\x03\n" +
+	"\x05rules\x18\x01 \x03(\v2\x1c.weir.discovery.v1.RouteRuleR\x05rules\x12\x1b\n" +
+	"\tonly_grpc\x18\x02 \x01(\bR\bonlyGrpc\"\xeb\x03\n" +
 	"\tRouteRule\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
