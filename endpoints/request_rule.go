@@ -117,8 +117,3 @@ func unescape(path string) (string, error) {
 	}
 	return strings.Join(parts, ""), nil
 }
-
-// Equal reports whether two rules are written alike.
-func (r RequestRule) Equal(other RequestRule) bool {
-	return slices.Equal(r.Methods, other.Methods) && r.Path == other.Path && r.GRPCService == other.GRPCService && r.GRPCMethod == other.GRPCMethod
-}

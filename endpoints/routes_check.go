@@ -104,10 +104,31 @@ func CompileRegexp(expression string) (*regexp.Regexp, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if program, err := syntax.Compile(tree.Simplify()); err != nil || len(program.Inst) > maxRegexpSteps {
+	if steps, err := stepsOf(tree); err != nil || steps > maxRegexpSteps {
 		return nil, fmt.Errorf("%q is too complex: want an expression of at most %d steps", expression, maxRegexpSteps)
 	}
 	return regexp.Compile(`^(?:` + tree.String() + `)$`)
+}
+
+// Steps is the size of a condition's expression once compiled, or zero if it has no valid one.
+func (m TextMatch) Steps() int {
+	if m.Type != MatchRegexp {
+		return 0
+	}
+	tree, err := syntax.Parse(m.Value, syntax.Perl)
+	if err != nil {
+		return 0
+	}
+	steps, _ := stepsOf(tree)
+	return steps
+}
+
+func stepsOf(tree *syntax.Regexp) (int, error) {
+	program, err := syntax.Compile(tree.Simplify())
+	if err != nil {
+		return 0, err
+	}
+	return len(program.Inst), nil
 }
 
 // checkFilters takes the rule's own filters as before, when filters are a backend's.

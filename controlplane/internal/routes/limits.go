@@ -2,7 +2,6 @@ package routes
 
 import (
 	"fmt"
-	"regexp/syntax"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -34,29 +33,13 @@ func costOf(rules []endpoints.Rule) cost {
 	c := cost{rules: len(rules), bytes: proto.Size(wire), services: sets.New(slices.Collect((&endpoints.Routes{Rules: rules}).Services)...)}
 	for _, rule := range rules {
 		for _, m := range rule.Matches {
-			c.steps += steps(m.Path) + steps(m.GRPCService) + steps(m.GRPCMethod)
+			c.steps += m.Path.Steps() + m.GRPCService.Steps() + m.GRPCMethod.Steps()
 			for _, named := range slices.Concat(m.Headers, m.Query) {
-				c.steps += steps(named.TextMatch)
+				c.steps += named.Steps()
 			}
 		}
 	}
 	return c
-}
-
-// steps is for a condition that has passed its check.
-func steps(m endpoints.TextMatch) int {
-	if m.Type != endpoints.MatchRegexp {
-		return 0
-	}
-	tree, err := syntax.Parse(m.Value, syntax.Perl)
-	if err != nil {
-		return 0
-	}
-	program, err := syntax.Compile(tree.Simplify())
-	if err != nil {
-		return 0
-	}
-	return len(program.Inst)
 }
 
 // passes names the limit that the sum of two costs is past, or is empty.

@@ -33,7 +33,8 @@ func (r *Ranking[T]) Clear() { r.entries = nil }
 
 // Add takes an endpoint's name, which decides its keys, and an address to tell apart two of one name.
 func (r *Ranking[T]) Add(name, address string, value T) {
-	r.entries = append(r.entries, ranked[T]{seed: hash(name), tiebreak: max(hash(address), 1), value: value})
+	// Mixed, names that differ only at their end differ in all bits.
+	r.entries = append(r.entries, ranked[T]{seed: mix(Hash(name)), tiebreak: max(mix(Hash(address)), 1), value: value})
 }
 
 // Next returns a key's first choice after a rank, among the endpoints that are eligible. That is asked of few of them.
@@ -48,13 +49,13 @@ func (r *Ranking[T]) Next(key uint64, after Rank, eligible func(T) bool) (value 
 	return value, at, found
 }
 
-// hash is FNV-1a, mixed so that names which differ only at their end differ in all bits.
-func hash(text string) uint64 {
+// Hash is FNV-1a, for keys and for endpoints' names. It has no seed, since every sidecar must get the same.
+func Hash(text string) uint64 {
 	h := uint64(14695981039346656037)
 	for i := range len(text) {
 		h = (h ^ uint64(text[i])) * 1099511628211
 	}
-	return mix(h)
+	return h
 }
 
 // mix is the finalizer of SplitMix64.

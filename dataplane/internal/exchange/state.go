@@ -7,7 +7,6 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
-	"github.com/weirmesh/weir/endpoints"
 )
 
 // State is where an exchange stands with its endpoint. Once [Exchange.Prepare] has begun it,
@@ -336,11 +335,11 @@ func (x *Exchange) attemptFailed(e *Event) {
 
 func (x *Exchange) beginAgain(retry retryKind) {
 	x.countRetry(retry)
-	if x.ticket.HasSlot() && (retry == freeRetry || retry == excusedRetry) {
-		x.ticket.Stay()
-	}
 	if x.ticket.HasSlot() {
 		x.Record.Retries++
+		if retry == freeRetry || retry == excusedRetry {
+			x.ticket.Stay()
+		}
 	}
 	if x.state == Granted || x.state == Connecting {
 		x.Record.DialWait += x.now - x.grantedAt
@@ -390,115 +389,12 @@ func (x *Exchange) timerFired() {
 	}
 }
 
-func (x *Exchange) timedOut(f fault.Fault) {
-	if x.hadItsTime(f.Cause) {
-		x.blameSlowness()
-	}
-	if f.Cause == fault.AttemptTimeout {
-		if retry := x.decideRetry(&Event{Kind: TimerFired, Fault: f}); retry != noRetry {
-			x.countRetry(retry)
-			x.actions |= HandOver
-			return
-		}
-	}
-	x.refuse(f, false)
-	if f.Cause.IsRuleTimeout() && x.mayDrainReply() {
-		x.drain = drain{active: true, since: x.now}
-		x.record(Reply{})
-		x.ticket.Abandon(endpoints.AbandonDrain)
-	} else {
-		x.carryOnWithoutCaller(x.policy.OnTimeout)
-	}
-}
+// The end.
 
-// A caller that does not wait.
-
-func (x *Exchange) callerHalfClosed() {
-	if x.caller != present {
-		return
+func (x *Exchange) keepLinkIf(reusable bool) {
+	if !reusable && !x.isStream() { // a stream is reset, and its link goes on
+		x.closeLink()
 	}
-	x.caller = halfClosed
-	if x.state < Replying && x.now-x.started > deliberateHalfClose {
-		x.record(Reply{})
-	}
-	switch {
-	case x.WaitsForBound():
-		x.leaveQueue()
-	case x.state == Delayed:
-		x.fail(fault.Fault{Cause: fault.CallerLeft})
-	case x.state == Connecting:
-		x.noteUnanswered()
-	case x.state == Sent:
-		x.abandon(x.policy.OnDisconnect)
-	case x.state == Replying && !x.link.Shared:
-		x.unpool()
-		x.cancel()
-	}
-}
-
-// carryOnWithoutCaller ends an exchange whose caller is gone, unless it is to drain.
-func (x *Exchange) carryOnWithoutCaller(mode endpoints.Abandon) {
-	x.record(Reply{})
-	switch {
-	case x.state == Queued:
-		x.leaveQueue()
-	case x.state == Granted, x.state == HoldingSlot: // it ends when its link comes, or its time
-	case x.state == Connecting, x.state == Delayed:
-		x.noteUnanswered()
-		x.finish()
-	case x.state == Replying, !x.ticket.HasSlot(), x.isTunnel():
-		x.replyEnded(false)
-	case !x.drain.active:
-		x.abandon(mode)
-	}
-}
-
-// abandon starts the drain of a request that has been sent and not answered.
-func (x *Exchange) abandon(mode endpoints.Abandon) {
-	x.noteUnanswered()
-	mode = x.drainMode(mode)
-	if mode == endpoints.AbandonClose && x.caller == gone {
-		x.replyEnded(false)
-		return
-	}
-	x.drain = drain{active: true, since: x.now}
-	if mode == endpoints.AbandonClose {
-		x.unpool()
-		x.cancel()
-		return
-	}
-	mayCancel := x.ticket.Abandon(mode)
-	if !mayCancel && !x.uploading { // so the endpoint is not told, and its reply is waited for
-		return
-	}
-	// An endpoint must hear that no more of a body is coming, and may then work on what it has.
-	x.drain.mayHoldSlot = x.link.Delivered || !x.uploading
-	x.cancel()
-	if x.isStream() { // a reset ends it at once, with no word on whether the work has stopped
-		x.replyEnded(false)
-	} else {
-		x.actions |= RetireLink
-	}
-}
-
-// deadlinePassed keeps the slot for a time that follows the deadline. The handler may
-// work on, and nothing will say when it stops.
-func (x *Exchange) deadlinePassed(e *Event) {
-	x.noteUnanswered()
-	if x.state != Sent || x.drainMode(x.policy.OnDisconnect) == endpoints.AbandonClose {
-		x.attemptFailed(e)
-		return
-	}
-	x.refuse(e.Fault, false)
-	x.ticket.Abandon(endpoints.AbandonDrain)
-	x.drain = drain{atWork: true, since: x.now, hold: max(deadlineOverrun*(x.now-x.sentAt), time.Millisecond)}
-	x.replyEnded(true)
-}
-
-func (x *Exchange) giveUpDrain() {
-	x.traffic.Counts[stats.DrainsGivenUp]++
-	x.drain.active, x.drain.mayHoldSlot, x.drain.atWork = false, false, false
-	x.replyEnded(false)
 }
 
 // holdSlotIfAtWork must come before the pool hears that the link has closed.
@@ -510,14 +406,6 @@ func (x *Exchange) holdSlotIfAtWork() {
 	if x.drain.atWork && x.state != HoldingSlot && x.ticket.HasSlot() {
 		x.ticket.HoldSlot(x.now)
 		x.state = HoldingSlot
-	}
-}
-
-// The end.
-
-func (x *Exchange) keepLinkIf(reusable bool) {
-	if !reusable && !x.isStream() { // a stream is reset, and its link goes on
-		x.closeLink()
 	}
 }
 

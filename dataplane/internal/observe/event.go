@@ -53,14 +53,7 @@ func pathOf(target string) string {
 	if end := strings.IndexAny(target, "?#;"); end >= 0 {
 		target = target[:end]
 	}
-	if strings.HasPrefix(target, "/") {
-		return target
-	}
-	_, rest, _ := strings.Cut(target, "://")
-	if _, path, found := strings.Cut(rest, "/"); found {
-		return "/" + path
-	}
-	return ""
+	return message.SplitTarget(target).Path
 }
 
 // printable percent-encodes all but visible ASCII, so that the text is safe in any log or terminal.

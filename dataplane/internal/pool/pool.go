@@ -125,12 +125,15 @@ func (pl *Pool) atMaxRequests() bool { return pl.maxRequests() > 0 && pl.request
 
 // Bounds reports whether the user has bounded the requests of a kind that an endpoint may have at work.
 func (pl *Pool) Bounds(kind Kind) bool {
-	p := &pl.Policy().Pool
-	bound := p.MaxConnections
+	return pl.bound(kind) < endpoints.Unbounded || pl.maxRequests() > 0
+}
+
+// bound is the policy's for each endpoint.
+func (pl *Pool) bound(kind Kind) int {
 	if kind == Stream {
-		bound = p.MaxStreams
+		return pl.Policy().Pool.MaxStreams
 	}
-	return bound < endpoints.Unbounded || pl.maxRequests() > 0
+	return pl.Policy().Pool.MaxConnections
 }
 
 // EverConnected reports whether a dial to an endpoint with only an address has succeeded.

@@ -7,11 +7,7 @@ func (s *Set) HasRoomToSpare(kind Kind) bool {
 	if !pl.Bounds(kind) {
 		return true
 	}
-	bound := pl.Policy().Pool.MaxConnections
-	if kind == Stream {
-		bound = pl.Policy().Pool.MaxStreams
-	}
 	pl.mu.Lock()
 	defer pl.unlock()
-	return 2*(pl.requests+1) <= bound*max(len(s.members)-s.unwell, 1)
+	return 2*(pl.requests+1) <= pl.bound(kind)*max(len(s.members)-s.unwell, 1)
 }

@@ -217,11 +217,7 @@ func (t *Ticket) Abandon(mode endpoints.Abandon) (mayCancel bool) {
 		t.link.change(func() { t.link.abandoned++ })
 		h.refresh()
 	}
-	slots := pl.Policy().Pool.MaxConnections
-	if t.Kind == Stream {
-		slots = pl.Policy().Pool.MaxStreams
-	}
-	already := h.cancelled
+	slots, already := pl.bound(t.Kind), h.cancelled
 	if bound := pl.maxRequests(); bound > 0 {
 		slots, already = bound, pl.cancelled
 	}
@@ -275,16 +271,31 @@ func (t *Ticket) Release(now time.Duration) {
 		h.countCancelled(-1)
 	}
 	h.countSlot(t.Kind, -1)
-	if !slices.Contains(t.avoid(), h) {
-		t.tried[t.attempts%len(t.tried)] = h
-		t.attempts++
-	}
-	t.state, t.host = unused, nil
+	t.endAttempt()
 	if link != nil {
 		link.rest(now)
 	} else {
 		h.settle(now)
 	}
+}
+
+// Succeed readies t for the retry of an earlier ticket's request, while that keeps its slot.
+func (t *Ticket) Succeed(earlier *Ticket) {
+	notify := t.Notify
+	earlier.host.pool.mu.Lock()
+	*t = *earlier
+	earlier.host.pool.unlock()
+	t.Notify, t.link = notify, nil
+	t.endAttempt()
+}
+
+// endAttempt has the next one avoid this endpoint.
+func (t *Ticket) endAttempt() {
+	if !slices.Contains(t.avoid(), t.host) {
+		t.tried[t.attempts%len(t.tried)] = t.host
+		t.attempts++
+	}
+	t.state, t.host = unused, nil
 }
 
 func (t *Ticket) leaveLink(now time.Duration) {

@@ -1,12 +1,12 @@
 package route
 
 import (
+	"github.com/weirmesh/weir/dataplane/internal/balance"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// hashKey is the hash of what a request is to be balanced by, or zero if it has no such thing. Every
-// sidecar must get the same, in every release, so it is FNV-1a with no seed.
+// hashKey is the hash of what a request is to be balanced by, or zero if it has no such thing.
 func hashKey(balancer *endpoints.BalancerPolicy, head *message.Head) uint64 {
 	var value string
 	switch {
@@ -19,9 +19,5 @@ func hashKey(balancer *endpoints.BalancerPolicy, head *message.Head) uint64 {
 	if value == "" {
 		return 0
 	}
-	hash := uint64(14695981039346656037)
-	for i := range len(value) {
-		hash = (hash ^ uint64(value[i])) * 1099511628211
-	}
-	return max(hash, 1)
+	return max(balance.Hash(value), 1)
 }

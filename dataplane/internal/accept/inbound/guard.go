@@ -128,7 +128,6 @@ func (c *caller) screensTunnels(accepted *accept.Caller) bool {
 }
 
 func (c *caller) serveTunnel(accepted *accept.Caller) {
-	c.peer.Tunnelled = true
 	// A sidecar dials on spec for a silent caller, and that must cost nothing if neither side speaks.
 	used := len(c.socket.Input()) > 0 || accepted.Tunnel != nil && accepted.Tunnel.Spoke()
 	if c.peer.Refusal == fault.None && used {

@@ -1,0 +1,120 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+)
+
+// This file decides what becomes of a request whose caller does not wait, or whose time is up.
+
+func (x *Exchange) timedOut(f fault.Fault) {
+	if x.hadItsTime(f.Cause) {
+		x.blameSlowness()
+	}
+	if f.Cause == fault.AttemptTimeout {
+		if retry := x.decideRetry(&Event{Kind: TimerFired, Fault: f}); retry != noRetry {
+			x.countRetry(retry)
+			x.actions |= HandOver
+			return
+		}
+	}
+	x.refuse(f, false)
+	if f.Cause.IsRuleTimeout() && x.mayDrainReply() {
+		x.drain = drain{active: true, since: x.now}
+		x.record(Reply{})
+		x.ticket.Abandon(endpoints.AbandonDrain)
+	} else {
+		x.carryOnWithoutCaller(x.policy.OnTimeout)
+	}
+}
+
+func (x *Exchange) callerHalfClosed() {
+	if x.caller != present {
+		return
+	}
+	x.caller = halfClosed
+	if x.state < Replying && x.now-x.started > deliberateHalfClose {
+		x.record(Reply{})
+	}
+	switch {
+	case x.WaitsForBound():
+		x.leaveQueue()
+	case x.state == Delayed:
+		x.fail(fault.Fault{Cause: fault.CallerLeft})
+	case x.state == Connecting:
+		x.noteUnanswered()
+	case x.state == Sent:
+		x.abandon(x.policy.OnDisconnect)
+	case x.state == Replying && !x.link.Shared:
+		x.unpool()
+		x.cancel()
+	}
+}
+
+// carryOnWithoutCaller ends an exchange whose caller is gone, unless it is to drain.
+func (x *Exchange) carryOnWithoutCaller(mode endpoints.Abandon) {
+	x.record(Reply{})
+	switch {
+	case x.state == Queued:
+		x.leaveQueue()
+	case x.state == Granted, x.state == HoldingSlot: // it ends when its link comes, or its time
+	case x.state == Connecting, x.state == Delayed:
+		x.noteUnanswered()
+		x.finish()
+	case x.state == Replying, !x.ticket.HasSlot(), x.isTunnel():
+		x.replyEnded(false)
+	case !x.drain.active:
+		x.abandon(mode)
+	}
+}
+
+// abandon starts the drain of a request that has been sent and not answered.
+func (x *Exchange) abandon(mode endpoints.Abandon) {
+	x.noteUnanswered()
+	mode = x.drainMode(mode)
+	if mode == endpoints.AbandonClose && x.caller == gone {
+		x.replyEnded(false)
+		return
+	}
+	x.drain = drain{active: true, since: x.now}
+	if mode == endpoints.AbandonClose {
+		x.unpool()
+		x.cancel()
+		return
+	}
+	mayCancel := x.ticket.Abandon(mode)
+	if !mayCancel && !x.uploading { // so the endpoint is not told, and its reply is waited for
+		return
+	}
+	// An endpoint must hear that no more of a body is coming, and may then work on what it has.
+	x.drain.mayHoldSlot = x.link.Delivered || !x.uploading
+	x.cancel()
+	if x.isStream() { // a reset ends it at once, with no word on whether the work has stopped
+		x.replyEnded(false)
+	} else {
+		x.actions |= RetireLink
+	}
+}
+
+// deadlinePassed keeps the slot for a time that follows the deadline. The handler may
+// work on, and nothing will say when it stops.
+func (x *Exchange) deadlinePassed(e *Event) {
+	x.noteUnanswered()
+	if x.state != Sent || x.drainMode(x.policy.OnDisconnect) == endpoints.AbandonClose {
+		x.attemptFailed(e)
+		return
+	}
+	x.refuse(e.Fault, false)
+	x.ticket.Abandon(endpoints.AbandonDrain)
+	x.drain = drain{atWork: true, since: x.now, hold: max(deadlineOverrun*(x.now-x.sentAt), time.Millisecond)}
+	x.replyEnded(true)
+}
+
+func (x *Exchange) giveUpDrain() {
+	x.traffic.Counts[stats.DrainsGivenUp]++
+	x.drain.active, x.drain.mayHoldSlot, x.drain.atWork = false, false, false
+	x.replyEnded(false)
+}
