@@ -4,8 +4,12 @@ package http1
 // or joined to the head that follows. body is as it is on the wire.
 //
 // A request line needs a version, or else is of HTTP/0.9 or borrows that head's version. Then it still
-// needs a target that a server knows for one, or a method that it knows.
+// needs a target that a server knows for one, or a method that it knows. And a body's last
+// letters could make another method of the next, as PROP does of PATCH.
 func MayHoldRequest(body []byte) bool {
+	if len(body) > 0 && IsToken(body[len(body)-1]) {
+		return true
+	}
 	for i, c := range body {
 		switch {
 		case c == '/' && (i > 0 && separates(body[i-1]) || endsWith(body[:i], "http")):

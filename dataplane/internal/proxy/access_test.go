@@ -234,8 +234,8 @@ func TestAuditCountsWhatRulesWouldRefuseForItsForm(t *testing.T) {
 func TestBodyThatCanHoldNoRequestKeepsItsConnectionUnderRules(t *testing.T) {
 	eachKindOfCaller(t, endpoints.InboundRule{Allow: only(anyPublic)}, func(_ *testing.T, p *meshedPod, dial func() *rig.Peer) {
 		caller := dial()
-		server := p.firstExchange(caller, rig.Post("public"))
-		exchange(caller, rig.Post("public"), server)
+		request := publicRequest("POST", "Content-Length: 2") + "{}"
+		exchange(caller, request, p.firstExchange(caller, request))
 	})
 }
 
