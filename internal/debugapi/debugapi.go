@@ -70,6 +70,7 @@ type Address struct {
 	Protocol  string         `json:"protocol"`
 	Waiting   int            `json:"waiting"`
 	Endpoints []Endpoint     `json:"endpoints"`
+	Rules     []Rule         `json:"rules,omitempty"`
 }
 
 // Endpoint is one server, as this proxy has found it.

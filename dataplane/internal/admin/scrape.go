@@ -40,6 +40,7 @@ func (s *Server) gather() ([]section, error) {
 	}
 	sections := []section{
 		single(runtimeMetrics, readRuntime()), single(proxyMetrics, s.proxyFigures(snapshot)), trafficSection(snapshot),
+		routeSection(snapshot),
 	}
 	// Where there is no /proc, the rest is still of use.
 	if process, err := readProcess(); err == nil {

@@ -8,22 +8,21 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/route"
-	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // Describe returns the services that the proxy calls, in order of name. Any
 // goroutine but a loop's may call it.
 func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
-	return p.describe(ctx, (*endpoints.Policy).Settings)
+	return p.describe(ctx, true)
 }
 
-// DescribeEndpoints is [Proxy.Describe] without the policies, which are most of its cost.
+// DescribeEndpoints is [Proxy.Describe] without the policies and rules, which are most of its cost.
 func (p *Proxy) DescribeEndpoints(ctx context.Context) ([]debugapi.ServiceState, error) {
-	return p.describe(ctx, func(*endpoints.Policy) []endpoints.Setting { return nil })
+	return p.describe(ctx, false)
 }
 
-func (p *Proxy) describe(ctx context.Context, settings func(*endpoints.Policy) []endpoints.Setting) ([]debugapi.ServiceState, error) {
+func (p *Proxy) describe(ctx context.Context, whole bool) ([]debugapi.ServiceState, error) {
 	type entry struct {
 		backend      *route.Backend
 		origins      map[string]string
@@ -43,12 +42,17 @@ func (p *Proxy) describe(ctx context.Context, settings func(*endpoints.Policy) [
 	for i, e := range entries {
 		s := &all[i]
 		s.ServiceID = observe.DebugID(e.backend)
-		for _, setting := range settings(e.backend.Pool.Policy()) {
-			s.Policy = append(s.Policy, debugapi.Setting{Field: setting.Field, Value: setting.Value, Origin: e.origins[setting.Field]})
+		if whole {
+			for _, setting := range e.backend.Pool.Policy().Settings() {
+				s.Policy = append(s.Policy, debugapi.Setting{Field: setting.Field, Value: setting.Value, Origin: e.origins[setting.Field]})
+			}
 		}
 		for _, d := range e.destinations {
 			if r := d.Route(); r != nil && r.Backend == e.backend {
 				a := debugapi.Address{Address: d.Address, Protocol: string(r.Protocol)}
+				if whole {
+					a.Rules = r.Rules.Describe()
+				}
 				a.Waiting, a.Endpoints = r.Endpoints.Describe(now)
 				s.Addresses = append(s.Addresses, a)
 			}

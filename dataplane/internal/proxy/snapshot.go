@@ -9,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // Snapshot is the proxy's figures, summed over its loops.
@@ -31,6 +32,15 @@ type BackendSnapshot struct {
 	Stats       stats.Traffic
 	Pool        pool.Counts
 	RetryBudget int
+	Shares      []ShareSnapshot
+}
+
+// ShareSnapshot is the figures of one rule of a service, and one of its backends.
+type ShareSnapshot struct {
+	ID       debugapi.ShareID
+	Requests stats.Requests
+
+	tally *route.Tally
 }
 
 // Snapshot asks each loop in turn for its figures. Any goroutine but a loop's may call it.
@@ -66,6 +76,9 @@ func (p *Proxy) newSnapshot(services []*route.Backend, now time.Duration) *Snaps
 			port = s.ID.Port
 		}
 		all.Services[i] = BackendSnapshot{ID: s.ID, Inbound: s.Inbound, Policy: s.Pool.Policy(), Pool: s.Pool.Counts(port), RetryBudget: s.Pool.RetryBudget(now)}
+		for _, tally := range s.Tallies() {
+			all.Services[i].Shares = append(all.Services[i].Shares, ShareSnapshot{ID: tally.ID, tally: tally})
+		}
 	}
 	return all
 }
@@ -74,6 +87,10 @@ func (p *Proxy) newSnapshot(services []*route.Backend, now time.Duration) *Snaps
 func (all *Snapshot) add(w *accept.Worker, services []*route.Backend) {
 	for i, s := range services {
 		all.Services[i].Stats.Add(w.Observer.Traffic(s))
+		for j := range all.Services[i].Shares {
+			share := &all.Services[i].Shares[j]
+			share.Requests.Add(share.tally.Counts(w.Loop.Index()))
+		}
 	}
 	all.Lag.Add(&w.Observer.Lag)
 	all.Other.Add(&w.Observer.Other)

@@ -1,12 +1,14 @@
 package route
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"strings"
 
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // rule is one [endpoints.Rule], with the filters' work done as far as it can be without a request.
@@ -24,9 +26,10 @@ type action struct {
 	redirect                 *redirect
 	requestEdits, replyEdits []message.Edit
 	mirrors                  []Mirror
+	tally                    *Tally
 }
 
-func compileRule(spec *endpoints.Rule, resolve Resolver) *rule {
+func compileRule(spec *endpoints.Rule, resolve Resolver, ts *tallies) *rule {
 	r := &rule{Rule: spec}
 	var common action
 	common.addFilters(spec, spec.Filters, resolve)
@@ -41,12 +44,22 @@ func compileRule(spec *endpoints.Rule, resolve Resolver) *rule {
 			a.backend = resolve(b.Service)
 		}
 		a.addFilters(spec, b.Filters, resolve)
+		a.tally = ts.get(a.shareID(spec, b.Service))
 		r.actions = append(r.actions, a)
 	}
 	if len(r.actions) == 0 {
+		common.tally = ts.get(common.shareID(spec, endpoints.ServiceID{}))
 		r.actions = []action{common}
 	}
 	return r
+}
+
+func (a *action) shareID(spec *endpoints.Rule, backend endpoints.ServiceID) debugapi.ShareID {
+	id := debugapi.ShareID{Route: spec.Route, Rule: spec.Name, Backend: cmp.Or(backend.String(), debugapi.None)}
+	if a.redirect != nil {
+		id.Backend = debugapi.Redirect
+	}
+	return id
 }
 
 func (r *rule) draw(rng *rand.Rand) *action {

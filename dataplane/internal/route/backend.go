@@ -17,6 +17,7 @@ type Backend struct {
 	Pool    *pool.Pool
 	Traffic []stats.Traffic // by loop, and touched only by that loop
 
+	tallies   atomic.Pointer[tallies] // nil while it has no rules
 	httpUntil atomic.Int64
 	// Of its HTTP/1.1 replies, some have shown their own end, and some have run until
 	// a close that they did not announce.

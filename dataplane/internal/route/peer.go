@@ -145,13 +145,6 @@ func (d *Destination) HasRules() bool {
 	return r != nil && r.Rules != nil
 }
 
-// SetRules replaces those of its route, which it must have. Only the goroutine that gives it routes may call it.
-func (d *Destination) SetRules(rules *Rules) {
-	r := *d.Route()
-	r.Rules = rules
-	d.SetRoute(&r)
-}
-
 // SetRoute replaces the route of a destination that is in no [Table].
 func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }
 

@@ -36,6 +36,8 @@ type Decision struct {
 	Route *Route
 	// Rule is the one that has matched, or nil.
 	Rule *endpoints.Rule
+	// Tally is where the request is to be counted, if the service that was called has rules.
+	Tally *Tally
 	// Refusal or Redirect, if set, is what the caller is answered with. Nothing is sent on.
 	Refusal  fault.Cause
 	Redirect *message.Redirect
@@ -64,21 +66,26 @@ func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration, rng *r
 			d.ReplyEdits = message.RetryAfter(head.Protocol, retryAfter)
 		}
 	}
-	if r.Rules.apply(head) && d.Refusal == fault.None {
-		d.follow(r.Rules.find(head), head, peer.Destination, rng)
+	if r.Rules != nil && d.Refusal == fault.None {
+		d.follow(r.Rules, head, peer.Destination, rng)
 	}
 	d.Key = hashKey(&d.Route.Backend.Pool.Policy().Balancer, head)
 	return d
 }
 
-// follow does what the rule of a match says. m may be nil.
-func (d *Decision) follow(m *match, head *message.Head, dialled *Destination, rng *rand.Rand) {
+// follow does what the rules say.
+func (d *Decision) follow(rules *Rules, head *message.Head, dialled *Destination, rng *rand.Rand) {
+	if !rules.apply(head) {
+		d.Tally = rules.passed
+		return
+	}
+	m := rules.find(head)
 	if m == nil {
-		d.Refusal = fault.NoRule
+		d.Refusal, d.Tally = fault.NoRule, rules.unmatched
 		return
 	}
 	a := m.rule.draw(rng)
-	d.Rule, d.RequestEdits, d.ReplyEdits, d.Mirrors = m.rule.Rule, a.requestEdits, a.replyEdits, a.mirrors
+	d.Rule, d.RequestEdits, d.ReplyEdits, d.Mirrors, d.Tally = m.rule.Rule, a.requestEdits, a.replyEdits, a.mirrors, a.tally
 	// To ask for retries of a method by its name is to say that they do no harm.
 	d.Idempotent = d.Idempotent || d.Rule.Retry != nil && m.method.kind == exact
 	switch to := a.backend.Route(); {

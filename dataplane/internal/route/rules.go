@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // Rules is a service's [endpoints.Routes], indexed so that a request meets only the
@@ -22,20 +23,27 @@ type Rules struct {
 
 	byService map[string][]match
 	otherGRPC []match
+
+	all []*rule
+	// unmatched counts the requests that no rule takes, and passed those on which the rules have no say.
+	unmatched, passed *Tally
 }
 
 // Resolver gives the destination that stands for a rule's backend, or nil.
 type Resolver func(endpoints.ServiceID) *Destination
 
-// Compile returns nil if routes is. Each rule must have passed its check. With none, no request matches.
-func Compile(routes *endpoints.Routes, resolve Resolver) *Rules {
-	if routes == nil {
-		return nil
+// compile makes the rules of a service. With none, no request matches.
+func compile(service endpoints.ServiceID, routes *endpoints.Routes, resolve Resolver, ts *tallies) *Rules {
+	rules := &Rules{
+		byPath: make(map[string][]match), byPrefix: make(map[string][]match), byService: make(map[string][]match), onlyGRPC: routes.OnlyGRPC,
+		unmatched: ts.get(debugapi.ShareID{Rule: debugapi.None, Backend: debugapi.None}),
+		passed:    ts.get(debugapi.ShareID{Rule: debugapi.None, Backend: service.String()}),
 	}
 	var all []match
 	fields := make(fieldIDs)
 	for i := range routes.Rules {
-		r := compileRule(&routes.Rules[i], resolve)
+		r := compileRule(&routes.Rules[i], resolve, ts)
+		rules.all = append(rules.all, r)
 		if len(r.Matches) == 0 {
 			all = append(all, match{rule: r})
 		}
@@ -44,12 +52,19 @@ func Compile(routes *endpoints.Routes, resolve Resolver) *Rules {
 		}
 	}
 	slices.SortStableFunc(all, byPrecedence)
-	rules := &Rules{byPath: make(map[string][]match), byPrefix: make(map[string][]match), byService: make(map[string][]match)}
-	rules.onlyGRPC = routes.OnlyGRPC
 	for i := range all {
 		rules.index(&all[i])
 	}
 	return rules
+}
+
+func (r *Rules) addTallies(to map[*Tally]bool) {
+	to[r.unmatched], to[r.passed] = true, true
+	for _, rule := range r.all {
+		for i := range rule.actions {
+			to[rule.actions[i].tally] = true
+		}
+	}
 }
 
 // byPrecedence is Gateway API's order, after what the index has settled.
@@ -78,9 +93,7 @@ func (r *Rules) index(m *match) {
 }
 
 // apply reports whether the rules have a say on a request. Those for gRPC leave the port's other requests alone.
-func (r *Rules) apply(head *message.Head) bool {
-	return r != nil && head.Protocol != message.TCP && (!r.onlyGRPC || head.Protocol == message.GRPC)
-}
+func (r *Rules) apply(head *message.Head) bool { return !r.onlyGRPC || head.Protocol == message.GRPC }
 
 // find returns the match that takes a request, or nil.
 func (r *Rules) find(head *message.Head) *match {

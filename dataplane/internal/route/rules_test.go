@@ -43,7 +43,7 @@ func routerOf(t testing.TB, routes *endpoints.Routes) *router {
 		return d
 	}
 	parent := resolve(endpoints.ServiceID{Name: "parent"})
-	parent.SetRules(Compile(routes, resolve))
+	table.SetRules(parent, routes, resolve)
 	return &router{peer: NewPeer(parent), rng: rand.New(rand.NewPCG(1, 2))}
 }
 

@@ -111,6 +111,40 @@ func (t *Table) newRoute(d *Destination, to *endpoints.Service, noController *at
 	return r
 }
 
+// SetRules replaces the rules of a destination that has a route. routes may be nil, and each of its rules must
+// have passed its check. A rule that keeps its name and a backend keeps its counts for that backend.
+func (t *Table) SetRules(d *Destination, routes *endpoints.Routes, resolve Resolver) {
+	if routes == nil && !d.HasRules() {
+		return
+	}
+	r := *d.Route()
+	r.Rules = nil
+	if routes != nil {
+		r.Backend.tallies.CompareAndSwap(nil, newTallies(t.loops))
+		r.Rules = compile(r.Backend.ID, routes, resolve, r.Backend.tallies.Load())
+	}
+	d.SetRoute(&r)
+	t.entries[r.Backend.ID].dropTallies()
+}
+
+// dropTallies keeps only those of the rules that are in force at some destination.
+func (e *Entry) dropTallies() {
+	ts := e.Backend.tallies.Load()
+	if ts == nil {
+		return
+	}
+	kept := make(map[*Tally]bool)
+	for _, d := range e.Destinations {
+		if d.HasRules() {
+			d.Route().Rules.addTallies(kept)
+		}
+	}
+	ts.keepOnly(kept)
+	if len(kept) == 0 {
+		e.Backend.tallies.Store(nil)
+	}
+}
+
 // Remove takes a destination's route away, and reports as [Table.Apply] does.
 func (t *Table) Remove(d *Destination, now time.Duration) (review bool) {
 	old := d.Route()
@@ -130,6 +164,9 @@ func (t *Table) release(d *Destination, r *Route, now time.Duration) {
 	}
 	e := t.entries[r.Backend.ID]
 	e.Destinations = slices.DeleteFunc(e.Destinations, func(other *Destination) bool { return other == d })
+	if r.Rules != nil {
+		e.dropTallies()
+	}
 	if len(e.Destinations) == 0 {
 		delete(t.entries, r.Backend.ID)
 	}

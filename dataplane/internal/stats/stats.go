@@ -47,9 +47,9 @@ type Traffic struct {
 }
 
 // CountRequest counts a request by the status that its caller got, or zero.
-func (s *Traffic) CountRequest(status int) {
-	s.Requests[min(status/100, len(s.Requests)-1)]++
-}
+func (s *Traffic) CountRequest(status int) { s.Requests[classOf(status)]++ }
+
+func classOf(status int) int { return min(status/100, len(StatusClasses)-1) }
 
 // Add adds another loop's counts.
 func (s *Traffic) Add(other *Traffic) {
@@ -65,6 +65,24 @@ func addAll(to, from []uint64) {
 	for i, n := range from {
 		to[i] += n
 	}
+}
+
+// Requests is one loop's counts for a part of a service's requests.
+type Requests struct {
+	ByClass [len(StatusClasses)]uint64
+	Latency Histogram
+}
+
+// Count takes a status as [Traffic.CountRequest] does.
+func (r *Requests) Count(status int, latency time.Duration) {
+	r.ByClass[classOf(status)]++
+	r.Latency.Observe(latency)
+}
+
+// Add adds another loop's counts.
+func (r *Requests) Add(other *Requests) {
+	addAll(r.ByClass[:], other.ByClass[:])
+	r.Latency.Add(&other.Latency)
 }
 
 // Bounds are the upper bounds of a [Histogram]'s buckets.

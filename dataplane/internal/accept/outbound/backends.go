@@ -109,7 +109,7 @@ func (out *Outbound) followBackend(name endpoints.ServiceID) *backend {
 
 func (out *Outbound) putInForce(sub *subscription) {
 	if sub.Route() != nil {
-		sub.SetRules(route.Compile(sub.routes, sub.resolve))
+		out.dispatcher.Table.SetRules(&sub.Destination, sub.routes, sub.resolve)
 	}
 	out.release(sub.inForce)
 	sub.inForce, sub.next, sub.lacksRules = sub.next, nil, false

@@ -22,7 +22,6 @@ type service struct {
 	destination route.Destination
 	id          endpoints.ServiceID
 	routes      *endpoints.Routes
-	rules       *route.Rules
 	onlyRoutes  bool // it has no endpoints
 	lingers     bool // it is to, when it goes
 }
@@ -60,7 +59,7 @@ func (s *Standalone) compileRules() {
 		byID[to.id] = to
 	}
 	for _, from := range s.services {
-		from.rules = route.Compile(from.routes, func(name endpoints.ServiceID) *route.Destination {
+		s.dispatcher.Table.SetRules(&from.destination, from.routes, func(name endpoints.ServiceID) *route.Destination {
 			to := byID[name]
 			if to == nil {
 				return nil
@@ -81,15 +80,14 @@ func (s *Standalone) publish() {
 			s.dispatcher.WakeCallers(&p.destination)
 			continue
 		}
-		r := *to.destination.Route()
-		r.Rules = to.rules
-		p.destination.SetRoute(&r)
+		p.destination.SetRoute(to.destination.Route())
 	}
 }
 
 func (s *Standalone) remove(gone *service) {
 	remove := func() { s.dispatcher.Remove(&gone.destination) }
 	if loop := s.dispatcher.First().Loop; gone.lingers {
+		s.dispatcher.Table.SetRules(&gone.destination, nil, nil) // it stays only as a backend
 		loop.NewTimer(remove).Set(loop.Now() + route.BackendLinger)
 	} else {
 		remove()

@@ -1,0 +1,38 @@
+package admin
+
+import (
+	"slices"
+
+	"github.com/weirmesh/weir/dataplane/internal/proxy"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+)
+
+var routeLabels = slices.Concat(trafficLabels, []string{"route", "rule", "backend"})
+
+var routeMetrics = []metric[stats.Requests]{
+	{
+		family{counter, "weir_route_requests_total", "status_class", "Requests that have ended, by the rule that took them, its backend and the status that they count as."},
+		func(to *lines, r *stats.Requests) {
+			for i, class := range stats.StatusClasses {
+				to.labelled(class, float64(r.ByClass[i]))
+			}
+		},
+	},
+	{
+		family{histogram, "weir_route_request_duration_seconds", "", "Time from the head of each of those to its reply's head, with queueing and retries."},
+		func(to *lines, r *stats.Requests) { to.histogram(&r.Latency) },
+	},
+}
+
+func routeSection(snapshot *proxy.Snapshot) grid[stats.Requests] {
+	var subjects []subject[stats.Requests]
+	for i := range snapshot.Services {
+		s := &snapshot.Services[i]
+		for j := range s.Shares {
+			share := &s.Shares[j]
+			labels := labelText(routeLabels, "outbound", portLabel(s.ID.Port), s.ID.Name, s.ID.Namespace, share.ID.Route, share.ID.Rule, share.ID.Backend)
+			subjects = append(subjects, subject[stats.Requests]{labels, &share.Requests})
+		}
+	}
+	return grid[stats.Requests]{routeMetrics, subjects}
+}
