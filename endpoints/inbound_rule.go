@@ -15,7 +15,9 @@ type InboundRule struct {
 	Allow *AllowList
 	// Audit is a list on trial, or nil. It admits nobody and refuses nobody.
 	Audit *AllowList
-	// AccessPolicies names the InboundPolicies that gave Strict, Allow and Audit, for logs.
+	// IdentityHeader has each request name its caller to the application, in a header that no caller can send.
+	IdentityHeader bool
+	// AccessPolicies names the InboundPolicies that gave the fields above, for logs.
 	AccessPolicies string
 
 	// MaxRequests bounds the HTTP requests at work on all the ports with the same

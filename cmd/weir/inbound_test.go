@@ -93,6 +93,17 @@ Ports that no policy covers: 443, 7000-7010, 16020
 	}
 }
 
+func TestInboundShowsWhichPortsNameTheirCallers(t *testing.T) {
+	serveObjects(t, shopWith(t, ranked, "named callerIdentity: Header", "scrapes ports: [metrics], callerIdentity: None"))
+	want := regexp.MustCompile(`(?s)\(http\) +callerIdentity +Header +InboundPolicy named\n.*\(metrics\) +callerIdentity +None +InboundPolicy scrapes\n`)
+	if got := execute(t, "", "weir", "inbound", "web-1"); !want.MatchString(got.stdout) {
+		t.Errorf("got %+v", got)
+	}
+	if got := execute(t, "", "weir", "inbound", "web-1", "-o", "json"); !strings.Contains(got.stdout, `"callerIdentity":{"value":"Header","from":["named"]}`) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestInboundShowsTheChartsModeOrSaysThatItMayNotReadIt(t *testing.T) {
 	objects := shopWith(t, ranked, "scrapes ports: [metrics], mtls: Permissive")
 	for settings, want := range map[string]string{

@@ -45,11 +45,12 @@ func TestMistakeInARuleOrARateLimitIsRefusedByName(t *testing.T) {
 		ruleFor("grpc: [{methods: [Get]}]"):                     "service: Required",
 		ruleFor("grpc: [{service: shop.Orders/Get}]"):           "no slash",
 		ruleFor("grpc: [{service: a, methods: ['*']}]"):         "methods[0]",
-		"rateLimit: {}":                                      "want total, perCaller or both",
-		"rateLimit: {total: {burst: 1}}":                     "requests: Required",
-		"rateLimit: {total: {requests: 0}}":                  "greater than or equal to 1",
-		"rateLimit: {perCaller: {requests: 1, per: minute}}": "such as 1s",
-		"rateLimit: {perCaller: {requests: 1, per: 0s}}":     "from 1s to 24h",
+		"callerIdentity: header":                                `"None", "Header"`,
+		"rateLimit: {}":                                         "want total, perCaller or both",
+		"rateLimit: {total: {burst: 1}}":                        "requests: Required",
+		"rateLimit: {total: {requests: 0}}":                     "greater than or equal to 1",
+		"rateLimit: {perCaller: {requests: 1, per: minute}}":    "such as 1s",
+		"rateLimit: {perCaller: {requests: 1, per: 0s}}":        "from 1s to 24h",
 	} {
 		if err := validateInbound(t, r, spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", spec, err, want)

@@ -11,6 +11,7 @@ var capabilities = discoveryv1.Capabilities{
 	discoveryv1.Capability_CAPABILITY_ROUTES,
 	discoveryv1.Capability_CAPABILITY_REQUEST_RULES,
 	discoveryv1.Capability_CAPABILITY_RATE_LIMITS,
+	discoveryv1.Capability_CAPABILITY_IDENTITY_HEADER,
 }
 
 // Capabilities returns the names of those that a [Client] states.

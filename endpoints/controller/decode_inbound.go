@@ -33,6 +33,7 @@ func decodeRule(wire *discoveryv1.InboundRule) endpoints.InboundRule {
 		Policy:         wire.GetPolicy(),
 		TotalRate:      decodeRate(wire.GetTotalRate()),
 		CallerRate:     decodeRate(wire.GetCallerRate()),
+		IdentityHeader: wire.GetIdentityHeader(),
 	}
 	if wire.GetAudit() {
 		rule.Allow, rule.Audit = nil, rule.Allow

@@ -253,7 +253,7 @@ func TestClientStatesItsCapabilitiesAndItsNamesOnEveryStream(t *testing.T) {
 		t.Helper()
 		s := c.accept()
 		stated := metadata.ValueFromIncomingContext(s.Context(), "weir-capabilities")
-		if !slices.Equal(stated, []string{"CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS,CAPABILITY_UNSERVED,CAPABILITY_ROUTES,CAPABILITY_REQUEST_RULES,CAPABILITY_RATE_LIMITS"}) {
+		if !slices.Equal(stated, []string{"CAPABILITY_STRICT,CAPABILITY_MAX_REQUESTS,CAPABILITY_UNSERVED,CAPABILITY_ROUTES,CAPABILITY_REQUEST_RULES,CAPABILITY_RATE_LIMITS,CAPABILITY_IDENTITY_HEADER"}) {
 			t.Errorf("the client states %q", stated)
 		}
 		request, err := s.Recv()

@@ -32,6 +32,10 @@ type Rule struct {
 	BoundFrom []*Policy
 	// TotalRateFrom and CallerRateFrom are the same for the two rate limits.
 	TotalRateFrom, CallerRateFrom []*Policy
+
+	IdentityHeader bool
+	// CallerIdentityFrom is empty if no policy sets that field.
+	CallerIdentityFrom []*Policy
 }
 
 // Allow returns the list that is enforced, or nil if anybody may call.
@@ -50,7 +54,7 @@ func (r *Rule) MaxRequests() int32 {
 
 // Combine returns what the policies of a pod's namespace, in any order, ask of
 // it. Each field comes from the highest rank that sets it. Within a rank, lists
-// add up, Strict beats Permissive and the lowest bound or rate wins.
+// add up, Strict beats Permissive, Header beats None and the lowest bound or rate wins.
 func Combine(pod *Pod, policies []*Policy, chartStrict bool) Rules {
 	var everyPort []*Policy
 	byPort := map[uint16][]*Policy{}
@@ -76,8 +80,6 @@ func combinePort(pod *Pod, policies []*Policy, chartStrict bool) *Rule {
 	policies = slices.SortedFunc(slices.Values(policies), func(a, b *Policy) int { return cmp.Compare(a.Name, b.Name) })
 	rule := &Rule{
 		Policies: policies,
-		Strict:   chartStrict,
-		MTLSFrom: highest(policies, (*Policy).setsMTLS),
 		// Audit lists are left out of this choice, so that none can override an enforced one.
 		AllowFrom: highest(policies, (*Policy).enforces),
 		// An enforced list does override one on trial at a lower rank, which could never come into force.
@@ -88,12 +90,17 @@ func combinePort(pod *Pod, policies []*Policy, chartStrict bool) *Rule {
 		TotalRateFrom:  lowestRate(pod, policies, (*Policy).totalRate),
 		CallerRateFrom: lowestRate(pod, policies, (*Policy).callerRate),
 	}
-	if strict := filter(rule.MTLSFrom, (*Policy).isStrict); len(strict) > 0 {
-		rule.Strict, rule.MTLSFrom = true, strict
-	} else if len(rule.MTLSFrom) > 0 {
-		rule.Strict = false
-	}
+	rule.Strict, rule.MTLSFrom = anyAsks(highest(policies, (*Policy).setsMTLS), (*Policy).isStrict, chartStrict)
+	rule.IdentityHeader, rule.CallerIdentityFrom = anyAsks(highest(policies, (*Policy).setsCallerIdentity), (*Policy).wantsHeader, false)
 	return rule
+}
+
+// anyAsks settles a field that is on or off among the policies of one rank, and returns those that gave the result.
+func anyAsks(policies []*Policy, asks func(*Policy) bool, byDefault bool) (on bool, from []*Policy) {
+	if asking := filter(policies, asks); len(asking) > 0 {
+		return true, asking
+	}
+	return byDefault && len(policies) == 0, policies
 }
 
 // highest returns the policies that set a field, of the highest rank that has any.
@@ -134,9 +141,14 @@ func (p *Policy) audits() bool    { return p.setsAllow() && p.Spec.Allow.Mode ==
 func (p *Policy) enforces() bool  { return p.setsAllow() && !p.audits() }
 func (p *Policy) setsBound() bool { return p.Spec.MaxRequests > 0 }
 
+func (p *Policy) setsCallerIdentity() bool { return p.Spec.CallerIdentity != "" }
+func (p *Policy) wantsHeader() bool {
+	return p.setsCallerIdentity() && p.Spec.CallerIdentity != v1alpha1.CallerIdentityNone
+}
+
 // Restricts reports whether the policy can make a sidecar refuse a request.
 func (p *Policy) Restricts() bool {
-	return p.isStrict() || p.enforces() || p.setsBound() || p.total != nil || p.perCaller != nil
+	return p.isStrict() || p.enforces() || p.setsBound() || p.total != nil || p.perCaller != nil || p.wantsHeader()
 }
 
 // Field is the name of a field of an InboundPolicy's spec.
@@ -144,11 +156,12 @@ type Field string
 
 // The fields that combine.
 const (
-	MTLS        Field = "mtls"
-	Allow       Field = "allow"
-	MaxRequests Field = "maxRequests"
-	TotalRate   Field = "rateLimit.total"
-	CallerRate  Field = "rateLimit.perCaller"
+	MTLS           Field = "mtls"
+	Allow          Field = "allow"
+	MaxRequests    Field = "maxRequests"
+	TotalRate      Field = "rateLimit.total"
+	CallerRate     Field = "rateLimit.perCaller"
+	CallerIdentity Field = "callerIdentity"
 )
 
 // Givers takes one of the rule's policies. For each field that p sets, it returns the
@@ -172,6 +185,9 @@ func (r *Rule) Givers(p *Policy) map[Field][]*Policy {
 	}
 	if p.perCaller != nil {
 		givers[CallerRate] = r.CallerRateFrom
+	}
+	if p.setsCallerIdentity() {
+		givers[CallerIdentity] = r.CallerIdentityFrom
 	}
 	return givers
 }

@@ -74,7 +74,7 @@ spec:
               select a port combine. Each field comes from the highest rank that sets it:
               those that name the port, those with a selector, those for the whole
               namespace, and the chart. Within a rank, allow lists add up, Strict beats
-              Permissive and the lowest bound or rate wins.
+              Permissive, Header beats None and the lowest bound or rate wins.
             properties:
               allow:
                 description: |-
@@ -295,6 +295,16 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              callerIdentity:
+                description: |-
+                  Header gives each request a Weir-Caller header with the SPIFFE ID that its
+                  caller has proved, and removes any that a caller sends. The ports then take
+                  only HTTP. None leaves requests as they come. Without it other policies
+                  decide, or else it is None.
+                enum:
+                - None
+                - Header
+                type: string
               maxRequests:
                 description: |-
                   The most HTTP requests at work in each pod at once, over all the ports

@@ -44,7 +44,7 @@ type InboundPolicyList struct {
 // select a port combine. Each field comes from the highest rank that sets it:
 // those that name the port, those with a selector, those for the whole
 // namespace, and the chart. Within a rank, allow lists add up, Strict beats
-// Permissive and the lowest bound or rate wins.
+// Permissive, Header beats None and the lowest bound or rate wins.
 type InboundPolicySpec struct {
 	// The pods, by their labels. {} selects all in the namespace.
 	//
@@ -81,6 +81,12 @@ type InboundPolicySpec struct {
 	// How fast each pod takes requests. Without it other policies decide, or else
 	// there is no limit.
 	RateLimit *RateLimit `json:"rateLimit,omitempty"`
+
+	// Header gives each request a Weir-Caller header with the SPIFFE ID that its
+	// caller has proved, and removes any that a caller sends. The ports then take
+	// only HTTP. None leaves requests as they come. Without it other policies
+	// decide, or else it is None.
+	CallerIdentity CallerIdentityMode `json:"callerIdentity,omitempty"`
 }
 
 // PodSelector is a Kubernetes label selector, with a schema that refuses one
@@ -139,6 +145,17 @@ type MTLSMode string
 const (
 	MTLSPermissive MTLSMode = "Permissive"
 	MTLSStrict     MTLSMode = "Strict"
+)
+
+// CallerIdentityMode says how the application is told who has called it.
+//
+// +kubebuilder:validation:Enum=None;Header
+type CallerIdentityMode string
+
+// The ways to tell it.
+const (
+	CallerIdentityNone   CallerIdentityMode = "None"
+	CallerIdentityHeader CallerIdentityMode = "Header"
 )
 
 // Allow admits a caller that matches any one of its entries. Those that it names

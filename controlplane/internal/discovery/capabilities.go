@@ -21,6 +21,7 @@ func lacking(rule *discoveryv1.InboundRule, has discoveryv1.Capabilities) (lacks
 	need(discoveryv1.Capability_CAPABILITY_MAX_REQUESTS, rule.GetMaxRequests() > 0)
 	need(discoveryv1.Capability_CAPABILITY_REQUEST_RULES, !rule.GetAudit() && len(rule.GetAllow().GetRules()) > 0)
 	need(discoveryv1.Capability_CAPABILITY_RATE_LIMITS, rule.GetTotalRate() != nil || rule.GetCallerRate() != nil)
+	need(discoveryv1.Capability_CAPABILITY_IDENTITY_HEADER, rule.GetIdentityHeader())
 	return lacks
 }
 

@@ -64,6 +64,8 @@ func TestSidecarOfAnEarlierReleaseRefusesThePortsWhoseRulesItWouldIgnore(t *test
 		"rules":               {[]v1alpha1.InboundPolicySpec{{Allow: &v1alpha1.Allow{Callers: ops, Rules: rules}}}, "CAPABILITY_REQUEST_RULES"},
 		"a total rate":        {[]v1alpha1.InboundPolicySpec{{RateLimit: &v1alpha1.RateLimit{Total: &v1alpha1.Rate{Requests: 1}}}}, "CAPABILITY_RATE_LIMITS"},
 		"a rate for each":     {[]v1alpha1.InboundPolicySpec{{RateLimit: &v1alpha1.RateLimit{PerCaller: &v1alpha1.Rate{Requests: 1}}}}, "CAPABILITY_RATE_LIMITS"},
+		"the identity header": {[]v1alpha1.InboundPolicySpec{{CallerIdentity: v1alpha1.CallerIdentityHeader}}, "CAPABILITY_IDENTITY_HEADER"},
+		"no such header":      {specs: []v1alpha1.InboundPolicySpec{{CallerIdentity: v1alpha1.CallerIdentityNone}}},
 		"rules on trial":      {specs: []v1alpha1.InboundPolicySpec{onTrial}},
 		"those beside a list": {specs: []v1alpha1.InboundPolicySpec{onTrial, {Allow: &v1alpha1.Allow{Callers: ops}}}},
 	} {
@@ -89,7 +91,7 @@ func TestSidecarOfAnEarlierReleaseRefusesThePortsWhoseRulesItWouldIgnore(t *test
 func TestEveryFieldOfARuleHasBeenConsideredForACapability(t *testing.T) {
 	considered := map[protoreflect.Name]string{
 		"strict": "has one", "max_requests": "has one", "allow": "is how a refusal is sent, and its rules have one", "total_rate": "has one", "caller_rate": "has one",
-		"policy": "refuses nobody", "audit": "refuses nobody", "audit_list": "refuses nobody", "access_policies": "refuses nobody",
+		"identity_header": "has one", "policy": "refuses nobody", "audit": "refuses nobody", "audit_list": "refuses nobody", "access_policies": "refuses nobody",
 	}
 	fields := new(discoveryv1.InboundRule).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {

@@ -39,7 +39,7 @@ func encodeRule(rule *inboundpolicy.Rule) *discoveryv1.InboundRule {
 	access := accessPolicies(rule)
 	wire := &discoveryv1.InboundRule{
 		Policy: access, AccessPolicies: &access,
-		Strict: rule.Strict, Allow: encodeList(rule.Allow()), MaxRequests: uint32(rule.MaxRequests()),
+		Strict: rule.Strict, Allow: encodeList(rule.Allow()), MaxRequests: uint32(rule.MaxRequests()), IdentityHeader: rule.IdentityHeader,
 		TotalRate: encodeRate(rule.TotalRate(), rule.TotalRateFrom), CallerRate: encodeRate(rule.CallerRate(), rule.CallerRateFrom),
 	}
 	if audit := encodeList(rule.Audit()); wire.GetAllow() != nil {
@@ -58,6 +58,9 @@ func accessPolicies(rule *inboundpolicy.Rule) string {
 	policies := slices.Concat(rule.AllowFrom, rule.AuditFrom)
 	if rule.Strict {
 		policies = append(policies, rule.MTLSFrom...)
+	}
+	if rule.IdentityHeader {
+		policies = append(policies, rule.CallerIdentityFrom...)
 	}
 	names := inboundpolicy.Names(policies)
 	slices.Sort(names)

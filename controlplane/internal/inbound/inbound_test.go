@@ -71,6 +71,9 @@ func describe(rules *discoveryv1.Inbound) string {
 		if rule.GetMaxRequests() > 0 {
 			text += fmt.Sprintf(" %d of %s", rule.GetMaxRequests(), rule.GetPolicy())
 		}
+		if rule.GetIdentityHeader() {
+			text += " header"
+		}
 		return text
 	}
 	text := "*:" + fields(rules.GetDefaultRule())
@@ -93,6 +96,14 @@ func TestEachFieldComesFromTheHighestRankThatSetsIt(t *testing.T) {
 		"an allow list opens a default deny, and keeps it Strict": {
 			specs: []string{"mtls: Strict, allow: {}", ofWeb + "allow: {serviceAccounts: [{name: cart}]}"},
 			want:  "*: strict allow[shop/cart]",
+		},
+		"the identity header outlasts a policy that leaves it out, and not one of a higher rank that says None": {
+			specs: []string{"callerIdentity: Header", ofWeb + "maxRequests: 1", "ports: [metrics], callerIdentity: None"},
+			want:  "*: 1 of b header; 9090: 1 of b",
+		},
+		"within a rank Header beats None, and so does a mode of a later release": {
+			specs: []string{"callerIdentity: None", "ports: [80, 81], callerIdentity: None", "ports: [80], callerIdentity: Header", "ports: [81], callerIdentity: Later"},
+			want:  "*:; 80: header; 81: header",
 		},
 		"the chart is the lowest rank": {
 			chartStrict: true,

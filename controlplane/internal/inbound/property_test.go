@@ -75,12 +75,13 @@ func some[T any](s *scenario, from ...T) (chosen []T) {
 
 func (s *scenario) spec() v1alpha1.InboundPolicySpec {
 	return v1alpha1.InboundPolicySpec{
-		PodSelector: pick(s, someSelectors...),
-		Ports:       some(s, somePorts...),
-		MTLS:        pick(s, "", v1alpha1.MTLSStrict, v1alpha1.MTLSPermissive),
-		MaxRequests: pick[int32](s, 0, 0, 1, 2),
-		RateLimit:   pick(s, nil, &v1alpha1.RateLimit{Total: s.rate(), PerCaller: s.rate()}),
-		Allow:       pick(s, nil, s.allow(pick(s, "", v1alpha1.AllowEnforce, v1alpha1.AllowAudit))),
+		PodSelector:    pick(s, someSelectors...),
+		Ports:          some(s, somePorts...),
+		MTLS:           pick(s, "", v1alpha1.MTLSStrict, v1alpha1.MTLSPermissive),
+		CallerIdentity: pick(s, "", "", v1alpha1.CallerIdentityHeader, v1alpha1.CallerIdentityNone),
+		MaxRequests:    pick[int32](s, 0, 0, 1, 2),
+		RateLimit:      pick(s, nil, &v1alpha1.RateLimit{Total: s.rate(), PerCaller: s.rate()}),
+		Allow:          pick(s, nil, s.allow(pick(s, "", v1alpha1.AllowEnforce, v1alpha1.AllowAudit))),
 	}
 }
 
@@ -123,6 +124,7 @@ func (s *scenario) rules() *discoveryv1.Inbound {
 // effect is what a port's rule does.
 type effect struct {
 	strict   bool
+	header   bool
 	listed   string // the callers that pass the enforced list
 	bound    uint32
 	sharedAs string
@@ -135,7 +137,7 @@ func effectAt(rules *discoveryv1.Inbound, port uint32) effect {
 	if !named {
 		rule = rules.GetDefaultRule()
 	}
-	e := effect{strict: rule.GetStrict(), bound: rule.GetMaxRequests()}
+	e := effect{strict: rule.GetStrict(), header: rule.GetIdentityHeader(), bound: rule.GetMaxRequests()}
 	e.totalRate, e.callerRate = fmt.Sprint(rule.GetTotalRate()), fmt.Sprint(rule.GetCallerRate())
 	if !rule.GetAudit() {
 		for _, r := range rule.GetAllow().GetRules() {
@@ -165,6 +167,9 @@ func (s *scenario) expectNoEffect(spec v1alpha1.InboundPolicySpec) error {
 		want := before
 		if spec.MTLS != "" {
 			want.strict = after.strict
+		}
+		if spec.CallerIdentity != "" {
+			want.header = after.header
 		}
 		if spec.Allow != nil && spec.Allow.Mode != v1alpha1.AllowAudit {
 			want.listed, want.rules = after.listed, after.rules

@@ -90,8 +90,8 @@ func (v *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
 			where = fmt.Sprint("port ", port)
 		}
 		givers := rule.Givers(p)
-		conflicted := v.addLosses(p, givers, where)
-		if !conflicted || len(givers) > 1 {
+		conflicts := v.addLosses(p, givers, where)
+		if conflicts == 0 || len(givers) > conflicts {
 			holds = true
 			say(&v.held, where)
 		}
@@ -101,21 +101,23 @@ func (v *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
 	}
 }
 
+// contradictions has what a policy says that beats another of its rank, for the fields that have two values.
+var contradictions = map[inboundpolicy.Field]string{inboundpolicy.MTLS: "is Strict", inboundpolicy.CallerIdentity: "has callerIdentity: Header"}
+
 // addLosses notes the fields that p sets and does not give. To lose to a higher
-// rank is what a default is for, and a lower bound keeps p's too. Only
-// Permissive beside Strict is a contradiction.
-func (v *finding) addLosses(p *inboundpolicy.Policy, givers map[inboundpolicy.Field][]*inboundpolicy.Policy, where string) (conflicted bool) {
+// rank is what a default is for, and a lower bound keeps p's too.
+func (v *finding) addLosses(p *inboundpolicy.Policy, givers map[inboundpolicy.Field][]*inboundpolicy.Policy, where string) (conflicts int) {
 	for field, winners := range givers {
 		switch winner := winners[0]; {
 		case slices.Contains(winners, p):
-		case field == inboundpolicy.MTLS && winner.Rank() == p.Rank():
-			conflicted = true
-			say(&v.conflicts, fmt.Sprintf("The policy %s has the same rank and is Strict for %s of pods that it selects.", winner.Name, where))
+		case contradictions[field] != "" && winner.Rank() == p.Rank():
+			conflicts++
+			say(&v.conflicts, fmt.Sprintf("The policy %s has the same rank and %s for %s of pods that it selects.", winner.Name, contradictions[field], where))
 		default:
 			say(&v.overridden, fmt.Sprintf("%s gives %s", winner.Name, field))
 		}
 	}
-	return conflicted
+	return conflicts
 }
 
 // say keeps the first sentences in sorted order, whatever order the pods come in.

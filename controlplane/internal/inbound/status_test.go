@@ -72,6 +72,14 @@ func TestStatusSaysWhatKeepsAPolicyFromHolding(t *testing.T) {
 		"2 True PartlyAccepted In force for port 9090. It selects pods with no TCP port metrics")
 }
 
+func TestNoneBesideHeaderIsAConflict(t *testing.T) {
+	all := policies(t, ofWeb+"callerIdentity: Header, mtls: Strict", ofWeb+"callerIdentity: None, mtls: Permissive", "callerIdentity: None")
+	expectStatus(t, all, []*backends.Pod{web},
+		"1 True Accepted In force for every port.\n",
+		"0 False Conflicted The policy a has the same rank and has callerIdentity: Header for every port of pods that it selects. The policy a",
+		"1 True Accepted In force for every port, except where a gives callerIdentity.\n")
+}
+
 func TestNamespaceWidePolicyMissesAPortThatNoPodHasOrThatSkipsTheSidecar(t *testing.T) {
 	secured := meshedPod("secured", inboundpolicy.Port{Name: "https", Number: 8443})
 	expectStatus(t, policies(t, "ports: [htpp]", "ports: [http, htpp]", "ports: [https]"), []*backends.Pod{web, secured},

@@ -97,7 +97,7 @@ var causes = [Count]struct {
 	Unverified:           {"unverified_destination", 503, "destination_unavailable", false, "this address may be a meshed pod's, and Weir's controller has not said what is there"},
 	Panic:                {"panic", 500, "proxy_internal_error", false, "a bug in the proxy ended the connection to the endpoint"},
 	RequestDenied:        {"request_denied", 403, "http_request_denied", false, "the pod's InboundPolicy does not allow this caller this method and path"},
-	AmbiguousRequest:     {"ambiguous_request", 400, "http_request_error", false, "the pod's InboundPolicy goes by method and path, and servers could read this request in more than one way"},
+	AmbiguousRequest:     {"ambiguous_request", 400, "http_request_error", false, "the pod's InboundPolicy checks each request, and servers could read this one in more than one way"},
 	RateLimited:          {"rate_limited", 429, "http_request_error", false, "the pod's InboundPolicy limits the rate of requests"},
 	NoRule:               {"no_rule", 404, "http_request_error", false, "no rule of the service's routes matches the request"},
 	NoBackend:            {"no_backend", 500, "proxy_configuration_error", false, "the rule that matches the request is not valid or has no valid backend"},

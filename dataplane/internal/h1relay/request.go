@@ -81,6 +81,7 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 	c.unreadInQueue, from.peer.Unread = from.peer.Unread, false
 	c.r.Replay().KeepHead(&message.Head{Protocol: message.HTTP1, Method: r.Method, Irregular: r.Irregular, Bytes: from.conn.Input()[:r.Size]})
 	from.conn.Consume(r.Size)
+	c.restrictTrailers(from.peer)
 	// What has come of the body is checked first, so that a request that is
 	// already known to be bad reaches no endpoint.
 	f := c.takeBody()

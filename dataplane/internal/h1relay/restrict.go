@@ -13,7 +13,7 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// Rules go by requests, and see none in a tunnel or in a body. This file keeps a caller from getting
+// Rules and the identity header go by requests, and see none in a tunnel or in a body. This file keeps a caller from getting
 // one past them, as far as its [route.TunnelPolicy] and its destination's rules ask.
 
 // restrictions are what that comes to for one request.
@@ -32,6 +32,13 @@ func (c *caller) restricted() bool { return c.peer.Tunnels != route.AnyTunnel }
 
 // keepsLogins reports that NTLM and Negotiate must work without a tunnel, as they do on a link that is the caller's alone.
 func (c *caller) keepsLogins() bool { return c.restricted() && c.peer.Caller.Isolated }
+
+// restrictTrailers comes before any of the body is taken, and so before the decision.
+func (c *call) restrictTrailers(peer *route.Peer) {
+	if peer.Named() {
+		c.request.Body.ForbidTrailer(message.IdentityName)
+	}
+}
 
 // restrict follows the decision on a request.
 func (c *call) restrict(peer *route.Peer) {

@@ -266,6 +266,8 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 		return c.caller.fail(&http2.Error{Code: http2.EnhanceYourCalm, Reason: "the trailers are larger than maxHeadBytes"})
 	case err != nil:
 		return c.caller.fail(err)
+	case c.from.peer.Named() && message.ClaimsIdentity(h.fields):
+		return c.caller.fail(http2.Violation(http1.ErrForbiddenTrailer.Error()))
 	case c.unreceived > 0:
 		return c.caller.fail(errLength)
 	case !c.server.mayHoldTrailers(h):

@@ -7,8 +7,10 @@ type Writer interface{ Write(data []byte) }
 // any size, with any extensions and trailers, costs nothing. The zero value is
 // a body that has ended.
 type Body struct {
-	left  int64 // of the body, or of the chunk
-	state bodyState
+	left      int64 // of the body, or of the chunk
+	state     bodyState
+	spelt     spelling // of forbidden, by the trailer's name so far
+	forbidden LooseName
 }
 
 // bodyState names what the next byte must be. A chunked body (RFC 9112 §7.1) is
@@ -54,6 +56,9 @@ func (b *Body) Ended() bool { return b.state == ended }
 // UntilClose reports a body that only the connection's end can end.
 func (b *Body) UntilClose() bool { return b.state == untilClose }
 
+// ForbidTrailer has Scan fail at the colon of a trailer with such a name, so that its value is never passed on.
+func (b *Body) ForbidTrailer(name LooseName) { b.forbidden = name }
+
 // Scan returns how many of the next bytes belong to the body, with their
 // framing. With an error, that is how many were in order before the bad one.
 func (b *Body) Scan(data []byte) (n int, err error) {
@@ -73,6 +78,9 @@ func (b *Body) Scan(data []byte) (n int, err error) {
 				b.state = ended
 			}
 		default:
+			if data[n] == ':' && b.state == trailerName && b.forbidden.isWhole(b.spelt) {
+				return n, ErrForbiddenTrailer
+			}
 			valid := b.step(data[n])
 			if !valid {
 				return n, b.fault()
@@ -104,11 +112,11 @@ func (b *Body) step(c byte) bool {
 	case b.state == chunkLF && c == '\n':
 		b.state = sizeStart
 	case (b.state == sizeLF || b.state == trailerLF) && c == '\n':
-		b.state = trailerStart
+		b.state, b.spelt = trailerStart, 0
 	case b.state == trailerName && c == ':', b.state == trailerValue && text:
 		b.state = trailerValue
 	case (b.state == trailerStart || b.state == trailerName) && isVisible(c) && c != ':':
-		b.state = trailerName
+		b.state, b.spelt = trailerName, b.forbidden.next(b.spelt, c)
 	case b.state == trailerValue && c == '\r':
 		b.state = trailerLF
 	case b.state == trailerStart && c == '\r':

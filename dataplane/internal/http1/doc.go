@@ -38,5 +38,6 @@ const (
 	ErrChunkSize        Error = "malformed chunk size"
 	ErrChunkEnd         Error = "a chunk does not end in CRLF"
 	ErrTrailer          Error = "malformed trailer field"
+	ErrForbiddenTrailer Error = "a trailer field has a name that is kept for the proxy"
 	ErrUnframed         Error = "a reply with no clear end, on a pipelined connection"
 )

@@ -23,7 +23,9 @@ type editKind uint8
 
 const (
 	add editKind = iota
+	addFirst
 	remove
+	removeAlike // whose field's name is a [http1.LooseName]
 	setHost
 	changePath
 )
@@ -49,10 +51,12 @@ func SetHost(authority string) Edit {
 // ChangePath keeps a request's query. It does nothing to a target that can have no path.
 func ChangePath(change *PathChange) Edit { return Edit{kind: changePath, path: change} }
 
+func (e *Edit) adds() bool { return e.kind == add || e.kind == addFirst }
+
 // Then returns a new list, whose effect is that of applying e after the others.
 func Then(edits []Edit, e Edit) []Edit {
 	return append(slices.DeleteFunc(slices.Clone(edits), func(earlier Edit) bool {
-		return e.kind != add && earlier.field.Name == e.field.Name
+		return !e.adds() && earlier.field.Name == e.field.Name
 	}), e)
 }
 
@@ -90,6 +94,7 @@ func (c *PathChange) Apply(path string) (start, rest string) {
 // summary is what a list of edits does beside adding fields.
 type summary struct {
 	removes bool
+	first   *Edit
 	host    *Edit
 	path    *PathChange
 }
@@ -98,7 +103,9 @@ func summarize(edits []Edit) (s summary) {
 	for i := range edits {
 		switch e := &edits[i]; e.kind {
 		case add:
-		case remove:
+		case addFirst:
+			s.first = e
+		case remove, removeAlike:
 			s.removes = true
 		case setHost:
 			s.host = e
@@ -119,9 +126,13 @@ func (h *Head) WriteHTTP1(w http1.Writer, edits []Edit) {
 	if s.host != nil || s.path != nil {
 		h.editTarget(&out, s)
 	}
-	blank := bytes.LastIndexByte(h.Bytes[:len(h.Bytes)-1], '\n') + 1
+	fields, blank := bytes.IndexByte(h.Bytes, '\n')+1, bytes.LastIndexByte(h.Bytes[:len(h.Bytes)-1], '\n')+1
+	if s.first != nil {
+		out.replace(fields, fields, "")
+		w.Write(s.first.line)
+	}
 	hasHost, removing := false, false
-	for at := bytes.IndexByte(h.Bytes, '\n') + 1; at < blank && (s.removes || s.host != nil); {
+	for at := fields; at < blank && (s.removes || s.host != nil); {
 		end := at + bytes.IndexByte(h.Bytes[at:], '\n') + 1
 		line := h.Bytes[at:end]
 		if folded := line[0] == ' ' || line[0] == '\t'; !folded { // which is a part of the field before
@@ -148,7 +159,9 @@ func (h *Head) WriteHTTP1(w http1.Writer, edits []Edit) {
 
 func removesLine(edits []Edit, line []byte) bool {
 	for i := range edits {
-		if edits[i].kind == remove && http1.HasName(line, edits[i].field.Name) {
+		e := &edits[i]
+		if e.kind == remove && http1.HasName(line, e.field.Name) ||
+			e.kind == removeAlike && http1.LooseName(e.field.Name).Names(unsafe.String(unsafe.SliceData(line), len(line))) {
 			return true
 		}
 	}
@@ -208,7 +221,7 @@ func (h *Head) HTTP2Fields(scratch *[]http2.Field, edits []Edit) []http2.Field {
 		fields = slices.Insert(fields, 0, http2.Field{Name: ":authority", Value: s.host.field.Value})
 	}
 	for i := range edits {
-		if edits[i].kind == add {
+		if edits[i].adds() {
 			fields = append(fields, edits[i].field)
 		}
 	}
@@ -218,7 +231,7 @@ func (h *Head) HTTP2Fields(scratch *[]http2.Field, edits []Edit) []http2.Field {
 
 func removesField(edits []Edit, name string) bool {
 	for i := range edits {
-		if edits[i].kind == remove && edits[i].field.Name == name {
+		if e := &edits[i]; e.kind == remove && e.field.Name == name || e.kind == removeAlike && http1.LooseName(e.field.Name).Names(name) {
 			return true
 		}
 	}

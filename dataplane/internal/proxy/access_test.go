@@ -244,21 +244,27 @@ func TestRequestThatIsJudgedAndLimitedAllocatesNothing(t *testing.T) {
 	p := newMesh(t, rig.Config{}).pod(endpoints.InboundRule{Allow: only(getHealth, anyPublic), Audit: only(anyPublic), TotalRate: ample, CallerRate: ample})
 	caller := p.callPlain("")
 	server := p.firstExchange(caller, rig.Get("public/a"))
-	request, reply := []byte(rig.Get("public/a")), []byte(rig.OK("a"))
-	pass := func(from *rig.Peer, message []byte, to *rig.Peer) {
+	expectNoAllocations(t, caller, rig.Get("public/a"), server, rig.Get("public/a"))
+}
+
+// expectNoAllocations repeats an exchange on connections that are open.
+func expectNoAllocations(t *testing.T, caller *rig.Peer, sent string, server *rig.Peer, received string) {
+	t.Helper()
+	request, edited, reply := []byte(sent), []byte(received), []byte(rig.OK("a"))
+	pass := func(from *rig.Peer, message []byte, to *rig.Peer, want []byte) {
 		to.In = to.In[:0]
 		if _, err := from.Offer(message); err != nil {
 			t.Fatal(err)
 		}
-		to.Await(func() bool { return len(to.In) >= len(message) })
-		if !bytes.Equal(to.In, message) {
+		to.Await(func() bool { return len(to.In) >= len(want) })
+		if !bytes.Equal(to.In, want) {
 			t.Fatalf("received %q", to.In)
 		}
 	}
 	if n := rig.Allocations(func() {
 		for range 100 {
-			pass(caller, request, server)
-			pass(server, reply, caller)
+			pass(caller, request, server, edited)
+			pass(server, reply, caller, reply)
 		}
 	}); n != 0 {
 		t.Errorf("100 requests made %d allocations", n)

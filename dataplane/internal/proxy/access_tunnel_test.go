@@ -278,16 +278,20 @@ func TestHTTP2CONNECTIsDeniedUnderRules(t *testing.T) {
 	client.Hear("headers 1 :status=403 ...")
 }
 
+// waysToOpenATunnel leave one open, under no rule.
+var waysToOpenATunnel = map[string]func(d *dialogue){
+	"other bytes": func(d *dialogue) { d.ask("\x00bytes") },
+	"NTLM":        func(d *dialogue) { waysPastAnOpenRequest["NTLM"](d, rig.Get("a")) },
+	"h2c":         func(d *dialogue) { waysPastAnOpenRequest["an upgrade to h2c"](d, "frames") },
+	"CONNECT":     func(d *dialogue) { waysThatNeedTheApplication["CONNECT"](d, "bytes") },
+	"a takeover":  func(d *dialogue) { waysPastAnOpenRequest["other bytes after a reply"](d, "bytes") },
+	"a WebSocket": func(d *dialogue) { d.ask(webSocketOffer); d.answer(webSocketAccept) },
+}
+
 func TestNewRulesEndTheTunnelsOfTheCallersThatTheyRestrict(t *testing.T) {
 	restrictsPlain := only(anyPublic)
 	restrictsPlain.Accounts = onlyClient.Accounts
-	for name, open := range map[string]func(d *dialogue){
-		"other bytes": func(d *dialogue) { d.ask("\x00bytes") },
-		"NTLM":        func(d *dialogue) { waysPastAnOpenRequest["NTLM"](d, rig.Get("a")) },
-		"h2c":         func(d *dialogue) { waysPastAnOpenRequest["an upgrade to h2c"](d, "frames") },
-		"CONNECT":     func(d *dialogue) { waysThatNeedTheApplication["CONNECT"](d, "bytes") },
-		"a takeover":  func(d *dialogue) { waysPastAnOpenRequest["other bytes after a reply"](d, "bytes") },
-	} {
+	for name, open := range waysToOpenATunnel {
 		t.Run(name, func(t *testing.T) {
 			m := newMesh(t, rig.Config{})
 			p := m.pod(endpoints.InboundRule{})

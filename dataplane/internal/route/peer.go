@@ -27,6 +27,8 @@ type Peer struct {
 	Refusal fault.Cause
 	// Guard, if set, is asked about each HTTP request that Refusal lets through.
 	Guard Guard
+	// IdentityEdits, if set, name the caller in each of its requests. Peers share them.
+	IdentityEdits []message.Edit
 	// Tunnels says what the connection may turn into, and Tunnelled that it has become a tunnel
 	// or is about to, so that Guard sees no more of it.
 	Tunnels   TunnelPolicy
@@ -67,6 +69,9 @@ func NewPeer(d *Destination) *Peer {
 	d.callers.Add(1)
 	return &Peer{Destination: d}
 }
+
+// Named reports that the application trusts [message.IdentityField], so that none of the caller's own may reach it.
+func (p *Peer) Named() bool { return p.IdentityEdits != nil }
 
 // Close says that the caller's connection has ended. It may be called twice.
 func (p *Peer) Close(now time.Duration) {

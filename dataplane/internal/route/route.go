@@ -59,6 +59,7 @@ func (r *Route) Decide(peer *Peer, head *message.Head, now time.Duration, rng *r
 	if d.Refusal != fault.None || head.Protocol == message.TCP {
 		return d
 	}
+	d.RequestEdits = peer.IdentityEdits // only an inbound caller has any, and its route has no rules
 	if peer.Guard != nil {
 		var retryAfter time.Duration
 		d.Refusal, retryAfter = peer.Guard.Admit(head, now)

@@ -41,6 +41,8 @@ const (
 	Capability_CAPABILITY_REQUEST_RULES Capability = 5
 	// It enforces InboundRule.total_rate and caller_rate.
 	Capability_CAPABILITY_RATE_LIMITS Capability = 6
+	// It enforces InboundRule.identity_header.
+	Capability_CAPABILITY_IDENTITY_HEADER Capability = 7
 )
 
 // Enum value maps for Capability.
@@ -53,15 +55,17 @@ var (
 		4: "CAPABILITY_ROUTES",
 		5: "CAPABILITY_REQUEST_RULES",
 		6: "CAPABILITY_RATE_LIMITS",
+		7: "CAPABILITY_IDENTITY_HEADER",
 	}
 	Capability_value = map[string]int32{
-		"CAPABILITY_UNSPECIFIED":   0,
-		"CAPABILITY_STRICT":        1,
-		"CAPABILITY_MAX_REQUESTS":  2,
-		"CAPABILITY_UNSERVED":      3,
-		"CAPABILITY_ROUTES":        4,
-		"CAPABILITY_REQUEST_RULES": 5,
-		"CAPABILITY_RATE_LIMITS":   6,
+		"CAPABILITY_UNSPECIFIED":     0,
+		"CAPABILITY_STRICT":          1,
+		"CAPABILITY_MAX_REQUESTS":    2,
+		"CAPABILITY_UNSERVED":        3,
+		"CAPABILITY_ROUTES":          4,
+		"CAPABILITY_REQUEST_RULES":   5,
+		"CAPABILITY_RATE_LIMITS":     6,
+		"CAPABILITY_IDENTITY_HEADER": 7,
 	}
 )
 
@@ -109,15 +113,17 @@ type InboundRule struct {
 	MaxRequests uint32 `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
 	// An audit list that stands beside an enforced allow. It admits nobody.
 	AuditList *AllowList `protobuf:"bytes,6,opt,name=audit_list,json=auditList,proto3" json:"audit_list,omitempty"`
-	// For logs: the InboundPolicies that gave strict and the lists, with commas
-	// between. If it is absent, policy gave the whole rule.
+	// For logs: the InboundPolicies that gave strict, the lists and identity_header,
+	// with commas between. If it is absent, policy gave the whole rule.
 	AccessPolicies *string `protobuf:"bytes,7,opt,name=access_policies,json=accessPolicies,proto3,oneof" json:"access_policies,omitempty"`
 	// For all callers together. Absent if there is no limit.
 	TotalRate *RateLimit `protobuf:"bytes,8,opt,name=total_rate,json=totalRate,proto3" json:"total_rate,omitempty"`
 	// For each account, and for each address that has proved none.
-	CallerRate    *RateLimit `protobuf:"bytes,9,opt,name=caller_rate,json=callerRate,proto3" json:"caller_rate,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CallerRate *RateLimit `protobuf:"bytes,9,opt,name=caller_rate,json=callerRate,proto3" json:"caller_rate,omitempty"`
+	// Each request names its caller to the application, in a header that no caller can send.
+	IdentityHeader bool `protobuf:"varint,10,opt,name=identity_header,json=identityHeader,proto3" json:"identity_header,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *InboundRule) Reset() {
@@ -211,6 +217,13 @@ func (x *InboundRule) GetCallerRate() *RateLimit {
 		return x.CallerRate
 	}
 	return nil
+}
+
+func (x *InboundRule) GetIdentityHeader() bool {
+	if x != nil {
+		return x.IdentityHeader
+	}
+	return false
 }
 
 // RateLimit is a token bucket.
@@ -583,7 +596,7 @@ var File_discovery_v1_inbound_proto protoreflect.FileDescriptor
 
 const file_discovery_v1_inbound_proto_rawDesc = "" +
 	"\n" +
-	"\x1adiscovery/v1/inbound.proto\x12\x11weir.discovery.v1\"\xa5\x03\n" +
+	"\x1adiscovery/v1/inbound.proto\x12\x11weir.discovery.v1\"\xce\x03\n" +
 	"\vInboundRule\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
 	"\x06strict\x18\x02 \x01(\bR\x06strict\x122\n" +
@@ -596,7 +609,9 @@ const file_discovery_v1_inbound_proto_rawDesc = "" +
 	"\n" +
 	"total_rate\x18\b \x01(\v2\x1c.weir.discovery.v1.RateLimitR\ttotalRate\x12=\n" +
 	"\vcaller_rate\x18\t \x01(\v2\x1c.weir.discovery.v1.RateLimitR\n" +
-	"callerRateB\x12\n" +
+	"callerRate\x12'\n" +
+	"\x0fidentity_header\x18\n" +
+	" \x01(\bR\x0eidentityHeaderB\x12\n" +
 	"\x10_access_policies\"~\n" +
 	"\tRateLimit\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x1a\n" +
@@ -624,7 +639,7 @@ const file_discovery_v1_inbound_proto_rawDesc = "" +
 	"\x06target\";\n" +
 	"\aAccount\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*\xc6\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name*\xe6\x01\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -633,7 +648,8 @@ const file_discovery_v1_inbound_proto_rawDesc = "" +
 	"\x13CAPABILITY_UNSERVED\x10\x03\x12\x15\n" +
 	"\x11CAPABILITY_ROUTES\x10\x04\x12\x1c\n" +
 	"\x18CAPABILITY_REQUEST_RULES\x10\x05\x12\x1a\n" +
-	"\x16CAPABILITY_RATE_LIMITS\x10\x06B<Z:github.com/weirmesh/weir/internal/discovery/v1;discoveryv1b\x06proto3"
+	"\x16CAPABILITY_RATE_LIMITS\x10\x06\x12\x1e\n" +
+	"\x1aCAPABILITY_IDENTITY_HEADER\x10\aB<Z:github.com/weirmesh/weir/internal/discovery/v1;discoveryv1b\x06proto3"
 
 var (
 	file_discovery_v1_inbound_proto_rawDescOnce sync.Once

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
@@ -18,6 +19,9 @@ func (p *Port) needs() (needs []need) {
 	}
 	if p.TotalRate.Value != nil || p.CallerRate.Value != nil {
 		needs = append(needs, need{"rateLimit", "CAPABILITY_RATE_LIMITS"})
+	}
+	if p.CallerIdentity.Value == v1alpha1.CallerIdentityHeader {
+		needs = append(needs, need{string(inboundpolicy.CallerIdentity), "CAPABILITY_IDENTITY_HEADER"})
 	}
 	return needs
 }

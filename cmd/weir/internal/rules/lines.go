@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
@@ -37,6 +38,10 @@ func (p *Port) Lines() []Line {
 		{Field: boundField, Values: []string{bound}, From: from(p.MaxRequests.From, "default")},
 		rateLine(inboundpolicy.TotalRate, p.TotalRate),
 		rateLine(inboundpolicy.CallerRate, p.CallerRate),
+		{
+			Field: string(inboundpolicy.CallerIdentity), Values: []string{string(cmp.Or(p.CallerIdentity.Value, v1alpha1.CallerIdentityNone))},
+			From: from(p.CallerIdentity.From, "default"), Unused: p.CallerIdentity.Value == "",
+		},
 	}
 }
 

@@ -26,6 +26,8 @@ type Port struct {
 	// TotalRate and CallerRate are absent if there is no such limit.
 	TotalRate  Field[*inboundpolicy.Rate] `json:"totalRate,omitzero"`
 	CallerRate Field[*inboundpolicy.Rate] `json:"perCallerRate,omitzero"`
+	// CallerIdentity is absent if no policy sets it.
+	CallerIdentity Field[v1alpha1.CallerIdentityMode] `json:"callerIdentity,omitzero"`
 }
 
 // Field is a value and the policies that gave it. With none, it is the chart's or the default.
@@ -68,6 +70,11 @@ func (p *Pod) port(number uint16, rules inboundpolicy.Rules) Port {
 	}
 	if rule.Strict {
 		port.MTLS.Value = v1alpha1.MTLSStrict
+	}
+	if from := inboundpolicy.Names(rule.CallerIdentityFrom); rule.IdentityHeader {
+		port.CallerIdentity = Field[v1alpha1.CallerIdentityMode]{v1alpha1.CallerIdentityHeader, from}
+	} else if len(from) > 0 {
+		port.CallerIdentity = Field[v1alpha1.CallerIdentityMode]{v1alpha1.CallerIdentityNone, from}
 	}
 	for _, declared := range p.Ports {
 		if declared.Number == number && declared.Name != "" && !slices.Contains(port.Names, declared.Name) {

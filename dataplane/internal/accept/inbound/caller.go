@@ -20,16 +20,17 @@ import (
 //	    └─ the mesh's ClientHello ─▶ handshake ─▶ trunk
 //	                                   each stream ─▶ [dial] ─▶ verdict ─▶ detected ─▶ served
 type caller struct {
-	inbound *Inbound
-	target  *target
-	worker  *accept.Worker
-	socket  *netpoll.Conn
-	peer    *route.Peer
-	node    list.Node[caller]
-	rule    *portRule // that it was last authorized by; nil for want of rules
-	known   bool      // who it is, and it has been counted
-	audited bool
-	speech  speech
+	inbound  *Inbound
+	target   *target
+	worker   *accept.Worker
+	socket   *netpoll.Conn
+	peer     *route.Peer
+	identity *identity
+	node     list.Node[caller]
+	rule     *portRule // that it was last authorized by; nil for want of rules
+	known    bool      // who it is, and it has been counted
+	audited  bool
+	speech   speech
 	// allowed is nil unless it may make only some requests, and onTrial the same for the audit list.
 	allowed, onTrial *grant
 }
@@ -120,10 +121,10 @@ func (c *caller) review() {
 	if !c.node.Listed() { // it has closed since
 		return
 	}
-	wasAdmitted, wasAllowed := c.known && c.peer.Refusal == fault.None, c.allowed
+	wasAdmitted, wasAllowed, wasNamed := c.known && c.peer.Refusal == fault.None, c.allowed, c.peer.Named()
 	c.authorize()
 	// What a tunnel carries cannot be judged, so it lasts only while its caller loses nothing.
-	if c.peer.Refusal == fault.None && c.peer.Tunnelled && !c.allowed.keeps(wasAllowed) {
+	if c.peer.Refusal == fault.None && c.peer.Tunnelled && (!c.allowed.keeps(wasAllowed) || c.peer.Named() && !wasNamed) {
 		c.peer.Refusal = fault.RequestDenied
 	}
 	if c.peer.Refusal == fault.None && c.known {

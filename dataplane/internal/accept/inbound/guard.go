@@ -2,6 +2,7 @@ package inbound
 
 import (
 	"bytes"
+	"cmp"
 	"log/slog"
 	"strings"
 	"time"
@@ -19,33 +20,39 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// This file holds an admitted caller to its rules by method and path, and to the rate limits.
+// This file holds an admitted caller to its rules by method and path, to its own identity, and to the rate limits.
 //
-// Under such rules a caller must speak HTTP. A rate limit may cover a port that has another
-// protocol, so there the caller is held to HTTP only once it has spoken that. Any other
+// Under such rules, or where requests name their caller, it must speak HTTP. A rate limit may cover a port that has
+// another protocol, so there the caller is held to HTTP only once it has spoken that. Any other
 // connection counts as one request, and ends if the application answers it in HTTP.
 
 // setGuard follows each change of the caller's rule or protocol.
 func (c *caller) setGuard() {
 	c.allowed, c.onTrial = nil, nil
-	c.peer.Guard, c.peer.Tunnels = nil, route.AnyTunnel
+	c.peer.Guard, c.peer.Tunnels, c.peer.IdentityEdits = nil, route.AnyTunnel, nil
 	if c.peer.Refusal != fault.None {
 		return
 	}
 	c.allowed, c.onTrial = c.rule.allow.of(c.account(), c.peer.Source), c.rule.audit.of(c.account(), c.peer.Source)
-	if c.allowed != nil || c.onTrial != nil || c.rule.limitsRate() {
+	if c.rule.IdentityHeader {
+		c.peer.IdentityEdits = c.identity.edits()
+	}
+	if c.heldToHTTP() || c.onTrial != nil || c.rule.limitsRate() {
 		c.peer.Guard = c
 	}
-	if c.allowed != nil {
+	if c.heldToHTTP() {
 		c.peer.Tunnels = route.NoTunnel
 	} else if c.rule.limitsRate() && c.speech == speaksHTTP {
 		c.peer.Tunnels = route.AgreedTunnel
 	}
 }
 
+// heldToHTTP reports that the application must get no request of the caller's that the sidecar has not seen.
+func (c *caller) heldToHTTP() bool { return c.allowed != nil || c.peer.Named() }
+
 // Admit implements [route.Guard]. A request that is denied takes no token.
 func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cause, retryAfter time.Duration) {
-	if cause := c.allowed.refusal(head); cause != fault.None {
+	if cause := cmp.Or(c.allowed.refusal(head), c.identityRefusal(head)); cause != fault.None {
 		c.log("Request denied", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
 		return cause, 0
 	}
@@ -113,11 +120,11 @@ func (c *caller) serve(accepted *accept.Caller, protocol detect.Finding) {
 // inPlaceOfTunnel is the protocol of an admitted caller that has not shown itself to speak HTTP.
 func (c *caller) inPlaceOfTunnel(accepted *accept.Caller) detect.Finding {
 	switch t := accepted.Tunnel; {
-	case c.allowed == nil && !c.screensTunnels(accepted):
+	case !c.heldToHTTP() && !c.screensTunnels(accepted):
 		return detect.Other
 	case len(c.socket.Input()) == 0 && t != nil && t.Spoke() && t.OpenedLikeHTTP2(): // a gRPC client that is slow to begin
 		return detect.HTTP2
-	case c.allowed != nil:
+	case c.heldToHTTP():
 		return detect.HTTP1
 	}
 	return detect.Other

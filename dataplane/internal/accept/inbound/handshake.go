@@ -52,6 +52,7 @@ func (h *handshake) done(state *tls.ConnectionState, err error) {
 	h.end()
 	h.traffic().Counts[stats.Handshakes]++
 	h.peer.Account = new(secure.AccountOf(state))
+	h.identity = provedIdentity(state)
 	if protocol, sole := secure.SoleProtocol(state.NegotiatedProtocol); sole {
 		h.greet(h.accepted, protocol)
 		return

@@ -48,7 +48,9 @@ func (t *trunk) Serve(stream *netpoll.Conn, purpose int) {
 	peer := route.NewPeer(t.peer.Destination)
 	peer.Source, peer.Account, peer.Caller.Isolated = t.peer.Source, t.peer.Account, true
 	accepted := t.worker.Receive(stream, peer)
-	t.inbound.newCaller(accepted, t.target).greet(accepted, secure.Protocol(purpose))
+	c := t.inbound.newCaller(accepted, t.target)
+	c.identity = t.identity
+	c.greet(accepted, secure.Protocol(purpose))
 }
 
 // greeting is a stream whose verdict waits for the application to be dialled.
