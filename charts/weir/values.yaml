@@ -190,6 +190,18 @@ metrics:
     # Added to the ConfigMaps, as for a folder in Grafana.
     annotations: {}
 
+# Spans for requests, over OTLP. A change reaches pods as they are created.
+tracing:
+  # The collector, such as `otel-collector.tracing:4317` for gRPC or
+  # `http://otel-collector.tracing:4318` for HTTP. Without it there are no spans.
+  endpoint: ""
+  # The share of requests with no `traceparent` that begin a trace, from 0 to 1 or
+  # as a percentage. Other requests follow their caller's choice.
+  sampleRatio: 0.01
+  # The certificates, in PEM, that vouch for an `https://` or `grpcs://` endpoint,
+  # which needs them. A meshed collector gets mutual TLS without either.
+  caBundle: ""
+
 # The webhook that injects sidecars.
 webhook:
   # What happens to a pod that opted in while no controller answers. Fail refuses

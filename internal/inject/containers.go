@@ -78,10 +78,10 @@ func (s *sidecar) proxyContainer(probes mesh.Probes) corev1.Container {
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways) // a native sidecar
 	c.Ports = []corev1.ContainerPort{{Name: "weir-admin", ContainerPort: mesh.AdminPort, Protocol: corev1.ProtocolTCP}}
 	c.VolumeMounts = []corev1.VolumeMount{{Name: volumeName, MountPath: mountPath, ReadOnly: true}}
-	c.Env = withProbes([]corev1.EnvVar{
+	c.Env = withProbes(append([]corev1.EnvVar{
 		{Name: "WEIR_MEMORY_LIMIT", ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: memoryLimit("")}},
 		{Name: "WEIR_MEMORY_LIMIT_FILE", Value: mountPath + "/" + memoryLimitFile},
-	}, probes)
+	}, s.tracingEnv...), probes)
 	// The application starts only when this passes, so it is asked every second.
 	c.StartupProbe = &corev1.Probe{ProbeHandler: adminGet("/ready"), PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 60}
 	// This holds up a rollout whose new pods cannot reach the controller, and so

@@ -120,17 +120,20 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		annotated("weirmesh.io/proxy-cpu-request: '2', weirmesh.io/proxy-cpu-limit: '1'"):    "2 is above weirmesh.io/proxy-cpu-limit",
 	}
 	for name, values := range map[string][]string{
-		"skip-outbound-ports":  {"0", "65536", "http", "90-80", "80-", "-1", "--help"},
-		"skip-outbound-cidrs":  {"10.0.0", "10.0.0.0/33", "::ffff:10.0.0.0/104"},
-		"skip-inbound-ports":   {"0", "http"},
-		"proxy-max-head-bytes": {"1023", "16777217", "64KB", "9E"},
-		"proxy-head-timeout":   {"10", "-1s", ""},
-		"proxy-workers":        {"0", "257", "", "1.5"},
-		"redirect-mode":        {"", "nodeagent"},
-		"proxy-log-level":      {"trace"},
-		"proxy-image":          {"", "two words"},
-		"proxy-cpu-request":    {"-1", "fast"},
-		"proxy-memory-limit":   {"128m", "64MB", "0"},
+		"skip-outbound-ports":        {"0", "65536", "http", "90-80", "80-", "-1", "--help"},
+		"skip-outbound-cidrs":        {"10.0.0", "10.0.0.0/33", "::ffff:10.0.0.0/104"},
+		"skip-inbound-ports":         {"0", "http"},
+		"proxy-max-head-bytes":       {"1023", "16777217", "64KB", "9E"},
+		"proxy-head-timeout":         {"10", "-1s", ""},
+		"proxy-workers":              {"0", "257", "", "1.5"},
+		"redirect-mode":              {"", "nodeagent"},
+		"proxy-log-level":            {"trace"},
+		"proxy-tracing":              {"off"},
+		"proxy-tracing-endpoint":     {"", "otel:otlp"},
+		"proxy-tracing-sample-ratio": {"", "5"},
+		"proxy-image":                {"", "two words"},
+		"proxy-cpu-request":          {"-1", "fast"},
+		"proxy-memory-limit":         {"128m", "64MB", "0"},
 	} {
 		for _, value := range values {
 			cases[annotated(prefix+name+": '"+value+"'")] = prefix + name + `: "` + value + `" is not valid: want `
@@ -199,6 +202,10 @@ func TestBadConfigNamesTheFileAndTheField(t *testing.T) {
 		{"logLevel: info", "logLevel: info\nclusterNetworks: [10.0.0.1]", "10.0.0.1"},
 		{"logLevel: info", "logLevel: info\nclusterNetworks: ['']", "clusterNetworks"},
 		{"logLevel: info", "logLevel: info\nredirectMode: CNI", "redirectMode"},
+		{"logLevel: info", "logLevel: info\ntracing: {endpoint: 'otel:0'}", "tracing.endpoint"},
+		{"logLevel: info", "logLevel: info\ntracing: {sampleRatio: 5}", "tracing.sampleRatio"},
+		{"logLevel: info", "logLevel: info\ntracing: {endpoint: 'https://otel'}", "tracing.caBundle"},
+		{"logLevel: info", "logLevel: info\ntracing: {endpoint: 'https://otel', caBundle: BEGIN PRIVATE KEY}", "private key"},
 		{"cpu: 20m", "cpu: 2", "resources.requests.cpu"},
 	} {
 		file := filepath.Join(t.TempDir(), "sidecar.yaml")

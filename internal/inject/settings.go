@@ -50,6 +50,7 @@ type Config struct {
 	// ClusterNetworks holds all pods and Services. Without it the controller works them out.
 	ClusterNetworks []netip.Prefix `json:"clusterNetworks"`
 	RedirectMode    RedirectMode   `json:"redirectMode"`
+	Tracing         Tracing        `json:"tracing"`
 }
 
 // LoadConfig reads a Config from a YAML file, in which an unknown key is an error.
@@ -95,7 +96,8 @@ func (c *Config) validate() error {
 			return fmt.Errorf("resources.requests.%s: %s is above the limit of %s", name, &request, &limit)
 		}
 	}
-	return nil
+	_, err := c.Tracing.env()
+	return err
 }
 
 // sidecar is the settings of one pod.
@@ -108,6 +110,8 @@ type sidecar struct {
 	maxHeadBytes         int64
 	workers              int                 // 0 leaves it to the proxy
 	requests, limits     corev1.ResourceList // those that annotations set
+	traced               bool
+	tracingEnv           []corev1.EnvVar
 }
 
 // annotation parses one annotation into a sidecar.
@@ -154,6 +158,17 @@ var annotations = map[string]annotation{
 	}},
 	prefix + "proxy-access-log":       {wantBool, func(s *sidecar, value string) bool { return setBool(&s.AccessLog, value) }},
 	prefix + "proxy-endpoint-metrics": {wantBool, func(s *sidecar, value string) bool { return setBool(&s.EndpointMetrics, value) }},
+	prefix + "proxy-tracing":          {wantBool, func(s *sidecar, value string) bool { return setBool(&s.traced, value) }},
+	prefix + "proxy-tracing-endpoint": {"an OTLP collector, such as otel.tracing:4317 or http://otel.tracing:4318", func(s *sidecar, value string) bool {
+		s.Tracing.Endpoint = value
+		_, err := mesh.ParseCollector(value)
+		return err == nil
+	}},
+	prefix + "proxy-tracing-sample-ratio": {mesh.WantSampleRatio, func(s *sidecar, value string) bool {
+		s.Tracing.SampleRatio = value
+		_, err := mesh.ParseSampleRatio(value)
+		return err == nil && value != ""
+	}},
 	prefix + "proxy-image": {"an image reference", func(s *sidecar, value string) bool {
 		s.Image = value
 		return imagePattern.MatchString(value)
@@ -175,7 +190,7 @@ var annotations = map[string]annotation{
 // newSidecar applies a pod's annotations. An unknown one is only a warning, so
 // that workloads written for a later release survive a rollback of Weir.
 func newSidecar(config Config, values map[string]string) (_ *sidecar, warnings []string, _ error) {
-	s := &sidecar{Config: config, chartImage: config.Image, requests: corev1.ResourceList{}, limits: corev1.ResourceList{}}
+	s := &sidecar{Config: config, chartImage: config.Image, traced: true, requests: corev1.ResourceList{}, limits: corev1.ResourceList{}}
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		a, known := annotations[key]
@@ -188,6 +203,12 @@ func newSidecar(config Config, values map[string]string) (_ *sidecar, warnings [
 			warnings = append(warnings, Label+" is a label, and has no effect as an annotation")
 		case strings.HasPrefix(key, prefix) && key != SkippedAnnotation:
 			warnings = append(warnings, fmt.Sprintf("%q is not an annotation that Weir knows", key))
+		}
+	}
+	if s.traced && len(errs) == 0 {
+		var err error
+		if s.tracingEnv, err = s.Tracing.env(); err != nil {
+			return nil, nil, err
 		}
 	}
 	if len(errs) > 0 {
