@@ -89,7 +89,7 @@ var importRules = []importRule{
 	},
 }
 
-var withoutIO = append(parts("route access ratelimit exchange message pool balance health http1 http2 grpc detect fault stats list"), "./netpoll/buffer")
+var withoutIO = append(parts("route access ratelimit exchange message pool balance health http1 http2 grpc detect fault stats list trace"), "./netpoll/buffer")
 
 // layers has the data plane's parts from the top down. Each imports only from those below its own.
 var layers = [][]string{
@@ -107,7 +107,7 @@ var layers = [][]string{
 	parts("message pool ratelimit"),
 	parts("balance health detect stats tap looplog"),
 	parts("http2 grpc"),
-	parts("http1 fault list"),
+	parts("http1 fault list trace"),
 }
 
 const partsFolder = "./dataplane/internal/"

@@ -18,6 +18,7 @@ const (
 type splicing struct {
 	to    *Conn
 	moved *uint64
+	total uint64
 	size  int // of the next splice, or zero to read as usual
 }
 
@@ -36,7 +37,15 @@ func (c *Conn) SpliceTo(to *Conn, moved *uint64) {
 	if c.splicing == nil {
 		c.splicing = new(splicing)
 	}
-	*c.splicing = splicing{to: to, moved: moved, size: readSize}
+	*c.splicing = splicing{to: to, moved: moved, total: c.splicing.total, size: readSize}
+}
+
+// Spliced is all that [Conn.SpliceTo] has moved from this connection.
+func (c *Conn) Spliced() uint64 {
+	if c.splicing == nil {
+		return 0
+	}
+	return c.splicing.total
 }
 
 // ampleRead is how much to read at once while there is memory to spare.
@@ -69,6 +78,7 @@ func (c *Conn) splice() (done bool) {
 		return false
 	}
 	*s.moved += uint64(n)
+	s.total += uint64(n)
 	c.noteInput(n)
 	s.to.noteOutput(n)
 	sent, errno := splice(pipe.out, int(s.to.fd), n)

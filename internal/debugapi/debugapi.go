@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // The routes.
@@ -97,38 +96,4 @@ type Endpoint struct {
 	Latency  float64 `json:"latency"`
 	Attempts uint64  `json:"attempts"`
 	Failures uint64  `json:"failures"`
-}
-
-// Event is one exchange, as of when its caller got its status. It has no body,
-// no field's value and no query.
-type Event struct {
-	Time time.Time `json:"time"`
-	ServiceID
-	// Protocol is http1, http2, grpc or tcp.
-	Protocol string `json:"protocol"`
-	// Method and Path are the caller's own text, in visible ASCII and cut to 256 bytes.
-	Method string `json:"method,omitempty"`
-	Path   string `json:"path,omitempty"`
-	// Endpoint is that of the last attempt, if it got that far.
-	Endpoint netip.AddrPort `json:"endpoint,omitzero"`
-	TLS      bool           `json:"tls,omitempty"`
-
-	QueueWait float64 `json:"queueWait"`
-	DialWait  float64 `json:"dialWait"`
-	Duration  float64 `json:"duration"`
-	Retries   int     `json:"retries"`
-
-	// Status is zero for a tunnel, and if the caller got none. For gRPC it is the
-	// one that GRPCStatus counts as.
-	Status     int    `json:"status,omitempty"`
-	GRPCStatus string `json:"grpcStatus,omitempty"`
-	// Cause is set if the proxy itself failed the exchange.
-	Cause string `json:"cause,omitempty"`
-	// Dropped counts the events that were lost before this one, for being read too slowly.
-	Dropped uint64 `json:"dropped,omitempty"`
-}
-
-// Failed reports that the caller got a failure, or no answer.
-func (e *Event) Failed() bool {
-	return e.Cause != "" || e.Status >= 500 || e.Status == 0 && e.Protocol != "tcp"
 }

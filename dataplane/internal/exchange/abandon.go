@@ -17,6 +17,7 @@ func (x *Exchange) timedOut(f fault.Fault) {
 	if f.Cause == fault.AttemptTimeout {
 		if retry := x.decideRetry(&Event{Kind: TimerFired, Fault: f}); retry != noRetry {
 			x.countRetry(retry)
+			x.failure = f
 			x.actions |= HandOver
 			return
 		}
@@ -24,7 +25,6 @@ func (x *Exchange) timedOut(f fault.Fault) {
 	x.refuse(f, false)
 	if f.Cause.IsRuleTimeout() && x.mayDrainReply() {
 		x.drain = drain{active: true, since: x.now}
-		x.record(Reply{})
 		x.ticket.Abandon(endpoints.AbandonDrain)
 	} else {
 		x.carryOnWithoutCaller(x.policy.OnTimeout)
@@ -36,8 +36,8 @@ func (x *Exchange) callerHalfClosed() {
 		return
 	}
 	x.caller = halfClosed
-	if x.state < Replying && x.now-x.started > deliberateHalfClose {
-		x.record(Reply{})
+	if x.state < Replying && x.now-x.Record.Began > deliberateHalfClose {
+		x.record(Abandoned)
 	}
 	switch {
 	case x.WaitsForBound():
@@ -56,7 +56,7 @@ func (x *Exchange) callerHalfClosed() {
 
 // carryOnWithoutCaller ends an exchange whose caller is gone, unless it is to drain.
 func (x *Exchange) carryOnWithoutCaller(mode endpoints.Abandon) {
-	x.record(Reply{})
+	x.record(Abandoned)
 	switch {
 	case x.state == Queued:
 		x.leaveQueue()

@@ -53,15 +53,15 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 		consider(fault.DrainTimeout, x.drain.since, limits.Drain)
 	}
 	if x.state == Queued && x.caller != gone {
-		consider(fault.QueueTimeout, max(x.queuedAt, x.reviewedAt), x.policy.Pool.PendingTimeout)
+		consider(fault.QueueTimeout, max(x.askedAt, x.reviewedAt), x.policy.Pool.PendingTimeout)
 	}
 	if x.caller == gone || x.isTunnel() {
 		return cause, when
 	}
 	if limit := x.rule.Timeouts.Request; limit != nil {
-		consider(fault.RuleTimeout, x.started, *limit)
+		consider(fault.RuleTimeout, x.Record.Began, *limit)
 	} else if x.state < Replying {
-		consider(fault.RequestTimeout, x.started, limits.Request)
+		consider(fault.RequestTimeout, x.Record.Began, limits.Request)
 	}
 	if limit := x.rule.Timeouts.BackendRequest; limit != nil && x.state >= Sent {
 		consider(fault.AttemptTimeout, x.sentAt, *limit)

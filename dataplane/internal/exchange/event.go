@@ -66,6 +66,7 @@ const (
 	ReplyMoved     // more has come, or gone on to the caller: Bytes that came
 	ReplyStatus    // the status of a reply whose head had none: Reply
 	ReplyUnbounded // it may never end, and so should hold no slot
+	ReplyWhole     // all of it has come, though the request goes on; may be repeated
 	ReplyEnded     // it is whole, or no more of it will be read: Reusable
 	Upgraded       // it has made the link a tunnel
 	Established    // a tunnel's link is in use as one
@@ -115,7 +116,8 @@ const (
 	LogReadmission
 	LogFallback
 	RecordFailure // the Record has a Fault
-	RecordAnswer  // the Record has the status that the caller got; at most once
+	RecordAttempt // the Record, which is sampled, has an Attempt that has ended
+	RecordEnd     // the Record is whole, for the caller's part is over; at most once
 
 	Send   // write the request to the link
 	Refuse // give the caller the Refusal, after which it has no part in the exchange
@@ -143,7 +145,7 @@ const (
 )
 
 // Observations are the actions that only tell of something.
-const Observations = LogEjection | LogReadmission | LogFallback | RecordFailure | RecordAnswer
+const Observations = LogEjection | LogReadmission | LogFallback | RecordFailure | RecordAttempt | RecordEnd
 
 // Has reports whether the set has any of these.
 func (a Actions) Has(these Actions) bool { return a&these != 0 }

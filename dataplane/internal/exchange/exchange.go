@@ -45,9 +45,11 @@ type request struct {
 
 	state     State
 	caller    callerState
-	uploading bool // some of the request has yet to come from the caller
-	recorded  bool
-	started   time.Duration
+	uploading bool          // some of the request has yet to come from the caller
+	replying  bool          // the reply's head has gone to the caller
+	settled   bool          // the record has its status
+	recorded  bool          // and all the rest
+	leftAt    time.Duration // when it got that
 	resumeAt  time.Duration // in state Delayed
 	retries   int           // that count against retries.attempts
 	excused   int           // retries that do not, up to maxExcused
@@ -67,10 +69,15 @@ type attempt struct {
 	retry    retryKind   // in state DroppingReply
 	drain    drain
 
-	queuedAt, grantedAt, sentAt time.Duration
-	reviewedAt                  time.Duration // when it was last found to be waiting for no bound
-	headAt                      time.Duration // when the reply's head went to the caller
-	movedAt                     time.Duration // when a body last made progress
+	// These three are for the record.
+	reached State // Starting, Granted or Sent
+	status  int
+	failure fault.Fault
+
+	askedAt, grantedAt, sentAt time.Duration
+	reviewedAt                 time.Duration // when it was last found to be waiting for no bound
+	headAt                     time.Duration // when the reply's head went to the caller
+	movedAt                    time.Duration // when a body last made progress
 }
 
 // step is the part that lasts for one call of [Exchange.Step].
@@ -93,8 +100,8 @@ func (x *Exchange) Prepare(d *route.Decision, protocol message.Protocol, demand 
 	x.route, x.endpoints, x.routeRefusal, x.idempotent = d.Route, d.Route.Endpoints, d.Refusal, d.Idempotent
 	x.rule, x.redirect = cmp.Or(d.Rule, &noRule), d.Redirect
 	x.policy, x.traffic = backend.Pool.Policy(), &backend.Traffic[x.ticket.Loop]
-	x.Record.Backend, x.Record.Protocol = backend, protocol
-	x.state, x.uploading, x.started = Starting, uploading, now
+	x.Record.Backend, x.Record.Rule, x.Record.Protocol = backend, d.Rule, protocol
+	x.state, x.uploading, x.Record.Began = Starting, uploading, now
 	x.ticket.Reset(demand)
 	if d.Route.Fallback.Preferred(now) {
 		x.useFallback()
@@ -109,6 +116,7 @@ var noRule endpoints.Rule
 func (x *Exchange) PrepareCopy(d *route.Decision, protocol message.Protocol, demand pool.Demand, now time.Duration) {
 	x.Prepare(d, protocol, demand, false, now)
 	x.state, x.resumeAt, x.caller = Delayed, now, absent
+	x.Record.Copy, x.Record.Dialled, x.Record.Rule = true, x.Record.Backend, nil
 }
 
 // Succeed is [Exchange.Prepare] for the action [HandOver]. It takes the earlier exchange's request,
@@ -117,6 +125,7 @@ func (x *Exchange) Succeed(earlier *Exchange) {
 	x.Replay, earlier.Replay = earlier.Replay, x.Replay
 	x.ticket.Succeed(&earlier.ticket)
 	x.request = earlier.request
+	x.addWait()
 	x.attempt = attempt{}
 	x.Record.Retries++
 	x.state, x.resumeAt = Delayed, x.now+x.backoff()

@@ -1,29 +1,37 @@
 package exchange
 
 import (
-	"cmp"
 	"net/netip"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
-	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/trace"
+	"github.com/weirmesh/weir/endpoints"
 )
 
-// Record is all that metrics, logs and taps learn of a request or a tunnel.
+// Record is all that metrics, logs, taps and spans learn of a request or a tunnel.
 type Record struct {
-	Backend  *route.Backend
-	Protocol message.Protocol
-	// Tapped says that somebody was watching when it began. Only then are Method and
-	// Target set, as the caller sent them.
-	Tapped         bool
-	Method, Target string
-	// Endpoint is the attempt's, if that has a link.
+	Peer *route.Peer
+	// Dialled is what the caller called, and Backend where that has led, which differs only by a
+	// Rule. Both are nil for a tunnel to an address that is no service's.
+	Dialled, Backend *route.Backend
+	Rule             *endpoints.Rule // nil if none has matched
+	Protocol         message.Protocol
+	// Copy marks a mirror's. It has no Rule, and its Backend for Dialled.
+	Copy bool
+	// Tapped says that somebody was watching when it began.
+	Tapped bool
+	// Method and Path are set only if it is tapped or sampled. They are safe to show, and have no query.
+	Method, Path string
+	Trace        trace.Context
+	// Endpoint is the attempt's, if that has a link, and TLS says whether the link is secured.
 	Endpoint netip.AddrPort
 	TLS      bool
 
+	Outcome Outcome
 	// Status is what the caller got, or zero if it got no reply.
 	Status        int
 	GRPCStatus    grpc.Status
@@ -31,79 +39,136 @@ type Record struct {
 	// Fault is why the proxy has failed it, if it has.
 	Fault fault.Fault
 
+	// RequestBytes and ReplyBytes are those of the bodies, with any chunks' framing, and of a tunnel.
+	RequestBytes, ReplyBytes uint64
 	// Retries counts the attempts before this one that had a slot, whatever they cost.
-	Retries             int
-	QueueWait, DialWait time.Duration
-	// Latency runs until the reply's head, and Duration until the status was known.
-	Latency, Duration time.Duration
+	Retries int
+
+	// Began is by the loop's clock. From then Latency runs until the reply's head,
+	// Duration until the status was known, and Total until the caller's part was over.
+	Began, Latency, Duration, Total time.Duration
+	// These three add up over all attempts. ServerTime runs from sending the request to the reply's head.
+	QueueWait, DialWait, ServerTime time.Duration
+
+	// Attempt is for the action [RecordAttempt].
+	Attempt Attempt
 }
 
-// Refusal is what a caller is to be told in place of a reply, or of the rest of one.
-type Refusal struct {
-	Fault fault.Fault
-	// Redirect, if set, is the answer, and there is no fault.
-	Redirect *message.Redirect
-	// Quiet asks for a close with no explanation.
-	Quiet bool
-	// Unsent says that the last attempt was never sent, so that another endpoint might serve the request.
-	Unsent bool
+// Outcome is how an exchange has ended for its caller.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Completed Outcome = iota // it got a whole reply, of any status, or both sides closed its tunnel
+	Refused                  // it got the proxy's Fault in place of a reply
+	Broken                   // its reply broke off, or the endpoint reset its tunnel
+	Abandoned                // it left first
+	Opened                   // it has a tunnel, which goes on
+)
+
+// String is the outcome's name in logs and taps.
+func (o Outcome) String() string {
+	return [...]string{"completed", "refused", "broken", "abandoned", "opened"}[o]
 }
 
-// Reply is the refusal as a reply of the proxy's own.
-func (r *Refusal) Reply(protocol message.Protocol, method http1.Method) (head message.Head, body []byte) {
-	if r.Redirect != nil {
-		return r.Redirect.Head(protocol), nil
+// BodyTime runs from the reply's head to its end, or for as long as a tunnel lasted.
+func (r *Record) BodyTime() time.Duration { return r.Total - r.Latency }
+
+// CountedStatus is the status that a request counts as: a reply that broke off is a failure, whatever its head said.
+func (r *Record) CountedStatus() int {
+	if r.Outcome == Broken {
+		return r.Fault.Cause.Status()
 	}
-	return message.Refusal(protocol, method, r.Fault)
+	return r.Status
 }
 
-// record completes the record once, with the status that the caller got. A tunnel has
+// Failed reports a 5xx, a failure of the proxy's own, or a request that got no reply.
+func (r *Record) Failed() bool {
+	return r.Fault.Cause != fault.None || r.Outcome == Broken || r.Status >= 500 || r.Status == 0 && r.Protocol != message.TCP
+}
+
+// Attempt is one claim on a slot, from asking for it to freeing it. Its times are by the loop's clock, and in
+// the order of their fields. A step that it skipped, or did not get to, takes no time.
+type Attempt struct {
+	// It waits in the queue from Began to Granted, for its link until Sent, and for the endpoint until Left.
+	// From then until Ended it drains, with nobody waiting for it.
+	Began, Granted, Sent, Left, Ended time.Duration
+	// HadSlot is false if the pool refused it, or it left the queue.
+	HadSlot bool
+	// Status is the endpoint's, if one came, even if it was retried or came in the drain.
+	Status int
+	// Fault is why the attempt failed or was left, if the proxy knows of a cause.
+	Fault fault.Fault
+}
+
+// settleStatus fixes the status that the caller gets, once.
+func (x *Exchange) settleStatus(answer Reply) {
+	if x.settled {
+		return
+	}
+	r := &x.Record
+	x.settled = true
+	r.Status, r.GRPCStatus, r.HasGRPCStatus = answer.Status, answer.GRPCStatus, answer.HasGRPCStatus
+	r.Latency, r.Duration = x.now-r.Began, x.now-r.Began
+	if x.replying {
+		r.Latency = x.headAt - r.Began
+	}
+}
+
+// record completes the record once, when the caller's part is over. A tunnel has
 // one only if it is established or has failed.
-func (x *Exchange) record(answer Reply) {
+func (x *Exchange) record(outcome Outcome) {
 	r := &x.Record
 	if x.recorded || x.isTunnel() && x.state != Replying && r.Fault.Cause == fault.None {
 		return
 	}
-	x.recorded = true
-	x.actions |= RecordAnswer
-	r.Status, r.GRPCStatus, r.HasGRPCStatus = answer.Status, answer.GRPCStatus, answer.HasGRPCStatus
-	r.Latency, r.Duration = cmp.Or(x.headAt, x.now)-x.started, x.now-x.started
-	switch x.state {
+	x.settleStatus(Reply{})
+	x.recorded, x.leftAt = true, x.now
+	x.actions |= RecordEnd
+	r.Outcome, r.Total = outcome, x.now-r.Began
+	x.addWait()
+}
+
+// TunnelRecord is the record as it stands, for a tunnel that opens now.
+func (x *Exchange) TunnelRecord(now time.Duration) Record {
+	r := x.Record
+	if !x.settled {
+		r.Latency, r.Duration = now-r.Began, now-r.Began
+	}
+	return r
+}
+
+// addWait counts the wait that the exchange is in, which is ending.
+func (x *Exchange) addWait() {
+	switch r := &x.Record; x.state {
 	case Queued:
-		r.QueueWait += x.now - x.queuedAt
+		r.QueueWait += x.now - x.askedAt
 	case Granted, Connecting:
 		r.DialWait += x.now - x.grantedAt
+	case Sent:
+		r.ServerTime += x.now - x.sentAt
 	default:
 	}
 }
 
-// refuse gives the caller, if it is still there, a failure of the proxy's own.
-func (x *Exchange) refuse(f fault.Fault, quietly bool) {
-	if x.caller == gone {
+// recordAttempt is for an attempt that is about to free its slot. Only spans need it.
+func (x *Exchange) recordAttempt() {
+	if !x.Record.Trace.Sampled || x.reached == Idle {
 		return
 	}
-	// A pod whose application is away or hangs up looks that way to a caller that has chosen it.
-	quietly = quietly || x.route.Pinned && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
-	x.tellCaller(f, quietly)
-	x.Record.Fault = f
-	x.actions |= RecordFailure
-	if quietly || x.Record.Protocol == message.TCP {
-		x.record(Reply{})
-	} else {
-		x.record(Reply{Status: f.Cause.Status(), GRPCStatus: grpc.StatusOf(f.Cause), HasGRPCStatus: x.Record.Protocol == message.GRPC})
+	a := Attempt{
+		Began: x.askedAt, Granted: x.now, Sent: x.now, Left: x.now, Ended: x.now,
+		HadSlot: x.reached >= Granted, Status: x.status, Fault: x.failure,
 	}
-}
-
-// tellCaller is refuse for an end that counts as no failure.
-func (x *Exchange) tellCaller(f fault.Fault, quietly bool) {
-	if x.caller != gone && x.caller != absent {
-		x.Refusal = Refusal{Fault: f, Quiet: quietly, Unsent: x.state < Sent && !f.Cause.IsOfPolicy()}
-		x.actions |= Refuse
+	if x.reached >= Granted {
+		a.Granted = x.grantedAt
 	}
-	x.dropCaller()
-}
-
-func (x *Exchange) dropCaller() {
-	x.caller = gone
-	x.Replay.Drop()
+	if x.reached == Sent {
+		a.Sent = x.sentAt
+	}
+	if x.recorded && x.Record.Outcome != Completed {
+		a.Left = max(x.leftAt, a.Sent)
+	}
+	x.Record.Attempt, x.reached = a, Idle
+	x.actions |= RecordAttempt
 }

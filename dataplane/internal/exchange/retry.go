@@ -96,7 +96,7 @@ func (x *Exchange) backoff() time.Duration {
 // mayBackOff reports whether the caller will still be there, as far as can be told. One that has closed its side has probably left.
 func (x *Exchange) mayBackOff() bool {
 	limit := x.requestTimeout()
-	return x.caller != halfClosed && (limit == 0 || x.now+x.backoff() < x.started+limit)
+	return x.caller != halfClosed && (limit == 0 || x.now+x.backoff() < x.Record.Began+limit)
 }
 
 // decideRace starts another dial beside a slow one, if there is anywhere else to go.

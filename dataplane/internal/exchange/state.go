@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
@@ -74,7 +75,7 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.timerFired()
 	case HandedOver:
 		x.dropCaller()
-		x.recorded = true
+		x.recorded, x.leftAt = true, now
 		x.carryOnWithoutCaller(x.policy.OnTimeout)
 	case Aborted:
 		x.aborted()
@@ -111,18 +112,25 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.replyMoved(e.Bytes)
 	case ReplyStatus:
 		x.result.Outcome, x.result.Shed = judgeStatus(e.Reply.Status)
-		x.record(e.Reply)
+		x.status = e.Reply.Status
+		x.settleStatus(e.Reply)
 	case ReplyUnbounded:
 		x.unpool()
+	case ReplyWhole:
+		x.record(Completed)
 	case ReplyEnded:
+		if x.state == Replying {
+			x.record(Completed)
+		}
 		x.replyEnded(e.Reusable)
 	case Upgraded:
+		x.record(Opened)
 		x.unpool()
 		x.actions |= HijackLink
 		x.finish()
 	case Established:
 		x.state, x.result = Replying, pool.Result{Outcome: health.Connected, Since: x.grantedAt}
-		x.record(Reply{})
+		x.record(Opened)
 		x.report()
 	case Declined:
 		x.link.Delivered, x.drain.mayHoldSlot = false, false
@@ -149,7 +157,8 @@ func (x *Exchange) begin() {
 	if x.redirect != nil {
 		x.Refusal = Refusal{Redirect: x.redirect}
 		x.actions |= Refuse
-		x.record(Reply{Status: x.redirect.Status})
+		x.settleStatus(Reply{Status: x.redirect.Status})
+		x.record(Completed)
 		x.finish()
 		return
 	}
@@ -157,21 +166,22 @@ func (x *Exchange) begin() {
 		x.dropCopy()
 		return
 	}
+	x.reached, x.askedAt = Starting, x.now
 	queued := x.endpoints.Acquire(&x.ticket, x.now)
 	if !queued {
 		x.granted()
 		return
 	}
-	x.state, x.queuedAt = Queued, x.now
+	x.state = Queued
 	if (x.caller == halfClosed || x.caller == absent) && x.WaitsForBound() {
 		x.leaveQueue()
 	}
 }
 
 func (x *Exchange) dequeued() {
+	x.addWait()
 	x.state = Starting
-	x.Record.QueueWait += x.now - x.queuedAt
-	x.traffic.QueueWait.Observe(x.now - x.queuedAt)
+	x.traffic.QueueWait.Observe(x.now - x.askedAt)
 	x.granted()
 }
 
@@ -181,7 +191,7 @@ func (x *Exchange) granted() {
 		x.attemptFailed(&Event{Fault: x.ticket.Explain(x.ticket.Refusal())})
 		return
 	}
-	x.state, x.grantedAt = Granted, x.now
+	x.state, x.reached, x.grantedAt = Granted, Granted, x.now
 	x.actions |= Attach
 }
 
@@ -200,7 +210,7 @@ func (x *Exchange) leaveQueue() {
 
 func (x *Exchange) dropCopy() {
 	x.traffic.Counts[stats.CopiesDropped]++
-	x.recorded = true
+	x.recorded, x.reached = true, Idle
 	x.finish()
 }
 
@@ -232,8 +242,8 @@ func (x *Exchange) raceDials(e *Event) {
 }
 
 func (x *Exchange) send() {
-	x.Record.DialWait += x.now - x.grantedAt
-	x.state, x.sentAt, x.movedAt = Sent, x.now, x.now
+	x.addWait()
+	x.state, x.reached, x.sentAt, x.movedAt = Sent, Sent, x.now, x.now
 	x.actions |= Send
 	if x.isTunnel() { // whose bytes are not kept
 		x.Replay.Drop()
@@ -246,7 +256,8 @@ func (x *Exchange) send() {
 // The reply.
 
 func (x *Exchange) replyHead(e *Event) {
-	x.state, x.movedAt, x.answered = Replying, x.now, true
+	x.addWait()
+	x.state, x.movedAt, x.answered, x.status = Replying, x.now, true, e.Reply.Status
 	x.route.Backend.NoteHTTP(x.now)
 	x.retry = x.decideRetry(e)
 	if x.retry != excusedRetry { // or the reply is the proxy's own doing, and says nothing of the endpoint
@@ -266,14 +277,14 @@ func (x *Exchange) replyHead(e *Event) {
 }
 
 func (x *Exchange) acceptReply(r *Reply, action Actions) {
-	x.headAt = x.now
+	x.replying, x.headAt = true, x.now
 	x.Replay.Drop()
 	x.actions |= action
 	if r.Tunnel { // which the rule's timeouts are not for
 		x.rule = &noRule
 	}
 	if r.Status != 0 {
-		x.record(*r)
+		x.settleStatus(*r)
 	}
 }
 
@@ -281,6 +292,8 @@ func (x *Exchange) replyMoved(bytes int) {
 	x.movedAt = x.now
 	if x.caller == gone {
 		x.drain.discarded += bytes
+	} else {
+		x.Record.ReplyBytes += uint64(bytes)
 	}
 	if x.drain.discarded > maxDrainBytes {
 		x.giveUpDrain()
@@ -317,6 +330,7 @@ func (x *Exchange) attemptFailed(e *Event) {
 		return
 	}
 	retry := x.decideRetry(e)
+	x.failure = cmp.Or(x.failure, e.Fault)
 	if result := x.resultOf(e, retry); result != (pool.Result{}) {
 		x.result = result
 	}
@@ -341,9 +355,8 @@ func (x *Exchange) beginAgain(retry retryKind) {
 			x.ticket.Stay()
 		}
 	}
-	if x.state == Granted || x.state == Connecting {
-		x.Record.DialWait += x.now - x.grantedAt
-	}
+	x.addWait()
+	x.recordAttempt()
 	x.releaseSlot()
 	x.actions |= ReleaseLink
 	if retry == countedRetry && x.backoff() > 0 {
@@ -440,7 +453,7 @@ func (x *Exchange) fail(f fault.Fault) {
 // aborted assumes no earlier step to be whole, blames no endpoint and records nothing.
 func (x *Exchange) aborted() {
 	x.dropCaller()
-	x.recorded, x.result = true, pool.Result{}
+	x.recorded, x.reached, x.result = true, Idle, pool.Result{}
 	if x.state == Queued {
 		x.leaveQueue()
 	} else {
@@ -449,7 +462,8 @@ func (x *Exchange) aborted() {
 }
 
 func (x *Exchange) finish() {
-	x.record(Reply{})
+	x.record(Abandoned)
+	x.recordAttempt()
 	x.releaseSlot()
 	x.state = Idle
 	x.actions |= ReleaseLink | Finish

@@ -37,9 +37,10 @@ var (
 	queued    = transition{0, Event{Kind: Begin}, Queued, 0}
 	dialling  = transition{0, Event{Kind: StillDialing}, Connecting, 0}
 	sent      = transition{0, Event{Kind: Connected}, Sent, Send}
-	answered  = transition{0, head(200), Replying, RecordAnswer | DeliverReply}
+	answered  = transition{0, head(200), Replying, DeliverReply}
 	discarded = transition{time.Second, head(200), Replying, DiscardReply}
-	ended     = transition{0, Event{Kind: ReplyEnded, Reusable: true}, Idle, finished}
+	ended     = transition{0, Event{Kind: ReplyEnded, Reusable: true}, Idle, RecordEnd | finished}
+	drained   = transition{0, ended.event, Idle, finished}
 
 	refused = Event{Kind: LinkFailed, Fault: fault.Fault{Cause: fault.ConnectRefused}, Blame: true}
 	lost    = Event{Kind: LinkFailed, Fault: fault.Fault{Cause: fault.ConnectionLost}, Blame: true}
@@ -50,7 +51,7 @@ var (
 )
 
 const (
-	failed  = RecordFailure | RecordAnswer | Refuse
+	failed  = RecordFailure | RecordEnd | Refuse
 	retried = ReleaseLink | BeginAgain
 )
 
@@ -80,30 +81,30 @@ var scenarios = []scenario{
 	{name: "a reply", steps: []transition{begun, dialling, sent, answered, ended}, status: 200},
 	{
 		name: "a reply that ends its link", status: 200,
-		steps: []transition{begun, sent, answered, {0, Event{Kind: ReplyEnded}, Idle, CloseLink | finished}},
+		steps: []transition{begun, sent, answered, {0, Event{Kind: ReplyEnded}, Idle, RecordEnd | CloseLink | finished}},
 	},
 	{
 		name: "a status that comes last", kind: pool.Stream, status: 503,
 		steps: []transition{
-			begun, sent, {0, head(0), Replying, DeliverReply}, {0, Event{Kind: ReplyStatus, Reply: Reply{Status: 503}}, Replying, RecordAnswer}, ended,
+			begun, sent, {0, head(0), Replying, DeliverReply}, {0, Event{Kind: ReplyStatus, Reply: Reply{Status: 503}}, Replying, 0}, ended,
 		},
 	},
 	{
 		name: "a reply that may never end gives up its slot", status: 200,
 		steps: []transition{
-			begun, sent, answered, {0, Event{Kind: ReplyUnbounded}, Replying, UnpoolLink}, {time.Hour, Event{Kind: ReplyEnded}, Idle, CloseLink | finished},
+			begun, sent, answered, {0, Event{Kind: ReplyUnbounded}, Replying, UnpoolLink}, {time.Hour, Event{Kind: ReplyEnded}, Idle, RecordEnd | CloseLink | finished},
 		},
 	},
 	{
 		name: "an upgrade", status: 101,
 		steps: []transition{
-			begun, sent, {0, head(101), Replying, RecordAnswer | DeliverReply}, {0, Event{Kind: Upgraded}, Idle, UnpoolLink | HijackLink | finished},
+			begun, sent, {0, head(101), Replying, DeliverReply}, {0, Event{Kind: Upgraded}, Idle, RecordEnd | UnpoolLink | HijackLink | finished},
 		},
 	},
 	{
 		name: "a tunnel", kind: pool.Tunnel,
 		steps: []transition{
-			begun, dialling, sent, {0, Event{Kind: Established}, Replying, RecordAnswer}, {0, Event{Kind: Upgraded}, Idle, UnpoolLink | HijackLink | finished},
+			begun, dialling, sent, {0, Event{Kind: Established}, Replying, RecordEnd}, {0, Event{Kind: Upgraded}, Idle, UnpoolLink | HijackLink | finished},
 		},
 	},
 
@@ -114,7 +115,7 @@ var scenarios = []scenario{
 		name: "too long a wait", full: true, status: 503, cause: fault.QueueTimeout,
 		steps: []transition{queued, {5*time.Second - 1, timer, Queued, 0}, {1, timer, Idle, failed | finished}},
 	},
-	{name: "a waiter that leaves", full: true, steps: []transition{queued, {0, left, Idle, RecordAnswer | finished}}},
+	{name: "a waiter that leaves", full: true, steps: []transition{queued, {0, left, Idle, RecordEnd | finished}}},
 	{
 		name: "a waiter that closes its side is never sent", full: true, status: 503, cause: fault.CallerLeft,
 		steps: []transition{queued, {0, closedItsSide, Idle, failed | finished}},
@@ -149,7 +150,7 @@ var scenarios = []scenario{
 	},
 	{
 		name: "a reply that has begun is not retried", status: 200, cause: fault.ConnectionLost,
-		steps: []transition{begun, sent, answered, {0, lost, Idle, RecordFailure | Refuse | CloseLink | finished}},
+		steps: []transition{begun, sent, answered, {0, lost, Idle, failed | CloseLink | finished}},
 	},
 	{
 		name: "a listed status is retried", policy: "retries.onStatus=503", status: 200, retries: 1,
@@ -171,34 +172,34 @@ var scenarios = []scenario{
 
 	{
 		name: "a caller that leaves during a retry's dial", endpoints: 2, retries: 1,
-		steps: []transition{begun, dialling, {0, refused, Starting, CloseLink | retried}, begun, dialling, {0, left, Idle, RecordAnswer | finished}},
+		steps: []transition{begun, dialling, {0, refused, Starting, CloseLink | retried}, begun, dialling, {0, left, Idle, RecordEnd | finished}},
 	},
 	{
 		name: "a caller that leaves once its retry is sent gets no other", policy: "onDisconnect=Drain", retries: 1,
 		steps: []transition{
-			begun, sent, {0, lost, Starting, CloseLink | retried}, begun, sent, {0, left, Sent, RecordAnswer}, {0, lost, Idle, CloseLink | finished},
+			begun, sent, {0, lost, Starting, CloseLink | retried}, begun, sent, {0, left, Sent, RecordEnd}, {0, lost, Idle, CloseLink | finished},
 		},
 	},
 	{
 		name:  "a caller that leaves while its link is on its way",
-		steps: []transition{begun, {0, left, Granted, RecordAnswer}, {0, sent.event, Idle, finished}},
+		steps: []transition{begun, {0, left, Granted, RecordEnd}, {0, sent.event, Idle, finished}},
 	},
 	{
 		name: "a cancellation keeps the slot until the reply", policy: bounded,
-		steps: []transition{begun, sent, {0, left, Sent, RecordAnswer | Cancel | RetireLink}, discarded, {0, ended.event, Idle, CloseLink | finished}},
+		steps: []transition{begun, sent, {0, left, Sent, RecordEnd | Cancel | RetireLink}, discarded, {0, ended.event, Idle, CloseLink | finished}},
 	},
 	{
 		name: "and for all of timeouts.drain if the endpoint hangs up at once", policy: bounded,
 		steps: []transition{
-			begun, sent, {0, left, Sent, RecordAnswer | Cancel | RetireLink}, {reactionTime, lost, HoldingSlot, CloseLink | ReleaseLink},
+			begun, sent, {0, left, Sent, RecordEnd | Cancel | RetireLink}, {reactionTime, lost, HoldingSlot, CloseLink | ReleaseLink},
 			{29 * time.Second, timer, HoldingSlot, 0}, {time.Second, timer, Idle, finished},
 		},
 	},
-	{name: "with no bound a cancellation frees the slot at once", steps: []transition{begun, sent, {0, left, Idle, RecordAnswer | CloseLink | finished}}},
+	{name: "with no bound a cancellation frees the slot at once", steps: []transition{begun, sent, {0, left, Idle, RecordEnd | CloseLink | finished}}},
 	{
 		name: "and a caller that only closed its side waits as long as it likes", status: 200,
 		steps: []transition{
-			begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, {time.Hour, timer, Sent, 0}, answered, {0, ended.event, Idle, CloseLink | finished},
+			begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, {time.Hour, timer, Sent, 0}, answered, {0, ended.event, Idle, RecordEnd | CloseLink | finished},
 		},
 	},
 	{
@@ -216,16 +217,16 @@ var scenarios = []scenario{
 	},
 	{
 		name: "onDisconnect: Close frees the slot at once", policy: "onDisconnect=Close",
-		steps: []transition{begun, sent, {0, left, Idle, RecordAnswer | CloseLink | finished}},
+		steps: []transition{begun, sent, {0, left, Idle, RecordEnd | CloseLink | finished}},
 	},
 	{
 		name: "a FIN that frees the slot is no retry", policy: "onDisconnect=Close", status: 200,
-		steps: []transition{begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, answered, {0, ended.event, Idle, CloseLink | finished}},
+		steps: []transition{begun, sent, {0, closedItsSide, Sent, Cancel | UnpoolLink}, answered, {0, ended.event, Idle, RecordEnd | CloseLink | finished}},
 	},
 	{
 		name: "a FIN during a retry's dial follows the request, as it would with no proxy", policy: bounded, endpoints: 2, retries: 1,
 		steps: []transition{
-			begun, dialling, {0, refused, Starting, CloseLink | retried}, begun, dialling, {time.Second, closedItsSide, Connecting, RecordAnswer},
+			begun, dialling, {0, refused, Starting, CloseLink | retried}, begun, dialling, {time.Second, closedItsSide, Connecting, RecordEnd},
 			{0, sent.event, Sent, Send | Cancel | RetireLink}, {time.Second, lost, Idle, Refuse | CloseLink | finished},
 		},
 	},
@@ -235,7 +236,7 @@ var scenarios = []scenario{
 	},
 	{
 		name: "a cancelled stream keeps its slot for all of timeouts.drain", policy: bounded, kind: pool.Stream,
-		steps: []transition{begun, sent, {0, left, HoldingSlot, RecordAnswer | Cancel | ReleaseLink}, {30 * time.Second, timer, Idle, finished}},
+		steps: []transition{begun, sent, {0, left, HoldingSlot, RecordEnd | Cancel | ReleaseLink}, {30 * time.Second, timer, Idle, finished}},
 	},
 	{
 		name: "a caller that only closed its side gets its reply", policy: "onDisconnect=Drain", status: 200,
@@ -244,7 +245,7 @@ var scenarios = []scenario{
 
 	{
 		name: "a timeout answers the caller and keeps the link", policy: "timeouts.request=1s", status: 504, cause: fault.RequestTimeout,
-		steps: []transition{begun, sent, {time.Second, timer, Sent, failed}, discarded, ended},
+		steps: []transition{begun, sent, {time.Second, timer, Sent, failed}, discarded, drained},
 	},
 	{
 		name: "a drain has a limit in time", policy: "timeouts.request=1s", status: 504, cause: fault.RequestTimeout,
@@ -261,7 +262,7 @@ var scenarios = []scenario{
 		name: "a stalled reply", policy: "timeouts.stall=1s", status: 200, cause: fault.Stalled,
 		steps: []transition{
 			begun, sent, answered, {time.Second / 2, Event{Kind: ReplyMoved}, Replying, 0}, {time.Second / 2, timer, Replying, 0},
-			{time.Second / 2, timer, Idle, RecordFailure | Refuse | CloseLink | finished},
+			{time.Second / 2, timer, Idle, failed | CloseLink | finished},
 		},
 	},
 	{
@@ -373,7 +374,7 @@ func (idleOwner) Evict()          {}
 func (idleOwner) Contention() int { return 0 }
 
 func describe(actions Actions) string {
-	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAnswer Send Refuse Cancel StandBy RetireLink
+	names := strings.Fields(`LogEjection LogReadmission LogFallback RecordFailure RecordAttempt RecordEnd Send Refuse Cancel StandBy RetireLink
 		UnpoolLink HijackLink CloseLink ReleaseLink Attach BeginAgain HandOver Finish DeliverReply DiscardReply RetryInstead`)
 	var set []string
 	for ; actions != 0; actions &= actions - 1 {

@@ -148,7 +148,7 @@ func (c *caller) endHead() {
 // reject refuses a request that never became an exchange, and closes.
 func (c *caller) reject(f fault.Fault) {
 	if to := c.peer.Destination.Route(); to != nil {
-		c.server.worker.Observer.Rejected(to.Backend, message.HTTP1, f)
+		c.server.worker.Observer.Rejected(c.peer, to.Backend, message.HTTP1, f)
 	}
 	if c.peer.TakesVerdicts && f.Cause == fault.OutOfResources {
 		c.giveVerdict(f.Cause, false)

@@ -273,6 +273,9 @@ func (c *call) relayBody(conn *upstream.Conn) {
 		c.closeCaller = true
 		c.caller.conn.CloseWrite()
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyUnbounded})
+		fallthrough
+	default:
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyWhole})
 	}
 }
 

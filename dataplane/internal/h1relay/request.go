@@ -130,7 +130,7 @@ func (c *call) keepsLink() bool {
 func (c *call) Send() exchange.Event {
 	socket, replay := c.r.Upstream().Socket, c.r.Replay()
 	c.attempt, c.closesLink = attempt{}, c.guardsBody && c.bodyMayHoldRequest()
-	edits := c.server.editsFrom(c.r.Decision.RequestEdits)
+	edits := c.server.editsFrom(c.r.RequestEdits())
 	if c.hideClose {
 		edits = append(edits, removeConnection)
 	} else if c.closesLink {

@@ -4,8 +4,10 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/detect"
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -124,19 +126,23 @@ func (c *caller) resumeAsTunnel(to *route.Route) (resumed bool) {
 	if !found {
 		return false
 	}
+	endpoint := conn.Link().Endpoint().Address
 	conn.Detach()
 	c.endHead()
-	c.joinTunnel(conn.Socket, w.Observer.Traffic(to.Backend), lease)
+	record := w.Observer.TunnelDialled(&exchange.Record{
+		Peer: c.peer, Dialled: to.Backend, Backend: to.Backend, Endpoint: endpoint, TLS: conn.Secured(), Outcome: exchange.Opened, Began: w.Loop.Now(),
+	}, w.Loop.Now())
+	c.joinTunnel(conn.Socket, w.Observer.Traffic(to.Backend), lease, record)
 	return true
 }
 
 func (c *call) becomeTunnel(socket *netpoll.Conn) {
-	from, traffic := c.detach(), c.r.Traffic()
-	from.joinTunnel(socket, traffic, c.r.Hijack())
+	from, traffic, record := c.detach(), c.r.Traffic(), c.r.WatchTunnel()
+	from.joinTunnel(socket, traffic, c.r.Hijack(), record)
 }
 
-func (c *caller) joinTunnel(socket *netpoll.Conn, traffic *stats.Traffic, lease pool.Lease) {
+func (c *caller) joinTunnel(socket *netpoll.Conn, traffic *stats.Traffic, lease pool.Lease, record *observe.Tunnel) {
 	c.ended = true
 	c.peer.CloseLinks(c.server.worker.Loop.Now())
-	tunnel.Join(c.conn, socket, c.peer, traffic, lease)
+	tunnel.Join(c.conn, socket, c.peer, traffic, lease, record)
 }

@@ -117,7 +117,7 @@ var errLength = http2.Violation("the body does not match its Content-Length")
 // reject refuses a request that never became an exchange.
 func (c *call) reject(to *route.Route, f fault.Fault) {
 	o := c.server.worker.Observer
-	o.Rejected(to.Backend, message.HTTP2, f)
+	o.Rejected(c.from.peer, to.Backend, message.HTTP2, f)
 	c.answerWith(&exchange.Refusal{Fault: f, Unsent: f.Cause == fault.OutOfResources}, o.Traffic(to.Backend))
 	c.Done()
 }
@@ -134,7 +134,7 @@ func (c *call) Send() exchange.Event {
 	}
 	replay := c.r.Replay()
 	head := replay.Head()
-	fields := head.HTTP2Fields(&c.server.edited, c.r.Decision.RequestEdits)
+	fields := head.HTTP2Fields(&c.server.edited, c.r.RequestEdits())
 	if http2.ListSize(fields) > to.limits.ListSize { // some servers would end the connection for it
 		return exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: fault.HeadTooLarge, Detail: "the endpoint's own limit is lower"}}
 	}
@@ -217,6 +217,9 @@ func (c *call) review() {
 	case c.isDeferred() && c.uploaded:
 		c.beginDeferred()
 	default:
+		if c.sent && c.ended {
+			c.r.Handle(exchange.Event{Kind: exchange.ReplyWhole})
+		}
 		c.regulate()
 	}
 }

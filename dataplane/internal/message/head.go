@@ -3,8 +3,6 @@
 package message
 
 import (
-	"strings"
-
 	"github.com/weirmesh/weir/dataplane/internal/http1"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 )
@@ -34,10 +32,4 @@ type Head struct {
 	// Bytes is an HTTP/1 head as it came, and Fields an HTTP/2 one.
 	Bytes  []byte
 	Fields []http2.Field
-}
-
-// RequestLine copies a request's method and target.
-func (h *Head) RequestLine() (method, target string) {
-	method, target = h.MethodAndTarget()
-	return strings.Clone(method), strings.Clone(target)
 }

@@ -1,7 +1,7 @@
 package observe
 
 import (
-	"fmt"
+	"encoding/hex"
 	"log/slog"
 	"strings"
 	"time"
@@ -10,14 +10,18 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/route"
+	"github.com/weirmesh/weir/dataplane/internal/trace"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // maxText bounds a method or a path in an event.
 const maxText = 256
 
-// DebugID is a backend's name on the debug routes.
+// DebugID is a backend's name on the debug routes. b may be nil.
 func DebugID(b *route.Backend) debugapi.ServiceID {
+	if b == nil {
+		return debugapi.ServiceID{Direction: debugapi.Outbound}
+	}
 	id := debugapi.ServiceID{Direction: debugapi.Outbound, Namespace: b.ID.Namespace, Name: b.ID.Name, Port: b.ID.Port}
 	if b.Inbound {
 		id.Direction = debugapi.Inbound
@@ -25,13 +29,20 @@ func DebugID(b *route.Backend) debugapi.ServiceID {
 	return id
 }
 
-// eventOf is a record as taps and the access log show it.
-func eventOf(r *exchange.Record) *debugapi.Event {
-	e := &debugapi.Event{
-		Time: time.Now(), ServiceID: DebugID(r.Backend), Endpoint: r.Endpoint, TLS: r.TLS,
-		Protocol: r.Protocol.String(), Method: printable(r.Method), Path: printable(pathOf(r.Target)),
-		Status: r.Status, Retries: r.Retries,
-		QueueWait: r.QueueWait.Seconds(), DialWait: r.DialWait.Seconds(), Duration: r.Duration.Seconds(),
+// publish shows a record to whoever is watching.
+func (o *Observer) publish(r *exchange.Record) {
+	if !o.taps.Watched() {
+		return
+	}
+	e := debugapi.Event{
+		Time: time.Now(), ServiceID: DebugID(r.Backend), Caller: callerOf(r.Peer), Mirror: r.Copy, Endpoint: r.Endpoint, TLS: r.TLS,
+		Protocol: r.Protocol.String(), Method: r.Method, Path: r.Path,
+		Outcome: r.Outcome.String(), Status: r.Status, Retries: r.Retries, RequestBytes: r.RequestBytes, ReplyBytes: r.ReplyBytes,
+		QueueWait: r.QueueWait.Seconds(), DialWait: r.DialWait.Seconds(), ServerTime: r.ServerTime.Seconds(), BodyTime: r.BodyTime().Seconds(),
+		Duration: r.Duration.Seconds(), Total: r.Total.Seconds(),
+	}
+	if r.Rule != nil {
+		e.Route = debugapi.Route{Namespace: r.Dialled.ID.Namespace, Service: r.Dialled.ID.Name, Port: r.Dialled.ID.Port, Name: r.Rule.Route, Rule: r.Rule.Name}
 	}
 	if r.Fault.Cause != fault.None {
 		e.Cause = r.Fault.Cause.String()
@@ -39,13 +50,33 @@ func eventOf(r *exchange.Record) *debugapi.Event {
 	if r.HasGRPCStatus {
 		e.GRPCStatus = r.GRPCStatus.String()
 	}
-	return e
+	if r.Trace.ID != (trace.ID{}) {
+		e.TraceID = hex.EncodeToString(r.Trace.ID[:])
+	}
+	o.taps.Publish(&e)
 }
 
-// RequestAttrs is how the log shows a request: as a tap does, and with nothing borrowed from the head.
+func callerOf(p *route.Peer) debugapi.Caller {
+	c := debugapi.Caller{Address: p.Source, Kind: p.Workload.Kind, Workload: p.Workload.Name}
+	if p.Account != nil {
+		c.TLS, c.Namespace, c.Account = true, p.Account.Namespace, p.Account.Name
+	}
+	return c
+}
+
+// RequestAttrs is how the log shows a request: as a tap does.
 func RequestAttrs(head *message.Head) []slog.Attr {
+	method, path := describe(head)
+	return []slog.Attr{slog.String("method", method), slog.String("path", path)}
+}
+
+// describe borrows nothing from the head, and allocates once.
+func describe(head *message.Head) (method, path string) {
 	method, target := head.MethodAndTarget()
-	return []slog.Attr{slog.String("method", printable(method)), slog.String("path", printable(pathOf(target)))}
+	text := appendPrintable(make([]byte, 0, 2*maxText), method)
+	split := len(text)
+	both := string(appendPrintable(text, pathOf(target)))
+	return both[:split], both[split:]
 }
 
 // pathOf leaves out a target's query, parameters and authority, which can hold credentials.
@@ -56,15 +87,16 @@ func pathOf(target string) string {
 	return message.SplitTarget(target).Path
 }
 
-// printable percent-encodes all but visible ASCII, so that the text is safe in any log or terminal.
-func printable(text string) string {
-	var safe []byte
-	for i := 0; i < len(text) && len(safe) < maxText; i++ {
+// appendPrintable percent-encodes all but visible ASCII, so that the text is safe in any log or terminal.
+func appendPrintable(safe []byte, text string) []byte {
+	const digits = "0123456789ABCDEF"
+	limit := len(safe) + maxText
+	for i := 0; i < len(text) && len(safe) < limit; i++ {
 		if c := text[i]; c > ' ' && c <= '~' {
 			safe = append(safe, c)
 		} else {
-			safe = fmt.Appendf(safe, "%%%02X", c)
+			safe = append(safe, '%', digits[c>>4], digits[c&0xf])
 		}
 	}
-	return string(safe[:min(len(safe), maxText)])
+	return safe[:min(len(safe), limit)]
 }

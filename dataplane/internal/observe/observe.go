@@ -39,27 +39,36 @@ func (o *Observer) Traffic(b *route.Backend) *stats.Traffic {
 	return &b.Traffic[o.loop]
 }
 
-// Begin describes a request in its record, if anybody is watching.
+// Watched reports whether there is a tap or an access log.
+func (o *Observer) Watched() bool { return o.taps.Watched() }
+
+// Begin describes a request in its record, if anybody is watching or it is sampled.
 func (o *Observer) Begin(r *exchange.Record, head *message.Head) {
-	if o.taps.Watched() {
-		r.Tapped = true
-		r.Method, r.Target = head.RequestLine()
+	r.Tapped = o.taps.Watched()
+	o.beginTrace(r, head)
+	if r.Tapped || r.Trace.Sampled {
+		r.Method, r.Path = describe(head)
 	}
 }
 
-// Answered takes a record once its caller has a status, or is known to get none.
-func (o *Observer) Answered(r *exchange.Record) {
+// Ended takes a record once its caller's part is over, or it has become a tunnel.
+func (o *Observer) Ended(r *exchange.Record) {
 	if r.Protocol != message.TCP {
 		traffic := o.Traffic(r.Backend)
-		traffic.CountRequest(r.Status)
+		traffic.CountRequest(r.CountedStatus())
 		traffic.Latency.Observe(r.Latency)
+		o.countRoute(r)
+	}
+	o.countEdge(r)
+	if r.Trace.Sampled {
+		o.endTrace(r)
 	}
 	if r.Tapped {
-		o.taps.Publish(eventOf(r))
+		o.publish(r)
 	}
 }
 
-// Failed takes a record that has a fault, which may come before or after its answer.
+// Failed takes a record that has a fault, which may come after its end.
 func (o *Observer) Failed(r *exchange.Record) {
 	if r.Endpoint.IsValid() {
 		o.Error(r.Backend, "Exchange failed", r.Fault, slog.String("endpoint", r.Endpoint.String()))
@@ -69,13 +78,23 @@ func (o *Observer) Failed(r *exchange.Record) {
 }
 
 // Rejected takes a request that is refused before it becomes an exchange.
-func (o *Observer) Rejected(b *route.Backend, protocol message.Protocol, f fault.Fault) {
-	r := exchange.Record{Backend: b, Protocol: protocol, Status: f.Cause.Status(), Fault: f}
+func (o *Observer) Rejected(peer *route.Peer, b *route.Backend, protocol message.Protocol, f fault.Fault) {
+	r := refusal(peer, b, protocol, f)
+	r.Status = f.Cause.Status()
 	o.Traffic(b).CountRequest(r.Status)
-	if o.taps.Watched() {
-		o.taps.Publish(eventOf(&r))
-	}
+	o.countEdge(&r)
+	o.publish(&r)
 	o.Error(b, "Request refused", f)
+}
+
+// Refused shows taps and the access log a caller that is turned away, or cut off, with no request. It counts nothing.
+func (o *Observer) Refused(peer *route.Peer, b *route.Backend, protocol message.Protocol, f fault.Fault) {
+	r := refusal(peer, b, protocol, f)
+	o.publish(&r)
+}
+
+func refusal(peer *route.Peer, b *route.Backend, protocol message.Protocol, f fault.Fault) exchange.Record {
+	return exchange.Record{Peer: peer, Dialled: b, Backend: b, Protocol: protocol, Outcome: exchange.Refused, Fault: f}
 }
 
 // Error counts and logs a failure. b may be nil.

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -29,7 +30,7 @@ func expectEvent(t *testing.T, watcher *tap.Tap, want debugapi.Event) {
 		t.Fatal("no event")
 	}
 	got := <-watcher.Events
-	want.Time, want.ServiceID = got.Time, got.ServiceID
+	want.Time, want.ServiceID, want.Caller.Address = got.Time, got.ServiceID, netip.MustParseAddr("127.0.0.1")
 	if got != want || got.Name != "service1" || got.Direction != debugapi.Outbound {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
@@ -47,11 +48,13 @@ func TestTapShowsEndpointWaitsRetriesAndOutcome(t *testing.T) {
 	r.Advance(time.Second)
 	r.Advance(2 * time.Second)
 	server.Send(rig.Reply(404, ""))
-	expectEvent(t, watcher, debugapi.Event{Protocol: "http1", Method: "GET", Path: "/first", Endpoint: live.Address, Duration: 3, Status: 404})
+	expectEvent(t, watcher, debugapi.Event{
+		Protocol: "http1", Method: "GET", Path: "/first", Endpoint: live.Address, ServerTime: 3, Duration: 3, Total: 3, Outcome: "completed", Status: 404,
+	})
 	r.Advance(time.Second)
 	expectEvent(t, watcher, debugapi.Event{
 		Protocol: "http1", Method: "POST", Path: "/retried", Endpoint: live.Address,
-		DialWait: 1, QueueWait: 2, Duration: 4, Retries: 1, Status: 504, Cause: "request_timeout",
+		DialWait: 1, QueueWait: 2, ServerTime: 1, Duration: 4, Total: 4, Retries: 1, RequestBytes: 7, Outcome: "refused", Status: 504, Cause: "request_timeout",
 	})
 	server.Send(rig.OK("late"))
 	if len(watcher.Events) > 0 {
@@ -64,14 +67,14 @@ func TestTapShowsEveryProtocol(t *testing.T) {
 	watcher := openTap(t, r, debugapi.Filter{})
 	s.Dial().Client().Say("headers 1 :method=POST :scheme=http :path=/shop.Cart/Add content-type=application/grpc end")
 	e.Accept().Server().Say("headers 1 :status=200", "headers 1 grpc-status=5 end")
-	expectEvent(t, watcher, debugapi.Event{Protocol: "grpc", Method: "POST", Path: "/shop.Cart/Add", Endpoint: e.Address, Status: 404, GRPCStatus: "NOT_FOUND"})
+	expectEvent(t, watcher, debugapi.Event{Protocol: "grpc", Method: "POST", Path: "/shop.Cart/Add", Endpoint: e.Address, Outcome: "completed", Status: 404, GRPCStatus: "NOT_FOUND"})
 	s.Call("\x00")
-	expectEvent(t, watcher, debugapi.Event{Protocol: "tcp", Endpoint: e.Address})
+	expectEvent(t, watcher, debugapi.Event{Protocol: "tcp", Endpoint: e.Address, Outcome: "opened"})
 	s.Call("GET / HTTP/1.1\r\nContent-Length: x\r\n\r\n")
-	expectEvent(t, watcher, debugapi.Event{Protocol: "http1", Status: 400, Cause: "bad_request"})
+	expectEvent(t, watcher, debugapi.Event{Protocol: "http1", Outcome: "refused", Status: 400, Cause: "bad_request"})
 	s.SetEndpoints()
 	s.Call("\x00")
-	expectEvent(t, watcher, debugapi.Event{Protocol: "tcp", Cause: "no_endpoints"})
+	expectEvent(t, watcher, debugapi.Event{Protocol: "tcp", Outcome: "refused", Cause: "no_endpoints"})
 }
 
 func TestTapShowsNoCredentialsAndLittleText(t *testing.T) {
@@ -84,7 +87,7 @@ func TestTapShowsNoCredentialsAndLittleText(t *testing.T) {
 		"/" + strings.Repeat("a", 9999): "/" + strings.Repeat("a", 255),
 	} {
 		s.Call("GET " + target + " HTTP/1.1\r\nAuthorization: secret\r\n\r\n")
-		expectEvent(t, watcher, debugapi.Event{Protocol: "http1", Method: "GET", Path: want, Status: 503, Cause: "no_endpoints"})
+		expectEvent(t, watcher, debugapi.Event{Protocol: "http1", Method: "GET", Path: want, Outcome: "refused", Status: 503, Cause: "no_endpoints"})
 	}
 }
 
@@ -101,7 +104,7 @@ func TestUnreadTapDropsEventsAndSaysHowMany(t *testing.T) {
 		<-all.Events
 	}
 	server.Send(rig.Reply(500, ""))
-	want := debugapi.Event{Protocol: "http1", Method: "GET", Path: "/a", Endpoint: e.Address, Status: 500}
+	want := debugapi.Event{Protocol: "http1", Method: "GET", Path: "/a", Endpoint: e.Address, Outcome: "completed", Status: 500}
 	expectEvent(t, failures, want)
 	want.Dropped = 6
 	expectEvent(t, all, want)

@@ -15,10 +15,12 @@ import (
 // It belongs to the loop of the caller's connection. Whoever serves that must Close it.
 type Peer struct {
 	Destination *Destination
-	// Source is an inbound caller's address, which the application is to see.
+	// Source is the caller's address, unless it is the sidecar's own pod. An application sees its inbound callers at that.
 	Source netip.Addr
 	// Account is nil unless the caller has proved it over the mesh's TLS.
 	Account *endpoints.Account
+	// Workload is what the same certificate names, if anything.
+	Workload endpoints.Workload
 	// Caller decides which links its requests may share.
 	Caller pool.Caller
 	// OnClose is optional.

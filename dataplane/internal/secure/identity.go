@@ -145,7 +145,11 @@ func (t *Trust) Holds() bool {
 // AccountOf is the service account of a sidecar that has shaken hands. It is the zero
 // value for an identity of another form.
 func AccountOf(state *tls.ConnectionState) endpoints.Account {
-	parts := strings.Split(state.PeerCertificates[0].URIs[0].Path, "/")
+	return accountOf(state.PeerCertificates[0])
+}
+
+func accountOf(c *x509.Certificate) endpoints.Account {
+	parts := strings.Split(c.URIs[0].Path, "/")
 	if len(parts) != 5 || parts[1] != "ns" || parts[3] != "sa" {
 		return endpoints.Account{}
 	}

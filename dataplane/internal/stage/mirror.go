@@ -24,6 +24,7 @@ const (
 type copies struct {
 	request   exchange.Replay
 	decisions []route.Decision
+	peer      *route.Peer
 	caller    *pool.Caller
 	bytes     int // that it counts as
 }
@@ -56,7 +57,7 @@ func (r *Request) beginCopies(peer *route.Peer, head *message.Head, uploading bo
 	if len(decisions) == 0 {
 		return
 	}
-	r.copies = &copies{request: exchange.NewReplay(r.worker.Loop.Buffers()), decisions: decisions, caller: peer.MirrorCaller()}
+	r.copies = &copies{request: exchange.NewReplay(r.worker.Loop.Buffers()), decisions: decisions, peer: peer, caller: peer.MirrorCaller()}
 	r.copies.request.KeepHead(head)
 	r.keepForCopies(r.x.Replay.Body())
 	if r.copies != nil && !uploading {
@@ -101,6 +102,7 @@ func (r *Request) startCopy(c *copies, demand pool.Demand) {
 	r.x.Replay.KeepBody(c.request.Body(), 0)
 	demand.Caller, demand.Key = c.caller, r.Decision.Key
 	r.x.PrepareCopy(&r.Decision, head.Protocol, demand, w.Loop.Now())
+	r.x.Record.Peer, r.x.Record.RequestBytes = c.peer, uint64(len(c.request.Body()))
 	w.Observer.Begin(&r.x.Record, &head)
 	r.setTimer()
 }

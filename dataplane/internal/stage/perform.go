@@ -55,7 +55,7 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 func (r *Request) handOver() {
 	next := r.httpRelay().Succeed()
 	r.worker.Loop.Involve(next.user.Owner)
-	next.Decision, next.source = r.Decision, r.source
+	next.Decision = r.Decision
 	next.x.Succeed(&r.x)
 	next.setTimer()
 }
@@ -69,7 +69,7 @@ func (r *Request) httpRelay() HTTPRelay {
 // attach returns no event if the link must first come from another loop.
 func (r *Request) attach() exchange.Event {
 	w := r.worker
-	r.conn = w.Dialer.Open(r.x.Link(), r.x.Kind(), r.Decision.Route.Backend, r.source)
+	r.conn = w.Dialer.Open(r.x.Link(), r.x.Kind(), r.Decision.Route.Backend, r.x.Record.Peer.Source)
 	r.x.Record.Endpoint = r.x.Link().Endpoint().Address
 	if r.conn.On(w.Dialer) {
 		return r.conn.Attach(&r.user)
@@ -115,13 +115,16 @@ func (r *Request) observe(actions exchange.Actions) {
 		o.Log(slog.LevelWarn, record.Backend, "No known endpoint answers and there is no controller; using kube-proxy")
 	}
 	if r.Tentative {
-		r.unrecorded |= actions & (exchange.RecordFailure | exchange.RecordAnswer)
+		r.unrecorded |= actions & (exchange.RecordFailure | exchange.RecordEnd)
 		return
 	}
 	if actions.Has(exchange.RecordFailure) {
 		o.Failed(record)
 	}
-	if actions.Has(exchange.RecordAnswer) {
-		o.Answered(record)
+	if actions.Has(exchange.RecordAttempt) {
+		o.AttemptEnded(record)
+	}
+	if actions.Has(exchange.RecordEnd) {
+		o.Ended(record)
 	}
 }

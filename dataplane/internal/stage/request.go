@@ -1,10 +1,9 @@
 package stage
 
 import (
-	"net/netip"
-
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -59,7 +58,6 @@ type use struct {
 	// because the caller may yet turn out not to need the exchange.
 	Tentative bool
 
-	source     netip.Addr
 	copies     *copies          // that wait for the rest of the request
 	copyBytes  int              // that it counts as, if it is a copy
 	conn       *upstream.Conn   // of this attempt
@@ -86,6 +84,7 @@ func (r *Request) Replay() *exchange.Replay { return &r.x.Replay }
 // KeepBody is [exchange.Replay.KeepBody], and must be given all of the body as it comes.
 func (r *Request) KeepBody(data []byte, further int) {
 	r.x.Replay.KeepBody(data, further)
+	r.x.Record.RequestBytes += uint64(len(data))
 	if r.copies != nil {
 		r.keepForCopies(data)
 	}
@@ -95,7 +94,8 @@ func (r *Request) KeepBody(data []byte, further int) {
 func (r *Request) Decide(peer *route.Peer, to *route.Route) {
 	w := r.worker
 	w.head = r.x.Replay.Head()
-	r.Decision, r.source = to.Decide(peer, &w.head, w.Loop.Now(), w.Rand), peer.Source
+	r.Decision = to.Decide(peer, &w.head, w.Loop.Now(), w.Rand)
+	r.x.Record.Peer, r.x.Record.Dialled = peer, to.Backend
 }
 
 // Start looks for a link. uploading says that some of the request has yet
@@ -178,6 +178,16 @@ func (r *Request) Hijack() pool.Lease {
 	lease := r.hijacked
 	r.hijacked = pool.Lease{}
 	return lease
+}
+
+// WatchTunnel is [observe.Observer.WatchTunnel], for a request that has its link and is about to become one.
+func (r *Request) WatchTunnel() *observe.Tunnel {
+	if !r.x.Record.Tapped {
+		return nil
+	}
+	record := r.x.TunnelRecord(r.worker.Loop.Now())
+	record.TLS = r.conn.Secured()
+	return r.worker.Observer.WatchTunnel(&record)
 }
 
 // Ready implements [upstream.UserHandler].

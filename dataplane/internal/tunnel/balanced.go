@@ -82,6 +82,7 @@ func (t *Balanced) Commit(peer *route.Peer) {
 
 func (t *Balanced) establish() exchange.Event {
 	t.traffic.Counts[stats.Tunnels]++
+	t.record = t.r.WatchTunnel()
 	if !spent(t.caller) { // or nobody waits for the endpoint, as after a sidecar's dial on spec
 		t.r.Upstream().AwaitReply()
 	}
@@ -91,6 +92,7 @@ func (t *Balanced) establish() exchange.Event {
 
 // Terminate implements [stage.Relay].
 func (t *Balanced) Terminate() {
+	t.report(exchange.Broken)
 	if !t.discarded {
 		t.caller.Terminate()
 	}
@@ -139,13 +141,14 @@ func (t *Balanced) settle() {
 	t.lease = t.r.Hijack()
 	t.peer.Caller.Close(now)
 	(&joined{pipe: t.pipe}).takeOver()
-	t.lease = pool.Lease{}
+	t.lease, t.record = pool.Lease{}, nil
 }
 
 func (t *Balanced) screenAndPump() (ended bool) {
 	if screen, data := t.Screen, t.caller.Input(); screen != nil && len(data) > 0 {
 		t.Screen = nil
 		if pass := screen(data); !pass {
+			t.report(exchange.Broken)
 			t.caller.Close()
 			t.upstream.Close()
 			return true
@@ -154,6 +157,7 @@ func (t *Balanced) screenAndPump() (ended bool) {
 	if screen, data := t.ScreenReply, t.upstream.Input(); screen != nil && len(data) > 0 {
 		t.ScreenReply = nil
 		if pass := screen(data); !pass {
+			t.report(exchange.Broken)
 			t.caller.Abort()
 			t.upstream.Abort() // a server would go on with what it has yet to read
 			return true

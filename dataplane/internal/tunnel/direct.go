@@ -2,8 +2,11 @@ package tunnel
 
 import (
 	"log/slog"
+	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
@@ -15,13 +18,14 @@ type direct struct {
 	joined
 	worker *stage.Worker
 	dial   *upstream.Dial
+	began  time.Duration
 }
 
 // Direct tunnels a caller to the very address that it dialled. As without a
 // proxy, there is no connect timeout but the caller's own. A failed dial resets
 // the caller, whose own connect has already succeeded.
 func Direct(w *stage.Worker, caller *netpoll.Conn, peer *route.Peer) {
-	t := &direct{joined: joined{pipe: pipe{caller: caller, traffic: &w.Observer.Other, peer: peer}, plain: true}, worker: w}
+	t := &direct{joined: joined{pipe: pipe{caller: caller, traffic: &w.Observer.Other, peer: peer}, plain: true}, worker: w, began: w.Loop.Now()}
 	caller.SetHandler(t)
 	dial, f := w.Dialer.Dial(upstream.Target{Address: peer.Destination.Address}, t)
 	t.dial, t.upstream = dial, dial.Socket
@@ -41,11 +45,24 @@ func (t *direct) Ready() {
 // Dialed implements [upstream.DialOwner].
 func (t *direct) Dialed(f fault.Fault) {
 	if f.Cause == fault.None {
+		t.record = recordDirect(t.worker, t.peer, exchange.Opened, f, t.began)
 		t.begin()
 		return
 	}
+	recordDirect(t.worker, t.peer, exchange.Refused, f, t.began)
 	ReportDirectFailure(t.worker, t.peer.Destination, f.Cause)
 	t.end()
+}
+
+// JoinPlain is [Join] for an upstream that has been dialled as [Direct] would, for a caller that came at began.
+func JoinPlain(w *stage.Worker, caller, upstream *netpoll.Conn, peer *route.Peer, began time.Duration) {
+	record := recordDirect(w, peer, exchange.Opened, fault.Fault{}, began)
+	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: &w.Observer.Other, peer: peer, record: record}, plain: true}).begin()
+}
+
+func recordDirect(w *stage.Worker, peer *route.Peer, outcome exchange.Outcome, f fault.Fault, began time.Duration) *observe.Tunnel {
+	r := exchange.Record{Peer: peer, Endpoint: peer.Destination.Address, Outcome: outcome, Fault: f, Began: began}
+	return w.Observer.TunnelDialled(&r, w.Loop.Now())
 }
 
 // ReportDirectFailure counts and logs a failed dial to the very address that a caller dialled.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stage"
@@ -18,6 +20,16 @@ type pipe struct {
 	traffic          *stats.Traffic
 	peer             *route.Peer // nil while the caller's connection is another handler's
 	lease            pool.Lease
+	record           *observe.Tunnel
+}
+
+// report comes before the connections are closed, since they know what has been spliced.
+func (p *pipe) report(outcome exchange.Outcome) {
+	if p.record != nil {
+		p.record.Moved(p.caller.Spliced(), p.upstream.Spliced())
+		p.record.Closed(outcome, p.caller.Loop().Now())
+		p.record = nil
+	}
 }
 
 func (p *pipe) release() {
@@ -29,36 +41,42 @@ func (p *pipe) release() {
 
 // end resets the caller.
 func (p *pipe) end() {
+	p.report(exchange.Broken)
 	p.caller.Abort()
 	p.release()
 }
 
 // pump moves what it can, and reports whether it has closed both connections.
 func (p *pipe) pump() (ended bool) {
-	forward(p.caller, p.upstream, &p.traffic.Counts[stats.TunnelBytesSent])
-	forward(p.upstream, p.caller, &p.traffic.Counts[stats.TunnelBytesReceived])
+	sent := forward(p.caller, p.upstream, &p.traffic.Counts[stats.TunnelBytesSent])
+	received := forward(p.upstream, p.caller, &p.traffic.Counts[stats.TunnelBytesReceived])
+	p.record.Moved(sent, received)
 	switch {
 	case wasReset(p.caller):
+		p.report(exchange.Abandoned)
 		p.upstream.Reset()
 	case wasReset(p.upstream):
+		p.report(exchange.Broken)
 		p.caller.Reset()
 	case spent(p.caller) && (spent(p.upstream) || p.caller.WriteErr() != nil):
 	case spent(p.upstream) && p.upstream.WriteErr() != nil:
 	default:
 		return false
 	}
+	p.report(exchange.Completed)
 	p.caller.Close()
 	p.upstream.Close()
 	return true
 }
 
-func forward(from, to *netpoll.Conn, count *uint64) {
+func forward(from, to *netpoll.Conn, count *uint64) (moved uint64) {
 	if data := from.Input(); len(data) > 0 && !to.Congested() {
 		if to.WriteErr() != nil { // which without a proxy would have got it a reset
 			from.LimitStall(netpoll.ResetStallLimit)
 		}
 		to.Write(data)
-		*count += uint64(len(data))
+		moved = uint64(len(data))
+		*count += moved
 		from.Consume(len(data))
 		if len(data) >= netpoll.BulkSize {
 			from.SpliceTo(to, count)
@@ -68,6 +86,7 @@ func forward(from, to *netpoll.Conn, count *uint64) {
 		to.CloseWrite()
 	}
 	stage.LimitLeftovers(from, to)
+	return moved
 }
 
 // spent reports that all that c will ever receive has been passed on.
@@ -83,15 +102,10 @@ type joined struct {
 }
 
 // Join takes over two open connections, with any input that they have, and the
-// caller's peer and the upstream's lease.
-func Join(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic, lease pool.Lease) {
+// caller's peer, the upstream's lease and the record.
+func Join(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic, lease pool.Lease, record *observe.Tunnel) {
 	peer.Tunnelled = true
-	(&joined{pipe: pipe{caller, upstream, traffic, peer, lease}}).begin()
-}
-
-// JoinPlain is [Join] for an upstream that was dialled as [Direct] would.
-func JoinPlain(caller, upstream *netpoll.Conn, peer *route.Peer, traffic *stats.Traffic) {
-	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: traffic, peer: peer}, plain: true}).begin()
+	(&joined{pipe: pipe{caller, upstream, traffic, peer, lease, record}}).begin()
 }
 
 func (j *joined) takeOver() {
@@ -119,6 +133,7 @@ func (j *joined) Ready() {
 
 // Terminate implements [netpoll.Owner].
 func (j *joined) Terminate() {
+	j.report(exchange.Broken)
 	if j.upstream != nil {
 		j.upstream.Abort()
 	}

@@ -84,7 +84,7 @@ func (w *waiter) review() {
 	switch state := w.sub.state; {
 	case state == confirmed && w.accepted:
 		w.leave()
-		tunnel.JoinPlain(w.caller, w.dial.Socket, route.NewPeer(&w.sub.Destination), &w.out.dispatcher.First().Observer.Other)
+		tunnel.JoinPlain(w.out.dispatcher.First().Worker, w.caller, w.dial.Socket, route.NewPeer(&w.sub.Destination), w.since)
 	case w.sub.settled():
 		peer := route.NewPeer(&w.sub.Destination)
 		peer.Unread = len(w.caller.Input()) >= w.readLimit && w.closeMeansGivingUp()

@@ -121,7 +121,12 @@ func (s *Standalone) bind(address netip.AddrPort) error {
 
 func (s *Standalone) listen(p *port, address netip.AddrPort) error {
 	listener, err := s.dispatcher.Listen(address, func(c *netpoll.Conn) {
-		s.dispatcher.Dispatch(c, route.NewPeer(&p.destination), (*accept.Caller).Forward)
+		peer := route.NewPeer(&p.destination)
+		if s.dispatcher.First().Observer.Watched() { // nothing else needs it, and it takes system calls
+			_, remote, _ := c.Addresses() // it has none if it has been reset, which its relay will find
+			peer.Source = remote.Addr()
+		}
+		s.dispatcher.Dispatch(c, peer, (*accept.Caller).Forward)
 	})
 	if err == nil {
 		p.listener = listener
