@@ -44,6 +44,8 @@ func (id ServiceID) IsCalled(text string) bool {
 type State struct {
 	Version  string         `json:"version"`
 	Services []ServiceState `json:"services"`
+	// Ports may have one twice, for the pod's two addresses.
+	Ports []Port `json:"ports,omitempty"`
 }
 
 // ServiceState is what a proxy believes of one port of a service that the pod calls.
@@ -96,4 +98,6 @@ type Endpoint struct {
 	Latency  float64 `json:"latency"`
 	Attempts uint64  `json:"attempts"`
 	Failures uint64  `json:"failures"`
+	// Measured is nil until the endpoint has had a request, and in release 0.1.
+	Measured *Measured `json:"measured,omitempty"`
 }

@@ -80,10 +80,14 @@ func (s *Server) serveServices(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
 	defer cancel()
 	services, err := s.proxy.Describe(ctx)
+	var ports []debugapi.Port
+	if err == nil {
+		ports, err = s.proxy.DescribePorts(ctx)
+	}
 	if err != nil {
 		http.Error(w, "an event loop is stuck", http.StatusServiceUnavailable)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services}) // the client has left
+	_ = json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services, Ports: ports}) // the client has left
 }

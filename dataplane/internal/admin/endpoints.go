@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/weirmesh/weir/dataplane/internal/health"
@@ -21,6 +22,21 @@ var endpointMetrics = []metric[debugapi.Endpoint]{
 	{
 		family{gauge, "weir_endpoint_latency_seconds", "", "The balancer's estimate of the endpoint's latency."},
 		func(to *lines, e *debugapi.Endpoint) { to.value(e.Latency) },
+	},
+	{
+		family{summary, "weir_endpoint_reply_seconds", "", "Measured time from an attempt's request to its reply's head, or until it was given up."},
+		func(to *lines, e *debugapi.Endpoint) {
+			m := cmp.Or(e.Measured, new(debugapi.Measured))
+			to.totals(m.Seconds, float64(m.Count))
+		},
+	},
+	{
+		family{gauge, "weir_endpoint_last_reply_seconds", "", "That time for the latest request that has had its reply. It does not fade."},
+		func(to *lines, e *debugapi.Endpoint) {
+			if m := e.Measured; m != nil {
+				to.value(m.Recent[len(m.Recent)-1].Latency)
+			}
+		},
 	},
 	{
 		family{gauge, "weir_endpoint_connections", "state", "Connections that count against the endpoint's bound, by state."},

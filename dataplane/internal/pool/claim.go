@@ -25,7 +25,7 @@ func (h *host) claim(t *Ticket, now time.Duration, fresh bool) bool {
 func (h *host) grant(t *Ticket, link *Link, now time.Duration) {
 	t.host, t.link, t.state = h, link, working
 	t.staysWith = nil
-	t.idleFor, t.replied, t.overdue = -1, false, false
+	t.idleFor, t.replied, t.overdue, t.measured = -1, false, false, false
 	t.usual, t.compared = h.pool.typical, t.set.mayEject() > 0
 	if link.state == idle {
 		t.idleFor = now - link.since

@@ -28,6 +28,7 @@ func (h *host) describe(now time.Duration) debugapi.Endpoint {
 		Dialing: h.links[dialing], Busy: h.links[active] - h.drainingLinks, Draining: h.drainingLinks + h.slotsWithoutLink,
 		Idle: h.links[idle] + h.links[closing], Streams: h.streams,
 		Latency: h.load.Latency(now).Seconds(), Attempts: h.attempts, Failures: h.failures,
+		Measured: h.measurements.describe(now),
 	}
 	if h.lastFailure != fault.None {
 		e.LastFailure = h.lastFailure.String()

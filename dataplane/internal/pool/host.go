@@ -56,6 +56,7 @@ type host struct {
 
 	attempts, failures uint64
 	lastFailure        fault.Cause
+	measurements       *measurements // nil until there is one
 }
 
 // loopLinks holds one loop's links that can take a request, most recent last.

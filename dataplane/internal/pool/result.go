@@ -49,6 +49,9 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 			h.unstarvedLatency = r.Latency
 		}
 	}
+	if r.Outcome == health.Success || r.Outcome == health.ServerError || r.Outcome == health.Timeout {
+		t.measure(r.Since, r.Latency)
+	}
 	h.attempts++
 	if r.Outcome.Bad() {
 		h.failures, h.lastFailure = h.failures+1, r.Cause
@@ -95,5 +98,8 @@ func (t *Ticket) Unanswered(now, waited time.Duration) {
 	defer h.pool.unlock()
 	if waited > h.load.Latency(now) {
 		h.load.Observe(now, waited)
+	}
+	if h.measurements.isNews(waited) {
+		t.measure(now-waited, waited)
 	}
 }

@@ -81,6 +81,7 @@ type Ticket struct {
 	usual    time.Duration
 	compared bool
 	overdue  bool // the attempt has counted as that
+	measured bool
 
 	caller    *Caller // nil for a tunnel, unless its caller is isolated
 	serial    uint32  // among its caller's requests, from 1

@@ -63,3 +63,19 @@ func (p *Proxy) describe(ctx context.Context, whole bool) ([]debugapi.ServiceSta
 	})
 	return all, nil
 }
+
+// DescribePorts returns what has been measured of the pod's own ports. Any goroutine but a loop's may call it.
+func (p *Proxy) DescribePorts(ctx context.Context) ([]debugapi.Port, error) {
+	var ports []debugapi.Port
+	if err := p.Do(ctx, func() {
+		for _, b := range p.listBackends() {
+			if b.Inbound {
+				ports = append(ports, b.Pool.Measured(p.dispatcher.First().Loop.Now(), b.ID.Port)...)
+			}
+		}
+	}); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(ports, func(x, y debugapi.Port) int { return cmp.Compare(x.Port, y.Port) })
+	return ports, nil
+}
