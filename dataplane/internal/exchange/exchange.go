@@ -100,7 +100,7 @@ func (x *Exchange) Prepare(d *route.Decision, protocol message.Protocol, demand 
 	x.route, x.endpoints, x.routeRefusal, x.idempotent = d.Route, d.Route.Endpoints, d.Refusal, d.Idempotent
 	x.rule, x.redirect = cmp.Or(d.Rule, &noRule), d.Redirect
 	x.policy, x.traffic = backend.Pool.Policy(), &backend.Traffic[x.ticket.Loop]
-	x.Record.Backend, x.Record.Rule, x.Record.Protocol = backend, d.Rule, protocol
+	x.Record.Backend, x.Record.Rule, x.Record.Tally, x.Record.Protocol = backend, d.Rule, d.Tally, protocol
 	x.state, x.uploading, x.Record.Began = Starting, uploading, now
 	x.ticket.Reset(demand)
 	if d.Route.Fallback.Preferred(now) {

@@ -19,6 +19,7 @@ type Record struct {
 	// Rule. Both are nil for a tunnel to an address that is no service's.
 	Dialled, Backend *route.Backend
 	Rule             *endpoints.Rule // nil if none has matched
+	Tally            *route.Tally    // nil unless Dialled has rules
 	Protocol         message.Protocol
 	// Copy marks a mirror's. It has no Rule, and its Backend for Dialled.
 	Copy bool

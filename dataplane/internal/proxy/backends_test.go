@@ -135,3 +135,23 @@ func TestBackendsThatOnlyLingerMakeRoomForNewOnes(t *testing.T) {
 		t.Errorf("it follows %v", p.followed)
 	}
 }
+
+func TestAddressesOfAServiceShareTheCountsOfARuleWhileAnyHasIt(t *testing.T) {
+	p := newPod(t)
+	clusterIP, nodePort, v1 := p.Endpoint(), p.Endpoint(), p.Endpoint()
+	for _, address := range []*rig.Endpoint{clusterIP, nodePort} {
+		caller := p.call(address, rig.Get("a"))
+		p.route(address, webV1)
+		p.answerFor(webV1, nil)
+		caller.ExpectRefusal(fault.NoBackend)
+	}
+	p.route(clusterIP, webV2)
+	p.answerFor(webV2, v1)
+	if got := p.Figures(web).Shares; len(got) != 1 || got[0].ID.Backend != "shop/web-v1:80" || got[0].Requests.ByClass[5] != 2 {
+		t.Errorf("got %+v", got)
+	}
+	p.outbound.Apply(&endpoints.Update{Address: nodePort.Address, Snapshot: true})
+	if got := p.Figures(web).Shares; len(got) != 0 {
+		t.Errorf("a backend that no rule names has %+v", got)
+	}
+}
