@@ -87,6 +87,14 @@ func TestAccessGuideAllowsItsRequestsAndNoOthers(t *testing.T) {
 	}
 	weir.expect(t, "check", 0, `^ok +Sidecars can enforce their pods' rules$`)
 
+	applyInboundExamples(t, ns, "docs/caller-identity.md", 1)
+	claim := harness.Dial{Address: web, Send: "GET /health?head HTTP/1.1\r\nHost: orders\r\nWeir-Caller: forged\r\nweir_caller: forged\r\nConnection: close\r\n\r\n"}
+	awaitAnswer(t, monitor, claim, "Weir-Caller: spiffe://cluster.local/ns/"+ns.Name+"/sa/monitor\r\n")
+	if got := monitor.Dial(claim)[0].Received; !strings.Contains(got, served) || strings.Contains(got, "forged") {
+		t.Errorf("the application got %q", got)
+	}
+	weir.expect(t, "inbound orders", 0, `^8080 \(http\) +callerIdentity +Header +InboundPolicy orders-callers$`)
+
 	// An edit fails none of the requests that it goes on allowing.
 	stop := monitor.StartLoad(harness.Load{URL: "http://" + web + "/health", Callers: 2, Pause: 10 * time.Millisecond})
 	ns.Kubectl("patch", "inboundpolicy", "orders-http", "--type", "json", "--patch", `[{"op": "remove", "path": "/spec/allow/rules/0/http/1"}]`)

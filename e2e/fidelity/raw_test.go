@@ -47,20 +47,24 @@ func sendHTTP1(t *testing.T, server netip.AddrPort, head []byte) []byte {
 		if err := conn.CloseWrite(); err != nil { // so that nobody waits for a body
 			return nil, err
 		}
-		for in := bufio.NewReader(conn); ; {
-			reply, err := http.ReadResponse(in, nil)
-			if err != nil {
-				return nil, err
-			}
-			body, err := io.ReadAll(reply.Body)
-			reply.Body.Close()
-			if reply.StatusCode == http.StatusOK {
-				return body, err
-			} else if reply.StatusCode > http.StatusOK {
-				return nil, nil
-			}
-		}
+		return readHTTP1Body(conn)
 	})
+}
+
+func readHTTP1Body(conn *net.TCPConn) ([]byte, error) {
+	for in := bufio.NewReader(conn); ; {
+		reply, err := http.ReadResponse(in, nil)
+		if err != nil {
+			return nil, err
+		}
+		body, err := io.ReadAll(reply.Body)
+		reply.Body.Close()
+		if reply.StatusCode == http.StatusOK {
+			return body, err
+		} else if reply.StatusCode > http.StatusOK {
+			return nil, nil
+		}
+	}
 }
 
 // sendHTTP2 returns the body of a 200.

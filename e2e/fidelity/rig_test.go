@@ -8,20 +8,26 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/weirmesh/weir/dataplane/test/live"
 	"github.com/weirmesh/weir/e2e/internal/proc"
 	"github.com/weirmesh/weir/e2e/internal/proxytest"
 )
 
-func TestMain(m *testing.M) { proxytest.Main(m) }
+func TestMain(m *testing.M) {
+	live.PlayRole(nil)
+	proxytest.Main(m)
+}
 
 var must = proxytest.Must
 
-// serve runs a Go server.
+// serve runs a Go server, for HTTP/1.1 and HTTP/2.
 func serve(t *testing.T, handler http.Handler) netip.AddrPort {
 	t.Helper()
 	listener, address, err := proc.Listen()
 	must(t, err)
-	server := &http.Server{Handler: handler}
+	server := &http.Server{Handler: handler, Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(listener) }() // ends with Close
 	t.Cleanup(func() { server.Close() })
 	return address

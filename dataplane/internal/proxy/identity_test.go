@@ -2,9 +2,13 @@ package proxy_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"fmt"
+	"net"
 	"strings"
 	"testing"
+
+	"golang.org/x/net/http2"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/test/rig"
@@ -187,10 +191,33 @@ func TestHTTP2TrailerCannotNameACaller(t *testing.T) {
 	})
 }
 
-func TestHTTP2CONNECTIsDeniedWhereCallersAreNamed(t *testing.T) {
-	client := newMesh(t, rig.Config{}).pod(naming).callPlain("").Client()
-	client.Say("headers 1 :method=CONNECT :authority=test:80")
-	client.Hear("headers 1 :status=403 ...")
+func TestHTTP2CONNECTIsOnlyForAWebSocketWhereCallersAreNamed(t *testing.T) {
+	const extended = "headers %d :method=CONNECT :protocol=%s :scheme=http :path=/ :authority=test"
+	eachNamedCaller(t, naming, func(_ *testing.T, c namedCaller) {
+		client, webSocket := c.dial().Client(), fmt.Sprintf(extended, 1, "websocket")
+		client.Say(webSocket + " weir-caller=forged")
+		server := c.app.Accept().Server(http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1})
+		server.Hear(c.namedFrame(webSocket))
+		server.Pass(client, "headers 1 :status=200", "data 1 hello")
+		client.Say("headers 3 :method=CONNECT :authority=test:80 end")
+		client.Hear("headers 3 :status=403 ...", "data 3 ... end")
+		client.Say(fmt.Sprintf(extended, 5, "h2c"))
+		client.Hear("headers 5 :status=403 ...")
+		server.HearNothing()
+	})
+}
+
+func TestCallerWhoseSidecarKnowsNoTrunksIsNamed(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p, inside := m.pod(naming), m.Endpoint()
+	conn, err := net.Dial("tcp", p.outside.Address.String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	go unwrap(t, tls.Client(conn, m.oldTLS(clientAccount, "weir.v1.http")), inside)
+	inside.Receive("weir.v1.http " + accepted).Send(publicRequest("GET", claim))
+	p.app.Receive(namedCaller{id: rig.SPIFFE(clientAccount)}.named(publicRequest("GET")))
 }
 
 func TestNoWayToATunnelGetsAForgedHeaderToTheApplication(t *testing.T) {

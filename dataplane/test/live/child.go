@@ -124,7 +124,7 @@ func (c *child) obey(commands *json.Decoder) error {
 		case next.Route != nil:
 			a.Address, err = c.listen(func() (netip.AddrPort, error) { return c.route(next.Route) })
 		case next.Guard != nil:
-			a.Address, err = c.listen(func() (netip.AddrPort, error) { return c.guard(*next.Guard) })
+			a.Address, err = c.listen(func() (netip.AddrPort, error) { return c.guard(*next.Guard, next.Rule) })
 		default:
 			a.Figures, err = c.figures()
 		}
@@ -194,9 +194,9 @@ func (*child) Unsubscribe(netip.AddrPort)            {}
 func (*child) SubscribeByName(endpoints.ServiceID)   {}
 func (*child) UnsubscribeByName(endpoints.ServiceID) {}
 
-func (c *child) guard(server netip.AddrPort) (netip.AddrPort, error) {
+func (c *child) guard(server netip.AddrPort, rule endpoints.InboundRule) (netip.AddrPort, error) {
 	c.inbound = c.proxy.Inbound(nil, nil)
-	c.inbound.Apply(new(endpoints.Inbound))
+	c.inbound.Apply(&endpoints.Inbound{Default: rule})
 	return c.redirect(server, func(caller *netpoll.Conn) { c.inbound.Serve(caller, loopback, server) })
 }
 

@@ -60,6 +60,8 @@ type Service struct {
 	Protocol endpoints.Protocol
 	// Roots, in PEM, has a [Standalone] proxy reach the servers over TLS, as [testpki.ServerName].
 	Roots string
+	// Rule is that of the servers' sidecars, if the path has them.
+	Rule endpoints.InboundRule
 }
 
 // Mesh is the proxies of one path.
@@ -88,7 +90,8 @@ type Target struct {
 }
 
 const (
-	callerIdentity = "spiffe://cluster.local/ns/live/sa/caller"
+	// CallerIdentity is that of the caller's sidecar.
+	CallerIdentity = "spiffe://cluster.local/ns/live/sa/caller"
 	serverIdentity = "spiffe://cluster.local/ns/live/sa/server"
 )
 
@@ -103,7 +106,7 @@ func New(t testing.TB, path Path, limits Limits) *Mesh {
 	t.Helper()
 	m := &Mesh{t: t, path: path, limits: limits, root: testpki.NewRoot()}
 	if path != Direct && path != Unmeshed {
-		m.Caller = m.startProxy("the caller's proxy", callerIdentity)
+		m.Caller = m.startProxy("the caller's proxy", CallerIdentity)
 	}
 	return m
 }
@@ -128,7 +131,7 @@ func (m *Mesh) Add(s Service) *Target {
 	m.services++
 	target := &Target{Mesh: m, name: fmt.Sprint("service", m.services), service: s}
 	for _, server := range s.Servers {
-		target.endpoints = append(target.endpoints, m.endpoint(server))
+		target.endpoints = append(target.endpoints, m.endpoint(server, s.Rule))
 	}
 	if m.path.Balances() {
 		// Nobody dials a cluster IP, and a standalone proxy listens there on a port of the kernel's choice.
@@ -150,14 +153,14 @@ func (m *Mesh) Add(s Service) *Target {
 }
 
 // endpoint gives a server its sidecar, if the path has one.
-func (m *Mesh) endpoint(server netip.AddrPort) endpoints.Endpoint {
+func (m *Mesh) endpoint(server netip.AddrPort, rule endpoints.InboundRule) endpoints.Endpoint {
 	m.t.Helper()
 	if m.path == Direct || m.path == Standalone {
 		return endpoints.Endpoint{Address: server}
 	}
 	sidecar := m.startProxy("the sidecar of "+server.String(), serverIdentity)
 	m.Called = append(m.Called, sidecar)
-	return endpoints.Endpoint{Address: sidecar.ask(command{Guard: &server}).Address, UID: server.String(), Identity: serverIdentity}
+	return endpoints.Endpoint{Address: sidecar.ask(command{Guard: &server, Rule: rule}).Address, UID: server.String(), Identity: serverIdentity}
 }
 
 func (t *Target) route(address netip.AddrPort, members []endpoints.Endpoint) netip.AddrPort {

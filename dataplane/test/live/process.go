@@ -31,10 +31,16 @@ type Role func(argument string) error
 
 // Main is the body of a TestMain. In a child process it plays a proxy or one of roles, which may be nil.
 func Main(m *testing.M, roles map[string]Role) {
+	PlayRole(roles)
+	os.Exit(m.Run())
+}
+
+// PlayRole is [Main] for a package that runs its tests in another way. It returns only in their process.
+func PlayRole(roles map[string]Role) {
 	var err error
 	switch role := os.Getenv(roleVariable); role {
 	case "":
-		os.Exit(m.Run())
+		return
 	case proxyRole:
 		err = runProxy(os.Getenv(argumentVariable))
 	default:

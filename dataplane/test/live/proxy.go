@@ -52,8 +52,9 @@ type setup struct {
 // command is what a test asks of a proxy. With no field set, it asks for the figures.
 type command struct {
 	Route *route
-	// Guard has the proxy take a server's incoming connections.
+	// Guard has the proxy take a server's incoming connections, under Rule.
 	Guard *netip.AddrPort
+	Rule  endpoints.InboundRule
 }
 
 // route is what the controller or the standalone file would say of an address.
