@@ -32,7 +32,6 @@ func (s shop) forTest(t *testing.T) shop {
 	return shop{ns, ns.Pod("web"), ns.Pod("web-canary"), ns.Pod("client"), s.elsewhere.For(t)}
 }
 
-// This is the only test with Gateway API's CRDs, so all the others show that Weir works without them.
 func TestRoutes(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Connect(t)
