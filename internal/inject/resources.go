@@ -24,6 +24,9 @@ var (
 	maxGuaranteedCPU = resource.MustParse("900m")
 )
 
+// guaranteedPart is the divisor for that quarter.
+const guaranteedPart = 4
+
 // mergeResources lays the annotated resources over the defaults. A default
 // gives way to an annotation that it would conflict with.
 func (s *sidecar) mergeResources() error {
@@ -130,7 +133,7 @@ func (s *sidecar) guarantee(names []corev1.ResourceName, application corev1.Reso
 	sizes := corev1.ResourceList{}
 	for _, name := range names {
 		request, limit := s.Resources.Requests[name], s.Resources.Limits[name]
-		size := largest(part(name, application[name], 4), minGuaranteed[name])
+		size := largest(part(name, application[name], guaranteedPart), minGuaranteed[name])
 		if name == corev1.ResourceCPU {
 			size = smallest(size, maxGuaranteedCPU)
 			if s.workers > 1 {

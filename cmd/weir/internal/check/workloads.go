@@ -40,6 +40,7 @@ func (c *checker) workloads(ctx context.Context) {
 	c.run(ctx, "Pods that opted in have the sidecar", Failed, w.missing, "A pod gets it when it is created: "+restart)
 	c.run(ctx, "No pod that opted in was skipped", Warning, w.skipped, "Label each "+inject.Label+"="+inject.Disabled+" to say that this is meant.")
 	c.run(ctx, "Sidecars run the installed image", Warning, w.outdated, "A pod keeps its sidecar until it is replaced: "+restart)
+	c.run(ctx, "Sidecars have the present settings", Warning, w.drifted, driftRemedy)
 	c.run(ctx, "Sidecars are connected and have certificates", Failed, w.connected,
 		"See why with: kubectl -n NAMESPACE logs POD -c weir-proxy (or weir-init). Pods need cluster DNS, and the controller's discovery port, 16010 by default.")
 }

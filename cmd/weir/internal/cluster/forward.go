@@ -15,15 +15,12 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
-	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
-
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const (
@@ -161,28 +158,4 @@ func (m Metrics) HasCapability(name string) bool {
 	return slices.ContainsFunc(m["weir_capability"].GetMetric(), func(series *dto.Metric) bool {
 		return slices.ContainsFunc(series.GetLabel(), func(l *dto.LabelPair) bool { return l.GetName() == "name" && l.GetValue() == name })
 	})
-}
-
-// Scrape calls use with the metrics of each pod's sidecar, several at once. It
-// returns, for each pod, why there were none, or nil.
-func (c *Client) Scrape(ctx context.Context, pods []corev1.Pod, use func(i int, m Metrics)) []error {
-	errs := make([]error, len(pods))
-	var scrapes errgroup.Group
-	scrapes.SetLimit(maxScrapes)
-	for i := range pods {
-		scrapes.Go(func() error {
-			var m Metrics
-			text, err := c.Read(ctx, &pods[i], mesh.AdminPort, "/metrics")
-			if err == nil {
-				m, err = ParseMetrics(string(text))
-			}
-			errs[i] = err
-			if err == nil {
-				use(i, m)
-			}
-			return nil
-		})
-	}
-	_ = scrapes.Wait() // none fails
-	return errs
 }
