@@ -158,7 +158,8 @@ func (f Fault) Error() string {
 	return causes[f.Cause].text + ": " + f.Detail
 }
 
-// ProxyStatus is the value of the Proxy-Status field.
+// ProxyStatus is the value of the Proxy-Status field. Several causes share an error type, so it names
+// the cause too, in a parameter that other readers ignore (RFC 9209 §2.1).
 func (f Fault) ProxyStatus() string {
-	return "weir; error=" + causes[f.Cause].proxy + "; details=" + strconv.QuoteToASCII(f.Error())
+	return "weir; error=" + causes[f.Cause].proxy + "; details=" + strconv.QuoteToASCII(f.Error()) + "; cause=" + f.Cause.String()
 }

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -39,14 +40,14 @@ var registered = map[string]int{
 	"proxy_loop_detected":                502,
 }
 
-// proxyStatus is a list of one token with two parameters (RFC 8941 §3.1, §3.3.3).
-var proxyStatus = regexp.MustCompile(`^weir; error=([a-z_]+); details="((?:[ !#-\[\]-~]|\\["\\])+)"$`)
+// proxyStatus is a list of one token with three parameters (RFC 8941 §3.1, §3.3.3).
+var proxyStatus = regexp.MustCompile(`^weir; error=([a-z_]+); details="((?:[ !#-\[\]-~]|\\["\\])+)"; cause=([a-z_]+)$`)
 
 func TestEveryCauseHasARegisteredErrorTypeAndItsStatus(t *testing.T) {
 	for c := None + 1; c < Count; c++ {
 		f := Fault{Cause: c}
 		parts := proxyStatus.FindStringSubmatch(f.ProxyStatus())
-		if parts == nil || parts[2] != f.Error() {
+		if parts == nil || parts[2] != f.Error() || parts[3] != c.String() {
 			t.Errorf("cause %d: malformed Proxy-Status %q", c, f.ProxyStatus())
 			continue
 		}
@@ -56,6 +57,19 @@ func TestEveryCauseHasARegisteredErrorTypeAndItsStatus(t *testing.T) {
 		}
 		if !known || c.Status() != want && (want != 0 || c.Status()/100 != 4) {
 			t.Errorf("%v: status %d with %s (registered: %v, with %d)", c, c.Status(), parts[1], known, want)
+		}
+	}
+}
+
+func TestBothWordsOfAProxyStatusLeadToTheCausesRowInTheManual(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/troubleshooting.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for c := None + 1; c < Count; c++ {
+		row := regexp.MustCompile("(?m)^\\| [^|]*`" + c.String() + "`[^|]* \\| `" + causes[c].proxy + "` \\|")
+		if rows := row.FindAll(manual, -1); len(rows) != 1 {
+			t.Errorf("%d rows have the cause %s with the error type %s", len(rows), c, causes[c].proxy)
 		}
 	}
 }
@@ -86,7 +100,7 @@ func TestNeitherCallersNorOverloadCanEjectAnEndpoint(t *testing.T) {
 
 func TestDetailFollowsTheExplanationAndCannotLeaveItsQuotes(t *testing.T) {
 	got := Fault{Cause: BadRequest, Detail: `a "b" \`}.ProxyStatus()
-	if want := `weir; error=http_request_error; details="bad request: a \"b\" \\"`; got != want {
+	if want := `weir; error=http_request_error; details="bad request: a \"b\" \\"; cause=bad_request`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	got = Fault{Cause: BadRequest, Detail: "\r\nSet-Cookie: é\x00"}.ProxyStatus()

@@ -60,7 +60,8 @@ func RefusalTrailers(f fault.Fault) []http2.Field {
 	}
 }
 
-func explanation(f fault.Fault) string { return "weir: " + f.Error() }
+// explanation has the cause, since many clients show only a body or a gRPC message.
+func explanation(f fault.Fault) string { return "weir: " + f.Error() + " (" + f.Cause.String() + ")" }
 
 func proxyStatus(f fault.Fault) http2.Field {
 	return http2.Field{Name: "proxy-status", Value: f.ProxyStatus()}

@@ -163,7 +163,7 @@ func (p *Peer) ExpectRefusal(cause fault.Cause) (body string) {
 	if reply == nil {
 		p.rig.t.Fatalf("received %.300q and then %v, want a refusal for %s", p.In, p.Err, cause)
 	} else if reply.StatusCode != cause.Status() || !strings.Contains(body, want.Error()) ||
-		!strings.HasPrefix(reply.Header.Get("Proxy-Status"), strings.TrimSuffix(want.ProxyStatus(), `"`)) {
+		!strings.HasSuffix(reply.Header.Get("Proxy-Status"), "; cause="+cause.String()) {
 		p.rig.t.Fatalf("received %d %v %q, want a refusal for %s", reply.StatusCode, reply.Header, body, cause)
 	}
 	return body
