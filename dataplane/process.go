@@ -88,9 +88,13 @@ func (p *process) run(ctx context.Context, adminAddress string, o Observation, s
 		}
 	}
 	if o.AccessLog != nil {
-		started := make(chan struct{})
-		parts.Go(func() error { return p.admin.LogAccess(running, o.AccessLog, func() { close(started) }) })
-		<-started
+		accessLog := p.proxy.Taps().OpenLog()
+		parts.Go(func() error {
+			if err := accessLog.Write(running, o.AccessLog); err != nil {
+				p.log.Error("The access log has stopped", "error", err)
+			}
+			return nil
+		})
 	}
 	parts.Go(func() error { return p.group.Run(running) })
 	parts.Go(func() error { p.loopLog.Run(running); return nil })

@@ -32,12 +32,14 @@ func tapCommand(o *options) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&filter.Direction), "direction", "", "Only outbound or only inbound")
 	flags.StringVar(&filter.Service, "service", "", "Only calls to this `NAME` or NAMESPACE/NAME")
+	flags.StringVar(&filter.Route, "route", "", "Only requests that matched this `ROUTE`, RULE or ROUTE/RULE")
+	flags.StringVar(&filter.Caller, "caller", "", "Only calls from this `NAME` or NAMESPACE/NAME of a workload or service account, or this IP")
 	flags.StringVar(&filter.Endpoint, "endpoint", "", "Only calls to this `IP` or IP:PORT")
 	flags.StringVar(&filter.Method, "method", "", "Only this `METHOD`")
 	flags.StringVar(&filter.Path, "path", "", "Only paths with this `PREFIX`")
 	flags.StringVar(&filter.Status, "status", "", "Only this `STATUS`, such as 503 or 5xx")
 	flags.DurationVar(&filter.Slower, "slower", 0, "Only exchanges that took at least this long")
-	flags.BoolVar(&filter.Failed, "failed", false, "Only exchanges that got a 5xx, an error of Weir's or no reply")
+	flags.BoolVar(&filter.Failed, "failed", false, "Only exchanges that got a 5xx, an error of Weir's, part of a reply or none")
 	count := flags.Uint("count", 0, "Stop after `N` exchanges")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("direction", choices(string(debugapi.Outbound), string(debugapi.Inbound))))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -80,28 +82,45 @@ func printEvents(o *options, cmd *cobra.Command, from io.Reader, count uint) err
 
 type tapEvent struct{ debugapi.Event }
 
+// notable is the least time in a body that a line shows.
+const notable = 0.001
+
 // String puts the caller's own text last, where it cannot pass for another field.
 func (e tapEvent) String() string {
-	service, status := e.Namespace+"/"+e.Name, "-"
-	if e.Name == "" {
-		service = ""
+	service, status := fmt.Sprintf("%s/%s:%d", e.Namespace, e.Name, e.Port), "-"
+	if e.Name == "" && e.Port == 0 {
+		service = "-"
+	} else if e.Name == "" {
+		service = fmt.Sprintf(":%d", e.Port)
 	}
 	if e.Status != 0 {
 		status = strconv.Itoa(e.Status)
 	}
-	fields := []string{e.Time.Local().Format("15:04:05.000"), string(e.Direction), fmt.Sprintf("%s:%d", service, e.Port), status, term.Seconds(e.Duration)}
+	fields := []string{e.Time.Local().Format("15:04:05.000"), string(e.Direction), service, status, term.Seconds(e.Took())}
 	add := func(wanted bool, field string) {
 		if wanted {
 			fields = append(fields, field)
 		}
 	}
+	from := &e.Caller
+	add(e.Outcome == "broken" || e.Outcome == "abandoned" || e.Outcome == "opened", e.Outcome)
+	add(e.Outcome == "completed" && e.IsTunnel(), "closed")
+	add(from.Address.IsValid(), "from="+from.Address.String())
+	add(from.Workload != "", "workload="+from.Namespace+"/"+from.Workload)
+	add(from.TLS, "account="+from.Namespace+"/"+from.Account)
+	add(from.Address.IsValid() && !from.TLS, "plaintext")
+	add(e.Route.Rule != "", "route="+e.Route.ShortName()+"/"+e.Route.Rule)
+	add(e.Mirror, "mirror")
 	add(e.Endpoint.IsValid(), "endpoint="+e.Endpoint.String())
-	add(e.TLS, "mtls")
+	add(e.TLS || from.TLS, "mtls")
 	add(e.QueueWait > 0, "queue="+term.Seconds(e.QueueWait))
 	add(e.DialWait > 0, "dial="+term.Seconds(e.DialWait))
+	add(e.BodyTime >= notable, "body="+term.Seconds(e.BodyTime))
+	add(e.IsTunnel() && e.RequestBytes+e.ReplyBytes > 0, fmt.Sprintf("bytes=%d/%d", e.RequestBytes, e.ReplyBytes))
 	add(e.Retries > 0, "retries="+strconv.Itoa(e.Retries))
 	add(e.GRPCStatus != "", "grpc="+e.GRPCStatus)
 	add(e.Cause != "", "error="+e.Cause)
+	add(e.TraceID != "", "trace="+e.TraceID)
 	line := term.Text(strings.TrimSpace(strings.Join(append(fields, e.Protocol, e.Method, e.Path), " "))) + "\n"
 	if e.Dropped > 0 {
 		return fmt.Sprintf("(%d dropped; narrow the filter)\n%s", e.Dropped, line)

@@ -2,6 +2,7 @@ package debugapi
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -67,6 +68,20 @@ type Route struct {
 	// Name is such as "HTTPRoute shop/web", and empty outside a cluster.
 	Name string `json:"name,omitempty"`
 	Rule string `json:"rule,omitempty"`
+}
+
+// ShortName is the route's name without its kind and namespace.
+func (r *Route) ShortName() string { return r.Name[strings.LastIndexByte(r.Name, '/')+1:] }
+
+// IsTunnel reports a connection that carries plain bytes, from its start or since an upgrade.
+func (e *Event) IsTunnel() bool { return e.Protocol == "tcp" || e.Status == 101 }
+
+// Took is how long the caller had to wait: for the end of its reply, or for its tunnel to open.
+func (e *Event) Took() float64 {
+	if e.IsTunnel() {
+		return e.Duration
+	}
+	return max(e.Duration, e.Total) // an older sidecar gives no Total
 }
 
 // Failed reports that the caller got a failure, part of a reply, or no answer.

@@ -29,21 +29,6 @@ func (s *Server) serveTap(w http.ResponseWriter, r *http.Request) {
 	_ = writeEvents(r.Context(), t, w, http.NewResponseController(w).Flush) // the client has left
 }
 
-// LogAccess writes a line of JSON for each exchange until ctx ends. started is
-// called once none can be missed.
-func (s *Server) LogAccess(ctx context.Context, to io.Writer, started func()) error {
-	t, err := s.proxy.Taps().Open(debugapi.Filter{})
-	started()
-	if err != nil {
-		return err
-	}
-	defer t.Close()
-	if err := writeEvents(ctx, t, to, func() error { return nil }); err != nil {
-		s.log.Error("The access log has stopped", "error", err)
-	}
-	return nil
-}
-
 // writeEvents flushes whenever it has caught up. When ctx ends it writes what is queued.
 func writeEvents(ctx context.Context, t *tap.Tap, to io.Writer, flush func() error) error {
 	lines := json.NewEncoder(to)

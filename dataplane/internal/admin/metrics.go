@@ -16,10 +16,11 @@ type proxyFigures struct {
 	maxConnections int
 	panics         uint64
 	expiry         time.Time
+	logDrops       uint64
 }
 
 func (s *Server) proxyFigures(snapshot *proxy.Snapshot) *proxyFigures {
-	return &proxyFigures{snapshot, s.proxy.MaxConnections(), s.proxy.Panics().Count(), s.proxy.Identity().Expiry()}
+	return &proxyFigures{snapshot, s.proxy.MaxConnections(), s.proxy.Panics().Count(), s.proxy.Identity().Expiry(), s.proxy.Taps().DroppedLines()}
 }
 
 var proxyMetrics = []metric[proxyFigures]{
@@ -54,6 +55,10 @@ var proxyMetrics = []metric[proxyFigures]{
 	{
 		family{counter, "weir_panics_total", "", "Panics that each ended a connection and spared the process. Every one is a bug in Weir, and is logged."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.panics)) },
+	},
+	{
+		family{counter, "weir_access_log_drops_total", "", "Lines that were left out of the access log because its reader was too slow."},
+		func(to *lines, p *proxyFigures) { to.value(float64(p.logDrops)) },
 	},
 	{
 		family{gauge, "weir_certificate_expiration_timestamp_seconds", "", "When the sidecar's certificate expires; absent while it has none."},

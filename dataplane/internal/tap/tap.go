@@ -1,5 +1,5 @@
-// Package tap carries news of exchanges from the loops to whoever is watching.
-// With nobody watching it costs one atomic load, and it drops events rather than
+// Package tap carries news of exchanges from the loops to whoever is watching: taps and the
+// access log. With nobody watching it costs two atomic loads, and it drops events rather than
 // hold up a loop.
 package tap
 
@@ -21,6 +21,7 @@ const (
 type Hub struct {
 	mu   sync.Mutex
 	taps atomic.Pointer[[]*Tap] // nil if there are none
+	log  atomic.Pointer[AccessLog]
 }
 
 // Tap is one watcher.
@@ -71,10 +72,13 @@ func (h *Hub) current() []*Tap {
 }
 
 // Watched reports whether events are worth making.
-func (h *Hub) Watched() bool { return h.taps.Load() != nil }
+func (h *Hub) Watched() bool { return h.taps.Load() != nil || h.log.Load() != nil }
 
 // Publish never blocks.
 func (h *Hub) Publish(e *debugapi.Event) {
+	if l := h.log.Load(); l != nil {
+		l.add(e)
+	}
 	for _, t := range h.current() {
 		if !t.filter.Matches(e) {
 			continue
