@@ -31,6 +31,11 @@ var importRules = []importRule{
 		reason:    "a scrape through the client library takes ten times the memory of its text",
 	},
 	{
+		packages:  []string{"./cmd/weir-proxy"},
+		forbidden: []string{"go.opentelemetry.io"},
+		reason:    "its SDK and generated code would be resident in every sidecar, with tracing off too",
+	},
+	{
 		packages:  []string{"./cmd/weir-agent"},
 		forbidden: []string{"k8s.io", "sigs.k8s.io"},
 		reason:    "the Kubernetes libraries would double the memory of every node's agent",
@@ -105,7 +110,7 @@ var layers = [][]string{
 	parts("exchange"),
 	parts("route access"),
 	parts("message pool ratelimit"),
-	parts("balance health detect stats tap looplog"),
+	parts("balance health detect stats tap otlp looplog"),
 	parts("http2 grpc"),
 	parts("http1 fault list trace"),
 }

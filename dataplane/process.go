@@ -29,6 +29,8 @@ type Observation struct {
 	AccessLog io.Writer
 	// EndpointMetrics adds series for each endpoint.
 	EndpointMetrics bool
+	// Tracing, if set, turns spans on.
+	Tracing *Tracing
 }
 
 // process is what both ways of running have in common.
@@ -38,6 +40,7 @@ type process struct {
 	admin   *admin.Server
 	log     *slog.Logger
 	loopLog *looplog.Handler
+	spans   *spans
 	// reviewLimit, if set, is called as often as memory is reviewed, so that an idle proxy wakes once for both.
 	reviewLimit func(context.Context)
 }
@@ -75,6 +78,9 @@ func (p *process) run(ctx context.Context, adminAddress string, o Observation, s
 	if o.EndpointMetrics {
 		p.admin.ExportEndpoints()
 	}
+	if o.Tracing != nil {
+		p.trace(o.Tracing)
+	}
 	if adminAddress != "" {
 		if err := listen("admin", adminAddress, p.admin.Serve); err != nil {
 			return err
@@ -99,7 +105,7 @@ func (p *process) run(ctx context.Context, adminAddress string, o Observation, s
 	parts.Go(func() error { return p.group.Run(running) })
 	parts.Go(func() error { p.loopLog.Run(running); return nil })
 	parts.Go(func() error { p.returnMemory(running); return nil })
-	parts.Go(func() error { defer stop(); return serve(running) })
+	parts.Go(func() error { defer stop(); defer p.spans.pause(); return serve(running) })
 	return parts.Wait()
 }
 
@@ -116,6 +122,8 @@ func (p *process) try(ctx context.Context, task func() error) error {
 func (p *process) shutDown(running context.Context, grace time.Duration) {
 	p.admin.Ready.Store(false)
 	p.log.Info("Shutting down", "connections", p.group.Conns(), "grace", grace.String())
+	p.spans.pause()
+	defer p.spans.flush(running)
 	ctx, cancel := context.WithTimeout(running, grace)
 	defer cancel()
 	if p.proxy.Shutdown(ctx) != nil {

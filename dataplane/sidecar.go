@@ -98,6 +98,7 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 		if err := pod.listen(mesh.InboundPort, mesh.OutboundPort, dialer.Dial); err != nil {
 			return err
 		}
+		p.spans.export(running, resolving(pod.outbound.Dial))
 		pod.noteRedirect(dialer.Check(running))
 		following.Go(func() { pod.watchReadiness(running, dialer.Check) })
 		following.Go(func() { pod.client.Run(running) })

@@ -47,6 +47,7 @@ func RunStandalone(ctx context.Context, config *file.Config, reload <-chan os.Si
 	standalone := p.proxy.Standalone()
 	standalone.MaxListeners = listeners
 	return p.run(ctx, adminAddress, o, func(running context.Context) error {
+		p.spans.export(running, dialDirectly)
 		watching, stop := either(ctx, running)
 		defer stop()
 		err := config.Watch(watching, log, reload, func(updates []endpoints.Update) error {

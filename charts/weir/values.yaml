@@ -190,7 +190,7 @@ metrics:
     # Added to the ConfigMaps, as for a folder in Grafana.
     annotations: {}
 
-# Spans for requests, over OTLP. A change reaches pods as they are created.
+# Spans for requests, over OTLP. A change reaches pods as they are created. See docs/tracing.md.
 tracing:
   # The collector, such as `otel-collector.tracing:4317` for gRPC or
   # `http://otel-collector.tracing:4318` for HTTP. Without it there are no spans.

@@ -70,12 +70,17 @@ func fileCommand(name, short string, act func(*cobra.Command, *file.Config) erro
 
 func runCommand(log *slog.Logger) *cobra.Command {
 	var o observation
-	cmd := fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, config *file.Config) error {
+	var tracing tracingText
+	cmd := fileCommand("run", "Serve the services of a file, with no cluster", func(cmd *cobra.Command, config *file.Config) (err error) {
+		if o.Tracing, err = tracing.parse(); err != nil {
+			return err
+		}
 		reload := make(chan os.Signal, 1)
 		signal.Notify(reload, syscall.SIGHUP)
 		return dataplane.RunStandalone(cmd.Context(), config, reload, o.get(), log)
 	})
 	o.addFlags(cmd)
+	tracing.addFlags(cmd)
 	cmd.Flags().TextVar(&o.Debug, "debug", netip.AddrPort{}, "a loopback `ADDRESS` for the debug routes and pprof")
 	return cmd
 }
@@ -121,7 +126,7 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 		Short: "Serve a pod's redirected connections (the injector sets this up)",
 		Long: "Serve a pod's redirected connections. " + memoryLimitVariable + " gives the container's memory limit in bytes, " +
 			memoryFileVariable + " a file that has the limit as it changes, and " +
-			mesh.ProbesVariable + " the probes to relay.",
+			mesh.ProbesVariable + " the probes to relay. " + mesh.TracingEndpointVariable + " turns spans on.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if text := os.Getenv(memoryLimitVariable); text != "" {
@@ -140,6 +145,10 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 			}
 			config.MemoryLimitFile = os.Getenv(memoryFileVariable)
 			config.Probes = os.Getenv(mesh.ProbesVariable)
+			var err error
+			if o.Tracing, err = sidecarTracing(); err != nil { // which is no reason to take the pod's traffic down
+				log.Error("Tracing is off", "error", err)
+			}
 			return dataplane.RunSidecar(cmd.Context(), config, o.get(), log)
 		},
 	}

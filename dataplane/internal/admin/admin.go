@@ -10,6 +10,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/weirmesh/weir/dataplane/internal/otlp"
 	"github.com/weirmesh/weir/dataplane/internal/probe"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 )
@@ -37,6 +38,7 @@ type Server struct {
 	serving          atomic.Pointer[func() error]
 	discovery        atomic.Pointer[Discovery]
 	exportsEndpoints atomic.Bool
+	spans            atomic.Pointer[otlp.Queue]
 
 	proxy   *proxy.Proxy
 	scrapes chan struct{} // one for each in progress

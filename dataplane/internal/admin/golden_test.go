@@ -12,7 +12,7 @@ import (
 )
 
 func TestMetricsMatchTheGoldenFile(t *testing.T) {
-	all := slices.Concat(describe(proxyMetrics, nil), describe(discoveryMetrics, nil),
+	all := slices.Concat(describe(proxyMetrics, nil), describe(discoveryMetrics, nil), describe(spanMetrics, nil),
 		describe(trafficMetrics, trafficLabels), describe(endpointMetrics, endpointLabels))
 	all = append(all, describe(routeMetrics, routeLabels)...)
 	golden.Check(t, "testdata/metrics.golden", golden.Documented(t, all, "../../../docs/metrics.md"))

@@ -51,6 +51,9 @@ func (s *Server) gather() ([]section, error) {
 	if d := s.discovery.Load(); d != nil {
 		sections = append(sections, single(discoveryMetrics, d.figures()))
 	}
+	if queue := s.spans.Load(); queue != nil {
+		sections = append(sections, single(spanMetrics, queue.Counts()))
+	}
 	if s.exportsEndpoints.Load() {
 		services, err := s.proxy.DescribeEndpoints(ctx)
 		if err != nil {

@@ -21,9 +21,10 @@ type Observer struct {
 	// Lag counts how long the loop's turns take.
 	Lag stats.Histogram
 
-	loop int
-	taps *tap.Hub
-	log  *slog.Logger
+	loop   int
+	taps   *tap.Hub
+	log    *slog.Logger
+	tracer tracer
 }
 
 // New makes the observer of a loop. Writing to log must never block.

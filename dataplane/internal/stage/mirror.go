@@ -87,6 +87,7 @@ func (r *Request) sendCopies() {
 			break
 		}
 		r.worker.Loop.Involve(next.user.Owner)
+		next.x.Record.Trace = r.x.Record.Trace.Child()
 		next.startCopy(c, demand)
 		c.decisions = c.decisions[1:]
 	}

@@ -57,6 +57,7 @@ func (r *Request) handOver() {
 	r.worker.Loop.Involve(next.user.Owner)
 	next.Decision = r.Decision
 	next.x.Succeed(&r.x)
+	next.x.Record.Trace.Attempt = 0 // which stays with the attempt that drains
 	next.setTimer()
 }
 

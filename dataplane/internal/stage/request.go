@@ -102,9 +102,6 @@ func (r *Request) Decide(peer *route.Peer, to *route.Route) {
 // to come. Like [Request.Handle] it may call Done before it returns.
 func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 	head := r.x.Replay.Head()
-	if len(r.Decision.Mirrors) > 0 {
-		r.beginCopies(peer, &head, uploading)
-	}
 	demand.Key = r.Decision.Key
 	// A tunnel that is dialled on spec must not count as a request of a caller that shares links.
 	if demand.Kind != pool.Tunnel || peer.Caller.Isolated {
@@ -112,6 +109,9 @@ func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 	}
 	r.x.Prepare(&r.Decision, head.Protocol, demand, uploading, r.worker.Loop.Now())
 	r.worker.Observer.Begin(&r.x.Record, &head)
+	if len(r.Decision.Mirrors) > 0 {
+		r.beginCopies(peer, &head, uploading)
+	}
 	r.Handle(exchange.Event{Kind: exchange.Begin})
 }
 

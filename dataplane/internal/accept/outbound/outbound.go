@@ -41,6 +41,7 @@ type Outbound struct {
 	waiters       list.List[waiter]       // of all subscriptions, oldest first
 	deadEnd       *deadEnd                // the newest, if any
 	noController  atomic.Bool
+	own           own
 }
 
 // New starts without a controller.
@@ -57,14 +58,19 @@ func New(d *accept.Dispatcher, directory Directory, networks endpoints.Networks)
 // one of IPv4 where IPv6 is turned off.
 func (out *Outbound) Listen(port uint16) error {
 	for _, ip := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
-		_, err := out.dispatcher.Listen(netip.AddrPortFrom(ip, port), func(c *netpoll.Conn) {
-			// Loopback is never redirected, so such a caller dialled the listener itself.
-			if original, err := c.OriginalDestination(ip.Is6()); err != nil || original.Addr().IsLoopback() {
-				out.dispatcher.Refuse(c, fault.Fault{Cause: fault.Loop})
-			} else {
+		ln, err := out.dispatcher.Listen(netip.AddrPortFrom(ip, port), func(c *netpoll.Conn) {
+			// Loopback is never redirected, so a caller of that dialled the listener itself.
+			if original, err := c.OriginalDestination(ip.Is6()); err == nil && !original.Addr().IsLoopback() {
 				out.Serve(c, original)
+			} else if target := out.own.targetOf(c); target != nil {
+				out.Serve(c, *target)
+			} else {
+				out.dispatcher.Refuse(c, fault.Fault{Cause: fault.Loop})
 			}
 		})
+		if err == nil && ip.Is4() {
+			out.own.listener = ln.Addr()
+		}
 		noIPv6 := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !noIPv6 {
 			return err

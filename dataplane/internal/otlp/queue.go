@@ -1,0 +1,121 @@
+package otlp
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// maxQueued bounds the spans that wait, and so a batch too. They take some 300 bytes each.
+	maxQueued = 512 << 10
+	// batchBytes are enough to send at once.
+	batchBytes = 32 << 10
+	// headroom is for the spans of requests that have begun, and that the next hop may have been told of.
+	headroom = 32 << 10
+)
+
+// Reason is why spans were dropped.
+type Reason uint8
+
+// The reasons.
+const (
+	QueueFull Reason = iota
+	RateLimit
+	ExportFailed
+	Rejected
+	Reasons // their number
+)
+
+// String is the reason's label.
+func (r Reason) String() string {
+	return [...]string{"queue_full", "rate_limit", "export_failed", "rejected"}[r]
+}
+
+// Counts are of spans.
+type Counts struct {
+	Exported uint64
+	Dropped  [Reasons]uint64
+}
+
+// batch is spans as [trace.Context.AppendSpan] writes them.
+type batch struct {
+	bytes []byte
+	spans int
+}
+
+// Queue takes spans from the loops. No method waits for the collector.
+type Queue struct {
+	mu      sync.Mutex
+	waiting batch
+	// These tell of its first span, and of batchBytes.
+	begun, filled chan struct{}
+
+	exported atomic.Uint64
+	dropped  [Reasons]atomic.Uint64
+}
+
+// Add copies one encoded span.
+func (q *Queue) Add(span []byte) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	b := &q.waiting
+	before, after := len(b.bytes), len(b.bytes)+len(span)
+	if after > maxQueued {
+		q.Drop(QueueFull, 1)
+		return
+	}
+	if after > cap(b.bytes) { // in few steps, since each leaves garbage
+		b.bytes = slices.Grow(b.bytes, min(max(before, batchBytes+batchBytes/4), maxQueued-before))
+	}
+	b.bytes = append(b.bytes, span...)
+	b.spans++
+	if before == 0 {
+		signal(q.begun)
+	}
+	if before < batchBytes && after >= batchBytes {
+		signal(q.filled)
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Full reports that the spans of a request that begins now would probably be dropped.
+func (q *Queue) Full() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting.bytes) > maxQueued-headroom
+}
+
+// Drop counts spans that are lost.
+func (q *Queue) Drop(why Reason, spans int) { q.dropped[why].Add(uint64(spans)) }
+
+// Counts are those since the start.
+func (q *Queue) Counts() *Counts {
+	c := &Counts{Exported: q.exported.Load()}
+	for why := range Reasons {
+		c.Dropped[why] = q.dropped[why].Load()
+	}
+	return c
+}
+
+// take empties the queue, and takes back its signals. The bytes are not used again, since
+// neither gRPC nor net/http says when it has finished with those of a call that has failed.
+func (q *Queue) take() batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range []chan struct{}{q.begun, q.filled} {
+		select {
+		case <-c:
+		default:
+		}
+	}
+	b := q.waiting
+	q.waiting = batch{}
+	return b
+}
