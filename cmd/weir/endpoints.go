@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,17 +16,19 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/cmd/weir/internal/stat"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/mesh"
+	"github.com/weirmesh/weir/internal/outlier"
 )
 
 func endpointsCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "endpoints POD [SERVICE]",
 		Short: "Show what a pod's sidecar believes of the services that it calls",
-		Long: "Show each endpoint's health, pool and latency as one sidecar has found them, the policy in force,\n" +
-			"and any difference from the EndpointSlices. With SERVICE, as NAME or NAMESPACE/NAME, it shows default settings too.",
+		Long: "Show each endpoint's health, pool and latency as one sidecar has found them, any that is slower than its peers,\n" +
+			"the policy in force, and any difference from the EndpointSlices.\nWith SERVICE, as NAME or NAMESPACE/NAME, it shows default settings too.",
 		Example:           "  weir endpoints -n shop deploy/web cart",
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: o.completeArguments,
@@ -45,6 +49,7 @@ func endpointsCommand(o *options) *cobra.Command {
 			for _, s := range state.Services {
 				if s.Name != "" && (len(args) == 1 || s.IsCalled(args[1])) {
 					service := serviceReport{ServiceState: s, Pods: map[netip.AddrPort]string{}, Differences: []string{}}
+					service.Latest = outlier.Compare(stat.Measurements(&s))
 					if err := service.lookUp(cmd.Context(), client); err != nil {
 						service.NotCompared = err.Error()
 					}
@@ -71,6 +76,8 @@ type serviceReport struct {
 	debugapi.ServiceState
 	Pods        map[netip.AddrPort]string `json:"pods"`
 	Differences []string                  `json:"differences"`
+	// Latest is how each endpoint that has had a request has answered of late.
+	Latest map[netip.AddrPort]outlier.Finding `json:"latest"`
 	// NotCompared says why the EndpointSlices could not be read.
 	NotCompared string `json:"notCompared,omitempty"`
 }
@@ -102,10 +109,14 @@ func (r endpointsReport) String() string {
 				how = "at " + a.Address.String()
 			}
 			line("%s/%s:%d %s, protocol %s, %d waiting", s.Namespace, s.Name, s.Port, how, a.Protocol, a.Waiting)
-			rows := [][]string{{"ENDPOINT", "POD", "HEALTH", "LATENCY", "DIALING", "BUSY", "DRAINING", "IDLE", "STREAMS", "FAILED", "MTLS", "WHY"}}
+			rows := [][]string{{"ENDPOINT", "POD", "HEALTH", "LATENCY", "AGE", "ESTIMATE", "DIALING", "BUSY", "DRAINING", "IDLE", "STREAMS", "FAILED", "MTLS", "WHY"}}
 			for _, e := range a.Endpoints {
+				var latency, age string
+				if latest, measured := s.Latest[e.Address]; measured {
+					latency, age = latestCells(&latest)
+				}
 				rows = append(rows, []string{
-					e.Address.String(), s.Pods[e.Address], e.Health, term.Seconds(e.Latency),
+					e.Address.String(), s.Pods[e.Address], e.Health, latency, age, term.Seconds(e.Latency),
 					strconv.Itoa(e.Dialing), strconv.Itoa(e.Busy), strconv.Itoa(e.Draining), strconv.Itoa(e.Idle), strconv.Itoa(e.Streams),
 					fmt.Sprintf("%d/%d", e.Failures, e.Attempts), strconv.FormatBool(e.Identity != ""), why(&e),
 				})
@@ -117,6 +128,11 @@ func (r endpointsReport) String() string {
 			line("%s/%s:%d, with no address in use", s.Namespace, s.Name, s.Port)
 		}
 		line("")
+		for _, address := range slices.SortedFunc(maps.Keys(s.Latest), netip.AddrPort.Compare) {
+			if latest := s.Latest[address]; latest.SlowReplies > 0 {
+				line("  %s", slowSentence(cmp.Or(s.Pods[address], address.String()), &latest))
+			}
+		}
 		if s.NotCompared != "" {
 			line("  Not compared with the EndpointSlices: %s", s.NotCompared)
 		} else if len(s.Differences) == 0 {

@@ -3,177 +3,194 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/cmd/weir/internal/stat"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
+	"github.com/weirmesh/weir/internal/outlier"
 )
 
-type statOptions struct {
-	*options
-	all, watch, pods bool
-	selector         string
-	interval         time.Duration
-}
-
 func statCommand(o *options) *cobra.Command {
-	s := &statOptions{options: o}
+	s := &sampler{options: o, choosers: "-n, -A and -l"}
 	cmd := &cobra.Command{
 		Use:   "stat",
 		Short: "Show the rate, success and latency of each service that the namespace's pods call",
-		Long: "Show the rate, success and latency of each service that the namespace's pods call.\n" +
+		Long: "Show the rate, success and latency of each service that the namespace's pods call, and any pod that is slower than its peers.\n" +
 			"It reads their sidecars' metrics twice, an interval apart, and needs no Prometheus.",
 		Example:           "  weir stat -n shop --watch\n  weir stat -n shop --pods -l app=cart",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
 	}
-	flags := cmd.Flags()
-	flags.BoolVarP(&s.all, "all-namespaces", "A", false, "Read the sidecars of every namespace")
-	flags.StringVarP(&s.selector, "selector", "l", "", "Read only the sidecars of pods with these `LABELS`")
-	flags.BoolVar(&s.pods, "pods", false, "Show what each pod serves, in place of what the pods call")
-	flags.BoolVarP(&s.watch, "watch", "w", false, "Print a new table after each interval, until interrupted")
-	flags.DurationVar(&s.interval, "interval", 5*time.Second, "How long to measure for")
+	s.addFlags(cmd)
+	all := cmd.Flags().BoolP("all-namespaces", "A", false, "Read the sidecars of every namespace")
+	pods := cmd.Flags().Bool("pods", false, "Show what each pod serves, in place of what the pods call")
+	s.take = func(pod *corev1.Pod, m cluster.Metrics, now time.Time) *stat.Sample {
+		if *pods {
+			return stat.Inbound(m, now, pod.Namespace, pod.Name)
+		}
+		return stat.Outbound(m, now)
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := s.prepare(); err != nil {
+			return err
+		}
+		if *all {
+			s.namespace = ""
+		}
+		first, err := s.sample(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return s.run(cmd, first, func(m measurement) error {
+			if *pods {
+				return show(o, cmd, podsReport(m))
+			}
+			report := servicesReport(m)
+			report.namePods(cmd.Context(), s.client)
+			return show(o, cmd, report)
+		})
+	}
 	return cmd
 }
 
-func (s *statOptions) run(cmd *cobra.Command) error {
-	if s.interval < time.Second {
-		return usageError{fmt.Errorf("--interval: %s is not valid: want at least 1s", s.interval)}
-	}
-	client, namespace, err := s.connect()
-	if err != nil {
-		return err
-	}
-	if s.all {
-		namespace = ""
-	}
-	ctx := cmd.Context()
-	before, err := s.sample(ctx, client, namespace)
-	if err != nil {
-		return err
-	}
-	for {
-		select {
-		case <-time.After(s.interval):
-		case <-ctx.Done():
-		}
-		after, err := s.sample(ctx, client, namespace)
-		switch {
-		case s.watch && ctx.Err() != nil:
-			return nil //nolint:nilerr // that is how a watch ends
-		case s.watch && err != nil:
-			note(cmd, "%v", err)
-			continue
-		case err != nil:
-			return err
-		}
-		report := statReport{Time: time.Now(), Rows: stat.Rows(before.samples, after.samples), Unreachable: map[string]string{}, options: s}
-		maps.Copy(report.Unreachable, before.unreachable)
-		maps.Copy(report.Unreachable, after.unreachable)
-		if err := show(s.options, cmd, report); err != nil {
-			return err
-		}
-		for _, pod := range slices.Sorted(maps.Keys(report.Unreachable)) {
-			note(cmd, "%s is left out: %s", pod, report.Unreachable[pod])
-		}
-		before = after
-		if s.watch {
-			continue
-		}
-		if len(report.Unreachable) > 0 {
-			return problemError{errors.New("not every sidecar could be read")}
-		}
-		return nil
-	}
-}
-
-// round is one reading of all the sidecars, by their pods' names.
-type round struct {
-	samples     map[string]*stat.Sample
-	unreachable map[string]string
-}
-
-func (s *statOptions) sample(ctx context.Context, client *cluster.Client, namespace string) (round, error) {
-	r := round{map[string]*stat.Sample{}, map[string]string{}}
-	pods, err := client.MeshedPods(ctx, namespace, s.selector)
-	if err != nil {
-		return r, err
-	}
-	if len(pods) == 0 {
-		return r, fmt.Errorf("found no running pod with a sidecar in namespace %s: see -n, -A and -l", cmp.Or(namespace, "*"))
-	}
-	var mu sync.Mutex
-	errs := client.Scrape(ctx, pods, func(i int, m cluster.Metrics) {
-		pod, now := &pods[i], time.Now()
-		mu.Lock()
-		defer mu.Unlock()
-		if s.pods {
-			r.samples[cluster.Name(pod)] = stat.Inbound(m, now, pod.Namespace, pod.Name)
-		} else {
-			r.samples[cluster.Name(pod)] = stat.Outbound(m, now)
-		}
-	})
-	if len(r.samples) == 0 {
-		return r, fmt.Errorf("no sidecar could be read; pod %s: %w", cluster.Name(&pods[0]), errs[0])
-	}
-	for i, err := range errs {
-		if err != nil {
-			r.unreachable[cluster.Name(&pods[i])] = err.Error()
-		}
-	}
-	return r, nil
-}
-
 type statReport struct {
-	Time        time.Time         `json:"time"`
-	Rows        []stat.Row        `json:"rows"`
-	Unreachable map[string]string `json:"unreachable"`
+	measurement
+	Rows []statRow `json:"rows"`
+	// Slow is for Services. A pod's row has its own finding.
+	Slow []stat.SlowEndpoint `json:"slowEndpoints,omitempty"`
 
-	options *statOptions
+	ofPods bool
+}
+
+type statRow struct {
+	stat.Row
+	// Latest is how a pod has answered of late, within the interval or before it.
+	Latest *outlier.Finding `json:"latest,omitempty"`
+}
+
+func servicesReport(m measurement) statReport {
+	r := statReport{measurement: m, Rows: []statRow{}, Slow: stat.SlowEndpoints(m.states)}
+	for _, row := range m.rows {
+		r.Rows = append(r.Rows, statRow{Row: row})
+	}
+	return r
+}
+
+// namePods leaves a slow endpoint with only its address if the user may not list its namespace's pods.
+func (r *statReport) namePods(ctx context.Context, client *cluster.Client) {
+	pods := map[string][]corev1.Pod{}
+	for i := range r.Slow {
+		slow := &r.Slow[i]
+		namespace := slow.Service.Namespace
+		if _, listed := pods[namespace]; !listed {
+			pods[namespace], _ = cluster.List[corev1.Pod](ctx, client, cluster.Pods, namespace, "")
+		}
+		for _, pod := range pods[namespace] {
+			if pod.Status.Phase == corev1.PodRunning && !pod.Spec.HostNetwork && slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: slow.Address.Addr().String()}) {
+				slow.Pod = pod.Name
+			}
+		}
+	}
+}
+
+// podsReport compares each pod with the others of its workload. One that has never been called at a port where they have gets a row too.
+func podsReport(m measurement) statReport {
+	type group struct{ namespace, kind, name string }
+	groupOf := func(pod *corev1.Pod) group {
+		workload := cluster.WorkloadOf(pod)
+		return group{pod.Namespace, workload.Kind, workload.Name}
+	}
+	rows, peers := map[stat.Target]*statRow{}, map[group]stat.Peers[uint16, string]{}
+	for _, row := range m.rows {
+		rows[row.Target] = &statRow{Row: row}
+	}
+	for i := range m.pods {
+		pod, g := &m.pods[i], groupOf(&m.pods[i])
+		if peers[g] == nil {
+			peers[g] = stat.Peers[uint16, string]{}
+		}
+		if state := m.states[cluster.Name(pod)]; state != nil {
+			for _, port := range state.Ports {
+				peers[g].Add(port.Port, pod.Name, &port.Measured)
+			}
+		}
+	}
+	findings := map[stat.Target]*outlier.Finding{}
+	for g, ports := range peers {
+		for port, servers := range ports {
+			for name, finding := range outlier.Compare(servers) {
+				findings[stat.Target{Namespace: g.namespace, Name: name, Port: int(port)}] = &finding
+			}
+		}
+	}
+	for i := range m.pods {
+		pod := &m.pods[i]
+		for port := range peers[groupOf(pod)] {
+			if target := (stat.Target{Namespace: pod.Namespace, Name: pod.Name, Port: int(port)}); m.Unreachable[cluster.Name(pod)] == "" {
+				rows[target] = cmp.Or(rows[target], &statRow{Row: stat.Row{Target: target, Errors: map[string]float64{}}})
+				rows[target].Latest = findings[target]
+			}
+		}
+	}
+	r := statReport{measurement: m, Rows: []statRow{}, ofPods: true}
+	for _, target := range slices.SortedFunc(maps.Keys(rows), stat.Target.Compare) {
+		r.Rows = append(r.Rows, *rows[target])
+	}
+	return r
 }
 
 func (r statReport) String() string {
-	var out strings.Builder
-	if r.options.watch {
-		out.WriteString("\n" + r.Time.Format(time.TimeOnly) + "\n")
-	}
 	if len(r.Rows) == 0 {
-		return out.String() + "These sidecars have carried no such traffic.\n"
+		return r.heading + "These sidecars have carried no such traffic.\n"
 	}
-	rows := [][]string{{"NAMESPACE", "SERVICE", "REQ/S", "SUCCESS", "P50", "P95", "P99", "RETRY/S", "TCP/S", "WAITING", "EJECTED", "ERRORS/S"}}
-	if r.options.pods {
-		rows[0][1] = "POD"
+	name, latest := "SERVICE", []string(nil)
+	if r.ofPods {
+		name, latest = "POD", []string{"LATEST", "AGE"}
 	}
-	rate := func(n float64) string { return strconv.FormatFloat(n, 'f', 1, 64) }
-	percent := func(n float64) string { return strconv.FormatFloat(100*n, 'f', 2, 64) + "%" }
-	known := func(n *float64, format func(float64) string) string {
-		if n == nil {
-			return ""
-		}
-		return format(*n)
-	}
+	rows := [][]string{slices.Concat([]string{"NAMESPACE", name}, requestHeadings, []string{"RETRY/S", "TCP/S", "WAITING", "EJECTED"}, latest, []string{"ERRORS/S"})}
+	var slow []string
 	for _, row := range r.Rows {
 		var causes []string
 		for _, cause := range slices.Sorted(maps.Keys(row.Errors)) {
-			causes = append(causes, cause+"="+rate(row.Errors[cause]))
+			causes = append(causes, cause+"="+rateCell(row.Errors[cause]))
 		}
-		rows = append(rows, []string{
-			row.Namespace, row.Name + ":" + strconv.Itoa(row.Port), rate(row.Requests), known(row.Success, percent),
-			known(row.P50, term.Seconds), known(row.P95, term.Seconds), known(row.P99, term.Seconds),
-			rate(row.Retries), rate(row.Tunnels), strconv.Itoa(row.Waiting), strconv.Itoa(row.Ejected), strings.Join(causes, " "),
-		})
+		if r.ofPods {
+			latest[0], latest[1] = latestCells(row.Latest)
+		}
+		rows = append(rows, slices.Concat([]string{row.Namespace, row.Label()}, requestCells(&row.Row),
+			[]string{rateCell(row.Retries), rateCell(row.Tunnels), strconv.Itoa(row.Waiting), strconv.Itoa(row.Ejected)}, latest, []string{strings.Join(causes, " ")}))
+		if row.Latest != nil && row.Latest.SlowReplies > 0 {
+			slow = append(slow, slowSentence("pod "+row.Namespace+"/"+row.Name, row.Latest))
+		}
 	}
+	for _, e := range r.Slow {
+		who := "endpoint " + e.Address.String()
+		if e.Pod != "" {
+			who = "pod " + e.Pod
+		}
+		slow = append(slow, slowSentence(who+" of "+e.Service.Namespace+"/"+e.Service.Label(), &e.Finding))
+	}
+	var out strings.Builder
+	out.WriteString(r.heading)
 	term.Table(&out, "", rows)
+	writeParagraph(&out, slow...)
 	return out.String()
+}
+
+// writeParagraph sets lines apart from what is before them, if there are any.
+func writeParagraph(to *strings.Builder, lines ...string) {
+	if len(lines) > 0 {
+		to.WriteString("\n")
+	}
+	for _, line := range lines {
+		to.WriteString(term.Text(line) + "\n")
+	}
 }

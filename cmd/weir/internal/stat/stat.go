@@ -12,6 +12,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // Target is a port of a Service, or of a pod.
@@ -21,6 +22,28 @@ type Target struct {
 	Port      int    `json:"port"`
 }
 
+// Has reports whether other is this target, or one of its ports if it names none.
+func (t Target) Has(other Target) bool {
+	return other == Target{t.Namespace, t.Name, cmp.Or(t.Port, other.Port)}
+}
+
+// Compare puts targets in order of name.
+func (t Target) Compare(other Target) int {
+	return cmp.Or(cmp.Compare(t.Namespace, other.Namespace), cmp.Compare(t.Name, other.Name), cmp.Compare(t.Port, other.Port))
+}
+
+// Label is NAME:PORT.
+func (t Target) Label() string { return t.Name + ":" + strconv.Itoa(t.Port) }
+
+// TargetOf is a service as the debug routes name it.
+func TargetOf(id debugapi.ServiceID) Target { return Target{id.Namespace, id.Name, int(id.Port)} }
+
+// subject is a target's traffic, or that of one of its rules and backends.
+type subject struct {
+	Target
+	share debugapi.ShareID
+}
+
 type counts struct {
 	requests, failures, retries, tunnels float64
 	waiting, ejected                     float64             // gauges
@@ -28,9 +51,9 @@ type counts struct {
 	latency                              map[float64]float64 // cumulative, by upper bound
 }
 
-type totals map[Target]*counts
+type totals map[subject]*counts
 
-func (t totals) of(target Target) *counts {
+func (t totals) of(target subject) *counts {
 	if t[target] == nil {
 		t[target] = &counts{errors: map[string]float64{}, latency: map[float64]float64{}}
 	}
@@ -42,30 +65,50 @@ type Sample struct {
 	at      time.Time
 	started float64
 	totals  totals
+	routed  map[Target]bool // those that count by rule, and not as a whole
 }
 
 // Outbound takes the calls that a sidecar's pod made, by Service.
 func Outbound(m cluster.Metrics, at time.Time) *Sample {
-	return newSample(m, at, "outbound", Target{})
+	return newSample(m, at, func(labels map[string]string) (subject, bool) {
+		return subject{Target: called(labels)}, labels["direction"] == "outbound" && labels["service"] != "" && labels["rule"] == ""
+	})
+}
+
+// Routes takes the calls that a sidecar's pod made to one Service, by rule and backend where it has any. A port of zero is all.
+func Routes(m cluster.Metrics, at time.Time, service Target) *Sample {
+	return newSample(m, at, func(labels map[string]string) (subject, bool) {
+		s := subject{called(labels), debugapi.ShareID{Route: labels["route"], Rule: labels["rule"], Backend: labels["backend"]}}
+		return s, labels["direction"] == "outbound" && service.Has(s.Target)
+	})
+}
+
+func called(labels map[string]string) Target {
+	port, _ := strconv.Atoi(labels["port"]) // zero for none
+	return Target{labels["service_namespace"], labels["service"], port}
 }
 
 // Inbound takes the calls that a sidecar's pod served, by port.
 func Inbound(m cluster.Metrics, at time.Time, namespace, pod string) *Sample {
-	return newSample(m, at, "inbound", Target{Namespace: namespace, Name: pod})
+	return newSample(m, at, func(labels map[string]string) (subject, bool) {
+		return subject{Target: Target{namespace, pod, called(labels).Port}}, labels["direction"] == "inbound"
+	})
 }
 
-func newSample(m cluster.Metrics, at time.Time, direction string, own Target) *Sample {
-	s := &Sample{at: at, started: m.Gauge("process_start_time_seconds"), totals: totals{}}
+// Empty reports that the sidecar has no such traffic, and never had.
+func (s *Sample) Empty() bool { return len(s.totals) == 0 }
+
+func newSample(m cluster.Metrics, at time.Time, subjectOf func(labels map[string]string) (_ subject, wanted bool)) *Sample {
+	s := &Sample{at: at, started: m.Gauge("process_start_time_seconds"), totals: totals{}, routed: map[Target]bool{}}
 	for name, family := range m {
 		for _, series := range family.GetMetric() {
 			labels := map[string]string{}
 			for _, pair := range series.GetLabel() {
 				labels[pair.GetName()] = pair.GetValue()
 			}
-			port, _ := strconv.Atoi(labels["port"]) // zero for none
-			target := Target{cmp.Or(own.Namespace, labels["service_namespace"]), cmp.Or(own.Name, labels["service"]), port}
-			if labels["direction"] == direction && target.Name != "" {
-				s.totals.of(target).take(name, labels, series)
+			if about, wanted := subjectOf(labels); wanted {
+				s.totals.of(about).take(name, labels, series)
+				s.routed[about.Target] = s.routed[about.Target] || about.share.Rule != ""
 			}
 		}
 	}
@@ -75,7 +118,7 @@ func newSample(m cluster.Metrics, at time.Time, direction string, own Target) *S
 func (c *counts) take(name string, labels map[string]string, series *dto.Metric) {
 	n := series.GetCounter().GetValue()
 	switch name {
-	case "weir_requests_total":
+	case "weir_requests_total", "weir_route_requests_total":
 		c.requests += n
 		if class := labels["status_class"]; class == "5xx" || class == "none" {
 			c.failures += n
@@ -95,7 +138,7 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 		if labels["state"] != "healthy" {
 			c.ejected += series.GetGauge().GetValue()
 		}
-	case "weir_request_duration_seconds":
+	case "weir_request_duration_seconds", "weir_route_request_duration_seconds":
 		for _, bucket := range series.GetHistogram().GetBucket() {
 			c.latency[bucket.GetUpperBound()] += float64(bucket.GetCumulativeCount())
 		}
@@ -105,6 +148,8 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 // Row is a target's traffic. Rates are for each second, and latencies in seconds.
 type Row struct {
 	Target
+	// ShareID is nil for the traffic that no rule has counted.
+	*debugapi.ShareID
 	Requests float64 `json:"requestRate"`
 	// Success and the quantiles are nil if there was no request.
 	Success *float64           `json:"success"`
@@ -127,6 +172,9 @@ func Rows(before, after map[string]*Sample) []Row {
 			continue
 		}
 		for target, c := range now.totals {
+			if now.routed[target.Target] && target.share.Rule == "" {
+				continue
+			}
 			old := then.totals[target]
 			// Counts start again with the process, and when a service is dropped and called anew.
 			if old == nil || now.started != then.started || c.requests < old.requests || c.tunnels < old.tunnels {
@@ -136,20 +184,26 @@ func Rows(before, after map[string]*Sample) []Row {
 		}
 	}
 	rows := make([]Row, 0, len(rates))
-	for target, c := range rates {
+	for _, target := range slices.SortedFunc(maps.Keys(rates), subject.compare) {
+		c := rates[target]
 		row := Row{
-			Target: target, Requests: c.requests, Retries: c.retries, Tunnels: c.tunnels, Waiting: int(c.waiting), Ejected: int(c.ejected),
+			Target: target.Target, Requests: c.requests, Retries: c.retries, Tunnels: c.tunnels, Waiting: int(c.waiting), Ejected: int(c.ejected),
 			Errors: c.errors, P50: c.quantile(0.5), P95: c.quantile(0.95), P99: c.quantile(0.99),
 		}
 		if c.requests > 0 {
 			row.Success = new(max(1-c.failures/c.requests, 0))
 		}
+		if target.share.Rule != "" {
+			row.ShareID = &target.share
+		}
 		rows = append(rows, row)
 	}
-	slices.SortFunc(rows, func(x, y Row) int {
-		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Port, y.Port))
-	})
 	return rows
+}
+
+func (s subject) compare(other subject) int {
+	return cmp.Or(s.Compare(other.Target),
+		cmp.Compare(s.share.Route, other.share.Route), cmp.Compare(s.share.Rule, other.share.Rule), cmp.Compare(s.share.Backend, other.share.Backend))
 }
 
 func (c *counts) addRate(old, now *counts, seconds float64) {
