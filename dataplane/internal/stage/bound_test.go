@@ -48,7 +48,8 @@ func TestRefusalNamesTheLimitThatWasHit(t *testing.T) {
 		full := s.Call(request).ExpectRefusal(fault.QueueFull)
 		r.Advance(5 * time.Second)
 		late := waiter.ExpectRefusal(fault.QueueTimeout)
-		if !strings.HasSuffix(full, limit+", and the queue's is pool.maxPending\n") || !strings.HasSuffix(late, limit+", and the queue's is pool.pendingTimeout\n") {
+		if !strings.HasSuffix(full, limit+", and the queue's is pool.maxPending (queue_full)\n") ||
+			!strings.HasSuffix(late, limit+", and the queue's is pool.pendingTimeout (queue_timeout)\n") {
 			t.Errorf("%s: got %q and %q", limit, full, late)
 		}
 	}

@@ -63,10 +63,16 @@ func (c *cluster) redirect(ctx context.Context, program string, network podNetwo
 	return execute(cmd)
 }
 
+// build is a weir-proxy, and optionally a change to how its sidecar is run.
+type build struct {
+	program string
+	adjust  func(*exec.Cmd)
+}
+
 // runInjected plays the kubelet for a pod's two containers of Weir's, and returns
 // once the sidecar has heard from the controller.
-func (c *cluster) runInjected(ctx context.Context, program string, network podNetwork, pod int) (*proc.Process, error) {
-	if err := c.redirect(ctx, program, network, pod); err != nil {
+func (c *cluster) runInjected(ctx context.Context, b build, network podNetwork, pod int) (*proc.Process, error) {
+	if err := c.redirect(ctx, b.program, network, pod); err != nil {
 		return nil, err
 	}
 	container, err := c.injected(ctx, pod, mesh.ProxyContainer)
@@ -90,9 +96,12 @@ func (c *cluster) runInjected(ctx context.Context, program string, network podNe
 	for i, arg := range container.Args {
 		container.Args[i] = files.Replace(arg)
 	}
-	cmd, err := c.containerCommand(program, network, container)
+	cmd, err := c.containerCommand(b.program, network, container)
 	if err != nil {
 		return nil, err
+	}
+	if b.adjust != nil {
+		b.adjust(cmd)
 	}
 	sidecar, err := c.group.Start(container.Name, cmd)
 	if err != nil {

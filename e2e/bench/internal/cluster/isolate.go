@@ -35,6 +35,7 @@ func scenarios() []bench.Scenario {
 		[]bench.Scenario{newConnectionScenario(), heldScenario()},
 		pathScenarios(),
 		routeScenarios(),
+		observationScenarios(),
 		[]bench.Scenario{churnScenario(), firstUseScenario(), fleetScenario()},
 	)
 }

@@ -106,7 +106,7 @@ func (c *cluster) startSidecar(ctx context.Context, pod int) (p meshedPod, err e
 	if p.network, err = newPodNetwork(); err != nil {
 		return p, err
 	}
-	p.sidecar, err = c.runInjected(ctx, proxyPath, p.network, pod)
+	p.sidecar, err = c.runInjected(ctx, build{program: proxyPath}, p.network, pod)
 	return p, err
 }
 

@@ -51,7 +51,7 @@ func (c *cluster) newPair(ctx context.Context, service int, app application) (*p
 
 // startMeshedPair also fills the cluster and starts the controller.
 func (c *cluster) startMeshedPair(ctx context.Context, app application) (*pair, error) {
-	pairs, err := c.startMeshedPairs(ctx, app, proxyPath)
+	pairs, err := c.startMeshedPairs(ctx, app, build{program: proxyPath})
 	if err != nil {
 		return nil, err
 	}
@@ -68,16 +68,16 @@ func (c *cluster) startBesideReleased(ctx context.Context, app application) ([]*
 	if err := os.WriteFile(releasedPath, released, 0o755); err != nil {
 		return nil, err
 	}
-	return c.startMeshedPairs(ctx, app, proxyPath, releasedPath)
+	return c.startMeshedPairs(ctx, app, build{program: proxyPath}, build{program: releasedPath})
 }
 
 // startMeshedPairs starts a pair for each build of weir-proxy, on the next two Services.
-func (c *cluster) startMeshedPairs(ctx context.Context, app application, programs ...string) (pairs []*pair, err error) {
+func (c *cluster) startMeshedPairs(ctx context.Context, app application, builds ...build) (pairs []*pair, err error) {
 	const servicesEach = calledService + 1
-	if err := errors.Join(c.addServices(ctx, servicesEach*len(programs)), c.addPods(ctx, servicesEach*len(programs))); err != nil {
+	if err := errors.Join(c.addServices(ctx, servicesEach*len(builds)), c.addPods(ctx, servicesEach*len(builds))); err != nil {
 		return nil, err
 	}
-	for i := range programs {
+	for i := range builds {
 		p, err := c.newPair(ctx, servicesEach*i+calledService, app)
 		if err != nil {
 			return nil, err
@@ -100,10 +100,10 @@ func (c *cluster) startMeshedPairs(ctx context.Context, app application, program
 		return nil, err
 	}
 	for i, p := range pairs {
-		if p.server.sidecar, err = c.runInjected(ctx, programs[i], p.server.network, p.serverPod()); err != nil {
+		if p.server.sidecar, err = c.runInjected(ctx, builds[i], p.server.network, p.serverPod()); err != nil {
 			return nil, err
 		}
-		if p.client.sidecar, err = c.runInjected(ctx, programs[i], p.client.network, p.clientPod()); err != nil {
+		if p.client.sidecar, err = c.runInjected(ctx, builds[i], p.client.network, p.clientPod()); err != nil {
 			return nil, err
 		}
 	}

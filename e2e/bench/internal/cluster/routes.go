@@ -66,7 +66,7 @@ func (k routesContest) run(ctx context.Context, c *cluster) (_ bench.Table, err 
 	if k.released {
 		pairs, err = c.startBesideReleased(ctx, nginxApp)
 	} else {
-		pairs, err = c.startMeshedPairs(ctx, nginxApp, proxyPath, proxyPath)
+		pairs, err = c.startMeshedPairs(ctx, nginxApp, build{program: proxyPath}, build{program: proxyPath})
 	}
 	if err != nil {
 		return nil, err

@@ -32,8 +32,9 @@ var resourceRules = []rule{
 }
 
 // usualFields are those of a call between services, which a match on a header has to pass over.
-const usualFields = "User-Agent: shop-client/1.42.0\r\nAccept: application/json\r\nAccept-Encoding: gzip\r\n" +
-	"Traceparent: 00-5d1c0e7a93b84f26a1c47e0b2f9d6c38-7b3e91d04ac5f268-01\r\n"
+const usualFields = "User-Agent: shop-client/1.42.0\r\nAccept: application/json\r\nAccept-Encoding: gzip\r\n" + sampledParent
+
+const sampledParent = "Traceparent: 00-5d1c0e7a93b84f26a1c47e0b2f9d6c38-7b3e91d04ac5f268-01\r\n"
 
 // unrouted is the [caller.IDField] that every request is sent with. It is as long as a rule's name.
 const unrouted = "no-rule-has-set-this"
