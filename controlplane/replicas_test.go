@@ -40,6 +40,7 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/leader"
 	"github.com/weirmesh/weir/controlplane/internal/policy"
 	"github.com/weirmesh/weir/controlplane/internal/watcher"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/inject"
 	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/testenv"
@@ -266,7 +267,7 @@ func replicaWithAnotherIssuerTakesOver(in *installation) {
 	await(t, "the old replica to lose the Lease", func() bool { return !old.election.Leading() })
 	writes := old.secretWrites.Load()
 	await(t, "the old replica to write again", func() bool { return old.secretWrites.Load() > writes })
-	chain, err := old.identities.Sign(spiffeid.RequireFromString("spiffe://example.test/a").URL(), issuer.Leaf.PublicKey, time.Now())
+	chain, err := old.identities.Sign(spiffeid.RequireFromString("spiffe://example.test/a").URL(), endpoints.Workload{}, issuer.Leaf.PublicKey, time.Now())
 	must(t, err)
 	roots, err := x509.ParseCertificates([]byte(own))
 	must(t, err)

@@ -13,8 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 	"github.com/weirmesh/weir/internal/mesh"
+	"github.com/weirmesh/weir/internal/workload"
 )
 
 // Pod is what routing and inbound policy need of a Pod. It is immutable.
@@ -35,6 +37,7 @@ type Pod struct {
 // Sidecar is what a meshed pod has beyond any other. Pods may share one.
 type Sidecar struct {
 	Identity string
+	Workload endpoints.Workload
 	Inbound  mesh.InboundPorts
 	Ports    []inboundpolicy.Port // the containers', TCP only
 }
@@ -74,7 +77,7 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 		}
 	}
 	if inbound, meshed := inboundpolicy.InboundPorts(from); meshed {
-		p.Sidecar = &Sidecar{Identity: Identity(domain, from.Namespace, from.Spec.ServiceAccountName), Inbound: inbound}
+		p.Sidecar = &Sidecar{Identity: Identity(domain, from.Namespace, from.Spec.ServiceAccountName), Workload: workload.Of(from), Inbound: inbound}
 		for port := range inboundpolicy.TCPPorts(from) {
 			if port.Name != "" {
 				p.Sidecar.Ports = append(p.Sidecar.Ports, inboundpolicy.Port{Name: port.Name, Number: portNumber(port.ContainerPort)})
@@ -84,22 +87,27 @@ func NewPod(from *corev1.Pod, domain spiffeid.TrustDomain) *Pod {
 	return p
 }
 
-// recentAccounts is how many service accounts' pods may come at one time and still share.
-const recentAccounts = 1024
+// recentWorkloads is how many workloads' pods may come at one time and still share.
+const recentWorkloads = 1024
 
 // PodReducer returns [NewPod] for a stream of pods. Those of a workload are listed
 // and made together, and it gives them one [Sidecar].
 func PodReducer(domain spiffeid.TrustDomain) func(*corev1.Pod) *Pod {
-	latest := lru.New(recentAccounts) // *Sidecar by identity
+	type key struct {
+		identity string
+		workload endpoints.Workload
+	}
+	latest := lru.New(recentWorkloads) // *Sidecar by key
 	return func(from *corev1.Pod) *Pod {
 		p := NewPod(from, domain)
 		if p.Sidecar == nil {
 			return p
 		}
-		if known, _ := latest.Get(p.Sidecar.Identity); reflect.DeepEqual(known, p.Sidecar) {
+		of := key{p.Sidecar.Identity, p.Sidecar.Workload}
+		if known, _ := latest.Get(of); reflect.DeepEqual(known, p.Sidecar) {
 			p.Sidecar = known.(*Sidecar)
 		} else {
-			latest.Add(p.Sidecar.Identity, p.Sidecar)
+			latest.Add(of, p.Sidecar)
 		}
 		return p
 	}
@@ -116,6 +124,14 @@ func newHostPort(from *corev1.ContainerPort) HostPort {
 // Starting reports that the pod is meshed and may have an IP that it has not reported.
 func (p *Pod) Starting() bool {
 	return p != nil && p.Sidecar != nil && p.Node != "" && len(p.IPs) == 0 && !p.Finished
+}
+
+// Workload is the zero value outside the mesh.
+func (p *Pod) Workload() endpoints.Workload {
+	if p.Sidecar == nil {
+		return endpoints.Workload{}
+	}
+	return p.Sidecar.Workload
 }
 
 // IdentityAt returns the identity that answers at a port, or "" if no sidecar

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/weirmesh/weir/controlplane/internal/backends"
+	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 )
 
@@ -21,7 +22,7 @@ type Signer interface {
 	// Roots returns what to trust, and a channel that is closed when that changes.
 	Roots() (roots [][]byte, changed <-chan struct{})
 	// Sign returns a certificate and its issuers.
-	Sign(id *url.URL, key crypto.PublicKey, now time.Time) ([][]byte, error)
+	Sign(id *url.URL, workload endpoints.Workload, key crypto.PublicKey, now time.Time) ([][]byte, error)
 }
 
 // Sign implements the protocol's call for a certificate.
@@ -41,7 +42,8 @@ func (s *Server) sign(ctx context.Context, der []byte) ([][]byte, error) {
 		return nil, err
 	}
 	// The API server accepts the token of a pod that has finished, until the pod is deleted.
-	switch pod := s.config.Catalog.Pod(caller.Pod, caller.UID); {
+	pod := s.config.Catalog.Pod(caller.Pod, caller.UID)
+	switch {
 	case pod == nil:
 		return nil, refusalf("unknown_pod", codes.Unavailable, "the controller does not know the pod %s: it is gone, or very new", caller.Pod)
 	case pod.Finished:
@@ -67,7 +69,7 @@ func (s *Server) sign(ctx context.Context, der []byte) ([][]byte, error) {
 	if err != nil {
 		return nil, refusalf("bad_token", codes.Unauthenticated, "the token names no service account: %v", err)
 	}
-	chain, err := s.config.Signer.Sign(id, request.PublicKey, time.Now().Round(0))
+	chain, err := s.config.Signer.Sign(id, pod.Workload(), request.PublicKey, time.Now().Round(0))
 	if err != nil {
 		return nil, refusalf("no_issuer", codes.Unavailable, "%v", err)
 	}

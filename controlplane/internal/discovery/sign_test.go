@@ -69,17 +69,18 @@ func (o *oneRoot) Roots() ([][]byte, <-chan struct{}) {
 	return o.root.Certificate, o.changed
 }
 
-func (o *oneRoot) Sign(id *url.URL, key crypto.PublicKey, now time.Time) ([][]byte, error) {
+func (o *oneRoot) Sign(id *url.URL, workload endpoints.Workload, key crypto.PublicKey, now time.Time) ([][]byte, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{URIs: []*url.URL{id}, NotAfter: now.Add(time.Hour)}, o.root.Leaf, key, o.root.PrivateKey)
+	subject := pkix.Name{OrganizationalUnit: []string{workload.Kind}, CommonName: workload.Name}
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{Subject: subject, URIs: []*url.URL{id}, NotAfter: now.Add(time.Hour)}, o.root.Leaf, key, o.root.PrivateKey)
 	return [][]byte{der}, err
 }
 
 func (f *fixture) setCallerPod(uid string, finished bool) {
 	f.catalog.SetPod(caller.Pod, &backends.Pod{
 		Name: caller.Pod, UID: uid, Finished: finished, IPs: []netip.Addr{netip.MustParseAddr("10.0.0.1")},
-		Sidecar: &backends.Sidecar{Identity: callerIdentity},
+		Sidecar: &backends.Sidecar{Identity: callerIdentity, Workload: endpoints.Workload{Kind: "StatefulSet", Name: "till"}},
 	})
 }
 
@@ -106,6 +107,24 @@ func TestSidecarGetsItsIdentityAndFollowsAReplacedRootWithAFreshToken(t *testing
 	must(t, os.WriteFile(f.tokenFile, []byte("good"), 0o600))
 	renewed := next(t, credentials)
 	must(t, renewed.Certificate.Leaf.CheckSignatureFrom(renewed.Roots[0]))
+}
+
+func TestCertificateNamesThePodsWorkloadWhateverTheRequestClaims(t *testing.T) {
+	f := newFixture(t)
+	f.setCallerPod(caller.UID, false)
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	claim := pkix.Name{OrganizationalUnit: []string{"Deployment"}, CommonName: "safe"}
+	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: claim}, key)
+	must(t, err)
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer good")
+	reply, err := f.rawClient().Sign(ctx, &discoveryv1.SignRequest{CertificateRequest: request})
+	must(t, err)
+	leaf, err := x509.ParseCertificate(reply.GetChain()[0])
+	must(t, err)
+	if got := leaf.Subject.String(); got != "CN=till,OU=StatefulSet" {
+		t.Errorf("the subject is %s", got)
+	}
 }
 
 func TestCertificateIsRefusedCountedAndExplained(t *testing.T) {

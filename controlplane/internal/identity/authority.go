@@ -15,6 +15,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"github.com/weirmesh/weir/controlplane/internal/certs"
+	"github.com/weirmesh/weir/endpoints"
 )
 
 // minLifetime leaves time for a renewal, although certificates count whole seconds.
@@ -68,12 +69,12 @@ func (a *Authority) Roots() (roots [][]byte, changed <-chan struct{}) {
 
 // Sign returns a certificate for a SPIFFE ID and its issuers short of the root,
 // in DER. It outlives neither them nor the trust in that root.
-func (a *Authority) Sign(id *url.URL, key crypto.PublicKey, now time.Time) ([][]byte, error) {
+func (a *Authority) Sign(id *url.URL, workload endpoints.Workload, key crypto.PublicKey, now time.Time) ([][]byte, error) {
 	signer, limit, err := a.signer(now)
 	if err != nil {
 		return nil, err
 	}
-	return signer.sign(leaf(id, now, certs.Earliest(now.Add(a.config.Lifetime), limit)), key)
+	return signer.sign(leaf(id, workload, now, certs.Earliest(now.Add(a.config.Lifetime), limit)), key)
 }
 
 func (a *Authority) signer(now time.Time) (_ *issuer, limit time.Time, _ error) {

@@ -22,6 +22,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
 
 	"github.com/weirmesh/weir/controlplane/internal/certs"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/testpki"
 )
 
@@ -69,14 +70,20 @@ func (in *installation) sync(a *Authority) (wrote bool) {
 	return wrote
 }
 
+// workload has the longest name that there can be.
+var workload = endpoints.Workload{Kind: "Deployment", Name: strings.Repeat("w", 253)}
+
 func (in *installation) sign(a *Authority) []*x509.Certificate {
 	in.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(in.t, err)
-	ders, err := a.Sign(id.URL(), key.Public(), in.now)
+	ders, err := a.Sign(id.URL(), workload, key.Public(), in.now)
 	must(in.t, err)
 	chain, err := x509.ParseCertificates(slices.Concat(ders...))
 	must(in.t, err)
+	if got := chain[0].Subject.String(); got != "CN="+workload.Name+",OU="+workload.Kind {
+		in.t.Fatalf("the subject is %s", got)
+	}
 	for _, issuer := range chain[1:] {
 		if chain[0].NotAfter.After(issuer.NotAfter) {
 			in.t.Fatalf("the certificate ends at %s, after its issuer", chain[0].NotAfter)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/weirmesh/weir/controlplane/internal/certs"
+	"github.com/weirmesh/weir/endpoints"
 )
 
 // issuerLifetimes is how many of a sidecar's certificates the controller's own
@@ -61,9 +62,15 @@ func (i *issuer) due(parent *certs.Root, now time.Time, config *Config) bool {
 		(i.notAfter().Sub(now) < issuerLifetimes*config.Lifetime/2 && i.notAfter().Before(parent.Leaf.NotAfter))
 }
 
-// leaf is the template of an X.509-SVID. It has no subject, as SPIFFE allows.
-func leaf(id *url.URL, now, notAfter time.Time) *x509.Certificate {
+// leaf is the template of an X.509-SVID. SPIFFE gives the subject no meaning, so the workload goes there,
+// where no verifier looks. A name may pass RFC 5280's bound of 64 characters, which crypto/x509 does not hold to.
+func leaf(id *url.URL, workload endpoints.Workload, now, notAfter time.Time) *x509.Certificate {
+	var subject pkix.Name
+	if workload.Valid() {
+		subject.OrganizationalUnit, subject.CommonName = []string{workload.Kind}, workload.Name
+	}
 	return &x509.Certificate{
+		Subject:               subject,
 		URIs:                  []*url.URL{id},
 		NotBefore:             now.Add(-certs.Backdate),
 		NotAfter:              notAfter,
@@ -108,7 +115,7 @@ func parseSupplied(data map[string][]byte, now time.Time, config *Config) (*supp
 	if err != nil {
 		return nil, fmt.Errorf("%s must hold the roots: %w", bundleKey, err)
 	}
-	trial, err := certs.Issue(leaf(config.TrustDomain.ID().URL().JoinPath("trial"), now, now.Add(time.Hour)), &pair)
+	trial, err := certs.Issue(leaf(config.TrustDomain.ID().URL().JoinPath("trial"), endpoints.Workload{Kind: "Pod", Name: "trial"}, now, now.Add(time.Hour)), &pair)
 	if err != nil {
 		return nil, fmt.Errorf("sign with %s: %w", corev1.TLSPrivateKeyKey, err)
 	}

@@ -6,12 +6,16 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 )
 
-// WorkloadOf is the zero value if the controller that signed a certificate named no workload.
+// WorkloadOf is the zero value if the controller that signed a certificate named no workload. An
+// operator's root may have other issuers, whose subjects can be any text.
 func WorkloadOf(c *x509.Certificate) endpoints.Workload {
 	if len(c.Subject.OrganizationalUnit) != 1 {
 		return endpoints.Workload{}
 	}
-	return endpoints.Workload{Kind: c.Subject.OrganizationalUnit[0], Name: c.Subject.CommonName}
+	if w := (endpoints.Workload{Kind: c.Subject.OrganizationalUnit[0], Name: c.Subject.CommonName}); w.Valid() {
+		return w
+	}
+	return endpoints.Workload{}
 }
 
 // Self is what the sidecar's certificate says of it, or zero values if it has none.
