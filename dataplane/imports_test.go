@@ -94,7 +94,7 @@ var importRules = []importRule{
 	},
 }
 
-var withoutIO = append(parts("route access ratelimit exchange message pool balance health http1 http2 grpc detect fault stats list trace"), "./netpoll/buffer")
+var withoutIO = append(parts("route access edge ratelimit exchange message pool balance health http1 http2 grpc detect fault stats list trace"), "./netpoll/buffer")
 
 // layers has the data plane's parts from the top down. Each imports only from those below its own.
 var layers = [][]string{
@@ -109,6 +109,7 @@ var layers = [][]string{
 	parts("observe secure mux redirect probe"),
 	parts("exchange"),
 	parts("route access"),
+	parts("edge"),
 	parts("message pool ratelimit"),
 	parts("balance health detect stats tap otlp looplog"),
 	parts("http2 grpc"),

@@ -27,6 +27,15 @@ type lingering struct {
 	timer *Timer
 }
 
+// CloseWatcher hears of a connection's end, whoever its handler is by then.
+type CloseWatcher interface {
+	// Closed is called once, on the connection's loop, and must not use the connection.
+	Closed(now time.Duration)
+}
+
+// WatchClose gives a connection that is not closed its one watcher.
+func (c *Conn) WatchClose(w CloseWatcher) { c.watcher = w }
+
 // Close closes the connection once the queued output is with the kernel. The
 // handler is not called again. If the peer may still be sending, use
 // [Conn.Linger]: input that meets a closed socket resets the connection, which
@@ -161,6 +170,10 @@ func (c *Conn) destroy() {
 	c.dropHandler()
 	c.connecting, c.blocked = false, false
 	c.readErr, c.writeErr = net.ErrClosed, net.ErrClosed
+	if w := c.watcher; w != nil {
+		c.watcher = nil
+		w.Closed(c.loop.now)
+	}
 }
 
 func (c *Conn) releaseSocket() {

@@ -30,6 +30,7 @@ func (f HandlerFunc) Ready() { f() }
 type Conn struct {
 	loop    *Loop
 	handler Handler
+	watcher CloseWatcher
 
 	in        buffer.Buffer
 	out       buffer.Buffer

@@ -42,15 +42,17 @@ type Usage struct {
 	Open        int    `json:"open,omitempty"`
 	// Requests counts those of HTTP and gRPC: inbound as they end, and outbound each attempt as it is sent.
 	Requests uint64 `json:"requests,omitempty"`
-	// LastSeen is [Edges.Now] while a connection is open.
-	LastSeen time.Time `json:"lastSeen,omitzero"`
+	// LastSeen is [Edges.Now] while a connection is open. In an [InboundEdge] both take in refusals.
+	FirstSeen time.Time `json:"firstSeen,omitzero"`
+	LastSeen  time.Time `json:"lastSeen,omitzero"`
 }
 
 // InboundEdge is one caller of one of the application's ports. A caller that was never let in has
 // no Connections.
 type InboundEdge struct {
 	Port uint16 `json:"port"`
-	// Secured says that the caller proved Caller over mutual TLS. Otherwise it has only an Address.
+	// Secured says that the caller proved Caller over mutual TLS. Otherwise it has only an Address,
+	// which for a workload is that of its latest connection.
 	Secured bool       `json:"secured"`
 	Caller  Party      `json:"caller,omitzero"`
 	Address netip.Addr `json:"address,omitzero"`

@@ -25,6 +25,7 @@ const maxDebugClients = 32
 func (s *Server) ServeDebug(ln net.Listener) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET "+debugapi.ServicesPath, s.serveServices)
+	routes.HandleFunc("GET "+debugapi.EdgesPath, s.serveEdges)
 	routes.HandleFunc("GET "+debugapi.TapPath, s.serveTap)
 	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
 	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

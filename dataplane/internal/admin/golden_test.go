@@ -15,6 +15,7 @@ func TestMetricsMatchTheGoldenFile(t *testing.T) {
 	all := slices.Concat(describe(proxyMetrics, nil), describe(discoveryMetrics, nil), describe(spanMetrics, nil),
 		describe(trafficMetrics, trafficLabels), describe(endpointMetrics, endpointLabels))
 	all = append(all, describe(routeMetrics, routeLabels)...)
+	all = slices.Concat(all, describe(callerMetrics, callerLabels), describe(workloadMetrics, workloadLabels))
 	golden.Check(t, "testdata/metrics.golden", golden.Documented(t, all, "../../../docs/metrics.md"))
 }
 
@@ -31,7 +32,7 @@ func TestRoutesMatchTheGoldenFile(t *testing.T) {
 	r.Ready.Store(true)
 	debug := string(newDebugPort(t))
 	var routes strings.Builder
-	for _, path := range []string{"/live", "/ready", "/serving", "/metrics", "/v1/services", "/v1/tap", "/debug/pprof/", "/debug/pprof/goroutine"} {
+	for _, path := range []string{"/live", "/ready", "/serving", "/metrics", "/v1/services", "/v1/edges", "/v1/tap", "/debug/pprof/", "/debug/pprof/goroutine"} {
 		fmt.Fprintf(&routes, "%s\n\tadmin port: %s\n\tdebug port: %s\n", path, statusAndType(t, r.address, path), statusAndType(t, debug, path))
 	}
 	golden.Check(t, "testdata/routes.golden", routes.String())

@@ -42,6 +42,7 @@ func (s *Server) gather() ([]section, error) {
 		single(runtimeMetrics, readRuntime()), single(proxyMetrics, s.proxyFigures(snapshot)), trafficSection(snapshot),
 		routeSection(snapshot),
 	}
+	sections = append(sections, callerSection(snapshot.Callers), workloadSection(s.proxy.Identity().Self()))
 	// Where there is no /proc, the rest is still of use.
 	if process, err := readProcess(); err == nil {
 		sections = append(sections, single(processMetrics, process))

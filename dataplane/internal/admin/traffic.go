@@ -95,6 +95,7 @@ var trafficMetrics = []metric[traffic]{
 	ofServices.count(stats.Secured, "weir_tls_connections_total", "Connections secured with TLS: outbound to endpoints, inbound from callers."),
 	ofServices.count(stats.Handshakes, "weir_tls_handshakes_total", "TLS handshakes that succeeded. Between sidecars one serves many connections."),
 	ofServices.count(stats.PlaintextCallers, "weir_plaintext_callers_total", "Inbound connections admitted without the mesh's TLS."),
+	ofOtherTraffic.count(stats.PlaintextConnections, "weir_plaintext_connections_total", "Outbound connections established without TLS of the sidecar's."),
 	ofServices.count(stats.Audited, "weir_audited_callers_total", "Inbound connections that only an InboundPolicy's audit mode let in."),
 	ofServices.count(stats.AuditedRequests, "weir_audited_requests_total", "Inbound requests whose method and path only an InboundPolicy's audit mode let in."),
 	ofOtherTraffic.count(stats.Tunnels, "weir_tunnels_total", "Connections carried as plain bytes, upgraded ones included."),

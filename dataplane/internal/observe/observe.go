@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/message"
@@ -20,6 +21,8 @@ type Observer struct {
 	Other stats.Traffic
 	// Lag counts how long the loop's turns take.
 	Lag stats.Histogram
+	// Edges is shared by all loops.
+	Edges *edge.Table
 
 	loop   int
 	taps   *tap.Hub
@@ -46,6 +49,7 @@ func (o *Observer) Watched() bool { return o.taps.Watched() }
 // Begin describes a request in its record, if anybody is watching or it is sampled.
 func (o *Observer) Begin(r *exchange.Record, head *message.Head) {
 	r.Tapped = o.taps.Watched()
+	o.beginEdge(r)
 	o.beginTrace(r, head)
 	if r.Tapped || r.Trace.Sampled {
 		r.Method, r.Path = describe(head)

@@ -13,6 +13,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/accept/inbound"
 	"github.com/weirmesh/weir/dataplane/internal/accept/outbound"
 	"github.com/weirmesh/weir/dataplane/internal/accept/standalone"
+	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
@@ -41,9 +42,11 @@ func New(group *netpoll.Group, limits stage.Limits, log *slog.Logger, seed uint6
 	p, loops := &Proxy{group: group, panics: observe.NewPanics(log)}, group.Loops()
 	dialing := &upstream.Config{Group: group, Identity: new(secure.Identity), Handshakes: secure.NewHandshakes(len(loops))}
 	dialing.SetMaxConnections(limits.MaxConnections)
+	edges := edge.NewTable(loops[0].Now())
 	workers := make([]*stage.Worker, len(loops))
 	for i, loop := range loops {
 		observer := observe.New(i, &p.taps, log)
+		observer.Edges = edges
 		workers[i] = &stage.Worker{
 			Loop: loop, Loops: len(loops), Limits: limits, Dialer: dialing.NewDialer(loop, observer), Observer: observer,
 			Rand: rand.New(rand.NewPCG(seed, uint64(i+1))),

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/accept"
+	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -15,6 +16,7 @@ import (
 // Snapshot is the proxy's figures, summed over its loops.
 type Snapshot struct {
 	Services []BackendSnapshot
+	Callers  []edge.Series
 	// Other is the traffic that belongs to no service.
 	Other       stats.Traffic
 	Connections int // sockets
@@ -51,6 +53,7 @@ func (p *Proxy) Snapshot(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	}
 	all := p.newSnapshot(services, now)
+	all.Callers = p.dispatcher.First().Observer.Edges.Series(now)
 	if err := p.each(ctx, func(w *accept.Worker) { all.add(w, services) }); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
@@ -21,6 +22,8 @@ type Peer struct {
 	Account *endpoints.Account
 	// Workload is what the same certificate names, if anything.
 	Workload endpoints.Workload
+	// Visit counts an inbound caller, from when it is known who that is.
+	Visit *edge.Visit
 	// Caller decides which links its requests may share.
 	Caller pool.Caller
 	// OnClose is optional.

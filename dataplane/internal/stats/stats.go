@@ -27,10 +27,11 @@ const (
 	TunnelBytesReceived
 	Secured // connections that had TLS, of their own or as streams between sidecars
 	Handshakes
-	PlaintextCallers // inbound connections that were admitted without it
-	Audited          // inbound connections that only audit mode let in
-	AuditedRequests  // inbound requests that only audit mode let in
-	Counters         // the number of counters
+	PlaintextCallers     // inbound connections that were admitted without it
+	PlaintextConnections // outbound connections that were established without it
+	Audited              // inbound connections that only audit mode let in
+	AuditedRequests      // inbound requests that only audit mode let in
+	Counters             // the number of counters
 )
 
 // StatusClasses label [Traffic.Requests]. "none" is a request whose caller got no reply.

@@ -45,6 +45,7 @@ func (t *direct) Ready() {
 // Dialed implements [upstream.DialOwner].
 func (t *direct) Dialed(f fault.Fault) {
 	if f.Cause == fault.None {
+		t.worker.Observer.Connected(t.upstream, nil, t.peer.Destination.Address, false)
 		t.record = recordDirect(t.worker, t.peer, exchange.Opened, f, t.began)
 		t.begin()
 		return
@@ -56,6 +57,7 @@ func (t *direct) Dialed(f fault.Fault) {
 
 // JoinPlain is [Join] for an upstream that has been dialled as [Direct] would, for a caller that came at began.
 func JoinPlain(w *stage.Worker, caller, upstream *netpoll.Conn, peer *route.Peer, began time.Duration) {
+	w.Observer.Connected(upstream, nil, peer.Destination.Address, false)
 	record := recordDirect(w, peer, exchange.Opened, fault.Fault{}, began)
 	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: &w.Observer.Other, peer: peer, record: record}, plain: true}).begin()
 }

@@ -3,6 +3,7 @@ package upstream
 import (
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
@@ -24,6 +25,7 @@ type Conn struct {
 	dialer   *Dialer
 	backend  *route.Backend
 	link     *pool.Link
+	flow     *edge.Flow      // nil until it has been dialled, and for the pod's own application
 	trunk    *trunk          // that Socket is a stream in, or nil
 	dial     pendingDial     // while that is under way
 	users    list.List[User] // in the order that their replies come
@@ -139,6 +141,13 @@ func (c *Conn) AwaitsFirstReply() bool {
 // AwaitReply says that a request is being sent, or that a tunnel is in use. A new link that goes unanswered may be
 // starved by idle ones: see [pool.Link.Unanswered].
 func (c *Conn) AwaitReply() {
+	if c.kind != pool.Tunnel {
+		c.flow.CountRequest()
+	}
+	c.watchForStarvation()
+}
+
+func (c *Conn) watchForStarvation() {
 	if c.AwaitsFirstReply() {
 		c.timedBy = nil
 		c.timer.Set(c.now() + pool.StarvationDelay)
@@ -156,7 +165,7 @@ func (c *Conn) timerFired() {
 	case c.AwaitsFirstReply():
 		again := c.link.Unanswered(c.now(), c.openedAt)
 		if again {
-			c.AwaitReply()
+			c.watchForStarvation()
 		} else if c.kind == pool.Tunnel {
 			c.answered = true
 			c.Socket.Wake()

@@ -104,6 +104,9 @@ func (c *Conn) Dialed(f fault.Fault) {
 	}
 	c.Socket, c.trunk = dial.Socket, dial.trunk
 	c.Socket.SetHandler(c)
+	if !c.backend.Inbound {
+		c.flow = c.dialer.observer.Connected(c.Socket, c.backend, c.link.Endpoint().Address, c.secured)
+	}
 	if c.kind != pool.Stream {
 		c.connected(math.MaxInt)
 	} else {

@@ -28,7 +28,7 @@ type caller struct {
 	identity *identity
 	node     list.Node[caller]
 	rule     *portRule // that it was last authorized by; nil for want of rules
-	known    bool      // who it is, and it has been counted
+	reported bool      // its refusal has been shown to taps
 	audited  bool
 	speech   speech
 	// allowed is nil unless it may make only some requests, and onTrial the same for the audit list.
@@ -48,7 +48,7 @@ const (
 func (in *Inbound) newCaller(accepted *accept.Caller, to *target) *caller {
 	c := &caller{inbound: in, target: to, worker: accepted.Worker, socket: accepted.Socket, peer: accepted.Peer}
 	in.callers[c.worker.Loop.Index()].PushBack(&c.node, c)
-	c.peer.OnClose = c.node.Remove
+	c.peer.OnClose = c.closed
 	return c
 }
 
@@ -77,6 +77,7 @@ func (c *caller) authorize() {
 		c.peer.Refusal = fault.None
 	}
 	c.setGuard()
+	c.namePolicies(c.peer.Visit)
 }
 
 func (c *caller) account() endpoints.Account {
@@ -84,30 +85,6 @@ func (c *caller) account() endpoints.Account {
 		return endpoints.Account{}
 	}
 	return *c.peer.Account
-}
-
-// count follows once it is known who the caller is.
-func (c *caller) count() {
-	c.known = true
-	switch {
-	case c.peer.Refusal != fault.None:
-		c.logRefusal()
-		return
-	case c.peer.Account != nil:
-		c.traffic().Counts[stats.Secured]++
-	default:
-		c.traffic().Counts[stats.PlaintextCallers]++
-	}
-	c.audit()
-}
-
-// audit counts an admitted caller whose whole connection the audit list would refuse.
-func (c *caller) audit() {
-	if !c.audited && (c.rule.Audits(c.account(), c.peer.Source) || c.onTrial != nil && c.speech == speaksOther) {
-		c.audited = true
-		c.traffic().Counts[stats.Audited]++
-		c.log("Caller let in by audit mode")
-	}
 }
 
 // reviewCallers applies new rules to a loop's open connections, each in a step of its own.
@@ -121,16 +98,17 @@ func (c *caller) review() {
 	if !c.node.Listed() { // it has closed since
 		return
 	}
-	wasAdmitted, wasAllowed, wasNamed := c.known && c.peer.Refusal == fault.None, c.allowed, c.peer.Named()
+	known := c.peer.Visit != nil
+	wasAdmitted, wasAllowed, wasNamed := known && c.peer.Refusal == fault.None, c.allowed, c.peer.Named()
 	c.authorize()
 	// What a tunnel carries cannot be judged, so it lasts only while its caller loses nothing.
 	if c.peer.Refusal == fault.None && c.peer.Tunnelled && (!c.allowed.keeps(wasAllowed) || c.peer.Named() && !wasNamed) {
 		c.peer.Refusal = fault.RequestDenied
 	}
-	if c.peer.Refusal == fault.None && c.known {
-		c.audit()
+	if c.peer.Refusal == fault.None && known {
+		c.admit()
 	} else if wasAdmitted {
-		c.traffic().Errors[c.peer.Refusal]++
+		c.cutOff(fault.Fault{Cause: c.peer.Refusal})
 		c.logRefusal()
 		c.socket.Break()
 	}

@@ -61,6 +61,7 @@ func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cau
 	}
 	if cause := c.onTrial.objection(head); cause != fault.None {
 		c.traffic().Counts[stats.AuditedRequests]++
+		c.peer.Visit.Audit()
 		c.log("Request let in by audit mode", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
 	}
 	return fault.None, 0
@@ -137,6 +138,9 @@ func (c *caller) screensTunnels(accepted *accept.Caller) bool {
 func (c *caller) serveTunnel(accepted *accept.Caller) {
 	// A sidecar dials on spec for a silent caller, and that must cost nothing if neither side speaks.
 	used := len(c.socket.Input()) > 0 || accepted.Tunnel != nil && accepted.Tunnel.Spoke()
+	if used {
+		c.peer.Visit.Heard(message.TCP)
+	}
 	if c.peer.Refusal == fault.None && used {
 		c.speech = speaksOther
 		if wait := c.takeToken(c.worker.Loop.Now()); wait > 0 {
@@ -158,7 +162,7 @@ func (c *caller) screenReply(data []byte) (pass bool) {
 		return true
 	}
 	f := fault.Fault{Cause: fault.BadRequest, Detail: "the port has a rate limit, and the application answered in HTTP what did not begin like a request"}
-	c.traffic().Errors[f.Cause]++
+	c.cutOff(f)
 	c.logUnder(c.rule.ratePolicies(), "Caller refused", observe.FaultAttrs(f)...)
 	return false
 }

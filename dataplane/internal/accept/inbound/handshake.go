@@ -51,7 +51,7 @@ func (h *handshake) done(state *tls.ConnectionState, err error) {
 	}
 	h.end()
 	h.traffic().Counts[stats.Handshakes]++
-	h.peer.Account = new(secure.AccountOf(state))
+	h.peer.Account, h.peer.Workload = new(secure.AccountOf(state)), secure.WorkloadOf(state.PeerCertificates[0])
 	h.identity = provedIdentity(state)
 	if protocol, sole := secure.SoleProtocol(state.NegotiatedProtocol); sole {
 		h.greet(h.accepted, protocol)

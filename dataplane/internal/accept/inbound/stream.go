@@ -6,6 +6,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/accept"
 	"github.com/weirmesh/weir/dataplane/internal/detect"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/mux"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
@@ -32,7 +33,10 @@ func (t *trunk) Admit(purpose int) mux.Refusal {
 	// A caller that is denied gets no stream, which it could keep from others by not reading its verdict.
 	t.authorize()
 	if t.peer.Refusal == fault.Denied {
-		t.traffic().Errors[fault.Denied]++
+		now, visit := t.worker.Loop.Now(), t.newVisit()
+		visit.Refuse(fault.Denied, now)
+		visit.End(now)
+		t.reportRefusal(spokenIn(secure.Protocol(purpose)), fault.Fault{Cause: fault.Denied})
 		t.logRefusal()
 		return mux.Denied
 	}
@@ -46,11 +50,22 @@ func (t *trunk) Admit(purpose int) mux.Refusal {
 
 func (t *trunk) Serve(stream *netpoll.Conn, purpose int) {
 	peer := route.NewPeer(t.peer.Destination)
-	peer.Source, peer.Account, peer.Caller.Isolated = t.peer.Source, t.peer.Account, true
+	peer.Source, peer.Account, peer.Workload, peer.Caller.Isolated = t.peer.Source, t.peer.Account, t.peer.Workload, true
 	accepted := t.worker.Receive(stream, peer)
 	c := t.inbound.newCaller(accepted, t.target)
 	c.identity = t.identity
 	c.greet(accepted, secure.Protocol(purpose))
+}
+
+func spokenIn(stream secure.Protocol) message.Protocol {
+	switch stream {
+	case secure.ProtocolHTTP:
+		return message.HTTP1
+	case secure.ProtocolHTTP2:
+		return message.HTTP2
+	default:
+		return message.TCP
+	}
 }
 
 // greeting is a stream whose verdict waits for the application to be dialled.
@@ -66,7 +81,7 @@ func (c *caller) greet(accepted *accept.Caller, protocol secure.Protocol) {
 	c.count()
 	switch refusal := c.peer.Refusal; {
 	case refusal != fault.None:
-		c.traffic().Errors[refusal]++
+		c.reportRefusal(spokenIn(protocol), fault.Fault{Cause: refusal})
 		c.socket.Write(secure.VerdictFor(refusal).Bytes())
 		c.turnAway()
 	case protocol == secure.ProtocolHTTP2: // a request's first window keeps it replayable

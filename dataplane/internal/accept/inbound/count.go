@@ -1,0 +1,83 @@
+package inbound
+
+import (
+	"github.com/weirmesh/weir/dataplane/internal/edge"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/message"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+)
+
+// This file counts what becomes of a caller's connection. Its requests are counted from their records.
+
+// count follows once it is known who the caller is.
+func (c *caller) count() {
+	c.peer.Visit = c.newVisit()
+	if c.peer.Refusal == fault.None {
+		c.admit()
+		return
+	}
+	c.peer.Visit.Refuse(c.peer.Refusal, c.worker.Loop.Now())
+	c.logRefusal()
+}
+
+func (c *caller) newVisit() *edge.Visit {
+	from := edge.Caller{Account: c.peer.Account, Workload: c.peer.Workload, Address: c.peer.Source}
+	visit := c.worker.Observer.Edges.Visit(from, c.peer.Destination.Address.Port(), c.worker.Loop.Now())
+	c.namePolicies(visit)
+	return visit
+}
+
+// namePolicies follows each change of the caller's rule. visit may be nil.
+func (c *caller) namePolicies(visit *edge.Visit) {
+	if visit != nil && c.rule != nil {
+		visit.AccessPolicies, visit.RatePolicies = c.rule.AccessPolicies, c.rule.ratePolicies()
+	}
+}
+
+// admit follows each rule that lets the caller in, which the first need not have done.
+func (c *caller) admit() {
+	if visit := c.peer.Visit; !visit.Admitted() {
+		visit.Admit(c.worker.Loop.Now())
+		if c.peer.Account != nil {
+			c.traffic().Counts[stats.Secured]++
+		} else {
+			c.traffic().Counts[stats.PlaintextCallers]++
+		}
+	}
+	c.audit()
+}
+
+// audit counts an admitted caller whose whole connection the audit list would refuse.
+func (c *caller) audit() {
+	if !c.audited && (c.rule.Audits(c.account(), c.peer.Source) || c.onTrial != nil && c.speech == speaksOther) {
+		c.audited = true
+		c.traffic().Counts[stats.Audited]++
+		c.peer.Visit.Audit()
+		c.log("Caller let in by audit mode")
+	}
+}
+
+// cutOff counts the refusal of a caller that had been let in.
+func (c *caller) cutOff(f fault.Fault) {
+	c.peer.Visit.Refuse(f.Cause, c.worker.Loop.Now())
+	c.reportRefusal(c.peer.Visit.Protocol(), f)
+}
+
+// reportRefusal does for a refusal that no exchange gets what the record of one would.
+func (c *caller) reportRefusal(protocol message.Protocol, f fault.Fault) {
+	c.reported = true
+	c.traffic().Errors[f.Cause]++
+	c.worker.Observer.Refused(c.peer, c.backend(), protocol, f)
+}
+
+func (c *caller) closed() {
+	c.node.Remove()
+	visit := c.peer.Visit
+	if visit == nil {
+		return
+	}
+	visit.End(c.worker.Loop.Now())
+	if cause := visit.Untold(); cause != fault.None && !c.reported { // it has left without a request
+		c.reportRefusal(visit.Protocol(), fault.Fault{Cause: cause})
+	}
+}

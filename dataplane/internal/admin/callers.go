@@ -1,0 +1,81 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/weirmesh/weir/dataplane/internal/edge"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/version"
+)
+
+var callerLabels = []string{"direction", "port", "caller_namespace", "caller_account", "caller_workload", "secured"}
+
+var callerMetrics = []metric[edge.Series]{
+	{
+		family{counter, "weir_caller_requests_total", "status_class", "Inbound requests, by their caller and the status that it got."},
+		func(to *lines, s *edge.Series) {
+			// Most classes never occur. A rate misses the first count of a new series, and that must not be the first failure.
+			called := slices.Max(s.Requests[:]) > 0
+			for i, class := range stats.StatusClasses {
+				if n := s.Requests[i]; n > 0 || called && class == "5xx" {
+					to.labelled(class, float64(n))
+				}
+			}
+		},
+	},
+	{
+		family{counter, "weir_caller_connections_total", "", "Inbound connections that were let in, by their caller."},
+		func(to *lines, s *edge.Series) { to.value(float64(s.Connections)) },
+	},
+	{
+		family{counter, "weir_caller_denials_total", "cause", "Requests, and connections without one, that the pod's inbound policy refused, by their caller."},
+		func(to *lines, s *edge.Series) {
+			for _, d := range s.Denials {
+				to.labelled(d.Cause.String(), float64(d.Count))
+			}
+		},
+	},
+}
+
+func callerSection(all []edge.Series) grid[edge.Series] {
+	subjects := make([]subject[edge.Series], len(all))
+	for i := range all {
+		s := &all[i]
+		labels := labelText(callerLabels, "inbound", portLabel(s.Port), s.Account.Namespace, s.Account.Name, s.Workload, strconv.FormatBool(s.Secured))
+		subjects[i] = subject[edge.Series]{labels, s}
+	}
+	return grid[edge.Series]{callerMetrics, subjects}
+}
+
+var workloadLabels = []string{"account", "workload", "workload_kind"}
+
+var workloadMetrics = []metric[struct{}]{{
+	family{gauge, "weir_workload_info", "", "1, with what the sidecar's certificate says of its pod."},
+	func(to *lines, _ *struct{}) { to.value(1) },
+}}
+
+// workloadSection is empty for a proxy that has no certificate.
+func workloadSection(account endpoints.Account, workload endpoints.Workload) grid[struct{}] {
+	if account == (endpoints.Account{}) {
+		return grid[struct{}]{}
+	}
+	return grid[struct{}]{workloadMetrics, []subject[struct{}]{{labels: labelText(workloadLabels, account.Name, workload.Name, workload.Kind)}}}
+}
+
+func (s *Server) serveEdges(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
+	defer cancel()
+	edges, err := s.proxy.Edges(ctx)
+	if err != nil {
+		http.Error(w, "an event loop is stuck", http.StatusServiceUnavailable)
+		return
+	}
+	edges.Version = version.String()
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(edges) // the client has left
+}
