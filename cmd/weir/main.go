@@ -97,7 +97,7 @@ Exit codes: 0 success, 1 an error, 2 a mistake on the command line,
 		SilenceErrors: true,
 	}
 	o := newOptions(root)
-	root.AddCommand(checkCommand(o), statCommand(o), routesCommand(o), endpointsCommand(o), inboundCommand(o), tapCommand(o), injectCommand(o), versionCommand(o))
+	root.AddCommand(checkCommand(o), statCommand(o), routesCommand(o), edgesCommand(o), endpointsCommand(o), inboundCommand(o), tapCommand(o), injectCommand(o), versionCommand(o))
 	return root
 }
 

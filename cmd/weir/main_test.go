@@ -27,7 +27,10 @@ const forbidden = "forbidden"
 
 // serveObjects points KUBECONFIG at a server of fixed objects, by their paths.
 // It is for states that the test cluster cannot be put in; e2e has the rest.
-func serveObjects(t *testing.T, objects map[string]string) {
+func serveObjects(t *testing.T, objects map[string]string) { serveAPI(t, http.NotFound, objects) }
+
+// serveAPI is [serveObjects] with a handler for all other paths.
+func serveAPI(t *testing.T, others http.HandlerFunc, objects map[string]string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		if object, ok := objects[r.URL.Path]; object == forbidden {
@@ -35,7 +38,7 @@ func serveObjects(t *testing.T, objects map[string]string) {
 		} else if ok {
 			fmt.Fprint(w, object)
 		} else {
-			http.NotFound(w, r)
+			others(w, r)
 		}
 	}))
 	t.Cleanup(server.Close)

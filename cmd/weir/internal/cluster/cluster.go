@@ -38,6 +38,7 @@ var (
 	configMaps      = Resource{"/api/v1", "configmaps"}
 	Deployments     = Resource{"/apis/apps/v1", "deployments"}
 	DaemonSets      = Resource{"/apis/apps/v1", "daemonsets"}
+	StatefulSets    = Resource{"/apis/apps/v1", "statefulsets"}
 	Events          = Resource{"/api/v1", "events"}
 	EndpointSlices  = Resource{"/apis/discovery.k8s.io/v1", "endpointslices"}
 	Webhooks        = Resource{"/apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"}

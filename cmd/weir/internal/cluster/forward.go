@@ -91,9 +91,19 @@ func (c *Client) get(ctx context.Context, pod *corev1.Pod, port int, target stri
 		return nil, fmt.Errorf("no answer on port %d, as when the sidecar is down or older than this tool: %w: %s", port, err, <-complaint)
 	}
 	if reply.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("the sidecar answered %d: %s", reply.StatusCode, excerpt(reply.Body))
+		return nil, &StatusError{reply.StatusCode, excerpt(reply.Body)}
 	}
 	return reply.Body, nil
+}
+
+// StatusError is a sidecar's answer other than 200.
+type StatusError struct {
+	Status int
+	Text   string
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("the sidecar answered %d: %s", e.Status, e.Text)
 }
 
 func excerpt(from io.Reader) string {

@@ -1,0 +1,228 @@
+package edges
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
+)
+
+// The CRD's limits.
+const (
+	maxCallers = 256
+	maxRules   = 32
+)
+
+// caller is one entry of an allow list: an account, or else one address.
+type caller struct {
+	account inboundpolicy.Account
+	// addresses of an account are those that it was seen at, and that its workload's pods have now.
+	addresses []netip.Addr
+}
+
+func (c *caller) meshed() bool { return c.account.Name != "" }
+
+func (c *caller) namedBy(list *inboundpolicy.Callers) bool {
+	return c.meshed() && (slices.Contains(list.Accounts, c.account) || slices.Contains(list.Namespaces, c.account.Namespace))
+}
+
+// addressesIn counts those that are in the list's networks.
+func (c *caller) addressesIn(list *inboundpolicy.Callers) (count int) {
+	for _, address := range c.addresses {
+		if slices.ContainsFunc(list.Networks, func(text string) bool {
+			network, err := netip.ParsePrefix(text)
+			return err == nil && network.Contains(address)
+		}) {
+			count++
+		}
+	}
+	return count
+}
+
+func (c *caller) in(list *inboundpolicy.Callers) bool {
+	return c.namedBy(list) || c.addressesIn(list) > 0
+}
+
+func (c *caller) addTo(list *v1alpha1.Callers) {
+	if !c.meshed() {
+		list.CIDRs = sortedSet(append(list.CIDRs, netip.PrefixFrom(c.addresses[0], c.addresses[0].BitLen()).String()))
+		return
+	}
+	account := v1alpha1.ServiceAccountRef{Namespace: v1alpha1.NamespaceName(c.account.Namespace), Name: c.account.Name}
+	if i, found := slices.BinarySearchFunc(list.ServiceAccounts, account, func(a, b v1alpha1.ServiceAccountRef) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	}); !found {
+		list.ServiceAccounts = slices.Insert(list.ServiceAccounts, i, account)
+	}
+}
+
+// allowList builds a port's list from the callers that it has served. Each gets what the rule in force
+// gives it and no more, since a list that names the port replaces lower ones and adds to its equals.
+type allowList struct {
+	v1alpha1.Allow
+	comments
+	// unmeshed says that it has a caller which Strict would refuse.
+	unmeshed bool
+
+	inForce   *inboundpolicy.Rule
+	inventory *Inventory
+	admitted  []*Edge
+}
+
+func (l *allowList) add(e *Edge) error {
+	who := e.From.label(e.To.Namespace)
+	switch {
+	case !e.served:
+		l.note("%s is left out: it was only ever refused.", who)
+	case e.Secured:
+		return l.addAccount(e, who)
+	case l.inForce.Strict:
+		l.note("%s is left out: it came with no sidecar, and the port is now Strict.", who)
+	default:
+		l.addAddresses(e, who)
+	}
+	return nil
+}
+
+func (l *allowList) addAccount(e *Edge, who string) error {
+	if len(validation.IsDNS1123Label(e.From.Namespace))+len(validation.IsDNS1123Subdomain(e.Account)) > 0 {
+		return fmt.Errorf("a caller of port %d is %q in %q, which no service account can be", e.Port, e.Account, e.From.Namespace)
+	}
+	c := caller{inboundpolicy.Account{Namespace: e.From.Namespace, Name: e.Account}, slices.Clone(e.Addresses)}
+	for _, pod := range l.inventory.byWorkload[e.From] {
+		// A pod's address in the other family says nothing of how it calls.
+		c.addresses = append(c.addresses, slices.DeleteFunc(addressesOf(pod), func(own netip.Addr) bool {
+			return !slices.ContainsFunc(e.Addresses, func(seen netip.Addr) bool { return seen.Is4() == own.Is4() })
+		})...)
+	}
+	for i, list := range callerLists(l.inForce.Allow()) {
+		if c.namedBy(&list) {
+			if i == 0 {
+				break // it may send anything, from anywhere
+			}
+			continue
+		}
+		inside := c.addressesIn(&list)
+		if inside > 0 && inside < len(c.addresses) {
+			return fmt.Errorf("the cidrs of %s admit only some addresses of %s to port %d, and its account would admit all",
+				policyNames(l.inForce.AllowFrom), who, e.Port)
+		}
+		if inside > 0 && !slices.Contains(list.Networks, "0.0.0.0/0") && !slices.Contains(list.Networks, "::/0") {
+			l.warn("%s is now allowed by its address, and will be by its account, from any address.", who)
+		}
+	}
+	if l.admit(&c, who+", as the account "+e.Account) {
+		l.admitted = append(l.admitted, e)
+	} else {
+		l.note("%s is left out: %s no longer allows it.", who, policyNames(l.inForce.AllowFrom))
+	}
+	return nil
+}
+
+// callerLists returns the callers that may send anything, and those of each rule. A nil list has none.
+func callerLists(list *inboundpolicy.List) []inboundpolicy.Callers {
+	if list == nil {
+		return nil
+	}
+	lists := []inboundpolicy.Callers{list.Callers}
+	for _, rule := range list.Rules {
+		lists = append(lists, rule.Callers)
+	}
+	return lists
+}
+
+// addAddresses never takes a wider network, which would admit every pod in it, meshed or not.
+func (l *allowList) addAddresses(e *Edge, who string) {
+	var admitted []string
+	for _, address := range slices.SortedFunc(maps.Keys(e.sources), netip.Addr.Compare) {
+		entry := who
+		if e.From.Name != address.String() {
+			entry += ", at " + address.String()
+		}
+		switch {
+		case !e.sources[address]:
+			l.warn("%s is left out: that pod is gone, and any other may get its address. Mesh its workload, or the next pod will be refused.", entry)
+		case l.admit(&caller{addresses: []netip.Addr{address}}, entry):
+			admitted = append(admitted, address.String())
+		default:
+			l.note("%s is left out: %s no longer allows it.", entry, policyNames(l.inForce.AllowFrom))
+		}
+	}
+	if len(admitted) == 0 {
+		return
+	}
+	l.unmeshed = true
+	switch e.From.Kind {
+	case kindNode:
+		l.warn("%s stands for that node, its hostNetwork pods and all that it applies NAT to. Other nodes will be refused.", who)
+	case kindAddress:
+		l.warn("%s is no pod or node that could be found. If the caller's address can change, write its network instead.", who)
+	default:
+		l.warn("%s came with no sidecar, so only its address lets it in. Its next pod will be refused, and whoever gets %s let in. Mesh it.", who, some(admitted))
+	}
+}
+
+// admit adds the caller, unless the list in force refuses it.
+func (l *allowList) admit(c *caller, who string) (admitted bool) {
+	current := l.inForce.Allow()
+	if current == nil || c.in(&current.Callers) {
+		c.addTo(&l.Callers)
+		l.note("Allows %s.", who)
+		return true
+	}
+	for _, rule := range current.Rules {
+		if len(rule.HTTP)+len(rule.GRPC) > 0 && c.in(&rule.Callers) {
+			c.addTo(&l.copyOf(&rule).Callers)
+			admitted = true
+		}
+	}
+	if admitted {
+		l.note("Allows %s, only the requests that it may make now. Those rules are copies, so later edits belong here too.", who)
+	}
+	return admitted
+}
+
+func (l *allowList) copyOf(rule *inboundpolicy.AllowRule) *v1alpha1.AllowRule {
+	i := slices.IndexFunc(l.Rules, func(r v1alpha1.AllowRule) bool {
+		return reflect.DeepEqual(r.HTTP, rule.HTTP) && reflect.DeepEqual(r.GRPC, rule.GRPC)
+	})
+	if i < 0 {
+		i, l.Rules = len(l.Rules), append(l.Rules, v1alpha1.AllowRule{HTTP: rule.HTTP, GRPC: rule.GRPC})
+	}
+	return &l.Rules[i]
+}
+
+func (l *allowList) isEmpty() bool { return len(l.admitted) == 0 && !l.unmeshed }
+
+// finish says who else gets in with the accounts, and checks that the API server will take the list.
+func (l *allowList) finish(namespace string) error {
+	var sharing []string
+	for _, e := range l.admitted {
+		for _, pod := range l.inventory.byNamespace[e.From.Namespace] {
+			if other := workloadOf(pod); pod.Spec.ServiceAccountName == e.Account && isMeshed(pod) &&
+				!slices.ContainsFunc(l.admitted, func(seen *Edge) bool { return seen.From == other }) {
+				sharing = append(sharing, other.label(namespace))
+			}
+		}
+	}
+	if len(sharing) > 0 {
+		l.warn("Also allows workloads that were not seen, but share a caller's service account: %s.", some(sortedSet(sharing)))
+	}
+	tooLong := func(c v1alpha1.Callers) bool { return max(len(c.ServiceAccounts), len(c.CIDRs)) > maxCallers }
+	if tooLong(l.Callers) || len(l.Rules) > maxRules || slices.ContainsFunc(l.Rules, func(r v1alpha1.AllowRule) bool { return tooLong(r.Callers) }) {
+		return fmt.Errorf("a port needs more than %d callers or %d rules: allow namespaces or networks by hand", maxCallers, maxRules)
+	}
+	return nil
+}
+
+func policyNames(policies []*inboundpolicy.Policy) string {
+	return "InboundPolicy " + strings.Join(inboundpolicy.Names(policies), ", ")
+}

@@ -1,0 +1,145 @@
+package edges
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
+)
+
+// The colours of edges. Their labels and dashes say the same, for those who cannot tell colours apart.
+const (
+	plaintextColour = "#d97706"
+	deniedColour    = "#dc2626"
+)
+
+// nodes are a diagram's parties in order. Each goes by its index, so that no name is ever syntax.
+type nodes []Party
+
+func (g *Graph) nodes() (all nodes) {
+	for _, e := range g.Edges {
+		all = append(all, e.From, e.To)
+	}
+	slices.SortFunc(all, Party.compare)
+	return slices.Compact(all)
+}
+
+func (n nodes) id(p Party) string {
+	i, _ := slices.BinarySearchFunc(n, p, Party.compare)
+	return fmt.Sprint("n", i)
+}
+
+// byNamespace begins with the parties that have none.
+func (n nodes) byNamespace() iter.Seq2[string, nodes] {
+	return func(yield func(string, nodes) bool) {
+		for len(n) > 0 {
+			end := 1
+			for end < len(n) && n[end].Namespace == n[0].Namespace {
+				end++
+			}
+			if !yield(n[0].Namespace, n[:end]) {
+				return
+			}
+			n = n[end:]
+		}
+	}
+}
+
+// caption is such as "8080 plaintext, 3 denied".
+func (e *Edge) caption() string {
+	text := fmt.Sprint(e.Port, " ", e.encryption())
+	if denied := e.denied(); denied > 0 {
+		text += fmt.Sprintf(", %d denied", denied)
+	}
+	return text
+}
+
+func (e *Edge) colour() string {
+	switch {
+	case len(e.Denials) > 0:
+		return deniedColour
+	case !e.Secured:
+		return plaintextColour
+	default:
+		return ""
+	}
+}
+
+// Mermaid is the graph as a flowchart.
+func (g *Graph) Mermaid() string {
+	var out strings.Builder
+	out.WriteString("flowchart LR\n")
+	all := g.nodes()
+	for namespace, parties := range all.byNamespace() {
+		indent, end := "  ", ""
+		if namespace != "" {
+			fmt.Fprintf(&out, "  subgraph around_%s[%s]\n", all.id(parties[0]), mermaidText(namespace))
+			indent, end = "    ", "  end\n"
+		}
+		for _, p := range parties {
+			fmt.Fprintf(&out, "%s%s[%s]\n", indent, all.id(p), mermaidText(p.label(namespace)))
+		}
+		out.WriteString(end)
+	}
+	for i, e := range g.Edges {
+		arrow := "-->"
+		if !e.Secured {
+			arrow = "-.->"
+		}
+		fmt.Fprintf(&out, "  %s %s|\"%s\"| %s\n", all.id(e.From), arrow, e.caption(), all.id(e.To))
+		if colour := e.colour(); colour != "" {
+			fmt.Fprintf(&out, "  linkStyle %d stroke:%s\n", i, colour)
+		}
+	}
+	return out.String()
+}
+
+// mermaidText quotes a label. Mermaid reads HTML, Markdown, icons and directives even inside quotes,
+// so all but the characters of ordinary names become its entity codes.
+func mermaidText(text string) string {
+	var out strings.Builder
+	for _, r := range term.Text(text) {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-./", r) {
+			out.WriteRune(r)
+		} else {
+			fmt.Fprintf(&out, "#%d;", r)
+		}
+	}
+	return `"` + out.String() + `"`
+}
+
+// DOT is the graph for Graphviz.
+func (g *Graph) DOT() string {
+	var out strings.Builder
+	out.WriteString("digraph edges {\n  rankdir=LR\n  node [shape=box]\n")
+	all := g.nodes()
+	for namespace, parties := range all.byNamespace() {
+		indent, end := "  ", ""
+		if namespace != "" {
+			fmt.Fprintf(&out, "  subgraph cluster_%s {\n    label=%s\n", all.id(parties[0]), dotText(namespace))
+			indent, end = "    ", "  }\n"
+		}
+		for _, p := range parties {
+			fmt.Fprintf(&out, "%s%s [label=%s]\n", indent, all.id(p), dotText(p.label(namespace)))
+		}
+		out.WriteString(end)
+	}
+	for _, e := range g.Edges {
+		fmt.Fprintf(&out, "  %s -> %s [label=%s", all.id(e.From), all.id(e.To), dotText(e.caption()))
+		if !e.Secured {
+			out.WriteString(", style=dashed")
+		}
+		if colour := e.colour(); colour != "" {
+			fmt.Fprintf(&out, ", color=%q", colour)
+		}
+		out.WriteString("]\n")
+	}
+	return out.String() + "}\n"
+}
+
+// dotEscapes has the ampersand because Graphviz reads HTML's entities in plain labels too.
+var dotEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;")
+
+func dotText(text string) string { return `"` + dotEscapes.Replace(term.Text(text)) + `"` }

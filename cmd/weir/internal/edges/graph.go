@@ -1,0 +1,225 @@
+package edges
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/internal/debugapi"
+	"github.com/weirmesh/weir/internal/mesh"
+)
+
+// maxNamed is how many things a sentence lists before it counts the rest.
+const maxNamed = 5
+
+// Filter chooses edges. Its zero value takes all.
+type Filter struct {
+	// Since leaves out the edges and denials that were last seen longer ago.
+	Since time.Duration
+	// Only must name one of an edge's ends, unless it is zero, and none of Exclude may.
+	Only              Pattern
+	Exclude           []Pattern
+	Denied, Plaintext bool
+}
+
+func (f *Filter) takes(e *Edge) bool {
+	return (f.Only == Pattern{} || e.involves(f.Only)) && !slices.ContainsFunc(f.Exclude, e.involves) &&
+		(!f.Denied || len(e.Denials) > 0 || e.Audited > 0) && (!f.Plaintext || !e.Secured)
+}
+
+// Graph is who calls whom, and how much of that is known.
+type Graph struct {
+	// Time is the latest of the sidecars' clocks.
+	Time time.Time `json:"time,omitzero"`
+	// Namespace is empty for the whole mesh.
+	Namespace string  `json:"namespace,omitempty"`
+	Edges     []*Edge `json:"edges"`
+	Sidecars  []Watch `json:"sidecars"`
+	// Unmeshed has the workloads with a pod that has no sidecar, and Skipping those with traffic that skips it.
+	Unmeshed []Party `json:"unmeshed"`
+	Skipping []Party `json:"skipping"`
+
+	evidence *Evidence
+	filter   Filter
+}
+
+// Watch is how much one sidecar knows.
+type Watch struct {
+	Pod      string `json:"pod"`
+	Workload Party  `json:"workload"`
+	// Unreadable says why nothing is known, and the fields below are then zero.
+	Unreadable string    `json:"unreadable,omitempty"`
+	Since      time.Time `json:"since,omitzero"`
+	Restarts   int32     `json:"restarts,omitempty"`
+	// LostCallers says that it has served callers which it does not list, and LostPlaintext that an
+	// edge which it does not list is plaintext, or may be. Lost says that any is not listed.
+	Lost          bool `json:"lost,omitempty"`
+	LostCallers   bool `json:"lostCallers,omitempty"`
+	LostPlaintext bool `json:"lostPlaintext,omitempty"`
+
+	watched time.Duration
+}
+
+// NewGraph fails if the filter names something that there is no evidence of, which would otherwise look like good news.
+func NewGraph(evidence *Evidence, filter Filter) (*Graph, error) {
+	g := &Graph{Namespace: evidence.Namespace, Edges: []*Edge{}, Unmeshed: []Party{}, Skipping: []Party{}, evidence: evidence, filter: filter}
+	var read []Sidecar
+	for _, s := range evidence.Sidecars {
+		g.Sidecars = append(g.Sidecars, s.watch(filter.Since))
+		if s.Err == nil {
+			read, g.Time = append(read, s), later(g.Time, s.Edges.Now)
+		}
+	}
+	slices.SortFunc(g.Sidecars, func(a, b Watch) int { return cmp.Compare(a.Pod, b.Pod) })
+	for _, e := range merge(read, evidence.Inventory, filter.Since) {
+		if filter.takes(e) {
+			g.Edges = append(g.Edges, e)
+		}
+	}
+	g.findUnseen()
+	if only := filter.Only; len(g.Edges) == 0 && only != (Pattern{}) &&
+		!slices.ContainsFunc(g.Sidecars, func(w Watch) bool { return only.matches(w.Workload) }) &&
+		!slices.ContainsFunc(merge(read, evidence.Inventory, 0), func(e *Edge) bool { return e.involves(only) }) {
+		return nil, fmt.Errorf("no meshed workload and no end of an edge is %q: want NAME, KIND/NAME or NAMESPACE/KIND/NAME, as weir edges shows it",
+			strings.TrimLeft(only.Namespace+"/"+only.Kind+"/"+only.Name, "/"))
+	}
+	return g, nil
+}
+
+func (s *Sidecar) watch(since time.Duration) Watch {
+	w := Watch{Pod: cluster.Name(s.Pod), Workload: workloadOf(s.Pod)}
+	if s.Err != nil {
+		w.Unreadable = s.Err.Error()
+		return w
+	}
+	w.Since, w.watched = s.Edges.Since, s.Edges.Now.Sub(s.Edges.Since)
+	for _, c := range s.Pod.Status.InitContainerStatuses {
+		if c.Name == mesh.ProxyContainer {
+			w.Restarts = c.RestartCount
+		}
+	}
+	start := s.windowStart(since)
+	lost := func(u debugapi.Usage) bool { return u.LastSeen.After(start) || since == 0 && u != debugapi.Usage{} }
+	in, out := s.Edges.UnlistedInbound, s.Edges.UnlistedOutbound
+	w.LostCallers = lost(in.Secured) || lost(in.Plaintext)
+	w.LostPlaintext = lost(in.Plaintext) || lost(out.Plaintext) || in.LastDenial.After(start)
+	w.Lost = w.LostCallers || w.LostPlaintext || lost(out.Secured)
+	return w
+}
+
+func (g *Graph) findUnseen() {
+	for party, pods := range g.evidence.Inventory.byWorkload {
+		if g.Namespace != "" && party.Namespace != g.Namespace {
+			continue
+		}
+		if slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return cluster.Sidecar(pod) == nil }) {
+			g.Unmeshed = append(g.Unmeshed, party)
+		}
+		if slices.ContainsFunc(pods, skipsSidecar) {
+			g.Skipping = append(g.Skipping, party)
+		}
+	}
+	slices.SortFunc(g.Unmeshed, Party.compare)
+	slices.SortFunc(g.Skipping, Party.compare)
+}
+
+func skipsSidecar(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.Name == mesh.InitContainer && slices.ContainsFunc(c.Args, func(arg string) bool {
+			return arg == mesh.SkipInboundFlag || arg == mesh.SkipPortsFlag || arg == mesh.SkipCIDRsFlag
+		})
+	})
+}
+
+// pods returns the names of those whose sidecar has a property.
+func (g *Graph) pods(has func(Watch) bool) (names []string) {
+	for _, w := range g.Sidecars {
+		if has(w) {
+			names = append(names, strings.TrimPrefix(w.Pod, g.Namespace+"/"))
+		}
+	}
+	return names
+}
+
+// Unreadable returns the pods whose edges are missing.
+func (g *Graph) Unreadable() []string {
+	return g.pods(func(w Watch) bool { return w.Unreadable != "" })
+}
+
+// Caveats says, a sentence each, what the graph rests on and what it cannot show.
+func (g *Graph) Caveats() (lines []string) {
+	var spans []time.Duration
+	for _, w := range g.Sidecars {
+		if w.Unreadable == "" {
+			spans = append(spans, w.watched)
+		} else {
+			lines = append(lines, w.Pod+" is left out: "+w.Unreadable)
+		}
+	}
+	if len(spans) > 0 {
+		span := slices.Compact([]string{duration.HumanDuration(slices.Min(spans)), duration.HumanDuration(slices.Max(spans))})
+		lines = append(lines, fmt.Sprintf("Read %s, watching for %s. What came before, or went through pods that are gone, is not known.",
+			count(len(spans), "sidecar"), strings.Join(span, " to ")))
+	}
+	mention := func(format string, names []string) {
+		if len(names) > 0 {
+			lines = append(lines, fmt.Sprintf(format, some(names)))
+		}
+	}
+	mention("These sidecars have restarted, and forgotten what came before: %s.", g.pods(func(w Watch) bool { return w.Restarts > 0 }))
+	mention("These sidecars had more edges than they can list, so some are missing: %s.", g.pods(func(w Watch) bool { return w.Lost }))
+	mention("Not seen: calls between pods with no sidecar, such as %s.", labelsOf(g.Unmeshed, g.Namespace))
+	mention("Not seen: the skipped ports and networks of %s.", labelsOf(g.Skipping, g.Namespace))
+	lines = append(lines, "Not seen: UDP, and most calls to hosts outside the cluster.")
+	if slices.ContainsFunc(g.Edges, func(e *Edge) bool {
+		return e.From.Kind == kindAddress || e.To.Kind == kindAddress || e.To.Kind == kindService
+	}) {
+		mention("More parties might have names if you could list %s in the whole cluster.", g.evidence.Forbidden)
+	}
+	return lines
+}
+
+// PlaintextFindings has a sentence for each reason why the edges cannot be said to be all encrypted.
+func (g *Graph) PlaintextFindings() (lines []string) {
+	for _, e := range g.Edges {
+		if !e.Secured {
+			lines = append(lines, fmt.Sprintf("%s calls %s on port %d in plaintext", e.From.label(g.Namespace), e.To.label(g.Namespace), e.Port))
+		}
+	}
+	if pods := g.Unreadable(); len(pods) > 0 {
+		lines = append(lines, "there may be plaintext at sidecars that could not be read: "+some(pods))
+	}
+	if pods := g.pods(func(w Watch) bool { return w.LostPlaintext }); len(pods) > 0 {
+		lines = append(lines, "there may be plaintext among the edges that these sidecars could not list: "+some(pods))
+	}
+	return lines
+}
+
+func labelsOf(parties []Party, namespace string) (labels []string) {
+	for _, p := range parties {
+		labels = append(labels, p.label(namespace))
+	}
+	return labels
+}
+
+// some is such as "a, b, c, d, e and 7 more".
+func some(names []string) string {
+	if len(names) <= maxNamed {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

@@ -1,0 +1,314 @@
+package edges
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/weirmesh/weir/cmd/weir/internal/rules"
+	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/debugapi"
+	"github.com/weirmesh/weir/internal/golden"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
+)
+
+func plan(t *testing.T, w *world, filter Filter, options PolicyOptions) *Plan {
+	t.Helper()
+	p, err := w.graph(t, "shop", filter).Policies(&w.setting, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+// written returns the policies of the namespace shop as text, and as read back from that.
+func written(t *testing.T, w *world, options PolicyOptions) (text string, policies []v1alpha1.InboundPolicy) {
+	t.Helper()
+	text, err := plan(t, w, Filter{}, options).YAML()
+	if err != nil || text == "" {
+		t.Fatalf("got %q, %v", text, err)
+	}
+	for document := range strings.SplitSeq(text, "\n---\n") {
+		var p v1alpha1.InboundPolicy
+		if err := yaml.UnmarshalStrict([]byte(document), &p); err != nil {
+			t.Fatalf("%v in:\n%s", err, document)
+		}
+		policies = append(policies, p)
+	}
+	return text, policies
+}
+
+func (w *world) apply(policies []v1alpha1.InboundPolicy) {
+	for _, p := range policies {
+		w.setting.Policies = append(slices.DeleteFunc(w.setting.Policies, func(old v1alpha1.InboundPolicy) bool { return old.Name == p.Name }), p)
+	}
+}
+
+// access is the paths that a caller may ask a port for: "*" for anything, and none if it is refused.
+func (w *world) access(caller, callee *pod, port uint16) (paths []string) {
+	rule := rules.NewPolicies(w.setting.Policies).InForce(rules.NewPod(&callee.Pod), false).At(port)
+	meshed, address := isMeshed(&caller.Pod), addressesOf(&caller.Pod)[0]
+	names := func(c inboundpolicy.Callers) bool {
+		return slices.ContainsFunc(c.Networks, func(n string) bool { return netip.MustParsePrefix(n).Contains(address) }) ||
+			meshed && (slices.Contains(c.Namespaces, caller.Namespace) || slices.Contains(c.Accounts, inboundpolicy.Account{Namespace: caller.Namespace, Name: caller.Spec.ServiceAccountName}))
+	}
+	switch list := rule.Allow(); {
+	case rule.Strict && !meshed:
+	case list == nil || names(list.Callers):
+		return []string{"*"}
+	default:
+		for _, r := range list.Rules {
+			if names(r.Callers) {
+				paths = append(paths, string(r.HTTP[0].Path))
+			}
+		}
+	}
+	return sortedSet(paths)
+}
+
+func TestPoliciesMatchTheGoldenFiles(t *testing.T) {
+	text, _ := written(t, shop(t), PolicyOptions{MinWatch: time.Hour})
+	golden.Check(t, "testdata/policies.golden", text)
+	text, err := plan(t, shop(t), Filter{Only: pattern(t, "cart"), Exclude: []Pattern{pattern(t, "legacy")}, Since: time.Hour}, PolicyOptions{Audit: true}).YAML()
+	if err != nil {
+		t.Fatal(err)
+	}
+	golden.Check(t, "testdata/audit.golden", text)
+}
+
+func TestPoliciesDoNotDependOnOrderOrCounts(t *testing.T) {
+	want, _ := written(t, shop(t), PolicyOptions{})
+	w := shop(t)
+	slices.Reverse(w.pods)
+	for _, p := range w.pods {
+		slices.Reverse(p.seen.Inbound)
+		p.seen.Now = now.Add(time.Hour)
+		for i := range p.seen.Inbound {
+			p.seen.Inbound[i].Requests *= 2
+		}
+	}
+	if got, _ := written(t, w, PolicyOptions{}); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
+
+func randomSpec(r *rand.Rand) string {
+	pick := func(from ...string) string { return from[r.IntN(len(from))] }
+	who := func() string {
+		return pick("serviceAccounts: [{name: web}]", "serviceAccounts: [{name: cart}, {namespace: ops, name: monitor}]", "namespaces: [ops]",
+			"namespaces: [shop]", "cidrs: [10.0.0.4/31]", "cidrs: [10.0.0.0/30]", "cidrs: [0.0.0.0/0]")
+	}
+	rule := func() string { return fmt.Sprintf("{%s, http: [{path: %s}]}", who(), pick("/a", "/b")) }
+	return pick("podSelector: {}", "podSelector: {matchLabels: {app: cart}}", "podSelector: {matchLabels: {app: web}}") +
+		pick("", "", ", ports: [80]", ", ports: [80, 81]") + pick("", "", ", mtls: Strict", ", mtls: Permissive") +
+		pick("", ", allow: {}", ", allow: {"+who()+"}", ", allow: {mode: Audit, "+who()+"}",
+			", allow: {rules: ["+rule()+", "+rule()+"]}", ", allow: {"+who()+", rules: ["+rule()+"]}")
+}
+
+// Whatever policies exist, and whatever was seen under earlier ones: a caller that was served keeps what it
+// has, nobody gains anything, and anybody else who is still let in has been warned of. A second run changes no policy.
+func TestPoliciesKeepWhatWasSeenAndWidenNothing(t *testing.T) {
+	type call struct {
+		from, to *pod
+		port     uint16
+	}
+	for seed := range uint64(200) {
+		r, w := rand.New(rand.NewPCG(seed, 0)), &world{}
+		callees := []*pod{w.meshed("shop/web", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")}
+		callers := append(callees, w.meshed("ops/monitor", "10.0.0.4"), w.unmeshed("shop/legacy", "10.0.0.5"), w.unmeshed("ops/probe", "10.0.0.6"))
+		for i := range r.IntN(4) {
+			w.policy(t, fmt.Sprint("old-", i), randomSpec(r))
+		}
+		before, served := map[call][]string{}, map[call]bool{}
+		for _, to := range callees {
+			for _, from := range callers {
+				for port := uint16(80); port <= 82; port++ {
+					c := call{from, to, port}
+					before[c] = w.access(from, to, port)
+					switch r.IntN(6) {
+					case 0, 1:
+						served[c] = true
+						to.serves(port, from, 1) // perhaps under earlier policies
+					case 2:
+						to.refuses(port, from, "earlier")
+					}
+				}
+			}
+		}
+		options := PolicyOptions{Audit: seed%4 == 0}
+		text, policies := written(t, w, options)
+		warnings := strings.Join(plan(t, w, Filter{}, options).Warnings(), "\n")
+		w.apply(policies)
+		for c, was := range before {
+			is := w.access(c.from, c.to, c.port)
+			gained := !slices.Contains(was, "*") && len(missing(is, was)) > 0
+			lost := (served[c] || options.Audit) && !slices.Equal(is, was)
+			unwarned := !served[c] && !options.Audit && is != nil && !strings.Contains(warnings, "also allows")
+			if gained || lost || unwarned || strings.Contains(text, "gets no policy") {
+				t.Fatalf("seed %d: %s to %s:%d, served %v, had %v and has %v under:\n%s", seed, c.from.Name, c.to.Name, c.port, served[c], was, is, text)
+			}
+		}
+		_, again := written(t, w, options)
+		if first, second := asYAML(t, policies), asYAML(t, again); first != second {
+			t.Fatalf("seed %d: a second run makes\n%s\nof\n%s", seed, second, first)
+		}
+	}
+}
+
+func asYAML[T any](t *testing.T, value T) string {
+	t.Helper()
+	text, err := yaml.Marshal(value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestWorkloadGetsNoPolicyOnIncompleteEvidence(t *testing.T) {
+	for want, change := range map[string]func(w *world, cart, other *pod){
+		"shop/cart-3 could not be read": func(_ *world, _, other *pod) { other.err = errNoRoute },
+		"more callers than it can list": func(_ *world, _, other *pod) { other.seen.UnlistedInbound.Secured = used(1) },
+		"watched for only 59m": func(_ *world, cart, other *pod) {
+			cart.seen.Since, other.seen.Since = ago(time.Minute), ago(59*time.Minute)
+		},
+		"different rules for port 80": func(w *world, _, other *pod) {
+			other.Labels["guarded"] = "yes"
+			w.policy(t, "one-pod", "podSelector: {matchLabels: {guarded: 'yes'}}, allow: {}")
+		},
+		"admit only some addresses of deploy/web": func(w *world, _, _ *pod) {
+			w.meshed("shop/web", "10.0.1.1")
+			w.policy(t, "zone", "podSelector: {}, allow: {cidrs: [10.0.0.0/24]}")
+		},
+		"tells its pods from those of deploy/twin": func(w *world, _, _ *pod) {
+			w.meshed("shop/twin", "10.0.0.9").Labels["app"] = "cart"
+			w.setting.Owners = w.setting.Owners[:3]
+		},
+		"more than 256 callers": func(_ *world, cart, _ *pod) {
+			for i := range 257 {
+				cart.servesAddress(80, fmt.Sprintf("2001:db8::%x", i), 1)
+			}
+		},
+	} {
+		w := &world{}
+		web, cart, other := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")
+		cart.serves(80, web, 1)
+		change(w, cart, other)
+		p := plan(t, w, Filter{}, PolicyOptions{MinWatch: time.Hour})
+		if len(p.Omitted) == 0 || !strings.Contains(p.Omitted[0], want) || len(p.documents) != 1 || p.documents[0].Name != "web-deploy-closed" {
+			t.Errorf("got %q and %d policies, want %q and only that of web", p.Omitted, len(p.documents), want)
+		}
+	}
+}
+
+func TestCallerIsLeftOutUnlessItWasServed(t *testing.T) {
+	for want, change := range map[string]func(w *world, web, cart *pod){
+		"only ever refused": func(_ *world, web, cart *pod) { cart.serves(80, web, 4).Denied = 4 },
+		"that pod is gone": func(w *world, _, cart *pod) {
+			cart.servesAddress(80, "10.0.0.7", 1)
+			w.unmeshed("shop/heir", "10.0.0.7").Status.StartTime.Time = now
+		},
+		"only its own sidecar knows": func(w *world, web, _ *pod) {
+			web.calls(debugapi.OutboundEdge{Service: w.service("shop/cart", map[string]string{"app": "cart"}), Secured: used(1)})
+		},
+	} {
+		w := &world{}
+		change(w, w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2"))
+		if p := plan(t, w, Filter{}, PolicyOptions{}); len(p.documents) != 2 || !strings.Contains(fmt.Sprint(p.documents[0].comments), want) {
+			t.Errorf("got %d policies and %v, want no port opened and %q", len(p.documents), p.documents[0].comments, want)
+		}
+	}
+}
+
+func TestSharedAccountIsWarnedOf(t *testing.T) {
+	w := &world{}
+	w.meshed("shop/cart", "10.0.0.2").serves(80, w.meshed("shop/web", "10.0.0.1"), 1)
+	w.meshed("shop/other", "10.0.0.3").Spec.ServiceAccountName = "web"
+	if got := plan(t, w, Filter{}, PolicyOptions{}).Warnings(); len(got) != 1 || !strings.Contains(got[0], "service account: deploy/other") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestPoliciesReplaceOnlyTheirOwnAndNeverLoosenThem(t *testing.T) {
+	w := &world{}
+	w.meshed("shop/cart", "10.0.0.2")
+	expect := func(why string, options PolicyOptions, want string) {
+		t.Helper()
+		_, policies := written(t, w, options)
+		if policies[0].Name != want {
+			t.Errorf("%s: got %s, want %s", why, policies[0].Name, want)
+		}
+		w.apply(policies)
+	}
+	expect("at first", PolicyOptions{Audit: true}, "cart-deploy-closed")
+	expect("enforcing what was audited", PolicyOptions{}, "cart-deploy-closed")
+	expect("auditing beside what is enforced", PolicyOptions{Audit: true}, "cart-deploy-closed.v2")
+	w.setting.Policies[0].Spec.MaxRequests = 10
+	expect("beside one that has been added to", PolicyOptions{}, "cart-deploy-closed.v2")
+	w.setting.Policies[1].Labels = nil
+	expect("beside a person's", PolicyOptions{}, "cart-deploy-closed.v3")
+
+	for _, party := range []Party{{"shop", "Deployment", strings.Repeat("a", 253)}, {"shop", "Thing", "Not a name"}} {
+		if name := (&planner{setting: &Setting{}}).freeName(party, "80"); len(validation.IsDNS1123Subdomain(name)) > 0 {
+			t.Errorf("%+v gets the name %q", party, name)
+		}
+	}
+}
+
+func TestSelectorOutlastsARolloutAndTakesNoOtherWorkload(t *testing.T) {
+	own := func(p *pod, kind, name string, labels map[string]string) {
+		p.Labels, p.OwnerReferences = labels, []metav1.OwnerReference{{APIVersion: "test/v1", Kind: kind, Name: name, Controller: new(true)}}
+	}
+	for want, change := range map[string]func(w *world, cart *pod){
+		"matchLabels: app: cart": func(_ *world, cart *pod) { cart.Labels["git-commit"] = "abc" },
+		"matchExpressions: - key: track operator: NotIn values: - canary - idle matchLabels: app: cart": func(w *world, _ *pod) {
+			for i, track := range []string{"canary", "idle"} {
+				labels := map[string]string{"app": "cart", "track": track}
+				w.unmeshed("shop/cart-"+track, "10.0.0.9").Labels = map[string]string{"app": "cart", "track": track, "pod-template-hash": "5d8"}
+				w.setting.Owners[i+1].Spec.Selector.MatchLabels, w.setting.Owners[i+1].Spec.Template.Labels = labels, labels
+			}
+			w.pods = w.pods[:2] // the second is scaled to zero
+		},
+		"matchLabels: app: cart tier: front": func(w *world, cart *pod) {
+			cart.Labels["tier"], w.setting.Owners[0].Spec.Template.Labels["tier"] = "front", "front"
+			own(w.unmeshed("shop/x", "10.0.0.9"), "Task", "migrate", map[string]string{"app": "cart"})
+		},
+		"matchLabels: app.kubernetes.io/instance: eu app.kubernetes.io/name: cart": func(_ *world, cart *pod) {
+			own(cart, "Rollout", "cart", map[string]string{
+				"app.kubernetes.io/name": "cart", "app.kubernetes.io/instance": "eu", "app.kubernetes.io/version": "2", "rollouts-pod-template-hash": "a", "commit": "b",
+			})
+		},
+		"matchLabels: batch.kubernetes.io/job-name: once": func(_ *world, cart *pod) {
+			own(cart, "Job", "once", map[string]string{"batch.kubernetes.io/job-name": "once", "batch.kubernetes.io/controller-uid": "1"})
+		},
+		"its pods share no label": func(_ *world, cart *pod) {
+			own(cart, "CronJob", "nightly", map[string]string{"batch.kubernetes.io/job-name": "nightly-1", "job-name": "nightly-1", "weirmesh.io/injected": "true"})
+		},
+	} {
+		w := &world{}
+		change(w, w.meshed("shop/cart", "10.0.0.2"))
+		p := plan(t, w, Filter{}, PolicyOptions{})
+		if len(p.documents) == 0 {
+			if !strings.Contains(p.Omitted[0], want) {
+				t.Errorf("got %q, want %q", p.Omitted, want)
+			}
+		} else if got := strings.Join(strings.Fields(asYAML(t, p.documents[0].Spec.PodSelector)), " "); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestNoPoliciesAreWrittenForAControllerThatDoesNotCombineThem(t *testing.T) {
+	w := shop(t)
+	w.setting.Policies[0].Status.Conditions = []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionTrue}}
+	if _, err := w.graph(t, "shop", Filter{}).Policies(&w.setting, PolicyOptions{}); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("got %v", err)
+	}
+}
