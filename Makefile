@@ -16,8 +16,9 @@ SEED ?=
 PODS ?= 100
 KIND_CLUSTER ?= kind
 DIST = dist
-# A module of its own, as tools is.
+# Modules of their own, as tools is.
 CONFORMANCE = e2e/conformance
+COLLECTOR = e2e/collector
 
 export CGO_ENABLED := 0
 TOOLS = $(CURDIR)/.tools
@@ -78,6 +79,7 @@ vet: ## Run go vet on all code
 	go vet -tags e2e ./...
 	go -C tools vet ./...
 	go -C $(CONFORMANCE) vet -tags e2e ./...
+	go -C $(COLLECTOR) vet ./...
 
 cross: ## Check that the CLI builds for macOS and Windows, and the proxy and the agent for arm64
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/weir
@@ -89,13 +91,13 @@ clean: ## Remove what was built
 
 # image PACKAGE,USER: builds the program that the target is named for, as an image.
 define image
-	GOOS=linux GOARCH=$(ARCH) $(GO_BUILD) -o $(@D)/linux-$(ARCH)/$(basename $(@F)) $(1)
+	GOOS=linux GOARCH=$(ARCH) $(GO_BUILD) -o $(abspath $(@D))/linux-$(ARCH)/$(basename $(@F)) $(1)
 	.tools/go/mkimage -binary $(@D)/linux-$(ARCH)/$(basename $(@F)) -arch $(ARCH) -user $(2) -version '$(VERSION)' \
 		-name $(IMAGE_PREFIX)/$(basename $(@F)):$(TAG) -out $@
 endef
 
 # Go decides what is out of date, so these always run.
-.PHONY: $(IMAGE_FILES) dist/weir-testapp.tar dist/sandbox.tar mkimage
+.PHONY: $(IMAGE_FILES) dist/weir-testapp.tar dist/weir-collector.tar dist/sandbox.tar mkimage
 $(DIST)/weir-proxy.tar $(DIST)/weir-agent.tar: GO_BUILD = $(PROXY_BUILD)
 $(DIST)/weir-proxy.tar: mkimage
 	$(call image,./cmd/weir-proxy,59777)
@@ -105,6 +107,9 @@ $(DIST)/weir-agent.tar: mkimage
 	$(call image,./cmd/weir-agent,65532)
 dist/weir-testapp.tar: mkimage
 	$(call image,./e2e/testapp,65532)
+dist/weir-collector.tar: GO_BUILD = go -C $(COLLECTOR) build -ldflags '-s -w'
+dist/weir-collector.tar: mkimage
+	$(call image,.,65532)
 # The test cluster can pull nothing, so the idle test application holds its pods' namespaces open.
 dist/sandbox.tar: dist/weir-testapp.tar
 	.tools/go/mkimage -binary dist/linux-$(ARCH)/weir-testapp -arch $(ARCH) -user 65535 -name local.test/sandbox:e2e -out $@
@@ -177,6 +182,7 @@ lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and act
 	golangci-lint run ./...
 	cd tools && golangci-lint run ./...
 	cd $(CONFORMANCE) && golangci-lint run ./...
+	cd $(COLLECTOR) && golangci-lint run ./...
 	buf lint
 	buf breaking --against internal/discovery/released.binpb
 	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/control-plane e2e/cluster/node e2e/cluster/host.sh $(wildcard e2e/kernel/testdata/init)
@@ -206,6 +212,7 @@ tidy:
 	go mod tidy -diff
 	go -C tools mod tidy -diff
 	go -C $(CONFORMANCE) mod tidy -diff
+	go -C $(COLLECTOR) mod tidy -diff
 
 checksums = git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
 drift: tidy ## Fail if a generated file or a go.mod is out of date
@@ -220,6 +227,7 @@ deps-go:
 	go mod download
 	go -C tools mod download
 	go -C $(CONFORMANCE) mod download
+	go -C $(COLLECTOR) mod download
 
 ##@ On a real cluster, as root (see docs/testing.md)
 
@@ -296,13 +304,13 @@ e2e-up: deps-cluster dist/sandbox.tar ## Boot a cluster and leave it up
 	$(CLUSTER) up dist/sandbox.tar
 
 e2e-test: e2e-images ## Load fresh images into that cluster and run the tests (RUN)
-	$(CLUSTER) load $(E2E_IMAGES)
+	$(CLUSTER) load $(E2E_IMAGES) dist/weir-collector.tar
 	$(CLUSTER_TEST) -exec '$(CURDIR)/$(CLUSTER) run' ./e2e
 
 e2e-down: ## Remove that cluster
 	$(CLUSTER) down
 
-e2e-images: $(E2E_IMAGES) enforcer ## Build the images, the test application's, and the NetworkPolicy enforcer
+e2e-images: $(E2E_IMAGES) dist/weir-collector.tar enforcer ## Build the images, the test application's and collector's, and the NetworkPolicy enforcer
 
 enforcer:
 	go -C tools build -ldflags '-s -w' -o ../.tools/go/ ./enforcer

@@ -83,6 +83,7 @@ type standalone struct {
 	listen, admin, debug netip.AddrPort
 	log, access          lines
 	reload               chan os.Signal
+	tracing              *Tracing
 	stop                 context.CancelFunc
 	wait                 func() error
 }
@@ -112,7 +113,7 @@ func (s *standalone) start() {
 	ctx, s.stop = context.WithCancel(s.t.Context())
 	ended := make(chan error, 1)
 	go func() {
-		o := Observation{Debug: s.debug, AccessLog: s.access, EndpointMetrics: true}
+		o := Observation{Debug: s.debug, AccessLog: s.access, EndpointMetrics: true, Tracing: s.tracing}
 		ended <- RunStandalone(ctx, config, s.reload, o, slog.New(slog.NewTextHandler(s.log, nil)))
 	}()
 	s.wait = sync.OnceValue(func() error { return <-ended })

@@ -136,6 +136,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 	case r.URL.Query().Has("echo"):
 		reply, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxEcho))
+	case r.URL.Query().Has("via"):
+		reply, err = callOn(r)
 	case r.URL.Query().Has("head"):
 		reply, err = httputil.DumpRequest(r, false)
 	default:
