@@ -17,7 +17,7 @@ import (
 )
 
 // flushTime is how long the last spans may hold up the end of the process.
-const flushTime = time.Second
+const flushTime = 2 * time.Second
 
 // Tracing says where spans go, and whose they are.
 type Tracing struct {
