@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -109,16 +110,38 @@ func TestCLI(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Connect(t)
 	ns := cluster.MeshedNamespace()
+	// This adds to the sidecars what the injector does not, which weir check must not take for an old setting.
+	ns.Apply("{apiVersion: v1, kind: LimitRange, metadata: {name: disk}, spec: {limits: [{type: Container, default: {ephemeral-storage: 1Gi}}]}}")
 	servers, clients := ns.Server("cart", 2), ns.Client("web")
-	applyPolicy(ns, "cart", "targetRefs: [{name: cart}], balancer: {algorithm: RoundRobin}")
 	weir := buildCLI(t, ns.Name)
 	// A user who may see the pods, but may not forward ports.
 	ns.Kubectl("create", "role", "viewer", "--verb", "get,list", "--resource", "pods,deployments")
 	ns.Kubectl("create", "rolebinding", "viewer", "--role", "viewer", "--user", "viewer")
 	ns.AwaitReady()
 	client, fast, slow := clients.Pod(), servers.Pods()[0], servers.Pods()[1]
+	load := harness.Load{URL: servers.URL("/items?token=secret"), Callers: 4, Pause: 50 * time.Millisecond}
+
+	t.Run("a slow pod that the balancer avoids", func(t *testing.T) {
+		client, slow := ns.For(t).Pod("web"), ns.For(t).Workload("cart").Pods()[1]
+		client.Load(harness.Load{URL: load.URL, Callers: 4, Requests: 400})
+		slow.Behave("work=700ms")
+		stop := client.StartLoad(load)
+		harness.Eventually(t, "the pod to stand out", func() error {
+			if out, err := weir.command(t.Context(), "endpoints", "deploy/web").CombinedOutput(); !strings.Contains(string(out), "Slow: "+slow.Name) {
+				return fmt.Errorf("got %s, %w", out, err)
+			}
+			return nil
+		})
+		stop()
+		const took = `([6-9]\d\dms|1\.\ds)`
+		weir.expect(t, "endpoints deploy/web", 0, slow.Name+` +healthy +`+took+` SLOW +\d+s `, fast.Name+` +healthy +\S+ms +\d+s `)
+		weir.expect(t, "stat --pods --interval 1s", 0, slow.Name+`:8080 +0\.0 .* `+took+` SLOW `, `\n\nSlow: pod \S+/`+slow.Name+` took .*\n\z`)
+		weir.expect(t, "stat --interval 1s", 0, `\n\nSlow: pod `+slow.Name+` of \S+/cart:80 took `+took+`.*\n\z`)
+	})
+
+	applyPolicy(ns, "cart", "targetRefs: [{name: cart}], balancer: {algorithm: RoundRobin}")
 	slow.Behave("work=300ms")
-	stopLoad := client.StartLoad(harness.Load{URL: servers.URL("/items?token=secret"), Callers: 4, Pause: 50 * time.Millisecond})
+	stopLoad := client.StartLoad(load)
 
 	t.Run("stat", func(t *testing.T) {
 		watch := weir.follow(t, "stat --watch --interval 1s -o json")
@@ -147,6 +170,11 @@ func TestCLI(t *testing.T) {
 		weir.expect(t, "endpoints absent", 1, `"absent" not found`)
 		weir.expect(t, "__complete endpoints w", 0, "^"+client.Name+"$")
 	})
+	t.Run("routes of a Service that has none", func(t *testing.T) {
+		weir.expect(t, "routes cart --interval 1s --from "+ns.Name, 0, `^80 +- +- +\S+/cart:80 +- +[1-9]`, `has no routes`, `weir tap -n \S+ `+client.Name)
+		weir.expect(t, "routes absent", 1, `"absent" not found`)
+		weir.expect(t, "__complete routes c", 0, "^cart$")
+	})
 	t.Run("tap", func(t *testing.T) {
 		weir.expect(t, "tap deploy/web --service cart --slower 300ms --count 3 --endpoint "+slow.Status.PodIP, 0,
 			`outbound \S+/cart:80 200 \S+ endpoint=\S*`+slow.Status.PodIP+`\S+ mtls .*GET /items$`)
@@ -158,7 +186,7 @@ func TestCLI(t *testing.T) {
 	stopLoad()
 
 	t.Run("a user who may not forward ports is told so", func(t *testing.T) {
-		for _, line := range []string{"stat", "endpoints deploy/web", "tap deploy/web"} {
+		for _, line := range []string{"stat", "routes cart", "endpoints deploy/web", "tap deploy/web"} {
 			weir.expect(t, line+" --as viewer", 4, `takes the right to create pods/portforward in namespace `+ns.Name)
 		}
 		weir.expect(t, "check --pre --as viewer", 3, `may not create clusterroles`)
@@ -179,12 +207,15 @@ func TestCLI(t *testing.T) {
 	t.Run("version", func(t *testing.T) {
 		weir.expect(t, "version", 0, `^controller: .*/weir-controller:`+harness.Tag, `^sidecars: 3 of .*/weir-proxy:`+harness.Tag)
 	})
-	t.Run("inject", func(t *testing.T) { expectInjectToMatchTheWebhook(t, weir, cluster) })
+	t.Run("inject", func(t *testing.T) { // away from the LimitRange, whose annotation depends on the order of admission
+		expectInjectToMatchTheWebhook(t, cli{weir.program, cluster.For(t).MeshedNamespace().Name}, cluster)
+	})
 	t.Run("check", func(t *testing.T) {
 		ns := ns.For(t)
 		weir.expect(t, "check --pre", 0, `^ok +You may install`, `^ok +Nodes run Linux 5.4`, `^ok +Pod Security admits`)
 		weir.expect(t, "check --pre --weir-namespace elsewhere", 3, `Weir is installed in weir-system`)
 		weir.expect(t, "check --weir-namespace elsewhere", 3, `^failed +Weir is installed`, `weir check --pre`)
+		ns.Kubectl("patch", "pod", fast.Name, "--subresource", "resize", "--patch", `{"spec": {"initContainers": [{"name": "weir-proxy", "resources": {"limits": {"cpu": "2"}}}]}}`)
 		weir.expect(t, "check", 0, `\A(ok .*\n)+\z`, `Sidecars are connected`, `agent is ready: node-1, node-2$`)
 
 		// The idle test application stands in for a sidecar of another release that does not answer.
@@ -196,12 +227,27 @@ func TestCLI(t *testing.T) {
 		ns.StartPod("bare", harness.Unmeshed(), func(pod *corev1.PodTemplateSpec) { pod.Spec.SchedulerName = "none" })
 		ns.Kubectl("label", "pod", "bare", harness.InjectLabel+"-")
 		applyPolicy(ns, "stray", "targetRefs: [{name: absent}]")
+		ns.Kubectl("annotate", "pods", "--selector", "app=cart", "weirmesh.io/proxy-log-level=error")
 		ns.Pod("old")
 		weir.expect(t, "check", 3, `/bare has none\n.*rollout restart`, `/old runs \S+testapp\S+, not`, `/old cannot be reached`,
-			`servicepolicies \S+/stray: `, `3 of \d+ checks failed`)
+			`servicepolicies \S+/stray: `, `present settings\n +- deployment/cart in \S+: --log-level is \w+ and would be error\n.*rollout restart`, `3 of \d+ checks failed`)
 		weir.expect(t, "stat --interval 1s", 3, `cart:80`, `/old is left out: no answer on port 16020`)
 		weir.expect(t, "tap bare", 1, `has no sidecar`)
 	})
+}
+
+// namingGuide is a part of TestRoutes, which has Gateway API's CRDs. The caller is in another namespace than the Service.
+func namingGuide(t *testing.T, s shop) {
+	weir, caller := buildCLI(t, s.Name), s.elsewhere.Pod("client")
+	s.applySample(t, "named.yaml")
+	for _, path := range []string{"/search?work=300ms", "/items"} {
+		defer caller.StartLoad(harness.Load{URL: "http://web." + s.Name + path, Callers: 2, Pause: 20 * time.Millisecond})()
+	}
+	line, route := "routes web --interval 2s --from "+s.elsewhere.Name, `^80 +HTTPRoute \S+/web +`
+	weir.expect(t, line, 0, route+`search +\S+/web:80 +- +[1-9]\S+ +100\.00% +\d+ms SLOW .* /search/\*$`,
+		route+`checkout +\S+ +- +0\.0 .* POST /orders/\*$`, route+`rest +\S+ +- +[1-9]`, `\n\nSlow: rule search of .*\n\z`)
+	s.applySample(t, "canary.yaml")
+	weir.expect(t, line+" -o json", 0, `"rule":"0","backend":"[^"]+/web-canary:80"[^\]]*\],"weight":0\.1,"share":0[.,}]`)
 }
 
 // expectInjectToMatchTheWebhook has the API server admit a pod both as it was

@@ -75,6 +75,7 @@ func TestRoutes(t *testing.T) {
 		{"guide to redirects", redirectGuide},
 		{"guide to rewrites", rewriteGuide},
 		{"guide to gRPC", grpcGuide},
+		{"guide to naming routes", namingGuide},
 		{"guide to mirroring", mirrorGuide}, // last, since it leaves the canary failing
 	} {
 		t.Run(c.name, func(t *testing.T) {
