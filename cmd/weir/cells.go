@@ -17,7 +17,7 @@ const slowMark = " SLOW"
 
 var requestHeadings = []string{"REQ/S", "SUCCESS", "P50", "P95", "P99"}
 
-func requestCells(row *stat.Row) []string {
+func requestCells(row *stat.Served) []string {
 	percent := func(n float64) string { return strconv.FormatFloat(100*n, 'f', 2, 64) + "%" }
 	return []string{rateCell(row.Requests), known(row.Success, percent), known(row.P50, term.Seconds), known(row.P95, term.Seconds), known(row.P99, term.Seconds)}
 }

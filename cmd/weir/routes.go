@@ -127,11 +127,11 @@ func (r routesReport) String() string {
 	for i := range r.Rows {
 		row := &r.Rows[i]
 		id := cmp.Or(row.ShareID, &debugapi.ShareID{Backend: service + ":" + strconv.Itoa(row.Port)})
-		cells := requestCells(&row.Row)
+		cells := requestCells(&row.Served)
 		if row.SlowerThan != nil {
 			cells[slices.Index(requestHeadings, "P50")] += slowMark
-			notes = append(notes, fmt.Sprintf("Slow: %s to %s takes %s at the median. The others take %s.",
-				ruleName(id), id.Backend, term.Seconds(*row.P50), term.Seconds(*row.SlowerThan)))
+			notes = append(notes, fmt.Sprintf("Slow: %s takes %s at the median, at %s. The others take %s.",
+				ruleName(id), term.Seconds(*row.P50), id.Backend, term.Seconds(*row.SlowerThan)))
 		}
 		rows = append(rows, slices.Concat([]string{strconv.Itoa(row.Port), id.Route, id.Rule, id.Backend, shareCell(row)}, cells, []string{matchesCell(row)}))
 	}

@@ -135,7 +135,7 @@ func podsReport(m measurement) statReport {
 		pod := &m.pods[i]
 		for port := range peers[groupOf(pod)] {
 			if target := (stat.Target{Namespace: pod.Namespace, Name: pod.Name, Port: int(port)}); m.Unreachable[cluster.Name(pod)] == "" {
-				rows[target] = cmp.Or(rows[target], &statRow{Row: stat.Row{Target: target, Errors: map[string]float64{}}})
+				rows[target] = cmp.Or(rows[target], &statRow{Row: stat.Row{Served: stat.Served{Target: target}, Errors: map[string]float64{}}})
 				rows[target].Latest = findings[target]
 			}
 		}
@@ -165,7 +165,7 @@ func (r statReport) String() string {
 		if r.ofPods {
 			latest[0], latest[1] = latestCells(row.Latest)
 		}
-		rows = append(rows, slices.Concat([]string{row.Namespace, row.Label()}, requestCells(&row.Row),
+		rows = append(rows, slices.Concat([]string{row.Namespace, row.Label()}, requestCells(&row.Served),
 			[]string{rateCell(row.Retries), rateCell(row.Tunnels), strconv.Itoa(row.Waiting), strconv.Itoa(row.Ejected)}, latest, []string{strings.Join(causes, " ")}))
 		if row.Latest != nil && row.Latest.SlowReplies > 0 {
 			slow = append(slow, slowSentence("pod "+row.Namespace+"/"+row.Name, row.Latest))

@@ -10,7 +10,7 @@ import (
 
 // RuleRow is the traffic that one rule has sent to one backend, or that no rule has counted.
 type RuleRow struct {
-	Row
+	Served
 	// Matches is empty if the rule is no longer in force, or is no route's.
 	Matches []string `json:"matches,omitempty"`
 	// Weight is the backend's due part of a rule that has several, and Share the part that it got, if there was any request.
@@ -26,9 +26,9 @@ func ByRule(service Target, rows []Row, states map[string]*debugapi.State) []Rul
 	for _, row := range rows {
 		at := slices.IndexFunc(all, func(r RuleRow) bool { return r.Target == row.Target && row.ShareID != nil && r.id() == *row.ShareID })
 		if at >= 0 {
-			all[at].Row = row
+			all[at].Served = row.Served
 		} else if row.Requests > 0 || !slices.ContainsFunc(all, func(r RuleRow) bool { return r.Target == row.Target }) {
-			all = append(all, RuleRow{Row: row})
+			all = append(all, RuleRow{Served: row.Served})
 		}
 	}
 	slices.SortStableFunc(all, func(x, y RuleRow) int { return x.Compare(y.Target) })
@@ -73,7 +73,7 @@ func rowsOf(target Target, rule *debugapi.Rule) (rows []RuleRow) {
 	}
 	for _, b := range rule.Backends {
 		id := &debugapi.ShareID{Route: rule.Route, Rule: rule.Name, Backend: b.Name}
-		row := RuleRow{Row: Row{Target: target, ShareID: id, Errors: map[string]float64{}}, Matches: rule.Matches}
+		row := RuleRow{Served: Served{Target: target, ShareID: id}, Matches: rule.Matches}
 		if len(weights) > 1 {
 			row.Weight = new(float64(weights[b.Name]) / float64(total))
 		}

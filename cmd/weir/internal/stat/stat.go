@@ -145,17 +145,22 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 	}
 }
 
-// Row is a target's traffic. Rates are for each second, and latencies in seconds.
-type Row struct {
+// Served is a target's requests. Rates are for each second, and latencies in seconds.
+type Served struct {
 	Target
 	// ShareID is nil for the traffic that no rule has counted.
 	*debugapi.ShareID
 	Requests float64 `json:"requestRate"`
 	// Success and the quantiles are nil if there was no request.
-	Success *float64           `json:"success"`
-	P50     *float64           `json:"p50"`
-	P95     *float64           `json:"p95"`
-	P99     *float64           `json:"p99"`
+	Success *float64 `json:"success"`
+	P50     *float64 `json:"p50"`
+	P95     *float64 `json:"p95"`
+	P99     *float64 `json:"p99"`
+}
+
+// Row adds what is not counted by rule.
+type Row struct {
+	Served
 	Retries float64            `json:"retryRate"`
 	Tunnels float64            `json:"tunnelRate"`
 	Waiting int                `json:"waiting"`
@@ -187,8 +192,8 @@ func Rows(before, after map[string]*Sample) []Row {
 	for _, target := range slices.SortedFunc(maps.Keys(rates), subject.compare) {
 		c := rates[target]
 		row := Row{
-			Target: target.Target, Requests: c.requests, Retries: c.retries, Tunnels: c.tunnels, Waiting: int(c.waiting), Ejected: int(c.ejected),
-			Errors: c.errors, P50: c.quantile(0.5), P95: c.quantile(0.95), P99: c.quantile(0.99),
+			Served:  Served{Target: target.Target, Requests: c.requests, P50: c.quantile(0.5), P95: c.quantile(0.95), P99: c.quantile(0.99)},
+			Retries: c.retries, Tunnels: c.tunnels, Waiting: int(c.waiting), Ejected: int(c.ejected), Errors: c.errors,
 		}
 		if c.requests > 0 {
 			row.Success = new(max(1-c.failures/c.requests, 0))
