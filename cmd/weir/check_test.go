@@ -25,7 +25,7 @@ func TestCheckNamesEachWorkloadWithOldSettingsOnce(t *testing.T) {
 	spec := injectedSpec(t)
 	pod := func(name, annotations, spec string) string {
 		return fmt.Sprintf(`{"metadata": {"namespace": "shop", "name": "%s-5f-%s", "labels": {"pod-template-hash": "5f"}, "annotations": {%s},
-			"ownerReferences": [{"kind": "ReplicaSet", "name": "%[1]s-5f", "controller": true}]}, "spec": %[4]s}`, name[:len(name)-1], name[len(name)-1:], annotations, spec)
+			"ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "%[1]s-5f", "controller": true}]}, "spec": %[4]s}`, name[:len(name)-1], name[len(name)-1:], annotations, spec)
 	}
 	quiet := strings.Replace(spec, `"info"`, `"error"`, 1)
 	objects := installedIn("")

@@ -15,7 +15,9 @@ import (
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/cmd/weir/internal/stat"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
+	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/outlier"
+	"github.com/weirmesh/weir/internal/workload"
 )
 
 func statCommand(o *options) *cobra.Command {
@@ -103,10 +105,12 @@ func (r *statReport) namePods(ctx context.Context, client *cluster.Client) {
 
 // podsReport compares each pod with the others of its workload. One that has never been called at a port where they have gets a row too.
 func podsReport(m measurement) statReport {
-	type group struct{ namespace, kind, name string }
+	type group struct {
+		namespace string
+		workload  endpoints.Workload
+	}
 	groupOf := func(pod *corev1.Pod) group {
-		workload := cluster.WorkloadOf(pod)
-		return group{pod.Namespace, workload.Kind, workload.Name}
+		return group{pod.Namespace, workload.Of(pod)}
 	}
 	rows, peers := map[stat.Target]*statRow{}, map[group]stat.Peers[uint16, string]{}
 	for _, row := range m.rows {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/internal/inject"
+	"github.com/weirmesh/weir/internal/workload"
 )
 
 // maxValue is the longest value of a setting that is shown, since one may be a bundle of certificates.
@@ -28,8 +29,8 @@ func (w *workloads) drifted(ctx context.Context) (problems []string, _ error) {
 	seen := map[string]bool{}
 	for i := range w.pods {
 		pod := &w.pods[i]
-		workload := cluster.WorkloadOf(pod)
-		who := fmt.Sprintf("%s/%s in %s", strings.ToLower(workload.Kind), workload.Name, pod.Namespace)
+		owner := workload.Of(pod)
+		who := fmt.Sprintf("%s/%s in %s", strings.ToLower(owner.Kind), owner.Name, pod.Namespace)
 		differences, err := inject.Drift(pod, settings)
 		key := fmt.Sprint(who, differences, err)
 		if seen[key] {

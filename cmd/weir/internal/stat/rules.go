@@ -82,6 +82,12 @@ func rowsOf(target Target, rule *debugapi.Rule) (rows []RuleRow) {
 	return rows
 }
 
+// isYardstick is false for failures and for the sidecar's own answers, which may take no time and would make any server look slow.
+func (r *RuleRow) isYardstick() bool {
+	backend := r.id().Backend
+	return r.P50 != nil && r.Success != nil && *r.Success > 0.5 && backend != debugapi.None && backend != debugapi.Redirect
+}
+
 func (r *RuleRow) compareWith(all []RuleRow) {
 	var ofRule float64
 	var medians []float64
@@ -93,8 +99,7 @@ func (r *RuleRow) compareWith(all []RuleRow) {
 		if other.id().Route == r.id().Route && other.id().Rule == r.id().Rule {
 			ofRule += other.Requests
 		}
-		// What the sidecar answers itself takes no time, and would make any server look slow.
-		if backend := other.id().Backend; other != r && other.P50 != nil && backend != debugapi.None && backend != debugapi.Redirect {
+		if other != r && other.isYardstick() {
 			medians = append(medians, *other.P50)
 		}
 	}
