@@ -1,0 +1,76 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weirmesh/weir/e2e/internal/harness"
+	"github.com/weirmesh/weir/e2e/testapp/wire"
+)
+
+func TestEdgesNamesEachCallerAndWritesPoliciesThatAllowOnlyThose(t *testing.T) {
+	t.Parallel()
+	ns := harness.Connect(t).MeshedNamespace()
+	ns.Server("cart", 1, harness.Serving("-every-protocol"))
+	ns.Kubectl("create", "serviceaccount", "web")
+	webs := ns.Client("web", func(pod *corev1.PodTemplateSpec) { pod.Spec.ServiceAccountName = "web" })
+	startAsAccount(ns, "monitor")
+	startAsAccount(ns, "report")
+	legacies := ns.Server("legacy", 1, harness.Unmeshed())
+	// A user with the least rights that the docs name, in this namespace only.
+	ns.Kubectl("create", "role", "reader", "--verb", "get,list", "--resource", "pods")
+	ns.Kubectl("create", "role", "forwarder", "--verb", "create", "--resource", "pods/portforward")
+	for _, role := range []string{"reader", "forwarder"} {
+		ns.Kubectl("create", "rolebinding", role, "--role", role, "--user", "tenant")
+	}
+	weir := buildCLI(t, ns.Name)
+	ns.AwaitReady()
+	cart, web, legacy, monitor, report := ns.Pod("cart"), webs.Pod(), legacies.Pod(), ns.Pod("monitor"), ns.Pod("report")
+
+	const served, refused = "200 OK", "403 Forbidden"
+	shopping, scraping := request("cart:80"), requestLine(at(cart.Status.PodIP, wire.ControlPort), "GET /stats")
+	seen := map[*harness.Pod]harness.Dial{web: shopping, legacy: shopping, monitor: scraping}
+	for caller, dial := range seen {
+		awaitAnswer(t, caller, dial, served)
+	}
+	rows := []string{`^deploy/legacy +- +deploy/cart +8080 +plaintext `, `^deploy/web +web +deploy/cart +8080 +mtls +1 `, `^pod/monitor +monitor +deploy/cart +8081 +mtls `}
+	for _, line := range []string{"edges", "edges --as tenant"} {
+		if table := weir.expect(t, line, 0, rows...); strings.Count(table, "\n") != 1+len(rows) {
+			t.Errorf("want one row for each hop:\n%s", table)
+		}
+	}
+	weir.expect(t, "edges --require-mtls", 3, `cluster\.\nweir: deploy/legacy calls deploy/cart on port 8080 in plaintext\n\z`)
+	weir.expect(t, "edges --require-mtls --exclude legacy", 0)
+	awaitAnswer(t, web, request("legacy:80"), served)
+	weir.expect(t, "edges web --plaintext", 0, `^deploy/web +web +deploy/legacy +8080 +plaintext `)
+
+	weir.expect(t, "edges -o policies", 3, `deploy/cart gets no policy: it has been watched for only`)
+	ns.Apply(weir.expect(t, "edges -o policies --audit", 0))
+	harness.Eventually(t, "the audit list to count a new caller", func() error {
+		expectAnswer(t, report, shopping, served)
+		if cart.Metrics().Sum("weir_audited_callers_total", inbound(wire.TrafficPort, "")) == 0 {
+			return errors.New("it has counted none")
+		}
+		return nil
+	})
+	weir.expect(t, "edges --denied", 0, `^pod/report +deploy/cart +8080 +\(audit only\)`)
+
+	ns.Apply(weir.expect(t, "edges -o policies --min-watch 0 --exclude report", 0, `Warning: .*deploy/legacy came with no sidecar`))
+	awaitAnswer(t, report, shopping, refused)
+	// A port that is no Service's is reached by a tunnel, whose refusal is a reset.
+	awaitAnswer(t, web, scraping, "reset")
+	awaitAnswer(t, web, request(at(cart.Status.PodIP, wire.GRPCPort)), "reset")
+	for caller, dial := range seen {
+		expectAnswer(t, caller, dial, served)
+	}
+	expectAnswer(t, legacy, scraping, refused)
+	weir.expect(t, "edges --denied", 0,
+		`^pod/report +deploy/cart +8080 +denied +cart-deploy-8080 `, `^deploy/web +deploy/cart +8081 +denied +cart-deploy-8081 `,
+		`^deploy/web +deploy/cart +8082 +denied +cart-deploy-closed `, `^deploy/legacy +deploy/cart +8081 +plaintext_refused +cart-deploy-8081 `)
+	weir.expect(t, "edges cart -o policies --min-watch 0", 0, `pod/report is left out: InboundPolicy cart-deploy-8080 no longer allows it`)
+}
