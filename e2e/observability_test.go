@@ -3,14 +3,12 @@
 package e2e
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,7 +18,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/model"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weirmesh/weir/e2e/internal/gatewayapi"
+	"github.com/weirmesh/weir/e2e/internal/grafana"
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/testapp/wire"
 	"github.com/weirmesh/weir/internal/mesh"
@@ -37,11 +38,19 @@ func TestDashboardsShowWhatHappened(t *testing.T) {
 		{apiVersion: v1, kind: Service, metadata: {name: rpc}, spec: {selector: {app: server}, ports: [{port: 80, targetPort: %d}]}},
 		{apiVersion: weirmesh.io/v1alpha1, kind: InboundPolicy, metadata: {name: bound}, spec: {podSelector: {}, maxRequests: 100}}]}`, wire.GRPCPort))
 	server := ns.Server("server", 2, harness.Serving("-every-protocol"))
-	clients := ns.Client("client",
-		harness.WithAnnotation("weirmesh.io/proxy-endpoint-metrics", "true"), harness.WithAnnotation("weirmesh.io/proxy-access-log", "true"))
+	ns.Kubectl("create", "serviceaccount", "client")
+	clients := ns.Client("client", func(pod *corev1.PodTemplateSpec) { pod.Spec.ServiceAccountName = "client" },
+		harness.WithAnnotation("weirmesh.io/proxy-endpoint-metrics", "true"), harness.WithAnnotation("weirmesh.io/proxy-access-log", "true"),
+		harness.WithAnnotation("weirmesh.io/proxy-tracing-endpoint", "127.0.0.1:4317"), // where nothing listens
+		harness.WithAnnotation("weirmesh.io/proxy-tracing-sample-ratio", "1"))
+	ns.Server("web", 1)
+	ns.Server("legacy", 1, harness.Unmeshed())
 	prometheus := ns.StartPrometheus()
+	c.InstallRouteCRDs(gatewayapi.Standard)
 	ns.AwaitReady()
 	client, sick := clients.Pod(), server.Pods()[0]
+	site := site{ns: ns, web: ns.Workload("web").Pod(), legacy: ns.Workload("legacy").Pod(), client: client, stranger: sick}
+	site.configure(t)
 
 	statuses, drains := map[int]float64{}, 0.0
 	send := func(query string, callers, requests int) {
@@ -58,36 +67,43 @@ func TestDashboardsShowWhatHappened(t *testing.T) {
 		client.AwaitMetric("weir_drains_completed_total", toServer(ns, nil), drains)
 		return shed
 	}
-	// A cause has no series until it first occurs, and a rate needs a sample from before.
+	// A cause, a rule or a caller has no series until it first occurs, and a rate needs a sample from before.
+	site.visit(t)
 	expectNoFailure(t, client.Load(harness.Load{URL: "grpc://rpc." + ns.Name + ":80", Requests: 4}))
 	overload()
 	clear(statuses)
+	const sidecars = 4
 	start := time.Now()
-	prometheus.AwaitScrapes("weir_build_info", 3)
+	prometheus.AwaitScrapes("weir_build_info", sidecars)
 	prometheus.AwaitScrapes("weir_controller_streams", len(c.Controller().Pods()))
 
+	toLegacy := site.visit(t)
 	applyPolicy(ns, "rpc", "targetRefs: [{name: rpc}], pool: {maxConnections: 7}") // for the controller to push
 	shed := overload()
 	send("status=429", 1, 1)
 	sick.Behave("status=500")
 	send("", 1, 100)
 	send("work=3m", 1, 1) // holds the last healthy endpoint's only slot
-	prometheus.AwaitScrapes("weir_build_info", 3)
+	prometheus.AwaitScrapes("weir_build_info", sidecars)
 
 	const requests, timeouts, retries = 130, 3, 1
 	failures := statuses[http.StatusInternalServerError]
 	if statuses[http.StatusGatewayTimeout] != timeouts || shed == 0 || failures == 0 {
 		t.Fatalf("the caller got %v, want %d timeouts, some requests shed and some failures", statuses, timeouts)
 	}
-	queries := dashboardQueries(t)
+	v := view{grafana.View{
+		Dashboards: readDashboards(t), Prometheus: prometheus.Query, From: start, Chosen: map[string]string{"namespace": ns.Name},
+	}}
 	harness.Eventually(t, "the dashboards", func() error {
-		v := view{prometheus: prometheus, queries: queries, namespace: ns.Name, from: start, to: time.Now()}
+		v.To = time.Now()
+		whole, v := v, v.with("service", "server")
 		return errors.Join(
 			v.expectCount("weir-overview/Requests/A", nil, requests),
 			v.expectCount("weir-overview/Requests by service/A", model.LabelSet{"service": "server"}, requests),
 			v.expectCount("weir-service/Requests by caller/A", model.LabelSet{"pod": model.LabelValue(client.Name)}, requests),
+			v.expectCount("weir-service/Requests by calling workload/A", model.LabelSet{"workload": "client"}, requests),
 			v.expectCount("weir-service/Requests by status/A", model.LabelSet{"status_class": "5xx"}, timeouts+shed+failures),
-			v.expectCount("weir-service/Requests by serving pod/A", nil, requests+retries-shed-1), // one is still at work
+			v.with("pod", "server-.*").expectCount("weir-service/Requests by serving pod/A", nil, requests+retries-shed-1), // one is still at work
 			v.expectCount("weir-pools/Timeouts/A", model.LabelSet{"cause": "request_timeout"}, timeouts),
 			v.expectCount("weir-pools/Shed requests/A", model.LabelSet{"cause": "queue_full"}, shed),
 			v.expectCount("weir-pools/Drains/A", nil, 2),
@@ -101,107 +117,60 @@ func TestDashboardsShowWhatHappened(t *testing.T) {
 			v.expect("weir-pools/Endpoints by health/A", model.LabelSet{"state": "ejected"}, 1, 1),
 			v.expect("weir-pools/Callers that keep an endpoint out/A",
 				model.LabelSet{"endpoint_address": model.LabelValue(strings.TrimPrefix(sick.URL(""), "http://"))}, 1, 1),
-			v.expect("weir-health/Sidecars by version/A", nil, 3, 3),
-			v.expect("weir-health/Mutual TLS/A", nil, 1, 1),
-			v.expectDataEverywhere(),
+			v.expect("weir-health/Sidecars by version/A", nil, sidecars, sidecars),
+			v.with("pod", "server-.*").expect("weir-health/Mutual TLS/A", nil, 1, 1),
+			v.expect("weir-health/Agents/A", nil, 1, math.Inf(1)),
+			v.expect("weir-health/Spans dropped/A", model.LabelSet{"reason": "export_failed"}, math.SmallestNonzeroFloat64, math.Inf(1)),
+			v.expectCount("weir-health/Spans exported/A", nil, 0),
+			site.expectShown(whole, toLegacy),
+			whole.Check(),
 		)
 	})
-	t.Logf("%d queries return data, after replies of %v", len(queries), statuses)
+	t.Logf("every query returns data, after replies of %v", statuses)
+	expectFaultsAreFound(t, v.View)
 
 	if log := client.Logs(mesh.ProxyContainer); !strings.Contains(log, `"status":429`) {
 		t.Errorf("the access log lacks the request that got 429:\n%s", log)
 	}
-	expectDocumentedMetrics(t, client.Metrics(), sick.Metrics(), c.Controller().Pods()[0].Metrics())
+	expectDocumentedMetrics(t, client.Metrics(), site.web.Metrics(), sick.Metrics(), c.Controller().Pods()[0].Metrics())
 }
 
-// dashboardQueries returns those of the chart's panels, as "uid/title/refId",
-// and of its variables.
-func dashboardQueries(t *testing.T) map[string]string {
+func readDashboards(t *testing.T) grafana.Dashboards {
 	t.Helper()
-	files, err := filepath.Glob(harness.Path("charts/weir/dashboards/*.json"))
+	all, err := grafana.Read(harness.Path("charts/weir/dashboards"))
 	if err != nil {
 		t.Fatal(err)
-	}
-	labelValues := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`)
-	queries := map[string]string{}
-	for _, file := range files {
-		var dashboard struct {
-			UID    string
-			Panels []struct {
-				Title   string
-				Targets []struct{ RefID, Expr string }
-			}
-			Templating struct {
-				List []struct{ Name, Type, Query string }
-			}
-		}
-		text, err := os.ReadFile(file)
-		if err := errors.Join(err, json.Unmarshal(text, &dashboard)); err != nil {
-			t.Fatal(err)
-		}
-		for _, panel := range dashboard.Panels {
-			for _, target := range panel.Targets {
-				name := dashboard.UID + "/" + panel.Title + "/" + target.RefID
-				if queries[name] != "" {
-					t.Errorf("two queries are named %s", name)
-				}
-				queries[name] = target.Expr
-			}
-		}
-		for _, v := range dashboard.Templating.List {
-			if v.Type == "query" {
-				queries[dashboard.UID+"/$"+v.Name] = labelValues.ReplaceAllString(v.Query, `count by ($2) ($1) unless on ($2) vector(0)`)
-			}
-		}
-	}
-	return queries
-}
-
-// A view fills in the dashboards' variables, as Grafana would. Rates are over all of its time.
-type view struct {
-	prometheus *harness.Prometheus
-	queries    map[string]string
-	namespace  string
-	from, to   time.Time
-}
-
-func (v view) query(name, service string) (model.Vector, error) {
-	got, err := v.prometheus.Query(strings.NewReplacer("$namespace", v.namespace, "$service", service, "$pod", ".*",
-		"$__rate_interval", fmt.Sprint(v.to.Sub(v.from).Milliseconds(), "ms")).Replace(v.queries[name]), v.to)
-	got = slices.DeleteFunc(got, func(s *model.Sample) bool { return math.IsNaN(float64(s.Value)) })
-	if err == nil && len(got) == 0 {
-		err = fmt.Errorf("%s has no data: %s", name, v.queries[name])
-	}
-	return got, err
-}
-
-func (v view) expectDataEverywhere() (all error) {
-	for name := range v.queries {
-		_, err := v.query(name, ".+")
-		all = errors.Join(all, err)
 	}
 	return all
 }
 
-// expect adds up the series that have the labels, for the Service "server".
+type view struct{ grafana.View }
+
+func (v view) with(variable, value string) view {
+	v.Chosen = maps.Clone(v.Chosen)
+	v.Chosen[variable] = value
+	return v
+}
+
+// expect adds up the series that have the labels, of which there must be one.
 func (v view) expect(name string, labels model.LabelSet, least, most float64) error {
-	got, err := v.query(name, "server")
-	var sum float64
+	got, err := v.Result(name)
+	sum, found := 0.0, false
 	for _, s := range got {
 		if has := model.LabelSet(s.Metric); has.Merge(labels).Equal(has) {
-			sum += float64(s.Value)
+			sum, found = sum+float64(s.Value), true
 		}
 	}
-	if err == nil && (sum < least || sum > most) {
-		err = fmt.Errorf("%s%v is %v, want %v to %v, from %v", name, labels, sum, least, most, got)
+	if !found || sum < least || sum > most {
+		return errors.Join(fmt.Errorf("%s%v is %v, want %v to %v, from %v", name, labels, sum, least, most, got), err)
 	}
-	return err
+	return nil
 }
 
 // expectCount is for a rate of n events in the view's time. Prometheus extends
 // the slope between the first and last samples to the ends, which adds a little.
 func (v view) expectCount(name string, labels model.LabelSet, n float64) error {
-	rate := n / v.to.Sub(v.from).Seconds()
+	rate := n / v.To.Sub(v.From).Seconds()
 	return v.expect(name, labels, rate*0.999, rate*1.15)
 }
 
@@ -221,7 +190,8 @@ func expectDocumentedMetrics(t *testing.T, scrapes ...harness.Metrics) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	labelNames := strings.NewReplacer("traffic", "direction port service service_namespace", "`", "", ",", "")
+	labelNames := strings.NewReplacer("traffic", "direction port service service_namespace",
+		"caller", "direction port caller_namespace caller_account caller_workload secured", "`", "", ",", "")
 	for _, row := range regexp.MustCompile("(?m)^\\| `(weir_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
 		family := exported[row[1]]
 		if family == nil {

@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.service_namespace }}/{{ $labels.service }} fail."
           runbook_url: docs/runbook.md#weirservicefailing
-      # These leave no 5xx: a TCP connection that fails, a reply that breaks off, a caller that is denied.
+      # These leave no 5xx: a TCP connection that fails, and a caller that is denied.
       - alert: WeirConnectionsFailing
         expr: |
           (sum by (service_namespace, service) (rate(weir_errors_total{direction="outbound", service!="", cause!~"queue_.+|caller_left|peer_busy|request_timeout|bad_request"}[5m])) > 0.05)
@@ -115,6 +115,33 @@ groups:
         annotations:
           summary: "The sidecar of {{ $labels.namespace }}/{{ $labels.pod }} has ended a connection because of a bug."
           runbook_url: docs/runbook.md#weirsidecarpanicked
+      # One alert for each reason, since a collector that is down affects every pod.
+      - alert: WeirSpansDropped
+        expr: |
+          sum by (reason) (rate(weir_spans_dropped_total[5m]))
+            / scalar(sum(rate(weir_spans_dropped_total[5m])) + sum(rate(weir_spans_exported_total[5m])))
+            > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the sidecars' spans are dropped: {{ $labels.reason }}."
+          runbook_url: docs/runbook.md#weirspansdropped
+  - name: weir-agent
+    rules:
+      - alert: WeirAgentWithoutAPIServer
+        expr: weir_agent_watching == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node agent {{ $labels.pod }} hears of no new pods, so meshed pods cannot start on its node."
+          runbook_url: docs/runbook.md#weiragentwithoutapiserver
+      - alert: WeirAgentFailing
+        expr: rate(weir_agent_install_failures_total[5m]) > 0 and weir_agent_pods_starting > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node agent {{ $labels.pod }} keeps failing to install a pod's rules, so that pod cannot start."
+          runbook_url: docs/runbook.md#weiragentfailing
   - name: weir-controller
     rules:
       - alert: WeirControllerDown

@@ -51,10 +51,12 @@ func durations(name, low, high string, slow int) []series {
 }
 
 const (
-	sidecarExpiry    = "weir_certificate_expiration_timestamp_seconds"
-	controllerExpiry = "weir_controller_certificate_expiration_timestamp_seconds"
-	leading          = "leader_election_master_status"
-	day              = 86400
+	sidecarExpiry     = "weir_certificate_expiration_timestamp_seconds"
+	controllerExpiry  = "weir_controller_certificate_expiration_timestamp_seconds"
+	leading           = "leader_election_master_status"
+	exported, dropped = "weir_spans_exported_total", "weir_spans_dropped_total"
+	installFailures   = "weir_agent_install_failures_total"
+	day               = 86400
 )
 
 // cases are evaluated at 20 minutes, which is 1200 by the clock.
@@ -142,6 +144,31 @@ var cases = map[string]struct{ firing, quiet [][]series }{
 		firing: [][]series{{{"weir_panics_total{" + pod + "}", "0+0x14 1+0x5"}}},
 		quiet:  [][]series{{gauge("weir_panics_total", pod, 3)}},
 	},
+	"WeirSpansDropped": {
+		firing: [][]series{
+			{counter(exported, pod, 94), counter(dropped, pod+`, reason="queue_full"`, 6), counter(dropped, pod+`, reason="rejected"`, 0)},
+			{
+				counter(exported, pod, 0), counter(dropped, pod+`, reason="export_failed"`, 1),
+				counter(exported, `pod="other"`, 0), counter(dropped, `pod="other", reason="export_failed"`, 1),
+			},
+		},
+		quiet: [][]series{
+			{counter(exported, pod, 96), counter(dropped, pod+`, reason="queue_full"`, 4)},
+			{counter(exported, pod, 0), counter(dropped, pod+`, reason="queue_full"`, 0)},
+			{counter(exported, pod, 0), {dropped + "{" + pod + `, reason="export_failed"}`, "0+0x10 100+100x9"}},
+		},
+	},
+	"WeirAgentWithoutAPIServer": {
+		firing: [][]series{{gauge("weir_agent_watching", pod, 0), gauge("weir_agent_watching", `pod="other"`, 1)}},
+		quiet:  [][]series{{{"weir_agent_watching{" + pod + "}", "1+0x16 0+0x3"}}},
+	},
+	"WeirAgentFailing": {
+		firing: [][]series{{counter(installFailures, pod, 1), gauge("weir_agent_pods_starting", pod, 1)}},
+		quiet: [][]series{
+			{{installFailures + "{" + pod + "}", "0+0x14 9+0x5"}, gauge("weir_agent_pods_starting", pod, 1)},
+			{counter(installFailures, pod, 1), gauge("weir_agent_pods_starting", pod, 0)},
+		},
+	},
 	"WeirControllerWithoutLeader": {
 		firing: [][]series{{gauge(leading, `name="weir-controller"`, 0), gauge(leading, `name="another"`, 1)}},
 		quiet:  [][]series{{gauge(leading, `name="weir-controller", pod="a"`, 0), gauge(leading, `name="weir-controller", pod="b"`, 1)}},
@@ -193,7 +220,6 @@ func rules(t *testing.T) (all []rule) {
 }
 
 func TestEachAlertFiresAndStaysQuiet(t *testing.T) {
-	promtool := testenv.NeedProgram(t, "promtool")
 	file, err := filepath.Abs(chart + "/alerts.yaml")
 	must(t, err)
 	suite := fmt.Sprintf("rule_files: [%q]\ntests:\n", file)
@@ -219,7 +245,13 @@ func TestEachAlertFiresAndStaysQuiet(t *testing.T) {
 			add(input, named, 1)
 		}
 	}
-	path := filepath.Join(t.TempDir(), "suite.yaml")
+	runSuite(t, suite)
+}
+
+// runSuite runs a file of promtool's tests.
+func runSuite(t *testing.T, suite string) {
+	t.Helper()
+	promtool, path := testenv.NeedProgram(t, "promtool"), filepath.Join(t.TempDir(), "suite.yaml")
 	must(t, os.WriteFile(path, []byte(suite), 0o600))
 	if out, err := exec.CommandContext(t.Context(), promtool, "test", "rules", path).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
@@ -228,14 +260,14 @@ func TestEachAlertFiresAndStaysQuiet(t *testing.T) {
 
 // The cluster test holds docs/metrics.md against what is exported.
 func TestEachAlertHasARunbookEntryAndUsesDocumentedMetrics(t *testing.T) {
-	runbook, metrics := read(t, "../../docs/runbook.md"), read(t, "../../docs/metrics.md")
+	runbook, metrics := read(t, "../../docs/runbook.md"), read(t, "../../docs/metrics.md")+read(t, "../../docs/agent.md")
 	for _, r := range rules(t) {
 		if url := r.Annotations["runbook_url"]; url != "docs/runbook.md#"+strings.ToLower(r.Alert) || !strings.Contains(runbook, "\n## "+r.Alert+"\n") {
 			t.Errorf("%s has no entry at %s", r.Alert, url)
 		}
 		for _, name := range regexp.MustCompile(`weir_\w+`).FindAllString(r.Expr, -1) {
 			if !strings.Contains(metrics, "\n| `"+strings.TrimSuffix(name, "_bucket")+"` |") {
-				t.Errorf("%s uses %s, which docs/metrics.md lacks", r.Alert, name)
+				t.Errorf("%s uses %s, which is not documented", r.Alert, name)
 			}
 		}
 	}

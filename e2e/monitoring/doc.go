@@ -1,3 +1,3 @@
-// Package monitoring tests the chart's alerts and its objects for Prometheus
+// Package monitoring tests the chart's alerts and dashboards, and its objects for Prometheus
 // and Grafana, with promtool and Helm and no cluster.
 package monitoring

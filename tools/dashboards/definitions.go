@@ -4,26 +4,29 @@ import "github.com/grafana/grafana-foundation-sdk/go/units"
 
 // Links and bookmarks depend on these.
 const (
-	overviewUID = "weir-overview"
-	serviceUID  = "weir-service"
-	poolsUID    = "weir-pools"
-	healthUID   = "weir-health"
+	overviewUID   = "weir-overview"
+	routesUID     = "weir-routes"
+	callersUID    = "weir-callers"
+	encryptionUID = "weir-encryption"
+	serviceUID    = "weir-service"
+	poolsUID      = "weir-pools"
+	healthUID     = "weir-health"
 )
 
 var goldenSignals = row{"Now", []panel{{
-	title: "Requests", unit: units.RequestsPerSecond, figure: true,
+	title: "Requests", unit: units.RequestsPerSecond, form: figure,
 	description: "Requests from meshed callers. Each counts once, however many attempts it took.",
 	queries:     one("requests", rate("", "weir_requests_total", toService)),
 }, {
-	title: "Success", unit: units.PercentUnit, figure: true,
-	description: "The share of requests whose caller got a reply that was not a 5xx.",
+	title: "Success", unit: units.PercentUnit, form: figure,
+	description: "The share of requests whose caller got a whole reply that was not a 5xx.",
 	queries:     one("success", "1 - "+failureShare("", toService)),
 }, {
-	title: "Latency, p99", unit: units.Seconds, figure: true,
+	title: "Latency, p99", unit: units.Seconds, form: figure,
 	description: "From a request's head to its reply's head, with queueing and retries.",
 	queries:     one("p99", quantile(.99, "", "weir_request_duration_seconds", toService)),
 }, {
-	title: "Saturation", unit: units.PercentUnit, figure: true,
+	title: "Saturation", unit: units.PercentUnit, form: figure,
 	description: "Connections in use against pool.maxConnections, in the fullest pool of any caller. At 100% requests queue.",
 	queries:     one("saturation", saturation("", "weir_pool_connections", toService+inUse, "weir_pool_max_connections")),
 }}}
@@ -38,13 +41,13 @@ var overview = definition{
 		queries:     one(serviceName, top(rate(byService, "weir_requests_total", toService))),
 	}, {
 		title: "Failures by service", unit: units.PercentUnit, links: serviceLinks,
-		description: "The share of requests that ended in a 5xx or with no reply.",
+		description: "The share of requests that ended in a 5xx, a broken reply or no reply.",
 		queries:     one(serviceName, top(failureShare(byService, toService))),
 	}, {
 		title: "Latency by service, p99", unit: units.Seconds, links: serviceLinks,
 		description: "As callers see it, with queueing and retries.",
 		queries:     one(serviceName, top(quantile(.99, byService, "weir_request_duration_seconds", toService))),
-	}}}, {"Protection: the ten highest", []panel{{
+	}}}, {"Who calls whom, narrowed by namespace and not by service", []panel{serviceMap}}, {"Protection: the ten highest", []panel{{
 		title: "Weir's errors by service", unit: units.RequestsPerSecond, links: serviceLinks,
 		description: "Requests and connections that a sidecar itself failed. docs/troubleshooting.md explains each cause. Empty until there is one.",
 		queries:     one(serviceName+" {{cause}}", top(rate(byService+", cause", "weir_errors_total", toService))),
@@ -65,7 +68,7 @@ var perService = definition{
 	variables:   []variable{namespaces, services, pods},
 	rows: []row{goldenSignals, {"As meshed callers see it", []panel{{
 		title: "Requests by status", unit: units.RequestsPerSecond,
-		description: `By the status that the caller got. "none" is a request with no reply, as when its caller left.`,
+		description: `By the status that the caller got. A reply that broke off is a 5xx. "none" is a request with no reply, as when its caller left.`,
 		queries:     one("{{status_class}}", rate("status_class", "weir_requests_total", toService)),
 	}, {
 		title: "Latency", unit: units.Seconds,
@@ -76,12 +79,16 @@ var perService = definition{
 		description: "Failures that a sidecar made itself; any other 5xx is the service's own. docs/troubleshooting.md explains each cause. Empty until there is one.",
 		queries:     one("{{cause}}", rate("cause", "weir_errors_total", toService)),
 	}}}, {"Callers: the ten highest", []panel{{
+		title: "Requests by calling workload", unit: units.RequestsPerSecond, links: workloadLinks,
+		description: "The meshed workloads that call the service.",
+		queries:     one(workloadName, top(perWorkload("", rate(byPod, "weir_requests_total", toService), everyWorkload))),
+	}, {
 		title: "Requests by caller", unit: units.RequestsPerSecond, links: podLinks,
 		description: "The meshed pods that call the service.",
 		queries:     one(podName, top(rate(byPod, "weir_requests_total", toService))),
 	}, {
 		title: "Failures by caller", unit: units.PercentUnit, links: podLinks,
-		description: "The share of requests that ended in a 5xx or with no reply. If one caller stands out, look at it or its node.",
+		description: "The share of requests that ended in a 5xx, a broken reply or no reply. If one caller stands out, look at it or its node.",
 		queries:     one(podName, top(failureShare(byPod, toService))),
 	}, {
 		title: "Latency by caller, p99", unit: units.Seconds, links: podLinks,
@@ -93,7 +100,7 @@ var perService = definition{
 		queries:     one(podName, top(rate(byPod, "weir_requests_total", intoPods))),
 	}, {
 		title: "Failures by serving pod", unit: units.PercentUnit, links: podLinks,
-		description: "The share that ended in a 5xx or with no reply, including those that a caller's retry then mended.",
+		description: "The share that ended in a 5xx, a broken reply or no reply, including those that a caller's retry then mended.",
 		queries:     one(podName, top(failureShare(byPod, intoPods))),
 	}, {
 		title: "Latency by serving pod, p99", unit: units.Seconds, links: podLinks,
@@ -198,7 +205,12 @@ var pools = definition{
 		queries:     one(endpointName, top(share(rate(byEndpoint, "weir_endpoint_failures_total", toService), rate(byEndpoint, "weir_endpoint_attempts_total", toService)))),
 	}, {
 		title: "Latency by endpoint", unit: units.Seconds,
-		description: "The balancers' estimate, averaged over callers.",
-		queries:     one(endpointName, top("avg by ("+byEndpoint+") (weir_endpoint_latency_seconds{"+toService+"})")),
+		description: "The mean time to a reply's head, as callers measured it.",
+		queries: one(endpointName, top(share(
+			rate(byEndpoint, "weir_endpoint_reply_seconds_sum", toService), rate(byEndpoint, "weir_endpoint_reply_seconds_count", toService)))),
+	}, {
+		title: "Latest reply by endpoint", unit: units.Seconds,
+		description: "What its latest reply took, in the caller where that is longest. It shows a slow endpoint that the balancers now avoid.",
+		queries:     one(endpointName, top("max by ("+byEndpoint+") (weir_endpoint_last_reply_seconds{"+toService+"})")),
 	}}}},
 }

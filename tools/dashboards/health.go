@@ -4,23 +4,22 @@ import "github.com/grafana/grafana-foundation-sdk/go/units"
 
 var health = definition{
 	uid: healthUID, title: "Weir / Proxies and control plane",
-	description: "Whether Weir itself is well. The variables choose sidecars; the controller's panels are for the whole mesh.",
-	variables:   []variable{{"namespace", "weir_build_info", "namespace", ".*"}, pods},
+	description: "Whether Weir itself is well. The variables choose sidecars; the panels of the controller and the node agent are for the whole mesh.",
+	variables:   []variable{podNamespaces, pods},
 	rows: []row{{"Now", []panel{{
-		title: "Sidecars by version", unit: units.Short, figure: true,
+		title: "Sidecars by version", unit: units.Short, form: figure,
 		description: "A pod keeps its sidecar's version until it is replaced.",
 		queries:     one("{{version}}", sum("version", "weir_build_info", ofPods)),
 	}, {
-		title: "Sidecars without a controller", unit: units.Short, figure: true,
+		title: "Sidecars without a controller", unit: units.Short, form: figure,
 		description: "They work on with the endpoints and policies that they had.",
 		queries:     one("sidecars", "sum(1 - weir_discovery_connected{"+ofPods+"})"),
 	}, {
-		title: "Mutual TLS", unit: units.PercentUnit, figure: true,
+		title: "Mutual TLS", unit: units.PercentUnit, form: figure,
 		description: "The share of the connections that these sidecars have admitted since they started. The rest came from outside the mesh.",
-		queries: one("share", share(sum("", "weir_tls_connections_total", intoPods),
-			"("+sum("", "weir_tls_connections_total", intoPods)+" + "+sum("", "weir_plaintext_callers_total", intoPods)+")")),
+		queries:     one("share", encryptedShare(plaintextIn, intoPods)),
 	}, {
-		title: "First certificate to expire", unit: units.Seconds, figure: true,
+		title: "First certificate to expire", unit: units.Seconds, form: figure,
 		description: "A sidecar renews at half of identity.lifetime, so less than that means that one cannot.",
 		queries:     one("left", "min(weir_certificate_expiration_timestamp_seconds{"+ofPods+"}) - time()"),
 	}}}, {"Sidecars' load: the ten highest", []panel{{
@@ -61,6 +60,38 @@ var health = definition{
 			{"plaintext", rate("", "weir_plaintext_callers_total", intoPods)},
 			{"audited", rate("", "weir_audited_callers_total", intoPods)},
 		},
+	}}}, {"Spans, from sidecars with tracing on", []panel{{
+		title: "Spans exported", unit: units.OpsPerSecond,
+		description: "Spans that the collector took.",
+		queries:     one("exported", rate("", "weir_spans_exported_total", ofPods)),
+	}, {
+		title: "Spans dropped", unit: units.OpsPerSecond,
+		description: "Spans that are missing from traces. Requests are not affected. docs/tracing.md explains each reason.",
+		queries:     one("{{reason}}", rate("reason", "weir_spans_dropped_total", ofPods)),
+	}, {
+		title: "Spans dropped by pod", unit: units.OpsPerSecond,
+		description: "The ten highest. If every pod drops spans, look at the collector.",
+		queries:     one(podName, top(rate(byPod, "weir_spans_dropped_total", ofPods))),
+	}}}, {"Node agent, under redirect.mode NodeAgent", []panel{{
+		title: "Agents", unit: units.Short,
+		description: "One for each node. One that has lost the API server cannot start its node's new pods. weir check names the nodes and modules.",
+		queries: []query{
+			{"watching", "sum(weir_agent_watching)"},
+			{"without the API server", "sum(1 - weir_agent_watching)"},
+			{"lacking a kernel module", "count(weir_agent_watching and on (job, instance) weir_agent_kernel_module_missing) or 0 * count(weir_agent_watching)"},
+		},
+	}, {
+		title: "Pods waiting for their rules", unit: units.Short,
+		description: "Pods whose weir-init has yet to see the rules work, by agent. The ten highest. It should return to 0 within seconds.",
+		queries:     one("{{pod}}", top(sum("pod", "weir_agent_pods_starting", ""))),
+	}, {
+		title: "Rules installed", unit: units.OpsPerSecond,
+		description: "One for each new pod.",
+		queries:     one("installed", rate("", "weir_agent_installs_total", "")),
+	}, {
+		title: "Failures to install rules", unit: units.OpsPerSecond,
+		description: "By agent, whose log names each pod. The ten highest.",
+		queries:     one("{{pod}}", top(rate("pod", "weir_agent_install_failures_total", ""))),
 	}}}, {"Controller: discovery", []panel{{
 		title: "Subscribers", unit: units.Short,
 		description: "Sidecars' streams to each replica, and the addresses that they follow.",

@@ -1,13 +1,8 @@
 package main
 
 import (
-	"github.com/grafana/grafana-foundation-sdk/go/cog"
-	"github.com/grafana/grafana-foundation-sdk/go/cog/variants"
 	"github.com/grafana/grafana-foundation-sdk/go/common"
 	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
-	"github.com/grafana/grafana-foundation-sdk/go/prometheus"
-	"github.com/grafana/grafana-foundation-sdk/go/stat"
-	"github.com/grafana/grafana-foundation-sdk/go/timeseries"
 )
 
 const (
@@ -34,19 +29,6 @@ type row struct {
 	title  string
 	panels []panel
 }
-
-type panel struct {
-	title, description, unit string
-	queries                  []query
-	// figure shows only the latest value, in place of a graph.
-	figure bool
-	// links lead from a series to the dashboards about it.
-	links []link
-}
-
-type query struct{ legend, expr string }
-
-type link struct{ title, url string }
 
 //nolint:staticcheck // the SDK would have Grafana's second schema, which older releases lack
 func (b definition) build() (dashboard.Dashboard, error) {
@@ -79,30 +61,4 @@ func (v variable) builder() *dashboard.QueryVariableBuilder {
 			Text:  dashboard.StringOrArrayOfString{String: new("All")},
 			Value: dashboard.StringOrArrayOfString{String: new("$__all")},
 		})
-}
-
-func (p panel) builder(id, width uint32) cog.Builder[dashboard.Panel] {
-	var targets []cog.Builder[variants.Dataquery]
-	for i, q := range p.queries {
-		target := prometheus.NewDataqueryBuilder().RefId(string(rune('A' + i))).Expr(q.expr).LegendFormat(q.legend)
-		if p.figure {
-			targets = append(targets, target.Instant())
-		} else {
-			targets = append(targets, target.Range())
-		}
-	}
-	if p.figure {
-		return stat.NewPanelBuilder().Id(id).Title(p.title).Description(p.description).Unit(p.unit).
-			Datasource(datasource).Targets(targets).Span(width).Height(4).
-			ColorMode(common.BigValueColorModeNone).GraphMode(common.BigValueGraphModeNone).
-			ReduceOptions(common.NewReduceDataOptionsBuilder().Calcs([]string{"lastNotNull"}))
-	}
-	var links []cog.Builder[dashboard.DashboardLink]
-	for _, l := range p.links {
-		links = append(links, dashboard.NewDashboardLinkBuilder(l.title).Type(dashboard.DashboardLinkTypeLink).Url(l.url))
-	}
-	return timeseries.NewPanelBuilder().Id(id).Title(p.title).Description(p.description).Unit(p.unit).
-		Datasource(datasource).Targets(targets).Span(width).Height(8).Min(0).DataLinks(links).
-		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom)).
-		Tooltip(common.NewVizTooltipOptionsBuilder().Mode(common.TooltipDisplayModeMulti).Sort(common.SortOrderDescending))
 }

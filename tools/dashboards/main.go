@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 )
 
-var definitions = []definition{overview, perService, pools, health}
+var definitions = []definition{overview, perService, routes, pools, callers, encryption, health}
 
 func main() {
 	log.SetFlags(0)

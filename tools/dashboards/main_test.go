@@ -2,6 +2,9 @@ package main
 
 import (
 	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,6 +13,8 @@ import (
 	"github.com/grafana/grafana-foundation-sdk/go/cog/plugins"
 	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
 )
+
+// The checks of layout, variables, legends and links are in e2e/internal/grafana.
 
 func TestDashboardsMeetGrafanasSchema(t *testing.T) {
 	plugins.RegisterDefaultPlugins()
@@ -26,18 +31,14 @@ func TestDashboardsMeetGrafanasSchema(t *testing.T) {
 	}
 }
 
-func eachPanel(check func(definition, panel)) {
+func eachPanel(check func(panel)) {
 	for _, b := range definitions {
 		for _, r := range b.rows {
 			for _, p := range r.panels {
-				check(b, p)
+				check(p)
 			}
 		}
 	}
-}
-
-func (b definition) has(name string) bool {
-	return slices.ContainsFunc(b.variables, func(v variable) bool { return v.name == name })
 }
 
 func captures(pattern, text string) (found []string) {
@@ -47,24 +48,17 @@ func captures(pattern, text string) (found []string) {
 	return found
 }
 
-func TestPanelsAreExplainedAndUseOnlyTheirDashboardsVariables(t *testing.T) {
-	eachPanel(func(b definition, p panel) {
-		if p.description == "" || p.unit == "" || len(p.queries) == 0 {
-			t.Errorf("%s lacks a description, a unit or a query", p.title)
-		}
-		for _, q := range p.queries {
-			for _, name := range captures(`\$([a-z]+)`, q.expr) {
-				if !b.has(name) {
-					t.Errorf("%s uses $%s, which %s lacks", p.title, name, b.uid)
-				}
-			}
+func TestPanelsAreExplained(t *testing.T) {
+	eachPanel(func(p panel) {
+		if p.description == "" || len(p.queries) == 0 {
+			t.Errorf("%s lacks a description or a query", p.title)
 		}
 	})
 }
 
 func TestNoQueryCountsBothSidesOfARequest(t *testing.T) {
-	const traffic = `(weir_(?:requests?|grpc|errors|pool|queue|tunnels?|tls|retries|drains|dials|reuses)_\w+(?:\{[^}]*\})?)`
-	eachPanel(func(_ definition, p panel) {
+	const traffic = `(weir_(?:requests?|grpc|errors|pool|queue|tunnels?|tls|retries|drains|dials|reuses|route|caller|plaintext|audited)_\w+(?:\{[^}]*\})?)`
+	eachPanel(func(p panel) {
 		for _, q := range p.queries {
 			for _, selector := range captures(traffic, q.expr) {
 				if !strings.Contains(selector, `direction="`) {
@@ -75,20 +69,31 @@ func TestNoQueryCountsBothSidesOfARequest(t *testing.T) {
 	})
 }
 
-func TestLinksSetVariablesThatExistFromLabelsThatTheSeriesHas(t *testing.T) {
-	eachPanel(func(_ definition, p panel) {
-		for _, l := range p.links {
-			to := slices.IndexFunc(definitions, func(b definition) bool { return strings.HasPrefix(l.url, "/d/"+b.uid+"?") })
-			for _, name := range captures(`var-(\w+)=`, l.url) {
-				if to < 0 || !definitions[to].has(name) {
-					t.Errorf("%s: %s leads to no dashboard with $%s", p.title, l.url, name)
-				}
-			}
-			for _, label := range captures(`labels\.(\w+)`, l.url) {
-				if !strings.Contains(p.queries[0].legend, "{{"+label+"}}") {
-					t.Errorf("%s: its series have no %s", p.title, label)
-				}
-			}
+// unknownUnits returns the units in a dashboard that are not among the constants of the SDK's package units.
+// Grafana would take one for a suffix, and show the number unscaled.
+func unknownUnits(t *testing.T, b definition) []string {
+	t.Helper()
+	folder, listErr := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Dir}}", "github.com/grafana/grafana-foundation-sdk/go/units").Output()
+	source, readErr := os.ReadFile(filepath.Join(strings.TrimSpace(string(folder)), "types_gen.go"))
+	text, err := render(b)
+	if err := errors.Join(listErr, readErr, err); err != nil {
+		t.Fatal(err)
+	}
+	ids := captures(`(?m)^const \w+ = "(.*)"$`, string(source))
+	used := captures(`(?:"unit":|StatUnit":|"id": "unit",\s*"value":) "(.*?)"`, string(text))
+	return slices.DeleteFunc(used, func(unit string) bool { return slices.Contains(ids, unit) })
+}
+
+func TestUnitsAreGrafanas(t *testing.T) {
+	for _, b := range definitions {
+		if unknown := unknownUnits(t, b); len(unknown) > 0 {
+			t.Errorf("%s has the units %q", b.uid, unknown)
 		}
-	})
+	}
+	for _, form := range []form{graph, figure, list, network} {
+		p := panel{form: form, unit: "seconds", columns: []string{"pod"}, queries: one("up", "up")}
+		if got := unknownUnits(t, definition{title: "Broken", rows: []row{{"", []panel{p}}}}); !slices.Contains(got, p.unit) {
+			t.Errorf("the unit %q passes in the form %d", p.unit, form)
+		}
+	}
 }

@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // A request between meshed pods is counted by both sidecars, so every selector
 // of traffic names a direction. Only the caller's side knows the service.
@@ -25,7 +28,7 @@ var (
 	services   = variable{"service", `weir_endpoints{direction="outbound", service_namespace=~"$namespace"}`, "service", ".+"}
 	pods       = variable{"pod", `weir_build_info{namespace=~"$namespace"}`, "pod", ".*"}
 
-	serviceLinks = []link{{"This service", serviceURL(serviceUID)}, {"Its pools", serviceURL(poolsUID)}}
+	serviceLinks = []link{{"This service", serviceURL(serviceUID)}, {"Its routes", serviceURL(routesUID)}, {"Its pools", serviceURL(poolsUID)}}
 	podLinks     = []link{{"This sidecar", url(healthUID, "var-namespace=${__field.labels.namespace}&var-pod=${__field.labels.pod}")}}
 )
 
@@ -48,11 +51,11 @@ func rate(by, metric, selector string) string {
 }
 
 func quantile(q float64, by, histogram, selector string) string {
-	if by != "" {
-		by += ", "
-	}
-	return fmt.Sprintf("histogram_quantile(%v, %s)", q, rate(by+"le", histogram+"_bucket", selector))
+	return fmt.Sprintf("histogram_quantile(%v, %s)", q, rate(labels(by, "le"), histogram+"_bucket", selector))
 }
+
+// labels joins two lists of labels, either of which may be empty.
+func labels(some, more string) string { return strings.Trim(some+", "+more, ", ") }
 
 func percentiles(histogram, selector string) (queries []query) {
 	for _, percent := range []float64{50, 95, 99} {
@@ -65,8 +68,30 @@ func percentiles(histogram, selector string) (queries []query) {
 func share(part, whole string) string { return fmt.Sprintf("%s / (%s > 0)", part, whole) }
 
 func failureShare(by, selector string) string {
-	return share(rate(by, "weir_requests_total", selector+failed), rate(by, "weir_requests_total", selector))
+	return failedShareOf("weir_requests_total", by, selector)
 }
+
+func failedShareOf(requests, by, selector string) string {
+	return share(rate(by, requests, selector+failed), rate(by, requests, selector))
+}
+
+// set gives every series a label with a fixed value.
+func set(expr, label, value string) string { return setWhere(expr, label, value, label, ".*") }
+
+// setWhere sets a label in the series whose label source matches the pattern. The value may quote its groups.
+func setWhere(expr, label, value, source, pattern string) string {
+	return fmt.Sprintf("label_replace(%s, %q, %q, %q, %q)", expr, label, value, source, pattern)
+}
+
+// join sets a label to the values of others, with slashes between them.
+func join(expr, label string, sources ...string) string {
+	return fmt.Sprintf(`label_join(%s, %q, "/", "%s")`, expr, label, strings.Join(sources, `", "`))
+}
+
+func sumOf(by, expr string) string { return fmt.Sprintf("sum by (%s) (%s)", by, expr) }
+
+// aggregation is [sum] or [rate].
+type aggregation func(by, metric, selector string) string
 
 // saturation is what a sidecar uses of the bounds of a service port's healthy
 // endpoints, in the sidecar where that is most.
