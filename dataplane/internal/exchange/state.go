@@ -326,6 +326,7 @@ func (x *Exchange) unpool() {
 func (x *Exchange) attemptFailed(e *Event) {
 	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure
 		x.tellCaller(e.Fault, true)
+		x.record(Abandoned)
 		x.conclude()
 		return
 	}
@@ -418,6 +419,7 @@ func (x *Exchange) holdSlotIfAtWork() {
 	}
 	if x.drain.atWork && x.state != HoldingSlot && x.ticket.HasSlot() {
 		x.ticket.HoldSlot(x.now)
+		x.addWait()
 		x.state = HoldingSlot
 	}
 }

@@ -195,6 +195,13 @@ var scenarios = []scenario{
 			{29 * time.Second, timer, HoldingSlot, 0}, {time.Second, timer, Idle, finished},
 		},
 	},
+	{
+		name: "but the record ends when a caller that only closed its side is told", policy: bounded,
+		steps: []transition{
+			begun, sent, {0, closedItsSide, Sent, Cancel | RetireLink}, {reactionTime, lost, HoldingSlot, RecordEnd | Refuse | CloseLink | ReleaseLink},
+			{30 * time.Second, timer, Idle, finished},
+		},
+	},
 	{name: "with no bound a cancellation frees the slot at once", steps: []transition{begun, sent, {0, left, Idle, RecordEnd | CloseLink | finished}}},
 	{
 		name: "and a caller that only closed its side waits as long as it likes", status: 200,

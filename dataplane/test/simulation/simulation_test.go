@@ -12,6 +12,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/proxy"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/dataplane/internal/tap"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -43,6 +44,8 @@ type world struct {
 	callers  []*caller
 	requests int
 	replies  int
+	tap      *tap.Tap
+	records  int // of the service
 	posts    map[string]bool // those that have run
 }
 
@@ -72,11 +75,13 @@ func simulate(t *testing.T, newCast func(*world) cast, causes ...fault.Cause) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)
+			w.watchRecords()
 			c := newCast(w)
 			c.changePolicy()
 			w.changeEndpoints()
 			for range *steps {
 				w.step(c)
+				w.checkRecords()
 			}
 			c.finish()
 			w.checkCounts()
@@ -285,8 +290,9 @@ func (w *world) checkCounts() {
 	for _, n := range w.service.Figures().Stats.Requests {
 		counted += n
 	}
-	if counted < uint64(w.replies) || counted > uint64(w.requests) {
-		w.t.Errorf("%d requests were counted, of %d sent and %d answered", counted, w.requests, w.replies)
+	w.checkRecords()
+	if counted < uint64(w.replies) || counted > uint64(w.requests) || counted != uint64(w.records) {
+		w.t.Errorf("%d requests were counted and %d recorded, of %d sent and %d answered", counted, w.records, w.requests, w.replies)
 	}
 }
 
