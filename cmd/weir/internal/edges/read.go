@@ -68,6 +68,8 @@ func readSidecars(ctx context.Context, client *cluster.Client, pods []corev1.Pod
 	for i, err := range errs {
 		if answer, ok := errors.AsType[*cluster.StatusError](err); ok && answer.Status == http.StatusNotFound {
 			err = errNoRoute
+		} else if err != nil && pods[i].DeletionTimestamp != nil {
+			err = fmt.Errorf("it is being deleted, so try again when it has gone: %w", err)
 		}
 		sidecars[i].Pod, sidecars[i].Err = &pods[i], err
 	}
