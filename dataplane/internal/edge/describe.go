@@ -1,7 +1,6 @@
 package edge
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -23,22 +22,10 @@ type clock struct {
 
 func (c clock) at(t time.Duration) time.Time { return c.wall.Add(min(t-c.now, 0)) }
 
-// Describe copies the table, sorted. It leaves Version and Self to its caller. wall is the same moment as now.
+// Describe copies the table, with meshed callers before unmeshed ones and Services before addresses. It leaves
+// Version and Self to its caller. wall is the same moment as now.
 func (t *Table) Describe(now time.Duration, wall time.Time) *debugapi.Edges {
-	all := t.copy(clock{now, wall})
-	slices.SortFunc(all.Inbound, func(a, b debugapi.InboundEdge) int {
-		x, y := &a.Caller, &b.Caller
-		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Account, y.Account),
-			cmp.Compare(x.Workload, y.Workload), cmp.Compare(x.WorkloadKind, y.WorkloadKind), a.Address.Compare(b.Address))
-	})
-	slices.SortFunc(all.Outbound, func(a, b debugapi.OutboundEdge) int {
-		x, y := &a.Service, &b.Service
-		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Port, y.Port))
-	})
-	return all
-}
-
-func (t *Table) copy(c clock) *debugapi.Edges {
+	c := clock{now, wall}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	all := &debugapi.Edges{
@@ -52,9 +39,9 @@ func (t *Table) copy(c clock) *debugapi.Edges {
 		}
 	}
 	var secured, plaintext usage
-	for _, r := range []*roster[Destination, destinationCounts]{&t.services, &t.addresses} {
-		for to, e := range r.entries {
-			all.Outbound = append(all.Outbound, c.outbound(to, &e.counts))
+	for _, r := range []*roster[destination, destinationCounts]{&t.services, &t.addresses} {
+		for _, e := range r.entries {
+			all.Outbound = append(all.Outbound, c.outbound(e.key, &e.counts))
 		}
 		secured.add(&r.unlisted.counts.secured.usage)
 		plaintext.add(&r.unlisted.counts.plaintext.usage)
@@ -108,12 +95,12 @@ func (c clock) unlistedCallers(meshed, unmeshed *callerCounts) debugapi.Unlisted
 	return shown
 }
 
-func (c clock) outbound(to Destination, counts *destinationCounts) debugapi.OutboundEdge {
+func (c clock) outbound(to destination, counts *destinationCounts) debugapi.OutboundEdge {
 	shown := debugapi.OutboundEdge{
-		Address: to.Address, Secured: c.usage(&counts.secured.usage), Plaintext: c.usage(&counts.plaintext.usage),
+		Address: to.address, Secured: c.usage(&counts.secured.usage), Plaintext: c.usage(&counts.plaintext.usage),
 		PlaintextEndpoints: slices.Clone(counts.endpoints), MoreEndpoints: counts.moreEndpoints,
 	}
-	if id := to.Service; id.Name != "" {
+	if id := to.service; id.Name != "" {
 		shown.Service = debugapi.ServiceID{Direction: debugapi.Outbound, Namespace: id.Namespace, Name: id.Name, Port: id.Port}
 	}
 	return shown

@@ -1,8 +1,11 @@
 package edge
 
 import (
+	"cmp"
+	"math"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,16 +25,21 @@ type Caller struct {
 	Address  netip.Addr
 }
 
-// party is what tells callers apart: an account and a workload, or else an address.
-type party struct {
+// callerKey has an account and a workload, or else an address.
+type callerKey struct {
 	account  endpoints.Account
 	workload endpoints.Workload
 	address  netip.Addr
+	port     uint16
 }
 
-type callerKey struct {
-	party
-	port uint16
+// compare keeps one caller's ports together.
+func (k callerKey) compare(other callerKey) int {
+	return cmp.Or(
+		strings.Compare(k.account.Namespace, other.account.Namespace), strings.Compare(k.account.Name, other.account.Name),
+		strings.Compare(k.workload.Name, other.workload.Name), strings.Compare(k.workload.Kind, other.workload.Kind),
+		k.address.Compare(other.address), cmp.Compare(k.port, other.port),
+	)
 }
 
 // callerCounts is under the table's mutex, but for what is atomic.
@@ -69,40 +77,36 @@ func (all *denials) add(d Denial) {
 // callers is the edges and the series of meshed callers, or of unmeshed ones.
 type callers struct {
 	roster[callerKey, callerCounts]
-	ports map[party]int // how many entries each has
 	seriesSet
 }
 
 type callerEntry = entry[callerKey, callerCounts]
 
-func (cs *callers) holdEdge(key callerKey, now time.Duration) *callerEntry {
-	isNew := cs.entries[key] == nil
-	if isNew && cs.ports[key.party] >= MaxPortsOfCaller {
-		return &cs.unlisted
+// overPortLimit reports an edge that is not listed, and whose caller has all that it may.
+func (cs *callers) overPortLimit(key callerKey) bool {
+	if _, listed := cs.find(key); listed {
+		return false
 	}
-	e, evicted := cs.hold(key, now)
-	if evicted != nil {
-		cs.forget(evicted)
+	key.port = 0
+	first, _ := cs.find(key)
+	key.port = math.MaxUint16
+	end, found := cs.find(key)
+	if found {
+		end++
 	}
-	if isNew && e != &cs.unlisted {
-		if cs.ports == nil {
-			cs.ports = make(map[party]int)
-		}
-		cs.ports[key.party]++
-	}
-	return e
+	return end-first >= MaxPortsOfCaller
 }
 
-func (cs *callers) forget(e *callerEntry) {
-	rest := &cs.unlisted.counts
-	rest.add(&e.counts.usage)
-	for _, d := range e.counts.denials {
-		rest.denials.add(d)
+func (cs *callers) holdEdge(key callerKey, now time.Duration) *callerEntry {
+	e, evicted := cs.hold(key, now)
+	if evicted != nil {
+		rest := &cs.unlisted.counts
+		rest.add(&evicted.counts.usage)
+		for _, d := range evicted.counts.denials {
+			rest.denials.add(d)
+		}
 	}
-	cs.ports[e.key.party]--
-	if cs.ports[e.key.party] == 0 {
-		delete(cs.ports, e.key.party)
-	}
+	return e
 }
 
 // Visit is one inbound connection's hold on its edge. It belongs to the connection's loop.
@@ -124,17 +128,19 @@ type Visit struct {
 // Visit follows once it is known who a caller is. [Visit.End] must follow it.
 func (t *Table) Visit(from Caller, port uint16, now time.Duration) *Visit {
 	v := &Visit{table: t, callers: &t.unmeshed}
-	key, labels := callerKey{party{address: from.Address}, port}, Labels{Port: port}
+	key, labels := callerKey{address: from.Address, port: port}, Labels{Port: port}
 	if from.Account != nil {
-		v.callers, key.party = &t.meshed, party{account: *from.Account, workload: from.Workload}
+		v.callers, key = &t.meshed, callerKey{account: *from.Account, workload: from.Workload, port: port}
 		labels.Account, labels.Workload = *from.Account, from.Workload.Name
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	v.edge = v.callers.holdEdge(key, now)
+	scanning := v.callers.overPortLimit(key)
+	v.edge, v.series = &v.callers.unlisted, v.callers.holdSeries(labels, !scanning, now)
+	if !scanning {
+		v.edge = v.callers.holdEdge(key, now)
+	}
 	v.edge.counts.address = from.Address
-	scanning := v.edge == &v.callers.unlisted && v.callers.ports[key.party] >= MaxPortsOfCaller
-	v.series = v.callers.holdSeries(labels, !scanning, now)
 	return v
 }
 

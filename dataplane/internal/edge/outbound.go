@@ -1,8 +1,10 @@
 package edge
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weirmesh/weir/endpoints"
@@ -11,10 +13,17 @@ import (
 // MaxPlaintextEndpoints is how many an edge to a Service names.
 const MaxPlaintextEndpoints = 16
 
-// Destination is a Service, or an address that is none's.
-type Destination struct {
-	Service endpoints.ServiceID
-	Address netip.AddrPort
+// destination is a Service, or an address that is none's.
+type destination struct {
+	service endpoints.ServiceID
+	address netip.AddrPort
+}
+
+func (d destination) compare(other destination) int {
+	return cmp.Or(
+		strings.Compare(d.service.Namespace, other.service.Namespace), strings.Compare(d.service.Name, other.service.Name),
+		cmp.Compare(d.service.Port, other.service.Port), d.address.Compare(other.address),
+	)
 }
 
 type destinationCounts struct {
@@ -27,16 +36,16 @@ type destinationCounts struct {
 type Flow struct {
 	usage
 	table  *Table
-	roster *roster[Destination, destinationCounts]
-	edge   *entry[Destination, destinationCounts]
+	roster *roster[destination, destinationCounts]
+	edge   *entry[destination, destinationCounts]
 }
 
 // Connect counts a connection that has been established to an endpoint of a service, which has no
 // name if there is none. [Flow.Closed] must follow, once.
 func (t *Table) Connect(service endpoints.ServiceID, endpoint netip.AddrPort, secured bool, now time.Duration) *Flow {
-	r, to := &t.services, Destination{Service: service}
+	r, to := &t.services, destination{service: service}
 	if service.Name == "" {
-		r, to = &t.addresses, Destination{Address: endpoint}
+		r, to = &t.addresses, destination{address: endpoint}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/list"
@@ -28,8 +29,10 @@ const (
 	tenure       = time.Hour
 )
 
+type ordered[K any] interface{ compare(K) int }
+
 // entry is an edge in a [roster], with counts C.
-type entry[K comparable, C any] struct {
+type entry[K ordered[K], C any] struct {
 	key    K
 	counts C
 
@@ -41,8 +44,9 @@ type entry[K comparable, C any] struct {
 }
 
 // roster is a list of at most [MaxEdges]. Its zero value is empty.
-type roster[K comparable, C any] struct {
-	entries map[K]*entry[K, C]
+type roster[K ordered[K], C any] struct {
+	// entries is sorted. A map of the same keys takes as much memory as the entries, and doubles as keys come and go.
+	entries []*entry[K, C]
 	// unlisted takes the counts of all edges that are not in entries.
 	unlisted entry[K, C]
 
@@ -50,10 +54,16 @@ type roster[K comparable, C any] struct {
 	placed [standings]int                    // idle or not, but for newcomers
 }
 
+// find gives a key's place in entries, or where that would be.
+func (r *roster[K, C]) find(key K) (i int, found bool) {
+	return slices.BinarySearchFunc(r.entries, key, func(e *entry[K, C], key K) int { return e.key.compare(key) })
+}
+
 // hold finds or makes the entry for a key, and keeps it until [roster.release]. It returns the unlisted
 // entry if there is no room. If evicted is not nil, its counts must be added to that.
 func (r *roster[K, C]) hold(key K, now time.Duration) (held, evicted *entry[K, C]) {
-	if e := r.entries[key]; e != nil {
+	if i, found := r.find(key); found {
+		e := r.entries[i]
 		e.node.Remove()
 		e.holders++
 		return e, nil
@@ -64,13 +74,12 @@ func (r *roster[K, C]) hold(key K, now time.Duration) (held, evicted *entry[K, C
 		}
 		r.setStanding(evicted, newcomer)
 		evicted.node.Remove()
-		delete(r.entries, evicted.key)
-	}
-	if r.entries == nil {
-		r.entries = make(map[K]*entry[K, C])
+		i, _ := r.find(evicted.key)
+		r.entries = slices.Delete(r.entries, i, i+1)
 	}
 	held = &entry[K, C]{key: key, holders: 1, first: now}
-	r.entries[key] = held
+	i, _ := r.find(key)
+	r.entries = slices.Insert(r.entries, i, held)
 	return held, evicted
 }
 

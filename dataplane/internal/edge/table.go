@@ -21,7 +21,7 @@ type Table struct {
 
 	mu                  sync.Mutex
 	meshed, unmeshed    callers
-	services, addresses roster[Destination, destinationCounts]
+	services, addresses roster[destination, destinationCounts]
 }
 
 // NewTable begins to watch.
