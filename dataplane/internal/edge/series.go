@@ -90,14 +90,13 @@ func (set *seriesSet) holdSeries(labels Labels, mayAdd bool, now time.Duration) 
 
 func (set *seriesSet) sweep(now time.Duration) {
 	var longest time.Duration
+	kept := make(map[Labels]*series) // since deletions would make the old one grow
 	for labels, s := range set.series {
-		if idle := s.idleFor(now); idle >= SeriesLife+seriesRest {
-			delete(set.series, labels)
-		} else {
-			longest = max(longest, idle)
+		if idle := s.idleFor(now); idle < SeriesLife+seriesRest {
+			kept[labels], longest = s, max(longest, idle)
 		}
 	}
-	set.sweepAt = now + SeriesLife + seriesRest - longest
+	set.series, set.sweepAt = kept, now+SeriesLife+seriesRest-longest
 }
 
 // Series is a copy of the counts that have one set of labels.
