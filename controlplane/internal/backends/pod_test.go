@@ -55,3 +55,16 @@ func TestOnlyPodsThatAreAlikeShareASidecar(t *testing.T) {
 		t.Errorf("a pod that skips another port got %+v", other)
 	}
 }
+
+func TestWorkloadsOfOneAccountKeepTheirOwnNames(t *testing.T) {
+	reduce := PodReducer(spiffeid.RequireTrustDomainFromString("example.test"))
+	pod := func(deployment string) *Pod {
+		return reduce(decode[corev1.Pod](t, fmt.Sprintf(`{metadata: {namespace: shop, labels: {pod-template-hash: b7c},
+			ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: %s-b7c, controller: true}]},
+			spec: {initContainers: [{name: weir-init, args: [init]}, {name: weir-proxy}]}}`, deployment)))
+	}
+	till, safe := pod("till"), pod("safe")
+	if till.Workload().Name != "till" || safe.Workload().Name != "safe" || safe.Workload().Kind != "Deployment" || pod("till").Sidecar != till.Sidecar {
+		t.Errorf("the sidecars are %+v and %+v, or the pods of one workload do not share", till.Sidecar, safe.Sidecar)
+	}
+}

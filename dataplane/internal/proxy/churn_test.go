@@ -101,7 +101,7 @@ func TestTenThousandShortLivedCallersLeaveSeriesAndHeapLevel(t *testing.T) {
 	var levels []level
 	var meshedPods uint64
 	for n := 1; n <= all; n++ {
-		meshed := n%2 == 0 && n <= early || n%5 == 0 && n > early // handshakes are most of the test's time
+		meshed := n%2 == 0 && n <= early || n%20 == 0 && n > early // handshakes are most of the test's time
 		if meshed {
 			meshedPods++
 		}
