@@ -124,10 +124,10 @@ func (x *Exchange) record(outcome Outcome) {
 		return
 	}
 	x.settleStatus(Reply{})
+	x.addWait()
 	x.recorded, x.leftAt = true, x.now
 	x.actions |= RecordEnd
 	r.Outcome, r.Total = outcome, x.now-r.Began
-	x.addWait()
 }
 
 // TunnelRecord is the record as it stands, for a tunnel that opens now.
@@ -139,8 +139,11 @@ func (x *Exchange) TunnelRecord(now time.Duration) Record {
 	return r
 }
 
-// addWait counts the wait that the exchange is in, which is ending.
+// addWait counts the wait that the exchange is in, which is ending, if its caller has had part in it.
 func (x *Exchange) addWait() {
+	if x.recorded {
+		return
+	}
 	switch r := &x.Record; x.state {
 	case Queued:
 		r.QueueWait += x.now - x.askedAt
