@@ -2,7 +2,6 @@ package edges
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -31,18 +30,25 @@ func (n nodes) id(p Party) string {
 	return fmt.Sprint("n", i)
 }
 
-// byNamespace begins with the parties that have none.
-func (n nodes) byNamespace() iter.Seq2[string, nodes] {
-	return func(yield func(string, nodes) bool) {
-		for len(n) > 0 {
-			end := 1
-			for end < len(n) && n[end].Namespace == n[0].Namespace {
-				end++
-			}
-			if !yield(n[0].Namespace, n[:end]) {
-				return
-			}
-			n = n[end:]
+// notation is how a format declares nodes. The first two take an identifier and a quoted label.
+type notation struct {
+	node, group, groupEnd string
+	quote                 func(string) string
+}
+
+// declare writes the nodes, in a group for each namespace.
+func (n nodes) declare(out *strings.Builder, in notation) {
+	for i, p := range n {
+		grouped, indent := p.Namespace != "", "  "
+		if grouped {
+			indent = "    "
+		}
+		if grouped && (i == 0 || n[i-1].Namespace != p.Namespace) {
+			fmt.Fprintf(out, "  "+in.group+"\n", n.id(p), in.quote(p.Namespace))
+		}
+		fmt.Fprintf(out, indent+in.node+"\n", n.id(p), in.quote(p.label(p.Namespace)))
+		if grouped && (i == len(n)-1 || n[i+1].Namespace != p.Namespace) {
+			out.WriteString("  " + in.groupEnd + "\n")
 		}
 	}
 }
@@ -72,17 +78,7 @@ func (g *Graph) Mermaid() string {
 	var out strings.Builder
 	out.WriteString("flowchart LR\n")
 	all := g.nodes()
-	for namespace, parties := range all.byNamespace() {
-		indent, end := "  ", ""
-		if namespace != "" {
-			fmt.Fprintf(&out, "  subgraph around_%s[%s]\n", all.id(parties[0]), mermaidText(namespace))
-			indent, end = "    ", "  end\n"
-		}
-		for _, p := range parties {
-			fmt.Fprintf(&out, "%s%s[%s]\n", indent, all.id(p), mermaidText(p.label(namespace)))
-		}
-		out.WriteString(end)
-	}
+	all.declare(&out, notation{node: "%s[%s]", group: "subgraph around_%s[%s]", groupEnd: "end", quote: mermaidText})
 	for i, e := range g.Edges {
 		arrow := "-->"
 		if !e.Secured {
@@ -115,17 +111,7 @@ func (g *Graph) DOT() string {
 	var out strings.Builder
 	out.WriteString("digraph edges {\n  rankdir=LR\n  node [shape=box]\n")
 	all := g.nodes()
-	for namespace, parties := range all.byNamespace() {
-		indent, end := "  ", ""
-		if namespace != "" {
-			fmt.Fprintf(&out, "  subgraph cluster_%s {\n    label=%s\n", all.id(parties[0]), dotText(namespace))
-			indent, end = "    ", "  }\n"
-		}
-		for _, p := range parties {
-			fmt.Fprintf(&out, "%s%s [label=%s]\n", indent, all.id(p), dotText(p.label(namespace)))
-		}
-		out.WriteString(end)
-	}
+	all.declare(&out, notation{node: "%s [label=%s]", group: "subgraph cluster_%s {\n    label=%s", groupEnd: "}", quote: dotText})
 	for _, e := range g.Edges {
 		fmt.Fprintf(&out, "  %s -> %s [label=%s", all.id(e.From), all.id(e.To), dotText(e.caption()))
 		if !e.Secured {

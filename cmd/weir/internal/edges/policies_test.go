@@ -123,7 +123,7 @@ func TestPoliciesKeepWhatWasSeenAndWidenNothing(t *testing.T) {
 	for seed := range uint64(200) {
 		r, w := rand.New(rand.NewPCG(seed, 0)), &world{}
 		callees := []*pod{w.meshed("shop/web", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")}
-		callers := append(callees, w.meshed("ops/monitor", "10.0.0.4"), w.unmeshed("shop/legacy", "10.0.0.5"), w.unmeshed("ops/probe", "10.0.0.6"))
+		callers := []*pod{callees[0], callees[1], w.meshed("ops/monitor", "10.0.0.4"), w.unmeshed("shop/legacy", "10.0.0.5"), w.unmeshed("ops/probe", "10.0.0.6")}
 		for i := range r.IntN(4) {
 			w.policy(t, fmt.Sprint("old-", i), randomSpec(r))
 		}
