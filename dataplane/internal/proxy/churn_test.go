@@ -111,7 +111,7 @@ func TestTenThousandShortLivedCallersLeaveSeriesAndHeapLevel(t *testing.T) {
 			t.Fatalf("after %d pods there are %d label sets", n, len(c.scraped))
 		}
 		if n == early || n == all {
-			levels = append(levels, level{len(c.scraped), len(c.edges().Inbound), int(liveHeap())})
+			levels = append(levels, level{len(c.scraped), len(c.edges().Inbound), liveHeap()})
 		}
 	}
 	t.Logf("after %d pods %+v, and after %d, of which %d were meshed, %+v", early, levels[0], all, meshedPods, levels[1])
