@@ -1,5 +1,5 @@
 // Package otlp sends spans to a collector, over gRPC or HTTP. Whatever the collector does, it costs
-// only one connection, two batches of memory, and spans that are dropped and counted.
+// only one connection, a bounded queue, and spans that are dropped and counted.
 package otlp
 
 import (
@@ -143,7 +143,7 @@ func (e *Exporter) export(ctx context.Context) *failure {
 	rejected = min(rejected, uint64(e.held.spans))
 	e.dropped[Rejected].Add(rejected)
 	e.exported.Add(uint64(e.held.spans) - rejected)
-	e.held = batch{}
+	e.letGo()
 	if rejected > 0 {
 		e.warn("The collector has rejected some spans", message)
 	} else if message != "" {
@@ -158,8 +158,13 @@ func (e *Exporter) giveUp(failed *failure) {
 		why = ExportFailed
 	}
 	e.Drop(why, e.held.spans)
-	e.held = batch{}
+	e.letGo()
 	e.warn("Spans are dropped", failed.cause)
+}
+
+func (e *Exporter) letGo() {
+	e.held = batch{}
+	e.release()
 }
 
 func (e *Exporter) disconnect() {

@@ -238,11 +238,11 @@ func TestAbsentCollectorCostsCountedSpansUntilItComes(t *testing.T) {
 	})
 }
 
-func TestStuckCollectorHoldsTwoBatchesAndTheEndForAMoment(t *testing.T) {
+func TestStuckCollectorHoldsNoMoreThanTheQueueAndDelaysTheEndBriefly(t *testing.T) {
 	eachProtocol(t, []answer{{stuck: true}}, func(t *testing.T, s *scene) {
 		const room = maxQueued >> 10
-		s.add(room)
-		time.AfterFunc(time.Second, func() { s.add(room + 1) })
+		s.add(room - 2)
+		time.AfterFunc(time.Second, func() { s.add(3) })
 		s.runFor(exportTimeout + 2*firstPause)
 		s.expect(dropped(QueueFull, 1), 2, "cannot be exported")
 
@@ -250,9 +250,9 @@ func TestStuckCollectorHoldsTwoBatchesAndTheEndForAMoment(t *testing.T) {
 		defer cancel()
 		before := time.Now()
 		s.Flush(ctx)
-		s.expect(Counts{Dropped: [Reasons]uint64{QueueFull: 1, ExportFailed: 2 * room}}, 3, "cannot be exported")
-		if took := time.Since(before); took != time.Second {
-			t.Errorf("the flush took %s", took)
+		s.expect(Counts{Dropped: [Reasons]uint64{QueueFull: 1, ExportFailed: room}}, 3, "cannot be exported")
+		if took := time.Since(before); took != time.Second || s.Full() {
+			t.Errorf("the flush took %s, and the queue is full: %t", took, s.Full())
 		}
 	})
 }

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// maxQueued bounds the spans that wait, and so a batch too. They take some 300 bytes each.
+	// maxQueued bounds the spans that wait and those that are being sent, together. They take some 300 bytes each.
 	maxQueued = 512 << 10
 	// batchBytes are enough to send at once.
 	batchBytes = 32 << 10
@@ -48,6 +48,7 @@ type batch struct {
 type Queue struct {
 	mu      sync.Mutex
 	waiting batch
+	taken   int // bytes that have not been released
 	// These tell of its first span, and of batchBytes.
 	begun, filled chan struct{}
 
@@ -61,12 +62,12 @@ func (q *Queue) Add(span []byte) {
 	defer q.mu.Unlock()
 	b := &q.waiting
 	before, after := len(b.bytes), len(b.bytes)+len(span)
-	if after > maxQueued {
+	if q.taken+after > maxQueued {
 		q.Drop(QueueFull, 1)
 		return
 	}
 	if after > cap(b.bytes) { // in few steps, since each leaves garbage
-		b.bytes = slices.Grow(b.bytes, min(max(before, batchBytes+batchBytes/4), maxQueued-before))
+		b.bytes = slices.Grow(b.bytes, min(max(before, batchBytes+batchBytes/4), maxQueued-q.taken-before))
 	}
 	b.bytes = append(b.bytes, span...)
 	b.spans++
@@ -89,7 +90,7 @@ func signal(c chan<- struct{}) {
 func (q *Queue) Full() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.waiting.bytes) > maxQueued-headroom
+	return q.taken+len(q.waiting.bytes) > maxQueued-headroom
 }
 
 // Drop counts spans that are lost.
@@ -116,6 +117,13 @@ func (q *Queue) take() batch {
 		}
 	}
 	b := q.waiting
-	q.waiting = batch{}
+	q.waiting, q.taken = batch{}, q.taken+len(b.bytes)
 	return b
+}
+
+// release makes room for as much as has been taken.
+func (q *Queue) release() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.taken = 0
 }
