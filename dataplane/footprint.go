@@ -23,11 +23,7 @@ const (
 // keepHeapSmall suits the runtime to a program that has 1 or 2 MB of live objects.
 // Requests allocate nothing, so they pay for none of it.
 func keepHeapSmall(profile bool) {
-	// Garbage fills the least heap that the collector allows: 4 MB at its default
-	// of 100, and 2 MB at 50. Less gains nothing: the runtime leaves 1 MB above what is live.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
-	}
+	collectEarly()
 	// The heap profiler never forgets a stack, and scatters them over a table of 1.4 MB.
 	if !profile {
 		runtime.MemProfileRate = 0
@@ -35,6 +31,14 @@ func keepHeapSmall(profile bool) {
 	// Where transparent huge pages are always on, as in Debian, the kernel fills in again what the
 	// runtime has handed back, and charges for pages that are partly free: 10 MB after a burst.
 	_ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) // a sandbox may refuse
+}
+
+func collectEarly() {
+	// Garbage fills the least heap that the collector allows: 4 MB at its default
+	// of 100, and 2 MB at 50. Less gains nothing: the runtime leaves 1 MB above what is live.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }
 
 // returnMemory hands memory back to the kernel after a burst. Requests allocate

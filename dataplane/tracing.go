@@ -42,6 +42,7 @@ type spans struct {
 
 // trace must come before the loops run.
 func (p *process) trace(t *Tracing) {
+	collectEarly() // since spans make garbage in a standalone proxy too
 	s := &spans{dial: dialDirectly, stop: func() {}}
 	s.exporter = otlp.New(otlp.Config{
 		Collector: t.Collector, Roots: t.Roots, Log: p.log,

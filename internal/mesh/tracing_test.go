@@ -7,7 +7,7 @@ import (
 
 var collectors = map[string]string{
 	"otel.tracing:4317":                 "grpc://otel.tracing:4317",
-	" otel.tracing.svc.\r\n":            "grpc://otel.tracing.svc.:4317",
+	"otel.tracing.svc.":                 "grpc://otel.tracing.svc.:4317",
 	"otel:55680":                        "grpc://otel:55680",
 	"otel:4318":                         "http://otel:4318/v1/traces",
 	"otel/v1/traces":                    "http://otel:4318/v1/traces",
@@ -25,7 +25,7 @@ var collectors = map[string]string{
 
 func TestCollectorIsTakenInTheFormsThatPeopleWrite(t *testing.T) {
 	for text, want := range collectors {
-		if got, err := ParseCollector(text); err != nil || got.String() != want {
+		if got, err := ParseCollector(" " + text + "\r\n"); err != nil || got.String() != want {
 			t.Errorf("%q gives %v and %v, want %s", text, got, err, want)
 		}
 	}
@@ -68,8 +68,8 @@ func FuzzCollector(f *testing.F) {
 }
 
 func TestSampleRatio(t *testing.T) {
-	for text, want := range map[string]float64{"": 0.01, "0": 0, "1": 1, "1e-05": 0.00001, " 25% ": 0.25} {
-		if got, err := ParseSampleRatio(text); err != nil || got != want {
+	for text, want := range map[string]float64{"": 0.01, "0": 0, "1": 1, "1e-05": 0.00001, "25%": 0.25} {
+		if got, err := ParseSampleRatio(" " + text + "\r\n"); err != nil || got != want {
 			t.Errorf("%q gives %v and %v", text, got, err)
 		}
 	}

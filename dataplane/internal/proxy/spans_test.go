@@ -282,7 +282,7 @@ func TestDeniedRequestIsTheCallersError(t *testing.T) {
 	p := m.pod(endpoints.InboundRule{Allow: only(getHealth)})
 	s := p.serviceWithTrunk()
 	c := collect(t, 0, m.Proxy, p.sidecar)
-	s.Call(sampledGet).TakeReply("GET")
+	s.Call(sampledGet).ExpectRefusal(fault.RequestDenied)
 	c.expect(callersSpan, "GET service1: INTERNAL 0s 403", "  GET service1: CLIENT 0s 403", "    GET: SERVER 0s")
 	c.find("weir.outcome=refused", "weir.cause=request_denied", "weir.caller.account=client")
 }
