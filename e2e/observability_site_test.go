@@ -30,6 +30,8 @@ const homeRequests, trialRequests, plaintextRequests, deniedRequests = 10, 60, 7
 
 // configure returns once the route and the policy are in force.
 func (s site) configure(t *testing.T) {
+	// To detect the protocol, a sidecar dials for a caller that is slow to speak, which would be one more denial.
+	s.ns.Kubectl("patch", "service", "web", "--patch", `{"spec": {"ports": [{"port": 80, "appProtocol": "http"}]}}`)
 	s.ns.Apply(fmt.Sprintf(`{apiVersion: v1, kind: List, items: [
 		{apiVersion: v1, kind: Service, metadata: {name: raw}, spec: {selector: {app: legacy}, ports: [{port: 80, targetPort: %d, appProtocol: tcp}]}},
 		{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: web}, spec: {

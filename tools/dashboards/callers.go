@@ -58,7 +58,7 @@ var callers = definition{
 		queries:     one("{{caller}} {{cause}}", top(byCaller(rate, "cause", callerDenials, ""))),
 	}, {
 		title: "Who has been denied", unit: units.Short, form: list, links: workloadRowLinks,
-		description: "What the running sidecars have counted, whatever the time range. A policy names the account. weir edges names the policy.",
+		description: "What the running sidecars have counted, whatever the time range. A caller goes an hour after its last connection. A policy names the account. weir edges names the policy.",
 		columns:     []string{"workload", "namespace", "port", "caller", "caller_account", "cause"},
 		queries:     one("denials", denials()),
 	}}}, {"Inbound errors: the ten highest", []panel{{

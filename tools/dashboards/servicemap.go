@@ -12,7 +12,7 @@ import (
 var serviceMap = panel{
 	title: "Service map", unit: units.RequestsPerSecond, form: network,
 	description: "Calls into and out of the namespaces, by workload. A node shows the requests that it gets from those on the map, and is red if over 5% fail. " +
-		"An orange edge has carried plaintext. An edge at 0 is idle or is not HTTP. A Service is shown only if it has endpoints outside the mesh.",
+		"An orange edge has carried plaintext. An edge at 0 is idle, not HTTP or denied. A Service is shown only if it has endpoints outside the mesh.",
 	queries: []query{{"nodes", mapNodes()}, {"edges", mapEdges()}},
 	// The menu takes what is before the slash for a heading.
 	links: []link{{"Workload/Its callers", workloadURL("${__data.fields.subtitle}", "${__data.fields.title}")}},

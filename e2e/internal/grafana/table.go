@@ -57,7 +57,7 @@ func transform(p *Panel, tables []table) (displayNames map[string]string, err er
 				if len(tables) > 1 && (options.TimeSeries == nil || *options.TimeSeries) {
 					return nil, errors.New("calculateField joins the tables into one")
 				}
-				tables[i].fields = append(t.fields, options.Alias)
+				tables[i].fields = append(tables[i].fields, options.Alias)
 			default:
 				return nil, fmt.Errorf("no check knows the transformation %s", step.ID)
 			}
