@@ -115,9 +115,6 @@ func (o observation) run(ctx context.Context, c *cluster) (bench.Table, error) {
 	table := bench.Table{{Subject: bench.Weir}, {Subject: unobserved, Peer: true}}
 	err = c.runPairs(ctx, table, pairs, 2*c.Duration, func(_ context.Context, p *pair) (pairTrial, error) {
 		trial, err := p.prepareRequests(requests, o.target)
-		if p != pairs[0] {
-			return trial, err
-		}
 		return func(ctx context.Context, length time.Duration, column *bench.Column) error {
 			return errors.Join(trial(ctx, length, column), o.recordMemory(column, p, pairs[1]))
 		}, err
@@ -129,16 +126,16 @@ func (o observation) run(ctx context.Context, c *cluster) (bench.Table, error) {
 	return table, errors.Join(err, o.check(ctx, pairs[0], served), pairs[0].checkSecured(ctx), pairs[1].checkSecured(ctx))
 }
 
-// recordMemory takes the side on which the difference is greater.
-func (o observation) recordMemory(column *bench.Column, with, without *pair) error {
+// recordMemory takes the side on which a pair has most over the base.
+func (o observation) recordMemory(column *bench.Column, p, base *pair) error {
 	var more []int
-	for i, pod := range with.pods() {
+	for i, pod := range p.pods() {
 		own, err1 := pod.sidecar.ResidentMemory()
-		base, err2 := without.pods()[i].sidecar.ResidentMemory()
+		theirs, err2 := base.pods()[i].sidecar.ResidentMemory()
 		if err := errors.Join(err1, err2); err != nil {
 			return err
 		}
-		more = append(more, own-base)
+		more = append(more, own-theirs)
 	}
 	column.Record("more resident memory in a sidecar, MB", float64(max(more[0], more[1]))/1e6).Want(o.memory)
 	return nil

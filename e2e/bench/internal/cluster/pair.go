@@ -191,7 +191,8 @@ func (p *pair) checkSecured(ctx context.Context) error {
 	secured, err1 := count("weir_tls_connections_total")
 	plain, err2 := count("weir_plaintext_callers_total")
 	// The server's also counts a dial that is made for a caller who is slow to speak.
-	tunnels, err3 := standalone.Metric(ctx, p.client.network.admin(), "weir_tunnels_total", model.LabelSet{"direction": "outbound"})
+	called := model.LabelSet{"direction": "outbound", "service": model.LabelValue(serviceName(p.service))}
+	tunnels, err3 := standalone.Metric(ctx, p.client.network.admin(), "weir_tunnels_total", called)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return err
 	}
