@@ -48,13 +48,21 @@ func (o object) key(name string) object {
 	return append(append(append(o, '"'), name...), '"', ':')
 }
 
+// literal has the bytes that stand for themselves in a string.
+var literal = func() (set [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		set[c] = c != '"' && c != '\\'
+	}
+	return set
+}()
+
 // text leaves out an empty one.
 func (o object) text(name, value string) object {
 	if value == "" {
 		return o
 	}
 	for i := range len(value) {
-		if c := value[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+		if !literal[value[i]] {
 			quoted, _ := json.Marshal(value) // which no string fails
 			return append(o.key(name), quoted...)
 		}

@@ -98,10 +98,24 @@ func trimValue(value string) string {
 // Values yields the value of each field of a name, in any letter case.
 func (h *Head) Values(name string) func(yield func(string) bool) {
 	return func(yield func(string) bool) {
+		if h.Protocol == HTTP1 {
+			h.valuesOfLines(name, yield)
+			return
+		}
 		for have, value := range h.All {
 			if len(have) == len(name) && strings.EqualFold(have, name) && !yield(value) {
 				return
 			}
+		}
+	}
+}
+
+// valuesOfLines passes over most lines by one byte, since a sidecar that traces looks in every head.
+func (h *Head) valuesOfLines(name string, yield func(string) bool) {
+	_, rest, _ := strings.Cut(h.text(), "\n")
+	for line := range strings.Lines(rest) {
+		if n := len(name); len(line) > n && line[n] == ':' && strings.EqualFold(line[:n], name) && !yield(trimValue(line[n+1:])) {
+			return
 		}
 	}
 }

@@ -81,8 +81,10 @@ func describe(head *message.Head) (method, path string) {
 
 // pathOf leaves out a target's query, parameters and authority, which can hold credentials.
 func pathOf(target string) string {
-	if end := strings.IndexAny(target, "?#;"); end >= 0 {
-		target = target[:end]
+	for _, end := range []byte("?#;") {
+		if i := strings.IndexByte(target, end); i >= 0 {
+			target = target[:i]
+		}
 	}
 	return message.SplitTarget(target).Path
 }
