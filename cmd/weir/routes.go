@@ -130,7 +130,7 @@ func (r routesReport) String() string {
 		cells := requestCells(&row.Served)
 		if row.SlowerThan != nil {
 			cells[slices.Index(requestHeadings, "P50")] += slowMark
-			notes = append(notes, fmt.Sprintf("Slow: %s takes %s at the median, at %s. The others take %s.",
+			notes = append(notes, fmt.Sprintf("Slow: %s takes about %s at the median, at %s. The others take about %s.",
 				ruleName(id), term.Seconds(*row.P50), id.Backend, term.Seconds(*row.SlowerThan)))
 		}
 		rows = append(rows, slices.Concat([]string{strconv.Itoa(row.Port), id.Route, id.Rule, id.Backend, shareCell(row)}, cells, []string{matchesCell(row)}))

@@ -75,7 +75,7 @@ func TestRoutesShowEveryRuleItsSplitAndTheSlowOne(t *testing.T) {
 80    HTTPRoute shop/cart  down   v3            -              9.0    0.00%    0.6ms       1.0ms  1.0ms  /d
 80    -                    -      shop/cart:80  -              3.0    100.00%  55ms        96ms   99ms   what no route applies to
 
-Slow: rule z of HTTPRoute shop/cart takes 550ms at the median, at v2. The others take 55ms.
+Slow: rule z of HTTPRoute shop/cart takes about 550ms at the median, at v2. The others take about 55ms.
 Sidecars of release 0.1 follow no route, so their requests are in the row with no rule: b/old
 `
 	if got != want {

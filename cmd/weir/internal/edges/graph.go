@@ -175,7 +175,7 @@ func (g *Graph) Caveats() (lines []string) {
 	}
 	mention("These sidecars have restarted, and forgotten what came before: %s.", g.pods(func(w Watch) bool { return w.Restarts > 0 }))
 	mention("These sidecars had more edges than they can list, so some are missing: %s.", g.pods(func(w Watch) bool { return w.Lost }))
-	mention("Not seen: calls between pods with no sidecar, such as %s.", labelsOf(g.Unmeshed, g.Namespace))
+	mention("Not seen: calls in which neither pod has a sidecar. These have none: %s.", labelsOf(g.Unmeshed, g.Namespace))
 	mention("Not seen: the skipped ports and networks of %s.", labelsOf(g.Skipping, g.Namespace))
 	lines = append(lines, "Not seen: UDP, and most calls to hosts outside the cluster.")
 	if slices.ContainsFunc(g.Edges, func(e *Edge) bool {
