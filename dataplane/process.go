@@ -8,7 +8,9 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os/signal"
 	"runtime"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -94,13 +96,7 @@ func (p *process) run(ctx context.Context, adminAddress string, o Observation, s
 		}
 	}
 	if o.AccessLog != nil {
-		accessLog := p.proxy.Taps().OpenLog()
-		parts.Go(func() error {
-			if err := accessLog.Write(running, o.AccessLog); err != nil {
-				p.log.Error("The access log has stopped", "error", err)
-			}
-			return nil
-		})
+		defer p.logAccess(running, o.AccessLog)()
 	}
 	parts.Go(func() error { return p.group.Run(running) })
 	parts.Go(func() error { p.loopLog.Run(running); return nil })
@@ -128,5 +124,25 @@ func (p *process) shutDown(running context.Context, grace time.Duration) {
 	defer cancel()
 	if p.proxy.Shutdown(ctx) != nil {
 		p.log.Warn("Closing connections that are still in use", "connections", p.group.Conns())
+		_ = p.proxy.RecordUnfinished(running) // which fails only if the loops have
+	}
+}
+
+// logAccess writes until ctx ends. The function that it returns waits for the last lines, but not for a reader that is stuck.
+func (p *process) logAccess(ctx context.Context, to io.Writer) (wait func()) {
+	const lastLines = 2 * time.Second
+	signal.Ignore(syscall.SIGPIPE) // or a reader that goes away would take the traffic with it
+	accessLog, done := p.proxy.Taps().OpenLog(), make(chan struct{})
+	go func() {
+		defer close(done)
+		if err := accessLog.Write(ctx, to); err != nil {
+			p.log.Error("The access log has stopped", "error", err)
+		}
+	}()
+	return func() {
+		select {
+		case <-done:
+		case <-time.After(lastLines):
+		}
 	}
 }

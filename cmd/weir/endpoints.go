@@ -45,6 +45,7 @@ func endpointsCommand(o *options) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("pod %s: %w", cluster.Name(pod), err)
 			}
+			noteUnmeasured(cmd, cluster.Name(pod), &state)
 			report := endpointsReport{Pod: cluster.Name(pod), Version: state.Version, Services: []serviceReport{}, defaults: len(args) > 1}
 			for _, s := range state.Services {
 				if s.Name != "" && (len(args) == 1 || s.IsCalled(args[1])) {

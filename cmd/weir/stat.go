@@ -16,6 +16,7 @@ import (
 	"github.com/weirmesh/weir/cmd/weir/internal/stat"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/outlier"
 	"github.com/weirmesh/weir/internal/workload"
 )
@@ -52,6 +53,9 @@ func statCommand(o *options) *cobra.Command {
 			return err
 		}
 		return s.run(cmd, first, func(m measurement) error {
+			for _, pod := range slices.Sorted(maps.Keys(m.states)) {
+				noteUnmeasured(cmd, pod, m.states[pod])
+			}
 			if *pods {
 				return show(o, cmd, podsReport(m))
 			}
@@ -61,6 +65,12 @@ func statCommand(o *options) *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+func noteUnmeasured(cmd *cobra.Command, pod string, state *debugapi.State) {
+	if !state.Measures {
+		note(cmd, "The sidecar of %s is of release 0.1, and cannot point at a slow pod. Restart its workload.", pod)
+	}
 }
 
 type statReport struct {

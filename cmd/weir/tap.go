@@ -104,7 +104,7 @@ func (e tapEvent) String() string {
 	}
 	from := &e.Caller
 	add(e.Outcome == "broken" || e.Outcome == "abandoned" || e.Outcome == "opened", e.Outcome)
-	add(e.Outcome == "completed" && e.IsTunnel(), "closed")
+	add(e.Outcome == "completed" && e.Closing, "closed")
 	add(from.Address.IsValid(), "from="+from.Address.String())
 	add(from.Workload != "", "workload="+from.Namespace+"/"+from.Workload)
 	add(from.TLS, "account="+from.Namespace+"/"+from.Account)

@@ -40,7 +40,7 @@ func TestTapLineShowsWhoCalledAndHowItEnded(t *testing.T) {
 			Protocol: "http1", Method: "GET", Path: "/a", Outcome: "broken", Status: 200, Cause: "connection_lost", Duration: 0.002, BodyTime: 0.7, Total: 0.702,
 		},
 		"inbound :8080 - 2.0ms closed from=10.0.0.9 plaintext body=3.0s bytes=4/5 tcp": {
-			ServiceID: inbound, Caller: debugapi.Caller{Address: address}, Protocol: "tcp", Outcome: "completed",
+			ServiceID: inbound, Caller: debugapi.Caller{Address: address}, Protocol: "tcp", Outcome: "completed", Closing: true,
 			Duration: 0.002, BodyTime: 3, Total: 3.002, RequestBytes: 4, ReplyBytes: 5,
 		},
 		"outbound shop/cart-v2:80 200 2.0ms route=cart/items trace=ab http1": {

@@ -4,9 +4,13 @@ package standalone
 
 import (
 	"encoding/json"
+	"errors"
+	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 
 	"github.com/weirmesh/weir/e2e/internal/backend"
@@ -109,5 +113,52 @@ func TestAccessLogHasEachExchangeAndNoCredentials(t *testing.T) {
 	o.awaitLog(3, `"name":"web"`, `"method":"GET","path":"/cart",`, `"status":200`)
 	if o.logged("secret") > 0 || o.logged(`"method"`) != 3 {
 		t.Error("want three lines, with no query")
+	}
+}
+
+func TestAccessLogHasWhatWasStillOpenWhenTheGraceRanOut(t *testing.T) {
+	o := startObserved(t, "--access-log")
+	must(t, o.server.Set(backend.Behaviour{Hang: true}))
+	atWork := o.hang(o.listen, o.server)
+	tunnel, err := new(net.Dialer).DialContext(t.Context(), "tcp", o.listen.String())
+	must(t, err)
+	defer tunnel.Close()
+	_, err = tunnel.Write([]byte{0})
+	must(t, err)
+	o.awaitLog(1, `"outcome":"opened"`)
+
+	must(t, o.proxy.Signal(syscall.SIGTERM))
+	o.wantExit(0)
+	<-atWork
+	if o.logged(`"method":"GET"`, `"outcome":"refused"`, `"cause":"shutdown"`) != 1 || o.logged(`"requestBytes":1,`, `"closing":true`, `"cause":"shutdown"`) != 1 {
+		t.Error("want a line for the request, and one for the tunnel")
+	}
+}
+
+func TestReaderOfTheAccessLogCanNeitherEndTheProxyNorKeepIt(t *testing.T) {
+	for name, closes := range map[string]bool{"it closes": true, "it sticks": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.write(r.web(r.backend("a", backend.Behaviour{})))
+			unread, log, err := os.Pipe()
+			must(t, err)
+			cmd := exec.Command(r.program, "run", "--config", r.file, "--access-log")
+			cmd.Stdout = log
+			r.launch(cmd)
+			must(t, errors.Join(log.Close(), standalone.AwaitReady(t.Context(), r.proxy, r.admin)))
+			if closes {
+				must(t, unread.Close())
+			}
+			c := r.caller(r.listen)
+			for range 1000 { // which is more than a pipe holds
+				r.wantReply(c.Do(http.MethodGet), "a")
+			}
+			if closes {
+				r.awaitLog(1, "The access log has stopped")
+			}
+			must(t, r.proxy.Signal(syscall.SIGTERM))
+			r.wantExit(0)
+			unread.Close()
+		})
 	}
 }

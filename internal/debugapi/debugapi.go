@@ -44,6 +44,8 @@ func (id ServiceID) IsCalled(text string) bool {
 type State struct {
 	Version  string         `json:"version"`
 	Services []ServiceState `json:"services"`
+	// Measures is false for a sidecar of release 0.1, which gives no Ports and nothing Measured.
+	Measures bool `json:"measures"`
 	// Ports may have one twice, for the pod's two addresses.
 	Ports []Port `json:"ports,omitempty"`
 }

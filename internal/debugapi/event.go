@@ -36,6 +36,8 @@ type Event struct {
 	RequestBytes uint64  `json:"requestBytes"`
 	ReplyBytes   uint64  `json:"replyBytes"`
 
+	// Closing marks a tunnel's second event.
+	Closing bool `json:"closing,omitempty"`
 	// Outcome is completed, refused, broken, abandoned or opened.
 	Outcome string `json:"outcome"`
 	// Status is zero for a tunnel, and if the caller got none. For gRPC it is the
@@ -74,7 +76,7 @@ type Route struct {
 func (r *Route) ShortName() string { return r.Name[strings.LastIndexByte(r.Name, '/')+1:] }
 
 // IsTunnel reports a connection that carries plain bytes, from its start or since an upgrade.
-func (e *Event) IsTunnel() bool { return e.Protocol == "tcp" || e.Status == 101 }
+func (e *Event) IsTunnel() bool { return e.Protocol == "tcp" || e.Outcome == "opened" || e.Closing }
 
 // Took is how long the caller had to wait: for the end of its reply, or for its tunnel to open.
 func (e *Event) Took() float64 {

@@ -33,7 +33,7 @@ func (e *Event) AppendJSON(b []byte) []byte {
 		seconds("queueWait", e.QueueWait).seconds("dialWait", e.DialWait).seconds("serverTime", e.ServerTime).seconds("bodyTime", e.BodyTime).
 		seconds("duration", e.Duration).seconds("total", e.Total).
 		number("retries", uint64(e.Retries)).number("requestBytes", e.RequestBytes).number("replyBytes", e.ReplyBytes).
-		text("outcome", e.Outcome).nonzero("status", uint64(e.Status)).text("grpcStatus", e.GRPCStatus).text("cause", e.Cause).
+		flag("closing", e.Closing).text("outcome", e.Outcome).nonzero("status", uint64(e.Status)).text("grpcStatus", e.GRPCStatus).text("cause", e.Cause).
 		text("traceId", e.TraceID).nonzero("dropped", e.Dropped)
 	return append(o, '}')
 }

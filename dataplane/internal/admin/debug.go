@@ -90,5 +90,5 @@ func (s *Server) serveServices(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services, Ports: ports}) // the client has left
+	_ = json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services, Measures: true, Ports: ports}) // the client has left
 }

@@ -37,6 +37,7 @@ const (
 	Dequeued   // the pool has granted or refused a waiting request
 	TimerFired // [Exchange.Deadline] may have come
 	HandedOver // follows the action HandOver
+	Exiting    // the proxy is about to, and only records matter
 	Aborted    // a panic has ended the caller, and the link if that was its own
 
 	// From the link.
@@ -66,6 +67,7 @@ const (
 	ReplyMoved     // more has come, or gone on to the caller: Bytes that came
 	ReplyStatus    // the status of a reply whose head had none: Reply
 	ReplyUnbounded // it may never end, and so should hold no slot
+	ReplyMisframed // its body is not as long as its head has said, and goes to the caller as it is: Fault
 	ReplyWhole     // all of it has come, though the request goes on; may be repeated
 	ReplyEnded     // it is whole, or no more of it will be read: Reusable
 	Upgraded       // it has made the link a tunnel

@@ -46,7 +46,7 @@ type request struct {
 	state     State
 	caller    callerState
 	uploading bool          // some of the request has yet to come from the caller
-	replying  bool          // the reply's head has gone to the caller
+	reading   bool          // the caller was half-closed when the reply began, and so has not left by that
 	settled   bool          // the record has its status
 	recorded  bool          // and all the rest
 	leftAt    time.Duration // when it got that

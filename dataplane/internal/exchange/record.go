@@ -27,12 +27,18 @@ type Record struct {
 	Tapped bool
 	// Method and Path are set only if it is tapped or sampled. They are safe to show, and have no query.
 	Method, Path string
-	Trace        trace.Context
+	// SentPath is Path after any rewrite, once a sampled request has been sent.
+	SentPath string
+	Trace    trace.Context
 	// Endpoint is the attempt's, if that has a link, and TLS says whether the link is secured.
 	Endpoint netip.AddrPort
 	TLS      bool
 
 	Outcome Outcome
+	// Replied says that the endpoint's head has gone to the caller.
+	Replied bool
+	// Closing marks a tunnel's second record, which only taps and the access log get.
+	Closing bool
 	// Status is what the caller got, or zero if it got no reply.
 	Status        int
 	GRPCStatus    grpc.Status
@@ -78,7 +84,7 @@ func (r *Record) BodyTime() time.Duration { return r.Total - r.Latency }
 // CountedStatus is the status that a request counts as: a reply that broke off is a failure, whatever its head said.
 func (r *Record) CountedStatus() int {
 	if r.Outcome == Broken {
-		return r.Fault.Cause.Status()
+		return max(r.Fault.Cause.Status(), 500)
 	}
 	return r.Status
 }
@@ -111,7 +117,7 @@ func (x *Exchange) settleStatus(answer Reply) {
 	x.settled = true
 	r.Status, r.GRPCStatus, r.HasGRPCStatus = answer.Status, answer.GRPCStatus, answer.HasGRPCStatus
 	r.Latency, r.Duration = x.now-r.Began, x.now-r.Began
-	if x.replying {
+	if x.Record.Replied {
 		r.Latency = x.headAt - r.Began
 	}
 }
@@ -128,6 +134,16 @@ func (x *Exchange) record(outcome Outcome) {
 	x.recorded, x.leftAt = true, x.now
 	x.actions |= RecordEnd
 	r.Outcome, r.Total = outcome, x.now-r.Began
+}
+
+// recordFault is record for an exchange that a fault ends.
+func (x *Exchange) recordFault(f fault.Fault) {
+	x.Record.Fault, x.failure = f, f
+	if x.Record.Replied {
+		x.record(Broken)
+	} else {
+		x.record(Refused)
+	}
 }
 
 // TunnelRecord is the record as it stands, for a tunnel that opens now.

@@ -34,16 +34,11 @@ func (x *Exchange) refuse(f fault.Fault, quietly bool) {
 	// A pod whose application is away or hangs up looks that way to a caller that has chosen it.
 	quietly = quietly || x.route.Pinned && !x.isStream() && (f.Cause == fault.ConnectRefused || f.Cause == fault.ConnectionLost)
 	x.tellCaller(f, quietly)
-	x.Record.Fault, x.failure = f, f
 	x.actions |= RecordFailure
 	if !quietly && x.Record.Protocol != message.TCP {
 		x.settleStatus(Reply{Status: f.Cause.Status(), GRPCStatus: grpc.StatusOf(f.Cause), HasGRPCStatus: x.Record.Protocol == message.GRPC})
 	}
-	if x.replying {
-		x.record(Broken)
-	} else {
-		x.record(Refused)
-	}
+	x.recordFault(f)
 }
 
 // tellCaller is refuse for an end that counts as no failure.

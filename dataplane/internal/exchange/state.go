@@ -75,8 +75,10 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.timerFired()
 	case HandedOver:
 		x.dropCaller()
-		x.recorded, x.leftAt = true, now
+		x.recorded, x.leftAt, x.Record.Outcome = true, now, Abandoned
 		x.carryOnWithoutCaller(x.policy.OnTimeout)
+	case Exiting:
+		x.exiting()
 	case Aborted:
 		x.aborted()
 
@@ -101,6 +103,9 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 	case CallerHalfClosed:
 		x.callerHalfClosed()
 	case CallerGone:
+		if cause := x.Record.Peer.CutOff; cause != fault.None && !x.recorded {
+			x.recordFault(fault.Fault{Cause: cause})
+		}
 		x.dropCaller()
 		x.carryOnWithoutCaller(x.policy.OnDisconnect)
 
@@ -116,6 +121,8 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 		x.settleStatus(e.Reply)
 	case ReplyUnbounded:
 		x.unpool()
+	case ReplyMisframed:
+		x.replyBroke(e.Fault)
 	case ReplyWhole:
 		x.record(Completed)
 	case ReplyEnded:
@@ -277,7 +284,7 @@ func (x *Exchange) replyHead(e *Event) {
 }
 
 func (x *Exchange) acceptReply(r *Reply, action Actions) {
-	x.replying, x.headAt = true, x.now
+	x.Record.Replied, x.headAt, x.reading = true, x.now, x.caller == halfClosed
 	x.Replay.Drop()
 	x.actions |= action
 	if r.Tunnel { // which the rule's timeouts are not for
@@ -297,6 +304,14 @@ func (x *Exchange) replyMoved(bytes int) {
 	}
 	if x.drain.discarded > maxDrainBytes {
 		x.giveUpDrain()
+	}
+}
+
+// replyBroke is for a reply whose caller can see for itself that it is not whole.
+func (x *Exchange) replyBroke(f fault.Fault) {
+	if !x.recorded {
+		x.actions |= RecordFailure
+		x.recordFault(f)
 	}
 }
 
@@ -324,7 +339,10 @@ func (x *Exchange) unpool() {
 
 // attemptFailed follows every end of an attempt that has no whole reply.
 func (x *Exchange) attemptFailed(e *Event) {
-	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure
+	if x.drain.cancelled { // the endpoint's answer to the caller's FIN, and no failure unless it has begun a reply since
+		if x.reading {
+			x.replyBroke(e.Fault)
+		}
 		x.tellCaller(e.Fault, true)
 		x.record(Abandoned)
 		x.conclude()
@@ -450,6 +468,14 @@ func (x *Exchange) conclude() {
 func (x *Exchange) fail(f fault.Fault) {
 	x.refuse(f, false)
 	x.finish()
+}
+
+// exiting records what the process will not see the end of.
+func (x *Exchange) exiting() {
+	if !x.recorded {
+		x.recordFault(fault.Fault{Cause: fault.Shutdown})
+	}
+	x.recordAttempt()
 }
 
 // aborted assumes no earlier step to be whole, blames no endpoint and records nothing.

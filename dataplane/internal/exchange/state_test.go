@@ -371,6 +371,7 @@ func (s scenario) prepare(t *testing.T) (*Exchange, *route.Route) {
 	x.Replay.KeepHead(&request)
 	decision := destination.Route().Decide(peer, &request, 0, nil)
 	decision.Rule = &endpoints.Rule{Retry: s.retry}
+	x.Record.Peer = peer
 	x.Prepare(&decision, request.Protocol, pool.Demand{Kind: s.kind, Caller: &peer.Caller, Unsafe: s.post}, false, 0)
 	return x, destination.Route()
 }

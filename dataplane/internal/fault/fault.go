@@ -50,6 +50,7 @@ const (
 	NoBackend
 	RuleTimeout
 	AttemptTimeout
+	Shutdown
 	Count // the number of causes
 )
 
@@ -103,6 +104,7 @@ var causes = [Count]struct {
 	NoBackend:            {"no_backend", 500, "proxy_configuration_error", false, "the rule that matches the request is not valid or has no valid backend"},
 	RuleTimeout:          {"rule_timeout", 504, "http_response_timeout", true, "no whole reply within the route's timeouts.request"},
 	AttemptTimeout:       {"attempt_timeout", 504, "http_response_timeout", true, "no whole reply within the route's timeouts.backendRequest"},
+	Shutdown:             {"shutdown", 503, "destination_unavailable", false, "the proxy was told to stop, and its grace period ran out"},
 }
 
 // String is the cause's metric label.

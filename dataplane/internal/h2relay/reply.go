@@ -1,6 +1,8 @@
 package h2relay
 
 import (
+	"strconv"
+
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
@@ -56,11 +58,30 @@ func (c *call) takeFinal(status int, h *headerList) {
 		return
 	}
 	c.final, c.ended = true, h.endStream
+	if hasBody := c.method != http1.MethodHead && status != 204 && status != 304 && !reply.Tunnel; hasBody && c.protocol != message.GRPC {
+		c.noteLength(http2.Value(h.fields, "content-length"))
+	}
 	if actions.Has(exchange.DeliverReply) {
 		c.from.peer.Tunnelled = c.from.peer.Tunnelled || reply.Tunnel
 		c.sendReplyHead(&message.Head{Protocol: c.protocol, Fields: h.fields}, h.endStream)
 	}
 	c.review()
+}
+
+func (c *call) noteLength(field string) {
+	if field != "" { // or the error would be an allocation
+		length, err := strconv.ParseInt(field, 10, 64)
+		c.sized, c.owed = err == nil, length
+	}
+}
+
+// noteEnd is for a reply that has ended, whether or not the request has. It may be repeated.
+func (c *call) noteEnd() {
+	if c.sized && c.owed != 0 { // RFC 9113 §8.1.1
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyMisframed, Fault: fault.Fault{Cause: fault.BadReply, Detail: errLength.Reason}})
+	} else if c.endpoint.isOpen() {
+		c.r.Handle(exchange.Event{Kind: exchange.ReplyWhole})
+	}
 }
 
 func (c *call) sendReplyHead(head *message.Head, endStream bool) {
@@ -108,6 +129,7 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 	if !c.final {
 		return c.endpoint.fail(http2.Violation("DATA before the reply's head"))
 	}
+	c.owed -= int64(len(payload))
 	if endStream {
 		c.endReply(nil)
 	} else if len(payload) > 0 {

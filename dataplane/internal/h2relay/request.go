@@ -61,6 +61,8 @@ type attempt struct {
 	final     bool          // the final head has come
 	ended     bool          // and the reply's end
 	unsettled bool          // the gRPC status is still to come
+	sized     bool          // the reply has a Content-Length
+	owed      int64         // of that
 	unproven  pool.HeadSize // of a request that has its link to itself
 	wasReset  bool
 	resetCode http2.Code
@@ -199,6 +201,9 @@ func (l *fromEndpoint) owner() netpoll.Owner { return (*call)(l) }
 // review follows anything that moved data or closed a stream. It is the last
 // thing to touch the call, which may have ended when it returns.
 func (c *call) review() {
+	if c.sent && c.ended {
+		c.noteEnd()
+	}
 	switch {
 	case c.done && !c.caller.isOpen():
 		if c.flushTimer != nil {
@@ -217,9 +222,6 @@ func (c *call) review() {
 	case c.isDeferred() && c.uploaded:
 		c.beginDeferred()
 	default:
-		if c.sent && c.ended {
-			c.r.Handle(exchange.Event{Kind: exchange.ReplyWhole})
-		}
 		c.regulate()
 	}
 }

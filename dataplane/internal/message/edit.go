@@ -116,6 +116,17 @@ func summarize(edits []Edit) (s summary) {
 	return s
 }
 
+// ChangedPath is a request's path after the edits, if they change it.
+func (h *Head) ChangedPath(edits []Edit) (path string, changed bool) {
+	change := summarize(edits).path
+	_, target := h.MethodAndTarget()
+	if path = SplitTarget(target).Path; change == nil || path == "" {
+		return "", false
+	}
+	start, rest := change.Apply(path)
+	return start + rest, true
+}
+
 // WriteHTTP1 writes an HTTP/1 head. Every byte that no edit names is as it came.
 func (h *Head) WriteHTTP1(w http1.Writer, edits []Edit) {
 	if len(edits) == 0 {

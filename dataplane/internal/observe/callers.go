@@ -5,6 +5,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -22,7 +23,11 @@ func (*Observer) beginEdge(r *exchange.Record) {
 // countEdge counts an inbound record by its caller.
 func (*Observer) countEdge(r *exchange.Record) {
 	if visit := r.Peer.Visit; visit != nil {
-		visit.Count(edge.Result{Protocol: r.Protocol, Status: r.CountedStatus(), Cause: r.Fault.Cause, Failed: r.Failed()}, r.Began+r.Total)
+		result := edge.Result{Protocol: r.Protocol, Status: r.CountedStatus(), Failed: r.Failed()}
+		if r.Peer.CutOff == fault.None { // which has counted as one denial, however many requests it ends
+			result.Cause = r.Fault.Cause
+		}
+		visit.Count(result, r.Began+r.Total)
 	}
 }
 

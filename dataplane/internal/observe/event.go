@@ -35,7 +35,7 @@ func (o *Observer) publish(r *exchange.Record) {
 		return
 	}
 	e := debugapi.Event{
-		Time: time.Now(), ServiceID: DebugID(r.Backend), Caller: callerOf(r.Peer), Mirror: r.Copy, Endpoint: r.Endpoint, TLS: r.TLS,
+		Time: time.Now(), ServiceID: DebugID(r.Backend), Caller: callerOf(r.Peer), Mirror: r.Copy, Closing: r.Closing, Endpoint: r.Endpoint, TLS: r.TLS,
 		Protocol: r.Protocol.String(), Method: r.Method, Path: r.Path,
 		Outcome: r.Outcome.String(), Status: r.Status, Retries: r.Retries, RequestBytes: r.RequestBytes, ReplyBytes: r.ReplyBytes,
 		QueueWait: r.QueueWait.Seconds(), DialWait: r.DialWait.Seconds(), ServerTime: r.ServerTime.Seconds(), BodyTime: r.BodyTime().Seconds(),
@@ -46,6 +46,7 @@ func (o *Observer) publish(r *exchange.Record) {
 	}
 	if r.Fault.Cause != fault.None {
 		e.Cause = r.Fault.Cause.String()
+		r.Peer.CutOffShown = r.Peer.CutOffShown || r.Fault.Cause == r.Peer.CutOff
 	}
 	if r.HasGRPCStatus {
 		e.GRPCStatus = r.GRPCStatus.String()

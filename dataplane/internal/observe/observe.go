@@ -9,6 +9,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
@@ -24,10 +25,11 @@ type Observer struct {
 	// Edges is shared by all loops.
 	Edges *edge.Table
 
-	loop   int
-	taps   *tap.Hub
-	log    *slog.Logger
-	tracer tracer
+	loop    int
+	taps    *tap.Hub
+	tunnels list.List[Tunnel] // that are open and watched
+	log     *slog.Logger
+	tracer  tracer
 }
 
 // New makes the observer of a loop. Writing to log must never block.

@@ -127,7 +127,11 @@ var removeParent, removeState = message.Remove(trace.ParentField), message.Remov
 
 // Propagate is for a sampled request that is being sent. It gives the attempt a span, and returns edits
 // that also make that the next hop's parent, unless they deal with the field themselves. They last until the next call.
-func (o *Observer) Propagate(c *trace.Context, edits []message.Edit) []message.Edit {
+func (o *Observer) Propagate(r *exchange.Record, head *message.Head, edits []message.Edit) []message.Edit {
+	c := &r.Trace
+	if path, changed := head.ChangedPath(edits); changed {
+		r.SentPath = string(appendPrintable(nil, pathOf(path)))
+	}
 	c.Attempt = trace.NewSpanID()
 	c.Sent++
 	if c.Sealed || message.Removes(edits, trace.ParentField) {

@@ -27,9 +27,9 @@ func (o *Observer) endTrace(r *exchange.Record) {
 	t := &o.tracer
 	span := trace.Span{Kind: trace.Internal, ID: r.Trace.Span, Parent: r.Trace.Parent, Start: r.Began, End: r.Began + r.Total}
 	got := answer{status: r.Status, grpcStatus: r.GRPCStatus, hasGRPCStatus: r.HasGRPCStatus, fault: r.Fault, broken: r.Outcome == exchange.Broken}
-	operation := t.describeCall(r, r.Dialled, &got)
+	operation := t.describeCall(r, r.Dialled, r.Path, &got)
 	got.judge(&span, r.Backend.Inbound)
-	if r.Outcome == exchange.Abandoned && r.Status == 0 {
+	if r.Outcome == exchange.Abandoned && !r.Replied {
 		span.Error = cmp.Or(span.Error, r.Outcome.String())
 	}
 	t.add(trace.String("weir.outcome", r.Outcome.String()),
@@ -67,12 +67,13 @@ func (o *Observer) AttemptEnded(r *exchange.Record) {
 	if r.HasGRPCStatus && r.Fault.Cause == fault.None { // which only the last attempt's reply gives the record
 		got.grpcStatus, got.hasGRPCStatus = r.GRPCStatus, true
 	}
-	span.Name = words(t.describeCall(r, r.Backend, &got), hostOf(r.Backend))
+	path := cmp.Or(r.SentPath, r.Path)
+	span.Name = words(t.describeCall(r, r.Backend, path, &got), hostOf(r.Backend))
 	got.judge(&span, r.Backend.Inbound)
 	if r.Backend.Inbound {
 		span.Kind, span.Name = trace.Internal, "application"
 	} else {
-		t.describeEndpoint(r)
+		t.describeEndpoint(r, path)
 	}
 	if resent := int(r.Trace.Sent) - 1; sent && resent > 0 {
 		t.add(trace.Int("http.request.resend_count", resent))
@@ -103,7 +104,7 @@ func (t *tracer) emit(r *exchange.Record, span *trace.Span) {
 }
 
 // describeCall returns the operation, which is one of few whatever callers send.
-func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, got *answer) (operation string) {
+func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, path string, got *answer) (operation string) {
 	t.add(trace.String("server.address", hostOf(to)))
 	if to.ID.Port != 0 {
 		t.add(trace.Int("server.port", to.ID.Port))
@@ -112,9 +113,9 @@ func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, got *answer
 		t.add(trace.String("weir.cause", got.fault.Cause.String()))
 	}
 	if r.Protocol == message.GRPC {
-		return t.describeRPC(strings.TrimPrefix(r.Path, "/"), got)
+		return t.describeRPC(strings.TrimPrefix(path, "/"), r.Replied, got)
 	}
-	t.add(trace.String("url.scheme", "http"), trace.String("url.path", r.Path))
+	t.add(trace.String("url.scheme", "http"), trace.String("url.path", path))
 	if got.status != 0 {
 		t.add(trace.Int("http.response.status_code", got.status))
 	}
@@ -129,12 +130,12 @@ func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, got *answer
 }
 
 // describeRPC knows that a method exists only from its server's answer. These two statuses can come without a look at it.
-func (t *tracer) describeRPC(method string, got *answer) (operation string) {
+func (t *tracer) describeRPC(method string, replied bool, got *answer) (operation string) {
 	t.add(trace.String("rpc.system.name", "grpc"))
 	if got.hasGRPCStatus {
 		t.add(trace.String("rpc.response.status_code", got.grpcStatus.String()))
 	}
-	if got.hasGRPCStatus && got.fault.Cause == fault.None && got.grpcStatus != grpc.Unimplemented && got.grpcStatus != grpc.PermissionDenied {
+	if replied && (got.hasGRPCStatus || got.status == 0) && got.grpcStatus != grpc.Unimplemented && got.grpcStatus != grpc.PermissionDenied {
 		t.add(trace.String("rpc.method", method))
 		return method
 	}
@@ -150,13 +151,13 @@ func (t *tracer) describeCaller(p *route.Peer) {
 	}
 }
 
-func (t *tracer) describeEndpoint(r *exchange.Record) {
+func (t *tracer) describeEndpoint(r *exchange.Record, path string) {
 	if r.Protocol != message.GRPC {
 		authority := hostOf(r.Backend)
 		if port := r.Backend.ID.Port; port != 0 {
 			authority = net.JoinHostPort(authority, strconv.Itoa(int(port)))
 		}
-		t.add(trace.String("url.full", "http://"+authority+r.Path))
+		t.add(trace.String("url.full", "http://"+authority+path))
 	}
 	if r.Endpoint.IsValid() {
 		t.add(trace.String("network.peer.address", textOf(r.Endpoint.Addr())), trace.Int("network.peer.port", r.Endpoint.Port()),

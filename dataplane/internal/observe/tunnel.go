@@ -4,12 +4,17 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
+	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/netpoll"
 )
 
-// Tunnel is the record of an open tunnel that somebody is watching.
+// Tunnel is the record of an open tunnel that somebody is watching. A nil one records nothing.
 type Tunnel struct {
-	observer *Observer
-	record   exchange.Record
+	observer         *Observer
+	record           exchange.Record
+	caller, upstream *netpoll.Conn
+	node             list.Node[Tunnel] // among the observer's, from Opened until Closed
 }
 
 // WatchTunnel takes over the record of an exchange that becomes a tunnel. It returns nil unless that is tapped.
@@ -29,7 +34,15 @@ func (o *Observer) TunnelDialled(r *exchange.Record, now time.Duration) *Tunnel 
 	return o.WatchTunnel(r)
 }
 
-// Moved counts bytes from the caller, and to it. t may be nil.
+// Opened gives it the connections, which know what has been spliced between them.
+func (t *Tunnel) Opened(caller, upstream *netpoll.Conn) {
+	if t != nil {
+		t.caller, t.upstream, t.record.Closing = caller, upstream, true
+		t.observer.tunnels.PushBack(&t.node, t)
+	}
+}
+
+// Moved counts bytes that were copied from the caller, and to it.
 func (t *Tunnel) Moved(request, reply uint64) {
 	if t != nil {
 		t.record.RequestBytes += request
@@ -37,8 +50,28 @@ func (t *Tunnel) Moved(request, reply uint64) {
 	}
 }
 
-// Closed shows the tunnel's end to taps and the access log. It has been counted when it opened.
-func (t *Tunnel) Closed(outcome exchange.Outcome, now time.Duration) {
-	t.record.Outcome, t.record.Total = outcome, now-t.record.Began
-	t.observer.publish(&t.record)
+// Closed shows the tunnel's end to taps and the access log, once. It was counted when it opened.
+// The connections must not have been closed yet.
+func (t *Tunnel) Closed(outcome exchange.Outcome) {
+	if t != nil && t.node.Listed() {
+		t.end(outcome, t.record.Peer.CutOff)
+	}
+}
+
+func (t *Tunnel) end(outcome exchange.Outcome, cause fault.Cause) {
+	r := &t.record
+	if cause != fault.None {
+		outcome, r.Fault = exchange.Broken, fault.Fault{Cause: cause}
+	}
+	t.node.Remove()
+	t.Moved(t.caller.Spliced(), t.upstream.Spliced())
+	r.Outcome, r.Total = outcome, t.caller.Loop().Now()-r.Began
+	t.observer.publish(r)
+}
+
+// RecordOpenTunnels is for a proxy that is about to exit.
+func (o *Observer) RecordOpenTunnels() {
+	for o.tunnels.Len() > 0 {
+		o.tunnels.Front().end(exchange.Broken, fault.Shutdown)
+	}
 }

@@ -139,6 +139,11 @@ func (p *Proxy) BeginShutdown(ctx context.Context) error {
 	return p.each(ctx, (*accept.Worker).BeginShutdown)
 }
 
+// RecordUnfinished is [stage.Worker.RecordUnfinished]. Any goroutine but a loop's may call it.
+func (p *Proxy) RecordUnfinished(ctx context.Context) error {
+	return p.each(ctx, (*accept.Worker).RecordUnfinished)
+}
+
 // Shutdown lets work in progress finish, and returns when no connection is left
 // or ctx ends. Any goroutine but a loop's may call it.
 func (p *Proxy) Shutdown(ctx context.Context) error {

@@ -64,6 +64,22 @@ func TestOnlyAReplyThatTheEndpointBreaksOffIsAFailure(t *testing.T) {
 			_, server := http2(s, e)
 			server.Say("reset 1 INTERNAL_ERROR")
 		}, "broken", "stream_reset"},
+		"an HTTP/2 body that is shorter than it said": {func(s *rig.Listener, e *rig.Endpoint) {
+			caller := s.Dial().Client()
+			caller.Say(h2Get)
+			e.Accept().Server().Pass(caller, "headers 1 :status=200 content-length=10", "data 1 12345 end")
+		}, "broken", "bad_reply"},
+		"one that is as long": {func(s *rig.Listener, e *rig.Endpoint) {
+			s.Dial().Client().Say(h2Get)
+			e.Accept().Server().Say("headers 1 :status=200 content-length=5", "data 1 12", "data 1 345", "headers 1 a=b end")
+		}, "completed", ""},
+		"a reset, to a caller that has only closed its side": {func(s *rig.Listener, e *rig.Endpoint) {
+			caller := s.Call(rig.Get("a"))
+			caller.CloseWrite()
+			server := e.Receive(rig.Get("a"))
+			server.Relay(halfReply, caller)
+			server.Reset()
+		}, "broken", "connection_lost"},
 		"the caller's reset": {func(s *rig.Listener, e *rig.Endpoint) {
 			caller, _ := http1(s, e)
 			caller.Reset()
@@ -136,7 +152,7 @@ func TestTunnelHasARecordWhenItOpensAndOneWithAllItsBytes(t *testing.T) {
 		r.Advance(time.Minute)
 		end(caller, server)
 		r.Await(func() bool { return len(watcher.Events) > 0 })
-		want.Outcome, want.RequestBytes, want.ReplyBytes, want.BodyTime, want.Total = outcome, 1, 1<<20, 60, 60
+		want.Closing, want.Outcome, want.RequestBytes, want.ReplyBytes, want.BodyTime, want.Total = true, outcome, 1, 1<<20, 60, 60
 		expectEvent(t, watcher, want)
 	}
 }
@@ -155,7 +171,7 @@ func TestUpgradeCountsOnceAndKeepsItsRequestInBothRecords(t *testing.T) {
 	caller.Close()
 	server.Close()
 	r.Await(func() bool { return len(watcher.Events) > 0 })
-	want.Outcome, want.RequestBytes, want.BodyTime, want.Total = "completed", 4, 2, 3
+	want.Closing, want.Outcome, want.RequestBytes, want.BodyTime, want.Total = true, "completed", 4, 2, 3
 	expectEvent(t, watcher, want)
 	if counts := s.Figures().Stats.Requests; counts != [...]uint64{1: 1, 5: 0} {
 		t.Errorf("the classes have %v", counts)
@@ -194,5 +210,37 @@ func TestRecordTellsCallersApartWhetherOrNotTheyAreLetIn(t *testing.T) {
 				t.Errorf("got %+v, want the cause %q for %+v", got, cause, want)
 			}
 		}
+	}
+}
+
+func TestReplyToHEADIsWholeWithoutItsLength(t *testing.T) {
+	r, s, e := detecting(t, "")
+	watcher := openTap(t, r, debugapi.Filter{})
+	s.Dial().Client().Say(strings.Replace(h2Get, "GET", "HEAD", 1))
+	e.Accept().Server().Say("headers 1 :status=200 content-length=10 end")
+	if got := onlyEvent(t, r, watcher); got.Failed() {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestWhatAPolicyCutsOffIsNotBlamedOnTheCaller(t *testing.T) {
+	for name, want := range map[string]struct{ text, reply, outcome string }{
+		"a request": {rig.Get("a"), "", "refused"}, "a reply": {rig.Get("a"), halfReply, "broken"}, "a tunnel": {"\x00\x01", "", "broken"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachNamedCaller(t, endpoints.InboundRule{}, func(t *testing.T, c namedCaller) {
+				watcher, err := c.sidecar.Taps().Open(debugapi.Filter{Endpoint: c.app.Address.String(), Failed: true}) // and so no retry's refusal
+				if err != nil {
+					t.Fatal(err)
+				}
+				caller := c.dial()
+				caller.Send(want.text)
+				c.app.Receive(want.text).Relay(want.reply, caller)
+				c.changeRule(endpoints.InboundRule{Allow: new(endpoints.AllowList)})
+				if got := onlyEvent(t, c.mesh.Rig, watcher); got.Outcome != want.outcome || got.Cause != "denied" {
+					t.Errorf("got %+v", got)
+				}
+			})
+		})
 	}
 }

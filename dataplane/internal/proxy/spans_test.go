@@ -309,3 +309,52 @@ func TestMirrorsCopyIsAChildOfItsRequest(t *testing.T) {
 		t.Errorf("got %q, want %s", head, want)
 	}
 }
+
+func TestAttemptThatTimesOutAndIsRetriedShowsItsDrain(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.maxConnections=2")
+	c := collect(t, 0, r.Proxy)
+	s.SetRules(endpoints.Rule{Backends: s.Only(), Timeouts: endpoints.RuleTimeouts{BackendRequest: new(time.Second)}, Retry: new(endpoints.RuleRetry)})
+	caller, slow := s.Call(sampledGet), e.Accept()
+	takeHead(slow)
+	r.Advance(time.Second)
+	second := e.Accept()
+	takeHead(second)
+	second.Relay(rig.OK("ok"), caller)
+	r.Advance(5 * time.Second)
+	slow.Send(rig.OK("late"))
+	var drained time.Duration
+	for _, span := range c.take() {
+		if span.GetName() == "drain" {
+			drained += time.Duration(span.GetEndTimeUnixNano() - span.GetStartTimeUnixNano())
+		}
+	}
+	if drained != 5*time.Second {
+		t.Errorf("the spans show %s of draining", drained)
+	}
+}
+
+func TestAttemptHasThePathThatWasSent(t *testing.T) {
+	r, s, e := rig.HTTP(t, "")
+	c := collect(t, 0, r.Proxy)
+	s.SetRules(endpoints.Rule{Backends: s.Only(), Filters: []endpoints.Filter{{Rewrite: &endpoints.Rewrite{Path: &endpoints.PathChange{Value: "/v2"}}}}})
+	caller, server := s.Call(sampledGet), e.Accept()
+	takeHead(server)
+	server.Relay(rig.OK("ok"), caller)
+	c.take()
+	if got := attribute(c.find("url.path=/v2"), "url.full"); got != "http://service1/v2" {
+		t.Errorf("url.full is %s", got)
+	}
+}
+
+func TestCancellingAStreamThatHasRepliedIsNoError(t *testing.T) {
+	r, s, e := detecting(t, "")
+	c := collect(t, 1, r.Proxy)
+	client := s.Dial().Client()
+	client.Say(grpcCall(1, "/shop.Cart/Watch"))
+	e.Accept().Server().Say("headers 1 :status=200", "data 1 abc")
+	client.Say("reset 1 CANCEL")
+	c.take()
+	if span := c.find("weir.outcome=abandoned"); attribute(span, "error.type") != "" || span.GetName() != "shop.Cart/Watch service1" {
+		t.Errorf("got %v", span)
+	}
+}

@@ -30,6 +30,10 @@ type Peer struct {
 	OnClose func()
 	// Refusal, if set, is what each of its requests fails with.
 	Refusal fault.Cause
+	// CutOff, if set, is why the proxy has broken its connection, which to its relay looks like a reset.
+	// CutOffShown says that a record has told taps of that.
+	CutOff      fault.Cause
+	CutOffShown bool
 	// Guard, if set, is asked about each HTTP request that Refusal lets through.
 	Guard Guard
 	// IdentityEdits, if set, name the caller in each of its requests. Peers share them.

@@ -8,5 +8,6 @@ func (r *Request) RequestEdits() []message.Edit {
 	if !r.x.Record.Trace.Sampled {
 		return r.Decision.RequestEdits
 	}
-	return r.worker.Observer.Propagate(&r.x.Record.Trace, r.Decision.RequestEdits)
+	head := r.x.Replay.Head()
+	return r.worker.Observer.Propagate(&r.x.Record, &head, r.Decision.RequestEdits)
 }

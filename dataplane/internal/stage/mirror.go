@@ -105,6 +105,7 @@ func (r *Request) startCopy(c *copies, demand pool.Demand) {
 	r.x.PrepareCopy(&r.Decision, head.Protocol, demand, w.Loop.Now())
 	r.x.Record.Peer, r.x.Record.RequestBytes = c.peer, uint64(len(c.request.Body()))
 	w.Observer.Begin(&r.x.Record, &head)
+	r.listIfWatched()
 	r.setTimer()
 }
 

@@ -58,6 +58,7 @@ func (r *Request) handOver() {
 	next.Decision = r.Decision
 	next.x.Succeed(&r.x)
 	next.x.Record.Trace.Attempt = 0 // which stays with the attempt that drains
+	next.listIfWatched()
 	next.setTimer()
 }
 

@@ -40,13 +40,14 @@ type HTTPRelay interface {
 
 // Request runs one exchange at a time for a [Relay].
 type Request struct {
-	worker   *Worker
-	relay    Relay
-	timer    *netpoll.Timer
-	user     upstream.User
-	x        exchange.Exchange
-	hijacked pool.Lease         // on its way to [Request.Hijack]
-	copyNode list.Node[Request] // in the worker's copies
+	worker      *Worker
+	relay       Relay
+	timer       *netpoll.Timer
+	user        upstream.User
+	x           exchange.Exchange
+	hijacked    pool.Lease         // on its way to [Request.Hijack]
+	copyNode    list.Node[Request] // in the worker's copies
+	watchedNode list.Node[Request] // in its watched
 	use
 }
 
@@ -109,6 +110,7 @@ func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 	}
 	r.x.Prepare(&r.Decision, head.Protocol, demand, uploading, r.worker.Loop.Now())
 	r.worker.Observer.Begin(&r.x.Record, &head)
+	r.listIfWatched()
 	if len(r.Decision.Mirrors) > 0 {
 		r.beginCopies(peer, &head, uploading)
 	}
@@ -143,10 +145,18 @@ func (r *Request) Handle(e exchange.Event) (all exchange.Actions) {
 		r.dropCopies()
 	}
 	if all.Has(exchange.Finish) {
+		r.watchedNode.Remove()
 		r.user.EndStandby()
 		r.relay.Done()
 	}
 	return all
+}
+
+// listIfWatched lets [Worker.RecordUnfinished] find a request whose record will outlive the process.
+func (r *Request) listIfWatched() {
+	if r.x.Record.Tapped || r.x.Record.Trace.Sampled {
+		r.worker.watched.PushBack(&r.watchedNode, r)
+	}
 }
 
 // setTimer leaves a timer that is due sooner than needed to fire, which finds the real deadline.
@@ -233,6 +243,7 @@ func (r *Request) Clear() {
 	}
 	r.worker.copyBytes -= r.copyBytes
 	r.copyNode.Remove()
+	r.watchedNode.Remove()
 	r.x.Clear(r.worker.Loop.Now())
 	r.use = use{}
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/list"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
@@ -42,6 +43,7 @@ type Worker struct {
 
 	head      message.Head // that is being decided on, which would escape from the stack
 	closing   bool
+	watched   list.List[Request] // that are tapped or sampled
 	copies    list.List[Request] // that mirrors are being sent
 	copyBytes int                // of those, and of the ones that wait for the rest of their requests
 }
@@ -52,6 +54,14 @@ func (w *Worker) BeginShutdown() {
 	w.abandonCopies()
 	w.Dialer.StopPooling()
 	w.Loop.WakeAll()
+}
+
+// RecordUnfinished gives the access log and the spans what is still open, as the proxy is about to exit.
+func (w *Worker) RecordUnfinished() {
+	for r := w.watched.Front(); r != nil; r = r.watchedNode.Next() {
+		w.Loop.Step(r.user.Owner, func() { r.Handle(exchange.Event{Kind: exchange.Exiting}) })
+	}
+	w.Observer.RecordOpenTunnels()
 }
 
 // ShuttingDown reports whether [Worker.BeginShutdown] was called.

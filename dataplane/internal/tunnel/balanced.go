@@ -83,6 +83,7 @@ func (t *Balanced) Commit(peer *route.Peer) {
 func (t *Balanced) establish() exchange.Event {
 	t.traffic.Counts[stats.Tunnels]++
 	t.record = t.r.WatchTunnel()
+	t.record.Opened(t.caller, t.upstream)
 	if !spent(t.caller) { // or nobody waits for the endpoint, as after a sidecar's dial on spec
 		t.r.Upstream().AwaitReply()
 	}
@@ -92,7 +93,7 @@ func (t *Balanced) establish() exchange.Event {
 
 // Terminate implements [stage.Relay].
 func (t *Balanced) Terminate() {
-	t.report(exchange.Broken)
+	t.record.Closed(exchange.Broken)
 	if !t.discarded {
 		t.caller.Terminate()
 	}
@@ -148,7 +149,7 @@ func (t *Balanced) screenAndPump() (ended bool) {
 	if screen, data := t.Screen, t.caller.Input(); screen != nil && len(data) > 0 {
 		t.Screen = nil
 		if pass := screen(data); !pass {
-			t.report(exchange.Broken)
+			t.record.Closed(exchange.Broken)
 			t.caller.Close()
 			t.upstream.Close()
 			return true
@@ -157,7 +158,7 @@ func (t *Balanced) screenAndPump() (ended bool) {
 	if screen, data := t.ScreenReply, t.upstream.Input(); screen != nil && len(data) > 0 {
 		t.ScreenReply = nil
 		if pass := screen(data); !pass {
-			t.report(exchange.Broken)
+			t.record.Closed(exchange.Broken)
 			t.caller.Abort()
 			t.upstream.Abort() // a server would go on with what it has yet to read
 			return true

@@ -23,15 +23,6 @@ type pipe struct {
 	record           *observe.Tunnel
 }
 
-// report comes before the connections are closed, since they know what has been spliced.
-func (p *pipe) report(outcome exchange.Outcome) {
-	if p.record != nil {
-		p.record.Moved(p.caller.Spliced(), p.upstream.Spliced())
-		p.record.Closed(outcome, p.caller.Loop().Now())
-		p.record = nil
-	}
-}
-
 func (p *pipe) release() {
 	p.lease.End(p.caller.Loop().Now())
 	if p.peer != nil {
@@ -41,7 +32,7 @@ func (p *pipe) release() {
 
 // end resets the caller.
 func (p *pipe) end() {
-	p.report(exchange.Broken)
+	p.record.Closed(exchange.Broken)
 	p.caller.Abort()
 	p.release()
 }
@@ -53,17 +44,17 @@ func (p *pipe) pump() (ended bool) {
 	p.record.Moved(sent, received)
 	switch {
 	case wasReset(p.caller):
-		p.report(exchange.Abandoned)
+		p.record.Closed(exchange.Abandoned)
 		p.upstream.Reset()
 	case wasReset(p.upstream):
-		p.report(exchange.Broken)
+		p.record.Closed(exchange.Broken)
 		p.caller.Reset()
 	case spent(p.caller) && (spent(p.upstream) || p.caller.WriteErr() != nil):
 	case spent(p.upstream) && p.upstream.WriteErr() != nil:
 	default:
 		return false
 	}
-	p.report(exchange.Completed)
+	p.record.Closed(exchange.Completed)
 	p.caller.Close()
 	p.upstream.Close()
 	return true
@@ -115,6 +106,7 @@ func (j *joined) takeOver() {
 
 func (j *joined) begin() {
 	j.takeOver()
+	j.record.Opened(j.caller, j.upstream)
 	j.traffic.Counts[stats.Tunnels]++
 	j.upstream.Wake()
 }
@@ -133,7 +125,7 @@ func (j *joined) Ready() {
 
 // Terminate implements [netpoll.Owner].
 func (j *joined) Terminate() {
-	j.report(exchange.Broken)
+	j.record.Closed(exchange.Broken)
 	if j.upstream != nil {
 		j.upstream.Abort()
 	}

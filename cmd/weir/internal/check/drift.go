@@ -18,7 +18,8 @@ import (
 // maxValue is the longest value of a setting that is shown, since one may be a bundle of certificates.
 const maxValue = 80
 
-const driftRemedy = "A pod keeps its settings until it is replaced. Put any annotation that is meant to stay on the workload's pod template, and run: " + restart
+const driftRemedy = "A pod keeps its settings until it is replaced. Put any annotation that is meant to stay on the workload's pod template, " +
+	"take out any containers that weir inject wrote there, and run: " + restart
 
 // drifted has a line for each workload, or several if its pods differ in different ways.
 func (w *workloads) drifted(ctx context.Context) (problems []string, _ error) {

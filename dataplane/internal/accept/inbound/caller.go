@@ -108,7 +108,7 @@ func (c *caller) review() {
 	if c.peer.Refusal == fault.None && known {
 		c.admit()
 	} else if wasAdmitted {
-		c.cutOff(fault.Fault{Cause: c.peer.Refusal})
+		c.cutOff(c.peer.Refusal)
 		c.logRefusal()
 		c.socket.Break()
 	}

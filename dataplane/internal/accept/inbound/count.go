@@ -57,10 +57,18 @@ func (c *caller) audit() {
 	}
 }
 
-// cutOff counts the refusal of a caller that had been let in.
-func (c *caller) cutOff(f fault.Fault) {
-	c.peer.Visit.Refuse(f.Cause, c.worker.Loop.Now())
-	c.reportRefusal(c.peer.Visit.Protocol(), f)
+// cutOff counts the refusal of a caller that had been let in, and whose connection is about to be broken.
+func (c *caller) cutOff(cause fault.Cause) {
+	c.peer.Visit.Refuse(cause, c.worker.Loop.Now())
+	c.peer.CutOff, c.reported = cause, true
+	c.traffic().Errors[cause]++
+}
+
+// showCutOff follows the records of whatever the connection had open. If there were none, it gets one of its own.
+func (c *caller) showCutOff() {
+	if !c.peer.CutOffShown {
+		c.worker.Observer.Refused(c.peer, c.backend(), c.peer.Visit.Protocol(), fault.Fault{Cause: c.peer.CutOff})
+	}
 }
 
 // reportRefusal does for a refusal that no exchange gets what the record of one would.
@@ -77,7 +85,9 @@ func (c *caller) closed() {
 		return
 	}
 	visit.End(c.worker.Loop.Now())
-	if cause := visit.Untold(); cause != fault.None && !c.reported { // it has left without a request
+	if c.peer.CutOff != fault.None {
+		c.worker.Loop.Post(c.showCutOff)
+	} else if cause := visit.Untold(); cause != fault.None && !c.reported { // it has left without a request
 		c.reportRefusal(visit.Protocol(), fault.Fault{Cause: cause})
 	}
 }

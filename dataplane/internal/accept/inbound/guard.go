@@ -162,7 +162,7 @@ func (c *caller) screenReply(data []byte) (pass bool) {
 		return true
 	}
 	f := fault.Fault{Cause: fault.BadRequest, Detail: "the port has a rate limit, and the application answered in HTTP what did not begin like a request"}
-	c.cutOff(f)
+	c.cutOff(f.Cause)
 	c.logUnder(c.rule.ratePolicies(), "Caller refused", observe.FaultAttrs(f)...)
 	return false
 }
