@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -117,20 +118,23 @@ func TestAccessLogHasEachExchangeAndNoCredentials(t *testing.T) {
 }
 
 func TestAccessLogHasWhatWasStillOpenWhenTheGraceRanOut(t *testing.T) {
-	o := startObserved(t, "--access-log")
-	must(t, o.server.Set(backend.Behaviour{Hang: true}))
-	atWork := o.hang(o.listen, o.server)
-	tunnel, err := new(net.Dialer).DialContext(t.Context(), "tcp", o.listen.String())
+	r := newRig(t)
+	server := r.backend("a", backend.Behaviour{Hang: true})
+	r.write(strings.Replace(r.web(server), "protocol: http", "protocol: auto", 1))
+	r.launch(exec.Command(r.program, "run", "--config", r.file, "--access-log"))
+	must(t, standalone.AwaitReady(t.Context(), r.proxy, r.admin))
+	atWork := r.hang(r.listen, server)
+	tunnel, err := new(net.Dialer).DialContext(t.Context(), "tcp", r.listen.String())
 	must(t, err)
 	defer tunnel.Close()
 	_, err = tunnel.Write([]byte{0})
 	must(t, err)
-	o.awaitLog(1, `"outcome":"opened"`)
+	r.awaitLog(1, `"outcome":"opened"`)
 
-	must(t, o.proxy.Signal(syscall.SIGTERM))
-	o.wantExit(0)
+	must(t, r.proxy.Signal(syscall.SIGTERM))
+	r.wantExit(0)
 	<-atWork
-	if o.logged(`"method":"GET"`, `"outcome":"refused"`, `"cause":"shutdown"`) != 1 || o.logged(`"requestBytes":1,`, `"closing":true`, `"cause":"shutdown"`) != 1 {
+	if r.logged(`"method":"GET"`, `"outcome":"refused"`, `"cause":"shutdown"`) != 1 || r.logged(`"requestBytes":1,`, `"closing":true`, `"cause":"shutdown"`) != 1 {
 		t.Error("want a line for the request, and one for the tunnel")
 	}
 }

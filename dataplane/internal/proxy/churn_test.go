@@ -115,7 +115,7 @@ func TestTenThousandShortLivedCallersLeaveSeriesAndHeapLevel(t *testing.T) {
 		}
 	}
 	t.Logf("after %d pods %+v, and after %d, of which %d were meshed, %+v", early, levels[0], all, meshedPods, levels[1])
-	// Keeping one pointer for each pod would pass this.
+	// Keeping one pointer for each pod would take more.
 	const slack = (all - early) * 8
 	if first, last := levels[0], levels[1]; last.series > first.series || last.edges > first.edges || last.heap > first.heap+slack {
 		t.Errorf("%+v grew to %+v", first, last)

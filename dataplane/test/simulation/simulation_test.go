@@ -45,7 +45,7 @@ type world struct {
 	requests int
 	replies  int
 	tap      *tap.Tap
-	records  int // of the service
+	records  int             // of the service
 	posts    map[string]bool // those that have run
 }
 
