@@ -67,6 +67,8 @@ type InboundEdge struct {
 	Denials []Denial `json:"denials,omitempty"`
 	// Audited counts the connections and requests that only audit mode let in.
 	Audited uint64 `json:"audited,omitempty"`
+	// LastAudited is [Edges.Now] while a connection is open that the audit list would refuse.
+	LastAudited time.Time `json:"lastAudited,omitzero"`
 }
 
 // Denial counts a caller's refusals for one cause.

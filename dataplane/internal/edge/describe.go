@@ -73,6 +73,11 @@ func (c clock) inbound(e *callerEntry, secured bool) debugapi.InboundEdge {
 	if e.holders > 0 {
 		shown.LastSeen = c.wall
 	}
+	if counts.openOnTrial.Load() > 0 {
+		shown.LastAudited = c.wall
+	} else if shown.Audited > 0 {
+		shown.LastAudited = c.at(time.Duration(counts.lastAudited.Load()))
+	}
 	for _, p := range []message.Protocol{message.HTTP1, message.HTTP2, message.GRPC, message.TCP} {
 		if counts.protocols.Load()&(1<<p) != 0 {
 			shown.Protocols = append(shown.Protocols, p.String())

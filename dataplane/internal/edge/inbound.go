@@ -46,6 +46,8 @@ func (k callerKey) compare(other callerKey) int {
 type callerCounts struct {
 	usage
 	denied, failed, audited atomic.Uint64
+	lastAudited             atomic.Int64  // a [time.Duration]
+	openOnTrial             atomic.Int32  // the open connections that the audit list would refuse
 	protocols               atomic.Uint32 // a bit for each [message.Protocol]
 	address                 netip.Addr    // the latest
 	denials                 denials
@@ -119,6 +121,7 @@ type Visit struct {
 	edge     *callerEntry
 	series   *series
 	admitted bool
+	onTrial  bool
 	heard    uint8 // as [callerCounts.protocols]
 	protocol message.Protocol
 	// ahead is a refusal that has been counted, and that its next exchange is yet to get.
@@ -146,6 +149,7 @@ func (t *Table) Visit(from Caller, port uint16, now time.Duration) *Visit {
 
 // End says that the connection has closed. It must be called once.
 func (v *Visit) End(now time.Duration) {
+	v.SetOnTrial(false, now)
 	v.table.mu.Lock()
 	defer v.table.mu.Unlock()
 	if v.admitted {
@@ -178,7 +182,21 @@ func (v *Visit) Refuse(cause fault.Cause, now time.Duration) {
 func (v *Visit) Untold() fault.Cause { return v.ahead }
 
 // Audit counts a connection or a request that only audit mode has let in.
-func (v *Visit) Audit() { v.edge.counts.audited.Add(1) }
+func (v *Visit) Audit(now time.Duration) {
+	v.edge.counts.lastAudited.Store(int64(now))
+	v.edge.counts.audited.Add(1)
+}
+
+// SetOnTrial says whether the audit list would refuse the whole connection. That counts once, but is news for as long as it holds.
+func (v *Visit) SetOnTrial(onTrial bool, now time.Duration) {
+	if counts := &v.edge.counts; onTrial && !v.onTrial {
+		counts.openOnTrial.Add(1)
+	} else if !onTrial && v.onTrial {
+		counts.lastAudited.Store(int64(now))
+		counts.openOnTrial.Add(-1)
+	}
+	v.onTrial = onTrial
+}
 
 // Heard notes what the caller speaks.
 func (v *Visit) Heard(p message.Protocol) {

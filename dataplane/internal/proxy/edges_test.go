@@ -124,6 +124,32 @@ func TestEdgeCountsWhatOnlyAuditModeLetsIn(t *testing.T) {
 	)
 }
 
+func TestEdgeIsAuditedForAsLongAsItsConnectionWouldBeRefused(t *testing.T) {
+	for name, end := range map[string]func(p *meshedPod, caller *rig.Peer){
+		"it is listed": func(p *meshedPod, _ *rig.Peer) { p.changeRule(endpoints.InboundRule{}) },
+		"it closes":    func(_ *meshedPod, caller *rig.Peer) { caller.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newMesh(t, rig.Config{}).pod(endpoints.InboundRule{Audit: new(endpoints.AllowList)})
+			caller := p.callPlain("")
+			p.firstExchange(caller, rig.Get("a"))
+			age := func() time.Duration {
+				edges := p.edges()
+				return edges.Now.Sub(edges.Inbound[0].LastAudited)
+			}
+			p.mesh.Advance(2 * time.Second)
+			if got := age(); got != 0 {
+				t.Errorf("an open connection was last audited %s ago", got)
+			}
+			end(p, caller)
+			p.mesh.Advance(time.Second)
+			if got := age(); got != time.Second {
+				t.Errorf("it was last audited %s ago, want 1s", got)
+			}
+		})
+	}
+}
+
 func TestEachRefusalIsCountedAndShownOnce(t *testing.T) {
 	type rule = endpoints.InboundRule
 	nobody := rule{Allow: &endpoints.AllowList{}, AccessPolicies: "door"}

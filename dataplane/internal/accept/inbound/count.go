@@ -49,10 +49,12 @@ func (c *caller) admit() {
 
 // audit counts an admitted caller whose whole connection the audit list would refuse.
 func (c *caller) audit() {
-	if !c.audited && (c.rule.Audits(c.account(), c.peer.Source) || c.onTrial != nil && c.speech == speaksOther) {
+	wouldRefuse, now := c.rule.Audits(c.account(), c.peer.Source) || c.onTrial != nil && c.speech == speaksOther, c.worker.Loop.Now()
+	c.peer.Visit.SetOnTrial(wouldRefuse, now)
+	if wouldRefuse && !c.audited {
 		c.audited = true
 		c.traffic().Counts[stats.Audited]++
-		c.peer.Visit.Audit()
+		c.peer.Visit.Audit(now)
 		c.log("Caller let in by audit mode")
 	}
 }

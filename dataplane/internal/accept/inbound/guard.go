@@ -61,7 +61,7 @@ func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cau
 	}
 	if cause := c.onTrial.objection(head); cause != fault.None {
 		c.traffic().Counts[stats.AuditedRequests]++
-		c.peer.Visit.Audit()
+		c.peer.Visit.Audit(now)
 		c.log("Request let in by audit mode", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
 	}
 	return fault.None, 0
