@@ -58,7 +58,7 @@ func TestEdgesNamesEachCallerAndWritesPoliciesThatAllowOnlyThose(t *testing.T) {
 		}
 		return nil
 	})
-	weir.expect(t, "edges --denied", 0, `^pod/report +deploy/cart +8080 +\(audit only\)`)
+	weir.expect(t, "edges --denied", 0, `^pod/report +deploy/cart +8080 +\(audit only\) +- +\d+ +\d+s$`)
 
 	ns.Apply(weir.expect(t, "edges -o policies --min-watch 0 --exclude report", 0, `Warning: .*deploy/legacy came with no sidecar`))
 	awaitAnswer(t, report, shopping, refused)
@@ -73,4 +73,54 @@ func TestEdgesNamesEachCallerAndWritesPoliciesThatAllowOnlyThose(t *testing.T) {
 		`^pod/report +deploy/cart +8080 +denied +cart-deploy-8080 `, `^deploy/web +deploy/cart +8081 +denied +cart-deploy-8081 `,
 		`^deploy/web +deploy/cart +8082 +denied +cart-deploy-closed `, `^deploy/legacy +deploy/cart +8081 +plaintext_refused +cart-deploy-8081 `)
 	weir.expect(t, "edges cart -o policies --min-watch 0", 0, `pod/report is left out: InboundPolicy cart-deploy-8080 no longer allows it`)
+}
+
+func TestEdgesPoliciesHoldAcrossWorkloadsAndRolloutsAndComeOffCleanly(t *testing.T) {
+	t.Parallel()
+	ns := harness.Connect(t).MeshedNamespace()
+	for _, name := range []string{"blue", "green"} {
+		ns.StartPod(name, harness.Serving(), func(pod *corev1.PodTemplateSpec) { pod.Labels["tier"] = "api" })
+	}
+	applyService(ns, "api", "selector: {tier: api}, ports: [{port: 80, targetPort: 8080}]")
+	next := ns.Server("next", 1)
+	ns.Apply(`
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: api}
+spec:
+  parentRefs: [{group: "", kind: Service, name: api}]
+  rules: [{backendRefs: [{name: api, port: 80}, {name: next, port: 80, weight: 0}]}]
+`)
+	for _, name := range []string{"web", "once", "stranger"} {
+		startAsAccount(ns, name)
+	}
+	weir := buildCLI(t, ns.Name)
+	ns.AwaitReady()
+	blue, green, web, stranger := ns.Pod("blue"), ns.Pod("green"), ns.Pod("web"), ns.Pod("stranger")
+
+	const served, refused = "200 OK", "403 Forbidden"
+	awaitAnswer(t, web, request("api:80"), served)
+	awaitAnswer(t, ns.Pod("once"), request("next:80"), served)
+	ns.Apply(weir.expect(t, "edges -o policies --audit", 0, `next-deploy-8080: pod/web called pod/\w+, so it may have called httproute/api`))
+	ns.Kubectl("delete", "pod", "once", "--now")
+	next.Restart()
+	ns.Apply(weir.expect(t, "edges -o policies --min-watch 0", 0, `sa/once was not seen, but is kept from InboundPolicy next-deploy-8080`))
+	for _, pod := range []*harness.Pod{blue, green, next.Pod()} {
+		awaitAnswer(t, stranger, request(at(pod.Status.PodIP, wire.TrafficPort)), refused)
+		expectAnswer(t, web, request(at(pod.Status.PodIP, wire.TrafficPort)), served)
+	}
+
+	ns.Kubectl("label", "pod", "stranger", "--overwrite", "app=next", "track=canary")
+	weir.expect(t, "edges deploy/next -o policies --min-watch 0", 3, `deploy/next gets no policy: its present ones also cover pod/stranger`)
+
+	stop := web.StartLoad(harness.Load{URL: "http://api/"})
+	for _, label := range []string{"weirmesh.io/closes-ports", "weirmesh.io/written-by=weir-edges"} {
+		ns.Kubectl("delete", "inboundpolicies", "-l", label)
+	}
+	for _, pod := range []*harness.Pod{blue, green} {
+		awaitAnswer(t, stranger, request(at(pod.Status.PodIP, wire.TrafficPort)), served)
+	}
+	if report := stop(); report.Failed() > 0 || report.Requests == 0 {
+		t.Errorf("while the policies were removed: %+v", report)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +42,7 @@ type edgesOptions struct {
 	*options
 	all, requireMTLS bool
 	format           edgesFormat
-	exclude          []string
+	exclude, outside []string
 	filter           edges.Filter
 	policies         edges.PolicyOptions
 }
@@ -70,6 +71,7 @@ func edgesCommand(o *options) *cobra.Command {
 	flags.BoolVar(&e.requireMTLS, "require-mtls", false, "Exit with 3 if an edge is plaintext, or if a sidecar cannot say")
 	flags.BoolVar(&e.policies.Audit, "audit", false, "With -o policies, write lists that refuse nobody and count whom they would")
 	flags.DurationVar(&e.policies.MinWatch, "min-watch", time.Hour, "With -o policies, enforce none for a workload that has been watched for less")
+	flags.StringSliceVar(&e.outside, "outside", nil, "With -o policies, allow the addresses seen in each `CIDR` though no pod or node is known to have them")
 	cmd.MarkFlagsMutuallyExclusive("denied", "require-mtls")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", choices(edgesFormats...)))
 	return cmd
@@ -80,12 +82,19 @@ func (e *edgesOptions) parse(cmd *cobra.Command, args []string) error {
 	if e.filter.Since < 0 || e.policies.MinWatch < 0 {
 		return errors.New("--since and --min-watch take a duration that is not negative, such as 10m")
 	}
-	unsuited, reason := []string{"audit", "min-watch"}, "needs -o policies"
+	unsuited, reason := []string{"audit", "min-watch", "outside"}, "needs -o policies"
 	if e.format == formatPolicies {
 		unsuited, reason = []string{"denied", "plaintext", "require-mtls"}, "does not go with -o policies, which needs every caller"
 	}
 	if i := slices.IndexFunc(unsuited, cmd.Flags().Changed); i >= 0 {
 		return fmt.Errorf("--%s %s", unsuited[i], reason)
+	}
+	for _, text := range e.outside {
+		network, err := netip.ParsePrefix(text)
+		if err != nil {
+			return fmt.Errorf("--outside %q is not valid: want a network such as 203.0.113.0/24", text)
+		}
+		e.policies.Outside = append(e.policies.Outside, network)
 	}
 	for i, text := range slices.Concat(args, e.exclude) {
 		pattern, err := edges.ParsePattern(text)
@@ -126,7 +135,7 @@ func (e *edgesOptions) run(cmd *cobra.Command, args []string) error {
 	if err := e.print(cmd.OutOrStdout(), graph); err != nil {
 		return err
 	}
-	notes(cmd, graph.Caveats())
+	notes(cmd, slices.Concat(graph.Caveats(), graph.IdleExclusions()))
 	return e.judge(cmd, graph)
 }
 

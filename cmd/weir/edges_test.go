@@ -74,7 +74,11 @@ func TestEdgesSaysWhatItCouldNotLearn(t *testing.T) {
 		{"-o mermaid", secured, 0, `^flowchart LR`},
 		{"-o dot", secured, 0, `^digraph`},
 		{"-o policies", secured, exitProblem, `^\nRead 2(?s:.*)weir: pod/web gets no policy: it has been watched for only 10m`},
-		{"-o policies --min-watch 10m", plain, 0, `10.0.0.7/32(?s:.*)Warning: shop/web-pod-80: 10.0.0.7 is no pod`},
+		{"-o policies --min-watch 10m", plain, exitProblem, `weir: pod/web gets no policy: no pod or node that could be found has 10.0.0.7`},
+		{"-o policies --min-watch 10m --outside 10.0.0.0/29", plain, 0, `10.0.0.7/32(?s:.*)Warning: You may not list HTTPRoutes`},
+		{"-o policies --outside 10.0.0.7", plain, exitUsage, `want a network`},
+		{"-o policies --audit --exclude reprot", secured, exitError, `^weir: --exclude "reprot" names no`},
+		{"--require-mtls --exclude quiet", secured, 0, `--exclude "quiet" names no`},
 		{"-o policies --audit", old, exitProblem, `# WARNING: pod/web gets no policy(?s:.*)name: starting-pod-closed`},
 		{"-A", secured, exitForbidden, `forbidden`},
 		{"-n plain", secured, exitError, `no running pod with a sidecar in namespace plain`},
@@ -92,7 +96,8 @@ func TestEdgesSaysWhatItCouldNotLearn(t *testing.T) {
 			}, ",") + `]}`,
 			"/api/v1/namespaces/plain/pods": `{}`, "/apis/weirmesh.io/v1alpha1/namespaces/shop/inboundpolicies": `{}`,
 			"/apis/apps/v1/namespaces/shop/deployments": `{}`, "/apis/apps/v1/namespaces/shop/statefulsets": `{}`, "/apis/apps/v1/namespaces/shop/daemonsets": `{}`,
-			"/api/v1/pods": forbidden, "/api/v1/nodes": forbidden, "/api/v1/services": forbidden, "/api/v1/namespaces/shop/services": forbidden,
+			"/api/v1/pods": forbidden, "/api/v1/nodes": forbidden, "/api/v1/services": forbidden, "/api/v1/namespaces/shop/services": `{}`,
+			"/apis/gateway.networking.k8s.io/v1/httproutes": forbidden, "/apis/gateway.networking.k8s.io/v1/namespaces/shop/httproutes": `{}`,
 			"/api/v1/namespaces/weir-system/configmaps/weir-config": forbidden,
 		})
 		got := execute(t, "", strings.Fields("weir edges "+c.flags)...)

@@ -45,6 +45,8 @@ var (
 	accessReviews   = Resource{"/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews"}
 	ServicePolicies = Resource{"/apis/weirmesh.io/v1alpha1", "servicepolicies"}
 	InboundPolicies = Resource{"/apis/weirmesh.io/v1alpha1", "inboundpolicies"}
+	HTTPRoutes      = Resource{"/apis/gateway.networking.k8s.io/v1", "httproutes"}
+	GRPCRoutes      = Resource{"/apis/gateway.networking.k8s.io/v1", "grpcroutes"}
 	// Version is a single object with no name.
 	Version = Resource{"/version", ""}
 )

@@ -2,6 +2,7 @@ package edges
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -48,7 +49,11 @@ func (c *caller) addressesIn(list *inboundpolicy.Callers) (count int) {
 }
 
 func (c *caller) in(list *inboundpolicy.Callers) bool {
-	return c.namedBy(list) || c.addressesIn(list) > 0
+	return c.namedBy(list) || c.addressesIn(list) > 0 || len(c.addresses) == 0 && hasEveryAddress(list)
+}
+
+func hasEveryAddress(list *inboundpolicy.Callers) bool {
+	return slices.Contains(list.Networks, "0.0.0.0/0") || slices.Contains(list.Networks, "::/0")
 }
 
 func (c *caller) addTo(list *v1alpha1.Callers) {
@@ -72,13 +77,17 @@ type allowList struct {
 	// unmeshed says that it has a caller which Strict would refuse.
 	unmeshed bool
 
+	options   PolicyOptions
+	namespace string
 	inForce   *inboundpolicy.Rule
 	inventory *Inventory
 	admitted  []*Edge
+	// unknown has the addresses that may call now, and may be those of outside hosts or of pods that are gone.
+	unknown []string
 }
 
 func (l *allowList) add(e *Edge) error {
-	who := e.From.label(e.To.Namespace)
+	who := e.From.label(l.namespace)
 	switch {
 	case !e.served:
 		l.note("%s is left out: it was only ever refused.", who)
@@ -97,10 +106,10 @@ func (l *allowList) addAccount(e *Edge, who string) error {
 		return fmt.Errorf("a caller of port %d is %q in %q, which no service account can be", e.Port, e.Account, e.From.Namespace)
 	}
 	c := caller{inboundpolicy.Account{Namespace: e.From.Namespace, Name: e.Account}, slices.Clone(e.Addresses)}
-	for _, pod := range l.inventory.byWorkload[e.From] {
+	for _, pod := range l.inventory.podsOf(e.From) {
 		// A pod's address in the other family says nothing of how it calls.
 		c.addresses = append(c.addresses, slices.DeleteFunc(addressesOf(pod), func(own netip.Addr) bool {
-			return !slices.ContainsFunc(e.Addresses, func(seen netip.Addr) bool { return seen.Is4() == own.Is4() })
+			return len(e.Addresses) > 0 && !slices.ContainsFunc(e.Addresses, func(seen netip.Addr) bool { return seen.Is4() == own.Is4() })
 		})...)
 	}
 	for i, list := range callerLists(l.inForce.Allow()) {
@@ -115,16 +124,24 @@ func (l *allowList) addAccount(e *Edge, who string) error {
 			return fmt.Errorf("the cidrs of %s admit only some addresses of %s to port %d, and its account would admit all",
 				policyNames(l.inForce.AllowFrom), who, e.Port)
 		}
-		if inside > 0 && !slices.Contains(list.Networks, "0.0.0.0/0") && !slices.Contains(list.Networks, "::/0") {
+		if inside > 0 && !hasEveryAddress(&list) {
 			l.warn("%s is now allowed by its address, and will be by its account, from any address.", who)
 		}
 	}
 	if l.admit(&c, who+", as the account "+e.Account) {
 		l.admitted = append(l.admitted, e)
+		l.explain(e, who)
 	} else {
 		l.note("%s is left out: %s no longer allows it.", who, policyNames(l.inForce.AllowFrom))
 	}
 	return nil
+}
+
+// explain follows the admission of a caller that the port's own sidecars may not have seen.
+func (l *allowList) explain(e *Edge, who string) {
+	if e.basis.text != "" {
+		l.comments.add(comment{who + " " + e.basis.text + ".", e.basis.warning})
+	}
 }
 
 // callerLists returns the callers that may send anything, and those of each rule. A nil list has none.
@@ -143,14 +160,16 @@ func callerLists(list *inboundpolicy.List) []inboundpolicy.Callers {
 func (l *allowList) addAddresses(e *Edge, who string) {
 	var admitted []string
 	for _, address := range slices.SortedFunc(maps.Keys(e.sources), netip.Addr.Compare) {
-		entry := who
+		c, entry := &caller{addresses: []netip.Addr{address}}, who
 		if e.From.Name != address.String() {
 			entry += ", at " + address.String()
 		}
 		switch {
 		case !e.sources[address]:
 			l.warn("%s is left out: that pod is gone, and any other may get its address. Mesh its workload, or the next pod will be refused.", entry)
-		case l.admit(&caller{addresses: []netip.Addr{address}}, entry):
+		case e.From.Kind == kindAddress && !l.options.isOutside(address) && l.mayCall(c):
+			l.unknown = append(l.unknown, entry)
+		case l.admit(c, entry):
 			admitted = append(admitted, address.String())
 		default:
 			l.note("%s is left out: %s no longer allows it.", entry, policyNames(l.inForce.AllowFrom))
@@ -160,14 +179,20 @@ func (l *allowList) addAddresses(e *Edge, who string) {
 		return
 	}
 	l.unmeshed = true
+	l.explain(e, who)
 	switch e.From.Kind {
 	case kindNode:
 		l.warn("%s stands for that node, its hostNetwork pods and all that it applies NAT to. Other nodes will be refused.", who)
 	case kindAddress:
-		l.warn("%s is no pod or node that could be found. If the caller's address can change, write its network instead.", who)
+		l.note("%s is taken for an outside host. Others in its network will be refused.", who)
 	default:
 		l.warn("%s came with no sidecar, so only its address lets it in. Its next pod will be refused, and whoever gets %s let in. Mesh it.", who, some(admitted))
 	}
+}
+
+func (l *allowList) mayCall(c *caller) bool {
+	current := l.inForce.Allow()
+	return current == nil || slices.ContainsFunc(callerLists(current), func(list inboundpolicy.Callers) bool { return c.in(&list) })
 }
 
 // admit adds the caller, unless the list in force refuses it.
@@ -203,13 +228,22 @@ func (l *allowList) copyOf(rule *inboundpolicy.AllowRule) *v1alpha1.AllowRule {
 func (l *allowList) isEmpty() bool { return len(l.admitted) == 0 && !l.unmeshed }
 
 // finish says who else gets in with the accounts, and checks that the API server will take the list.
-func (l *allowList) finish(namespace string) error {
+func (l *allowList) finish() error {
+	if len(l.unknown) > 0 {
+		doubt := "no pod or node that could be found has " + some(l.unknown) + ": name an outside host's network with --outside, and --exclude a pod that is gone"
+		if !l.options.Audit { // to allow it might let in the address's next pod, and to leave it out might cut off an ingress
+			return errors.New(doubt)
+		}
+		l.warn("Left out, since %s.", doubt)
+	}
 	var sharing []string
 	for _, e := range l.admitted {
-		for _, pod := range l.inventory.byNamespace[e.From.Namespace] {
-			if other := workloadOf(pod); pod.Spec.ServiceAccountName == e.Account && isMeshed(pod) &&
-				!slices.ContainsFunc(l.admitted, func(seen *Edge) bool { return seen.From == other }) {
-				sharing = append(sharing, other.label(namespace))
+		if e.From.Kind == kindAccount { // which of its workloads called is not known
+			continue
+		}
+		for _, pod := range l.inventory.podsOf(e.account()) {
+			if other := workloadOf(pod); !slices.ContainsFunc(l.admitted, func(seen *Edge) bool { return seen.From == other }) {
+				sharing = append(sharing, other.label(l.namespace))
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/rules"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
@@ -36,11 +37,13 @@ func (p *planner) compareWithPresent(documents []*document, pods []*rules.Pod) {
 			}
 			if p.Audit {
 				d.warnOfAdditions(after[port].AuditFrom, where)
-				continue
+			} else {
+				d.warnOfAdditions(after[port].AllowFrom, where)
 			}
-			d.warnOfAdditions(after[port].AllowFrom, where)
-			if dropped := missing(entries(before.At(port).Allow()), entries(after[port].Allow())); len(dropped) > 0 {
-				d.note("No longer listed for %s: %s.", where, some(dropped))
+			was, is := before.At(port), after[port]
+			listed := slices.Concat(entries(was.Allow()), missing(entries(was.Audit()), entries(is.Audit())))
+			if dropped := missing(sortedSet(listed), entries(is.Allow())); len(dropped) > 0 {
+				d.warn("No longer listed for %s: %s.", where, strings.Join(dropped, ", "))
 			}
 		}
 		for _, declared := range pod.Ports {
@@ -56,17 +59,17 @@ func (p *planner) compareWithPresent(documents []*document, pods []*rules.Pod) {
 
 // warnOfAdditions takes the policies that will give a port its list.
 func (d *document) warnOfAdditions(givers []*inboundpolicy.Policy, where string) {
-	ours := entriesOf(inboundpolicy.New(&d.InboundPolicy))
+	ours := entries(listOf(inboundpolicy.New(&d.InboundPolicy)))
 	for _, other := range givers {
-		if more := missing(entriesOf(other), ours); len(more) > 0 {
+		if more := missing(entries(listOf(other)), ours); len(more) > 0 {
 			d.warn("InboundPolicy %s also allows %s on %s. Edit or delete it to allow only what was seen.", other.Name, some(more), where)
 		}
 	}
 }
 
-func entriesOf(p *inboundpolicy.Policy) []string {
+func listOf(p *inboundpolicy.Policy) *inboundpolicy.List {
 	alone := inboundpolicy.Rule{AllowFrom: []*inboundpolicy.Policy{p}}
-	return entries(alone.Allow())
+	return alone.Allow()
 }
 
 // entries has each caller of a list as weir inbound shows it, whether or not it is under rules.

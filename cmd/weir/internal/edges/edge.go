@@ -34,10 +34,13 @@ type Edge struct {
 	LastSeen    time.Time `json:"lastSeen"`
 	Denials     []Denial  `json:"denials,omitempty"`
 	// Audited counts the connections and requests that a list in audit mode would have refused.
-	Audited uint64 `json:"audited,omitempty"`
+	Audited     uint64    `json:"audited,omitempty"`
+	LastAudited time.Time `json:"lastAudited,omitzero"`
 
 	served  bool                // whether anything reached the application
 	sources map[netip.Addr]bool // the Addresses that were served, and whether the caller may still have each
+	// basis is what the caller did, if it is to be allowed though the called sidecars have not reported it.
+	basis comment
 }
 
 // Side is an end of an edge.
@@ -86,9 +89,19 @@ func (e *Edge) encryption() string {
 	return "plaintext"
 }
 
-// involves reports whether either end has the name or the address.
-func (e *Edge) involves(p Pattern) bool {
-	return p.matches(e.From) || p.matches(e.To) || slices.ContainsFunc(e.Addresses, func(a netip.Addr) bool { return a.String() == p.Name })
+// account is the caller's, as a party.
+func (e *Edge) account() Party { return Party{e.From.Namespace, kindAccount, e.Account} }
+
+// comesFrom reports whether the caller has the name or the address. Its account counts only if the pattern gives that kind.
+func (e *Edge) comesFrom(p Pattern) bool {
+	return p.matches(e.From) || p.Kind != "" && p.matches(e.account()) ||
+		slices.ContainsFunc(e.Addresses, func(a netip.Addr) bool { return a.String() == p.Name })
+}
+
+func (e *Edge) involves(p Pattern) bool { return e.comesFrom(p) || p.matches(e.To) }
+
+func anyInvolves(edges []*Edge, p Pattern) bool {
+	return slices.ContainsFunc(edges, func(e *Edge) bool { return e.involves(p) })
 }
 
 // compare keeps the callers of a port together.

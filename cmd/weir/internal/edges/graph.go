@@ -48,6 +48,9 @@ type Graph struct {
 
 	evidence *Evidence
 	filter   Filter
+	// unfiltered has every edge in the filter's window, and read the sidecars that answered.
+	unfiltered []*Edge
+	read       []Sidecar
 }
 
 // Watch is how much one sidecar knows.
@@ -70,15 +73,15 @@ type Watch struct {
 // NewGraph fails if the filter names something that there is no evidence of, which would otherwise look like good news.
 func NewGraph(evidence *Evidence, filter Filter) (*Graph, error) {
 	g := &Graph{Namespace: evidence.Namespace, Edges: []*Edge{}, Unmeshed: []Party{}, Skipping: []Party{}, evidence: evidence, filter: filter}
-	var read []Sidecar
 	for _, s := range evidence.Sidecars {
 		g.Sidecars = append(g.Sidecars, s.watch(filter.Since))
 		if s.Err == nil {
-			read, g.Time = append(read, s), later(g.Time, s.Edges.Now)
+			g.read, g.Time = append(g.read, s), later(g.Time, s.Edges.Now)
 		}
 	}
 	slices.SortFunc(g.Sidecars, func(a, b Watch) int { return cmp.Compare(a.Pod, b.Pod) })
-	for _, e := range merge(read, evidence.Inventory, filter.Since) {
+	g.unfiltered = merge(g.read, evidence.Inventory, filter.Since)
+	for _, e := range g.unfiltered {
 		if filter.takes(e) {
 			g.Edges = append(g.Edges, e)
 		}
@@ -86,11 +89,35 @@ func NewGraph(evidence *Evidence, filter Filter) (*Graph, error) {
 	g.findUnseen()
 	if only := filter.Only; len(g.Edges) == 0 && only != (Pattern{}) &&
 		!slices.ContainsFunc(g.Sidecars, func(w Watch) bool { return only.matches(w.Workload) }) &&
-		!slices.ContainsFunc(merge(read, evidence.Inventory, 0), func(e *Edge) bool { return e.involves(only) }) {
-		return nil, fmt.Errorf("no meshed workload and no end of an edge is %q: want NAME, KIND/NAME or NAMESPACE/KIND/NAME, as weir edges shows it",
-			strings.TrimLeft(only.Namespace+"/"+only.Kind+"/"+only.Name, "/"))
+		!anyInvolves(merge(g.read, evidence.Inventory, 0), only) {
+		return nil, fmt.Errorf("no meshed workload and no end of an edge is %q: want NAME, KIND/NAME or NAMESPACE/KIND/NAME, as weir edges shows it", only)
 	}
 	return g, nil
+}
+
+// known returns the edges of any age, and one with no end for each pod, which may have been quiet.
+func (g *Graph) known() []*Edge {
+	all := merge(g.read, g.evidence.Inventory, 0)
+	for workload, pods := range g.evidence.Inventory.byWorkload {
+		for _, pod := range pods {
+			all = append(all, &Edge{From: workload, Account: pod.Spec.ServiceAccountName})
+		}
+	}
+	return all
+}
+
+// IdleExclusions has a sentence for each that names nothing. That hides no edge, and the party may only have been quiet.
+func (g *Graph) IdleExclusions() (lines []string) {
+	if len(g.filter.Exclude) == 0 {
+		return nil
+	}
+	known := g.known()
+	for _, name := range g.filter.Exclude {
+		if !anyInvolves(known, name) {
+			lines = append(lines, fmt.Sprintf("--exclude %q names no workload and no end of an edge, so it leaves out nothing.", name))
+		}
+	}
+	return lines
 }
 
 func (s *Sidecar) watch(since time.Duration) Watch {

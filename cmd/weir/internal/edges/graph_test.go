@@ -59,6 +59,14 @@ func TestFiltersChooseEdges(t *testing.T) {
 	}
 }
 
+func TestAuditedCallerLeavesTheWindow(t *testing.T) {
+	for since, want := range map[time.Duration]int{0: 1, time.Hour: 1, time.Minute: 0} {
+		if g := shop(t).graph(t, "bank", Filter{Denied: true, Since: since}); len(g.Edges) != want {
+			t.Errorf("since %s: got %q, want %d", since, hops(g), want)
+		}
+	}
+}
+
 func TestAddressIsNamedForWhoHadItWhenItWasSeen(t *testing.T) {
 	w := &world{nodes: []corev1.Node{{
 		ObjectMeta: metav1.ObjectMeta{Name: "two"}, Spec: corev1.NodeSpec{PodCIDRs: []string{"10.0.1.0/24"}},

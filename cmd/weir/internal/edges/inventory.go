@@ -106,6 +106,16 @@ func (in *Inventory) whoHad(address netip.Addr, seen time.Time) (_ Party, curren
 	return Party{Kind: kindAddress, Name: address.String()}, true
 }
 
+// podsOf returns those of a workload, or the meshed ones of an account.
+func (in *Inventory) podsOf(party Party) []*corev1.Pod {
+	if party.Kind != kindAccount {
+		return in.byWorkload[party]
+	}
+	return slices.DeleteFunc(slices.Clone(in.byNamespace[party.Namespace]), func(pod *corev1.Pod) bool {
+		return pod.Spec.ServiceAccountName != party.Name || !isMeshed(pod)
+	})
+}
+
 // target is a port of a party.
 type target struct {
 	Party

@@ -55,6 +55,14 @@ func (s *Sidecar) windowStart(since time.Duration) time.Time {
 	return s.Edges.Now.Add(-since)
 }
 
+// self is its pod, as the sidecars that it calls know it.
+func (s *Sidecar) self() Party {
+	if s.Edges.Self.Account == "" {
+		return workloadOf(s.Pod)
+	}
+	return certified(s.Edges.Self)
+}
+
 func (m *merger) edge(h hop, side Side) *Edge {
 	if m.edges[h] == nil {
 		m.edges[h] = &Edge{From: h.from, Account: h.account, To: h.to.Party, Port: h.to.port, Secured: h.secured, SeenBy: side, sources: map[netip.Addr]bool{}}
@@ -79,7 +87,9 @@ func (m *merger) addInbound(s *Sidecar, in debugapi.InboundEdge, start time.Time
 	e := m.edge(h, Callee)
 	e.use(in.Usage)
 	e.Failed += in.Failed
-	e.Audited += in.Audited
+	if in.LastAudited.After(start) {
+		e.Audited, e.LastAudited = e.Audited+in.Audited, later(e.LastAudited, in.LastAudited)
+	}
 	e.ToAccounts = sortedSet(append(e.ToAccounts, s.Pod.Spec.ServiceAccountName))
 	e.Protocols = sortedSet(append(e.Protocols, in.Protocols...))
 	for _, d := range in.Denials {
@@ -106,10 +116,7 @@ func wasServed(in *debugapi.InboundEdge) bool {
 }
 
 func (m *merger) addOutbound(s *Sidecar, out debugapi.OutboundEdge, start time.Time) {
-	h := hop{from: workloadOf(s.Pod), account: s.Pod.Spec.ServiceAccountName}
-	if self := s.Edges.Self; self.Account != "" {
-		h.from = certified(self) // as the called sidecars know it
-	}
+	h := hop{from: s.self(), account: s.Pod.Spec.ServiceAccountName}
 	if out.Plaintext.LastSeen.After(start) {
 		h.to = m.plaintextTarget(&out)
 		m.edge(h, Caller).use(out.Plaintext)

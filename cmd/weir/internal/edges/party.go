@@ -93,6 +93,8 @@ func ParsePattern(text string) (Pattern, error) {
 	return Pattern{parts[0], strings.ToLower(parts[1]), parts[2]}, nil
 }
 
+func (p Pattern) String() string { return strings.TrimLeft(p.Namespace+"/"+p.Kind+"/"+p.Name, "/") }
+
 func (p Pattern) matches(party Party) bool {
 	kind := strings.ToLower(party.Kind)
 	return p.Name == party.Name && (p.Namespace == "" || p.Namespace == party.Namespace) &&

@@ -20,6 +20,8 @@ type Plan struct {
 	documents []*document
 	audit     bool
 	since     time.Duration
+	// caveats are warnings about all the policies.
+	caveats []string
 }
 
 // document is one policy with its comments.
@@ -54,6 +56,7 @@ func (c *comments) add(next comment) {
 
 // Warnings repeats those in the comments, for whoever pipes the policies to kubectl.
 func (p *Plan) Warnings() (lines []string) {
+	lines = slices.Clone(p.caveats)
 	for _, d := range p.documents {
 		for _, c := range d.comments {
 			if c.warning {
@@ -77,6 +80,12 @@ func (p *Plan) YAML() (string, error) {
 	writeComment(&out, comment{text: "Written by weir edges. A caller that the sidecars have not seen, such as a rare job, will " + effect + "."})
 	if p.since > 0 {
 		writeComment(&out, comment{text: fmt.Sprintf("Only callers of the last %s count.", p.since)})
+	}
+	if !p.audit {
+		writeComment(&out, comment{text: "To remove these policies, first delete those with the label " + closesLabel + ", or callers are refused meanwhile."})
+	}
+	for _, caveat := range p.caveats {
+		writeComment(&out, comment{caveat, true})
 	}
 	for _, omitted := range p.Omitted {
 		writeComment(&out, comment{omitted + ".", true})

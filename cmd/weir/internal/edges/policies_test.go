@@ -15,10 +15,11 @@ import (
 
 	"github.com/weirmesh/weir/cmd/weir/internal/rules"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
-	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/golden"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
+
+var outside = []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24"), netip.MustParsePrefix("2001:db8::/32")}
 
 func plan(t *testing.T, w *world, filter Filter, options PolicyOptions) *Plan {
 	t.Helper()
@@ -75,7 +76,7 @@ func (w *world) access(caller, callee *pod, port uint16) (paths []string) {
 }
 
 func TestPoliciesMatchTheGoldenFiles(t *testing.T) {
-	text, _ := written(t, shop(t), PolicyOptions{MinWatch: time.Hour})
+	text, _ := written(t, shop(t), PolicyOptions{MinWatch: time.Hour, Outside: outside})
 	golden.Check(t, "testdata/policies.golden", text)
 	text, err := plan(t, shop(t), Filter{Only: pattern(t, "cart"), Exclude: []Pattern{pattern(t, "legacy")}, Since: time.Hour}, PolicyOptions{Audit: true}).YAML()
 	if err != nil {
@@ -85,7 +86,7 @@ func TestPoliciesMatchTheGoldenFiles(t *testing.T) {
 }
 
 func TestPoliciesDoNotDependOnOrderOrCounts(t *testing.T) {
-	want, _ := written(t, shop(t), PolicyOptions{})
+	want, _ := written(t, shop(t), PolicyOptions{Outside: outside})
 	w := shop(t)
 	slices.Reverse(w.pods)
 	for _, p := range w.pods {
@@ -95,7 +96,7 @@ func TestPoliciesDoNotDependOnOrderOrCounts(t *testing.T) {
 			p.seen.Inbound[i].Requests *= 2
 		}
 	}
-	if got, _ := written(t, w, PolicyOptions{}); got != want {
+	if got, _ := written(t, w, PolicyOptions{Outside: outside}); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
@@ -163,6 +164,71 @@ func TestPoliciesKeepWhatWasSeenAndWidenNothing(t *testing.T) {
 	}
 }
 
+// Over several runs, among which workloads come and go, sidecars restart and people write policies: no policy
+// of a run, as it is applied, lets anybody do to any pod of the namespace what was refused before the run.
+func TestNoRunOpensAnyPod(t *testing.T) {
+	for seed := range uint64(100) {
+		r, w := rand.New(rand.NewPCG(seed, 1)), &world{}
+		callees := []*pod{w.meshed("shop/web", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")}
+		callers := []*pod{callees[0], callees[1], w.meshed("ops/monitor", "10.0.0.4"), w.unmeshed("shop/legacy", "10.0.0.5")}
+		w.service("shop/cart", map[string]string{"app": "cart"})
+		ports := []uint16{80, 81, 8080}
+		matrix := func() (all [][]string) {
+			for _, to := range callees {
+				for _, from := range callers {
+					for _, port := range ports {
+						all = append(all, w.access(from, to, port))
+					}
+				}
+			}
+			return all
+		}
+		for run := range 4 {
+			switch r.IntN(4) {
+			case 0:
+				w.policy(t, fmt.Sprint("old-", run), randomSpec(r))
+			case 1, 2:
+				callees = append(callees, w.track("cart", fmt.Sprint("v", run), fmt.Sprint("10.0.1.", run)))
+			}
+			for _, to := range callees {
+				to.seen.Inbound, to.seen.Since = nil, ago(time.Duration(r.IntN(4))*time.Hour)
+				for range r.IntN(3) {
+					to.serves(ports[r.IntN(len(ports))], callers[r.IntN(len(callers))], 1)
+				}
+			}
+			chosen := Pattern(workloadOf(&callees[r.IntN(len(callees))].Pod))
+			chosen.Kind = ""
+			filter := []Filter{{}, {}, {Only: chosen}, {Exclude: []Pattern{chosen}}}[r.IntN(4)]
+			before := matrix()
+			for _, d := range plan(t, w, filter, PolicyOptions{Audit: r.IntN(4) == 0, MinWatch: time.Hour}).documents {
+				d.CreationTimestamp = metav1.NewTime(now)
+				w.apply([]v1alpha1.InboundPolicy{d.InboundPolicy})
+				for i, is := range matrix() {
+					if was := before[i]; !slices.Contains(was, "*") && len(missing(is, was)) > 0 {
+						t.Fatalf("seed %d, run %d: with %s, a caller of %s goes from %v to %v", seed, run, d.Name, callees[i/len(callers)/len(ports)].Name, was, is)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestRemovalByLabelRefusesNobody(t *testing.T) {
+	w := &world{}
+	web, cart := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2")
+	cart.serves(8080, web, 1)
+	w.lockDown(t, Filter{}, PolicyOptions{})
+	for _, label := range []string{"weirmesh.io/closes-ports", "weirmesh.io/written-by"} {
+		for _, p := range slices.Clone(w.setting.Policies) {
+			w.setting.Policies = slices.DeleteFunc(w.setting.Policies, func(other v1alpha1.InboundPolicy) bool { return other.Name == p.Name && p.Labels[label] != "" })
+			if w.access(web, cart, 8080) == nil {
+				t.Fatalf("web is refused once %s is deleted", p.Name)
+			}
+		}
+	}
+	w.expectCallers(t, cart, "web-1 cart-2")
+}
+
 func asYAML[T any](t *testing.T, value T) string {
 	t.Helper()
 	text, err := yaml.Marshal(value)
@@ -201,7 +267,7 @@ func TestWorkloadGetsNoPolicyOnIncompleteEvidence(t *testing.T) {
 		web, cart, other := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")
 		cart.serves(80, web, 1)
 		change(w, cart, other)
-		p := plan(t, w, Filter{}, PolicyOptions{MinWatch: time.Hour})
+		p := plan(t, w, Filter{}, PolicyOptions{MinWatch: time.Hour, Outside: outside})
 		if len(p.Omitted) == 0 || !strings.Contains(p.Omitted[0], want) || len(p.documents) != 1 || p.documents[0].Name != "web-deploy-closed" {
 			t.Errorf("got %q and %d policies, want %q and only that of web", p.Omitted, len(p.documents), want)
 		}
@@ -214,9 +280,6 @@ func TestCallerIsLeftOutUnlessItWasServed(t *testing.T) {
 		"that pod is gone": func(w *world, _, cart *pod) {
 			cart.servesAddress(80, "10.0.0.7", 1)
 			w.unmeshed("shop/heir", "10.0.0.7").Status.StartTime.Time = now
-		},
-		"only its own sidecar knows": func(w *world, web, _ *pod) {
-			web.calls(debugapi.OutboundEdge{Service: w.service("shop/cart", map[string]string{"app": "cart"}), Secured: used(1)})
 		},
 	} {
 		w := &world{}
@@ -256,7 +319,7 @@ func TestPoliciesReplaceOnlyTheirOwnAndNeverLoosenThem(t *testing.T) {
 	expect("beside a person's", PolicyOptions{}, "cart-deploy-closed.v3")
 
 	for _, party := range []Party{{"shop", "Deployment", strings.Repeat("a", 253)}, {"shop", "Thing", "Not a name"}} {
-		if name := (&planner{setting: &Setting{}}).freeName(party, "80"); len(validation.IsDNS1123Subdomain(name)) > 0 {
+		if name := new(planner).freeName(&document{workload: party}, "80"); len(validation.IsDNS1123Subdomain(name)) > 0 {
 			t.Errorf("%+v gets the name %q", party, name)
 		}
 	}

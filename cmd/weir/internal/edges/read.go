@@ -108,6 +108,9 @@ func listWidest[T any](ctx context.Context, client *cluster.Client, r cluster.Re
 type Setting struct {
 	Owners   []Owner
 	Policies []v1alpha1.InboundPolicy
+	Routes   []Route
+	// MoreRoutes says that the user may not list those of every namespace.
+	MoreRoutes bool
 	// ChartStrict is false if it is not known. That loosens nothing, since no policy is written as Permissive.
 	ChartStrict bool
 }
@@ -119,6 +122,23 @@ type Owner struct {
 	Spec     struct {
 		Selector metav1.LabelSelector         `json:"selector"`
 		Template metav1.PartialObjectMetadata `json:"template"`
+	} `json:"spec"`
+}
+
+// Route is an HTTPRoute or a GRPCRoute.
+type Route struct {
+	Kind     string            `json:"kind"`
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Rules []struct {
+			BackendRefs []struct {
+				Group     string `json:"group"`
+				Kind      string `json:"kind"`
+				Namespace string `json:"namespace"`
+				Name      string `json:"name"`
+				Port      uint16 `json:"port"`
+			} `json:"backendRefs"`
+		} `json:"rules"`
 	} `json:"spec"`
 }
 
@@ -143,6 +163,17 @@ func ReadSetting(ctx context.Context, client *cluster.Client, namespace string) 
 			owner.Kind = kind // a list's items have none
 			s.Owners = append(s.Owners, owner)
 		}
+	}
+	// The inventory does without Services, and policies cannot.
+	if _, err := cluster.List[struct{}](ctx, client, cluster.Services, namespace, ""); err != nil {
+		return nil, fmt.Errorf("read which workloads share a Service: %w", err)
+	}
+	for _, resource := range []cluster.Resource{cluster.HTTPRoutes, cluster.GRPCRoutes} {
+		routes, all, err := listWidest[Route](ctx, client, resource, namespace)
+		if err != nil && !apierrors.IsNotFound(err) { // the Gateway API is optional
+			return nil, err
+		}
+		s.Routes, s.MoreRoutes = append(s.Routes, routes...), s.MoreRoutes || err == nil && !all
 	}
 	return s, nil
 }

@@ -162,7 +162,8 @@ func shop(t *testing.T) *world {
 	probed := orders.serves(8080, monitor, 9)
 	probed.Denied, probed.Denials = 1, []debugapi.Denial{{Cause: "request_denied", Policy: "orders", Count: 1, Last: ago(3 * time.Hour)}}
 	orders.calls(debugapi.OutboundEdge{Service: w.service("bank/ledger", map[string]string{"app": "ledger"}), Secured: used(12)})
-	ledger.serves(8080, orders, 12).Audited = 12
+	audited := ledger.serves(8080, orders, 12)
+	audited.Audited, audited.LastAudited = 12, ago(10*time.Minute)
 	orders.calls(debugapi.OutboundEdge{
 		Service: w.service("default/kubernetes", nil), Plaintext: used(0),
 		PlaintextEndpoints: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:6443")},

@@ -29,7 +29,7 @@ func (g *Graph) String() string {
 			denials = append(denials, []string{from, to, port, d.Cause, cmp.Or(d.Policy, "(the chart)"), number(d.Count), g.age(d.Last)})
 		}
 		if e.Audited > 0 {
-			denials = append(denials, []string{from, to, port, "(audit only)", "", number(e.Audited), ""})
+			denials = append(denials, []string{from, to, port, "(audit only)", "", number(e.Audited), g.age(e.LastAudited)})
 		}
 	}
 	var out strings.Builder

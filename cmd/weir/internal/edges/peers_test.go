@@ -1,0 +1,98 @@
+package edges
+
+import (
+	"net/netip"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/weirmesh/weir/internal/debugapi"
+)
+
+func (w *world) route(t *testing.T, spec string) {
+	t.Helper()
+	var route Route
+	if err := yaml.Unmarshal([]byte("{kind: HTTPRoute, metadata: {namespace: shop, name: split}, spec: {"+spec+"}}"), &route); err != nil {
+		t.Fatal(err)
+	}
+	w.setting.Routes = append(w.setting.Routes, route)
+}
+
+func TestEveryWorkloadBehindAServiceAdmitsItsCaller(t *testing.T) {
+	type scene struct {
+		*world
+		web, blue, green *pod
+		api, onlyBlue    debugapi.ServiceID
+		filter           Filter
+	}
+	for name, c := range map[string]struct {
+		change      func(s *scene)
+		want, warns string
+	}{
+		"it called the Service": {func(s *scene) {
+			s.web.calls(debugapi.OutboundEdge{Service: s.api, Secured: used(1)})
+		}, "web-1", ""},
+		"only the other is chosen": {func(s *scene) { s.filter.Only = pattern(t, "api-green") }, "web-1", "may have called svc/api"},
+		"the first is excluded":    {func(s *scene) { s.filter.Exclude = []Pattern{pattern(t, "api-blue")} }, "web-1", "may have called svc/api"},
+		"the caller is excluded":   {func(s *scene) { s.filter.Exclude = []Pattern{pattern(t, "web")} }, "", ""},
+		"it called another": {func(s *scene) {
+			s.web.calls(debugapi.OutboundEdge{Service: s.onlyBlue, Secured: used(1)})
+		}, "", ""},
+		"it has no sidecar": {func(s *scene) {
+			s.web.Spec.InitContainers, s.blue.seen.Inbound = nil, nil
+			s.blue.serves(8080, s.web, 1)
+		}, "web-1", "may have called svc/api"},
+		"the one that it reached has no sidecar": {func(s *scene) {
+			s.blue.Spec.InitContainers = nil
+			s.web.calls(debugapi.OutboundEdge{Service: s.api, Plaintext: used(1), PlaintextEndpoints: []netip.AddrPort{netip.MustParseAddrPort("10.0.0.2:8080")}})
+		}, "web-1", ""},
+		"the pod that it reached is gone": {func(s *scene) {
+			s.blue.seen.Inbound = nil
+			s.web.calls(debugapi.OutboundEdge{Service: s.api, Secured: used(1)})
+		}, "web-1", ""},
+		"it was refused": {func(s *scene) {
+			s.blue.seen.Inbound = nil
+			s.blue.refuses(8080, s.web, "earlier")
+			s.web.calls(debugapi.OutboundEdge{Service: s.api, Secured: used(1)})
+		}, "", ""},
+		"the other refuses it now": {func(s *scene) {
+			s.policy(t, "green", "podSelector: {matchLabels: {track: green}}, allow: {}")
+		}, "", ""},
+		"only an earlier policy knows of it": {func(s *scene) {
+			s.lockDown(t, Filter{Only: pattern(t, "api-blue")}, PolicyOptions{})
+			s.blue.seen.Inbound = nil
+		}, "web-1", ""},
+		"a route splits its calls": {func(s *scene) {
+			s.service("shop/api-green", map[string]string{"track": "green"})
+			s.services = s.services[1:]
+			s.route(t, "rules: [{backendRefs: [{name: api-blue, port: 80, weight: 99}, {name: api-green, port: 80, weight: 1}]}]")
+			s.web.calls(debugapi.OutboundEdge{Service: s.onlyBlue, Secured: used(1)})
+		}, "web-1", "may have called httproute/split"},
+		"a route has the other under another rule": {func(s *scene) {
+			s.service("shop/api-green", map[string]string{"track": "green"})
+			s.services = s.services[1:]
+			s.route(t, "rules: [{backendRefs: [{name: api-blue, port: 80}]}, {backendRefs: [{name: api-green, port: 80}]}]")
+		}, "", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := &scene{world: &world{}}
+			s.web, s.blue, s.green = s.meshed("shop/web", "10.0.0.1"), s.track("api", "blue", "10.0.0.2"), s.track("api", "green", "10.0.0.3")
+			s.api, s.onlyBlue = s.service("shop/api", map[string]string{"app": "api"}), s.service("shop/api-blue", map[string]string{"track": "blue"})
+			s.blue.serves(8080, s.web, 1)
+			c.change(s)
+			said := s.lockDown(t, s.filter, PolicyOptions{})
+			if expectSaid(t, said, c.warns); c.warns == "" && said != "" {
+				t.Errorf("it warns: %s", said)
+			}
+			s.expectCallers(t, s.green, c.want)
+		})
+	}
+}
+
+func TestWorkloadGetsNoPolicyIfAnotherBehindItsServiceMayHideACaller(t *testing.T) {
+	w := &world{}
+	w.track("api", "blue", "10.0.0.2").err = errNoRoute
+	w.track("api", "green", "10.0.0.3")
+	w.service("shop/api", map[string]string{"app": "api"})
+	expectSaid(t, w.lockDown(t, Filter{}, PolicyOptions{}), "deploy/api-green gets no policy: shop/api-blue-2 could not be read")
+}
