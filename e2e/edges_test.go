@@ -6,9 +6,11 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weirmesh/weir/e2e/internal/gatewayapi"
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/testapp/wire"
 )
@@ -77,20 +79,13 @@ func TestEdgesNamesEachCallerAndWritesPoliciesThatAllowOnlyThose(t *testing.T) {
 
 func TestEdgesPoliciesHoldAcrossWorkloadsAndRolloutsAndComeOffCleanly(t *testing.T) {
 	t.Parallel()
-	ns := harness.Connect(t).MeshedNamespace()
+	cluster := harness.Connect(t)
+	ns := cluster.MeshedNamespace()
 	for _, name := range []string{"blue", "green"} {
 		ns.StartPod(name, harness.Serving(), func(pod *corev1.PodTemplateSpec) { pod.Labels["tier"] = "api" })
 	}
 	applyService(ns, "api", "selector: {tier: api}, ports: [{port: 80, targetPort: 8080}]")
 	next := ns.Server("next", 1)
-	ns.Apply(`
-apiVersion: gateway.networking.k8s.io/v1
-kind: HTTPRoute
-metadata: {name: api}
-spec:
-  parentRefs: [{group: "", kind: Service, name: api}]
-  rules: [{backendRefs: [{name: api, port: 80}, {name: next, port: 80, weight: 0}]}]
-`)
 	for _, name := range []string{"web", "once", "stranger"} {
 		startAsAccount(ns, name)
 	}
@@ -101,7 +96,17 @@ spec:
 	const served, refused = "200 OK", "403 Forbidden"
 	awaitAnswer(t, web, request("api:80"), served)
 	awaitAnswer(t, ns.Pod("once"), request("next:80"), served)
+	removeCRDs := cluster.InstallRouteCRDs(gatewayapi.Standard)
+	ns.Apply(`
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: api}
+spec:
+  parentRefs: [{group: "", kind: Service, name: api}]
+  rules: [{backendRefs: [{name: api, port: 80}, {name: next, port: 80, weight: 0}]}]
+`)
 	ns.Apply(weir.expect(t, "edges -o policies --audit", 0, `next-deploy-8080: pod/web called pod/\w+, so it may have called httproute/api`))
+	removeCRDs() // other tests wait for their turn
 	ns.Kubectl("delete", "pod", "once", "--now")
 	next.Restart()
 	ns.Apply(weir.expect(t, "edges -o policies --min-watch 0", 0, `sa/once was not seen, but is kept from InboundPolicy next-deploy-8080`))
@@ -113,7 +118,7 @@ spec:
 	ns.Kubectl("label", "pod", "stranger", "--overwrite", "app=next", "track=canary")
 	weir.expect(t, "edges deploy/next -o policies --min-watch 0", 3, `deploy/next gets no policy: its present ones also cover pod/stranger`)
 
-	stop := web.StartLoad(harness.Load{URL: "http://api/"})
+	stop := web.StartLoad(harness.Load{URL: "http://api/", Pause: 2 * time.Millisecond})
 	for _, label := range []string{"weirmesh.io/closes-ports", "weirmesh.io/written-by=weir-edges"} {
 		ns.Kubectl("delete", "inboundpolicies", "-l", label)
 	}
