@@ -134,7 +134,7 @@ func TestAccessLogHasWhatWasStillOpenWhenTheGraceRanOut(t *testing.T) {
 	must(t, r.proxy.Signal(syscall.SIGTERM))
 	r.wantExit(0)
 	<-atWork
-	if r.logged(`"method":"GET"`, `"outcome":"refused"`, `"cause":"shutdown"`) != 1 || r.logged(`"requestBytes":1,`, `"closing":true`, `"cause":"shutdown"`) != 1 {
+	if r.logged(`"method":"POST"`, `"outcome":"refused"`, `"cause":"shutdown"`) != 1 || r.logged(`"requestBytes":1,`, `"closing":true`, `"cause":"shutdown"`) != 1 {
 		t.Error("want a line for the request, and one for the tunnel")
 	}
 }
