@@ -119,7 +119,7 @@ func (p *process) shutDown(running context.Context, grace time.Duration) {
 	p.admin.Ready.Store(false)
 	p.log.Info("Shutting down", "connections", p.group.Conns(), "grace", grace.String())
 	p.spans.pause()
-	defer p.spans.flush(running)
+	defer p.flushSpans(running)
 	ctx, cancel := context.WithTimeout(running, grace)
 	defer cancel()
 	if p.proxy.Shutdown(ctx) != nil {

@@ -90,12 +90,14 @@ func (s *spans) pause() {
 	}
 }
 
-func (s *spans) flush(ctx context.Context) {
-	if s != nil {
-		ctx, cancel := context.WithTimeout(ctx, flushTime)
-		defer cancel()
-		s.exporter.Flush(ctx)
+func (p *process) flushSpans(ctx context.Context) {
+	if p.spans == nil {
+		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, flushTime)
+	defer cancel()
+	_ = p.proxy.Resume(ctx) // which fails only with ctx, and then the flush says so
+	p.spans.exporter.Flush(ctx)
 }
 
 func dialDirectly(ctx context.Context, address string) (net.Conn, error) {

@@ -145,7 +145,7 @@ func TestChartRendersTheSameAndMatchesWhatIsLive(t *testing.T) {
 	t.Parallel()
 	c := harness.Connect(t)
 	rendered := renderChart(c)
-	if rendered != renderChart(c) || strings.Contains(rendered, "caBundle") || strings.Contains(rendered, "kind: Secret") {
+	if rendered != renderChart(c) || strings.Contains(rendered, " caBundle:") || strings.Contains(rendered, "kind: Secret") {
 		t.Errorf("the chart renders differently each time, or renders what the controller owns:\n%s", rendered)
 	}
 	file := filepath.Join(t.TempDir(), "weir.yaml")

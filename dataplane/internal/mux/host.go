@@ -79,3 +79,6 @@ func (h *Host) CloseIdle() bool {
 
 // BeginShutdown has each trunk close once it has no stream. [netpoll.Loop.WakeAll] must follow.
 func (h *Host) BeginShutdown() { h.closing = true }
+
+// Resume undoes that.
+func (h *Host) Resume() { h.closing = false }

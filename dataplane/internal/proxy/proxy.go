@@ -139,6 +139,10 @@ func (p *Proxy) BeginShutdown(ctx context.Context) error {
 	return p.each(ctx, (*accept.Worker).BeginShutdown)
 }
 
+// Resume follows [Proxy.Shutdown] if the proxy has a last call of its own to carry, since one that
+// is shutting down sends a new HTTP/2 caller away. Any goroutine but a loop's may call it.
+func (p *Proxy) Resume(ctx context.Context) error { return p.each(ctx, (*accept.Worker).Resume) }
+
 // RecordUnfinished is [stage.Worker.RecordUnfinished]. Any goroutine but a loop's may call it.
 func (p *Proxy) RecordUnfinished(ctx context.Context) error {
 	return p.each(ctx, (*accept.Worker).RecordUnfinished)

@@ -358,3 +358,17 @@ func TestCancellingAStreamThatHasRepliedIsNoError(t *testing.T) {
 		t.Errorf("got %v", span)
 	}
 }
+
+// A gRPC client opens no stream once it has a GOAWAY, and that is how the last spans leave a sidecar.
+func TestProxyThatResumesAfterShutdownGreetsAnHTTP2CallerAndKeepsIt(t *testing.T) {
+	m, s, p := meshedPair(t, "")
+	m.BeginShutdown()
+	resumed := make(chan error, 1)
+	go func() { resumed <- m.Proxy.Resume(t.Context()) }()
+	m.Await(func() bool { return len(resumed) > 0 })
+	caller := s.Dial().Client()
+	caller.Flush()
+	server := p.app.Accept().Server()
+	caller.HearNothing()
+	caller.Pass(server, grpcCall(1, "/a.B/C"))
+}

@@ -56,6 +56,12 @@ func (w *Worker) BeginShutdown() {
 	w.Loop.WakeAll()
 }
 
+// Resume undoes [Worker.BeginShutdown] for the connections to come.
+func (w *Worker) Resume() {
+	w.closing = false
+	w.Dialer.ResumePooling()
+}
+
 // RecordUnfinished gives the access log and the spans what is still open, as the proxy is about to exit.
 func (w *Worker) RecordUnfinished() {
 	for r := w.watched.Front(); r != nil; r = r.watchedNode.Next() {

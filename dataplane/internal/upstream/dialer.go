@@ -156,3 +156,9 @@ func (d *Dialer) StopPooling() {
 	d.Trunks.BeginShutdown()
 	d.trim(0)
 }
+
+// ResumePooling undoes [Dialer.StopPooling].
+func (d *Dialer) ResumePooling() {
+	d.closing = false
+	d.Trunks.Resume()
+}
