@@ -167,3 +167,29 @@ func TestUnknownAddressIsNeverAllowedUnasked(t *testing.T) {
 	w.pods = append(w.pods, gone)
 	w.expectCallers(t, cart, "")
 }
+
+func TestExcludingAnUnmeshedPodKeepsAMeshedCallerOfItsAccount(t *testing.T) {
+	w := &world{}
+	cart, nightly, legacy := w.meshed("shop/cart", "10.0.0.2"), w.meshed("shop/nightly", "10.0.0.3"), w.unmeshed("shop/legacy", "10.0.0.4")
+	nightly.Spec.ServiceAccountName, legacy.Spec.ServiceAccountName = "default", "default"
+	cart.serves(8080, nightly, 1)
+	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
+	cart.seen.Inbound = nil
+	cart.serves(8080, legacy, 1)
+	w.lockDown(t, Filter{Exclude: []Pattern{pattern(t, "deploy/legacy")}}, PolicyOptions{})
+	w.expectCallers(t, cart, "nightly-3")
+}
+
+func TestAuditKeepsAnOutsideHostThatAnEarlierRunListed(t *testing.T) {
+	w := &world{}
+	cart := w.meshed("shop/cart", "10.0.0.2")
+	cart.servesAddress(8080, "203.0.113.9", 1)
+	w.lockDown(t, Filter{}, PolicyOptions{Audit: true, Outside: outside})
+	cart.seen.Inbound = nil
+	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
+	if omitted := plan(t, w, Filter{}, PolicyOptions{}).Omitted; len(omitted) != 1 {
+		t.Errorf("without --outside, it omits %q", omitted)
+	}
+	text, _ := written(t, w, PolicyOptions{Outside: outside})
+	expectSaid(t, text, "203.0.113.9/32")
+}

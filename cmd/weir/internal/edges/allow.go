@@ -81,6 +81,7 @@ type allowList struct {
 	namespace string
 	inForce   *inboundpolicy.Rule
 	inventory *Inventory
+	earlier   []*v1alpha1.InboundPolicy
 	admitted  []*Edge
 	// unknown has the addresses that may call now, and may be those of outside hosts or of pods that are gone.
 	unknown []string
@@ -169,6 +170,9 @@ func (l *allowList) addAddresses(e *Edge, who string) {
 			l.warn("%s is left out: that pod is gone, and any other may get its address. Mesh its workload, or the next pod will be refused.", entry)
 		case e.From.Kind == kindAddress && !l.options.isOutside(address) && l.mayCall(c):
 			l.unknown = append(l.unknown, entry)
+			if l.options.Audit && l.listedEarlier(c) { // so that the run which enforces can still ask about it
+				l.unmeshed = l.admit(c, entry+" for now") || l.unmeshed
+			}
 		case l.admit(c, entry):
 			admitted = append(admitted, address.String())
 		default:
@@ -188,6 +192,12 @@ func (l *allowList) addAddresses(e *Edge, who string) {
 	default:
 		l.warn("%s came with no sidecar, so only its address lets it in. Its next pod will be refused, and whoever gets %s let in. Mesh it.", who, some(admitted))
 	}
+}
+
+func (l *allowList) listedEarlier(c *caller) bool {
+	return slices.ContainsFunc(l.earlier, func(old *v1alpha1.InboundPolicy) bool {
+		return slices.Contains(old.Spec.Allow.CIDRs, netip.PrefixFrom(c.addresses[0], c.addresses[0].BitLen()).String())
+	})
 }
 
 func (l *allowList) mayCall(c *caller) bool {
@@ -234,7 +244,7 @@ func (l *allowList) finish() error {
 		if !l.options.Audit { // to allow it might let in the address's next pod, and to leave it out might cut off an ingress
 			return errors.New(doubt)
 		}
-		l.warn("Left out, since %s.", doubt)
+		l.warn("This cannot be enforced yet, since %s.", doubt)
 	}
 	var sharing []string
 	for _, e := range l.admitted {

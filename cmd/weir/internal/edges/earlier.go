@@ -32,25 +32,53 @@ func (p *planner) earlier(workload Party) map[uint16][]*v1alpha1.InboundPolicy {
 	return byPort
 }
 
-// recall adds the callers that a workload's earlier policies list. If it has none, it takes those of its peers.
-func (p *planner) recall(callers portCallers, own map[uint16][]*v1alpha1.InboundPolicy, peers map[uint16][]target) {
-	sources := maps.Clone(own)
-	if len(own) == 0 {
-		for port, others := range peers {
-			for _, peer := range others {
-				sources[port] = append(sources[port], p.earlier(peer.Party)[peer.port]...)
+// ofPeers returns the earlier policies of a workload's peers, under its own ports.
+func (p *planner) ofPeers(peers map[uint16][]target) map[uint16][]*v1alpha1.InboundPolicy {
+	byPort := map[uint16][]*v1alpha1.InboundPolicy{}
+	for port, others := range peers {
+		for _, peer := range others {
+			for _, old := range p.earlier(peer.Party)[peer.port] {
+				if !slices.Contains(byPort[port], old) {
+					byPort[port] = append(byPort[port], old)
+				}
 			}
 		}
 	}
-	delete(sources, inboundpolicy.OtherPorts)
-	for port, policies := range sources {
+	return byPort
+}
+
+// recall adds the callers that earlier policies list.
+func (p *planner) recall(callers portCallers, earlier map[uint16][]*v1alpha1.InboundPolicy) {
+	for port, policies := range earlier {
+		if port == inboundpolicy.OtherPorts {
+			continue
+		}
 		if _, found := callers[port]; !found {
 			callers[port] = nil
 		}
 		for _, old := range policies {
-			for _, e := range p.listedBy(old) {
-				if !slices.ContainsFunc(p.graph.filter.Exclude, e.comesFrom) && !p.excludedAccounts[e.account()] {
-					callers.add(port, e)
+			for _, e := range p.stillWanted(old) {
+				callers.add(port, e)
+			}
+		}
+	}
+}
+
+func (p *planner) stillWanted(old *v1alpha1.InboundPolicy) []*Edge {
+	return slices.DeleteFunc(p.listedBy(old), func(e *Edge) bool {
+		return slices.ContainsFunc(p.graph.filter.Exclude, e.comesFrom) || p.excludedAccounts[e.account()]
+	})
+}
+
+// warnOfPeersCallers names those that only a peer's policy lists. It does not say which Service they called, so
+// to take them might let in the callers of one that leads only to the peer.
+func (p *planner) warnOfPeersCallers(d *document, callers portCallers, ofPeers map[uint16][]*v1alpha1.InboundPolicy) {
+	for _, port := range slices.Sorted(maps.Keys(ofPeers)) {
+		for _, old := range ofPeers[port] {
+			for _, e := range p.stillWanted(old) {
+				if !slices.ContainsFunc(callers[port], func(known *Edge) bool { return known.implies(e) }) {
+					d.warn("Port %d refuses %s, which InboundPolicy %s lists for a workload behind the same Service or rule. Add it if it calls through that.",
+						port, e.From.label(d.Namespace), old.Name)
 				}
 			}
 		}

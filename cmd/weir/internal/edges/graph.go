@@ -100,7 +100,11 @@ func (g *Graph) known() []*Edge {
 	all := merge(g.read, g.evidence.Inventory, 0)
 	for workload, pods := range g.evidence.Inventory.byWorkload {
 		for _, pod := range pods {
-			all = append(all, &Edge{From: workload, Account: pod.Spec.ServiceAccountName})
+			e := &Edge{From: workload}
+			if isMeshed(pod) { // or it never shows its account
+				e.Account = pod.Spec.ServiceAccountName
+			}
+			all = append(all, e)
 		}
 	}
 	return all

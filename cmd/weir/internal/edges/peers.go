@@ -34,8 +34,9 @@ func newGroups(inventory *Inventory, routes []Route) groups {
 		for _, rule := range route.Spec.Rules {
 			g := &group{entrance: Party{route.Metadata.Namespace, route.Kind, route.Metadata.Name}}
 			for _, ref := range rule.BackendRefs {
-				if ref.Group == "" && cmp.Or(ref.Kind, kindService) == kindService {
-					g.services = append(g.services, target{Party{cmp.Or(ref.Namespace, route.Metadata.Namespace), kindService, ref.Name}, ref.Port})
+				// Anybody may write a route to another namespace's Services, and must not widen their lists by that.
+				if own := route.Metadata.Namespace; ref.Group == "" && cmp.Or(ref.Kind, kindService) == kindService && cmp.Or(ref.Namespace, own) == own {
+					g.services = append(g.services, target{Party{own, kindService, ref.Name}, ref.Port})
 				}
 			}
 			all = append(all, g)

@@ -96,3 +96,39 @@ func TestWorkloadGetsNoPolicyIfAnotherBehindItsServiceMayHideACaller(t *testing.
 	w.service("shop/api", map[string]string{"app": "api"})
 	expectSaid(t, w.lockDown(t, Filter{}, PolicyOptions{}), "deploy/api-green gets no policy: shop/api-blue-2 could not be read")
 }
+
+func TestRouteOfAnotherNamespaceWidensNoList(t *testing.T) {
+	w := &world{}
+	web, public, pay := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/public", "10.0.0.2"), w.meshed("shop/pay", "10.0.0.3")
+	w.service("shop/public", map[string]string{"app": "public"})
+	w.service("shop/pay", map[string]string{"app": "pay"})
+	public.serves(8080, web, 1)
+	w.route(t, "rules: [{backendRefs: [{namespace: shop, name: public, port: 80}, {namespace: shop, name: pay, port: 80}]}]")
+	w.setting.Routes[0].Metadata.Namespace = "guest"
+	w.lockDown(t, Filter{}, PolicyOptions{})
+	w.expectCallers(t, pay, "")
+}
+
+func TestWorkloadThatJoinsAServiceLaterIsWarnedOfItsPeersCallers(t *testing.T) {
+	w := &world{}
+	nightly, blue := w.meshed("ops/nightly", "10.0.0.1"), w.track("api", "blue", "10.0.0.2")
+	w.track("api", "green", "10.0.0.3")
+	w.service("shop/api", map[string]string{"track": "blue"})
+	blue.serves(8080, nightly, 1)
+	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
+	w.services[0].Spec.Selector, blue.seen.Inbound = map[string]string{"app": "api"}, nil
+	expectSaid(t, w.lockDown(t, Filter{}, PolicyOptions{}), "Port 8080 refuses ops/sa/nightly, which InboundPolicy api-blue-deploy-8080 lists")
+}
+
+func TestNewPeerTakesANamespaceThatWasAddedByHand(t *testing.T) {
+	w := &world{}
+	web, blue := w.meshed("shop/web", "10.0.0.1"), w.track("api", "blue", "10.0.0.2")
+	w.meshed("ops/monitor", "10.0.0.4")
+	w.service("shop/api", map[string]string{"app": "api"})
+	blue.serves(8080, web, 1)
+	w.lockDown(t, Filter{}, PolicyOptions{})
+	w.setting.Policies[0].Spec.Allow.Namespaces = append(w.setting.Policies[0].Spec.Allow.Namespaces, "ops")
+	green := w.track("api", "green", "10.0.0.3")
+	w.lockDown(t, Filter{}, PolicyOptions{})
+	w.expectCallers(t, green, "web-1 monitor-4")
+}

@@ -179,9 +179,13 @@ func (p *planner) cover(workload Party, seen portCallers) ([]*document, error) {
 	if guessed {
 		closed.note("The selector is taken from its pods' labels. Check that they outlast a rollout.")
 	}
-	callers, earlier := portCallers{}, p.earlier(workload)
+	callers, earlier, ofPeers := portCallers{}, p.earlier(workload), p.ofPeers(peers)
+	if len(earlier) == 0 { // it is new among them
+		earlier = ofPeers
+	}
 	maps.Copy(callers, seen)
-	p.recall(callers, earlier, peers)
+	p.recall(callers, earlier)
+	p.warnOfPeersCallers(closed, callers, ofPeers)
 	documents, err := p.openPorts(closed, pods, callers, earlier)
 	if err != nil {
 		return nil, err
@@ -259,7 +263,7 @@ func (p *planner) openPorts(closed *document, pods []*rules.Pod, callers portCal
 
 func (p *planner) allowList(namespace string, pods []*rules.Pod, port uint16, callers []*Edge, earlier []*v1alpha1.InboundPolicy) (*allowList, error) {
 	list := &allowList{
-		options: p.PolicyOptions, namespace: namespace,
+		options: p.PolicyOptions, namespace: namespace, earlier: earlier,
 		inForce: p.inForce.InForce(pods[0], p.setting.ChartStrict).At(port), inventory: p.graph.evidence.Inventory,
 	}
 	for _, pod := range pods[1:] {
