@@ -119,13 +119,17 @@ func (p *process) shutDown(running context.Context, grace time.Duration) {
 	p.admin.Ready.Store(false)
 	p.log.Info("Shutting down", "connections", p.group.Conns(), "grace", grace.String())
 	p.spans.pause()
-	defer p.flushSpans(running)
 	ctx, cancel := context.WithTimeout(running, grace)
 	defer cancel()
 	if p.proxy.Shutdown(ctx) != nil {
 		p.log.Warn("Closing connections that are still in use", "connections", p.group.Conns())
-		_ = p.proxy.RecordUnfinished(running) // which fails only if the loops have
 	}
+	// Traffic goes on while spans are sent, so what is unfinished is known only after the bulk of them.
+	flushing, cancel := context.WithTimeout(running, flushTime)
+	defer cancel()
+	p.flushSpans(flushing)
+	_ = p.proxy.RecordUnfinished(running) // which fails only if the loops have
+	p.flushSpans(flushing)
 }
 
 // logAccess writes until ctx ends. The function that it returns waits for the last lines, but not for a reader that is stuck.

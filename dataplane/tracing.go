@@ -94,8 +94,6 @@ func (p *process) flushSpans(ctx context.Context) {
 	if p.spans == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, flushTime)
-	defer cancel()
 	_ = p.proxy.Resume(ctx) // which fails only with ctx, and then the flush says so
 	p.spans.exporter.Flush(ctx)
 }
