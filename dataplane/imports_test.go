@@ -113,7 +113,7 @@ var layers = [][]string{
 	parts("message pool ratelimit"),
 	parts("balance health detect stats tap otlp looplog"),
 	parts("http2 grpc"),
-	parts("http1 fault list trace"),
+	parts("http1 fault list trace flush"),
 }
 
 const partsFolder = "./dataplane/internal/"

@@ -43,7 +43,7 @@ type series struct {
 	last    time.Duration
 }
 
-func (s *series) countRequest(status int) { s.requests[min(status/100, len(s.requests)-1)].Add(1) }
+func (s *series) countRequest(status int) { s.requests[stats.ClassOf(status)].Add(1) }
 
 func (s *series) release(now time.Duration) {
 	s.holders--

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/weirmesh/weir/dataplane/internal/flush"
 	"github.com/weirmesh/weir/dataplane/internal/trace"
 	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/version"
@@ -58,7 +59,7 @@ type Exporter struct {
 // New does not dial.
 func New(config Config) *Exporter {
 	e := &Exporter{config: config, logs: rate.Sometimes{Interval: logInterval}}
-	e.begun, e.filled = make(chan struct{}, 1), make(chan struct{}, 1)
+	e.trigger = flush.NewTrigger(batchBytes, batchDelay)
 	return e
 }
 
@@ -67,7 +68,7 @@ func (e *Exporter) Run(ctx context.Context) {
 	defer e.disconnect()
 	for pause, tries := firstPause, 0; ; {
 		if e.held.spans == 0 {
-			e.awaitBatch(ctx)
+			e.trigger.Await(ctx)
 			e.held, tries = e.take(), 0
 		}
 		overflow := e.dropped[QueueFull].Load()
@@ -93,19 +94,6 @@ func (e *Exporter) Run(ctx context.Context) {
 			return
 		}
 		pause = min(2*pause, maxPause)
-	}
-}
-
-// awaitBatch sets no timer while there are no spans.
-func (e *Exporter) awaitBatch(ctx context.Context) {
-	select {
-	case <-e.begun:
-	case <-ctx.Done():
-	}
-	select {
-	case <-e.filled:
-	case <-time.After(batchDelay):
-	case <-ctx.Done():
 	}
 }
 

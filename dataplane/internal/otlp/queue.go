@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/weirmesh/weir/dataplane/internal/flush"
 )
 
 const (
@@ -49,8 +51,7 @@ type Queue struct {
 	mu      sync.Mutex
 	waiting batch
 	taken   int // bytes that have not been released
-	// These tell of its first span, and of batchBytes.
-	begun, filled chan struct{}
+	trigger flush.Trigger
 
 	exported atomic.Uint64
 	dropped  [Reasons]atomic.Uint64
@@ -71,19 +72,7 @@ func (q *Queue) Add(span []byte) {
 	}
 	b.bytes = append(b.bytes, span...)
 	b.spans++
-	if before == 0 {
-		signal(q.begun)
-	}
-	if before < batchBytes && after >= batchBytes {
-		signal(q.filled)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	q.trigger.Grew(before, after)
 }
 
 // Full reports that the spans of a request that begins now would probably be dropped.
@@ -105,17 +94,12 @@ func (q *Queue) Counts() *Counts {
 	return c
 }
 
-// take empties the queue, and takes back its signals. The bytes are not used again, since
+// take empties the queue. The bytes are not used again, since
 // neither gRPC nor net/http says when it has finished with those of a call that has failed.
 func (q *Queue) take() batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, c := range []chan struct{}{q.begun, q.filled} {
-		select {
-		case <-c:
-		default:
-		}
-	}
+	q.trigger.Emptied()
 	b := q.waiting
 	q.waiting, q.taken = batch{}, q.taken+len(b.bytes)
 	return b

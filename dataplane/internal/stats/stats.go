@@ -48,9 +48,10 @@ type Traffic struct {
 }
 
 // CountRequest counts a request by the status that its caller got, or zero.
-func (s *Traffic) CountRequest(status int) { s.Requests[classOf(status)]++ }
+func (s *Traffic) CountRequest(status int) { s.Requests[ClassOf(status)]++ }
 
-func classOf(status int) int { return min(status/100, len(StatusClasses)-1) }
+// ClassOf is the index in [StatusClasses] of the status that a caller got, or of zero.
+func ClassOf(status int) int { return min(status/100, len(StatusClasses)-1) }
 
 // Add adds another loop's counts.
 func (s *Traffic) Add(other *Traffic) {
@@ -76,7 +77,7 @@ type Requests struct {
 
 // Count takes a status as [Traffic.CountRequest] does.
 func (r *Requests) Count(status int, latency time.Duration) {
-	r.ByClass[classOf(status)]++
+	r.ByClass[ClassOf(status)]++
 	r.Latency.Observe(latency)
 }
 

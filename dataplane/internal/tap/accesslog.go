@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/flush"
 	"github.com/weirmesh/weir/internal/debugapi"
 )
 
@@ -24,15 +25,15 @@ const (
 type AccessLog struct {
 	mu      sync.Mutex
 	pending []byte
+	trigger flush.Trigger
 
-	begun, full chan struct{} // pending has its first line, and a batch
-	unreported  atomic.Uint64 // lines dropped since the last that was kept
-	dropped     atomic.Uint64
+	unreported atomic.Uint64 // lines dropped since the last that was kept
+	dropped    atomic.Uint64
 }
 
 // OpenLog gives the hub its access log, which [AccessLog.Write] must then drain.
 func (h *Hub) OpenLog() *AccessLog {
-	l := &AccessLog{begun: make(chan struct{}, 1), full: make(chan struct{}, 1)}
+	l := &AccessLog{trigger: flush.NewTrigger(batchBytes, batchDelay)}
 	h.log.Store(l)
 	return l
 }
@@ -57,32 +58,21 @@ func (l *AccessLog) add(e *debugapi.Event) {
 		return
 	}
 	l.pending = append(l.pending, line...)
-	if before == 0 {
-		notify(l.begun)
-	}
-	if before < batchBytes && len(l.pending) >= batchBytes {
-		notify(l.full)
-	}
-}
-
-func notify(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	l.trigger.Grew(before, len(l.pending))
 }
 
 // Write passes whole lines on until ctx ends, and then those that wait. It returns early if a write fails.
 func (l *AccessLog) Write(ctx context.Context, to io.Writer) error {
 	var batch []byte
 	for last := false; !last; {
-		l.awaitBatch(ctx)
+		l.trigger.Await(ctx)
 		last = ctx.Err() != nil
 		if cap(batch) > 4*batchBytes { // from a stall that has passed
 			batch = nil
 		}
 		l.mu.Lock()
 		batch, l.pending = l.pending, batch[:0]
+		l.trigger.Emptied()
 		l.mu.Unlock()
 		if len(batch) == 0 {
 			continue
@@ -92,16 +82,4 @@ func (l *AccessLog) Write(ctx context.Context, to io.Writer) error {
 		}
 	}
 	return nil
-}
-
-func (l *AccessLog) awaitBatch(ctx context.Context) {
-	select {
-	case <-l.begun:
-	case <-ctx.Done():
-	}
-	select {
-	case <-l.full:
-	case <-time.After(batchDelay):
-	case <-ctx.Done():
-	}
 }

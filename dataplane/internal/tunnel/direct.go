@@ -45,9 +45,7 @@ func (t *direct) Ready() {
 // Dialed implements [upstream.DialOwner].
 func (t *direct) Dialed(f fault.Fault) {
 	if f.Cause == fault.None {
-		t.worker.Observer.Connected(t.upstream, nil, t.peer.Destination.Address, false)
-		t.record = recordDirect(t.worker, t.peer, exchange.Opened, f, t.began)
-		t.begin()
+		t.beginPlain(t.worker, t.began)
 		return
 	}
 	recordDirect(t.worker, t.peer, exchange.Refused, f, t.began)
@@ -57,9 +55,13 @@ func (t *direct) Dialed(f fault.Fault) {
 
 // JoinPlain is [Join] for an upstream that has been dialled as [Direct] would, for a caller that came at began.
 func JoinPlain(w *stage.Worker, caller, upstream *netpoll.Conn, peer *route.Peer, began time.Duration) {
-	w.Observer.Connected(upstream, nil, peer.Destination.Address, false)
-	record := recordDirect(w, peer, exchange.Opened, fault.Fault{}, began)
-	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: &w.Observer.Other, peer: peer, record: record}, plain: true}).begin()
+	(&joined{pipe: pipe{caller: caller, upstream: upstream, traffic: &w.Observer.Other, peer: peer}, plain: true}).beginPlain(w, began)
+}
+
+func (j *joined) beginPlain(w *stage.Worker, began time.Duration) {
+	w.Observer.Connected(j.upstream, nil, j.peer.Destination.Address, false)
+	j.record = recordDirect(w, j.peer, exchange.Opened, fault.Fault{}, began)
+	j.begin()
 }
 
 func recordDirect(w *stage.Worker, peer *route.Peer, outcome exchange.Outcome, f fault.Fault, began time.Duration) *observe.Tunnel {
