@@ -13,9 +13,6 @@ import (
 // maxProblems is how many of a check's problems the text shows.
 const maxProblems = 20
 
-// maxPassed is the same for the nodes that passed.
-const maxPassed = 5
-
 func checkCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "check",
@@ -91,9 +88,5 @@ func passed(result check.Result) string {
 	if result.Status != check.OK || len(result.Passed) == 0 {
 		return ""
 	}
-	text := ": " + strings.Join(result.Passed[:min(len(result.Passed), maxPassed)], ", ")
-	if more := len(result.Passed) - maxPassed; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
+	return ": " + term.Some(result.Passed)
 }

@@ -146,12 +146,8 @@ func (r routesReport) advice(service string) (lines []string) {
 	if !slices.ContainsFunc(r.Rows, func(row stat.RuleRow) bool { return row.Requests > 0 }) {
 		lines = append(lines, "There was no request in the interval. Try a longer --interval.")
 	}
-	if n := len(r.Older); n > 0 {
-		who := strings.Join(r.Older[:min(n, maxPassed)], ", ")
-		if n > maxPassed {
-			who += fmt.Sprintf(" and %d more", n-maxPassed)
-		}
-		lines = append(lines, "Sidecars of release 0.1 follow no route, so their requests are in the row with no rule: "+who)
+	if len(r.Older) > 0 {
+		lines = append(lines, "Sidecars of release 0.1 follow no route, so their requests are in the row with no rule: "+term.Some(r.Older))
 	}
 	routed := slices.ContainsFunc(r.Rows, func(row stat.RuleRow) bool { return row.ShareID != nil })
 	for _, caller := range slices.Sorted(maps.Keys(r.states)) {

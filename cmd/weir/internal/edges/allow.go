@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -30,6 +31,11 @@ type caller struct {
 }
 
 func (c *caller) meshed() bool { return c.account.Name != "" }
+
+// network is an unmeshed caller as an entry of cidrs.
+func (c *caller) network() string {
+	return netip.PrefixFrom(c.addresses[0], c.addresses[0].BitLen()).String()
+}
 
 func (c *caller) namedBy(list *inboundpolicy.Callers) bool {
 	return c.meshed() && (slices.Contains(list.Accounts, c.account) || slices.Contains(list.Namespaces, c.account.Namespace))
@@ -58,7 +64,7 @@ func hasEveryAddress(list *inboundpolicy.Callers) bool {
 
 func (c *caller) addTo(list *v1alpha1.Callers) {
 	if !c.meshed() {
-		list.CIDRs = sortedSet(append(list.CIDRs, netip.PrefixFrom(c.addresses[0], c.addresses[0].BitLen()).String()))
+		list.CIDRs = sortedSet(append(list.CIDRs, c.network()))
 		return
 	}
 	account := v1alpha1.ServiceAccountRef{Namespace: v1alpha1.NamespaceName(c.account.Namespace), Name: c.account.Name}
@@ -190,13 +196,13 @@ func (l *allowList) addAddresses(e *Edge, who string) {
 	case kindAddress:
 		l.note("%s is taken for an outside host. Others in its network will be refused.", who)
 	default:
-		l.warn("%s came with no sidecar, so only its address lets it in. Its next pod will be refused, and whoever gets %s let in. Mesh it.", who, some(admitted))
+		l.warn("%s came with no sidecar, so only its address lets it in. Its next pod will be refused, and whoever gets %s let in. Mesh it.", who, term.Some(admitted))
 	}
 }
 
 func (l *allowList) listedEarlier(c *caller) bool {
 	return slices.ContainsFunc(l.earlier, func(old *v1alpha1.InboundPolicy) bool {
-		return slices.Contains(old.Spec.Allow.CIDRs, netip.PrefixFrom(c.addresses[0], c.addresses[0].BitLen()).String())
+		return slices.Contains(old.Spec.Allow.CIDRs, c.network())
 	})
 }
 
@@ -240,7 +246,7 @@ func (l *allowList) isEmpty() bool { return len(l.admitted) == 0 && !l.unmeshed 
 // finish says who else gets in with the accounts, and checks that the API server will take the list.
 func (l *allowList) finish() error {
 	if len(l.unknown) > 0 {
-		doubt := "no pod or node that could be found has " + some(l.unknown) + ": name an outside host's network with --outside, and --exclude a pod that is gone"
+		doubt := "no pod or node that could be found has " + term.Some(l.unknown) + ": name an outside host's network with --outside, and --exclude a pod that is gone"
 		if !l.options.Audit { // to allow it might let in the address's next pod, and to leave it out might cut off an ingress
 			return errors.New(doubt)
 		}
@@ -258,7 +264,7 @@ func (l *allowList) finish() error {
 		}
 	}
 	if len(sharing) > 0 {
-		l.warn("Also allows workloads that were not seen, but share a caller's service account: %s.", some(sortedSet(sharing)))
+		l.warn("Also allows workloads that were not seen, but share a caller's service account: %s.", term.Some(sortedSet(sharing)))
 	}
 	tooLong := func(c v1alpha1.Callers) bool { return max(len(c.ServiceAccounts), len(c.CIDRs)) > maxCallers }
 	if tooLong(l.Callers) || len(l.Rules) > maxRules || slices.ContainsFunc(l.Rules, func(r v1alpha1.AllowRule) bool { return tooLong(r.Callers) }) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/rules"
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -62,7 +63,7 @@ func (d *document) warnOfAdditions(givers []*inboundpolicy.Policy, where string)
 	ours := entries(listOf(inboundpolicy.New(&d.InboundPolicy)))
 	for _, other := range givers {
 		if more := missing(entries(listOf(other)), ours); len(more) > 0 {
-			d.warn("InboundPolicy %s also allows %s on %s. Edit or delete it to allow only what was seen.", other.Name, some(more), where)
+			d.warn("InboundPolicy %s also allows %s on %s. Edit or delete it to allow only what was seen.", other.Name, term.Some(more), where)
 		}
 	}
 }

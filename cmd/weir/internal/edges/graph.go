@@ -12,12 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/mesh"
 )
-
-// maxNamed is how many things a sentence lists before it counts the rest.
-const maxNamed = 5
 
 // Filter chooses edges. Its zero value takes all.
 type Filter struct {
@@ -201,7 +199,7 @@ func (g *Graph) Caveats() (lines []string) {
 	}
 	mention := func(format string, names []string) {
 		if len(names) > 0 {
-			lines = append(lines, fmt.Sprintf(format, some(names)))
+			lines = append(lines, fmt.Sprintf(format, term.Some(names)))
 		}
 	}
 	mention("These sidecars have restarted, and forgotten what came before: %s.", g.pods(func(w Watch) bool { return w.Restarts > 0 }))
@@ -225,10 +223,10 @@ func (g *Graph) PlaintextFindings() (lines []string) {
 		}
 	}
 	if pods := g.Unreadable(); len(pods) > 0 {
-		lines = append(lines, "there may be plaintext at sidecars that could not be read: "+some(pods))
+		lines = append(lines, "there may be plaintext at sidecars that could not be read: "+term.Some(pods))
 	}
 	if pods := g.pods(func(w Watch) bool { return w.LostPlaintext }); len(pods) > 0 {
-		lines = append(lines, "there may be plaintext among the edges that these sidecars could not list: "+some(pods))
+		lines = append(lines, "there may be plaintext among the edges that these sidecars could not list: "+term.Some(pods))
 	}
 	return lines
 }
@@ -238,14 +236,6 @@ func labelsOf(parties []Party, namespace string) (labels []string) {
 		labels = append(labels, p.label(namespace))
 	}
 	return labels
-}
-
-// some is such as "a, b, c, d, e and 7 more".
-func some(names []string) string {
-	if len(names) <= maxNamed {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
 }
 
 func count(n int, noun string) string {

@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/rules"
+	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
@@ -132,7 +133,7 @@ func (p *planner) plan(chosen []Party) *Plan {
 	}
 	for _, d := range waiting {
 		omit(d.workload, fmt.Errorf("its present ones also cover %s, which new ones would leave open: write policies for all of them together, "+
-			"or narrow the present selectors yourself", some(labelsOf(d.released, p.graph.Namespace))))
+			"or narrow the present selectors yourself", term.Some(labelsOf(d.released, p.graph.Namespace))))
 	}
 	return plan
 }

@@ -75,3 +75,12 @@ func Seconds(s float64) string {
 		return fmt.Sprintf("%.1fs", s)
 	}
 }
+
+// Some lists a few names and counts the rest, as in "a, b, c, d, e and 7 more".
+func Some(names []string) string {
+	const most = 5
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
