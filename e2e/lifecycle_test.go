@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
@@ -192,9 +194,28 @@ func callAfterStop(s *stage) {
 	}
 }
 
+// firstExit returns nil if the container has restarted, or the watch has ended, with none shown.
+func firstExit(changes watch.Interface, container string) *corev1.ContainerStateTerminated {
+	for change := range changes.ResultChan() {
+		if pod, isPod := change.Object.(*corev1.Pod); isPod {
+			status := (&harness.Pod{Pod: pod}).Container(container)
+			if end := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); end != nil || status.RestartCount > 0 {
+				return end
+			}
+		}
+	}
+	return nil
+}
+
 func crashedSidecar(s *stage) {
 	s.StartPod("crash")
 	s.expectServed(s.Pod("crash"))
+	// The kubelet may remove the dead container as soon as it has started the next, and its exit code with it.
+	changes, err := s.c.API.CoreV1().Pods(s.Name).Watch(s.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=crash", TimeoutSeconds: new(int64(300))})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	defer changes.Stop()
 	s.Kubectl("patch", "pod", "crash", "--subresource", "ephemeralcontainers", "--patch", fmt.Sprintf(`{"spec": {"ephemeralContainers": [
 		{"name": "abort", "image": %q, "args": ["abort"], "targetContainerName": %q, "securityContext": {"runAsUser": %d}}]}}`,
 		harness.AppImage(), mesh.ProxyContainer, mesh.ProxyUID))
@@ -202,7 +223,7 @@ func crashedSidecar(s *stage) {
 		sidecar := pod.Container(mesh.ProxyContainer)
 		return sidecar.RestartCount == 1 && sidecar.Ready
 	})
-	if end := pod.Container(mesh.ProxyContainer).LastTerminationState.Terminated; end == nil || end.ExitCode == 0 {
+	if end := firstExit(changes, mesh.ProxyContainer); end == nil || end.ExitCode == 0 {
 		s.t.Errorf("the sidecar did not crash: %v", end)
 	}
 	if pod.Container(harness.AppContainer).RestartCount > 0 {

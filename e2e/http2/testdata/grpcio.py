@@ -9,6 +9,7 @@ import concurrent.futures
 import queue
 import sys
 import threading
+import time
 
 import grpc
 
@@ -108,9 +109,28 @@ def wait_for_ready(address, channel):
     return server
 
 
+def has_caller(address):
+    """Whether a connection to the address's port is established."""
+    port, established = f":{int(address.rpartition(':')[2]):04X}", "01"
+    for table in "tcp", "tcp6":
+        with open(f"/proc/net/{table}") as lines:
+            if any(row[1].endswith(port) and row[3] == established for row in map(str.split, lines)):
+                return True
+    return False
+
+
+def await_no_caller(address):
+    """A proxy that saw the server stop before it had read the client's close would dial again, and count the refusal."""
+    deadline = time.monotonic() + PATIENCE
+    while has_caller(address):
+        assert time.monotonic() < deadline, "the server's connection outlives the channel"
+        time.sleep(0.005)
+
+
 scenario = {"calls": calls, "wait-for-ready": wait_for_ready}[sys.argv[1]]
 for address, target in zip(sys.argv[2::2], sys.argv[3::2]):
     with grpc.insecure_channel(f"ipv4:{target}", [("grpc.enable_http_proxy", 0)]) as channel:
         server = scenario(address, channel)
+    await_no_caller(address)
     server.stop(None).wait()
     print(end="\f")
