@@ -116,7 +116,7 @@ dist/sandbox.tar: dist/weir-testapp.tar
 mkimage:
 	go -C tools build -o ../.tools/go/ ./mkimage
 
-##@ Releases (see docs/releasing.md)
+##@ Releases (see docs/internals/releasing.md)
 
 ARCHES = amd64 arm64
 CLI_PLATFORMS = $(ARCHES:%=linux-%) $(ARCHES:%=darwin-%) windows-amd64

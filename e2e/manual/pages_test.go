@@ -3,6 +3,7 @@ package manual
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/yuin/goldmark"
@@ -26,7 +27,7 @@ func parsePage(path string, source []byte) page {
 
 func pages(t *testing.T) (all []page) {
 	t.Helper()
-	for _, path := range append(glob(t, "*.md"), glob(t, "docs/*.md")...) {
+	for _, path := range slices.Concat(glob(t, "*.md"), glob(t, "docs/*.md"), glob(t, "docs/*/*.md")) {
 		all = append(all, parsePage(path, read(t, path)))
 	}
 	return all
