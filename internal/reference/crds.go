@@ -3,74 +3,62 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/weirmesh/weir/internal/reference/section"
 )
 
-// crd is the spec of a CustomResourceDefinition.
-type crd struct {
-	Names    struct{ Kind string }
-	Versions []struct {
-		Name   string
-		Schema struct{ OpenAPIV3Schema *schema }
-	}
-}
-
-func readCRDs() (crds []crd, _ error) {
-	paths, err := filepath.Glob(root + "charts/weir/templates/weirmesh.io_*.yaml")
-	if err != nil {
-		return nil, err
-	}
-	for _, path := range paths {
-		text, err := os.ReadFile(path)
+// fieldsOf lists the fields of the CRD in a template of the chart. Its rows are named as in
+// spec.pool.maxIdle and status.targets, and the spec's are shown without that prefix.
+func fieldsOf(template string) func() (section.Table, error) {
+	return func() (section.Table, error) {
+		t := section.Table{Columns: []string{"Field", "Takes", "Meaning"}}
+		text, err := os.ReadFile(root + "charts/weir/templates/" + template)
 		if err != nil {
-			return nil, err
+			return t, err
 		}
-		var object struct{ Spec crd }
-		if err := yaml.Unmarshal(text, &object); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		crds = append(crds, object.Spec)
-	}
-	return crds, nil
-}
-
-// crdTables names its rows as in ServicePolicy/v1alpha1.spec.pool.
-func crdTables() (tables, error) {
-	t := tables{columns: []string{"Field", "Takes", "Meaning"}}
-	crds, err := readCRDs()
-	for _, c := range crds {
-		for _, v := range c.Versions {
-			for _, part := range []string{"spec", "status"} {
-				if err := addFields(&t, c.Names.Kind+"/"+v.Name+"."+part+".", v.Schema.OpenAPIV3Schema.Properties[part]); err != nil {
-					return t, err
+		var crd struct {
+			Spec struct {
+				Versions []struct {
+					Schema struct{ OpenAPIV3Schema *schema }
 				}
 			}
 		}
+		if err := yaml.Unmarshal(text, &crd); err != nil {
+			return t, fmt.Errorf("%s: %w", template, err)
+		}
+		if n := len(crd.Spec.Versions); n != 1 {
+			return t, fmt.Errorf("%s has %d versions, and its page has room for one", template, n)
+		}
+		for _, part := range []string{"spec", "status"} {
+			if err := addFields(&t, part, crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties[part]); err != nil {
+				return t, fmt.Errorf("%s: %w", template, err)
+			}
+		}
+		return t, nil
 	}
-	slices.SortFunc(t.rows, func(a, b row) int { return strings.Compare(a.name, b.name) })
-	return t, err
 }
 
-func addFields(t *tables, prefix string, top *schema) (err error) {
-	top.walk("", func(path string, parent *schema) {
-		if path == ".conditions[]" { // Kubernetes' own type
-			return
+func addFields(t *section.Table, path string, parent *schema) error {
+	if parent.Items != nil && path != "status.conditions" { // which are Kubernetes' own type
+		return addFields(t, path+"[]", parent.Items)
+	}
+	for _, name := range sortedKeys(parent.Properties) {
+		s, field := parent.Properties[name], path+"."+name
+		if s.Description == "" {
+			return fmt.Errorf("%s has no comment in controlplane/api", field)
 		}
-		for _, name := range sortedKeys(parent.Properties) {
-			s, field := parent.Properties[name], strings.TrimPrefix(path+"."+name, ".")
-			if s.Description == "" {
-				err = fmt.Errorf("%s%s has no comment in controlplane/api", prefix, field)
-			}
-			takes := s.summary()
-			if slices.Contains(parent.Required, name) {
-				takes += "; required"
-			}
-			t.add(prefix+field, code(field), takes, s.Description)
+		takes := s.summary()
+		if slices.Contains(parent.Required, name) {
+			takes += "; required"
 		}
-	})
-	return err
+		t.Add(field, section.Code(strings.TrimPrefix(field, "spec.")), takes, s.Description)
+		if err := addFields(t, field, s); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,4 +1,4 @@
-// Command reference writes the tables of docs/crds.md and docs/values.md from the chart.
+// Command reference writes the tables of docs/reference that come from the chart: its values, and its CRDs' fields.
 package main
 
 //go:generate go run .
@@ -7,30 +7,28 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/weirmesh/weir/internal/reference/section"
 )
 
 // root is the repository, from where go generate runs this package.
 const root = "../../"
 
 func main() {
-	if err := errors.Join(rewrite("docs/crds.md", crdTables), rewrite("docs/values.md", valueTables)); err != nil {
+	if err := errors.Join(
+		rewrite("servicepolicy.md", "fields", fieldsOf("weirmesh.io_servicepolicies.yaml")),
+		rewrite("inboundpolicy.md", "fields", fieldsOf("weirmesh.io_inboundpolicies.yaml")),
+		rewrite("values.md", "values", valueTable),
+	); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func rewrite(path string, read func() (tables, error)) error {
-	page, err := os.ReadFile(root + path)
+func rewrite(page, name string, read func() (section.Table, error)) error {
+	table, err := read()
 	if err != nil {
 		return err
 	}
-	t, err := read()
-	if err != nil {
-		return err
-	}
-	filled, err := t.fill(string(page))
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return os.WriteFile(root+path, []byte(filled), 0o600) //nolint:gosec // the paths are the constants in main
+	return section.Rewrite(root+"docs/reference/"+page, name, table)
 }

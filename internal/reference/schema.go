@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/weirmesh/weir/internal/reference/section"
 )
 
 // schema is the JSON Schema of the chart's values, or of a CRD.
@@ -75,7 +78,7 @@ func (s *schema) summary() string {
 		for i := range choices {
 			choices[i] = cmp.Or(choices[i], `""`)
 		}
-		return code(choices...)
+		return section.Code(choices...)
 	case s.Items != nil:
 		return "list" + bounds(s.MinItems, s.MaxItems, " (%s)") + " of " + s.Items.summary()
 	case s.AdditionalProperties != nil && !s.AdditionalProperties.never:
@@ -102,3 +105,5 @@ func bounds(lowest, highest json.Number, format string) string {
 		return ""
 	}
 }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

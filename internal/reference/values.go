@@ -9,6 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 	jsonyaml "sigs.k8s.io/yaml"
+
+	"github.com/weirmesh/weir/internal/reference/section"
 )
 
 // value is a key of values.yaml. The file is read down to its deepest comments.
@@ -95,20 +97,20 @@ func flow(n *yaml.Node) string {
 }
 
 // seeDocs is how a comment points to a page, which the reference makes a link.
-var seeDocs = regexp.MustCompile(`See\s+docs/(([\w-]+\.md)(#[\w-]+)?)`)
+var seeDocs = regexp.MustCompile(`See\s+docs/((?:\w+/)?([\w-]+\.md)(#[\w-]+)?)`)
 
-func valueTables() (tables, error) {
-	t := tables{columns: []string{"Value", "Takes", "Default", "Meaning"}}
+func valueTable() (section.Table, error) {
+	t := section.Table{Columns: []string{"Value", "Takes", "Default", "Meaning"}}
 	values, err := readValues()
 	for _, v := range values {
-		meaning := seeDocs.ReplaceAllString(v.comment, "See [$2]($1)")
+		meaning := seeDocs.ReplaceAllString(v.comment, "See [$2](../$1)")
 		switch {
 		case v.comment == "":
 			return t, fmt.Errorf("%s has no comment in values.yaml", v.path)
 		case v.preset == "":
-			t.add(v.path, "**"+code(v.path)+"**", "", "", meaning)
+			t.Add(v.path, "**"+section.Code(v.path)+"**", "", "", meaning)
 		default:
-			t.add(v.path, code(v.path), v.schema.summary(), code(v.preset), meaning)
+			t.Add(v.path, section.Code(v.path), v.schema.summary(), section.Code(v.preset), meaning)
 		}
 	}
 	return t, err
