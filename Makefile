@@ -229,7 +229,7 @@ deps-go:
 	go -C $(CONFORMANCE) mod download
 	go -C $(COLLECTOR) mod download
 
-##@ On a real cluster, as root (see docs/testing.md)
+##@ On a real cluster, as root (see docs/internals/testing.md)
 
 CLUSTER = e2e/cluster/control
 E2E_IMAGES = $(IMAGE_FILES) dist/weir-testapp.tar

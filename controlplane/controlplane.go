@@ -1,7 +1,7 @@
 // Package controlplane is Weir's controller. It injects sidecars into pods,
 // pushes them the endpoints, routes and policies of the Services that they call and
 // the rules for their own callers, and is their certificate authority.
-// docs/control-plane.md describes it.
+// docs/internals/control-plane.md describes it.
 package controlplane
 
 import (

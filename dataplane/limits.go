@@ -9,6 +9,9 @@ import (
 
 const (
 	defaultBufferBytes = 256 << 20
+	// A sidecar has a connection for each memoryPerConnection of its memory limit, and 1/bufferShare of it for buffers.
+	memoryPerConnection = 12 << 10
+	bufferShare         = 4
 	// reservedDescriptors are for the admin server, DNS, files, a sidecar's listeners and their spare.
 	reservedDescriptors = 320
 	// loopDescriptors are a loop's epoll instance and a copy of that, its wake-up and the two ends of its pipe.
@@ -50,16 +53,16 @@ type budgets struct {
 	heapBytes   int // the same
 }
 
-// shareMemory divides a container's limit, which is zero if it has none. Buffers get a quarter, and the heap that
-// they are in is collected hard from three fifths. The kernel's memory is charged to the container too: there is a
-// connection for every 12 KiB, and the bytes in sockets get five sixteenths.
+// shareMemory divides a container's limit, which is zero if it has none. The heap, which the buffers are in,
+// is collected hard from three fifths. The kernel's memory is charged to the container too, so connections are
+// counted, and the bytes in sockets get five sixteenths.
 func shareMemory(limit, sockets int) budgets {
 	if limit == 0 {
 		return budgets{connections: sockets, bufferBytes: defaultBufferBytes}
 	}
 	return budgets{
-		connections: min(sockets, limit/(12<<10)),
-		bufferBytes: min(defaultBufferBytes, limit/4),
+		connections: min(sockets, limit/memoryPerConnection),
+		bufferBytes: min(defaultBufferBytes, limit/bufferShare),
 		socketBytes: limit / 16 * 5,
 		heapBytes:   limit / 5 * 3,
 	}

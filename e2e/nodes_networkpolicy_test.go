@@ -48,6 +48,9 @@ spec:
 `
 
 // Each role has a meshed caller and a plain one, which must fare the same.
+//
+// The enforcer is kube-router's, whose IPv6 rules do not load at 2.1.0, and no other has been run. The test denies
+// everything, applies the chart's policies, and restarts Weir's containers so that no connection is older than the rules.
 func TestNetworkPoliciesKeepTheirMeaning(t *testing.T) {
 	c := harness.Connect(t)
 	node, ns := c.Node(), c.MeshedNamespace()

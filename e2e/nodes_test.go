@@ -27,6 +27,9 @@ const (
 //	near  on node 1, meshed
 //	far   on node 2, meshed
 //	bare  on node 2, unmeshed
+//
+// A caller or a server with no sidecar shows what one with a sidecar must see. The nodes' link has an MTU of 1280
+// throughout, and the pods have 1500.
 func TestTrafficBetweenNodes(t *testing.T) {
 	c := harness.Connect(t)
 	node, ns := c.Node(), c.MeshedNamespace()

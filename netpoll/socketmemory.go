@@ -17,6 +17,11 @@ const (
 // socketMemory is a loop's account of what the kernel may hold for its sockets. Half of the limit
 // is for granting, and the rest for the least allowances of the sockets that are held up.
 // What those hold beyond the limit is taken from the buffers, which then refuse new work.
+//
+// Some of the kernel's memory is not counted: output that is on the wire, what a closed socket has yet to deliver,
+// sockets that carry streams, which have windows of their own, and the least buffer of a connection that is keeping
+// up. So the process's memory limit can still be passed if idle connections all stall at once, and there is more
+// than about one for each 100 KiB of that limit.
 type socketMemory struct {
 	limit         int // zero if sockets are left to the kernel
 	defaultBuffer int // a new socket's receive buffer

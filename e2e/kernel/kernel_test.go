@@ -81,6 +81,8 @@ func TestKernelThatLacksModules(t *testing.T) {
 	})
 }
 
+// Sidecars at 32Mi and 256Mi carry tunnels and bodies from fast writers to slow readers. None may reach its
+// limit, every byte is compared, and new calls must get through.
 func TestMemoryLimit(t *testing.T) {
 	programs := compileGuest(t)
 	onEachKernel(t, func(t *testing.T, series string) {

@@ -17,6 +17,14 @@
 //	weir-testapp soak-server DIR     echo for the soak, with a journal in a folder
 //	weir-testapp soak-caller ARG...  call it: the folder, the host, and the longest time to go on
 //	weir-testapp abort               crash the container whose processes this one shares
+//
+// The server works on after its caller has gone, and closes its listener at once on SIGTERM. With -grpc it takes
+// unary calls, and with -every-protocol it adds gRPC, HTTPS and a server that speaks first, each on its own port.
+// A request's query changes what it does:
+//
+//	?work=2s&status=503  be slow, or fail
+//	?echo, ?head         return the request's body, or its head
+//	?via=a&via=b         call those Services, one through the other, and pass traceparent on
 package main
 
 import (

@@ -1,5 +1,8 @@
 // Package golden holds what users depend on against checked-in files, so that a
-// change to it shows in review. It is for tests. See docs/compatibility.md.
+// change to it shows in review. It is for tests. See docs/internals/testing.md.
+//
+// Labels' values, histograms' buckets, the controller's routes, logs, the CLI's output and the Go packages are in
+// no such record of what must stay compatible.
 package golden
 
 import (
@@ -23,7 +26,7 @@ func Check(t testing.TB, path, got string) {
 		}
 	}
 	if diff := cmp.Diff(strings.Split(read(t, path), "\n"), strings.Split(got, "\n")); diff != "" {
-		t.Errorf("this differs from %s; if it is meant to, see docs/compatibility.md and run with -update:\n%s", path, diff)
+		t.Errorf("this differs from %s; if it is meant to, see docs/internals/testing.md and run with -update:\n%s", path, diff)
 	}
 }
 

@@ -1,5 +1,7 @@
 // Package workload says what a pod is one of, from the pod's own metadata alone. The controller
 // and the CLI both use it, so they name a pod alike, and neither needs to read the pod's owners.
+//
+// Whoever may create a pod can choose that metadata, so no policy goes by the workload.
 package workload
 
 import (

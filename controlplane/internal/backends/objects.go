@@ -1,5 +1,17 @@
 // Package backends decides which endpoints serve a Service's port, by the rules
 // that kube-proxy follows. It does no I/O and takes no locks.
+//
+// Each slice gives the number of a port, which is matched by name. An unset ready or serving condition is true.
+// An address in several slices counts once, and a pod that is not terminating wins it. [Set.Choose] then picks
+// among the endpoints for a caller, whose node comes from its token and whose zone from that Node's label.
+//
+// "internalTrafficPolicy: Local" applies only to cluster IPs. Under "externalTrafficPolicy: Local", another node's
+// port prefers that node's ready endpoints. A caller outside loadBalancerSourceRanges gets no endpoints at the load
+// balancer's IP.
+//
+// An endpoint is an address and a pod's UID, so a pod that reuses an IP starts with a new pool and health record.
+// It has an identity if its Pod has Weir's containers and does not skip the port. Labels and annotations play no
+// part in that, since they can be edited.
 package backends
 
 import (

@@ -7,6 +7,33 @@
 // it is able to send. One lock guards it all and is never held across I/O, so the
 // stores are never ahead of what was worked out from them. Backend sets exist only
 // for subscribed addresses, one for all their subscribers.
+//
+// # What an address leads to
+//
+//   - A Service's cluster IP, node port, load balancer IP or external IP, with one of its TCP ports, leads to its
+//     backend set in that IP's family. So does its name, in its first family and with no routes.
+//   - An address in a Service's EndpointSlice leads to that one endpoint, ready or not, with the Service's
+//     protocol and policy.
+//   - Any other port that a meshed pod's sidecar takes, or a host port that leads to one, is that one endpoint,
+//     as a tunnel over mutual TLS with no connect timeout.
+//   - The rest of the Nodes' pod ranges, the ServiceCIDRs and the nodes' ports 30000 to 32767 are reserved. A caller
+//     waits for something to appear there.
+//   - An address is unclaimed if either a pod or another host may be there, as in a VPC whose Nodes have no pod range,
+//     and no pod is known. So is a terminating pod's IP that nothing above covers.
+//   - Anything else, such as an unmeshed pod's other ports, has no service. The sidecar tunnels to the address.
+//
+// At an unclaimed address the sidecar connects, sends nothing, and asks again once something has accepted. A meshed
+// pod accepts nothing until a replica knows its IP, so if no pod has the IP by then, it is another host. The sidecar
+// remembers that, and later calls need no controller. doubt.go has the details.
+//
+// ExternalName Services and FQDN slices create no route. A load balancer with only a host name, or with
+// "ipMode: Proxy", is an outside host. A Service that is labelled for another proxy than kube-proxy is left to
+// that, unless one of its endpoints may be meshed.
+//
+// # The cost of a change
+//
+// A slice's event costs the size of that slice, however many sidecars subscribe. A Service that loses its last
+// endpoint, or gains its first, is news for every sidecar. The package's benchmarks measure a change.
 package catalog
 
 import (

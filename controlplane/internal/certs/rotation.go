@@ -82,6 +82,9 @@ func (rs Roots) trusted(now time.Time) Roots {
 
 // Rotation says how an authority's roots follow each other. Its methods do no
 // I/O, and leave the roots that they are given as they are.
+//
+// A new root is added when half of the old one's lifetime has gone, and signs from three quarters. The old one is
+// dropped once all that it has signed has expired.
 type Rotation struct {
 	Name          string        // begins each root's common name
 	Lifetime      time.Duration // of a root

@@ -22,6 +22,8 @@ import (
 // ready or to go on signing. So a follower takes the Lease over when the leader
 // has left a change undone for two checks. That includes making the Secret, which
 // a leader cannot do while its own issuer is missing.
+//
+// That takes up to 20 s for the sidecars' roots, and 2 minutes for the controller's own.
 type Secret struct {
 	Name     types.NamespacedName
 	Cache    client.Reader

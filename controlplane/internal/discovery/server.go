@@ -1,4 +1,7 @@
 // Package discovery serves the catalog and certificates to sidecars over gRPC.
+//
+// Any pod can mount a token for the controller, and so can learn the endpoints behind any address or Service
+// that it names.
 package discovery
 
 import (

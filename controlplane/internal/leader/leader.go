@@ -6,6 +6,8 @@
 // that was over. Here a replica that loses the lease serves on and stands again.
 // A leader takes up to 12 s to find that it has lost the lease, which is safe
 // because every write is conditional on the version that was read.
+//
+// Another replica leads within 5 s of a leader's stopping, and about 20 s after it dies.
 package leader
 
 import (

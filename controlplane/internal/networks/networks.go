@@ -2,6 +2,18 @@
 // goes to every sidecar at each change, so it is coarse: it takes in the
 // neighbours of what it has seen, where the next pod or node is likely to appear.
 // It does no I/O and takes no locks.
+//
+// The networks are:
+//
+//   - all ports of the chart's clusterNetworks;
+//   - all ports of the podNetwork around each pod's IP and each Node's pod range, unless clusterNetworks holds that;
+//   - all ports of the ServiceCIDRs or, in a cluster with none, of the podNetwork around each cluster IP;
+//   - in the subnet around each Node's addresses, the ports 30000 to 32767, any other node port, and meshed pods'
+//     host ports;
+//   - in the subnet around each load balancer IP and external IP, the ports of the Services that have such an IP.
+//
+// The subnet around an endpoint that a Service lists elsewhere is sent apart, with such endpoints' ports. Calls
+// there enter the sidecar, since they may have a policy, but they do not depend on the controller.
 package networks
 
 import (

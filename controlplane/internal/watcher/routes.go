@@ -106,6 +106,8 @@ func listWatch(api dynamic.ResourceInterface, selector fields.Selector) *toolsca
 // neverResumed has a reflector list again whenever its watch ends. A new schema, as with the
 // other channel's CRD, changes how stored objects read, and the API server's only sign
 // of having taken it up is that it ends the watches.
+//
+// A watch also ends by itself after 5 to 10 minutes. An edit at that moment arrives a second or two late.
 func neverResumed(from *toolscache.ListWatch) *toolscache.ListWatch {
 	var justListed atomic.Bool
 	return &toolscache.ListWatch{

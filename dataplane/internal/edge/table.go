@@ -3,6 +3,9 @@
 // An edge is looked up once for each connection, under one mutex for all loops. A request only adds to
 // counts that its connection already points to. Whatever a list cannot keep is added to that list's
 // unlisted edge, so sums are always right and no plaintext is ever forgotten.
+//
+// A plaintext connection is not counted until either side has sent a byte or closed, since until then it may be
+// a sidecar's.
 package edge
 
 import (

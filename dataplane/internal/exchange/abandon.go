@@ -9,6 +9,25 @@ import (
 )
 
 // This file decides what becomes of a request whose caller does not wait, or whose time is up.
+//
+// A caller is gone if it resets its connection or its stream. It is half-closed if it sends a FIN on HTTP/1.1, which
+// is how most clients leave, but also how some end a request whose reply they will read.
+//
+//	It leaves in    Gone                                Half-closed
+//	Queued          never sent                          the same, with a 503, if it waits for a bound;
+//	                                                    otherwise as in the next row
+//	Granted,        never sent; the dial goes on        sent, and then as in the next row
+//	Connecting      for the pool
+//	Sent            onDisconnect decides; no retry      the same, but a reply is delivered, and a failure is
+//	                                                    retried if the endpoint has not been told
+//	Replying        the link closes, or its stream      the slot is freed, the endpoint gets a FIN, and the
+//	                is reset                            reply goes on
+//	Delayed         no retry                            the same, with a 503
+//
+// With Drain the endpoint is not told, and the slot is kept until its reply. With Close it is told, by a FIN or a
+// reset, and the slot is free. Auto is Close where there is no bound. Under one it tells the endpoint and keeps the
+// slot, for up to a fifth of the slots, and drains the rest. If the link then ends too soon for the work to have
+// stopped, the exchange is [HoldingSlot] until timeouts.drain. A timeout counts as gone, under onTimeout.
 
 func (x *Exchange) timedOut(f fault.Fault) {
 	if x.hadItsTime(f.Cause) {

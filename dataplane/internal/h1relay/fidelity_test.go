@@ -10,6 +10,10 @@ import (
 	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
+// These tests play each dialogue with no proxy and then through Weir: with the protocol declared and detected, and
+// with the bytes whole, one by one and cut at seeded random points. After each step both sides must have seen the
+// same. A step that is meant to differ says how and why with but.
+
 // head joins a start line and fields.
 func head(lines ...string) string { return strings.Join(lines, "\r\n") + "\r\n\r\n" }
 

@@ -2,13 +2,18 @@ package mux
 
 import "encoding/binary"
 
-// headerSize is that of every frame: a type in one byte, a value in three and a stream in four.
-// Only a data frame has more.
+// headerSize is that of every frame: a type in one byte, a value in three and a stream in four, each with
+// its most significant byte first. Only a data frame has more.
 const headerSize = 8
 
 type frameType uint8
 
-// A frame of any other type is ignored, and so is one for a stream that has been closed.
+// The types, whose numbers are on the wire. A frame of any other type is ignored, and so is one for a stream
+// that has been closed.
+//
+// Only the client sends openFrame, and its streams' numbers rise. A windowFrame for stream 0 sets the least
+// window of every stream, which starts at [baseWindow]. An endingFrame gets ahead of data that waits for credit,
+// so that a queued upload whose caller has left is not completed.
 const (
 	openFrame   frameType = iota // its value is the client's, and says what the stream is for
 	dataFrame                    // as many bytes follow as its value says

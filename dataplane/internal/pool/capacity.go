@@ -45,6 +45,12 @@ func (c *Capacity) spare() (spare, limit int) {
 }
 
 // allows reports whether h may dial once more, for t.
+//
+// A service that is alone, and has a caller for each connection, gets 39% of the limit. Between meshed pods a
+// request takes one socket and not two, so it gets twice that. Past its service's share, an endpoint may still
+// have half of what is spare, divided among the service's endpoints. An endpoint with TLS of its own also gets
+// only a quarter of the handshakes that may still start, and socketShare times the connections that the free
+// buffers could hold.
 func (c *Capacity) allows(h *host, t *Ticket) bool {
 	if c.resources == nil {
 		return true

@@ -24,7 +24,7 @@ const (
 )
 
 // soleNames are the ALPN names that a sidecar of the last release knows. With one of
-// them, the connection itself is the only stream.
+// them, the connection itself is the only stream, and has no frames. Sidecars offer and accept them beside [TrunkName].
 var soleNames = [Protocols]string{"weir.v1.http", "weir.v1.http2", "weir.v1.tcp"}
 
 // SoleProtocol is that of a connection with an ALPN name, unless it is a trunk or not the mesh's.
@@ -42,9 +42,15 @@ func IsMesh(name string) bool { return name == TrunkName || slices.Contains(sole
 //
 // It cannot begin an HTTP reply, and a sidecar relays nothing else from its
 // application. So no application can forge one, and no caller sees one.
+//
+// A verdict is honoured only over the mesh's TLS. The called sidecar dials the application before it gives
+// a stream's first one, and the caller sends nothing until it has read that. HTTP/2 differs: the called sidecar
+// holds back its SETTINGS until it has the application's, and closes if there are none.
 type Verdict byte
 
-// The verdicts. Any but the first says that nothing was delivered.
+// The verdicts, whose numbers are on the wire. Any but the first says that nothing was delivered, so even a POST
+// may go to another pod. The caller's sidecar answers denied with 403. After the rest it tries another pod, and
+// only notListening counts as a failure of this one.
 const (
 	Accepted Verdict = iota
 	busy

@@ -13,6 +13,16 @@ import (
 // This file chooses the trunk for each stream. One trunk is cheapest, since many streams' bytes then share a write.
 // But a lost packet holds up all that is behind it for a round trip, and one connection has one congestion
 // window. So streams are spread where that matters: over a long path, and away from a bulk transfer.
+//
+// Each loop has its own trunks to an endpoint, up to maxTrunks that take new streams. A new stream:
+//
+//   - waits for a handshake if there is no trunk, together with all the streams that come meanwhile;
+//   - gets a trunk of its own if the path is long, or each trunk is full or carries a bulk transfer;
+//   - takes the least loaded trunk once there are maxTrunks;
+//   - leaves a trunk whose peer has stopped acknowledging, as new requests leave its idle streams;
+//   - gets a new trunk once either side has new credentials, or a certificate has expired. The old trunk's
+//     streams go on, and it closes with the last;
+//   - shares no trunk if the call falls back on kube-proxy, which balances connections.
 const (
 	maxTrunks = 8
 	// farRoundTrip is where a path begins to be long. It is about that between two zones.

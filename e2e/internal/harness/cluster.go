@@ -16,6 +16,9 @@
 // The cluster is the one that WEIR_E2E_KUBECONFIG names, never that of
 // KUBECONFIG. All contact goes through its API server, so pods need not be
 // reachable from where the tests run.
+//
+// A subtest takes its own handle with [Namespace.For]. Wait for a condition with [Eventually], and never for a
+// length of time. [Pod] drives the test application, and [Node] disturbs packets and processes from outside Kubernetes.
 package harness
 
 import (
@@ -75,7 +78,7 @@ type Cluster struct {
 func Connect(t *testing.T) *Cluster {
 	t.Helper()
 	if kubeconfig == "" {
-		testenv.Missing(t, "a cluster: run `make e2e`, or see docs/testing.md")
+		testenv.Missing(t, "a cluster: run `make e2e`, or see docs/internals/testing.md")
 	}
 	testenv.NeedProgram(t, "kubectl")
 	testenv.NeedProgram(t, "helm")

@@ -1,5 +1,16 @@
 // Package inbound is the front end for the connections that are meant for the pod's
 // application. It ends the mesh's TLS, and decides who may call, for what and how often.
+//
+// A ClientHello with one of the mesh's ALPN names is a sidecar's, and each stream of its trunk is a caller.
+// Anything else, an application's own TLS included, is an unmeshed caller. The port's rule admits or refuses
+// a caller, and does so again whenever it changes. guard.go then judges each of its requests.
+//
+// A link to the application serves one incoming connection, and each closes with the other. So what the
+// caller's sidecar decides about sharing holds end to end. If the application sends stray bytes, that sidecar
+// gets a verdict behind the next reply, and so sees stray bytes too.
+//
+// The ports that take maxRequests from one policy share one pool, which drains as "onDisconnect: Auto" does.
+// Tunnels, upgraded connections and event streams take no slot in it. Other ports act as "Close" does.
 package inbound
 
 import (

@@ -143,6 +143,12 @@ func (in *Inbound) leavePool(t *target) {
 	}
 }
 
+// A request may wait for maxRequests for queueTimeout, in a queue that is as long as that bound, or leastQueue.
+const (
+	leastQueue   = 16
+	queueTimeout = time.Second
+)
+
 // inboundPolicy stays out of the way, since each caller's own sidecar balances,
 // times out and retries. Only maxRequests gives it a bound to keep.
 func inboundPolicy(maxRequests int) endpoints.Policy {
@@ -151,7 +157,7 @@ func inboundPolicy(maxRequests int) endpoints.Policy {
 	p.Ejection.ConsecutiveFailures = 0
 	p.Retries.Attempts = 1 // for a request that crosses an idle close
 	if maxRequests > 0 {
-		p.Pool.MaxPending, p.Pool.PendingTimeout = max(maxRequests, 16), time.Second
+		p.Pool.MaxPending, p.Pool.PendingTimeout = max(maxRequests, leastQueue), queueTimeout
 	}
 	return p
 }

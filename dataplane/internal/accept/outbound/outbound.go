@@ -1,4 +1,7 @@
 // Package outbound is the front end for the connections that a pod's application makes.
+//
+// It routes on the address that was dialled, and never on Host. It subscribes to an address when that is first
+// called, so a sidecar's memory follows what its pod calls and not the size of the cluster.
 package outbound
 
 import (

@@ -7,6 +7,9 @@
 // puts the load on one subject, and records each measure in that subject's column.
 // A round is a trial of each subject, back to back, so that a ratio within a round
 // is spared the machine's drift.
+//
+// A cost is judged by the median of its ratios to the best peer, each taken within one round, which can differ
+// from the ratio of the medians. A limit on behaviour or memory must hold in every round.
 package bench
 
 import (

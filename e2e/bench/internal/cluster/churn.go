@@ -108,6 +108,9 @@ type churn struct {
 
 // churnScenario compares a sidecar's CPU per request to a large Service that
 // changes with that to a small steady one, and measures what an update costs.
+//
+// "Updates aside" subtracts what the same updates cost an idle sidecar. That favours Weir, since each of those
+// also pays for waking it.
 func churnScenario() bench.Scenario {
 	return bench.Scenario{
 		Name:  "churn",

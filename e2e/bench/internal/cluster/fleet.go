@@ -38,6 +38,8 @@ type fleet struct {
 
 // fleetScenario measures the controller's memory, how soon a change reaches every
 // sidecar, and what a restart sets off.
+//
+// Its streams use the sidecar's own client, all in one process and on the same cores as the controller.
 func fleetScenario() bench.Scenario {
 	return bench.Scenario{Name: "fleet", Title: "one controller with 5,000 Services, 50,000 pods and 2,000 streams", Run: atEachSize(measureFleet)}
 }

@@ -35,6 +35,8 @@ type observation struct {
 	check func(ctx context.Context, p *pair, requests int) error
 }
 
+// observationScenarios send the requests of routeScenarios, with no routes. Those have no traceparent, so the calling
+// sidecar samples 1% of them. Neither the collector nor the log's reader may lose anything.
 func observationScenarios() []bench.Scenario {
 	scenario := func(name, title string, start func(context.Context) (observation, error)) bench.Scenario {
 		return bench.Scenario{

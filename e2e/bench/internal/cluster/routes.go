@@ -37,6 +37,9 @@ type routesContest struct {
 	body        string // that makes POSTs of the requests, if set
 }
 
+// routeScenarios compare 50 rules with none, 500 with 50, and today's sidecars with the last release's. Every rule
+// sets a header, and the called pod has an access rule for each resource. The requests go round all the rules, and
+// each reply must show that its request met the right one.
 func routeScenarios() (all []bench.Scenario) {
 	for _, k := range []routesContest{
 		{"routes-none", "no routes", [2]int{}, "released", true, bench.BesideBestPeer(), ""},

@@ -76,6 +76,9 @@ func oneEndpointFails(name, how string, fault func(*backend.Server) error, recor
 // idleCloseScenario sends POSTs just as the server gives up on an idle
 // connection, and then, through the same proxy, well before it does. No proxy
 // is told the server's limit.
+//
+// The server's FIN is delayed, as a network would delay it, and requests that arrive meanwhile are lost. Loopback
+// alone leaves almost no such window.
 func idleCloseScenario() bench.Scenario {
 	const (
 		idleTimeout = 50 * time.Millisecond

@@ -27,6 +27,9 @@ const (
 )
 
 // http2Scenario measures CPU per request with HTTP/2 on both sides.
+//
+// The backend is nginx, whose own count of requests is checked against h2load's replies, statuses and body bytes.
+// nginx is not measured as a proxy, since it shares no HTTP/2 connection among requests.
 func http2Scenario() bench.Scenario {
 	return bench.Scenario{
 		Name:     "http2-8x8",

@@ -28,6 +28,9 @@ func memoryScenarios() []bench.Scenario {
 
 // largeTransfer measures what one large body adds to the proxy's memory, when
 // its sender is as fast as it can be and its receiver is not.
+//
+// That is the peak resident memory of the proxy's processes, less what they held after one small request. The
+// kernel's socket buffers are not in it.
 func largeTransfer(name, title, method string) bench.Scenario {
 	return bench.Scenario{
 		Name:      name,

@@ -25,6 +25,9 @@ const (
 	overloadRounds = 1
 )
 
+// overloadScenarios has the timeout in the proxy or in the caller. The server answers late, or reacts to a FIN and
+// works on: it can close, as Node does, or answer 503, as Go's TimeoutHandler does. The server itself counts the
+// requests at work.
 func overloadScenarios() (scenarios []bench.Scenario) {
 	for _, timeout := range []struct {
 		where         string

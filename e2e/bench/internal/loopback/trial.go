@@ -3,6 +3,10 @@
 // Package loopback has the scenarios that put one proxy between a load and some
 // backends, with new processes for each trial. The proxy has one core, and the
 // load and the backends share another.
+//
+// The backends are fasthttp servers that count what reaches them. HTTP/2 has nginx in their place, and large bodies
+// and trickled heads have net/http. The callers never retry, so every failure shows. CPU is the user and kernel time
+// of all the proxy's processes and threads, by the scheduler's clock.
 package loopback
 
 import (
