@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -17,15 +16,14 @@ import (
 	"github.com/weirmesh/weir/e2e/testapp/wire"
 )
 
-// applyInboundExamples applies each InboundPolicy of a guide, whatever the namespace.
-func applyInboundExamples(t *testing.T, ns *harness.Namespace, guide string, want int) {
+// applyFromLockDown applies the guide's InboundPolicy of a name, whatever the namespace.
+func applyFromLockDown(t *testing.T, ns *harness.Namespace, name string) {
 	t.Helper()
-	page, err := os.ReadFile(harness.Path(guide))
-	examples := regexp.MustCompile("apiVersion: .*\nkind: InboundPolicy\n[^`]*").FindAllString(string(page), -1)
-	if len(examples) != want {
-		t.Fatalf("found %d policies in %s, want %d: %v", len(examples), guide, want, err)
+	example := regexp.MustCompile("apiVersion: .*\nkind: InboundPolicy\nmetadata: {name: " + name + ",[^`]*").FindString(readText(t, "docs/guides/lock-down.md"))
+	if example == "" {
+		t.Fatalf("the guide has no policy %s", name)
 	}
-	ns.Apply(strings.ReplaceAll(strings.Join(examples, "---\n"), ", namespace: shop", ""))
+	ns.Apply(strings.ReplaceAll(example, ", namespace: shop", ""))
 }
 
 func startAsAccount(ns *harness.Namespace, name string) {
@@ -44,7 +42,13 @@ func requestLine(address, line string) harness.Dial {
 func TestAccessGuideAllowsItsRequestsAndNoOthers(t *testing.T) {
 	t.Parallel()
 	ns := harness.Connect(t).MeshedNamespace()
-	applyInboundExamples(t, ns, "docs/access.md", 3)
+	applyFromLockDown(t, ns, "orders-http")
+	applyInboundPolicy(ns, "orders-grpc", `podSelector: {matchLabels: {app: orders}}, ports: [grpc], allow: {rules: [
+		{serviceAccounts: [{name: storefront}], grpc: [{service: shop.v1.Orders, methods: [GetOrder, ListOrders]}]},
+		{cidrs: [0.0.0.0/0, '::/0'], grpc: [{service: grpc.health.v1.Health}]}]}`)
+	applyInboundPolicy(ns, "orders-trial", `podSelector: {matchLabels: {app: orders}}, ports: [http], allow: {mode: Audit, rules: [
+		{serviceAccounts: [{name: storefront}], http: [{methods: [GET, POST], pathPrefix: /orders}]},
+		{serviceAccounts: [{name: monitor}], http: [{methods: [GET], path: /health}]}]}`)
 	applyService(ns, "orders", "selector: {app: orders}, ports: [{name: http, port: 8080}, {name: grpc, port: 8082}]")
 	ns.StartPod("orders", harness.Serving("-every-protocol"), withHTTPAndGRPCPorts)
 	startAsAccount(ns, "storefront")
@@ -87,7 +91,17 @@ func TestAccessGuideAllowsItsRequestsAndNoOthers(t *testing.T) {
 	}
 	weir.expect(t, "check", 0, `^ok +Sidecars can enforce their pods' rules$`)
 
-	applyInboundExamples(t, ns, "docs/caller-identity.md", 1)
+	// The namespace's default is Strict, and its empty list gives way to the ports' own.
+	applyFromLockDown(t, ns, "closed")
+	harness.Eventually(t, "the unmeshed caller to be refused", func() error {
+		if report := call(stranger, "/grpc.health.v1.Health/Check"); report.Failed() != 3 {
+			return fmt.Errorf("it got %+v", report)
+		}
+		return nil
+	})
+	expectNoFailure(t, call(storefront, "/shop.v1.Orders/GetOrder"))
+
+	applyFromLockDown(t, ns, "orders-callers")
 	claim := harness.Dial{Address: web, Send: "GET /health?head HTTP/1.1\r\nHost: orders\r\nWeir-Caller: forged\r\nweir_caller: forged\r\nConnection: close\r\n\r\n"}
 	awaitAnswer(t, monitor, claim, "Weir-Caller: spiffe://cluster.local/ns/"+ns.Name+"/sa/monitor\r\n")
 	if got := monitor.Dial(claim)[0].Received; !strings.Contains(got, served) || strings.Contains(got, "forged") {
@@ -107,7 +121,8 @@ func TestAccessGuideAllowsItsRequestsAndNoOthers(t *testing.T) {
 func TestRateLimitGuideLimitsEachCallerAndNoProbe(t *testing.T) {
 	t.Parallel()
 	ns := harness.Connect(t).MeshedNamespace()
-	applyInboundExamples(t, ns, "docs/rate-limits.md", 2)
+	applyFromLockDown(t, ns, "search-rate")
+	applyInboundPolicy(ns, "export-rate", "podSelector: {matchLabels: {app: export}}, rateLimit: {perCaller: {requests: 6, per: 1h, burst: 3}}")
 	ns.StartPod("search", harness.Serving(), withHTTPAndGRPCPorts)
 	ns.StartPod("export", harness.Serving("-every-protocol"), withHTTPAndGRPCPorts, func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.Containers[0].ReadinessProbe.FailureThreshold = 1

@@ -130,6 +130,20 @@ func awaitChanges(t *testing.T, what string, times int, read func() string) {
 	})
 }
 
+// awaitRenewal waits until each pod's sidecar has a certificate that is signed from now on.
+func awaitRenewal(t *testing.T, lifetime time.Duration, pods ...*harness.Pod) {
+	t.Helper()
+	after := float64(time.Now().Add(lifetime).Unix())
+	harness.Eventually(t, "the sidecars to renew", func() error {
+		for _, pod := range pods {
+			if got := pod.Metrics().Sum("weir_certificate_expiration_timestamp_seconds", nil); got < after {
+				return fmt.Errorf("the certificate of %s expires at %v, before %v", pod.Name, got, after)
+			}
+		}
+		return nil
+	})
+}
+
 // One test has every rotation, because each upgrade of the chart takes long.
 func TestEveryCertificateRotatesUnderLoadWithNoFailedRequest(t *testing.T) {
 	const lifetime = 12 * time.Second
@@ -150,24 +164,12 @@ func TestEveryCertificateRotatesUnderLoadWithNoFailedRequest(t *testing.T) {
 	ns.AwaitReady()
 	client := clients.Pod()
 	stop := client.StartLoad(harness.Load{URL: server.URL("/"), Pause: 50 * time.Millisecond})
-	awaitRenewal := func() {
-		t.Helper()
-		after := float64(time.Now().Add(lifetime).Unix())
-		harness.Eventually(t, "both sidecars to renew", func() error {
-			for _, pod := range []*harness.Pod{client, server.Pod()} {
-				if got := pod.Metrics().Sum("weir_certificate_expiration_timestamp_seconds", nil); got < after {
-					return fmt.Errorf("the certificate of %s expires at %v, before %v", pod.Name, got, after)
-				}
-			}
-			return nil
-		})
-	}
 
 	signedByIssuer := func(chain []*x509.Certificate) error { return chain[0].CheckSignatureFrom(issuer) }
 	caller.awaitChain("the operator's issuer to sign", signedByIssuer)
 	issuer = supplyIssuer(c)
 	caller.awaitChain("the operator's next issuer, of another root, to sign", signedByIssuer)
-	awaitRenewal()
+	awaitRenewal(t, lifetime, client, server.Pod())
 
 	setChartValues(c, "identity.issuerSecret=")
 	replicas := harness.Names(c.Controller().Pods())
@@ -176,7 +178,7 @@ func TestEveryCertificateRotatesUnderLoadWithNoFailedRequest(t *testing.T) {
 	awaitChanges(t, "the root of sidecars", 2, func() string {
 		return controllerSeries(t, c, `weir_controller_certificate_expiration_timestamp_seconds{certificate="workload_root"}`)[0]
 	})
-	awaitRenewal()
+	awaitRenewal(t, lifetime, client, server.Pod())
 	awaitOwnRoot()
 
 	report := stop()

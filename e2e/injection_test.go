@@ -143,7 +143,7 @@ func TestAnnotationsChooseTheImageAndResourcesAndAreLeftAsTheyWere(t *testing.T)
 func TestIngressControllerOfTheManualIsMeshedWithItsPortsSkipped(t *testing.T) {
 	t.Parallel()
 	c := harness.Connect(t)
-	page, err := os.ReadFile(harness.Path("docs/ingress.md"))
+	page, err := os.ReadFile(harness.Path("docs/guides/before-you-mesh.md"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -30,11 +30,16 @@ func buildTools(t *testing.T, packages ...string) string {
 	return folder
 }
 
+// h2spec tests RFC 7540, which RFC 9113 has replaced. No case is excused, though the newer one is laxer on two:
+//
+//   - http2/5.3.1: a stream that depends on itself stays an error, although §5.3.2 deprecates priorities.
+//   - http2/5.1: DATA or HEADERS on a closed stream, which §5.1 lets an endpoint ignore, get STREAM_CLOSED
+//     unless they may have crossed a reset of the proxy's own.
 func TestH2specPasses(t *testing.T) {
 	t.Parallel()
 	const tool = "github.com/summerwind/h2spec/cmd/h2spec"
 	h2spec := filepath.Join(buildTools(t, tool), path.Base(tool))
-	// The protocol is declared, or a wrong preface would be tunnelled for the server to refuse.
+	// The protocol is declared, or the wrong preface of http2/3.5 would be tunnelled for the server to refuse.
 	w := startWeirFor(t, "http2", "", serveGo(t, 1000))
 	got := proxytest.Run(t, h2spec, "--strict", "--host", w.Address.Addr().String(), "--port", fmt.Sprint(w.Address.Port()),
 		"--timeout", fmt.Sprint(proc.Patience.Seconds()))

@@ -74,15 +74,15 @@ spec:
               select a port combine. Each field comes from the highest rank that sets it:
               those that name the port, those with a selector, those for the whole
               namespace, and the chart. Within a rank, allow lists add up, Strict beats
-              Permissive, Header beats None and the lowest bound or rate wins.
+              Permissive, Header beats None and the lowest bound or rate wins. A field's
+              default holds only where no policy sets it.
             properties:
               allow:
-                description: |-
-                  Who may call: with {}, nobody. Without it other policies decide, or else
-                  anybody may.
+                description: Who may call. `{}` admits nobody. By default, anybody
+                  may.
                 properties:
                   cidrs:
-                    description: Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
+                    description: Callers by address, such as `10.0.0.0/8`.
                     items:
                       maxLength: 49
                       type: string
@@ -94,9 +94,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   mode:
-                    description: |-
-                      Enforce, the default, refuses other callers. Audit counts and logs them,
-                      and leaves it to the lists that are enforced whether they get in.
+                    description: Enforce, the default, refuses other callers. Audit
+                      only logs and counts them.
                     enum:
                     - Enforce
                     - Audit
@@ -112,16 +111,14 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   rules:
-                    description: |-
-                      Callers that may make only some requests, by method and path. What a
-                      caller's rules allow adds up.
+                    description: Callers that may make only some requests.
                     items:
                       description: |-
                         AllowRule lets some callers make some requests. It lies within Allow so that a
                         controller which does not know the field admits fewer callers, and never more.
                       properties:
                         cidrs:
-                          description: Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
+                          description: Callers by address, such as `10.0.0.0/8`.
                           items:
                             maxLength: 49
                             type: string
@@ -138,8 +135,7 @@ spec:
                             description: GRPCCalls are calls to one service.
                             properties:
                               methods:
-                                description: Such as GetOrder. Without it, all of
-                                  the service's.
+                                description: Such as `GetOrder`. By default, all.
                                 items:
                                   maxLength: 256
                                   pattern: ^[-_A-Za-z0-9]+$
@@ -149,8 +145,7 @@ spec:
                                 type: array
                                 x-kubernetes-list-type: atomic
                               service:
-                                description: The service with its package, such as
-                                  shop.v1.Orders.
+                                description: The full name, such as `shop.v1.Orders`.
                                 maxLength: 256
                                 type: string
                                 x-kubernetes-validations:
@@ -171,8 +166,8 @@ spec:
                               and the path.
                             properties:
                               methods:
-                                description: Such as GET, which does not imply HEAD.
-                                  Without it, all but CONNECT.
+                                description: GET does not imply HEAD. By default,
+                                  all but CONNECT.
                                 items:
                                   maxLength: 32
                                   type: string
@@ -189,8 +184,8 @@ spec:
                                 type: array
                                 x-kubernetes-list-type: atomic
                               path:
-                                description: The whole path, such as /health. The
-                                  query plays no part.
+                                description: An exact path, percent-encoded, of up
+                                  to 256 bytes.
                                 maxLength: 256
                                 type: string
                                 x-kubernetes-validations:
@@ -204,8 +199,8 @@ spec:
                                     delimiter
                                   rule: '!self.matches(''(?i)//|/([.]|%2e){1,2}(/|$)|%([01].|2[35f]|3[bf]|5c|7f)|/%20|%20(/|$)'')'
                               pathPrefix:
-                                description: 'A path and all below it: /api takes
-                                  /api and /api/items, but not /apis.'
+                                description: '`/api` matches `/api` and `/api/items`,
+                                  but not `/apis`.'
                                 maxLength: 256
                                 type: string
                                 x-kubernetes-validations:
@@ -248,8 +243,7 @@ spec:
                                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                 type: string
                               namespace:
-                                description: The account's namespace. Without it,
-                                  the policy's own.
+                                description: By default, the policy's namespace.
                                 maxLength: 63
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                                 type: string
@@ -283,8 +277,7 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
                         namespace:
-                          description: The account's namespace. Without it, the policy's
-                            own.
+                          description: By default, the policy's namespace.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -297,36 +290,33 @@ spec:
                 type: object
               callerIdentity:
                 description: |-
-                  Header gives each request a Weir-Caller header with the SPIFFE ID that its
-                  caller has proved, and removes any that a caller sends. The ports then take
-                  only HTTP. None leaves requests as they come. Without it other policies
-                  decide, or else it is None.
+                  Header names each request's caller in `Weir-Caller`, and the ports then take
+                  only HTTP. The default is None.
                 enum:
                 - None
                 - Header
                 type: string
               maxRequests:
                 description: |-
-                  The most HTTP requests at work in each pod at once, over all the ports
-                  that take their bound from this policy. Without it other policies decide,
-                  or else there is no bound.
+                  The most HTTP requests at work in each pod at once, over all this policy's
+                  ports. By default, there is no bound.
                 format: int32
                 maximum: 1000000
                 minimum: 1
                 type: integer
               mtls:
-                description: |-
-                  Strict refuses callers that are not in the mesh, and Permissive serves
-                  them. Without it other policies decide, or else the chart.
+                description: Strict refuses unmeshed callers. By default, the chart
+                  decides.
                 enum:
                 - Permissive
                 - Strict
                 type: string
               podSelector:
-                description: The pods, by their labels. {} selects all in the namespace.
+                description: The pods that the policy is for. `{}` selects the whole
+                  namespace.
                 properties:
                   matchExpressions:
-                    description: Requirements that a pod must meet, all of them.
+                    description: Requirements that a pod must meet.
                     items:
                       description: LabelRequirement is a condition on one label.
                       properties:
@@ -336,7 +326,7 @@ spec:
                           pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: How the label must relate to the values.
+                          description: The test to apply.
                           enum:
                           - In
                           - NotIn
@@ -344,8 +334,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: In and NotIn need some, and Exists and DoesNotExist
-                            take none.
+                          description: The values for In and NotIn.
                           items:
                             description: LabelValue is the value of a label.
                             maxLength: 63
@@ -372,15 +361,14 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                    description: Labels that a pod must have, all of them.
+                    description: Labels that a pod must have.
                     maxProperties: 32
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
               ports:
-                description: |-
-                  The numbers or names of the pods' TCP ports, not of a Service's. Without
-                  it the policy is for every port.
+                description: Numbers or names of the pods' TCP ports, not of a Service's.
+                  By default, all.
                 items:
                   anyOf:
                   - type: integer
@@ -397,23 +385,20 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               rateLimit:
-                description: |-
-                  How fast each pod takes requests. Without it other policies decide, or else
-                  there is no limit.
+                description: How fast each pod takes requests, over all this policy's
+                  ports.
                 properties:
                   perCaller:
-                    description: For each service account, and for each address that
-                      calls from outside the mesh.
+                    description: For each service account, or unmeshed address.
                     properties:
                       burst:
-                        description: How many are admitted at once after a rest. Without
-                          it, as many as requests.
+                        description: The most at once, by default `requests`.
                         format: int32
                         maximum: 1000000
                         minimum: 1
                         type: integer
                       per:
-                        description: The period. Without it, 1s.
+                        description: The period, by default 1s.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -422,8 +407,7 @@ spec:
                           rule: duration(self) >= duration('1s') && duration(self)
                             <= duration('24h')
                       requests:
-                        description: How many requests are admitted in each period,
-                          evenly spread.
+                        description: Requests admitted in each period.
                         format: int32
                         maximum: 1000000
                         minimum: 1
@@ -435,14 +419,13 @@ spec:
                     description: For all callers together.
                     properties:
                       burst:
-                        description: How many are admitted at once after a rest. Without
-                          it, as many as requests.
+                        description: The most at once, by default `requests`.
                         format: int32
                         maximum: 1000000
                         minimum: 1
                         type: integer
                       per:
-                        description: The period. Without it, 1s.
+                        description: The period, by default 1s.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -451,8 +434,7 @@ spec:
                           rule: duration(self) >= duration('1s') && duration(self)
                             <= duration('24h')
                       requests:
-                        description: How many requests are admitted in each period,
-                          evenly spread.
+                        description: Requests admitted in each period.
                         format: int32
                         maximum: 1000000
                         minimum: 1
@@ -532,14 +514,11 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               pods:
-                description: How many pods have a port that the policy is in force
-                  for.
+                description: How many pods the policy covers.
                 format: int32
                 type: integer
               rank:
-                description: |-
-                  Port, Selector or Namespace, from the highest to the lowest. A controller
-                  that does not combine policies leaves it out.
+                description: Port, Selector or Namespace.
                 type: string
             type: object
         required:

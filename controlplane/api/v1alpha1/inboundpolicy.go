@@ -44,15 +44,15 @@ type InboundPolicyList struct {
 // select a port combine. Each field comes from the highest rank that sets it:
 // those that name the port, those with a selector, those for the whole
 // namespace, and the chart. Within a rank, allow lists add up, Strict beats
-// Permissive, Header beats None and the lowest bound or rate wins.
+// Permissive, Header beats None and the lowest bound or rate wins. A field's
+// default holds only where no policy sets it.
 type InboundPolicySpec struct {
-	// The pods, by their labels. {} selects all in the namespace.
+	// The pods that the policy is for. `{}` selects the whole namespace.
 	//
 	// +required
 	PodSelector PodSelector `json:"podSelector"`
 
-	// The numbers or names of the pods' TCP ports, not of a Service's. Without
-	// it the policy is for every port.
+	// Numbers or names of the pods' TCP ports, not of a Service's. By default, all.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
@@ -62,30 +62,24 @@ type InboundPolicySpec struct {
 	// +kubebuilder:validation:items:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$') && self.matches('[a-z]')",message="want a port's number, from 1 to 65535 and not in quotes, or its name"
 	Ports []intstr.IntOrString `json:"ports,omitempty"`
 
-	// Strict refuses callers that are not in the mesh, and Permissive serves
-	// them. Without it other policies decide, or else the chart.
+	// Strict refuses unmeshed callers. By default, the chart decides.
 	MTLS MTLSMode `json:"mtls,omitempty"`
 
-	// Who may call: with {}, nobody. Without it other policies decide, or else
-	// anybody may.
+	// Who may call. `{}` admits nobody. By default, anybody may.
 	Allow *Allow `json:"allow,omitempty"`
 
-	// The most HTTP requests at work in each pod at once, over all the ports
-	// that take their bound from this policy. Without it other policies decide,
-	// or else there is no bound.
+	// The most HTTP requests at work in each pod at once, over all this policy's
+	// ports. By default, there is no bound.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxRequests int32 `json:"maxRequests,omitempty"`
 
-	// How fast each pod takes requests. Without it other policies decide, or else
-	// there is no limit.
+	// How fast each pod takes requests, over all this policy's ports.
 	RateLimit *RateLimit `json:"rateLimit,omitempty"`
 
-	// Header gives each request a Weir-Caller header with the SPIFFE ID that its
-	// caller has proved, and removes any that a caller sends. The ports then take
-	// only HTTP. None leaves requests as they come. Without it other policies
-	// decide, or else it is None.
+	// Header names each request's caller in `Weir-Caller`, and the ports then take
+	// only HTTP. The default is None.
 	CallerIdentity CallerIdentityMode `json:"callerIdentity,omitempty"`
 }
 
@@ -94,12 +88,12 @@ type InboundPolicySpec struct {
 //
 // +structType=atomic
 type PodSelector struct {
-	// Labels that a pod must have, all of them.
+	// Labels that a pod must have.
 	//
 	// +kubebuilder:validation:MaxProperties=32
 	MatchLabels map[string]LabelValue `json:"matchLabels,omitempty"`
 
-	// Requirements that a pod must meet, all of them.
+	// Requirements that a pod must meet.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
@@ -117,13 +111,13 @@ type LabelRequirement struct {
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	Key string `json:"key"`
 
-	// How the label must relate to the values.
+	// The test to apply.
 	//
 	// +required
 	// +kubebuilder:validation:Enum=In;NotIn;Exists;DoesNotExist
 	Operator string `json:"operator"`
 
-	// In and NotIn need some, and Exists and DoesNotExist take none.
+	// The values for In and NotIn.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
@@ -161,14 +155,12 @@ const (
 // Allow admits a caller that matches any one of its entries. Those that it names
 // outside its rules may send anything.
 type Allow struct {
-	// Enforce, the default, refuses other callers. Audit counts and logs them,
-	// and leaves it to the lists that are enforced whether they get in.
+	// Enforce, the default, refuses other callers. Audit only logs and counts them.
 	Mode AllowMode `json:"mode,omitempty"`
 
 	Callers `json:",inline"`
 
-	// Callers that may make only some requests, by method and path. What a
-	// caller's rules allow adds up.
+	// Callers that may make only some requests.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
@@ -189,7 +181,7 @@ type Callers struct {
 	// +kubebuilder:validation:MaxItems=256
 	Namespaces []NamespaceName `json:"namespaces,omitempty"`
 
-	// Callers by address, such as 10.0.0.0/8 or 10.1.2.3/32.
+	// Callers by address, such as `10.0.0.0/8`.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
@@ -211,7 +203,7 @@ const (
 
 // ServiceAccountRef names a service account.
 type ServiceAccountRef struct {
-	// The account's namespace. Without it, the policy's own.
+	// By default, the policy's namespace.
 	Namespace NamespaceName `json:"namespace,omitempty"`
 
 	// The account's name.
@@ -229,6 +221,7 @@ type ServiceAccountRef struct {
 type NamespaceName string
 
 // InboundRank says how narrowly a policy selects, and so which others it overrides.
+// A controller that does not combine policies leaves it out of the status.
 type InboundRank string
 
 // The ranks, from the highest to the lowest.
@@ -240,11 +233,10 @@ const (
 
 // InboundPolicyStatus says where the policy is in force.
 type InboundPolicyStatus struct {
-	// How many pods have a port that the policy is in force for.
+	// How many pods the policy covers.
 	Pods int32 `json:"pods"`
 
-	// Port, Selector or Namespace, from the highest to the lowest. A controller
-	// that does not combine policies leaves it out.
+	// Port, Selector or Namespace.
 	Rank InboundRank `json:"rank,omitempty"`
 
 	// Accepted, Conflicted and TargetNotFound.

@@ -27,7 +27,7 @@ type AllowRule struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.path) != has(self.pathPrefix)",message="want either path or pathPrefix; for every path, write pathPrefix: /"
 type HTTPRequests struct {
-	// Such as GET, which does not imply HEAD. Without it, all but CONNECT.
+	// GET does not imply HEAD. By default, all but CONNECT.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
@@ -37,10 +37,10 @@ type HTTPRequests struct {
 	// +kubebuilder:validation:items:XValidation:rule="self != 'CONNECT'",message="CONNECT cannot be allowed, since no rule could judge what its tunnel carries; for a WebSocket, allow GET"
 	Methods []string `json:"methods,omitempty"`
 
-	// The whole path, such as /health. The query plays no part.
+	// An exact path, percent-encoded, of up to 256 bytes.
 	Path RulePath `json:"path,omitempty"`
 
-	// A path and all below it: /api takes /api and /api/items, but not /apis.
+	// `/api` matches `/api` and `/api/items`, but not `/apis`.
 	PathPrefix RulePath `json:"pathPrefix,omitempty"`
 }
 
@@ -53,14 +53,14 @@ type RulePath string
 
 // GRPCCalls are calls to one service.
 type GRPCCalls struct {
-	// The service with its package, such as shop.v1.Orders.
+	// The full name, such as `shop.v1.Orders`.
 	//
 	// +required
 	// +kubebuilder:validation:MaxLength=256
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[-_A-Za-z0-9]+([.][-_A-Za-z0-9]+)*$')",message="want a service with its package and no slash, such as shop.v1.Orders"
 	Service string `json:"service"`
 
-	// Such as GetOrder. Without it, all of the service's.
+	// Such as `GetOrder`. By default, all.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
@@ -78,26 +78,26 @@ type RateLimit struct {
 	// For all callers together.
 	Total *Rate `json:"total,omitempty"`
 
-	// For each service account, and for each address that calls from outside the mesh.
+	// For each service account, or unmeshed address.
 	PerCaller *Rate `json:"perCaller,omitempty"`
 }
 
 // Rate is a token bucket.
 type Rate struct {
-	// How many requests are admitted in each period, evenly spread.
+	// Requests admitted in each period.
 	//
 	// +required
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	Requests int32 `json:"requests"`
 
-	// The period. Without it, 1s.
+	// The period, by default 1s.
 	//
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s') && duration(self) <= duration('24h')",message="want a duration with a unit, such as 1s, 1m or 1h, from 1s to 24h"
 	Per string `json:"per,omitempty"`
 
-	// How many are admitted at once after a rest. Without it, as many as requests.
+	// The most at once, by default `requests`.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000

@@ -4,7 +4,7 @@
 //
 // The "Connection: close" of a GET or a HEAD may be kept from the endpoint, whose
 // connection stays in the pool, and put in the reply. Otherwise it changes only
-// what its route says. docs/http1.md has the details.
+// what its route says. docs/reference/differences.md says what users see.
 package h1relay
 
 import (

@@ -23,7 +23,7 @@ import (
 // like one that is changed. A step that is meant to differ says how and why.
 
 // difference is a reason for which a side may see something else through Weir.
-// docs/differences.md and docs/http1.md explain them to users.
+// docs/reference/differences.md explains them to users.
 type difference string
 
 const (

@@ -24,7 +24,8 @@ import (
 //
 // Under such rules, or where requests name their caller, it must speak HTTP. A rate limit may cover a port that has
 // another protocol, so there the caller is held to HTTP only once it has spoken that. Any other
-// connection counts as one request, and ends if the application answers it in HTTP.
+// connection counts as one request, and ends if the application answers it in HTTP. So a caller that hides
+// from detection gains no replies, although requests that it has pipelined may run before the first reply ends it.
 
 // setGuard follows each change of the caller's rule or protocol.
 func (c *caller) setGuard() {
