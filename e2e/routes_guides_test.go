@@ -15,7 +15,8 @@ import (
 	"github.com/weirmesh/weir/e2e/testapp/wire"
 )
 
-// Each of these applies a file of config/routes, and checks what its guide says of it.
+// Each of these applies a file of config/routes, and checks what the manual says of it.
+// e2e/manual holds the guides' examples to those files.
 
 func readText(t *testing.T, fromRoot string) string {
 	t.Helper()
@@ -24,6 +25,16 @@ func readText(t *testing.T, fromRoot string) string {
 		t.Fatal(err)
 	}
 	return string(text)
+}
+
+// shownManifest is a page's first example of a kind.
+func shownManifest(t *testing.T, page, kind string) string {
+	t.Helper()
+	block := regexp.MustCompile("```yaml\n(apiVersion: .*\nkind: " + kind + "\n[^`]*)```").FindStringSubmatch(readText(t, page))
+	if block == nil {
+		t.Fatalf("%s shows no %s", page, kind)
+	}
+	return block[1]
 }
 
 // applySample returns once the client's sidecar has that HTTPRoute of web's.
@@ -82,7 +93,7 @@ func canaryGuide(t *testing.T, s shop) {
 	// A route is for the Service's address, and not for those of its pods.
 	expectOnly(t, s.client.Load(harness.Load{URL: s.stable.URL("/"), Requests: 200}), s.stable)
 
-	patch := regexp.MustCompile(`patch httproute web --type json --patch '([^']+)'`).FindStringSubmatch(readText(t, "docs/canary.md"))
+	patch := regexp.MustCompile(`patch httproute web --type json --patch '([^']+)'`).FindStringSubmatch(readText(t, "docs/guides/canary.md"))
 	if patch == nil {
 		t.Fatal("the guide has no command that changes the weights")
 	}

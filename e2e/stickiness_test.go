@@ -4,8 +4,7 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
@@ -15,13 +14,9 @@ import (
 func TestStickinessGuideKeepsAKeyOnOnePodFromEveryCaller(t *testing.T) {
 	t.Parallel()
 	ns := harness.Connect(t).MeshedNamespace()
-	page, err := os.ReadFile(harness.Path("docs/stickiness.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(apiVersion.*?)```").FindAllSubmatch(page, -1) {
-		ns.Apply(string(block[1]))
-	}
+	byHeader := shownManifest(t, "docs/guides/routing.md", "ServicePolicy")
+	ns.Apply(byHeader)
+	ns.Apply(strings.NewReplacer("by-user", "by-session", "cart", "web", "hashHeader: X-User-Id", "hashCookie: session").Replace(byHeader))
 	// Both Services have the same pods. The controller has the policies before any sidecar asks.
 	servers, clients := ns.Server("cart", 2), ns.Client("client")
 	ns.Kubectl("expose", "service", "cart", "--name", "web", "--port", "80", "--target-port", fmt.Sprint(wire.TrafficPort))

@@ -4,7 +4,7 @@ import "time"
 
 // Policy says how a service's traffic is bounded, balanced and retried. Make
 // one with [NewPolicy]. A zero timeout or lifetime means no limit.
-// docs/policy.md explains each field.
+// docs/reference/servicepolicy.md explains each field.
 type Policy struct {
 	Pool         PoolPolicy
 	Timeouts     TimeoutPolicy

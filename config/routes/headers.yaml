@@ -9,14 +9,10 @@ spec:
     - filters:
         - type: RequestHeaderModifier
           requestHeaderModifier:
-            set:
-              - {name: X-Region, value: eu}
-            add:
-              - {name: X-Feature, value: new-basket}
+            set: [{name: X-Region, value: eu}]
+            add: [{name: X-Feature, value: new-basket}]
             remove: [X-Debug]
         - type: ResponseHeaderModifier
           responseHeaderModifier:
-            set:
-              - {name: Cache-Control, value: no-store}
-      backendRefs:
-        - {name: web, port: 80}
+            set: [{name: Cache-Control, value: no-store}]
+      backendRefs: [{name: web, port: 80}]

@@ -13,7 +13,5 @@ spec:
           requestMirror:
             backendRef: {name: web-canary, port: 80}
             percent: 25
-      backendRefs:
-        - {name: web, port: 80}
-    - backendRefs:
-        - {name: web, port: 80}
+      backendRefs: [{name: web, port: 80}]
+    - backendRefs: [{name: web, port: 80}]

@@ -13,7 +13,5 @@ spec:
           urlRewrite:
             hostname: web-canary
             path: {type: ReplacePrefixMatch, replacePrefixMatch: /api}
-      backendRefs:
-        - {name: web-canary, port: 80}
-    - backendRefs:
-        - {name: web, port: 80}
+      backendRefs: [{name: web-canary, port: 80}]
+    - backendRefs: [{name: web, port: 80}]

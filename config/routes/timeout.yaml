@@ -10,7 +10,5 @@ spec:
         - path: {type: PathPrefix, value: /search}
       timeouts:
         request: 2s
-      backendRefs:
-        - {name: web, port: 80}
-    - backendRefs:
-        - {name: web, port: 80}
+      backendRefs: [{name: web, port: 80}]
+    - backendRefs: [{name: web, port: 80}]

@@ -21,7 +21,7 @@ import (
 	"github.com/weirmesh/weir/e2e/internal/harness"
 )
 
-// meshTests is how many the pinned version has. docs/routes.md gives the same number.
+// meshTests is how many the pinned version has. docs/reference/routes.md gives the same number.
 const meshTests = 22
 
 // claimed is every feature of a mesh, and those of routes that the mesh tests ask for.

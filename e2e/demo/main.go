@@ -59,7 +59,7 @@ func run(ctx context.Context) (err error) {
 	if d.broken > 0 {
 		return fmt.Errorf("%d of %d claims did not hold", d.broken, d.claims)
 	}
-	fmt.Printf("\nAll %d claims held. To run Weir in front of your own servers, see docs/standalone.md.\n", d.claims)
+	fmt.Printf("\nAll %d claims held. To run Weir in front of your own servers, see docs/reference/standalone.md.\n", d.claims)
 	return nil
 }
 

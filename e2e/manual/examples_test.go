@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -40,28 +39,13 @@ func TestExamplesAreValid(t *testing.T) {
 	}
 }
 
-func TestSamplePoliciesAreValid(t *testing.T) {
+func TestSamplePoliciesAndRoutesAreValid(t *testing.T) {
 	v := newValidator(t)
-	for _, path := range glob(t, "config/policies/*.yaml") {
+	for _, path := range append(glob(t, "config/policies/*.yaml"), glob(t, "config/routes/*.yaml")...) {
 		for _, document := range documents("yaml", string(read(t, path))) {
 			if err := v.validate(document); err != nil {
 				t.Errorf("%s: %v", path, err)
 			}
-		}
-	}
-}
-
-// The cluster tests apply these files, so a guide that shows one whole shows what works.
-func TestGuidesShowEachSampleRouteAsItIs(t *testing.T) {
-	var shown []string
-	for _, p := range pages(t) {
-		for _, block := range nodes[*ast.FencedCodeBlock](p.tree) {
-			shown = append(shown, string(block.Lines().Value(p.source)))
-		}
-	}
-	for _, path := range glob(t, "config/routes/*.yaml") {
-		if !slices.Contains(shown, string(read(t, path))) {
-			t.Errorf("no page has %s as an example", path)
 		}
 	}
 }

@@ -4,31 +4,31 @@ package standalone
 
 import (
 	"fmt"
+	"net"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 )
 
-func TestProxiesOfTheStickinessGuideAgreeOnEachKey(t *testing.T) {
-	page, err := os.ReadFile("../../docs/stickiness.md")
-	must(t, err)
-	_, example, _ := strings.Cut(string(page), "```yaml\nservices:")
-	example, _, _ = strings.Cut(example, "```")
-
+func TestProxiesWithTheSameEndpointsInAnyOrderAgreeOnEachKey(t *testing.T) {
+	const file = `
+services:
+  - name: cart
+    listen: %s
+    endpoints: [%s, %s, %s]
+    policy:
+      balancer: {algorithm: ConsistentHash, hashHeader: X-User-Id}
+`
 	one := newRig(t)
 	other := *one
 	other.admin, other.listen = one.freeAddress(), one.freeAddress()
 	servers := []*httptest.Server{one.namedServer("a"), one.namedServer("b"), one.namedServer("c")}
 	var clients []client
 	for r, order := range map[*rig][3]int{one: {0, 1, 2}, &other: {2, 0, 1}} {
-		addresses := []string{"127.0.0.1:8080", r.listen.String()}
-		for i, n := range order {
-			addresses = append(addresses, fmt.Sprint("127.0.0.1:900", i+1), servers[n].Listener.Addr().String())
-		}
+		address := func(i int) net.Addr { return servers[order[i]].Listener.Addr() }
 		r.file = r.group.Path(fmt.Sprint(r.listen.Port(), ".yaml"))
-		r.startFile("services:" + strings.NewReplacer(addresses...).Replace(example))
+		r.startFile(fmt.Sprintf(file, r.listen, address(0), address(1), address(2)))
 		for _, c := range r.clients() {
 			clients = append(clients, c)
 		}

@@ -17,7 +17,7 @@ import (
 
 // Config is the configuration of a proxy that runs without a cluster, as it was
 // when [Load] read it. It never changes afterwards; [Config.Watch] reports
-// later edits as updates. docs/standalone.md describes the format.
+// later edits as updates. docs/reference/standalone.md describes the format.
 type Config struct {
 	// Admin is where the admin server listens. The zero value means nowhere.
 	Admin netip.AddrPort

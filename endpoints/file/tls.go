@@ -25,7 +25,8 @@ const (
 type tlsConfig struct {
 	serverName, caFile, certFile, keyFile string
 	// digest covers the name and what the files hold. As the endpoints' UID, it
-	// gives changed settings new connections.
+	// gives changed settings new connections. The old ones finish their work, and
+	// until then do not count against the new endpoints' bound.
 	digest string
 }
 

@@ -8,15 +8,12 @@ type Policy struct {
 
 	Timeouts Timeouts `json:"timeouts,omitzero"`
 
-	// What happens to a request at timeouts.request: Drain keeps its slot until
-	// the late reply has come, and Close frees the slot at once.
+	// What becomes of a request that times out. Defaults to Drain.
 	//
 	// +kubebuilder:validation:Enum=Drain;Close
 	OnTimeout *string `json:"onTimeout,omitempty"`
 
-	// What happens to a request whose caller leaves: Drain, Close, or Auto, which
-	// under a bound passes on a few cancellations at a time and drains the rest,
-	// and is otherwise Close.
+	// What becomes of a request whose caller leaves. Defaults to Auto.
 	//
 	// +kubebuilder:validation:Enum=Auto;Drain;Close
 	OnDisconnect *string `json:"onDisconnect,omitempty"`
@@ -28,10 +25,9 @@ type Policy struct {
 	Retries Retries `json:"retries,omitzero"`
 }
 
-// Pool bounds each endpoint's connections and the service's queue. Nothing is
-// bounded unless it is set, and 1000000 lifts a bound that a lower layer has set.
+// Pool sets the bounds and the queue. Nothing is bounded by default.
 type Pool struct {
-	// The most connections to each endpoint: dialling, busy, draining and idle.
+	// The most connections to each endpoint, which bounds HTTP/1.1 requests at work.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
@@ -43,83 +39,84 @@ type Pool struct {
 	// +kubebuilder:validation:Maximum=1000000
 	MaxIdle *int32 `json:"maxIdle,omitempty"`
 
-	// The most dials in progress to each endpoint.
+	// The most dials in progress to each endpoint. Over TLS it is 64 unless set.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxDialing *int32 `json:"maxDialing,omitempty"`
 
-	// The most HTTP/2 streams to each endpoint.
+	// The most HTTP/2 requests and gRPC calls at each endpoint.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxStreams *int32 `json:"maxStreams,omitempty"`
 
-	// The most tunnels and upgraded connections, such as WebSockets, to each endpoint.
+	// The most TCP tunnels and WebSockets to each endpoint.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxTunnels *int32 `json:"maxTunnels,omitempty"`
 
-	// How long an unused connection is kept. 0s means no limit.
+	// How long an idle connection is kept. Defaults to 30s.
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
 
-	// How long a connection is reused. 0s means no limit.
+	// How long a connection is reused. Set it if the endpoint is a load balancer.
 	MaxLifetime *Duration `json:"maxLifetime,omitempty"`
 
-	// The most requests that wait for a slot, for the whole service.
+	// The most requests in the queue, for the whole Service. Defaults to 1024.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000000
 	MaxPending *int32 `json:"maxPending,omitempty"`
 
-	// How long a request waits for a slot. 0s means no limit.
+	// How long a request may queue. Defaults to 5s.
 	PendingTimeout *Duration `json:"pendingTimeout,omitempty"`
 
-	// The most GET requests in flight on one HTTP/1.1 connection. HEAD counts too if `sharing` is Always.
+	// The most GETs in flight on one HTTP/1.1 connection. One slow reply delays those
+	// behind it. Defaults to 1.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=64
 	PipelineDepth *int32 `json:"pipelineDepth,omitempty"`
 
-	// When a connection passes from one caller to another: Safe only if nothing of
-	// one can reach the other, or Always, for a server that is trusted.
+	// When a connection may pass to another caller. Defaults to Safe.
 	//
 	// +kubebuilder:validation:Enum=Safe;Always
 	Sharing *string `json:"sharing,omitempty"`
 }
 
-// Timeouts limits the phases of an exchange. 0s means no limit.
+// Timeouts are off by default, except for drain.
 type Timeouts struct {
-	// For a dial.
+	// The time for a dial.
 	Connect *Duration `json:"connect,omitempty"`
 
-	// For a TLS handshake.
+	// The time from a dial until the connection is usable.
 	TLSHandshake *Duration `json:"tlsHandshake,omitempty"`
 
-	// Until the reply's head, queueing and retries included.
+	// The time until the reply's headers, with queueing and retries. The caller then gets
+	// 504.
 	Request *Duration `json:"request,omitempty"`
 
-	// For a body that makes no progress.
+	// How long a body may make no progress.
 	Stall *Duration `json:"stall,omitempty"`
 
-	// For a reply that nobody wants any more.
+	// How long an abandoned request keeps its slot. Defaults to 30s.
 	Drain *Duration `json:"drain,omitempty"`
 }
 
-// Balancer chooses among a service's endpoints.
+// Balancer chooses the endpoint for each request.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.algorithm) && self.algorithm == 'ConsistentHash' ? has(self.hashHeader) != has(self.hashCookie) : !has(self.hashHeader) && !has(self.hashCookie)",message="want balancer.algorithm ConsistentHash together with exactly one of balancer.hashHeader and balancer.hashCookie"
 type Balancer struct {
-	// How an endpoint is chosen for a request.
+	// Defaults to PeakEWMA.
 	//
 	// +kubebuilder:validation:Enum=PeakEWMA;LeastRequest;RoundRobin;ConsistentHash
 	Algorithm *string `json:"algorithm,omitempty"`
 
-	// The header, or gRPC metadata key, whose value ConsistentHash keeps on one endpoint.
+	// The header or gRPC metadata key that ConsistentHash goes by.
 	HashHeader *Token `json:"hashHeader,omitempty"`
 
-	// The cookie whose value ConsistentHash keeps on one endpoint.
+	// The cookie that ConsistentHash goes by.
 	HashCookie *Token `json:"hashCookie,omitempty"`
 
 	// How long a new endpoint takes to reach its full share.
@@ -128,19 +125,19 @@ type Balancer struct {
 
 // Ejection takes failing endpoints out of use.
 type Ejection struct {
-	// The failures in a row that eject an endpoint. 0 turns ejection off.
+	// The failures in a row that eject an endpoint, or 0 for never. Defaults to 5.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000000
 	ConsecutiveFailures *int32 `json:"consecutiveFailures,omitempty"`
 
-	// How long a first ejection lasts.
+	// The first ejection. Each further one doubles. Defaults to 5s.
 	BaseDuration *PositiveDuration `json:"baseDuration,omitempty"`
 
-	// How long a repeated ejection can last.
+	// The longest ejection. Defaults to 2m.
 	MaxDuration *PositiveDuration `json:"maxDuration,omitempty"`
 
-	// The largest share of the endpoints that is ejected at once.
+	// The share of endpoints that may be out at once. Defaults to 50.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
@@ -149,20 +146,19 @@ type Ejection struct {
 
 // Retries limits how often a request is sent again.
 type Retries struct {
-	// The most attempts after the first.
+	// The most attempts after the first. Defaults to 2.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=10
 	Attempts *int32 `json:"attempts,omitempty"`
 
-	// The retries allowed, as a share of recent requests, on top of 10 a second.
+	// Retries as a share of recent requests, on top of 10 a second. Defaults to 20.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	BudgetPercent *int32 `json:"budgetPercent,omitempty"`
 
-	// The reply statuses that an idempotent request is retried on. A list, even
-	// an empty one, replaces that of the layer below.
+	// Statuses on which an idempotent request is retried.
 	//
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=200

@@ -42,8 +42,7 @@ type ServicePolicyList struct {
 // its value from the policy of the whole Service, then from the chart's
 // mesh-wide values, then from Weir's defaults.
 type ServicePolicySpec struct {
-	// The Services, or ports of them, that the policy is for. Of several
-	// policies with the same target, the oldest holds it.
+	// Services in the policy's namespace.
 	//
 	// +required
 	// +listType=atomic
@@ -56,12 +55,12 @@ type ServicePolicySpec struct {
 
 // TargetRef names a Service in the policy's namespace, or one port of it.
 type TargetRef struct {
-	// The target's API group, which can only be the core group.
+	// The target's API group.
 	//
 	// +kubebuilder:validation:Enum=""
 	Group string `json:"group,omitempty"`
 
-	// The target's kind, which can only be Service.
+	// The target's kind.
 	//
 	// +kubebuilder:validation:Enum=Service
 	Kind string `json:"kind,omitempty"`
@@ -73,8 +72,7 @@ type TargetRef struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name"`
 
-	// The number or name of one of the Service's TCP ports, not of its pods'.
-	// Without it the target is the whole Service.
+	// A port of the Service, not its targetPort. Without it, all ports.
 	//
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=63

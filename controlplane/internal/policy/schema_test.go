@@ -20,6 +20,7 @@ import (
 // endpoints. The CRD's CEL rules take an API server, so a cluster test runs those.
 
 type schema struct {
+	Description      string
 	Properties       map[string]*schema
 	Items            *schema
 	Enum             []string
@@ -158,6 +159,26 @@ func TestEachFieldOfTheCRDBecomesItsOwnSetting(t *testing.T) {
 		}
 		if got := New(object(t, "p", 1, spec)).Settings; !slices.Equal(got, []endpoints.Setting{{Field: name, Value: want}}) {
 			t.Errorf("%s gives %v", spec, got)
+		}
+	}
+}
+
+// The schema can hold no defaults, so users read them in its descriptions.
+func TestDescriptionsGiveTheDefaults(t *testing.T) {
+	defaults, _ := endpoints.NewPolicy()
+	off := []string{"", "0s", fmt.Sprint(endpoints.Unbounded)}
+	fields, stated := crdFields(t), regexp.MustCompile(`Defaults\s+to\s+(\w+)\.`)
+	for _, setting := range defaults.Settings() {
+		match := stated.FindStringSubmatch(fields[setting.Field].Description)
+		if match == nil {
+			if !slices.Contains(off, setting.Value) {
+				t.Errorf("%s does not say that it defaults to %s", setting.Field, setting.Value)
+			}
+			continue
+		}
+		got, err := endpoints.NewPolicy(endpoints.Setting{Field: setting.Field, Value: match[1]})
+		if err != nil || !slices.Equal(got.Settings(), defaults.Settings()) {
+			t.Errorf("%s says %q, but defaults to %s", setting.Field, match[0], setting.Value)
 		}
 	}
 }

@@ -14,7 +14,8 @@ import (
 )
 
 // LoadMeshWide reads the chart's mesh-wide values from a YAML file, in which an
-// unknown key or a value that is not valid is an error.
+// unknown key or a value that is not valid is an error. The chart's schema cannot hold
+// a duration's range, so this is where a new controller refuses one, while the old replicas serve on.
 func LoadMeshWide(file string) ([]endpoints.Setting, error) {
 	text, err := os.ReadFile(file)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 )
 
 // hashKey is the hash of what a request is to be balanced by, or zero if it has no such thing.
+// Repeated headers count together, and of several cookies with the name, the first.
 func hashKey(balancer *endpoints.BalancerPolicy, head *message.Head) uint64 {
 	var value string
 	switch {
