@@ -27,7 +27,7 @@ const (
 const (
 	wantServices  = "a list of one or more services, each with name, listen and endpoints"
 	wantEndpoints = "a list of one or more addresses, such as [127.0.0.1:9001, backend.internal:9002]"
-	wantName      = `1 to 63 letters, digits, ".", "_" or "-", beginning with a letter or digit`
+	wantName      = `1 to 63 ASCII letters, digits, ".", "_" or "-", beginning with a letter or digit`
 )
 
 // serviceName is narrow because names appear in metrics, logs and headers.

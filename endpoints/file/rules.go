@@ -19,7 +19,7 @@ const (
 
 const (
 	wantRules    = "a list of rules, as in the spec of an HTTPRoute or a GRPCRoute"
-	wantRuleName = `1 to 253 letters, digits, ".", "_" or "-", beginning with a letter or digit`
+	wantRuleName = `1 to 253 ASCII letters, digits, ".", "_" or "-", beginning with a letter or digit`
 	wantText     = "text of 1 to 4096 bytes"
 	wantBackend  = "the name of a service in this file"
 )

@@ -91,7 +91,8 @@ func (r *reader) document(text []byte) (node, error) {
 	}
 }
 
-// syntaxError quotes the line, which shows up a tab or a no-break space.
+// syntaxError quotes the line, which shows up a tab or a no-break space. It quotes the line before
+// too: one that is no key, such as a "//" comment, reads as text that runs on, and fails only at the next.
 func (r *reader) syntaxError(text []byte, err error) error {
 	syntax, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
@@ -106,6 +107,12 @@ func (r *reader) syntaxError(text []byte, err error) error {
 	}
 	if lines := strings.Split(string(text), "\n"); line >= 1 && line <= len(lines) && lines[line-1] != "" {
 		message += fmt.Sprintf(", in %.*q", maxQuoted, lines[line-1])
+		for _, before := range slices.Backward(lines[:line-1]) {
+			if content := strings.TrimSpace(before); content != "" && content[0] != '#' {
+				message += fmt.Sprintf(" after %.*q", maxQuoted, before)
+				break
+			}
+		}
 	}
 	return fmt.Errorf("%s:%d: not valid YAML or JSON: %s", r.path, line, message)
 }
