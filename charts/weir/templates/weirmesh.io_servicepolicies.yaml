@@ -69,10 +69,10 @@ spec:
               mesh-wide values, then from Weir's defaults.
             properties:
               balancer:
-                description: Balancer chooses among a service's endpoints.
+                description: Balancer chooses the endpoint for each request.
                 properties:
                   algorithm:
-                    description: How an endpoint is chosen for a request.
+                    description: How an endpoint is chosen. Defaults to PeakEWMA.
                     enum:
                     - PeakEWMA
                     - LeastRequest
@@ -80,19 +80,20 @@ spec:
                     - ConsistentHash
                     type: string
                   hashCookie:
-                    description: The cookie whose value ConsistentHash keeps on one
-                      endpoint.
+                    description: The cookie that ConsistentHash goes by.
                     maxLength: 256
                     pattern: ^[-A-Za-z0-9!#$%&'*+.^_\x60|~]+$
                     type: string
                   hashHeader:
-                    description: The header, or gRPC metadata key, whose value ConsistentHash
-                      keeps on one endpoint.
+                    description: The header or gRPC metadata key that ConsistentHash
+                      goes by.
                     maxLength: 256
                     pattern: ^[-A-Za-z0-9!#$%&'*+.^_\x60|~]+$
                     type: string
                   slowStart:
-                    description: How long a new endpoint takes to reach its full share.
+                    description: |-
+                      How long a new endpoint takes to reach its full share. Set it for pods that must
+                      warm up.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -111,7 +112,8 @@ spec:
                 description: Ejection takes failing endpoints out of use.
                 properties:
                   baseDuration:
-                    description: How long a first ejection lasts.
+                    description: The first ejection. Each further one doubles. Defaults
+                      to 5s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -120,14 +122,14 @@ spec:
                       rule: duration(self) >= duration('1ms') && duration(self) <=
                         duration('8760h')
                   consecutiveFailures:
-                    description: The failures in a row that eject an endpoint. 0 turns
-                      ejection off.
+                    description: The failures in a row that eject an endpoint, or
+                      0 for never. Defaults to 5.
                     format: int32
                     maximum: 1000000
                     minimum: 0
                     type: integer
                   maxDuration:
-                    description: How long a repeated ejection can last.
+                    description: The longest ejection. Defaults to 2m.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -136,39 +138,36 @@ spec:
                       rule: duration(self) >= duration('1ms') && duration(self) <=
                         duration('8760h')
                   maxPercent:
-                    description: The largest share of the endpoints that is ejected
-                      at once.
+                    description: The share of endpoints that may be out at once. Defaults
+                      to 50.
                     format: int32
                     maximum: 100
                     minimum: 0
                     type: integer
                 type: object
               onDisconnect:
-                description: |-
-                  What happens to a request whose caller leaves: Drain, Close, or Auto, which
-                  under a bound passes on a few cancellations at a time and drains the rest,
-                  and is otherwise Close.
+                description: What becomes of a request whose caller leaves. Defaults
+                  to Auto.
                 enum:
                 - Auto
                 - Drain
                 - Close
                 type: string
               onTimeout:
-                description: |-
-                  What happens to a request at timeouts.request: Drain keeps its slot until
-                  the late reply has come, and Close frees the slot at once.
+                description: What becomes of a request that times out. Defaults to
+                  Drain.
                 enum:
                 - Drain
                 - Close
                 type: string
               pool:
-                description: |-
-                  Pool bounds each endpoint's connections and the service's queue. Nothing is
-                  bounded unless it is set, and 1000000 lifts a bound that a lower layer has set.
+                description: Pool sets the bounds and the queue. Nothing is bounded
+                  by default.
                 properties:
                   idleTimeout:
-                    description: How long an unused connection is kept. 0s means no
-                      limit.
+                    description: |-
+                      How long an idle connection is kept. Keep it below the idle limit of any firewall on
+                      the way. Defaults to 30s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -177,27 +176,32 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   maxConnections:
-                    description: 'The most connections to each endpoint: dialling,
-                      busy, draining and idle.'
+                    description: |-
+                      The most connections to each endpoint, busy or idle. For HTTP/1.1 this bounds the
+                      requests at work.
                     format: int32
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxDialing:
-                    description: The most dials in progress to each endpoint.
+                    description: |-
+                      The most dials in progress to each endpoint. Keep it below the server's listen
+                      backlog. Over TLS it is 64 unless set.
                     format: int32
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxIdle:
-                    description: The most idle connections to each endpoint. It follows
-                      maxConnections unless set.
+                    description: |-
+                      The most idle connections to each endpoint. It follows maxConnections unless set.
+                      Lower it for a server with a thread per connection.
                     format: int32
                     maximum: 1000000
                     minimum: 0
                     type: integer
                   maxLifetime:
-                    description: How long a connection is reused. 0s means no limit.
+                    description: How long a connection is reused. Set it if the endpoint
+                      is a load balancer.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -206,28 +210,27 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   maxPending:
-                    description: The most requests that wait for a slot, for the whole
-                      service.
+                    description: |-
+                      The most requests in the queue, for the whole Service, or 0 for no queue. Defaults
+                      to 1024.
                     format: int32
                     maximum: 1000000
                     minimum: 0
                     type: integer
                   maxStreams:
-                    description: The most HTTP/2 streams to each endpoint.
+                    description: The most HTTP/2 requests and gRPC calls at each endpoint.
                     format: int32
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   maxTunnels:
-                    description: The most tunnels and upgraded connections, such as
-                      WebSockets, to each endpoint.
+                    description: The most TCP tunnels and WebSockets to each endpoint.
                     format: int32
                     maximum: 1000000
                     minimum: 1
                     type: integer
                   pendingTimeout:
-                    description: How long a request waits for a slot. 0s means no
-                      limit.
+                    description: How long a request may queue. Defaults to 5s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -236,16 +239,16 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   pipelineDepth:
-                    description: The most GET requests in flight on one HTTP/1.1 connection.
-                      HEAD counts too if `sharing` is Always.
+                    description: |-
+                      The most GETs in flight on one HTTP/1.1 connection. One slow reply delays those
+                      behind it. Defaults to 1.
                     format: int32
                     maximum: 64
                     minimum: 1
                     type: integer
                   sharing:
-                    description: |-
-                      When a connection passes from one caller to another: Safe only if nothing of
-                      one can reach the other, or Always, for a server that is trusted.
+                    description: When a connection may pass to another caller. Defaults
+                      to Safe.
                     enum:
                     - Safe
                     - Always
@@ -255,22 +258,20 @@ spec:
                 description: Retries limits how often a request is sent again.
                 properties:
                   attempts:
-                    description: The most attempts after the first.
+                    description: The most attempts after the first. Defaults to 2.
                     format: int32
                     maximum: 10
                     minimum: 0
                     type: integer
                   budgetPercent:
-                    description: The retries allowed, as a share of recent requests,
-                      on top of 10 a second.
+                    description: Retries as a share of recent requests, on top of
+                      10 a second. Defaults to 20.
                     format: int32
                     maximum: 100
                     minimum: 0
                     type: integer
                   onStatus:
-                    description: |-
-                      The reply statuses that an idempotent request is retried on. A list, even
-                      an empty one, replaces that of the layer below.
+                    description: Statuses on which an idempotent request is retried.
                     items:
                       format: int32
                       maximum: 599
@@ -281,21 +282,18 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               targetRefs:
-                description: |-
-                  The Services, or ports of them, that the policy is for. Of several
-                  policies with the same target, the oldest holds it.
+                description: Services in the policy's namespace.
                 items:
                   description: TargetRef names a Service in the policy's namespace,
                     or one port of it.
                   properties:
                     group:
-                      description: The target's API group, which can only be the core
-                        group.
+                      description: The target's API group.
                       enum:
                       - ""
                       type: string
                     kind:
-                      description: The target's kind, which can only be Service.
+                      description: The target's kind.
                       enum:
                       - Service
                       type: string
@@ -308,9 +306,8 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: |-
-                        The number or name of one of the Service's TCP ports, not of its pods'.
-                        Without it the target is the whole Service.
+                      description: A port of the Service, not its targetPort. Without
+                        it, all ports.
                       maxLength: 63
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
@@ -324,11 +321,11 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               timeouts:
-                description: Timeouts limits the phases of an exchange. 0s means no
-                  limit.
+                description: Timeouts are off by default, except for drain.
                 properties:
                   connect:
-                    description: For a dial.
+                    description: The time for a dial. Without it the kernel gives
+                      up after about two minutes.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -337,7 +334,8 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   drain:
-                    description: For a reply that nobody wants any more.
+                    description: How long an abandoned request keeps its slot. Defaults
+                      to 30s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -346,7 +344,9 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   request:
-                    description: Until the reply's head, queueing and retries included.
+                    description: |-
+                      The time until the reply's headers, with queueing and retries. The caller then gets
+                      504.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -355,7 +355,7 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   stall:
-                    description: For a body that makes no progress.
+                    description: How long a body may make no progress.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -364,7 +364,7 @@ spec:
                       rule: duration(self) >= duration('0s') && duration(self) <=
                         duration('8760h')
                   tlsHandshake:
-                    description: For a TLS handshake.
+                    description: The time from a dial until the connection is usable.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

@@ -27,19 +27,22 @@ type Policy struct {
 
 // Pool sets the bounds and the queue. Nothing is bounded by default.
 type Pool struct {
-	// The most connections to each endpoint, which bounds HTTP/1.1 requests at work.
+	// The most connections to each endpoint, busy or idle. For HTTP/1.1 this bounds the
+	// requests at work.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	MaxConnections *int32 `json:"maxConnections,omitempty"`
 
 	// The most idle connections to each endpoint. It follows maxConnections unless set.
+	// Lower it for a server with a thread per connection.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000000
 	MaxIdle *int32 `json:"maxIdle,omitempty"`
 
-	// The most dials in progress to each endpoint. Over TLS it is 64 unless set.
+	// The most dials in progress to each endpoint. Keep it below the server's listen
+	// backlog. Over TLS it is 64 unless set.
 	//
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
@@ -57,13 +60,15 @@ type Pool struct {
 	// +kubebuilder:validation:Maximum=1000000
 	MaxTunnels *int32 `json:"maxTunnels,omitempty"`
 
-	// How long an idle connection is kept. Defaults to 30s.
+	// How long an idle connection is kept. Keep it below the idle limit of any firewall on
+	// the way. Defaults to 30s.
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
 
 	// How long a connection is reused. Set it if the endpoint is a load balancer.
 	MaxLifetime *Duration `json:"maxLifetime,omitempty"`
 
-	// The most requests in the queue, for the whole Service. Defaults to 1024.
+	// The most requests in the queue, for the whole Service, or 0 for no queue. Defaults
+	// to 1024.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000000
@@ -87,7 +92,7 @@ type Pool struct {
 
 // Timeouts are off by default, except for drain.
 type Timeouts struct {
-	// The time for a dial.
+	// The time for a dial. Without it the kernel gives up after about two minutes.
 	Connect *Duration `json:"connect,omitempty"`
 
 	// The time from a dial until the connection is usable.
@@ -108,7 +113,7 @@ type Timeouts struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.algorithm) && self.algorithm == 'ConsistentHash' ? has(self.hashHeader) != has(self.hashCookie) : !has(self.hashHeader) && !has(self.hashCookie)",message="want balancer.algorithm ConsistentHash together with exactly one of balancer.hashHeader and balancer.hashCookie"
 type Balancer struct {
-	// Defaults to PeakEWMA.
+	// How an endpoint is chosen. Defaults to PeakEWMA.
 	//
 	// +kubebuilder:validation:Enum=PeakEWMA;LeastRequest;RoundRobin;ConsistentHash
 	Algorithm *string `json:"algorithm,omitempty"`
@@ -119,7 +124,8 @@ type Balancer struct {
 	// The cookie that ConsistentHash goes by.
 	HashCookie *Token `json:"hashCookie,omitempty"`
 
-	// How long a new endpoint takes to reach its full share.
+	// How long a new endpoint takes to reach its full share. Set it for pods that must
+	// warm up.
 	SlowStart *Duration `json:"slowStart,omitempty"`
 }
 
