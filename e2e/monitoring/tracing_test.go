@@ -40,6 +40,7 @@ func TestChartsTracingReachesAPod(t *testing.T) {
 
 func TestChartRefusesBadTracing(t *testing.T) {
 	for values, want := range map[string]string{
+		"tracing.endpoint=[fd00:::1]:4317":     "HOST:4317",
 		"tracing.endpoint=otel:70000":          "HOST:4317",
 		"tracing.endpoint=udp://otel:6831":     "HOST:4317",
 		"tracing.endpoint=http://me:word@otel": "password",

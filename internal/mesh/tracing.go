@@ -47,6 +47,7 @@ var (
 
 // ParseCollector takes an endpoint as OpenTelemetry's exporters are given theirs. Those have the protocol
 // in a second setting, and write http:// for both. Here OTLP's two ports stand for their protocols.
+// The chart's weir.isCollector must take the same texts.
 func ParseCollector(endpoint string) (Collector, error) {
 	endpoint = strings.TrimSpace(endpoint)
 	if strings.ContainsAny(endpoint, "@?#") { // so the error must not repeat it
@@ -67,7 +68,7 @@ func parseCollector(endpoint string) (Collector, error) {
 	if err != nil {
 		return Collector{}, errors.New("want HOST:4317 for gRPC, or http://HOST:4318 for HTTP")
 	}
-	host, port, path := u.Hostname(), u.Port(), strings.TrimSuffix(u.Path, "/")
+	host, port, path := u.Hostname(), u.Port(), strings.TrimSuffix(u.EscapedPath(), "/")
 	if ip, err := netip.ParseAddr(host); err == nil && ip.Is6() && ip.Zone() == "" && u.Host[0] == '[' {
 		host = "[" + host + "]"
 	} else if !hostPattern.MatchString(host) {
@@ -86,8 +87,8 @@ func parseCollector(endpoint string) (Collector, error) {
 	default:
 		return Collector{}, errors.New("want the scheme http, https, grpc or grpcs, or none")
 	}
-	switch number, err := strconv.ParseUint(port, 10, 16); {
-	case err != nil || number == 0:
+	switch _, err := strconv.ParseUint(port, 10, 16); {
+	case err != nil || port[0] == '0' || strings.HasSuffix(u.Host, ":"):
 		return Collector{}, errors.New("want a port from 1 to 65535")
 	case !overHTTP && path != "":
 		return Collector{}, errors.New("gRPC takes no path")

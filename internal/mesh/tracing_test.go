@@ -21,6 +21,36 @@ var collectors = map[string]string{
 	"grpcs://otel.example:443":          "grpcs://otel.example:443",
 	"grpc://10.0.0.1:4318":              "grpc://10.0.0.1:4318",
 	"[fd00::1]:4317":                    "grpc://[fd00::1]:4317",
+	"[FD00:0:0:0:0:0:0:1]":              "grpc://[FD00:0:0:0:0:0:0:1]:4317",
+	"[::ffff:10.0.0.1]:65535":           "grpc://[::ffff:10.0.0.1]:65535",
+}
+
+// badCollectors has a part of the error for each.
+var badCollectors = map[string]string{
+	"":                          "host name",
+	":4317":                     "host name",
+	"fd00::1":                   "want",
+	"$(HOST_IP):4317":           "host name",
+	"otel:otlp":                 "HOST:4317",
+	"otel:0":                    "port",
+	"otel:70000":                "port",
+	"udp://otel:6831":           "scheme",
+	"grpc://otel/v1/traces":     "no path",
+	"http://otel/$(A)":          "path",
+	"https://me:secret@otel":    "password",
+	"https://otel/?key=secret":  "query",
+	"otel:4317,other.otel:4317": "want",
+	"otel:":                     "port",
+	"http://otel:04317":         "port",
+	"http://otel/%41":           "path",
+	"\u212aafka:4317":           "host name",
+	"[fd00:::1]:4317":           "want",
+	"[fd00::1::2]:4317":         "want",
+	"[fd00:1]:4317":             "want",
+	"[fd000::1]:4317":           "want",
+	"[10.0.0.1]:4317":           "want",
+	"[::ffff:10.0.0.256]":       "want",
+	"[fe80::1%25eth0]":          "IPv6 address",
 }
 
 func TestCollectorIsTakenInTheFormsThatPeopleWrite(t *testing.T) {
@@ -32,21 +62,7 @@ func TestCollectorIsTakenInTheFormsThatPeopleWrite(t *testing.T) {
 }
 
 func TestBadCollectorIsRefusedWithItsCause(t *testing.T) {
-	for text, want := range map[string]string{
-		"":                          "host name",
-		":4317":                     "host name",
-		"fd00::1":                   "want",
-		"$(HOST_IP):4317":           "host name",
-		"otel:otlp":                 "HOST:4317",
-		"otel:0":                    "port",
-		"otel:70000":                "port",
-		"udp://otel:6831":           "scheme",
-		"grpc://otel/v1/traces":     "no path",
-		"http://otel/$(A)":          "path",
-		"https://me:secret@otel":    "password",
-		"https://otel/?key=secret":  "query",
-		"otel:4317,other.otel:4317": "want",
-	} {
+	for text, want := range badCollectors {
 		if _, err := ParseCollector(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q gives %v, want %q", text, err, want)
 		}

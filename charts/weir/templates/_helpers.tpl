@@ -45,6 +45,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 image: {{ include "weir.image" (list . "weir-proxy") | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 strict: {{ eq .Values.mtls "Strict" }}
+{{- range .Values.clusterNetworks }}
+{{- if not (include "weir.isNetwork" .) }}
+{{- fail (printf "clusterNetworks: %q is not valid: want a network such as 10.0.0.0/8" .) }}
+{{- end }}
+{{- end }}
 clusterNetworks: {{ .Values.clusterNetworks | default list | toJson }}
 redirectMode: {{ .Values.redirect.mode }}
 scrapeAnnotations: {{ .Values.metrics.scrapeAnnotations }}
@@ -58,10 +63,9 @@ tracing: {{ toJson . }}
 {{/* Takes the tracing values. The controller checks them in full, but its failure would show only in its log. */}}
 {{- define "weir.checkTracing" -}}
 {{- $endpoint := .endpoint | default "" | trim | lower }}
-{{- $host := `([\w-]+(\.[\w-]+)*\.?|\[[0-9a-f:.]+\])(:([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5]))?` }}
 {{- if regexMatch "[@?#]" $endpoint }}
 {{- fail "tracing.endpoint cannot have a user, a password or a query: send spans to a collector that adds credentials" }}
-{{- else if and .endpoint (not (regexMatch (printf `^(grpcs?://%s|(https?://)?%s(/[\w.~-]+)*)/?$` $host $host) $endpoint)) }}
+{{- else if and .endpoint (not (include "weir.isCollector" .endpoint)) }}
 {{- fail (printf "tracing.endpoint: %q is not valid: want HOST:4317 for gRPC, or http://HOST:4318 for HTTP" .endpoint) }}
 {{- else if contains "PRIVATE KEY" (.caBundle | default "") }}
 {{- fail "tracing.caBundle has a private key, of which every pod would get a copy" }}
