@@ -40,7 +40,7 @@ func AwaitRedirect(ctx context.Context, log *slog.Logger) error {
 		if now := time.Now(); now.After(complaint) {
 			pause, complaint = slowTrial, now.Add(waitComplaintsPeriod)
 			log.Warn("Waiting for "+mesh.Agent+" on this node to install the pod's redirect rules. Run `weir check`, or read that agent's log. "+
-				"The agent cannot reach a pod in a sandboxed runtime, such as gVisor or Kata: see docs/agent.md#sandboxed-runtimes.", "error", err)
+				"The agent cannot reach a pod in a sandboxed runtime, such as gVisor or Kata: see docs/reference/platforms.md#sandboxed-runtimes.", "error", err)
 		}
 		select {
 		case <-ctx.Done():

@@ -106,7 +106,7 @@ func nextChart(t *testing.T) string {
 	return chart
 }
 
-// This follows "Uninstall" in docs/install.md, and then "Without a Helm release".
+// This follows docs/guides/leave.md, and then installs with `helm template`, as docs/guides/install.md allows.
 // Its first pods are of the redirect mode InitContainer, which the upgrade changes under them.
 func TestWayOutOfAStrictMeshFailsNoRequestAndPlainManifestsLeadBackIn(t *testing.T) {
 	c := harness.Connect(t)

@@ -1,27 +1,34 @@
 # The images of the controller, the node agent and the sidecars.
 image:
-  # Where you pushed `weir-controller`, `weir-agent` and `weir-proxy`, such as
-  # `registry.example/team`. Required: no images are published.
+  # Where you pushed the images, such as `registry.example/team`.
+  #
+  # It is required, since no images are published. They are `weir-controller`,
+  # `weir-agent` and `weir-proxy`.
   registry: ""
-  # The tag of all three. Empty means the chart's `appVersion`.
+  # Empty means the chart's `appVersion`.
   tag: ""
-  # For all three, as in a container.
+  # For all images.
   pullPolicy: IfNotPresent
 
 # The controller's Deployment.
 controller:
-  # Every replica serves. While none is ready, meshed pods cannot be created;
-  # those that are running keep their last endpoints.
+  # Every replica serves. While none is ready, meshed pods cannot be created.
+  #
+  # Running pods keep their last endpoints. Replicas prefer different nodes and
+  # zones, and a disruption budget lets one go at a time.
   replicas: 2
-  # How much it logs: debug, info, warn or error.
+  # How much it logs.
   logLevel: info
-  # How long each root of the controller's own certificate lasts, in `h` or `m`.
-  # It makes the next one by itself at half of this.
-  # See docs/control-plane.md#the-controllers-own-certificate.
+  # How long each root of the controller's own certificate lasts.
+  #
+  # It is in `h` or `m`. The controller makes the next root at half of this.
   rootLifetime: 8760h
-  # Runs it on the nodes' network, for an API server that cannot reach pods. Each
-  # replica then needs a node of its own, with the four ports below free.
-  # See docs/platforms.md#an-api-server-that-cannot-reach-pods.
+  # Runs it on the nodes' network, for an API server that cannot reach pods.
+  #
+  # Each replica then needs a node of its own, with the four ports below free.
+  # Running sidecars need no restart. With one replica, no meshed pod can be
+  # created during a rollout.
+  # See docs/reference/platforms.md#an-api-server-that-cannot-reach-pods.
   hostNetwork: false
   # Where it listens. Its Service keeps the ports 443 and 16010.
   ports:
@@ -33,41 +40,45 @@ controller:
     metrics: 8080
     # For the kubelet.
     probes: 8081
-  # For each replica, as in a container.
+  # For each replica.
   resources:
     requests:
       cpu: 50m
       memory: 64Mi
     limits:
       memory: 1Gi
-  # Secrets in Weir's namespace, as `[{name: ...}]`.
+  # As in a pod.
   imagePullSecrets: []
-  # Empty means the chart's own class, `weir-controller`, which is the highest that
-  # is not Kubernetes' own: meshed pods cannot be created without a controller.
+  # Empty means the chart's own high class, `weir-controller`.
+  #
+  # That is the highest which is not Kubernetes' own, because meshed pods cannot be
+  # created without a controller.
   priorityClassName: ""
   # As in a pod.
   nodeSelector:
     kubernetes.io/os: linux
   # As in a pod.
   tolerations: []
-  # Added to the controller's pods.
+  # Added to its pods.
   podAnnotations: {}
 
 # The defaults of injected sidecars. A change reaches pods as they are created,
-# and a pod's annotations override it. See docs/install.md#annotations.
+# and a pod's annotations override it. See docs/reference/annotations.md.
 proxy:
-  # How much they log: debug, info, warn or error.
+  # How much they log.
   logLevel: info
-  # A line of JSON for each exchange, in the sidecar's log.
+  # Logs a line of JSON for each request.
   accessLog: false
-  # Series for each endpoint that a sidecar calls: eight for every pair of a
-  # calling pod and a called one. See docs/metrics.md#each-endpoint.
+  # Adds eleven series for each pair of a calling and a called pod.
+  #
+  # See docs/reference/metrics.md#each-endpoint.
   endpointMetrics: false
-  # For both `weir-init` and `weir-proxy`. All four are set so that a ResourceQuota
-  # admits the pod. The sidecar sizes its buffers by the memory limit, which is
-  # required and at least 32Mi. Set the CPU limit to `null` to have none. A pod that
-  # is Guaranteed, or has pod-level resources, may get less than these limits.
-  # See docs/platforms.md#resources-and-qos-classes.
+  # The memory limit sizes the sidecar's buffers, and must be at least 32Mi.
+  #
+  # These are for both `weir-init` and `weir-proxy`. All four are set so that a
+  # ResourceQuota admits the pod. Set the CPU limit to `null` to have none. A pod
+  # that is Guaranteed, or has pod-level resources, may get less than these limits.
+  # See docs/reference/platforms.md#resources-and-qos-classes.
   resources:
     requests:
       cpu: 50m
@@ -75,137 +86,153 @@ proxy:
     limits:
       cpu: "1"
       memory: 256Mi
-  # Added to every meshed pod, as `[{name: ...}]`. They must exist in its namespace.
+  # Added to every meshed pod. They must exist in its namespace.
   imagePullSecrets: []
 
 # The kernel rules that send a pod's traffic to its sidecar.
 redirect:
-  # What installs them. With NodeAgent a DaemonSet does, and meshed pods meet the
-  # `restricted` Pod Security level. With InitContainer each pod's `weir-init` does,
-  # as root with NET_ADMIN. A change reaches pods as they are created. See docs/agent.md.
+  # What installs a pod's redirect rules.
+  #
+  # With NodeAgent a DaemonSet does, and meshed pods meet the `restricted` Pod Security
+  # level. With InitContainer each pod's `weir-init` does, as root with NET_ADMIN.
+  # A change reaches pods as they are created. See docs/reference/platforms.md#the-node-agent.
   mode: NodeAgent
 
 # The node agent's DaemonSet, under `redirect.mode: NodeAgent`.
 agent:
-  # Runs it under InitContainer too, for the pods that were injected before a change of mode.
+  # Runs the agent under `InitContainer` too, for pods from before a change of mode.
   keep: false
-  # How many nodes may be without a ready agent in an upgrade: a number, or a percentage.
-  # Nodes that are down count.
+  # How many agents an upgrade replaces at once. Nodes that are down count, and can stall it.
   maxUnavailable: 10%
-  # How much it logs: debug, info, warn or error.
+  # How much it logs.
   logLevel: info
-  # For each node, as in a container.
+  # For each node.
+  #
+  # On the test cluster an agent was resident in 16 MB, and in 19 MB while 100 pods started.
+  # Each pod's rules take 0.1 MB of kernel memory, which counts against the agent's limit.
+  # With 100 pods running it used 0.2% of a core.
   resources:
     requests:
       cpu: 20m
       memory: 24Mi
     limits:
       memory: 128Mi
-  # Secrets in Weir's namespace, as `[{name: ...}]`. Empty means the controller's.
+  # Empty means the controller's.
   imagePullSecrets: []
   # Empty means the controller's.
   priorityClassName: ""
-  # As in a pod. A meshed pod does not start on a node that has no agent.
+  # Meshed pods start only on nodes that have an agent.
   nodeSelector:
     kubernetes.io/os: linux
   # As in a pod.
   tolerations: [{operator: Exists}]
-  # Added to the agent's pods.
+  # Added to its pods.
   podAnnotations: {}
 
-# The mesh-wide policy, with the fields of a ServicePolicy's spec but no targets,
-# as in `{pool: {maxConnections: 100}}`. A ServicePolicy overrides it field by
-# field. A change replaces the controller, and reaches sidecars as they run.
-# See docs/servicepolicy.md#mesh-wide-values.
+# Mesh-wide defaults for the fields of a ServicePolicy, such as `{pool: {maxConnections: 100}}`.
+#
+# A ServicePolicy overrides it field by field. A change replaces the controller, and
+# reaches sidecars as they run. See docs/reference/servicepolicy.md.
 policy: {}
 
-# Whether meshed pods serve callers outside the mesh (Permissive) or refuse them
-# (Strict), wherever no InboundPolicy says otherwise. Between meshed pods,
-# traffic is always encrypted. See docs/inboundpolicy.md.
+# `Permissive` serves callers outside the mesh, and `Strict` refuses them. An InboundPolicy overrides it.
+#
+# Between meshed pods, traffic is always encrypted. See docs/reference/inboundpolicy.md.
 mtls: Permissive
 
-# The networks that hold all of the cluster's pods and Services. A sidecar sends
-# nothing to an address in them until the controller has said what is there. Empty
-# lets the controller work out wider ones from what it sees. A change reaches
-# pods as they are created.
+# The networks that hold all pods and Services. Empty lets the controller work them out.
+#
+# A sidecar sends nothing to an address in them until the controller has said what is
+# there, and its `connect()` to one succeeds even if nothing listens. The controller
+# errs on the wide side. It adds any network that you leave out, but a sidecar that has
+# not heard it yet goes by this list. A change reaches pods as they are created.
+# See docs/guides/install.md#cluster-networks.
 clusterNetworks: []
 
-# Sidecars' certificates. See docs/control-plane.md#identity.
+# Sidecars' certificates.
 identity:
+  # The domain of all identities. A change breaks calls between meshed pods until they restart.
+  #
   # Identities are `spiffe://<trustDomain>/ns/<namespace>/sa/<service account>`.
-  # Choose it before the first meshed pod: a change breaks calls between meshed
-  # pods until they are restarted.
   trustDomain: cluster.local
-  # How long a sidecar's certificate lasts, in `h`, `m` or `s` and at least `5s`.
-  # A sidecar renews it at half of this, so the mesh survives an outage of the
-  # controller that is shorter than the other half.
+  # How long a sidecar's certificate lasts. The mesh survives a controller outage of half this.
+  #
+  # It is in `h`, `m` or `s`, and at least `5s`. A sidecar renews at half of it.
   lifetime: 24h
-  # How long each of their roots lasts, at least four times the lifetime. The
-  # controller makes the next one by itself at half of this.
+  # How long each root lasts: at least four times `identity.lifetime`.
+  #
+  # The controller makes the next one by itself at half of this.
   rootLifetime: 8760h
-  # To sign with an issuer of your own: the name of a Secret in Weir's namespace
-  # with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it.
-  # See docs/control-plane.md#an-issuer-of-your-own.
+  # A Secret in Weir's namespace that holds an issuer of your own.
+  #
+  # It has `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it.
+  # See docs/guides/own-ca.md.
   issuerSecret: ""
 
 # The NetworkPolicy rules that Weir itself needs where traffic is denied by default.
-# See docs/security.md#networkpolicy.
+# See docs/reference/security.md.
 networkPolicy:
-  # Admits the API server, sidecars and scrapes to the controller, and lets that
-  # reach the API server.
+  # Lets the traffic of the controller and the agent through a default deny.
   enabled: false
-  # Lets the meshed pods of these namespaces reach the controller and DNS. Name
-  # only those that deny egress already: any egress rule denies all that no rule allows.
+  # Lets these namespaces' meshed pods reach the controller and DNS. Name only those that already deny egress.
+  #
+  # Any egress rule denies all that no rule allows. With `controller.hostNetwork` the rule
+  # allows discovery's port at any address, since no selector matches such a pod.
+  # See docs/reference/security.md#networkpolicy.
   egressNamespaces: []
 
 # Prometheus and Grafana. Choose one way to scrape, or everything counts twice.
-# See docs/observability.md.
+# See docs/guides/monitor.md.
 metrics:
-  # Adds `prometheus.io/scrape` and `/port` to the controller and to meshed pods as
-  # they are created. A pod with a `prometheus.io` annotation is left as it is.
+  # Adds `prometheus.io` annotations to Weir's pods, and to new meshed pods that have none.
   scrapeAnnotations: false
-  # PodMonitors for the controller and the sidecars.
+  # PodMonitors for the controller, the agent and the sidecars.
   podMonitor:
-    # Needs the Prometheus Operator.
+    # Creates PodMonitors for the Prometheus Operator.
     enabled: false
-    # For the operator's selector, such as `{release: kube-prometheus-stack}`.
+    # For the operator's selector.
+    #
+    # An example is `{release: kube-prometheus-stack}`.
     labels: {}
   # A PrometheusRule with Weir's alerts. See docs/runbook.md.
   prometheusRule:
-    # Needs the Prometheus Operator.
+    # Creates Weir's alerts for the Prometheus Operator.
     enabled: false
     # For the operator's selector.
     labels: {}
-    # Where the people who get the alerts can read the runbook.
+    # Where alerts link to the runbook.
     runbookURL: docs/runbook.md
   # Grafana's dashboards.
   dashboards:
-    # Makes a ConfigMap of each, for Grafana's sidecar to load.
+    # Creates a ConfigMap of each dashboard, for Grafana's sidecar.
     enabled: false
-    # Where the ConfigMaps go. Empty means Weir's namespace.
+    # Empty means Weir's namespace.
     namespace: ""
     # What Grafana's sidecar finds them by.
     labels:
       grafana_dashboard: "1"
-    # Added to the ConfigMaps, as for a folder in Grafana.
+    # Added to the ConfigMaps.
     annotations: {}
 
-# Spans for requests, over OTLP. A change reaches pods as they are created. See docs/tracing.md.
+# Spans for requests, over OTLP. A change reaches pods as they are created. See docs/guides/trace.md.
 tracing:
-  # The collector, such as `otel-collector.tracing:4317` for gRPC or
-  # `http://otel-collector.tracing:4318` for HTTP. Without it there are no spans.
+  # The collector of spans, such as `otel.tracing:4317` for gRPC or `http://otel.tracing:4318` for HTTP.
+  #
+  # Without it there are no spans. See docs/guides/trace.md.
   endpoint: ""
-  # The share of requests with no `traceparent` that begin a trace, from 0 to 1 or
-  # as a percentage. Other requests follow their caller's choice.
+  # The share of requests with no `traceparent` that begin a trace.
+  #
+  # It is from 0 to 1, or a percentage. Other requests follow their caller's choice.
   sampleRatio: 0.01
-  # The certificates, in PEM, that vouch for an `https://` or `grpcs://` endpoint,
-  # which needs them. A meshed collector gets mutual TLS without either.
+  # The PEM certificates that an `https://` or `grpcs://` endpoint needs.
+  #
+  # A meshed collector gets mutual TLS without either.
   caBundle: ""
 
 # The webhook that injects sidecars.
 webhook:
-  # What happens to a pod that opted in while no controller answers. Fail refuses
-  # it, and its Deployment or Job tries again. Ignore starts it with no sidecar,
-  # and it stays so. Other pods, kube-system and Weir itself never depend on the
-  # webhook.
+  # While no controller answers, `Fail` refuses a pod that opted in. `Ignore` starts it with no sidecar.
+  #
+  # After a refusal, its Deployment or Job tries again. A pod that started with no sidecar
+  # stays so. Other pods, kube-system and Weir itself never depend on the webhook.
   failurePolicy: Fail

@@ -17,7 +17,7 @@ func checkCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "check",
 		Short:             "Check the installation and the meshed pods, and say how to mend them",
-		Long:              "Check the installation, and the pods and policies of all namespaces or of the one given with -n. It changes nothing.",
+		Long:              checkHelp,
 		Example:           "  weir check --pre\n  weir check -n shop\n  weir check --uninstall",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -52,9 +52,7 @@ func edgesCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "edges [WORKLOAD]",
 		Short: "Show who calls whom, which calls are plaintext, and which callers a policy denies",
-		Long: "Show who calls whom, which calls are plaintext, and which callers a policy denies, since the sidecars started.\n" +
-			"It can also draw the graph, and write the InboundPolicies that allow what was seen.\n" +
-			"WORKLOAD is either end of an edge, as the table shows it: web, deploy/web or shop/deploy/web.",
+		Long:  edgesHelp,
 		Example: "  weir edges -n shop\n  weir edges -n shop deploy/cart --denied\n  weir edges -A --require-mtls --since 1h\n" +
 			"  weir edges -n shop -o dot | dot -Tsvg > shop.svg\n  weir edges -n shop -o policies --audit > policies.yaml",
 		Args:              cobra.MaximumNArgs(1),

@@ -25,10 +25,9 @@ import (
 
 func endpointsCommand(o *options) *cobra.Command {
 	return &cobra.Command{
-		Use:   "endpoints POD [SERVICE]",
-		Short: "Show what a pod's sidecar believes of the services that it calls",
-		Long: "Show each endpoint's health, pool and latency as one sidecar has found them, any that is slower than its peers,\n" +
-			"the policy in force, and any difference from the EndpointSlices.\nWith SERVICE, as NAME or NAMESPACE/NAME, it shows default settings too.",
+		Use:               "endpoints POD [SERVICE]",
+		Short:             "Show what a pod's sidecar believes of the services that it calls",
+		Long:              endpointsHelp,
 		Example:           "  weir endpoints -n shop deploy/web cart",
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: o.completeArguments,

@@ -20,7 +20,7 @@ func inboundCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:               "inbound POD",
 		Short:             "Show the rule in force on each port of a pod, and which policy gave each field",
-		Long:              "Show who may call each port of a pod and for what, and its bound and rate limits, as the InboundPolicies and the chart give them together.",
+		Long:              inboundHelp,
 		Example:           "  weir inbound -n shop deploy/search",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: o.completeArguments,

@@ -21,10 +21,9 @@ import (
 
 func injectCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "inject FILE...",
-		Short: "Print manifests with their pods as the webhook would change them",
-		Long: "Print manifests with their pods as the webhook would change them, with the installed settings.\n" +
-			"It changes nothing in the cluster. The file - is standard input.",
+		Use:     "inject FILE...",
+		Short:   "Print manifests with their pods as the webhook would change them",
+		Long:    injectHelp,
 		Example: "  weir inject -n shop web.yaml\n  kubectl get deployment web -o yaml | weir inject -",
 	}
 	files := cmd.Flags().StringArrayP("filename", "f", nil, "A `FILE`, as kubectl takes it")

@@ -86,12 +86,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "weir",
-		Short: "See what the Weir service mesh is doing",
-		Long: `See what the Weir service mesh is doing. The cluster is chosen as kubectl chooses it.
-
-Exit codes: 0 success, 1 an error, 2 a mistake on the command line,
-3 the command found a problem, 4 the cluster refused your credentials or rights.`,
+		Use:           "weir",
+		Short:         "See what the Weir service mesh is doing",
+		Long:          weirHelp,
 		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,

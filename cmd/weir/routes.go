@@ -22,11 +22,9 @@ import (
 func routesCommand(o *options) *cobra.Command {
 	s := &sampler{options: o, choosers: "--from and -l"}
 	cmd := &cobra.Command{
-		Use:   "routes SERVICE",
-		Short: "Show the rate, success and latency of a Service by route, rule and backend",
-		Long: "Show the rate, success and latency of a Service by route, rule and backend, and any rule that is slower than the others.\n" +
-			"SERVICE is NAME or NAMESPACE/NAME, with or without :PORT. Routes are applied by callers, so it reads the sidecars\n" +
-			"of every namespace twice, an interval apart. It needs no Prometheus.",
+		Use:               "routes SERVICE",
+		Short:             "Show the rate, success and latency of a Service by route, rule and backend",
+		Long:              routesHelp,
 		Example:           "  weir routes -n shop cart\n  weir routes shop/cart:80 --from storefront --watch",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: o.completeService,

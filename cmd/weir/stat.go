@@ -24,10 +24,9 @@ import (
 func statCommand(o *options) *cobra.Command {
 	s := &sampler{options: o, choosers: "-n, -A and -l"}
 	cmd := &cobra.Command{
-		Use:   "stat",
-		Short: "Show the rate, success and latency of each service that the namespace's pods call",
-		Long: "Show the rate, success and latency of each service that the namespace's pods call, and any pod that is slower than its peers.\n" +
-			"It reads their sidecars' metrics twice, an interval apart, and needs no Prometheus.",
+		Use:               "stat",
+		Short:             "Show the rate, success and latency of each service that the namespace's pods call",
+		Long:              statHelp,
 		Example:           "  weir stat -n shop --watch\n  weir stat -n shop --pods -l app=cart",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

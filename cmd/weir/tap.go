@@ -20,10 +20,9 @@ import (
 
 func tapCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "tap POD",
-		Short: "Show a pod's exchanges as they end",
-		Long: "Show a pod's exchanges as they end, until interrupted. It shows no bodies, headers or queries.\n" +
-			"A tap that cannot keep up loses events, and says how many; it never slows the traffic.",
+		Use:               "tap POD",
+		Short:             "Show a pod's exchanges as they end",
+		Long:              tapHelp,
 		Example:           "  weir tap -n shop deploy/web --service cart --slower 200ms\n  weir tap -n shop deploy/web --failed -o json",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: o.completeArguments,

@@ -21,6 +21,7 @@ func versionCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "version",
 		Short:             "Print the version of this tool, and the images of the controller and the sidecars",
+		Long:              versionHelp,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

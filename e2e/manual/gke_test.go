@@ -20,7 +20,7 @@ import (
 // example returns the first fenced block on the page of platforms that holds a text.
 func example(t *testing.T, text string) string {
 	t.Helper()
-	path := filepath.Join(root, "docs/platforms.md")
+	path := filepath.Join(root, "docs/reference/platforms.md")
 	p := parsePage(path, read(t, path))
 	for _, block := range nodes[*ast.FencedCodeBlock](p.tree) {
 		if content := string(block.Lines().Value(p.source)); strings.Contains(content, text) {

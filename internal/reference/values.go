@@ -16,8 +16,9 @@ import (
 // value is a key of values.yaml. The file is read down to its deepest comments.
 type value struct {
 	path, comment string
-	// preset is the default, and is empty for a group of values.
+	// preset is the default as Markdown, and is empty for a group or a value that only the schema has.
 	preset string
+	group  bool
 	schema *schema
 }
 
@@ -56,10 +57,11 @@ func valuesOf(prefix string, group *yaml.Node, s *schema) (values []value, _ err
 			return nil, fmt.Errorf("values.schema.json lacks %s", v.path)
 		}
 		if !slices.ContainsFunc(node.Content, func(n *yaml.Node) bool { return n.HeadComment != "" }) {
-			v.preset = flow(node)
+			v.preset = section.Code(flow(node))
 			values = append(values, v)
 			continue
 		}
+		v.group = true
 		members, err := valuesOf(v.path+".", node, v.schema)
 		if err != nil {
 			return nil, err
@@ -97,21 +99,31 @@ func flow(n *yaml.Node) string {
 }
 
 // seeDocs is how a comment points to a page, which the reference makes a link.
-var seeDocs = regexp.MustCompile(`See\s+docs/((?:\w+/)?([\w-]+\.md)(#[\w-]+)?)`)
+var seeDocs = regexp.MustCompile(`See\s+docs/(\w+/([\w-]+)\.md(#[\w-]+)?)`)
 
+// valueTable has the first paragraph of each value's comment, the choices and bounds of its
+// schema, and the page that it points to. A group has no row.
 func valueTable() (section.Table, error) {
-	t := section.Table{Columns: []string{"Value", "Takes", "Default", "Meaning"}}
+	t := section.Table{Columns: []string{"Value", "Default", "Meaning"}}
 	values, err := readValues()
 	for _, v := range values {
-		meaning := seeDocs.ReplaceAllString(v.comment, "See [$2](../$1)")
-		switch {
-		case v.comment == "":
+		if v.comment == "" {
 			return t, fmt.Errorf("%s has no comment in values.yaml", v.path)
-		case v.preset == "":
-			t.Add(v.path, "**"+section.Code(v.path)+"**", "", "", meaning)
-		default:
-			t.Add(v.path, section.Code(v.path), v.schema.summary(), section.Code(v.preset), meaning)
 		}
+		if v.group {
+			continue
+		}
+		meaning, _, _ := strings.Cut(v.comment, "\n\n")
+		if slices.ContainsFunc(v.schema.Enum, func(choice string) bool { return !strings.Contains(meaning, choice) }) {
+			meaning += " One of " + v.schema.summary() + "."
+		}
+		if v.schema.Minimum != "" && v.schema.Maximum != "" {
+			meaning += bounds(v.schema.Minimum, v.schema.Maximum, " From %s.")
+		}
+		if page := seeDocs.FindStringSubmatch(v.comment); page != nil {
+			meaning += fmt.Sprintf(" See [%s](../%s).", page[2], page[1])
+		}
+		t.Add(v.path, section.Code(v.path), v.preset, meaning)
 	}
 	return t, err
 }

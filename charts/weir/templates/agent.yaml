@@ -76,7 +76,10 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
-          # See docs/agent.md#privileges.
+          # SYS_PTRACE opens the network namespace of another user's process, SYS_ADMIN enters it, and
+          # NET_ADMIN installs the rules. Kubernetes lets only user 0 keep capabilities. The default AppArmor
+          # and SELinux profiles forbid looking at the node's processes; the test cluster has neither system.
+          # See docs/reference/platforms.md#privileges.
           securityContext:
             runAsUser: 0
             runAsGroup: 0

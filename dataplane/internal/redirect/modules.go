@@ -13,7 +13,8 @@ import (
 
 // The kernel modules that the rules can do without.
 const (
-	// fibModule tells them exactly which addresses are the pod's own.
+	// fibModule tells them exactly which addresses are the pod's own. Without it, a pod's new address answers
+	// its first caller a second late, or not at all if the pod's own NAT changes it, and one that has left the pod is not forwarded.
 	fibModule = "nft_fib_inet"
 	// socketModule lets them refuse a caller of a port on which nothing listens.
 	socketModule = "nft_socket"

@@ -40,7 +40,7 @@ func (a *agent) tryKernel() ([]string, error) {
 	case len(required) > 0:
 		return nil, fmt.Errorf("the kernel lacks modules that the rules need: %s", strings.Join(required, ", "))
 	case len(degraded) > 0:
-		a.Log.Warn("The kernel lacks optional modules, so pods differ more from unmeshed ones; see docs/agent.md", "modules", degraded)
+		a.Log.Warn("The kernel lacks optional modules, so pods differ more from unmeshed ones; see docs/reference/platforms.md#kernel-modules", "modules", degraded)
 	}
 	return degraded, nil
 }

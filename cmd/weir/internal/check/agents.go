@@ -65,14 +65,14 @@ func (c *checker) redirectedPods(ctx context.Context, mode inject.RedirectMode) 
 	}
 	if mode == inject.NodeAgent {
 		c.run(ctx, "No pod waits for its redirect rules", Failed, each(ofAgent, longWaiting),
-			"Mend that node's agent, or see its log. For a pod in a sandboxed runtime, see docs/agent.md#sandboxed-runtimes.")
+			"Mend that node's agent, or see its log. For a pod in a sandboxed runtime, see docs/reference/platforms.md#sandboxed-runtimes.")
 	} else {
 		c.run(ctx, "No pod depends on a node agent", Failed, each(ofAgent, func(*corev1.Pod) string { return "was injected in the mode NodeAgent" }),
 			"With no agent, it cannot start, nor start again after a reboot. Set the chart's agent.keep until it is replaced. "+
 				"A rollout replaces neither a Job's pod nor a StatefulSet's that waits: delete those.")
 	}
 	c.run(ctx, "No pod has failed to install its own rules", Failed, each(selfInstalling, failedInstall),
-		"See docs/agent.md#the-kernel for what the node's kernel needs.")
+		"See docs/reference/platforms.md#kernel-modules for what the node's kernel needs.")
 }
 
 // failedInstall passes on the last words of a weir-init of the mode InitContainer, which name what its kernel lacks.
@@ -120,7 +120,7 @@ type agentSurvey struct {
 func (c *checker) agents(ctx context.Context) {
 	s := &agentSurvey{checker: c}
 	status := c.run(ctx, "Each node's agent is ready", Failed, s.survey,
-		fmt.Sprintf("Meshed pods wait on such a node. See docs/agent.md, and: kubectl -n %s describe daemonset/%s; kubectl -n %[1]s logs POD", c.System, mesh.Agent))
+		fmt.Sprintf("Meshed pods wait on such a node. See docs/reference/platforms.md#the-node-agent, and: kubectl -n %s describe daemonset/%s; kubectl -n %[1]s logs POD", c.System, mesh.Agent))
 	c.results[len(c.results)-1].Passed = s.served
 	if status == Unknown {
 		return
@@ -131,7 +131,7 @@ func (c *checker) agents(ctx context.Context) {
 	c.run(ctx, "No Linux node is left without an agent", Warning, found(s.excluded),
 		"Keep meshed pods off such a node, or change the chart's agent.nodeSelector and agent.tolerations.")
 	c.run(ctx, "No ready agent lacks a kernel module", Warning, found(s.degraded),
-		"The rules work, but tell an application less: see docs/agent.md#the-kernel. Install the modules, and delete that node's agent pod.")
+		"The rules work, but tell an application less: see docs/reference/platforms.md#kernel-modules. Install the modules, and delete that node's agent pod.")
 	c.run(ctx, "Each ready agent is of the installed release", Warning, found(s.outdated),
 		"Nodes that are down hold up the DaemonSet's rollout. Raise the chart's agent.maxUnavailable above their number.")
 }

@@ -19,7 +19,7 @@ import (
 // A sidecar then sees only the pod that the plugin chose, and cannot balance.
 func (c *checker) platform(ctx context.Context) {
 	c.run(ctx, "The network plugin leaves balancing to sidecars", Failed, c.socketBalancing,
-		"Until that is changed, each connection stays with one pod. See docs/platforms.md.")
+		"Until that is changed, each connection stays with one pod. See docs/reference/platforms.md#cilium-and-calico.")
 }
 
 // socketBalancing starts from the plugins' pods, because their settings outlive them.
