@@ -217,7 +217,7 @@ func (h *Head) HTTP2Fields(scratch *[]http2.Field, edits []Edit) []http2.Field {
 	s, fields, hasHost := summarize(edits), (*scratch)[:0], false
 	for _, f := range h.Fields {
 		switch {
-		case s.removes && removesField(edits, f.Name):
+		case s.removes && Removes(edits, f.Name):
 			continue
 		case s.host != nil && (f.Name == ":authority" || f.Name == "host"):
 			f.Value, hasHost = s.host.field.Value, true
@@ -240,7 +240,8 @@ func (h *Head) HTTP2Fields(scratch *[]http2.Field, edits []Edit) []http2.Field {
 	return fields
 }
 
-func removesField(edits []Edit, name string) bool {
+// Removes reports whether edits take out, or replace, the fields of a name in lower case.
+func Removes(edits []Edit, name string) bool {
 	for i := range edits {
 		if e := &edits[i]; e.kind == remove && e.field.Name == name || e.kind == removeAlike && http1.LooseName(e.field.Name).Names(name) {
 			return true

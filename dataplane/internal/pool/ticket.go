@@ -7,46 +7,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/internal/list"
-	"github.com/weirmesh/weir/endpoints"
 )
-
-// Kind is what a ticket needs of a connection.
-type Kind uint8
-
-// The kinds of ticket.
-const (
-	Exclusive Kind = iota // an HTTP/1.1 connection to itself
-	Pipelined             // a place among pipelineDepth on an HTTP/1.1 connection
-	Stream                // a stream on an HTTP/2 connection
-	Tunnel                // a place among maxTunnels, and a connection that is no part of the pool
-	Upgrade               // as Exclusive, and a place among maxTunnels in case it becomes one
-	kinds
-)
-
-// OfLink is the kind of link that serves it.
-func (k Kind) OfLink() Kind {
-	if k == Upgrade {
-		return Exclusive
-	}
-	return k
-}
-
-func (k Kind) mayTunnel() bool { return k == Tunnel || k == Upgrade }
-
-type protocol uint8
-
-const (
-	http1 protocol = iota
-	http2
-	protocols
-)
-
-func (k Kind) protocol() protocol {
-	if k == Stream {
-		return http2
-	}
-	return http1
-}
 
 type ticketState uint8
 
@@ -206,55 +167,6 @@ func (t *Ticket) LeaveQueue(now time.Duration) bool {
 	return true
 }
 
-// Abandon marks a granted ticket's request as one that nobody waits for. It
-// still counts as load. With [endpoints.AbandonAuto] it reports whether the
-// endpoint may be told, which it may for a fifth of its slots.
-func (t *Ticket) Abandon(mode endpoints.Abandon) (mayCancel bool) {
-	h, pl := t.host, t.host.pool
-	pl.mu.Lock()
-	defer pl.unlock()
-	if t.state == working {
-		t.state = draining
-		t.link.change(func() { t.link.abandoned++ })
-		h.refresh()
-	}
-	slots, already := pl.bound(t.Kind), h.cancelled
-	if bound := pl.maxRequests(); bound > 0 {
-		slots, already = bound, pl.cancelled
-	}
-	if mode == endpoints.AbandonAuto && t.state == draining && already < slots/5 {
-		t.state = cancelled
-		h.countCancelled(+1)
-	}
-	return t.state == cancelled
-}
-
-// Resume undoes a plain drain, for a half-closed caller whose reply has come.
-func (t *Ticket) Resume() {
-	t.host.pool.mu.Lock()
-	defer t.host.pool.unlock()
-	t.stopDraining()
-	t.state = working
-	t.host.refresh()
-}
-
-// HoldSlot keeps an abandoned ticket's slot after its connection or stream has
-// ended, because the endpoint may still be working. The slot counts against
-// the bound until [Ticket.Release], but no longer as load. Call it before
-// [Link.Closed].
-func (t *Ticket) HoldSlot(now time.Duration) {
-	h, link := t.host, t.link
-	h.pool.mu.Lock()
-	defer h.pool.unlock()
-	if t.Kind != Stream {
-		h.slotsWithoutLink++
-		link.change(func() { link.state = gone })
-	}
-	h.applyOutcome(t, now, health.Unknown)
-	t.leaveLink(now)
-	link.rest(now)
-}
-
 // Release frees a granted ticket's slot. If its link is left without users it
 // goes idle, so call [Link.Closed] or [Link.Retire] first if it must not.
 // Acquiring the ticket again is a retry, which prefers another endpoint.
@@ -314,13 +226,4 @@ func (t *Ticket) leaveLink(now time.Duration) {
 	})
 	t.link = nil
 	t.host.load.Active--
-}
-
-func (t *Ticket) stopDraining() {
-	if t.state != working {
-		t.link.change(func() { t.link.abandoned-- })
-	}
-	if t.state == cancelled {
-		t.host.countCancelled(-1)
-	}
 }

@@ -3,6 +3,7 @@ package stage
 import (
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/list"
+	"github.com/weirmesh/weir/dataplane/internal/message"
 	"github.com/weirmesh/weir/dataplane/internal/observe"
 	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/route"
@@ -115,6 +116,16 @@ func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 		r.beginCopies(peer, &head, uploading)
 	}
 	r.Handle(exchange.Event{Kind: exchange.Begin})
+}
+
+// RequestEdits are those for the head of the attempt that is being sent, and must be asked for once
+// for each. They last until the next call on the loop.
+func (r *Request) RequestEdits() []message.Edit {
+	if !r.x.Record.Trace.Sampled {
+		return r.Decision.RequestEdits
+	}
+	head := r.x.Replay.Head()
+	return r.worker.Observer.Propagate(&r.x.Record, &head, r.Decision.RequestEdits)
 }
 
 // Handle gives the exchange an event, and any that follow from carrying out its actions.

@@ -7,11 +7,8 @@
 package stage
 
 import (
-	"errors"
 	"math/rand/v2"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/list"
@@ -20,10 +17,6 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/upstream"
 	"github.com/weirmesh/weir/netpoll"
 )
-
-// lingerTime is how long a caller that may still be sending gets to read its
-// last reply before the connection is reset (RFC 9112 §9.6).
-const lingerTime = 5 * time.Second
 
 // Limits are the proxy's own, as opposed to a service's.
 type Limits struct {
@@ -72,50 +65,3 @@ func (w *Worker) RecordUnfinished() {
 
 // ShuttingDown reports whether [Worker.BeginShutdown] was called.
 func (w *Worker) ShuttingDown() bool { return w.closing }
-
-// CloseGently ends a caller's connection in stages, so that it gets what was written
-// even if it is still sending.
-func CloseGently(socket *netpoll.Conn) {
-	if socket.ReadErr() == nil {
-		socket.Linger(lingerTime)
-	}
-	socket.Close()
-}
-
-// LimitLeftovers gives a connection a deadline for taking what is left of another's input, once that
-// other's peer has gone. A reset says EPIPE if the peer had ended its data before. That was a clean
-// close, unless the reset was for data of ours, which is more than the one byte that a FIN counts as.
-func LimitLeftovers(from, to *netpoll.Conn) {
-	if err := from.WriteErr(); errors.Is(err, unix.EPIPE) && from.Unacknowledged() <= 1 {
-		to.LimitStall(netpoll.ClosedStallLimit)
-	} else if err != nil {
-		to.LimitStall(netpoll.ResetStallLimit)
-	}
-}
-
-// HeadTimer limits the time from the first byte of a caller's head to its last. The zero
-// value is stopped, and takes no memory of its own until a head comes in pieces.
-type HeadTimer struct{ timer *netpoll.Timer }
-
-// HeadReader is a caller's handler.
-type HeadReader interface {
-	netpoll.Owner
-	HeadTimedOut()
-}
-
-// Start does nothing if the timer is running.
-func (t *HeadTimer) Start(w *Worker, caller HeadReader, firstByte time.Duration) {
-	if t.timer == nil {
-		t.timer = w.Loop.NewTimerFor(caller, caller.HeadTimedOut)
-	}
-	if !t.timer.Active() && w.Limits.HeadTimeout > 0 {
-		t.timer.Set(firstByte + w.Limits.HeadTimeout)
-	}
-}
-
-// Stop follows the end of a head, or of the connection.
-func (t *HeadTimer) Stop() {
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-}
