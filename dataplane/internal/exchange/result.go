@@ -52,7 +52,7 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 	case x.metIdleClose(e):
 		return pool.Result{Stale: true}
 	case x.state < Sent && (cause == fault.ConnectTimeout || cause == fault.HandshakeTimeout):
-		if x.stalled() || e.Fault.Starved { // a dial that it has joined may be older than the attempt
+		if x.proxyStalled() || e.Fault.ProxyStalled { // a dial that it has joined may be older than the attempt
 			return pool.Result{}
 		}
 		return pool.Result{Outcome: health.SlowDial, Cause: cause, Since: x.grantedAt}
@@ -90,8 +90,8 @@ func (x *Exchange) owedSince() time.Duration {
 	return x.movedAt
 }
 
-// stalled reports that the proxy itself may be why there is no answer.
-func (x *Exchange) stalled() bool { return x.link.StalledAt > x.owedSince() }
+// proxyStalled reports that the proxy itself may be why there is no answer.
+func (x *Exchange) proxyStalled() bool { return x.link.StalledAt > x.owedSince() }
 
 // noteOverdue counts an attempt that goes on towards its endpoint's ejection.
 func (x *Exchange) noteOverdue() {
@@ -100,14 +100,14 @@ func (x *Exchange) noteOverdue() {
 		outcome = health.SlowDial
 	}
 	x.overdue = true
-	if !already && !x.stalled() {
+	if !already && !x.proxyStalled() {
 		x.logHealth(x.ticket.Overdue(x.now, x.owedSince(), outcome))
 	}
 }
 
 // blameSlowness counts a timeout against an endpoint that had the whole request.
 func (x *Exchange) blameSlowness() {
-	if x.state == Sent && x.ticket.HasSlot() && !x.uploading && !x.stalled() {
+	if x.state == Sent && x.ticket.HasSlot() && !x.uploading && !x.proxyStalled() {
 		x.result = pool.Result{Outcome: health.Timeout, Cause: fault.RequestTimeout, Latency: x.now - x.sentAt, Since: x.owedSince()}
 		x.report()
 	}

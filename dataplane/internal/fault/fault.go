@@ -142,8 +142,8 @@ func (c Cause) IsOfCertificate() bool { return causes[c].proxy == "tls_certifica
 // Fault is one failure.
 type Fault struct { //nolint:errname // Error is its explanation; it is passed by value and never as an error
 	Cause Cause
-	// Starved is for a timeout during which the proxy itself was kept from running. It says nothing of the endpoint.
-	Starved bool
+	// ProxyStalled is for a timeout during which the proxy itself was kept from running. It says nothing of the endpoint.
+	ProxyStalled bool
 	// Detail is optional. It must be printable ASCII of the proxy's own, never
 	// text from traffic, because it goes into a header.
 	Detail string

@@ -22,22 +22,22 @@ func (c *call) admit(to *route.Route) {
 		c.begin(to)
 		return
 	}
-	from.greet()
+	from.sendFirstSettings()
 	from.deferred.PushBack(&c.deferredNode, c)
 	if !from.deferTimer.Active() {
 		from.deferTimer.Set(c.server.now() + settingsWait)
 	}
-	c.regulate()
+	c.updateWindows()
 }
 
 func (c *call) isDeferred() bool { return c.deferredNode.Listed() }
 
 func (c *call) begin(to *route.Route) {
-	c.regulate()
+	c.updateWindows()
 	c.r.Decide(c.from.peer, to)
 	c.r.Start(c.from.peer, pool.Demand{Kind: pool.Stream}, !c.uploaded)
 	if from := c.from; from != nil && c.r.Queued() { // its wait may be long, and there are endpoints
-		from.greet()
+		from.sendFirstSettings()
 	}
 }
 

@@ -106,7 +106,7 @@ func (c *caller) takePreface() *http2.Error {
 // watchHead limits the time from a head's first byte to its last.
 func (c *caller) watchHead() {
 	rest := c.socket.Input()
-	inHead := !c.greeted || c.block.open() || len(rest) > 0 && (len(rest) < http2.HeaderSize || http2.Type(rest[3]) != http2.Data)
+	inHead := !c.gotSettings || c.block.open() || len(rest) > 0 && (len(rest) < http2.HeaderSize || http2.Type(rest[3]) != http2.Data)
 	if inHead {
 		c.headTimer.Start(c.server.worker, c, c.server.now())
 	} else {
@@ -136,7 +136,7 @@ func (c *caller) unknownStream(id uint32, h *headerList) (err *http2.Error) {
 		return c.spend(1)
 	}
 	c.lastServed = id
-	if !c.hasGreeted() { // the request is to find out for itself
+	if !c.sentSettings() { // the request is to find out for itself
 		c.endProbe()
 		c.outage = false
 		c.closeTimer.Stop()
@@ -151,7 +151,7 @@ func (c *caller) unknownStream(id uint32, h *headerList) (err *http2.Error) {
 
 func (c *caller) settingsChanged() {}
 
-func (c *caller) starved(bool) {}
+func (c *caller) setWindowExhausted(bool) {}
 
 // goneAway is no news: a client's GOAWAY is about pushed streams, and there are none.
 func (c *caller) goneAway(uint32) {}
@@ -174,7 +174,7 @@ func (c *caller) streamClosed() {
 }
 
 func (c *caller) writeGoAway(lastStream uint32, why *http2.Error) {
-	c.greet()
+	c.sendFirstSettings()
 	c.socket.Write(http2.AppendGoAway(c.server.outgoing, lastStream, why))
 }
 

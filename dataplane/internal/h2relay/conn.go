@@ -20,8 +20,8 @@ type role interface {
 	unknownStream(id uint32, h *headerList) *http2.Error
 	// settingsChanged follows each SETTINGS of the peer's.
 	settingsChanged()
-	// starved says that the connection's send window has shut, or opened again.
-	starved(bool)
+	// setWindowExhausted says that the connection's send window has shut, or opened again.
+	setWindowExhausted(bool)
 	// answered says that the peer has acknowledged a PING or a SETTINGS.
 	answered(t http2.Type, payload []byte)
 	// passPingOn asks the other side for a sign of life, and reports false if there is nobody to ask.
@@ -65,10 +65,10 @@ type conn struct {
 
 	keepalive
 
-	greeting []http2.Setting // ours, until it has been sent
-	owedAcks int             // for SETTINGS that came before that
-	greeted  bool            // the peer's first SETTINGS has come
-	closed   bool
+	firstSettings []http2.Setting // ours, until they have been sent
+	owedAcks      int             // for SETTINGS that came before that
+	gotSettings   bool            // the peer's first SETTINGS has come
+	closed        bool
 }
 
 func newConn(s *Server, socket *netpoll.Conn, r role, owner netpoll.Owner) conn {
@@ -78,26 +78,27 @@ func newConn(s *Server, socket *netpoll.Conn, r role, owner netpoll.Owner) conn 
 	}
 }
 
-// open readies the connection and our greeting, which goes with [conn.greet] or ahead of any other frame.
+// open readies the connection and our first SETTINGS, which go with [conn.sendFirstSettings] or ahead of any other frame.
 func (c *conn) open(settings ...http2.Setting) {
 	c.openTables()
 	c.socket.SetReadLimit(http2.HeaderSize + http2.MaxPayload)
-	c.initialWindow, c.initialWindowAt, c.greeting = c.server.affordableInitialWindow(0), c.server.now(), settings
+	c.initialWindow, c.initialWindowAt, c.firstSettings = c.server.affordableInitialWindow(0), c.server.now(), settings
 	if c.initialWindow < http2.DefaultWindow {
 		c.formerWindow = http2.DefaultWindow
-		c.greeting = append(c.greeting, initialWindowSetting(c.initialWindow))
-		c.greet()
+		c.firstSettings = append(c.firstSettings, initialWindowSetting(c.initialWindow))
+		c.sendFirstSettings()
 	}
 }
 
-func (c *conn) hasGreeted() bool { return c.greeting == nil }
+// sentSettings reports that our first SETTINGS have gone (RFC 9113 §3.4). For a caller they wait: see readiness.go.
+func (c *conn) sentSettings() bool { return c.firstSettings == nil }
 
-func (c *conn) greet() {
-	if c.hasGreeted() {
+func (c *conn) sendFirstSettings() {
+	if c.sentSettings() {
 		return
 	}
-	settings := c.greeting
-	c.greeting = nil
+	settings := c.firstSettings
+	c.firstSettings = nil
 	c.writeSettings(settings...)
 	c.writeNumber(http2.WindowUpdate, 0, connectionWindow-http2.DefaultWindow)
 	for range c.owedAcks {
@@ -132,13 +133,13 @@ func (c *conn) resetAbove(last uint32, code http2.Code) {
 }
 
 func (c *conn) write(t http2.Type, flags http2.Flags, stream uint32, payload []byte) {
-	c.greet()
+	c.sendFirstSettings()
 	c.socket.Write(http2.AppendHeader(c.server.outgoing, t, flags, stream, len(payload)))
 	c.socket.Write(payload)
 }
 
 func (c *conn) writeNumber(t http2.Type, stream uint32, n int) {
-	c.greet()
+	c.sendFirstSettings()
 	c.socket.Write(http2.AppendNumber(c.server.outgoing, t, stream, uint32(n)))
 }
 
@@ -176,7 +177,7 @@ func (c *conn) progress() *http2.Error {
 
 func (c *conn) handle(f *http2.Frame) *http2.Error {
 	switch {
-	case !c.greeted && (f.Type != http2.Settings || f.Has(http2.Ack)):
+	case !c.gotSettings && (f.Type != http2.Settings || f.Has(http2.Ack)):
 		return http2.Violation("the first frame is not SETTINGS")
 	case c.block.open() != (f.Type == http2.Continuation), c.block.open() && f.Stream != c.block.stream:
 		return http2.Violation("a header block and its CONTINUATION frames are not in one run")
@@ -209,7 +210,7 @@ func (c *conn) handle(f *http2.Frame) *http2.Error {
 func (c *conn) handleStreamFrame(f *http2.Frame) *http2.Error {
 	if f.Stream == 0 {
 		if c.sendWindow == 0 {
-			c.role.starved(false)
+			c.role.setWindowExhausted(false)
 		}
 		c.sendWindow += int(f.Number())
 		if c.sendWindow > http2.MaxWindow {
@@ -264,12 +265,12 @@ func (c *conn) takeSettings(f *http2.Frame) *http2.Error {
 			return err
 		}
 	}
-	if c.hasGreeted() {
+	if c.sentSettings() {
 		c.write(http2.Settings, http2.Ack, 0, nil)
 	} else {
 		c.owedAcks++
 	}
-	c.greeted = true
+	c.gotSettings = true
 	c.role.settingsChanged()
 	return nil
 }

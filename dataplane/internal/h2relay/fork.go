@@ -33,6 +33,6 @@ func (c *call) Copy() (*stage.Request, pool.Demand) {
 func (c *call) Succeed() *stage.Request {
 	next := c.fork()
 	c.caller.moveTo(&next.caller)
-	next.regulate()
+	next.updateWindows()
 	return &next.r
 }

@@ -30,7 +30,7 @@ type keepalive struct {
 func (c *conn) takePing(payload []byte) {
 	c.pings = append(c.pings, [8]byte(payload))
 	held := len(c.pings) <= maxHeldPings
-	if held && c.hasGreeted() {
+	if held && c.sentSettings() {
 		held = c.trafficAt == 0 || c.server.now()-c.trafficAt > recentTraffic
 		if held {
 			held = c.role.passPingOn()
@@ -41,9 +41,9 @@ func (c *conn) takePing(payload []byte) {
 	}
 }
 
-// answerPings greets first, which answers them too, and so must not happen inside the loop.
+// answerPings begins with our first SETTINGS, which answers them too, and so must not happen inside the loop.
 func (c *conn) answerPings() {
-	c.greet()
+	c.sendFirstSettings()
 	for i := range c.pings {
 		c.write(http2.Ping, http2.Ack, 0, c.pings[i][:])
 	}

@@ -67,8 +67,8 @@ func (s *Server) floodedWithFields() bool {
 	return pool.Exhausted() && s.fieldBytes > max(pool.Limit()/8, 2*s.worker.Limits.MaxHeadBytes)
 }
 
-// regulate gives both peers what window is due, and reserves the memory for it.
-func (c *call) regulate() {
+// updateWindows gives both peers what window is due, and reserves the memory for it.
+func (c *call) updateWindows() {
 	if !c.r.Replay().Whole() {
 		c.trailers.release(c.server)
 	}

@@ -44,7 +44,7 @@ func (c *caller) join(e *session, private bool) {
 		c.offerConnect()
 	}
 	c.wasReady = true
-	c.greet()
+	c.sendFirstSettings()
 }
 
 // offerConnect is for when an endpoint has offered extended CONNECT, or may. Some clients heed only the first SETTINGS.
@@ -53,15 +53,15 @@ func (c *caller) offerConnect() {
 		return
 	}
 	c.offersConnect = true
-	if offer := (http2.Setting{ID: http2.EnableConnectProtocol, Value: 1}); c.hasGreeted() {
+	if offer := (http2.Setting{ID: http2.EnableConnectProtocol, Value: 1}); c.sentSettings() {
 		c.writeSettings(offer)
 	} else {
-		c.greeting = append(c.greeting, offer)
+		c.firstSettings = append(c.firstSettings, offer)
 	}
 }
 
-// lose follows an endpoint's GOAWAY, failure or removal.
-func (e *session) lose() {
+// markLost follows an endpoint's GOAWAY, failure or removal.
+func (e *session) markLost() {
 	if c := e.caller; c != nil && !e.lost {
 		c.lostSession, c.lostUnused = true, c.lostUnused || e.lastID == 0
 		c.socket.Wake()
@@ -92,10 +92,10 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	c.lostSession, c.lostUnused, c.needsProbe = false, false, false
 	switch {
 	case c.peer.Destination.HasRules():
-		if pinged || c.outage || c.probe != nil || !c.hasGreeted() {
+		if pinged || c.outage || c.probe != nil || !c.sentSettings() {
 			c.readyWithoutProbe()
 		}
-	case c.outage && c.hasGreeted():
+	case c.outage && c.sentSettings():
 		c.announceClose()
 	case c.outage && c.peer.TakesVerdicts:
 		c.close()
@@ -107,7 +107,7 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	case lost && (to.Pinned || unused && !c.hasSession()):
 		c.announceClose()
 	case c.probe != nil:
-	case pinged, lost && !c.hasSession(), !c.hasGreeted() && len(c.streams) == 0:
+	case pinged, lost && !c.hasSession(), !c.sentSettings() && len(c.streams) == 0:
 		c.startProbe(to)
 	}
 }
@@ -183,9 +183,9 @@ func (p *probe) Cancel() {}
 // Ready implements [stage.Relay]. A link's news goes to its session instead.
 func (p *probe) Ready() {}
 
-// turnAway is for a request that was not sent, because no endpoint takes a connection. If the
-// caller can act on that as on a failed dial of its own, turnAway has it do so and reports true.
-func (c *call) turnAway() bool {
+// refuseAsFailedDial is for a request that was not sent, because no endpoint takes a connection. If the
+// caller can act on that as on a failed dial of its own, refuseAsFailedDial has it do so and reports true.
+func (c *call) refuseAsFailedDial() bool {
 	from, pinned := c.from, c.r.Decision.Route.Pinned
 	switch {
 	case from.peer.TakesVerdicts, c.r.Decision.Rule != nil:

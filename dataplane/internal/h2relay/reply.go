@@ -21,7 +21,7 @@ func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 	c := (*call)(l)
 	c.r.Handle(exchange.Event{Kind: exchange.ReplyBegan})
 	if h.tooLarge() {
-		c.lose(fault.Fault{Cause: fault.ReplyHeadTooLarge}, false)
+		c.failStream(fault.Fault{Cause: fault.ReplyHeadTooLarge}, false)
 		return nil
 	}
 	if c.final {
@@ -113,7 +113,7 @@ func (c *call) takeTrailers(h *headerList) *http2.Error {
 	} else if !h.endStream {
 		return c.endpoint.fail(http2.Violation("trailers that do not end the stream"))
 	} else if c.caller.queued.Len() > 0 && !c.server.mayHoldTrailers(h) {
-		c.lose(fault.Fault{Cause: fault.OutOfResources, Detail: errNoRoomForTrailers.Reason}, false)
+		c.failStream(fault.Fault{Cause: fault.OutOfResources, Detail: errNoRoomForTrailers.Reason}, false)
 		return nil
 	}
 	c.endReply(h.fields)
@@ -169,13 +169,13 @@ func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 	case code == http2.Cancel && c.protocol == message.GRPC:
 		c.r.Handle(exchange.Event{Kind: exchange.DeadlinePassed, Fault: f})
 	default: // servers say with these three that the caller or its deadline was at fault
-		c.lose(f, code != http2.NoError && code != http2.Cancel && code != http2.ProtocolError)
+		c.failStream(f, code != http2.NoError && code != http2.Cancel && code != http2.ProtocolError)
 	}
 	return nil
 }
 
 func (l *fromEndpoint) broke(err *http2.Error) {
-	(*call)(l).lose(fault.Fault{Cause: fault.BadReply, Detail: err.Reason}, true)
+	(*call)(l).failStream(fault.Fault{Cause: fault.BadReply, Detail: err.Reason}, true)
 }
 
 func (l *fromEndpoint) flushed() {
@@ -184,8 +184,8 @@ func (l *fromEndpoint) flushed() {
 	c.review()
 }
 
-// lose ends an attempt whose stream has failed on a link that is sound.
-func (c *call) lose(f fault.Fault, blame bool) {
+// failStream ends an attempt whose stream has failed on a link that is sound.
+func (c *call) failStream(f fault.Fault, blame bool) {
 	c.sent = false
 	c.endpoint.reset(http2.Cancel)
 	c.r.Handle(exchange.Event{Kind: exchange.StreamFailed, Fault: f, Blame: blame})
@@ -200,12 +200,12 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 		c.limitFlush()
 		return
 	case refusal.Unsent && f.Cause.IsOutage():
-		answered = c.turnAway()
+		answered = c.refuseAsFailedDial()
 	}
 	if !answered {
 		c.answerWith(&refusal, c.r.Traffic())
 		c.limitFlush()
-		c.regulate() // for a reply that is to be drained
+		c.updateWindows() // for a reply that is to be drained
 	}
 	if from := c.from; f.Cause == fault.OutOfResources && len(from.streams) == 0 && from.closing != goneAway { // its descriptor is needed
 		from.stopTaking()

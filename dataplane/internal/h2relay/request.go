@@ -16,9 +16,9 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// hastyReset is how soon after its HEADERS a reset counts towards a flood.
+// rapidReset is how soon after its HEADERS a reset counts towards a flood.
 // A caller that means its requests waits longer for them.
-const hastyReset = 5 * time.Millisecond
+const rapidReset = 5 * time.Millisecond
 
 // call is the [stage.Relay] of a stream. This file moves the request, and
 // reply.go the reply. It outlives its exchange while its caller has some of
@@ -155,7 +155,7 @@ func (c *call) Send() exchange.Event {
 		c.endpoint.sendHeaders(c.trailers.Fields, true)
 	}
 	replay.Limit(0)
-	c.regulate()
+	c.updateWindows()
 	return exchange.Event{}
 }
 
@@ -222,12 +222,12 @@ func (c *call) review() {
 	case c.isDeferred() && c.uploaded:
 		c.beginDeferred()
 	default:
-		c.regulate()
+		c.updateWindows()
 	}
 }
 
 // young reports a call that its caller can hardly have waited for.
-func (c *call) young() bool { return !c.final && c.server.now()-c.started < hastyReset }
+func (c *call) young() bool { return !c.final && c.server.now()-c.started < rapidReset }
 
 // fromCaller is a call as the listener of its caller's stream.
 type fromCaller call
@@ -244,7 +244,7 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 		c.review()
 		return nil
 	}
-	if len(payload) > 0 && !c.young() { // or a byte of DATA would pay for a hasty reset
+	if len(payload) > 0 && !c.young() { // or a byte of DATA would pay for a rapid reset
 		c.from.budget.Earn()
 	}
 	if c.isDeferred() && c.caller.window < 0 && c.server.buffers().Scarce() {

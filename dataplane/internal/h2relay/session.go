@@ -35,7 +35,7 @@ type session struct {
 	caller     *caller // whose alone it is, or nil
 	callerNode list.Node[session]
 	askedAt    time.Duration // see [session.ask]
-	lost       bool          // see [session.lose]
+	lost       bool          // see [session.markLost]
 
 	blockedBy   *caller // see [session.blocker]
 	blockedNode list.Node[session]
@@ -50,7 +50,7 @@ func (s *Server) openSession(link *upstream.Conn) upstream.Session {
 	link.Socket.Write([]byte(http2.Preface))
 	e.conn = newConn(s, link.Socket, e, link)
 	e.open(http2.Setting{ID: http2.EnablePush}, s.listLimit())
-	e.greet()
+	e.sendFirstSettings()
 	return e
 }
 
@@ -64,13 +64,13 @@ func (e *session) Ready() {
 	}
 	switch readErr := e.socket.ReadErr(); {
 	case e.closed:
-	case err != nil && !e.greeted:
+	case err != nil && !e.gotSettings:
 		e.fail(fault.Fault{Cause: fault.BadReply, Detail: "it does not speak HTTP/2"})
 	case err != nil && errors.Is(err, errHugeList): // a nil pointer would be searched too
 		e.fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case err != nil:
 		e.fail(fault.Fault{Cause: fault.BadReply, Detail: err.Reason})
-	case readErr != nil && !e.greeted && e.link.Meshed(): // as its sidecar does if the application is away
+	case readErr != nil && !e.gotSettings && e.link.Meshed(): // as its sidecar does if the application is away
 		e.fail(fault.Fault{Cause: fault.ConnectRefused})
 	case readErr != nil && e.blockedBy == nil:
 		e.fail(fault.Fault{Cause: fault.ConnectionLost})
@@ -83,14 +83,14 @@ func (e *session) Ready() {
 }
 
 func (e *session) fail(f fault.Fault) {
-	e.lose()
+	e.markLost()
 	e.link.Fail(f)
 }
 
 // Close implements [upstream.Session].
 func (e *session) Close() {
 	if e.caller != nil && e.link.Link().Removed() {
-		e.lose()
+		e.markLost()
 	}
 	e.leaveCaller()
 	e.timer.Stop()
@@ -167,9 +167,9 @@ func (e *session) settingsChanged() {
 	e.link.SetMaxStreams(e.limits.Streams)
 }
 
-// starved keeps other callers away from an upload that is not being read. Go's
+// setWindowExhausted keeps other callers away from an upload that is not being read. Go's
 // server, for one, lets a single stream take all of the connection's window.
-func (e *session) starved(is bool) { e.link.Link().SetStarved(is) }
+func (e *session) setWindowExhausted(is bool) { e.link.Link().SetWindowExhausted(is) }
 
 func (e *session) answered(t http2.Type, _ []byte) {
 	if t == http2.Ping {
@@ -186,7 +186,7 @@ func (e *session) streamClosed() {
 // goneAway lets the streams that the endpoint has taken finish. It has not
 // looked at the rest, so they can go elsewhere (RFC 9113 §6.8).
 func (e *session) goneAway(lastStream uint32) {
-	e.lose()
+	e.markLost()
 	e.link.Retire()
 	e.resetAbove(lastStream, http2.RefusedStream)
 }

@@ -172,7 +172,7 @@ func (s *stream) writeData(rest []byte) (n int) {
 	s.sendWindow -= n
 	c.sendWindow -= n
 	if c.sendWindow == 0 && n > 0 {
-		c.role.starved(true)
+		c.role.setWindowExhausted(true)
 	}
 	return n
 }

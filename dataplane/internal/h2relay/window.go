@@ -96,7 +96,7 @@ func (s *stream) topUp(held *buffer.Buffer) {
 }
 
 func (c *conn) writeSettings(settings ...http2.Setting) {
-	c.greet()
+	c.sendFirstSettings()
 	c.unacknowledged++
 	c.socket.Write(http2.AppendSettings(c.server.outgoing, settings...))
 }
@@ -171,5 +171,5 @@ func (c *conn) settingsAcknowledged() {
 	}
 }
 
-func (l *fromCaller) windowChanged()   { (*call)(l).regulate() }
-func (l *fromEndpoint) windowChanged() { (*call)(l).regulate() }
+func (l *fromCaller) windowChanged()   { (*call)(l).updateWindows() }
+func (l *fromEndpoint) windowChanged() { (*call)(l).updateWindows() }

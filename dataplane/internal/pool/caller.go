@@ -110,10 +110,10 @@ func (held *heldLinks) first(h *host) *Link {
 	return held.links[h]
 }
 
-// sessionWithRoom is an HTTP/2 link to h that is in use and can take a stream. A
-// starved one is the last resort.
+// sessionWithRoom is an HTTP/2 link to h that is in use and can take a stream. One
+// whose window is exhausted is the last resort.
 func (held *heldLinks) sessionWithRoom(h *host) (found *Link) {
-	for l := held.links[h]; l != nil && (found == nil || found.starved); l = l.nextHeld {
+	for l := held.links[h]; l != nil && (found == nil || found.windowExhausted); l = l.nextHeld {
 		if l.kind == Stream && (l.state == dialing || l.state == active) && l.hasRoom() {
 			found = l
 		}

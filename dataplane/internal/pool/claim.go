@@ -65,7 +65,7 @@ func (h *host) linkFor(t *Ticket, now time.Duration, fresh bool) *Link {
 	busy := h.busyLink(t, p, now)
 	// A pipelined request joins one that was sent in this same turn, which saves
 	// a write. It queues behind older ones only as a last resort.
-	if busy != nil && !fresh && !busy.starved && (t.Kind == Stream || busy.since == now) {
+	if busy != nil && !fresh && !busy.windowExhausted && (t.Kind == Stream || busy.since == now) {
 		return busy
 	}
 	if link := h.idleLink(t.Loop, t, p, now); link != nil && !fresh {

@@ -41,14 +41,14 @@ type Link struct {
 	node     list.Node[Link] // in its loop's idle or shared list
 	loop     int
 
-	state      linkState
-	kind       Kind
-	retired    bool // takes no more requests
-	starved    bool // see [Link.SetStarved]
-	moving     bool // on its way to another loop
-	users      int
-	abandoned  int // those of the users that are draining
-	maxStreams int
+	state           linkState
+	kind            Kind
+	retired         bool // takes no more requests
+	windowExhausted bool // see [Link.SetWindowExhausted]
+	moving          bool // on its way to another loop
+	users           int
+	abandoned       int // those of the users that are draining
+	maxStreams      int
 
 	holder     *heldLinks // of the one caller that may use it, or nil
 	nextHeld   *Link      // to the same host, in those
@@ -151,7 +151,7 @@ func (l *Link) setListed(on *list.List[Link], delta int) {
 	switch {
 	case delta < 0:
 		l.node.Remove()
-	case l.starved && l.state != idle:
+	case l.windowExhausted && l.state != idle:
 		on.PushFront(&l.node, l)
 	default:
 		on.PushBack(&l.node, l)
@@ -246,15 +246,15 @@ func (l *Link) SetMaxStreams(now time.Duration, n int) {
 	l.host.settle(now)
 }
 
-// SetStarved records whether an HTTP/2 peer takes no more data on the whole
+// SetWindowExhausted records whether an HTTP/2 peer takes no more data on the whole
 // connection. Such a link gets new streams only as a last resort.
-func (l *Link) SetStarved(starved bool) {
+func (l *Link) SetWindowExhausted(exhausted bool) {
 	l.host.pool.mu.Lock()
 	defer l.host.pool.unlock()
 	if l.state == idle { // which keeps its place in the order of expiry
-		l.starved = starved
+		l.windowExhausted = exhausted
 	} else {
-		l.change(func() { l.starved = starved })
+		l.change(func() { l.windowExhausted = exhausted })
 	}
 }
 

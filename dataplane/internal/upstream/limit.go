@@ -39,17 +39,17 @@ func (l *stepLimit) allow(timeout time.Duration) {
 	l.timer.Set(l.from + timeout)
 }
 
-// starved reports that the step's time may have been the proxy's own.
-func (l *stepLimit) starved() bool { return l.loop.StalledAt() > l.from }
+// proxyStalled reports that the step's time may have been the proxy's own.
+func (l *stepLimit) proxyStalled() bool { return l.loop.StalledAt() > l.from }
 
 // explain completes the fault of a step that has timed out.
 func (l *stepLimit) explain(f fault.Fault) fault.Fault {
-	f.Starved = l.starved()
+	f.ProxyStalled = l.proxyStalled()
 	return f
 }
 
 func (l *stepLimit) fired() {
-	if l.starved() && !l.extended {
+	if l.proxyStalled() && !l.extended {
 		l.extended = true
 		l.allow(l.timeout)
 	} else {
