@@ -28,8 +28,8 @@ const (
 	prefacePause = time.Second
 	// helloPause is how long a ClientHello may take, which allows for a lost segment.
 	helloPause = time.Second
-	// refusedPause is how long a caller that would be refused in plaintext may be silent.
-	refusedPause = 10 * time.Second
+	// unadmittedPause is how long a caller that would be refused in plaintext may be silent.
+	unadmittedPause = 10 * time.Second
 )
 
 // detection is the state of [Caller.Detect].
@@ -140,7 +140,7 @@ func (c *Caller) deadline(finding detect.Finding) (when time.Duration, limited b
 	case c.seen == 0 && c.endpointSpoke():
 		return c.began + prefacePause, true
 	case c.seen == 0 && c.Peer.Refusal != fault.None:
-		return c.began + refusedPause, true
+		return c.began + unadmittedPause, true
 	case c.seen == 0:
 		return c.began + refusalPause, c.Tunnel != nil && c.Tunnel.Failure() != fault.None
 	case finding == detect.Likely:

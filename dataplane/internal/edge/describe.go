@@ -73,7 +73,7 @@ func (c clock) inbound(e *callerEntry, secured bool) debugapi.InboundEdge {
 	if e.holders > 0 {
 		shown.LastSeen = c.wall
 	}
-	if counts.openOnTrial.Load() > 0 {
+	if counts.openWouldRefuse.Load() > 0 {
 		shown.LastAudited = c.wall
 	} else if shown.Audited > 0 {
 		shown.LastAudited = c.at(time.Duration(counts.lastAudited.Load()))

@@ -47,7 +47,7 @@ type callerCounts struct {
 	usage
 	denied, failed, audited atomic.Uint64
 	lastAudited             atomic.Int64  // a [time.Duration]
-	openOnTrial             atomic.Int32  // the open connections that the audit list would refuse
+	openWouldRefuse         atomic.Int32  // the open connections that the audit list would refuse
 	protocols               atomic.Uint32 // a bit for each [message.Protocol]
 	address                 netip.Addr    // the latest
 	denials                 denials
@@ -116,14 +116,14 @@ type Visit struct {
 	// AccessPolicies and RatePolicies name the InboundPolicies that are behind its refusals.
 	AccessPolicies, RatePolicies string
 
-	table    *Table
-	callers  *callers
-	edge     *callerEntry
-	series   *series
-	admitted bool
-	onTrial  bool
-	heard    uint8 // as [callerCounts.protocols]
-	protocol message.Protocol
+	table       *Table
+	callers     *callers
+	edge        *callerEntry
+	series      *series
+	admitted    bool
+	wouldRefuse bool
+	heard       uint8 // as [callerCounts.protocols]
+	protocol    message.Protocol
 	// ahead is a refusal that has been counted, and that its next exchange is yet to get.
 	ahead fault.Cause
 }
@@ -149,7 +149,7 @@ func (t *Table) Visit(from Caller, port uint16, now time.Duration) *Visit {
 
 // End says that the connection has closed. It must be called once.
 func (v *Visit) End(now time.Duration) {
-	v.SetOnTrial(false, now)
+	v.SetWouldRefuse(false, now)
 	v.table.mu.Lock()
 	defer v.table.mu.Unlock()
 	if v.admitted {
@@ -187,15 +187,15 @@ func (v *Visit) Audit(now time.Duration) {
 	v.edge.counts.audited.Add(1)
 }
 
-// SetOnTrial says whether the audit list would refuse the whole connection. That counts once, but is news for as long as it holds.
-func (v *Visit) SetOnTrial(onTrial bool, now time.Duration) {
-	if counts := &v.edge.counts; onTrial && !v.onTrial {
-		counts.openOnTrial.Add(1)
-	} else if !onTrial && v.onTrial {
+// SetWouldRefuse says whether the audit list would refuse the whole connection. That counts once, but is news for as long as it holds.
+func (v *Visit) SetWouldRefuse(wouldRefuse bool, now time.Duration) {
+	if counts := &v.edge.counts; wouldRefuse && !v.wouldRefuse {
+		counts.openWouldRefuse.Add(1)
+	} else if !wouldRefuse && v.wouldRefuse {
 		counts.lastAudited.Store(int64(now))
-		counts.openOnTrial.Add(-1)
+		counts.openWouldRefuse.Add(-1)
 	}
-	v.onTrial = onTrial
+	v.wouldRefuse = wouldRefuse
 }
 
 // Heard notes what the caller speaks.

@@ -30,7 +30,7 @@ import (
 // stopped, the exchange is [HoldingSlot] until timeouts.drain. A timeout counts as gone, under onTimeout.
 
 func (x *Exchange) timedOut(f fault.Fault) {
-	if x.hadItsTime(f.Cause) {
+	if x.timeoutBlamesEndpoint(f.Cause) {
 		x.blameSlowness()
 	}
 	if f.Cause == fault.AttemptTimeout {

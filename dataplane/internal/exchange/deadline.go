@@ -7,8 +7,8 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 )
 
-// Patience is the least time after which a reply is overdue.
-const Patience = time.Second
+// MinOverdue is the least time after which a reply is overdue.
+const MinOverdue = time.Second
 
 // Deadline is when [TimerFired] is next due, if ever. An earlier one does no harm.
 func (x *Exchange) Deadline() (when time.Duration, ever bool) {
@@ -29,7 +29,7 @@ func (x *Exchange) overdueAt() (when time.Duration, ever bool) {
 		return 0, false
 	}
 	usual, compared := x.ticket.UsualLatency()
-	return x.movedAt + max(Patience, 4*usual), compared
+	return x.movedAt + max(MinOverdue, 4*usual), compared
 }
 
 // nextDeadline is the first limit that the exchange would run into as it
@@ -77,8 +77,8 @@ func (x *Exchange) requestTimeout() time.Duration {
 	return *cmp.Or(x.rule.Timeouts.Request, &x.policy.Timeouts.Request)
 }
 
-// hadItsTime reports that a timeout says something of the endpoint. That of a request
+// timeoutBlamesEndpoint reports that a timeout says something of the endpoint. That of a request
 // which used up its time in the queue does not.
-func (x *Exchange) hadItsTime(cause fault.Cause) bool {
+func (x *Exchange) timeoutBlamesEndpoint(cause fault.Cause) bool {
 	return cause == fault.AttemptTimeout || cause != fault.Stalled && cause != fault.QueueTimeout && x.now-x.sentAt >= x.requestTimeout()/2
 }

@@ -136,7 +136,7 @@ const (
 
 	Attach     // join [Exchange.Link], and pass on the event that this gives
 	BeginAgain // pass on [Begin]
-	HandOver   // leave this attempt to drain, and give the caller to an exchange that retries: [Exchange.Succeed]
+	HandOver   // leave this attempt to drain, and give the caller to an exchange that retries: [Exchange.PrepareSuccessor]
 	Finish     // it is over
 
 	// One of these answers ReplyHead, and is the relay's to carry out.

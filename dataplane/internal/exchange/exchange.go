@@ -119,11 +119,11 @@ func (x *Exchange) PrepareCopy(d *route.Decision, protocol message.Protocol, dem
 	x.Record.Copy, x.Record.Dialled, x.Record.Rule = true, x.Record.Backend, nil
 }
 
-// Succeed is [Exchange.Prepare] for the action [HandOver]. It takes the earlier exchange's request,
+// PrepareSuccessor is [Exchange.Prepare] for the action [HandOver]. It takes the earlier exchange's request,
 // and is in state [Delayed]. [HandedOver] must follow for the earlier one.
-func (x *Exchange) Succeed(earlier *Exchange) {
+func (x *Exchange) PrepareSuccessor(earlier *Exchange) {
 	x.Replay, earlier.Replay = earlier.Replay, x.Replay
-	x.ticket.Succeed(&earlier.ticket)
+	x.ticket.Inherit(&earlier.ticket)
 	x.request = earlier.request
 	x.addWait()
 	x.attempt = attempt{}

@@ -63,8 +63,8 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 	}
 }
 
-// hastyCaller is a wait that says nothing of any endpoint.
-const hastyCaller = 20 * time.Millisecond
+// negligibleWait is a wait that says nothing of any endpoint.
+const negligibleWait = 20 * time.Millisecond
 
 // noteUnanswered tells the pool how long a request has waited in vain for its endpoint's
 // connection or reply. One that hangs gives no other sign, and would look ever better as
@@ -77,7 +77,7 @@ func (x *Exchange) noteUnanswered() {
 	if !x.isTunnel() && (x.state == Connecting || !x.uploading) {
 		x.ticket.Unanswered(x.now, waited)
 	}
-	if usual, _ := x.ticket.UsualLatency(); waited >= max(hastyCaller, 2*usual) {
+	if usual, _ := x.ticket.UsualLatency(); waited >= max(negligibleWait, 2*usual) {
 		x.noteOverdue()
 	}
 }

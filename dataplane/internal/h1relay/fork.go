@@ -17,8 +17,8 @@ func (c *call) Copy() (*stage.Request, pool.Demand) {
 	return &next.r, pool.Demand{Kind: pool.Exclusive, Unsafe: c.unsafe()}
 }
 
-// Succeed implements [stage.HTTPRelay].
-func (c *call) Succeed() *stage.Request {
+// Successor implements [stage.HTTPRelay].
+func (c *call) Successor() *stage.Request {
 	next := c.server.newCall(nil)
 	next.messages = c.messages
 	next.attempt = attempt{}

@@ -29,8 +29,8 @@ func (c *call) Copy() (*stage.Request, pool.Demand) {
 	return &next.r, pool.Demand{Kind: pool.Stream}
 }
 
-// Succeed implements [stage.HTTPRelay].
-func (c *call) Succeed() *stage.Request {
+// Successor implements [stage.HTTPRelay].
+func (c *call) Successor() *stage.Request {
 	next := c.fork()
 	c.caller.moveTo(&next.caller)
 	next.updateWindows()

@@ -167,7 +167,7 @@ func (s *Set) stickyFor(t *Ticket) *member {
 
 // hasOtherThan reports whether there is a healthy endpoint outside avoid.
 func (s *Set) hasOtherThan(avoid []*host) bool {
-	untried := len(s.members) - s.unwell
+	untried := len(s.members) - s.unhealthy
 	for i, h := range avoid {
 		if s.members[h.endpoint] != nil && h.health.State() == health.Healthy && !slices.Contains(avoid[:i], h) {
 			untried--
@@ -185,5 +185,5 @@ func (s *Set) HasRoomToSpare(kind Kind) bool {
 	}
 	pl.mu.Lock()
 	defer pl.unlock()
-	return 2*(pl.requests+1) <= pl.bound(kind)*max(len(s.members)-s.unwell, 1)
+	return 2*(pl.requests+1) <= pl.bound(kind)*max(len(s.members)-s.unhealthy, 1)
 }

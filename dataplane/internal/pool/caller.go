@@ -11,8 +11,8 @@ import (
 type Caller struct {
 	// Isolated has the caller share no link with any other, whatever the policy.
 	Isolated bool
-	// Pools marks a sidecar, which keeps its connection after its own callers have gone.
-	Pools bool
+	// Sidecar marks another pod's, which keeps its connection after its own callers have gone.
+	Sidecar bool
 	// OnEndpointClose is set for a pinned caller: see pinned.go. It is called on any
 	// goroutine with the pool locked, and may only post to a loop.
 	OnEndpointClose func(request uint32)

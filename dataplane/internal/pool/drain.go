@@ -64,5 +64,5 @@ func (t *Ticket) HoldSlot(now time.Duration) {
 	}
 	h.applyOutcome(t, now, health.Unknown)
 	t.leaveLink(now)
-	link.rest(now)
+	link.idleIfUnused(now)
 }

@@ -24,7 +24,7 @@ func (h *host) applyOutcome(t *Ticket, now time.Duration, o health.Outcome) {
 				h.health.EndTrial(p, now, pl.rng, o)
 			}
 		})
-	case deserved && h.spare():
+	case deserved && h.ejectable():
 		pl.counts.Ejections++
 		h.changeHealth(func() { h.health.Eject(p, now, pl.rng) })
 		h.evictIdle(0)
@@ -34,12 +34,12 @@ func (h *host) applyOutcome(t *Ticket, now time.Duration, o health.Outcome) {
 	h.settle(now)
 }
 
-// spare reports whether every address that balances over the host can do without it.
-func (h *host) spare() bool {
+// ejectable reports whether every address that balances over the host can do without it.
+func (h *host) ejectable() bool {
 	balanced := false
 	for _, m := range h.members {
 		if s := m.set; len(s.members) > 1 {
-			if s.unwell >= s.mayEject() {
+			if s.unhealthy >= s.mayEject() {
 				return false
 			}
 			balanced = true
@@ -71,16 +71,16 @@ func (h *host) changeHealth(edit func()) {
 	}
 	for _, m := range h.members {
 		if healthy := h.health.State() == health.Healthy; healthy && !wasHealthy {
-			m.set.unwell--
+			m.set.unhealthy--
 		} else if wasHealthy && !healthy {
-			m.set.unwell++
+			m.set.unhealthy++
 		}
 		m.refresh()
 	}
 }
 
-// unwellHosts is a copy of the list, which changing a host's health reorders.
-func (pl *Pool) unwellHosts() []*host {
+// unhealthyHosts is a copy of the list, which changing a host's health reorders.
+func (pl *Pool) unhealthyHosts() []*host {
 	hosts := make([]*host, 0, pl.ejected.Len())
 	for h := pl.ejected.Front(); h != nil; h = h.ejectedNode.Next() {
 		hosts = append(hosts, h)
@@ -91,7 +91,7 @@ func (pl *Pool) unwellHosts() []*host {
 // startProbing runs when a request arrives, so ejection needs no timer.
 func (pl *Pool) startProbing(now time.Duration) {
 	pl.nextTrial = math.MaxInt64
-	for _, h := range pl.unwellHosts() {
+	for _, h := range pl.unhealthyHosts() {
 		switch {
 		case h.health.State() != health.Ejected:
 		case now >= h.health.Until():
@@ -119,7 +119,7 @@ func (h *host) claimTrial(t *Ticket, now time.Duration) bool {
 // claimEarlyTrial is for a request that has failed on every healthy endpoint.
 // An ejected one may have recovered, and is then the better bet.
 func (s *Set) claimEarlyTrial(t *Ticket, now time.Duration) bool {
-	for h := s.pool.ejected.Front(); h != nil && s.unwell > 0; h = h.ejectedNode.Next() {
+	for h := s.pool.ejected.Front(); h != nil && s.unhealthy > 0; h = h.ejectedNode.Next() {
 		if s.members[h.endpoint] == nil {
 			continue
 		}
@@ -133,11 +133,11 @@ func (s *Set) claimEarlyTrial(t *Ticket, now time.Duration) bool {
 
 // readmitExcess restores maxPercent after the set has shrunk or the policy changed.
 func (s *Set) readmitExcess(now time.Duration) {
-	if s.unwell <= s.mayEject() {
+	if s.unhealthy <= s.mayEject() {
 		return
 	}
-	for _, h := range s.pool.unwellHosts() {
-		if s.members[h.endpoint] != nil && s.unwell > s.mayEject() {
+	for _, h := range s.pool.unhealthyHosts() {
+		if s.members[h.endpoint] != nil && s.unhealthy > s.mayEject() {
 			h.changeHealth(func() { h.health.Readmit(now) })
 			h.settle(now)
 		}

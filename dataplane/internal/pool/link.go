@@ -181,9 +181,9 @@ func (l *Link) evict() {
 	l.owner.Evict()
 }
 
-// rest makes a link that has lost its last user idle, or evicts it. Waiters get
+// idleIfUnused makes a link that has lost its last user idle, or evicts it. Waiters get
 // their chance before maxIdle is applied, so even maxIdle 0 wastes no dial.
-func (l *Link) rest(now time.Duration) {
+func (l *Link) idleIfUnused(now time.Duration) {
 	h, p := l.host, &l.host.pool.Policy().Pool
 	if l.state != active || l.users > 0 {
 		h.settle(now)
@@ -206,7 +206,7 @@ func (l *Link) update(now time.Duration, edit func()) {
 	defer l.host.pool.unlock()
 	if l.state == dialing || l.state == active {
 		l.change(edit)
-		l.rest(now)
+		l.idleIfUnused(now)
 	}
 }
 
@@ -282,7 +282,7 @@ func (l *Link) Adopt(now time.Duration) bool {
 		return false
 	}
 	l.change(func() { l.state, l.kind = active, Exclusive })
-	l.rest(now)
+	l.idleIfUnused(now)
 	return true
 }
 

@@ -14,14 +14,14 @@ import (
 // Set is the endpoints that one address leads to: all the ready ones for
 // a cluster IP, and one for a pod IP.
 type Set struct {
-	pool    *Pool
-	members map[endpoints.Endpoint]*member
-	unwell  int                       // members that are ejected or probing
-	trials  list.List[member]         // those that wait for a trial request
-	open    [kinds]balance.Set[*host] // those that have room, by kind of ticket
-	ranking balance.Ranking[*member]  // all of them, or none: see [Set.ranked]
-	queues  [lanes]queue
-	waiting int
+	pool      *Pool
+	members   map[endpoints.Endpoint]*member
+	unhealthy int                       // members that are ejected or probing
+	trials    list.List[member]         // those that wait for a trial request
+	open      [kinds]balance.Set[*host] // those that have room, by kind of ticket
+	ranking   balance.Ranking[*member]  // all of them, or none: see [Set.ranked]
+	queues    [lanes]queue
+	waiting   int
 	// identities counts the meshed members of each.
 	identities map[string]int
 
@@ -154,7 +154,7 @@ func (s *Set) add(e endpoints.Endpoint, origin *endpoints.Service, now time.Dura
 	}
 	h.members = append(h.members, m)
 	if h.health.State() != health.Healthy {
-		s.unwell++
+		s.unhealthy++
 	}
 	m.refresh()
 }
@@ -174,7 +174,7 @@ func (s *Set) remove(m *member, now time.Duration) {
 	}
 	m.trialNode.Remove()
 	if h.health.State() != health.Healthy {
-		s.unwell--
+		s.unhealthy--
 	}
 	if s.sticky == m {
 		s.sticky = nil

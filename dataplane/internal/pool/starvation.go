@@ -37,10 +37,10 @@ func (h *host) evictForStarved(now time.Duration) {
 	var recent *Link
 	evicted := false
 	for l := range h.idleOf(clean, suspect, held) {
-		// A caller that is a pool itself stays when its own callers have gone.
+		// A sidecar stays when its own callers have gone.
 		// One that has gone on to another link may be waiting there, behind the caller that waits here.
 		switch c := l.lastCaller; {
-		case c != nil && !c.closed.Load() && !c.Pools && c.Requests() == l.lastSerial:
+		case c != nil && !c.closed.Load() && !c.Sidecar && c.Requests() == l.lastSerial:
 		case now-l.since >= StarvationDelay/2:
 			l.evict()
 			evicted = true
@@ -60,7 +60,7 @@ func (t *Ticket) retireIfStarving() {
 	switch l, h := t.link, t.host; {
 	case !l.used: // a new link has been answered
 		h.starving = false
-	case h.starving && (t.serial == 1 || t.caller.Pools):
+	case h.starving && (t.serial == 1 || t.caller.Sidecar):
 		l.retired, h.starving = true, false
 	}
 }

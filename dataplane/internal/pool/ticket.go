@@ -186,14 +186,14 @@ func (t *Ticket) Release(now time.Duration) {
 	h.countSlot(t.Kind, -1)
 	t.endAttempt()
 	if link != nil {
-		link.rest(now)
+		link.idleIfUnused(now)
 	} else {
 		h.settle(now)
 	}
 }
 
-// Succeed readies t for the retry of an earlier ticket's request, while that keeps its slot.
-func (t *Ticket) Succeed(earlier *Ticket) {
+// Inherit readies t for the retry of an earlier ticket's request, while that keeps its slot.
+func (t *Ticket) Inherit(earlier *Ticket) {
 	notify := t.Notify
 	earlier.host.pool.mu.Lock()
 	*t = *earlier

@@ -19,7 +19,7 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 	if actions.Has(exchange.Send) {
 		r.user.EndStandby()
 		r.offset = r.conn.Socket.Written()
-		if r.x.Kind() != pool.Tunnel { // which may have been dialled on spec
+		if r.x.Kind() != pool.Tunnel { // which may have been dialled speculatively
 			r.conn.AwaitReply()
 		}
 		*next = r.relay.Send()
@@ -53,10 +53,10 @@ func (r *Request) perform(actions exchange.Actions, next *exchange.Event) {
 }
 
 func (r *Request) handOver() {
-	next := r.httpRelay().Succeed()
+	next := r.httpRelay().Successor()
 	r.worker.Loop.Involve(next.user.Owner)
 	next.Decision = r.Decision
-	next.x.Succeed(&r.x)
+	next.x.PrepareSuccessor(&r.x)
 	next.x.Record.Trace.Attempt = 0 // which stays with the attempt that drains
 	next.listIfWatched()
 	next.setTimer()

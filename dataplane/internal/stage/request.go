@@ -35,8 +35,8 @@ type HTTPRelay interface {
 	Relay
 	// Copy makes one that has no caller, or returns nil if the request cannot do without.
 	Copy() (*Request, pool.Demand)
-	// Succeed makes one that takes the caller.
-	Succeed() *Request
+	// Successor makes one that takes the caller.
+	Successor() *Request
 }
 
 // Request runs one exchange at a time for a [Relay].
@@ -105,7 +105,7 @@ func (r *Request) Decide(peer *route.Peer, to *route.Route) {
 func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 	head := r.x.Replay.Head()
 	demand.Key = r.Decision.Key
-	// A tunnel that is dialled on spec must not count as a request of a caller that shares links.
+	// A tunnel that is dialled speculatively must not count as a request of a caller that shares links.
 	if demand.Kind != pool.Tunnel || peer.Caller.Isolated {
 		demand.Caller = &peer.Caller
 	}
@@ -176,7 +176,7 @@ func (r *Request) setTimer() {
 	switch when, ever := r.x.Deadline(); {
 	case ever && (!r.timer.Active() || when < r.timer.When()):
 		r.timer.Set(when)
-	case !ever && r.timer.When() > r.worker.Loop.Now()+exchange.Patience:
+	case !ever && r.timer.When() > r.worker.Loop.Now()+exchange.MinOverdue:
 		r.timer.Stop()
 	}
 }

@@ -84,7 +84,7 @@ func (t *Balanced) establish() exchange.Event {
 	t.traffic.Counts[stats.Tunnels]++
 	t.record = t.r.WatchTunnel()
 	t.record.Opened(t.caller, t.upstream)
-	if !spent(t.caller) { // or nobody waits for the endpoint, as after a sidecar's dial on spec
+	if !inputEnded(t.caller) { // or nobody waits for the endpoint, as after a sidecar's speculative dial
 		t.r.Upstream().AwaitReply()
 	}
 	t.caller.Wake()

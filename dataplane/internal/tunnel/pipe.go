@@ -49,8 +49,8 @@ func (p *pipe) pump() (ended bool) {
 	case wasReset(p.upstream):
 		p.record.Closed(exchange.Broken)
 		p.caller.Reset()
-	case spent(p.caller) && (spent(p.upstream) || p.caller.WriteErr() != nil):
-	case spent(p.upstream) && p.upstream.WriteErr() != nil:
+	case inputEnded(p.caller) && (inputEnded(p.upstream) || p.caller.WriteErr() != nil):
+	case inputEnded(p.upstream) && p.upstream.WriteErr() != nil:
 	default:
 		return false
 	}
@@ -73,17 +73,17 @@ func forward(from, to *netpoll.Conn, count *uint64) (moved uint64) {
 			from.SpliceTo(to, count)
 		}
 	}
-	if spent(from) && !wasReset(from) {
+	if inputEnded(from) && !wasReset(from) {
 		to.CloseWrite()
 	}
 	stage.LimitLeftovers(from, to)
 	return moved
 }
 
-// spent reports that all that c will ever receive has been passed on.
-func spent(c *netpoll.Conn) bool { return c.ReadErr() != nil && len(c.Input()) == 0 }
+// inputEnded reports that all that c will ever receive has been passed on.
+func inputEnded(c *netpoll.Conn) bool { return c.ReadErr() != nil && len(c.Input()) == 0 }
 
-func wasReset(c *netpoll.Conn) bool { return spent(c) && !errors.Is(c.ReadErr(), io.EOF) }
+func wasReset(c *netpoll.Conn) bool { return inputEnded(c) && !errors.Is(c.ReadErr(), io.EOF) }
 
 // joined is a tunnel that has no request.
 type joined struct {

@@ -65,8 +65,8 @@ type Session interface {
 
 func (c *Conn) now() time.Duration { return c.dialer.loop.Now() }
 
-// settleOn makes the connection one of d's loop.
-func (c *Conn) settleOn(d *Dialer) { c.dialer, c.timer = d, d.loop.NewTimerFor(c, c.timerFired) }
+// setDialer makes the connection one of d's loop.
+func (c *Conn) setDialer(d *Dialer) { c.dialer, c.timer = d, d.loop.NewTimerFor(c, c.timerFired) }
 
 // Link is the pool's entry for it.
 func (c *Conn) Link() *pool.Link { return c.link }
@@ -96,9 +96,9 @@ func (c *Conn) Ready() {
 	}
 }
 
-// rest follows the release of the last exchange's slot. The timer is set about
+// becomeIdle follows the release of the last exchange's slot. The timer is set about
 // once a second, and not for each request.
-func (c *Conn) rest() {
+func (c *Conn) becomeIdle() {
 	if c.state != open {
 		return
 	}
@@ -202,7 +202,7 @@ func (c *Conn) Close() {
 	if c.state != closed {
 		c.closeSocket()
 		c.link.Closed(c.now())
-		c.turnAwayBeyond(0)
+		c.reassignBeyond(0)
 	}
 }
 
@@ -269,7 +269,7 @@ func (c *Conn) MoveTo(d *Dialer, arrived func()) {
 			c.Session.Leave()
 		}
 		c.Socket.MoveTo(d.loop, func() {
-			c.settleOn(d)
+			c.setDialer(d)
 			if c.Session != nil {
 				c.Session.Join(d.loop.Index())
 			}

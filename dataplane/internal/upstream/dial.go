@@ -82,7 +82,7 @@ func (d *Dialer) Dial(t Target, owner DialOwner) (*Dial, fault.Fault) {
 	if t.TLS != nil {
 		dial.setPreparing(true)
 		dial.limit.allow(t.handshake)
-		dial.handshake = d.Handshakes.Client(d.loop, dial, t.TLS, dial.helloReady, dial.shookHands)
+		dial.handshake = d.Handshakes.Client(d.loop, dial, t.TLS, dial.helloReady, dial.handshakeDone)
 		if dial.handshake == nil {
 			f.Cause = fault.OutOfResources
 		}
@@ -185,7 +185,7 @@ func (d *Dial) connected() {
 	}
 }
 
-func (d *Dial) shookHands(state *tls.ConnectionState, err error) {
+func (d *Dial) handshakeDone(state *tls.ConnectionState, err error) {
 	if err != nil {
 		d.fail(d.dialer.handshakeFault(d.target.Backend, d.target.Address, err))
 		return

@@ -31,8 +31,8 @@ type handshake struct {
 	waiters list.List[streamDial]
 }
 
-// shakeHands returns nil with a fault.
-func (s *sidecar) shakeHands(t *streamTarget) (*handshake, fault.Fault) {
+// startHandshake returns nil with a fault.
+func (s *sidecar) startHandshake(t *streamTarget) (*handshake, fault.Fault) {
 	d := s.dialer
 	h := &handshake{sidecar: s, target: *t, trust: d.Identity.Trust(), stale: staleHandshake << min(len(s.handshakes), maxTrunks)}
 	config := d.Identity.ClientConfig(t.endpoint.Identity, t.protocol)
@@ -60,7 +60,7 @@ func (h *handshake) takes(t *streamTarget) bool {
 		stale = staleConnect
 	}
 	since, _ := h.dial.review()
-	return !h.sidecar.sole && h.target.timeouts == t.timeouts && h.now()-since < stale
+	return !h.sidecar.noTrunks && h.target.timeouts == t.timeouts && h.now()-since < stale
 }
 
 func (h *handshake) join(d *streamDial) {
@@ -98,8 +98,8 @@ func (h *handshake) Dialed(f fault.Fault) {
 		return
 	}
 	h.trust.Establish(h.dial.session)
-	s.sole = h.dial.session.NegotiatedProtocol != secure.TrunkName
-	if s.sole {
+	s.noTrunks = h.dial.session.NegotiatedProtocol != secure.TrunkName
+	if s.noTrunks {
 		h.end()
 		h.handOver()
 		s.dropIfUnused()

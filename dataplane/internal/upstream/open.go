@@ -39,7 +39,7 @@ func (d *Dialer) Own(link *pool.Link, kind pool.Kind, backend *route.Backend) *C
 		return c
 	}
 	c := &Conn{backend: backend, link: link, kind: kind}
-	c.settleOn(d)
+	c.setDialer(d)
 	link.SetOwner(c)
 	d.loop.Involve(c)
 	replaced, _ := link.TakeReplaced().(*Conn)
@@ -142,8 +142,8 @@ func (c *Conn) connected(room int) {
 	c.timer.Stop()
 	c.link.Connected(c.now(), c.openedAt)
 	if c.users.Len() == 0 {
-		c.rest()
+		c.becomeIdle()
 	}
-	c.turnAwayBeyond(room)
+	c.reassignBeyond(room)
 	c.tellAll(exchange.Event{Kind: exchange.Connected})
 }

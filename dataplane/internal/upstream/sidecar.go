@@ -41,7 +41,7 @@ type sidecar struct {
 	trunks     []*trunk // oldest first
 	handshakes []*handshake
 	checkedAt  time.Duration // when a handshake last succeeded
-	sole       bool          // it is of the last release, and needs a connection for each stream
+	noTrunks   bool          // it is of the last release, and needs a connection for each stream
 }
 
 type trunk struct {
@@ -115,10 +115,10 @@ func (s *sidecar) place(d *streamDial, spread bool) fault.Fault {
 	var f fault.Fault
 	switch wantsOther := best != nil && best.crowded() && spread; {
 	case best == nil && awaited == nil:
-		awaited, f = s.shakeHands(&d.streamTarget)
+		awaited, f = s.startHandshake(&d.streamTarget)
 	case best == nil:
 	case wantsOther && usable+len(s.handshakes) < maxTrunks && (awaited == nil || best.far()):
-		awaited, _ = s.shakeHands(&d.streamTarget) // there is a trunk to make do with
+		awaited, _ = s.startHandshake(&d.streamTarget) // there is a trunk to make do with
 	case !wantsOther, awaited != nil && awaited.waiters.Len() >= best.load():
 		awaited = nil
 	}
@@ -128,7 +128,7 @@ func (s *sidecar) place(d *streamDial, spread bool) fault.Fault {
 	case best != nil:
 		d.openOn(best, true)
 		if s.sinceCheck() >= recheckAfter && len(s.handshakes) == 0 {
-			_, _ = s.shakeHands(&d.streamTarget) // the next stream tries again
+			_, _ = s.startHandshake(&d.streamTarget) // the next stream tries again
 		}
 	default:
 		s.dropIfUnused()

@@ -67,8 +67,8 @@ func (c *Conn) Release(u *User) {
 	case c.state == unpooled:
 		c.Close()
 	case c.users.Len() == 0:
-		c.dialer.loop.Involve(c) // which nothing else would close until it is at rest
-		c.rest()
+		c.dialer.loop.Involve(c) // which nothing else would close until it is idle
+		c.becomeIdle()
 	case (c.state == open || c.state == retired) && c.Session == nil:
 		c.Socket.Wake() // the next reply may already be here
 	}
@@ -83,7 +83,7 @@ func (c *Conn) ReleaseAndClose(u *User) {
 // Unpool keeps the connection for its first user alone, now that the pool has let go of it.
 func (c *Conn) Unpool() {
 	c.state = unpooled
-	c.turnAwayBeyond(1)
+	c.reassignBeyond(1)
 }
 
 // Hijack takes an unpooled connection's user off it, and leaves the socket open.
@@ -100,7 +100,7 @@ func (c *Conn) Detach() {
 }
 
 // Abort is for a user that has panicked. An HTTP/1.1 connection or a tunnel's ends too, since
-// nobody knows where its next reply begins. So does one that nobody else would put to rest.
+// nobody knows where its next reply begins. So does one that nobody else would make idle.
 func (c *Conn) Abort(u *User) {
 	if c.kind != pool.Stream || c.users.Len() == 0 {
 		u.node.Remove()
@@ -127,9 +127,9 @@ func (c *Conn) tellAll(e exchange.Event) {
 	}
 }
 
-// turnAwayBeyond sends all but the first few users elsewhere. It follows an action of the
+// reassignBeyond sends all but the first few users elsewhere. It follows an action of the
 // first, which therefore shares their fate in a panic.
-func (c *Conn) turnAwayBeyond(keep int) {
+func (c *Conn) reassignBeyond(keep int) {
 	for c.users.Len() > keep {
 		u := c.users.Back()
 		u.node.Remove()

@@ -30,16 +30,16 @@ type caller struct {
 	rule     *portRule // that it was last authorized by; nil for want of rules
 	reported bool      // its refusal has been shown to taps
 	audited  bool
-	speech   speech
-	// allowed is nil unless it may make only some requests, and onTrial the same for the audit list.
-	allowed, onTrial *grant
+	protocol detectedProtocol
+	// allowGrant is nil unless it may make only some requests, and auditGrant the same for the audit list.
+	allowGrant, auditGrant *grant
 }
 
-// speech is what a caller has been found to speak.
-type speech uint8
+// detectedProtocol is what a caller has been found to speak.
+type detectedProtocol uint8
 
 const (
-	unheard speech = iota
+	undetected detectedProtocol = iota
 	speaksHTTP
 	speaksOther
 )
@@ -56,7 +56,7 @@ func (in *Inbound) newCaller(accepted *accept.Caller, to *target) *caller {
 func (c *caller) detected(accepted *accept.Caller, protocol detect.Finding) {
 	if protocol == detect.Mesh {
 		accepted.DiscardTunnel(false)
-		c.shakeHands(accepted)
+		c.startHandshake(accepted)
 		return
 	}
 	c.count()
@@ -99,10 +99,10 @@ func (c *caller) review() {
 		return
 	}
 	known := c.peer.Visit != nil
-	wasAdmitted, wasAllowed, wasNamed := known && c.peer.Refusal == fault.None, c.allowed, c.peer.Named()
+	wasAdmitted, wasAllowed, wasNamed := known && c.peer.Refusal == fault.None, c.allowGrant, c.peer.Named()
 	c.authorize()
 	// What a tunnel carries cannot be judged, so it lasts only while its caller loses nothing.
-	if c.peer.Refusal == fault.None && c.peer.Tunnelled && (!c.allowed.keeps(wasAllowed) || c.peer.Named() && !wasNamed) {
+	if c.peer.Refusal == fault.None && c.peer.Tunnelled && (!c.allowGrant.keeps(wasAllowed) || c.peer.Named() && !wasNamed) {
 		c.peer.Refusal = fault.RequestDenied
 	}
 	if c.peer.Refusal == fault.None && known {

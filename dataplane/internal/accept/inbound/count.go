@@ -49,8 +49,8 @@ func (c *caller) admit() {
 
 // audit counts an admitted caller whose whole connection the audit list would refuse.
 func (c *caller) audit() {
-	wouldRefuse, now := c.rule.Audits(c.account(), c.peer.Source) || c.onTrial != nil && c.speech == speaksOther, c.worker.Loop.Now()
-	c.peer.Visit.SetOnTrial(wouldRefuse, now)
+	wouldRefuse, now := c.rule.Audits(c.account(), c.peer.Source) || c.auditGrant != nil && c.protocol == speaksOther, c.worker.Loop.Now()
+	c.peer.Visit.SetWouldRefuse(wouldRefuse, now)
 	if wouldRefuse && !c.audited {
 		c.audited = true
 		c.traffic().Counts[stats.Audited]++

@@ -29,38 +29,38 @@ import (
 
 // setGuard follows each change of the caller's rule or protocol.
 func (c *caller) setGuard() {
-	c.allowed, c.onTrial = nil, nil
+	c.allowGrant, c.auditGrant = nil, nil
 	c.peer.Guard, c.peer.Tunnels, c.peer.IdentityEdits = nil, route.AnyTunnel, nil
 	if c.peer.Refusal != fault.None {
 		return
 	}
-	c.allowed, c.onTrial = c.rule.allow.of(c.account(), c.peer.Source), c.rule.audit.of(c.account(), c.peer.Source)
+	c.allowGrant, c.auditGrant = c.rule.allow.of(c.account(), c.peer.Source), c.rule.audit.of(c.account(), c.peer.Source)
 	if c.rule.IdentityHeader {
 		c.peer.IdentityEdits = c.identity.edits()
 	}
-	if c.heldToHTTP() || c.onTrial != nil || c.rule.limitsRate() {
+	if c.heldToHTTP() || c.auditGrant != nil || c.rule.limitsRate() {
 		c.peer.Guard = c
 	}
 	if c.heldToHTTP() {
 		c.peer.Tunnels = route.NoTunnel
-	} else if c.rule.limitsRate() && c.speech == speaksHTTP {
+	} else if c.rule.limitsRate() && c.protocol == speaksHTTP {
 		c.peer.Tunnels = route.AgreedTunnel
 	}
 }
 
 // heldToHTTP reports that the application must get no request of the caller's that the sidecar has not seen.
-func (c *caller) heldToHTTP() bool { return c.allowed != nil || c.peer.Named() }
+func (c *caller) heldToHTTP() bool { return c.allowGrant != nil || c.peer.Named() }
 
 // Admit implements [route.Guard]. A request that is denied takes no token.
 func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cause, retryAfter time.Duration) {
-	if cause := cmp.Or(c.allowed.refusal(head), c.identityRefusal(head)); cause != fault.None {
+	if cause := cmp.Or(c.allowGrant.refusal(head), c.identityRefusal(head)); cause != fault.None {
 		c.log("Request denied", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
 		return cause, 0
 	}
 	if wait := c.takeToken(now); wait > 0 {
 		return fault.RateLimited, wait
 	}
-	if cause := c.onTrial.objection(head); cause != fault.None {
+	if cause := c.auditGrant.auditRefusal(head); cause != fault.None {
 		c.traffic().Counts[stats.AuditedRequests]++
 		c.peer.Visit.Audit(now)
 		c.log("Request let in by audit mode", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
@@ -85,8 +85,8 @@ func (g *grant) refusal(head *message.Head) fault.Cause {
 	}
 }
 
-// objection is [grant.refusal] for an audit, which also counts a request that rules would take an upgrade from.
-func (g *grant) objection(head *message.Head) fault.Cause {
+// auditRefusal is [grant.refusal] for an audit, which also counts a request that rules would take an upgrade from.
+func (g *grant) auditRefusal(head *message.Head) fault.Cause {
 	if cause := g.refusal(head); g == nil || cause != fault.None {
 		return cause
 	}
@@ -114,7 +114,7 @@ func (c *caller) serve(accepted *accept.Caller, protocol detect.Finding) {
 		c.serveTunnel(accepted)
 		return
 	}
-	c.speech = speaksHTTP
+	c.protocol = speaksHTTP
 	c.setGuard()
 	accepted.Serve(protocol)
 }
@@ -137,13 +137,13 @@ func (c *caller) screensTunnels(accepted *accept.Caller) bool {
 }
 
 func (c *caller) serveTunnel(accepted *accept.Caller) {
-	// A sidecar dials on spec for a silent caller, and that must cost nothing if neither side speaks.
+	// A sidecar dials speculatively for a silent caller, and that must cost nothing if neither side speaks.
 	used := len(c.socket.Input()) > 0 || accepted.Tunnel != nil && accepted.Tunnel.Spoke()
 	if used {
 		c.peer.Visit.Heard(message.TCP)
 	}
 	if c.peer.Refusal == fault.None && used {
-		c.speech = speaksOther
+		c.protocol = speaksOther
 		if wait := c.takeToken(c.worker.Loop.Now()); wait > 0 {
 			c.peer.Refusal = fault.RateLimited
 		} else {

@@ -23,7 +23,7 @@ type handshake struct {
 	timer    *netpoll.Timer
 }
 
-func (c *caller) shakeHands(accepted *accept.Caller) {
+func (c *caller) startHandshake(accepted *accept.Caller) {
 	loop, dialer := c.worker.Loop, c.worker.Dialer
 	h := &handshake{caller: c, accepted: accepted, trust: dialer.Identity.Trust()}
 	h.timer = loop.NewTimerFor(h, func() { h.fail(fault.HandshakeTimeout) })
@@ -54,7 +54,7 @@ func (h *handshake) done(state *tls.ConnectionState, err error) {
 	h.peer.Account, h.peer.Workload = new(secure.AccountOf(state)), secure.WorkloadOf(state.PeerCertificates[0])
 	h.identity = provedIdentity(state)
 	if protocol, sole := secure.SoleProtocol(state.NegotiatedProtocol); sole {
-		h.greet(h.accepted, protocol)
+		h.giveVerdict(h.accepted, protocol)
 		return
 	}
 	h.trust.Establish(state)
@@ -65,7 +65,7 @@ func (h *handshake) fail(cause fault.Cause, attrs ...slog.Attr) {
 	h.end()
 	h.traffic().Errors[cause]++
 	h.log("TLS handshake failed", append(attrs, slog.String("cause", cause.String()))...)
-	h.turnAway()
+	h.closeRefused()
 }
 
 func (h *handshake) end() {

@@ -54,7 +54,7 @@ func (t *trunk) Serve(stream *netpoll.Conn, purpose int) {
 	accepted := t.worker.Receive(stream, peer)
 	c := t.inbound.newCaller(accepted, t.target)
 	c.identity = t.identity
-	c.greet(accepted, secure.Protocol(purpose))
+	c.giveVerdict(accepted, secure.Protocol(purpose))
 }
 
 func spokenIn(stream secure.Protocol) message.Protocol {
@@ -68,27 +68,27 @@ func spokenIn(stream secure.Protocol) message.Protocol {
 	}
 }
 
-// greeting is a stream whose verdict waits for the application to be dialled.
-type greeting struct {
+// pendingVerdict is a stream whose verdict waits for the application to be dialled.
+type pendingVerdict struct {
 	*caller
 	accepted *accept.Caller
 }
 
-// greet gives a sidecar's stream its verdict, and then serves it.
-func (c *caller) greet(accepted *accept.Caller, protocol secure.Protocol) {
-	c.peer.TakesVerdicts, c.peer.Caller.Pools = protocol != secure.ProtocolTCP, true
+// giveVerdict gives a sidecar's stream its verdict, and then serves it.
+func (c *caller) giveVerdict(accepted *accept.Caller, protocol secure.Protocol) {
+	c.peer.TakesVerdicts, c.peer.Caller.Sidecar = protocol != secure.ProtocolTCP, true
 	c.authorize()
 	c.count()
 	switch refusal := c.peer.Refusal; {
 	case refusal != fault.None:
 		c.reportRefusal(spokenIn(protocol), fault.Fault{Cause: refusal})
 		c.socket.Write(secure.VerdictFor(refusal).Bytes())
-		c.turnAway()
+		c.closeRefused()
 	case protocol == secure.ProtocolHTTP2: // a request's first window keeps it replayable
 		c.socket.Write(secure.Accepted.Bytes())
 		c.serve(accepted, detect.HTTP2)
 	default: // with the dial before the verdict, the caller's sidecar can go elsewhere if nothing listens here
-		c.socket.SetHandler(&greeting{c, accepted})
+		c.socket.SetHandler(&pendingVerdict{c, accepted})
 		accepted.Dial()
 		accepted.Tunnel.Confirm()
 		c.socket.Wake()
@@ -96,28 +96,28 @@ func (c *caller) greet(accepted *accept.Caller, protocol secure.Protocol) {
 }
 
 // Ready implements [netpoll.Handler].
-func (g *greeting) Ready() {
-	switch t := g.accepted.Tunnel; {
-	case g.socket.ReadErr() != nil: // the caller has given up on a slow dial
-		g.accepted.DiscardTunnel(false)
-		g.turnAway()
+func (v *pendingVerdict) Ready() {
+	switch t := v.accepted.Tunnel; {
+	case v.socket.ReadErr() != nil: // the caller has given up on a slow dial
+		v.accepted.DiscardTunnel(false)
+		v.closeRefused()
 	case t.Failure() != fault.None:
-		g.socket.Write(secure.VerdictFor(t.Failure()).Bytes())
-		g.turnAway()
+		v.socket.Write(secure.VerdictFor(t.Failure()).Bytes())
+		v.closeRefused()
 	case t.Connected():
-		g.socket.Write(secure.Accepted.Bytes())
-		g.accepted.Detect(false, g.serve)
+		v.socket.Write(secure.Accepted.Bytes())
+		v.accepted.Detect(false, v.serve)
 	}
 }
 
 // Terminate implements [netpoll.Owner].
-func (g *greeting) Terminate() {
-	g.socket.Terminate()
-	g.accepted.Terminate()
+func (v *pendingVerdict) Terminate() {
+	v.socket.Terminate()
+	v.accepted.Terminate()
 }
 
-// turnAway lets any alert or verdict that has been written get to the caller.
-func (c *caller) turnAway() {
+// closeRefused lets any alert or verdict that has been written get to the caller.
+func (c *caller) closeRefused() {
 	c.socket.Linger(refusalLinger)
 	c.peer.Close(c.worker.Loop.Now())
 }

@@ -42,7 +42,7 @@ type Outbound struct {
 	backends      map[endpoints.ServiceID]*backend
 	byUse         list.List[subscription] // least recently used first
 	waiters       list.List[waiter]       // of all subscriptions, oldest first
-	deadEnd       *deadEnd                // the newest, if any
+	refusalTarget *refusalTarget          // the newest, if any
 	noController  atomic.Bool
 	own           own
 }
