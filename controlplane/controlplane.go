@@ -117,10 +117,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return fmt.Errorf("the trust domain %q is not valid: %w", config.Identity.TrustDomain, err)
 	}
-	expiry := promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
-		Name: "weir_controller_certificate_expiration_timestamp_seconds",
-		Help: "When certificates expire: this replica's serving one and the newest root of that, and the issuer that it signs sidecars' with and its root.",
-	}, []string{"certificate"})
+	expiry := newExpiryGauge(metrics.Registry)
 	certificates := authority.New(authority.Config{Namespace: config.Namespace, Host: host, Lifetime: config.RootLifetime}, expiry)
 	identities, err := identity.New(identity.Config{
 		Namespace: config.Namespace, TrustDomain: domain, IssuerSecret: config.Identity.IssuerSecret,
@@ -211,4 +208,11 @@ func addDiscovery(m manager.Manager, port uint16, objects *watcher.Watcher, cert
 		return nil
 	}
 	return errors.Join(m.Add(manager.RunnableFunc(run)), m.AddReadyzCheck("discovery", ready))
+}
+
+func newExpiryGauge(registry prometheus.Registerer) *prometheus.GaugeVec {
+	return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "weir_controller_certificate_expiration_timestamp_seconds",
+		Help: "When each certificate expires: the controller's serving and root, and the sidecars' workload_issuer and workload_root.",
+	}, []string{"certificate"})
 }

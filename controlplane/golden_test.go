@@ -12,9 +12,21 @@ import (
 	"github.com/weirmesh/weir/internal/inject"
 )
 
-func TestMetricsMatchTheGoldenFile(t *testing.T) {
+//go:generate go test -vet=off -run ^TestReference$ . -update
+
+func describeMetrics(t *testing.T) []golden.Metric {
+	t.Helper()
 	registry := prometheus.NewRegistry()
+	newExpiryGauge(registry).WithLabelValues("serving")
 	discovery.NewServer(discovery.Config{Catalog: catalog.New(catalog.Config{})}, registry)
 	webhook.New(inject.Config{}, nil, registry)
-	golden.Check(t, "testdata/metrics.golden", golden.Metrics(t, registry, "../docs/metrics.md"))
+	return golden.Metrics(t, registry)
+}
+
+func TestMetricsMatchTheGoldenFile(t *testing.T) {
+	golden.Check(t, "testdata/metrics.golden", golden.MetricLines(describeMetrics(t)))
+}
+
+func TestReference(t *testing.T) {
+	golden.Section(t, "../docs/reference/metrics.md", "controller", golden.MetricTable(describeMetrics(t)))
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -132,7 +131,7 @@ func TestDashboardsShowWhatHappened(t *testing.T) {
 	if log := client.Logs(mesh.ProxyContainer); !strings.Contains(log, `"status":429`) {
 		t.Errorf("the access log lacks the request that got 429:\n%s", log)
 	}
-	expectDocumentedMetrics(t, client.Metrics(), site.web.Metrics(), sick.Metrics(), c.Controller().Pods()[0].Metrics())
+	expectDocumentedMetrics(t, client.Metrics(), site.web.Metrics(), sick.Metrics(), c.Controller().Pods()[0].Metrics(), c.AgentMetrics(c.Agents()[0]))
 }
 
 func readDashboards(t *testing.T) grafana.Dashboards {
@@ -174,7 +173,7 @@ func (v view) expectCount(name string, labels model.LabelSet, n float64) error {
 	return v.expect(name, labels, rate*0.999, rate*1.15)
 }
 
-// expectDocumentedMetrics holds the names, types and labels of docs/metrics.md
+// expectDocumentedMetrics holds the names, types and labels of docs/reference/metrics.md
 // against scrapes that between them have every metric.
 func expectDocumentedMetrics(t *testing.T, scrapes ...harness.Metrics) {
 	t.Helper()
@@ -186,30 +185,35 @@ func expectDocumentedMetrics(t *testing.T, scrapes ...harness.Metrics) {
 	if problems, err := promlint.NewWithMetricFamilies(slices.Collect(maps.Values(exported))).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("promlint: %v, %v", problems, err)
 	}
-	page, err := os.ReadFile(harness.Path("docs/metrics.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	labelNames := strings.NewReplacer("traffic", "direction port service service_namespace",
-		"caller", "direction port caller_namespace caller_account caller_workload secured", "`", "", ",", "")
-	for _, row := range regexp.MustCompile("(?m)^\\| `(weir_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
-		family := exported[row[1]]
-		if family == nil {
-			t.Errorf("docs/metrics.md has %s, which nothing exports", row[1])
-			continue
+	commonLabels := regexp.MustCompile("(?m)^Common labels: (.*)")
+	metricRow := regexp.MustCompile("(?m)^\\| `(weir_\\w+)(.*?)` \\| (\\w+) \\|")
+	for section := range strings.SplitSeq(readText(t, "docs/reference/metrics.md"), "\n## ") {
+		var common string
+		if line := commonLabels.FindStringSubmatch(section); line != nil {
+			common = line[1]
 		}
-		delete(exported, row[1])
-		var labels []string
-		for _, pair := range family.GetMetric()[0].GetLabel() {
-			labels = append(labels, pair.GetName())
-		}
-		slices.Sort(labels) // their order means nothing in the text format
-		documented := slices.Sorted(strings.FieldsSeq(labelNames.Replace(row[3])))
-		if !strings.EqualFold(row[2], family.GetType().String()) || !slices.Equal(labels, documented) {
-			t.Errorf("docs/metrics.md has %s, but it is a %s with %v", row[0], family.GetType(), labels)
+		for _, row := range metricRow.FindAllStringSubmatch(section, -1) {
+			name, documented, kind := row[1], regexp.MustCompile(`\w+`).FindAllString(common+row[2], -1), row[3]
+			family := exported[name]
+			if family == nil {
+				if name != "weir_agent_kernel_module_missing" { // which a whole kernel leaves without a series
+					t.Errorf("the manual has %s, which nothing exports", name)
+				}
+				continue
+			}
+			delete(exported, name)
+			var labels []string
+			for _, pair := range family.GetMetric()[0].GetLabel() {
+				labels = append(labels, pair.GetName())
+			}
+			slices.Sort(labels) // their order means nothing in the text format
+			slices.Sort(documented)
+			if !strings.EqualFold(kind, family.GetType().String()) || !slices.Equal(labels, documented) {
+				t.Errorf("the manual has %s as a %s with %v, but it is a %s with %v", name, kind, documented, family.GetType(), labels)
+			}
 		}
 	}
 	for name := range exported {
-		t.Errorf("docs/metrics.md lacks %s", name)
+		t.Errorf("the manual lacks %s", name)
 	}
 }

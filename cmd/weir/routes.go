@@ -153,7 +153,7 @@ func (r routesReport) advice(service string) (lines []string) {
 			return append(lines,
 				service+" has no routes for these callers, so this is its total.",
 				"To see it by path, with every request going where it does now, give it an HTTPRoute whose rules all lead back to it:",
-				"see \"Naming routes\" in docs/diagnosing.md. Or watch its slow requests one by one:",
+				"see \"Find a slow route\" in docs/guides/diagnose.md. Or watch its slow requests one by one:",
 				fmt.Sprintf("  weir tap -n %s %s --service %s --slower 200ms", namespace, pod, service))
 		}
 	}

@@ -258,15 +258,15 @@ func runSuite(t *testing.T, suite string) {
 	}
 }
 
-// The cluster test holds docs/metrics.md against what is exported.
+// The cluster test holds docs/reference/metrics.md against what is exported.
 func TestEachAlertHasARunbookEntryAndUsesDocumentedMetrics(t *testing.T) {
-	runbook, metrics := read(t, "../../docs/runbook.md"), read(t, "../../docs/metrics.md")+read(t, "../../docs/agent.md")
+	runbook, metrics := read(t, "../../docs/runbook.md"), read(t, "../../docs/reference/metrics.md")
 	for _, r := range rules(t) {
 		if url := r.Annotations["runbook_url"]; url != "docs/runbook.md#"+strings.ToLower(r.Alert) || !strings.Contains(runbook, "\n## "+r.Alert+"\n") {
 			t.Errorf("%s has no entry at %s", r.Alert, url)
 		}
 		for _, name := range regexp.MustCompile(`weir_\w+`).FindAllString(r.Expr, -1) {
-			if !strings.Contains(metrics, "\n| `"+strings.TrimSuffix(name, "_bucket")+"` |") {
+			if !regexp.MustCompile("(?m)^\\| `" + strings.TrimSuffix(name, "_bucket") + "[`{]").MatchString(metrics) {
 				t.Errorf("%s uses %s, which is not documented", r.Alert, name)
 			}
 		}

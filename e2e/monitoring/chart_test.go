@@ -106,7 +106,7 @@ func TestScrapeAnnotationsAreOptInAndGiveWayToTheControllersOwn(t *testing.T) {
 
 func TestEachWayToScrapeReachesTheControllerAndTheAgentOnce(t *testing.T) {
 	monitored, annotated := render(t, "metrics.podMonitor.enabled=true"), render(t, "metrics.scrapeAnnotations=true")
-	rule := regexp.MustCompile(`regex: (.+)`).FindStringSubmatch(read(t, "../../docs/observability.md"))[1]
+	rule := regexp.MustCompile(`regex: (.+)`).FindStringSubmatch(read(t, "../../docs/guides/monitor.md"))[1]
 	for name, want := range map[string]int32{"Deployment/weir-controller": 8080, "DaemonSet/weir-agent": 16020} {
 		pod, reached := monitored[name].Spec.Template, map[string][]int32{}
 		container := pod.Spec.Containers[0]

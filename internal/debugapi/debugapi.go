@@ -26,12 +26,14 @@ const (
 	Inbound  Direction = "inbound"
 )
 
-// ServiceID names a service. An inbound one has only the application's port.
+// ServiceID names a service. The comments on its fields are in the manual, as for [Event].
 type ServiceID struct {
+	// Direction is `outbound` from the pod, or `inbound` to it.
 	Direction Direction `json:"direction"`
-	Namespace string    `json:"namespace,omitempty"`
-	Name      string    `json:"name,omitempty"`
-	Port      uint16    `json:"port,omitempty"`
+	// Namespace, Name and Port are the Service that traffic went to. Inbound, only the pod's port.
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	Port      uint16 `json:"port,omitempty"`
 }
 
 // IsCalled reports whether text is "name" or "namespace/name", with or without ":port".

@@ -13,8 +13,11 @@ const (
 // ShareID names the requests that one rule sends to one backend, as the labels of the weir_route_* metrics do.
 type ShareID struct {
 	// Route is such as "HTTPRoute shop/web". It is empty outside a cluster.
-	Route   string `json:"route"`
-	Rule    string `json:"rule"`
+	Route string `json:"route"`
+	// Rule is its name, or else its index from 0. It is [None] for a request that got 404,
+	// and for one that is not gRPC where there are only GRPCRoutes.
+	Rule string `json:"rule"`
+	// Backend is such as "shop/web-v2:80", and outside a cluster "web-v2".
 	Backend string `json:"backend"`
 }
 

@@ -67,7 +67,7 @@ var callers = definition{
 		queries:     one(workloadName, top(share(intoEachWorkload("", "weir_requests_total", failed), intoEachWorkload("", "weir_requests_total", "")))),
 	}, {
 		title: "Weir's errors by workload", unit: units.RequestsPerSecond, links: workloadLinks,
-		description: "Requests and connections that the called sidecar itself failed or refused. docs/troubleshooting.md explains each cause. Empty until there is one.",
+		description: "Requests and connections that the called sidecar itself failed or refused. docs/reference/errors.md explains each cause. Empty until there is one.",
 		queries:     one(workloadName+" {{cause}}", top(intoEachWorkload("cause", "weir_errors_total", ""))),
 	}, {
 		title: "Let in only by audit mode", unit: units.OpsPerSecond, links: workloadLinks,

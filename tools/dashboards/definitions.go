@@ -49,7 +49,7 @@ var overview = definition{
 		queries:     one(serviceName, top(quantile(.99, byService, "weir_request_duration_seconds", toService))),
 	}}}, {"Who calls whom, narrowed by namespace and not by service", []panel{serviceMap}}, {"Protection: the ten highest", []panel{{
 		title: "Weir's errors by service", unit: units.RequestsPerSecond, links: serviceLinks,
-		description: "Requests and connections that a sidecar itself failed. docs/troubleshooting.md explains each cause. Empty until there is one.",
+		description: "Requests and connections that a sidecar itself failed. docs/reference/errors.md explains each cause. Empty until there is one.",
 		queries:     one(serviceName+" {{cause}}", top(rate(byService+", cause", "weir_errors_total", toService))),
 	}, {
 		title: "Saturation by service", unit: units.PercentUnit, links: serviceLinks,
@@ -76,7 +76,7 @@ var perService = definition{
 		queries:     percentiles("weir_request_duration_seconds", toService),
 	}, {
 		title: "Weir's errors by cause", unit: units.RequestsPerSecond,
-		description: "Failures that a sidecar made itself; any other 5xx is the service's own. docs/troubleshooting.md explains each cause. Empty until there is one.",
+		description: "Failures that a sidecar made itself; any other 5xx is the service's own. docs/reference/errors.md explains each cause. Empty until there is one.",
 		queries:     one("{{cause}}", rate("cause", "weir_errors_total", toService)),
 	}}}, {"Callers: the ten highest", []panel{{
 		title: "Requests by calling workload", unit: units.RequestsPerSecond, links: workloadLinks,

@@ -66,7 +66,7 @@ var health = definition{
 		queries:     one("exported", rate("", "weir_spans_exported_total", ofPods)),
 	}, {
 		title: "Spans dropped", unit: units.OpsPerSecond,
-		description: "Spans that are missing from traces. Requests are not affected. docs/tracing.md explains each reason.",
+		description: "Spans that are missing from traces. Requests are not affected. docs/runbook.md explains each reason, under WeirSpansDropped.",
 		queries:     one("{{reason}}", rate("reason", "weir_spans_dropped_total", ofPods)),
 	}, {
 		title: "Spans dropped by pod", unit: units.OpsPerSecond,
@@ -105,7 +105,7 @@ var health = definition{
 		queries:     percentiles("weir_controller_push_delay_seconds", ""),
 	}, {
 		title: "Refused calls", unit: units.OpsPerSecond,
-		description: "Calls for a stream or a certificate. docs/control-plane.md explains each reason.",
+		description: "Calls for a stream or a certificate. docs/reference/metrics.md explains each reason.",
 		queries:     one("{{call}} {{reason}}", rate("call, reason", "weir_controller_refusals_total", "")),
 	}}}, {"Controller: injection and certificates", []panel{{
 		title: "Injections", unit: units.OpsPerSecond,

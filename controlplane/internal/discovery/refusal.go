@@ -13,6 +13,7 @@ import (
 // refusal is why a call is turned away. The caller is told the message, and
 // the reason, which is from a closed list, labels a metric.
 type refusal struct {
+	// reason is a label of weir_controller_refusals_total. docs/reference/metrics.md lists them.
 	reason  string
 	code    codes.Code
 	message string

@@ -67,7 +67,7 @@ type Server struct {
 
 	config    Config
 	open      prometheus.Gauge
-	pushDelay prometheus.Histogram
+	pushDelay prometheus.Histogram // without the API server's delay and the network's
 	signed    prometheus.Counter
 	refusals  *prometheus.CounterVec
 	logLimit  *rate.Limiter
@@ -84,7 +84,7 @@ type Server struct {
 func NewServer(config Config, metrics prometheus.Registerer) *Server {
 	promauto.With(metrics).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weir_controller_subscriptions",
-		Help: "Addresses that sidecars follow through this replica, counted once for each sidecar.",
+		Help: "Addresses followed, summed over sidecars.",
 	}, func() float64 { return float64(config.Catalog.Subscriptions()) })
 	s := &Server{
 		config:        config,
@@ -94,20 +94,20 @@ func NewServer(config Config, metrics prometheus.Registerer) *Server {
 		logLimit:      rate.NewLimiter(1, 50),
 		open: promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "weir_controller_streams",
-			Help: "Discovery streams that sidecars have open to this replica.",
+			Help: "Open discovery streams from sidecars.",
 		}),
 		pushDelay: promauto.With(metrics).NewHistogram(prometheus.HistogramOpts{
 			Name:    "weir_controller_push_delay_seconds",
-			Help:    "Time from this replica's learning of a change or a subscription to its handing the news to a sidecar's stream.",
+			Help:    "Time from learning of a change to sending it to a sidecar.",
 			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10},
 		}),
 		signed: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
 			Name: "weir_controller_certificates_issued_total",
-			Help: "Certificates that this replica has signed for sidecars.",
+			Help: "Certificates signed for sidecars.",
 		}),
 		refusals: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "weir_controller_refusals_total",
-			Help: "Calls for a stream or a certificate that this replica has refused, by reason.",
+			Help: "Refused calls for a stream or a certificate.",
 		}, []string{"call", "reason"}),
 	}
 	// A rate needs a sample from before the first refusal.

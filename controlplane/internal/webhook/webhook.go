@@ -37,7 +37,7 @@ func New(config inject.Config, namespaces client.Reader, metrics prometheus.Regi
 		namespaces: namespaces,
 		results: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "weir_controller_injections_total",
-			Help: "Admission requests for pods, by result: injected, present, skipped or refused.",
+			Help: "Pod admissions: injected, present, skipped or refused.",
 		}, []string{"result"}),
 	}
 	// A rate needs a sample from before the first request.

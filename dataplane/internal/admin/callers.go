@@ -13,11 +13,13 @@ import (
 	"github.com/weirmesh/weir/internal/version"
 )
 
+// callerLabels have no caller_workload for a certificate from a controller of release 0.1.
 var callerLabels = []string{"direction", "port", "caller_namespace", "caller_account", "caller_workload", "secured"}
 
+// callerMetrics count no request for a meshed caller that is denied, since it is refused before it can send one.
 var callerMetrics = []metric[edge.Series]{
 	{
-		family{counter, "weir_caller_requests_total", "status_class", "Inbound requests, by their caller and the status that it got."},
+		family{counter, "weir_caller_requests_total", "status_class", "Inbound requests, by caller."},
 		func(to *lines, s *edge.Series) {
 			// Most classes never occur. A rate misses the first count of a new series, and that must not be the first failure.
 			called := slices.Max(s.Requests[:]) > 0
@@ -29,11 +31,11 @@ var callerMetrics = []metric[edge.Series]{
 		},
 	},
 	{
-		family{counter, "weir_caller_connections_total", "", "Inbound connections that were let in, by their caller."},
+		family{counter, "weir_caller_connections_total", "", "Inbound connections admitted, by caller."},
 		func(to *lines, s *edge.Series) { to.value(float64(s.Connections)) },
 	},
 	{
-		family{counter, "weir_caller_denials_total", "cause", "Requests, and connections without one, that the pod's inbound policy refused, by their caller."},
+		family{counter, "weir_caller_denials_total", "cause", "Requests and connections refused by the pod's inbound policy."},
 		func(to *lines, s *edge.Series) {
 			for _, d := range s.Denials {
 				to.labelled(d.Cause.String(), float64(d.Count))
@@ -55,7 +57,7 @@ func callerSection(all []edge.Series) grid[edge.Series] {
 var workloadLabels = []string{"account", "workload", "workload_kind"}
 
 var workloadMetrics = []metric[struct{}]{{
-	family{gauge, "weir_workload_info", "", "1, with what the sidecar's certificate says of its pod."},
+	family{gauge, "weir_workload_info", "", "1, labelled with the pod's identity."},
 	func(to *lines, _ *struct{}) { to.value(1) },
 }}
 

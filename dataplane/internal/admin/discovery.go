@@ -48,19 +48,19 @@ func (d *Discovery) figures() *discoveryFigures {
 
 var discoveryMetrics = []metric[discoveryFigures]{
 	{
-		family{gauge, "weir_discovery_connected", "", "1 while the sidecar has a stream from the controller."},
+		family{gauge, "weir_discovery_connected", "", "1 while connected to the controller."},
 		func(to *lines, d *discoveryFigures) { to.truth(d.connected) },
 	},
 	{
-		family{counter, "weir_discovery_updates_total", "", "Snapshots and deltas received from the controller."},
+		family{counter, "weir_discovery_updates_total", "", "Updates received from the controller."},
 		func(to *lines, d *discoveryFigures) { to.value(float64(d.updates)) },
 	},
 	{
-		family{gauge, "weir_discovery_staleness_seconds", "", "How long the sidecar has been without the controller; 0 while it has a stream."},
+		family{gauge, "weir_discovery_staleness_seconds", "", "Time without the controller; 0 while connected."},
 		func(to *lines, d *discoveryFigures) { to.value(d.staleness.Seconds()) },
 	},
 	{
-		family{gauge, "weir_capability", "name", "1 for each capability that the sidecar states to the controller."},
+		family{gauge, "weir_capability", "name", "1 for each capability stated to the controller."},
 		func(to *lines, d *discoveryFigures) {
 			for _, name := range d.capabilities {
 				to.labelled(name, 1)

@@ -16,22 +16,22 @@ var endpointLabels = []string{"direction", "endpoint_address", "port", "service"
 
 var endpointMetrics = []metric[debugapi.Endpoint]{
 	{
-		family{gauge, "weir_endpoint_healthy", "", "1 unless the endpoint is ejected or on trial."},
+		family{gauge, "weir_endpoint_healthy", "", "1 unless the endpoint is ejected or probing."},
 		func(to *lines, e *debugapi.Endpoint) { to.truth(e.Health == health.Healthy.String()) },
 	},
 	{
-		family{gauge, "weir_endpoint_latency_seconds", "", "The balancer's estimate of the endpoint's latency."},
+		family{gauge, "weir_endpoint_latency_seconds", "", "The balancer's latency estimate, which fades without requests."},
 		func(to *lines, e *debugapi.Endpoint) { to.value(e.Latency) },
 	},
 	{
-		family{summary, "weir_endpoint_reply_seconds", "", "Measured time from an attempt's request to its reply's head, or until it was given up."},
+		family{summary, "weir_endpoint_reply_seconds", "", "Measured time until an attempt was answered or given up."},
 		func(to *lines, e *debugapi.Endpoint) {
 			m := cmp.Or(e.Measured, new(debugapi.Measured))
 			to.totals(m.Seconds, float64(m.Count))
 		},
 	},
 	{
-		family{gauge, "weir_endpoint_last_reply_seconds", "", "That time for the latest request that has had its reply. It does not fade."},
+		family{gauge, "weir_endpoint_last_reply_seconds", "", "Measured time of the latest reply."},
 		func(to *lines, e *debugapi.Endpoint) {
 			if m := e.Measured; m != nil {
 				to.value(m.Recent[len(m.Recent)-1].Latency)
@@ -39,15 +39,15 @@ var endpointMetrics = []metric[debugapi.Endpoint]{
 		},
 	},
 	{
-		family{gauge, "weir_endpoint_connections", "state", "Connections that count against the endpoint's bound, by state."},
+		family{gauge, "weir_endpoint_connections", "state", "Connections to the endpoint."},
 		func(to *lines, e *debugapi.Endpoint) { to.connections(e.Dialing, e.Busy, e.Draining, e.Idle) },
 	},
 	{
-		family{counter, "weir_endpoint_attempts_total", "", "Attempts whose outcome said something of the endpoint."},
+		family{counter, "weir_endpoint_attempts_total", "", "Attempts that count towards the endpoint's health."},
 		func(to *lines, e *debugapi.Endpoint) { to.value(float64(e.Attempts)) },
 	},
 	{
-		family{counter, "weir_endpoint_failures_total", "", "Those of them that failed or got a 5xx."},
+		family{counter, "weir_endpoint_failures_total", "", "Attempts that failed or got a 5xx."},
 		func(to *lines, e *debugapi.Endpoint) { to.value(float64(e.Failures)) },
 	},
 }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -11,12 +12,26 @@ import (
 	"github.com/weirmesh/weir/internal/golden"
 )
 
+//go:generate go test -vet=off -run ^TestReference$ . -update
+
+// sections has Weir's own metrics, by their sections of the manual.
+var sections = map[string][]golden.Metric{
+	"traffic":   describe(trafficMetrics, trafficLabels),
+	"routes":    describe(routeMetrics, routeLabels),
+	"callers":   describe(callerMetrics, callerLabels),
+	"endpoints": describe(endpointMetrics, endpointLabels),
+	"sidecar": slices.Concat(describe(workloadMetrics, workloadLabels), describe(proxyMetrics, nil),
+		describe(discoveryMetrics, nil), describe(spanMetrics, nil)),
+}
+
 func TestMetricsMatchTheGoldenFile(t *testing.T) {
-	all := slices.Concat(describe(proxyMetrics, nil), describe(discoveryMetrics, nil), describe(spanMetrics, nil),
-		describe(trafficMetrics, trafficLabels), describe(endpointMetrics, endpointLabels))
-	all = append(all, describe(routeMetrics, routeLabels)...)
-	all = slices.Concat(all, describe(callerMetrics, callerLabels), describe(workloadMetrics, workloadLabels))
-	golden.Check(t, "testdata/metrics.golden", golden.Documented(t, all, "../../../docs/metrics.md"))
+	golden.Check(t, "testdata/metrics.golden", golden.MetricLines(slices.Concat(slices.Collect(maps.Values(sections))...)))
+}
+
+func TestReference(t *testing.T) {
+	for name, metrics := range sections {
+		golden.Section(t, "../../../docs/reference/metrics.md", name, golden.MetricTable(metrics))
+	}
 }
 
 func describe[T any](metrics []metric[T], labels []string) (all []golden.Metric) {

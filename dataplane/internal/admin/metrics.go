@@ -29,15 +29,15 @@ var proxyMetrics = []metric[proxyFigures]{
 		func(to *lines, _ *proxyFigures) { to.labelled(buildVersion, 1) },
 	},
 	{
-		family{gauge, "weir_open_connections", "", "Open connections of callers and to endpoints."},
+		family{gauge, "weir_open_connections", "", "Open connections, from callers and to endpoints."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.Connections)) },
 	},
 	{
-		family{gauge, "weir_open_trunks", "", "Those of the open connections that carry streams between sidecars."},
+		family{gauge, "weir_open_trunks", "", "Open trunks: connections that carry streams between sidecars."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.Trunks)) },
 	},
 	{
-		family{gauge, "weir_open_streams", "", "Connections to or from other sidecars, each a stream in a trunk. They too are limited by weir_max_connections."},
+		family{gauge, "weir_open_streams", "", "Streams in trunks, also limited by weir_max_connections."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.Streams)) },
 	},
 	{
@@ -45,23 +45,23 @@ var proxyMetrics = []metric[proxyFigures]{
 		func(to *lines, p *proxyFigures) { to.value(float64(p.maxConnections)) },
 	},
 	{
-		family{gauge, "weir_buffer_bytes", "", "Memory that holds bytes in transit."},
+		family{gauge, "weir_buffer_bytes", "", "Memory holding bytes in transit."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.BufferBytes)) },
 	},
 	{
-		family{histogram, "weir_loop_lag_seconds", "", "How long the event loops' turns take, and so how long an event may wait."},
+		family{histogram, "weir_loop_lag_seconds", "", "How long traffic may wait for an event loop."},
 		func(to *lines, p *proxyFigures) { to.histogram(&p.Lag) },
 	},
 	{
-		family{counter, "weir_panics_total", "", "Panics that each ended a connection and spared the process. Every one is a bug in Weir, and is logged."},
+		family{counter, "weir_panics_total", "", "Bugs that each ended one connection."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.panics)) },
 	},
 	{
-		family{counter, "weir_access_log_drops_total", "", "Lines that were left out of the access log because its reader was too slow."},
+		family{counter, "weir_access_log_drops_total", "", "Access log lines dropped for a slow reader."},
 		func(to *lines, p *proxyFigures) { to.value(float64(p.logDrops)) },
 	},
 	{
-		family{gauge, "weir_certificate_expiration_timestamp_seconds", "", "When the sidecar's certificate expires; absent while it has none."},
+		family{gauge, "weir_certificate_expiration_timestamp_seconds", "", "When the sidecar's certificate expires, if it has one."},
 		func(to *lines, p *proxyFigures) {
 			if !p.expiry.IsZero() {
 				to.value(float64(p.expiry.Unix()))

@@ -21,6 +21,7 @@ type processFigures struct {
 }
 
 // processMetrics have the names that all of Prometheus's client libraries give them.
+// process_network_* is left out, since it would count the whole pod's traffic.
 var processMetrics = []metric[processFigures]{
 	{
 		family{counter, "process_cpu_seconds_total", "", "CPU time, the user's and the kernel's."},

@@ -9,9 +9,11 @@ import (
 
 var routeLabels = slices.Concat(trafficLabels, []string{"route", "rule", "backend"})
 
+// routeMetrics are 24 series for each rule and backend, from the first request that it sends there. They
+// last through edits of the route, and go with the rule or the backend. A mirror's copies are not counted.
 var routeMetrics = []metric[stats.Requests]{
 	{
-		family{counter, "weir_route_requests_total", "status_class", "Requests that have ended, by the rule that took them, its backend and the status that they count as."},
+		family{counter, "weir_route_requests_total", "status_class", "Finished requests, by rule and backend."},
 		func(to *lines, r *stats.Requests) {
 			for i, class := range stats.StatusClasses {
 				to.labelled(class, float64(r.ByClass[i]))
@@ -19,7 +21,7 @@ var routeMetrics = []metric[stats.Requests]{
 		},
 	},
 	{
-		family{histogram, "weir_route_request_duration_seconds", "", "Time from the head of each of those to its reply's head, with queueing and retries."},
+		family{histogram, "weir_route_request_duration_seconds", "", "Time until the reply's headers, by rule and backend."},
 		func(to *lines, r *stats.Requests) { to.histogram(&r.Latency) },
 	},
 }

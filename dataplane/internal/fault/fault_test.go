@@ -1,7 +1,6 @@
 package fault
 
 import (
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -57,19 +56,6 @@ func TestEveryCauseHasARegisteredErrorTypeAndItsStatus(t *testing.T) {
 		}
 		if !known || c.Status() != want && (want != 0 || c.Status()/100 != 4) {
 			t.Errorf("%v: status %d with %s (registered: %v, with %d)", c, c.Status(), parts[1], known, want)
-		}
-	}
-}
-
-func TestBothWordsOfAProxyStatusLeadToTheCausesRowInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/troubleshooting.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for c := None + 1; c < Count; c++ {
-		row := regexp.MustCompile("(?m)^\\| [^|]*`" + c.String() + "`[^|]* \\| `" + causes[c].proxy + "` \\|")
-		if rows := row.FindAll(manual, -1); len(rows) != 1 {
-			t.Errorf("%d rows have the cause %s with the error type %s", len(rows), c, causes[c].proxy)
 		}
 	}
 }

@@ -20,13 +20,13 @@ const (
 // Reason is why spans were dropped.
 type Reason uint8
 
-// The reasons.
+// The reasons. Under the first two, a request that is given no spans counts as one.
 const (
-	QueueFull Reason = iota
-	RateLimit
-	ExportFailed
-	Rejected
-	Reasons // their number
+	QueueFull    Reason = iota // maxQueued bytes were waiting
+	RateLimit                  // callers asked for more traced requests than a sidecar follows
+	ExportFailed               // the collector was absent, slow or busy for maxTries, or at shutdown
+	Rejected                   // it refused a batch for good, or a part of one
+	Reasons                    // their number
 )
 
 // String is the reason's label.

@@ -1,5 +1,8 @@
 // Package grafana reads dashboards' JSON and does with it what Grafana would, as far as tests need:
 // it fills in variables, runs the queries, and turns their results into legends, links and tables.
+//
+// It follows a reading of Grafana's source. So it cannot say how a dashboard looks, which releases
+// of Grafana can draw the service map, or what the queries cost in a large mesh.
 package grafana
 
 import (

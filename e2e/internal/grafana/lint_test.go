@@ -16,7 +16,7 @@ const root = "../../../"
 
 type linter struct {
 	all      Dashboards
-	manual   string // the pages that list metrics, which other tests hold against the programs
+	metrics  []string // from the manual, which is generated from the programs
 	problems []string
 }
 
@@ -26,15 +26,11 @@ func newLinter(t *testing.T) *linter {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l := &linter{all: all}
-	for _, page := range []string{"docs/metrics.md", "docs/agent.md"} {
-		text, err := os.ReadFile(root + page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		l.manual += string(text)
+	page, err := os.ReadFile(root + "docs/reference/metrics.md")
+	if err != nil {
+		t.Fatal(err)
 	}
-	return l
+	return &linter{all: all, metrics: captures("(?m)^\\| `(weir_\\w+)", string(page))}
 }
 
 func (l *linter) report(d *Dashboard, format string, args ...any) {
@@ -184,7 +180,7 @@ func (l *linter) checkUnit(d *Dashboard, p *Panel, expr string) {
 // checkMetrics finds a wrong name even where an empty result is no fault, as on one side of an "or".
 func (l *linter) checkMetrics(d *Dashboard, p *Panel, expr string) {
 	for _, name := range captures(`\b(weir_\w+?)(?:_bucket|_sum|_count)?\b`, expr) {
-		if !strings.Contains(l.manual, "\n| `"+name+"` |") {
+		if !slices.Contains(l.metrics, name) {
 			l.report(d, "%s uses %s, which is not documented", p.Title, name)
 		}
 	}

@@ -27,18 +27,18 @@ type Prometheus struct {
 	address string
 }
 
-// StartPrometheus runs the scrape configuration of docs/observability.md, every
-// second, on this namespace and Weir's.
+// StartPrometheus runs the scrape configuration of docs/guides/monitor.md, every
+// second, on this namespace and Weir's. Debian 12's build of Prometheus lacks the Kubernetes discovery that it needs.
 func (ns *Namespace) StartPrometheus() *Prometheus {
 	c := ns.cluster
 	c.t.Helper()
 	program := testenv.NeedProgram(c.t, "prometheus")
-	page, err := os.ReadFile(Path("docs/observability.md"))
+	page, err := os.ReadFile(Path("docs/guides/monitor.md"))
 	c.must(err)
 	_, jobs, _ := strings.Cut(string(page), "```yaml\nscrape_configs:")
 	jobs, _, found := strings.Cut(jobs, "```")
 	if !found {
-		c.t.Fatal("docs/observability.md has no scrape_configs")
+		c.t.Fatal("docs/guides/monitor.md has no scrape_configs")
 	}
 	jobs = strings.ReplaceAll(jobs, "[{role: pod}]",
 		fmt.Sprintf("[{role: pod, kubeconfig_file: %q, namespaces: {names: [%s, %s]}}]", kubeconfig, ns.Name, SystemNamespace))

@@ -32,11 +32,11 @@ func (a *agent) metrics() []metric {
 		missing[fmt.Sprintf("{module=%q}", module)] = 1
 	}
 	return []metric{
-		{"weir_agent_watching", "gauge", "Whether the agent hears of its node's pods from the API server.", watching},
-		{"weir_agent_pods_starting", "gauge", "The node's pods whose weir-init has yet to see the agent's rules work.", only(uint64(a.starting()))},
-		{"weir_agent_installs_total", "counter", "Network namespaces that were given their rules.", only(a.installs.Load())},
-		{"weir_agent_install_failures_total", "counter", "Attempts that failed. The log names each pod.", only(a.failures.Load())},
-		{"weir_agent_kernel_module_missing", "gauge", "1 for each optional kernel module that the node lacks.", missing},
+		{"weir_agent_watching", "gauge", "1 while the agent hears from the API server.", watching},
+		{"weir_agent_pods_starting", "gauge", "Pods waiting for their redirect rules.", only(uint64(a.starting()))},
+		{"weir_agent_installs_total", "counter", "Successful installations of rules.", only(a.installs.Load())},
+		{"weir_agent_install_failures_total", "counter", "Failed installations of rules.", only(a.failures.Load())},
+		{"weir_agent_kernel_module_missing", "gauge", "1 for each missing optional kernel module.", missing},
 	}
 }
 

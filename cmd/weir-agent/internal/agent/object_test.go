@@ -61,15 +61,24 @@ func FuzzReadList(f *testing.F) {
 	})
 }
 
-func TestMetricsMatchTheGoldenFileAndTheManual(t *testing.T) {
-	var all []golden.Metric
+//go:generate go test -vet=off -run ^TestReference$ . -update
+
+func describeMetrics() (all []golden.Metric) {
 	for _, m := range (&agent{degraded: []string{"nft_socket"}}).metrics() {
 		described := golden.Metric{Name: m.name, Type: m.kind, Help: m.help}
 		for labels := range m.series {
 			name, _, _ := strings.Cut(strings.TrimPrefix(labels, "{"), "=")
-			described.Labels = []string{name}
+			described.Labels = strings.Fields(name)
 		}
 		all = append(all, described)
 	}
-	golden.Check(t, "testdata/metrics.golden", golden.Documented(t, all, "../../../../docs/agent.md"))
+	return all
+}
+
+func TestMetricsMatchTheGoldenFile(t *testing.T) {
+	golden.Check(t, "testdata/metrics.golden", golden.MetricLines(describeMetrics()))
+}
+
+func TestReference(t *testing.T) {
+	golden.Section(t, "../../../../docs/reference/metrics.md", "agent", golden.MetricTable(describeMetrics()))
 }
