@@ -98,6 +98,30 @@ func (s *soakRun) expectRotation(before []usage, lasted time.Duration) {
 	}
 }
 
+// expectRoutesAndSpans checks that the run did try them.
+func (s *soakRun) expectRoutesAndSpans() {
+	for _, caller := range s.meshed.callers.Pods() {
+		m := caller.Metrics()
+		for protocol, kind := range soakRoutes() {
+			route := fmt.Sprintf("%s %s/p%d", kind, s.meshed.Name, soak.PodPorts()[protocol])
+			if m.Sum("weir_route_requests_total", harness.Labels{"route": route}) == 0 {
+				s.t.Errorf("%s sent no %s call by its route", caller.Name, protocol)
+			}
+		}
+		s.t.Logf("%s routed %v requests, exported %v spans and dropped %v", caller.Name,
+			m.Sum("weir_route_requests_total", nil), m.Sum("weir_spans_exported_total", nil), m.Sum("weir_spans_dropped_total", nil))
+	}
+	spans, err := spansIn(s.collector.Pod().Logs(harness.AppContainer))
+	if err != nil {
+		s.t.Error(err)
+	}
+	for _, workload := range []*harness.Workload{s.meshed.callers, s.meshed.servers} {
+		if !slices.ContainsFunc(spans, func(span otlpSpan) bool { return span.resource.get("service.name") == workload.Name }) {
+			s.t.Errorf("none of the collector's %d spans is of %s", len(spans), workload.Name)
+		}
+	}
+}
+
 // expectNoCrash checks every sidecar, before a later round can take it away.
 func (s *soakRun) expectNoCrash() {
 	for _, pod := range s.meshed.Pods("") {

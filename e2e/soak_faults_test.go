@@ -123,7 +123,7 @@ func (s *soakRun) awaitNewStreams(before map[string]int) {
 func (s *soakRun) flipPolicies() {
 	pick := func(choices ...string) string { return choices[s.random.IntN(len(choices))] }
 	ns, overload := s.meshed.Namespace, soak.PodPorts()[soak.Overload]
-	applyPolicy(ns, "server", fmt.Sprintf("targetRefs: [{name: server}], balancer: {algorithm: %s}, pool: {%s}, onDisconnect: %s",
+	applyPolicy(ns, "server", fmt.Sprintf("targetRefs: [{name: server}, {name: canary}], balancer: {algorithm: %s}, pool: {%s}, onDisconnect: %s",
 		pick("PeakEWMA", "LeastRequest"), pick("", "maxConnections: 16", "maxIdle: 1", "maxLifetime: 1s", "pipelineDepth: 4"), pick("Auto", "Drain", "Close")))
 	applyPolicy(ns, "overload", fmt.Sprintf(
 		"targetRefs: [{name: server, port: %d}], pool: {maxConnections: %d, pipelineDepth: 1}, timeouts: {request: %s}, onDisconnect: %s",
@@ -132,4 +132,27 @@ func (s *soakRun) flipPolicies() {
 	governPods(ns, "server", access)
 	ns.Apply(fmt.Sprintf("{apiVersion: weirmesh.io/v1alpha1, kind: InboundPolicy, metadata: {name: overload}, "+
 		"spec: {podSelector: {matchLabels: {app: server}}, ports: [%d], maxRequests: %d, %s}}", overload, soak.PodBound, access))
+	s.route(1 + s.random.IntN(50))
+}
+
+// soakRoutes has the kind of route for each protocol that can have one.
+func soakRoutes() map[soak.Protocol]string {
+	return map[soak.Protocol]string{soak.HTTP: "HTTPRoute", soak.WebSocket: "HTTPRoute", soak.Overload: "HTTPRoute", soak.GRPC: "GRPCRoute"}
+}
+
+// route has every request's head edited, and a percentage of them sent to the canary. The overload is not split, since its bound is one Service's.
+func (s *soakRun) route(percent int) {
+	var routes []string
+	for protocol, kind := range soakRoutes() {
+		port := soak.PodPorts()[protocol]
+		backends := fmt.Sprintf("{name: server, port: %d, weight: %d}", port, 100-percent)
+		if protocol != soak.Overload {
+			backends += fmt.Sprintf(", {name: canary, port: %d, weight: %d}", port, percent)
+		}
+		routes = append(routes, fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: %s, metadata: {name: p%d}, spec: {
+  parentRefs: [{group: "", kind: Service, name: server, port: %[2]d}],
+  rules: [{backendRefs: [%s], filters: [{type: RequestHeaderModifier, requestHeaderModifier: {set: [{name: X-Canary-Share, value: "%d"}]}}]}]}}`,
+			kind, port, backends, percent))
+	}
+	s.meshed.Apply(strings.Join(routes, "\n---\n"))
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/weirmesh/weir/e2e/internal/gatewayapi"
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/internal/soak"
 	"github.com/weirmesh/weir/e2e/testapp/wire"
@@ -49,6 +50,7 @@ type soakRun struct {
 	node          *harness.Node
 	random        *rand.Rand
 	meshed, plain side
+	collector     *harness.Workload
 	rounds        []soak.Round
 	// A call that began before podsSafeUntil had ended by the first fault of a pod.
 	podsSafeUntil time.Time
@@ -74,7 +76,16 @@ func chaosSeed(t *testing.T) uint64 {
 	return seed
 }
 
-// TestSoak lasts for WEIR_SOAK, and until it has drawn every fault. docs/soak.md describes it.
+// TestSoak lasts for WEIR_SOAK, and until it has drawn every fault. It runs two copies of one workload on
+// saturated cores, one with the mesh, its routes and its tracing, and one without. A round holds one fault of
+// the control plane and one of a server pod, and then waits for recovery. The first rounds leave the pods alone.
+//
+// A fault breaks the connections that happen to be on its pod, so equal copies lose different numbers of calls. For TCP,
+// by a model of the callers, that luck has a standard deviation of a fifth of the losses over four pod faults, and a
+// twentieth over the 80 of half an hour. The check makes no allowance for it, so a short run can fail by chance.
+//
+// Each host's daemons get as large a share of the CPU as all pods together. Starved pods lose calls with no fault, and
+// meshed ones sooner, since their calls wait for the CPU in two more processes. So run nothing else on the machine.
 func TestSoak(t *testing.T) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_SOAK"), "1m"))
 	if err != nil {
@@ -105,6 +116,7 @@ func TestSoak(t *testing.T) {
 		s.runRound(control.draw(s.random), data.draw(s.random))
 	}
 	s.expectRotation(before, time.Since(began))
+	s.expectRoutesAndSpans()
 	t.Logf("The node's %d cores were %.1f%% busy under the load", runtime.NumCPU(), 100*busy())
 	if lasted := time.Since(s.rounds[0].Began); lasted > limit {
 		t.Errorf("the rounds took %s, and the load stopped after %s", lasted, limit)
@@ -120,9 +132,13 @@ func startSoak(t *testing.T, seed uint64, limit time.Duration) *soakRun {
 	s := &soakRun{Cluster: c, t: t, node: c.Node(), random: rand.New(rand.NewPCG(seed, 0))}
 	// The pods of later tests must not start with a root that is about to expire.
 	t.Cleanup(func() { c.System().Kubectl("delete", "secret", "weir-workload-ca", "--wait=false") })
-	upgradeChart(t, c, fmt.Sprintf("identity.lifetime=%ds,identity.rootLifetime=%ds", certificateSeconds, rootSeconds))
+	c.InstallRouteCRDs(gatewayapi.Standard)
+	upgradeChart(t, c, fmt.Sprintf("identity.lifetime=%ds,identity.rootLifetime=%ds,tracing.endpoint=collector:4317", certificateSeconds, rootSeconds))
 
-	s.meshed, s.plain = s.deploy(c.MeshedNamespace(), limit), s.deploy(c.Namespace(nil), limit)
+	ns := c.MeshedNamespace()
+	applyService(ns, "collector", "selector: {app: collector}, ports: [{port: 4317}]")
+	s.collector = ns.Deploy("collector", 1, runsCollector)
+	s.meshed, s.plain = s.deploy(ns, limit), s.deploy(c.Namespace(nil), limit)
 	s.flipPolicies()
 	s.meshed.AwaitReady()
 	s.plain.AwaitReady()
@@ -138,7 +154,10 @@ func (s *soakRun) deploy(ns *harness.Namespace, limit time.Duration) side {
 	for _, port := range soak.PodPorts() {
 		ports = append(ports, fmt.Sprintf("{name: p%d, port: %[1]d}", port))
 	}
-	ns.Apply("{apiVersion: v1, kind: Service, metadata: {name: server}, spec: {selector: {app: server}, ports: [" + strings.Join(ports, ",") + "]}}")
+	// Routes split calls between the two. They have the same pods, so that a fault strikes as large a share of each copy's calls.
+	for _, name := range []string{"server", "canary"} {
+		applyService(ns, name, "selector: {app: server}, ports: ["+strings.Join(ports, ",")+"]")
+	}
 	// By its address, so that no call fails for want of DNS.
 	host := clusterIP(ns, "server")
 	// A pod with no request would get far less CPU than one whose sidecar has one.
