@@ -12,12 +12,7 @@ import (
 
 func TestReleasedSidecarAndControllerLetNoRequestPastRules(t *testing.T) {
 	c := harness.Connect(t)
-	installReleased(t, c)
-	ns := c.Namespace(map[string]string{harness.InjectLabel: "enabled"})
-	harness.Eventually(t, "the released webhook to admit a pod", func() error {
-		_, err := admitPod(t, c, ns.Name)
-		return err
-	})
+	ns := installReleased(t, c)
 	server := ns.Server("server", 1)
 	startAsAccount(ns, "storefront")
 	startAsAccount(ns, "monitor")

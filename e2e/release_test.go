@@ -3,84 +3,179 @@
 package e2e
 
 import (
-	"bytes"
+	"maps"
 	"net/http"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weirmesh/weir/e2e/internal/harness"
 	"github.com/weirmesh/weir/e2e/testapp/wire"
+	"github.com/weirmesh/weir/internal/mesh"
 	"github.com/weirmesh/weir/internal/testenv"
 )
 
-// installReleased replaces the installation, and all that it has stored, with the last release's.
-func installReleased(t *testing.T, c *harness.Cluster) {
+const releasedTag = "released"
+
+// releasedPath is that of a file in the last release's source, which `make upgrade` has built.
+func releasedPath(t *testing.T, file string) string {
 	t.Helper()
-	chart := harness.Path(".tools/released/charts/weir")
-	if _, err := os.Stat(chart); err != nil {
-		testenv.Missing(t, "the last release's chart and images: run `make upgrade`")
+	if _, err := os.Stat(harness.Path(".tools/released/dist")); err != nil {
+		testenv.Missing(t, "the last release's source and images: run `make upgrade`")
 	}
+	return harness.Path(".tools/released/" + file)
+}
+
+// installReleased replaces the installation, and all that it has stored, with the last release's. It returns a meshed namespace.
+func installReleased(t *testing.T, c *harness.Cluster, helmFlags ...string) *harness.Namespace {
+	t.Helper()
+	chart := releasedPath(t, "charts/weir")
 	t.Cleanup(c.Reinstall)
 	c.Uninstall()
 	c.Kubectl("delete", "configmaps,secrets,leases", "--all-namespaces", "--selector", "app.kubernetes.io/managed-by=weir-controller")
 	c.Kubectl("delete", "crd", "servicepolicies.weirmesh.io", "inboundpolicies.weirmesh.io")
-	c.Helm("install", harness.Release, chart, "-n", harness.SystemNamespace,
-		"--set", "image.registry="+harness.Registry, "--set", "image.tag=released", "--wait")
-}
-
-func TestReleasedInstallationUpgradesInPlaceWithNoFailedRequest(t *testing.T) {
-	c := harness.Connect(t)
-	installReleased(t, c)
+	c.Helm(append([]string{
+		"install", harness.Release, chart, "-n", harness.SystemNamespace,
+		"--set", "image.registry=" + harness.Registry, "--set", "image.tag=" + releasedTag, "--wait",
+	}, helmFlags...)...)
 	ns := c.Namespace(map[string]string{harness.InjectLabel: "enabled"})
 	harness.Eventually(t, "the released webhook to admit a pod", func() error {
 		_, err := admitPod(t, c, ns.Name)
 		return err
 	})
-	governPods(ns, "server", "mtls: Strict")
-	applyPolicy(ns, "server", "targetRefs: [{name: server}], pool: {maxConnections: 20}")
-	// A server that stops while it is still an endpoint drops a POST that crosses its close, with no mesh too.
-	server, oldClient := ns.Server("server", 2, func(pod *corev1.PodTemplateSpec) {
-		pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 3}}}
-	}), ns.Client("old")
-	ns.AwaitReady()
-	ns.StartPod("plain", harness.Unmeshed())
+	return ns
+}
 
-	var loads []func() wire.Report
-	startLoads := func(client *harness.Pod) {
-		posts := steadyLoad(server)
-		posts.Method, posts.Fresh = http.MethodPost, true
-		loads = append(loads, client.StartLoad(steadyLoad(server)), client.StartLoad(posts))
-		awaitBound(ns, client, 20)
+// releasedShop is the last release, installed with the values, workloads and policies of its own manual and samples.
+type releasedShop struct {
+	*harness.Namespace
+	t       *testing.T
+	cluster *harness.Cluster
+	// The sample policies are for these two. grpc has only the namespace's.
+	server, search, grpc *harness.Workload
+	// No client is restarted, so each keeps the sidecar of the release that it began under.
+	clients []*harness.Workload
+}
+
+func startReleasedShop(t *testing.T) *releasedShop {
+	c := harness.Connect(t)
+	ns := installReleased(t, c, "--values", releasedValues(t))
+	s := &releasedShop{Namespace: ns, t: t, cluster: c, server: ns.Workload("server"), clients: []*harness.Workload{ns.Workload("client")}}
+	// These agree with each other. The rest are alternatives to them.
+	policies := releasedPolicies(t)
+	for _, name := range []string{"readme-0", "inboundpolicy-0", "slow-backend-0", "one-port-0", "inbound-strict-0", "inbound-strict-1", "inbound-allow-0"} {
+		ns.Apply(policies[name])
 	}
-	startLoads(oldClient.Pod())
-	awaitTrafficAtEveryPod(t, server)
-	roots, stopAdmitting := storedRoots(t, c), keepAdmitting(t, c, ns.Name)
+	ns.Kubectl("apply", "--filename", releasedPath(t, "config/demo"))
+	// A server that stops while it is still an endpoint drops a POST that crosses its close, with no mesh too.
+	ns.Kubectl("patch", "deployment", "server", "--patch",
+		`{"spec": {"template": {"spec": {"containers": [{"name": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 3}}}}]}}}}`)
+	s.search = ns.Server("search", 1, func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: wire.TrafficPort}}
+	})
+	s.grpc = ns.Server("grpc", 2, harness.Serving("-grpc"))
+	startAsAccount(ns, "storefront")
+	ns.StartPod("plain", harness.Unmeshed())
+	ns.AwaitReady()
+	return s
+}
 
-	// This is the manual's command.
-	c.Helm("upgrade", harness.Release, harness.Path("charts/weir"), "-n", harness.SystemNamespace,
-		"--reset-then-reuse-values", "--set-string", "image.tag="+harness.Tag, "--wait")
+// startLoads has a client send GETs on kept connections, POSTs on new ones, and gRPC calls.
+func (s *releasedShop) startLoads(client *harness.Workload) (stops []func() wire.Report) {
+	pod, gets := client.Pod(), steadyLoad(s.server)
+	gets.Callers = 3 // two clients' are within the samples' bound
+	posts, calls := gets, gets
+	posts.Method, posts.Fresh = http.MethodPost, true
+	calls.URL = "grpc://grpc:80"
+	return []func() wire.Report{pod.StartLoad(gets), pod.StartLoad(posts), pod.StartLoad(calls)}
+}
+
+// change runs helm and then restarts the servers, all under load. A client of the release that results joins in between,
+// so that callers of both releases call servers of both.
+func (s *releasedShop) change(tag string, helmArgs ...string) {
+	t, c := s.t, s.cluster
+	stops := s.startLoads(s.clients[len(s.clients)-1])
+	awaitTrafficAtEveryPod(t, s.server)
+
+	stopAdmitting := keepAdmitting(t, c, s.Name)
+	c.Helm(append(helmArgs, "-n", harness.SystemNamespace, "--wait")...)
 	c.Controller().AwaitReady()
 	stopAdmitting()
 
-	// Only the new release's pods can start now. They call the old, and then replace the servers.
-	ns.Kubectl("label", "namespace", ns.Name, harness.PodSecurityLabel+"=restricted")
-	newClient := ns.Client("new")
-	newClient.AwaitReady()
-	startLoads(newClient.Pod())
-	server.Restart()
-	server.AwaitReady()
-	awaitTrafficAtEveryPod(t, server)
+	client := s.Client("client-" + tag)
+	client.AwaitReady()
+	s.clients = append(s.clients, client)
+	stops = append(stops, s.startLoads(client)...)
+	s.expectPoliciesInForce()
 
-	for _, stop := range loads {
+	for _, workload := range []*harness.Workload{s.server, s.search, s.grpc} {
+		workload.Restart()
+	}
+	for _, pod := range slices.Concat(client.Pods(), s.server.Pods(), s.search.Pods(), s.grpc.Pods()) {
+		if image := pod.Container(mesh.ProxyContainer).Image; !strings.HasSuffix(image, ":"+tag) {
+			t.Errorf("%s runs %s, want the tag %s", pod.Name, image, tag)
+		}
+	}
+	awaitTrafficAtEveryPod(t, s.server)
+	s.expectPoliciesInForce()
+	for _, stop := range stops {
 		expectNoFailure(t, stop())
 	}
-	expectNoRestart(t, oldClient)
-	if !bytes.Equal(storedRoots(t, c), roots) {
-		t.Error("the upgrade changed the roots")
+	for _, client := range s.clients {
+		expectNoRestart(t, client)
 	}
-	if report := ns.Pod("plain").Load(harness.Load{URL: server.Pods()[0].URL("/"), Requests: 1}); report.ByStatus[http.StatusForbidden] != 1 {
-		t.Errorf("the stored InboundPolicy gave an unmeshed caller %+v", report)
+}
+
+func (s *releasedShop) expectPoliciesInForce() {
+	t := s.t
+	t.Helper()
+	for _, client := range s.clients {
+		awaitBound(s.Namespace, client.Pod(), 10)
+		expectAnswer(t, client.Pod(), request("search:80"), "403 Forbidden")
 	}
+	expectAnswer(t, s.Pod("storefront"), request("search:80"), "200 OK")
+	expectAnswer(t, s.Pod("plain"), request(at(s.server.Pods()[0].Status.PodIP, wire.TrafficPort)), "403 Forbidden")
+}
+
+// stored has what an installation keeps: each policy's spec, and each Secret's certificates and keys. UIDs show an object that was made anew.
+func (s *releasedShop) stored() map[string]string {
+	all := map[string]string{}
+	const each = `jsonpath={range .items[*]}{.kind}/{.metadata.namespace}/{.metadata.name} {.metadata.uid}{.spec}{.data}{"\n"}{end}`
+	for line := range strings.Lines(s.cluster.Kubectl("get", "servicepolicies,inboundpolicies", "--all-namespaces", "--output", each) + "\n" +
+		s.cluster.System().Kubectl("get", "secrets", "weir-controller-ca", "weir-workload-ca", "--output", each)) {
+		if name, content, found := strings.Cut(strings.TrimSpace(line), " "); found {
+			all[name] = content
+		}
+	}
+	return all
+}
+
+func TestReleasedInstallationUpgradesAndRollsBackWithNoFailedRequest(t *testing.T) {
+	s := startReleasedShop(t)
+	// This is the changelog's first step.
+	buildCLI(t, s.Name).expect(t, "check", 0, `^ok +An upgrade to this release keeps every port's rule$`)
+
+	// Every example is stored too, where it governs no pod.
+	policies, unused := releasedPolicies(t), s.cluster.Namespace(nil)
+	unused.Apply(strings.Join(slices.Collect(maps.Values(policies)), "\n---\n"))
+	before := s.stored()
+	if len(before) <= len(policies) {
+		t.Fatalf("applied %d examples, and found only %v", len(policies), slices.Sorted(maps.Keys(before)))
+	}
+	t.Logf("%d policies and Secrets are stored", len(before))
+	expectWhole := func(after string) {
+		t.Helper()
+		if diff := cmp.Diff(before, s.stored()); diff != "" {
+			t.Errorf("after the %s:\n%s", after, diff)
+		}
+	}
+
+	s.change(harness.Tag, "upgrade", harness.Release, harness.Path("charts/weir"), "--reset-then-reuse-values", "--set-string", "image.tag="+harness.Tag)
+	expectWhole("upgrade")
+	s.change(releasedTag, "rollback", harness.Release)
+	expectWhole("rollback")
 }
