@@ -38,7 +38,9 @@ GO_TEST = go test -vet=off
 # pages, whose templates make the linker keep every exported method: 5 MB.
 PROXY_BUILD = go build -tags grpcnotrace -ldflags '$(LDFLAGS)'
 
-IMAGES = weir-proxy weir-controller weir-agent
+# EXAMPLE=shop adds the image of examples/shop, for the tutorial.
+EXAMPLE =
+IMAGES = $(strip weir-proxy weir-controller weir-agent $(EXAMPLE))
 IMAGE_FILES = $(IMAGES:%=$(DIST)/%.tar)
 IMAGE_PREFIX = $(REGISTRY:%/=%)
 
@@ -105,6 +107,8 @@ $(DIST)/weir-controller.tar: mkimage
 	$(call image,./cmd/weir-controller,65532)
 $(DIST)/weir-agent.tar: mkimage
 	$(call image,./cmd/weir-agent,65532)
+$(DIST)/shop.tar: mkimage
+	$(call image,./examples/shop,65532)
 dist/weir-testapp.tar: mkimage
 	$(call image,./e2e/testapp,65532)
 dist/weir-collector.tar: GO_BUILD = go -C $(COLLECTOR) build -ldflags '-s -w'
@@ -142,11 +146,11 @@ dist: ## Build a release into dist/VERSION: binaries, images, the chart and chec
 	$(if $(GIVEN_TAG),$(error The images of a release are tagged with its version: set VERSION, not TAG))
 	@+$(MAKE_RELEASE) release-files
 
-push: ## Build the images for amd64 and arm64 and push them, without Docker (REGISTRY, VERSION, TAG)
+push: ## Build the images for amd64 and arm64 and push them, without Docker (REGISTRY, VERSION, TAG, EXAMPLE)
 	$(if $(filter-out $(NO_REGISTRY),$(firstword $(subst /, ,$(REGISTRY)))),,$(error Set REGISTRY to a registry of yours, such as registry.example/team))
 	@+$(MAKE_RELEASE) release-push TAG=$(or $(GIVEN_TAG),$$version)
 
-kind-load: ## Build the images and load them into a kind cluster (KIND_CLUSTER, REGISTRY, TAG)
+kind-load: ## Build the images and load them into a kind cluster (KIND_CLUSTER, REGISTRY, TAG, EXAMPLE)
 	@command -v kind >/dev/null || { echo 'Install kind (https://kind.sigs.k8s.io), then try again.' >&2; exit 1; }
 	$(MAKE) --no-print-directory images
 	for image in $(IMAGE_FILES); do kind load image-archive --name '$(KIND_CLUSTER)' $$image; done
@@ -185,7 +189,7 @@ lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and act
 	cd $(COLLECTOR) && golangci-lint run ./...
 	buf lint
 	buf breaking --against internal/discovery/released.binpb
-	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/control-plane e2e/cluster/node e2e/cluster/host.sh $(wildcard e2e/kernel/testdata/init)
+	shellcheck .ci/run tools/deps e2e/cluster/control e2e/cluster/control-plane e2e/cluster/node e2e/cluster/host.sh e2e/tutorial/testdata/kind $(wildcard e2e/kernel/testdata/init)
 	actionlint .github/workflows/*.yaml
 
 RACE_TEST = CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS)
@@ -246,11 +250,11 @@ CLUSTER_TEST = WEIR_E2E_REGISTRY=$(REGISTRY) WEIR_E2E_TAG=$(TAG) $(E2E_TEST) $(i
 TEST_ON_NEW_CLUSTER = $(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assume-old=e2e-images e2e-test
 
 # The other tests of these files' packages are left to `make test`.
-HOST_FILES = $(filter-out $(wildcard ./e2e/*.go) ./e2e/packaging/% ./e2e/kernel/% ./$(CONFORMANCE)/%,$(call files-with,^//go:build.*e2e))
+HOST_FILES = $(filter-out $(wildcard ./e2e/*.go) ./e2e/packaging/% ./e2e/kernel/% ./e2e/tutorial/% ./$(CONFORMANCE)/%,$(call files-with,^//go:build.*e2e))
 HOST_TESTS = $(shell grep -hoP '^func \KTest\w+' $(HOST_FILES) | paste -sd '|')
 
-.PHONY: e2e e2e-cluster e2e-outages conformance conformance-build conformance-test soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images enforcer e2e-external
-e2e: e2e-host e2e-cluster $(if $(value RUN),,conformance) ## Run e2e-host, e2e-cluster and, without RUN, conformance
+.PHONY: e2e e2e-cluster e2e-outages conformance conformance-build conformance-test tutorial tutorial-test soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images enforcer e2e-external
+e2e: e2e-host e2e-cluster $(if $(value RUN),,conformance tutorial) ## Run e2e-host, e2e-cluster and, without RUN, conformance and tutorial
 
 e2e-cluster: deps-cluster e2e-build ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
 	$(TEST_ON_NEW_CLUSTER)
@@ -274,6 +278,13 @@ conformance-build: $(E2E_IMAGES)
 conformance-test: conformance-build
 	$(CLUSTER) load $(E2E_IMAGES) dist/echo.tar
 	cd $(CONFORMANCE) && $(CLUSTER_TEST) -exec '$(CURDIR)/$(CLUSTER) run' ./...
+
+tutorial: export WEIR_E2E_NAME ?= weir-tutorial
+tutorial: deps-cluster dist/sandbox.tar ## Boot a cluster and run the commands of docs/tutorial.md
+	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) tutorial-test
+
+tutorial-test:
+	$(E2E_TEST) -v -exec '$(CURDIR)/$(CLUSTER) run' ./e2e/tutorial
 
 soak: export WEIR_SOAK = $(SOAK)
 soak: export WEIR_SOAK_SEED = $(SEED)
