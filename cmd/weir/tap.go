@@ -102,8 +102,8 @@ func (e tapEvent) String() string {
 		}
 	}
 	from := &e.Caller
-	add(e.Outcome == "broken" || e.Outcome == "abandoned" || e.Outcome == "opened", e.Outcome)
-	add(e.Outcome == "completed" && e.Closing, "closed")
+	add(e.Outcome == debugapi.Broken || e.Outcome == debugapi.Abandoned || e.Outcome == debugapi.Opened, e.Outcome)
+	add(e.Outcome == debugapi.Completed && e.Closing, "closed")
 	add(from.Address.IsValid(), "from="+from.Address.String())
 	add(from.Workload != "", "workload="+from.Namespace+"/"+from.Workload)
 	add(from.TLS, "account="+from.Namespace+"/"+from.Account)

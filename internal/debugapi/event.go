@@ -84,7 +84,7 @@ type Route struct {
 func (r *Route) ShortName() string { return r.Name[strings.LastIndexByte(r.Name, '/')+1:] }
 
 // IsTunnel reports a connection that carries plain bytes, from its start or since an upgrade.
-func (e *Event) IsTunnel() bool { return e.Protocol == "tcp" || e.Outcome == "opened" || e.Closing }
+func (e *Event) IsTunnel() bool { return e.Protocol == ProtocolTCP || e.Outcome == Opened || e.Closing }
 
 // Took is how long the caller had to wait: for the end of its reply, or for its tunnel to open.
 func (e *Event) Took() float64 {
@@ -94,7 +94,7 @@ func (e *Event) Took() float64 {
 	return max(e.Duration, e.Total) // an older sidecar gives no Total
 }
 
-// Failed reports that the caller got a failure, part of a reply, or no answer.
+// Failed is [Ending.Failed].
 func (e *Event) Failed() bool {
-	return e.Cause != "" || e.Outcome == "broken" || e.Status >= 500 || e.Status == 0 && e.Protocol != "tcp"
+	return Ending{Status: e.Status, HTTP: e.Protocol != ProtocolTCP, HasCause: e.Cause != "", Broken: e.Outcome == Broken}.Failed()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/route"
 	"github.com/weirmesh/weir/dataplane/internal/trace"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 // Record is all that metrics, logs, taps and spans learn of a request or a tunnel.
@@ -75,7 +76,7 @@ const (
 
 // String is the outcome's name in logs and taps.
 func (o Outcome) String() string {
-	return [...]string{"completed", "refused", "broken", "abandoned", "opened"}[o]
+	return [...]string{debugapi.Completed, debugapi.Refused, debugapi.Broken, debugapi.Abandoned, debugapi.Opened}[o]
 }
 
 // BodyTime runs from the reply's head to its end, or for as long as a tunnel lasted.
@@ -89,9 +90,9 @@ func (r *Record) CountedStatus() int {
 	return r.Status
 }
 
-// Failed reports a 5xx, a failure of the proxy's own, or a request that got no reply.
+// Failed is [debugapi.Ending.Failed].
 func (r *Record) Failed() bool {
-	return r.Fault.Cause != fault.None || r.Outcome == Broken || r.Status >= 500 || r.Status == 0 && r.Protocol != message.TCP
+	return debugapi.Ending{Status: r.Status, HTTP: r.Protocol != message.TCP, HasCause: r.Fault.Cause != fault.None, Broken: r.Outcome == Broken}.Failed()
 }
 
 // Attempt is one claim on a slot, from asking for it to freeing it. Its times are by the loop's clock, and in

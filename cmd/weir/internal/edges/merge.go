@@ -111,7 +111,7 @@ func (m *merger) addInbound(s *Sidecar, in debugapi.InboundEdge, start time.Time
 // wasServed is false too for a caller whose connections were let in only to have every request refused.
 // A request counts when it ends, so an open connection may have one that was not.
 func wasServed(in *debugapi.InboundEdge) bool {
-	allRefused := in.Requests > 0 && in.Denied == in.Requests && in.Open == 0 && !slices.Contains(in.Protocols, "tcp")
+	allRefused := in.Requests > 0 && in.Denied == in.Requests && in.Open == 0 && !slices.Contains(in.Protocols, debugapi.ProtocolTCP)
 	return in.Connections > 0 && !allRefused
 }
 
