@@ -6,6 +6,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/detect"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/dataplane/internal/stage"
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/netpoll"
 )
@@ -20,9 +21,6 @@ const (
 	httpHeadStart = 50 * time.Millisecond
 	// possiblePause is how long a caller may pause inside a method's name.
 	possiblePause = 100 * time.Millisecond
-	// refusalPause delays the reset of a silent caller that no endpoint takes,
-	// because if it turns out to speak HTTP it can be told why.
-	refusalPause = 250 * time.Millisecond
 	// prefacePause is how long a caller may be silent though its endpoint has
 	// opened like an HTTP/2 server, as gRPC servers do without being asked.
 	prefacePause = time.Second
@@ -142,7 +140,7 @@ func (c *Caller) deadline(finding detect.Finding) (when time.Duration, limited b
 	case c.seen == 0 && c.Peer.Refusal != fault.None:
 		return c.began + unadmittedPause, true
 	case c.seen == 0:
-		return c.began + refusalPause, c.Tunnel != nil && c.Tunnel.Failure() != fault.None
+		return c.began + stage.RefusalPause, c.Tunnel != nil && c.Tunnel.Failure() != fault.None
 	case finding == detect.Likely:
 		return c.firstByte + c.Worker.Limits.HeadTimeout, c.Worker.Limits.HeadTimeout > 0
 	case finding == detect.Hello:

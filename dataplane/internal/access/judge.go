@@ -5,7 +5,6 @@ import (
 	"unicode"
 
 	"github.com/weirmesh/weir/dataplane/internal/http1"
-	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 )
 
@@ -30,7 +29,7 @@ const unknown = "?"
 func (r *Rules) Judge(head *message.Head) Judgement {
 	method, target := head.MethodAndTarget()
 	switch {
-	case method == "CONNECT" && strings.EqualFold(http2.Value(head.Fields, ":protocol"), "websocket"):
+	case method == "CONNECT" && head.IsWebSocketConnect():
 		method = "GET" // as the same handshake is in HTTP/1.1 (RFC 8441 §5)
 	case strings.EqualFold(method, "CONNECT"):
 		return Denied

@@ -35,16 +35,20 @@ type doubt struct {
 	seen    int
 }
 
+func examineStart(data []byte) detect.Finding {
+	return new(detect.Detector).Examine(data[:min(len(data), examined)])
+}
+
 // examineRest looks at the caller's input, which follows a whole request, and reports whether it is
 // something other than the next. If that is in doubt, it has the caller woken when it is not.
 // expected says that a stream is likely, so that even the start of a request line is in doubt.
 func (c *caller) examineRest(expected bool) (noRequest bool) {
 	data, loop := c.conn.Input(), c.server.worker.Loop
-	data = data[http1.BlankLines(data):]
-	if len(data) == 0 || string(data) == "\r" {
+	if http1.IsBlank(data) {
 		return false
 	}
-	finding := new(detect.Detector).Examine(data[:min(len(data), examined)])
+	data = data[http1.BlankLines(data):]
+	finding := examineStart(data)
 	if expected && (finding == detect.Possible || finding == detect.Likely) && len(data) < examined {
 		finding = detect.Doubtful
 	}
@@ -109,8 +113,7 @@ func (c *call) skipsBody() bool {
 	if !c.final || !c.maySkipBody() || c.announceClose || c.caller.restricted() {
 		return false
 	}
-	data := c.caller.conn.Input()
-	finding := new(detect.Detector).Examine(data[:min(len(data), examined)])
+	finding := examineStart(c.caller.conn.Input())
 	return finding == detect.Possible || finding == detect.Likely || finding == detect.HTTP1
 }
 

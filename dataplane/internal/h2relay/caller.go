@@ -137,9 +137,7 @@ func (c *caller) unknownStream(id uint32, h *headerList) (err *http2.Error) {
 	}
 	c.lastServed = id
 	if !c.sentSettings() { // the request is to find out for itself
-		c.endProbe()
-		c.outage = false
-		c.closeTimer.Stop()
+		c.forgetProbe()
 	}
 	call := c.server.newCall()
 	call.from = c

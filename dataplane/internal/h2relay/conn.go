@@ -258,7 +258,7 @@ func (c *conn) takeSettings(f *http2.Frame) *http2.Error {
 		for _, s := range c.streams {
 			s.widen(change)
 			if s.sendWindow > http2.MaxWindow {
-				return &http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"}
+				return errWindowOverflow
 			}
 		}
 		if err := c.spend(len(c.streams) / 1000); err != nil {

@@ -1,8 +1,6 @@
 package h2relay
 
 import (
-	"time"
-
 	"github.com/weirmesh/weir/dataplane/internal/exchange"
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http2"
@@ -17,9 +15,6 @@ import (
 // GOAWAY. So a caller gets ours only once an endpoint has sent its own, and is sent away when there is
 // no endpoint left for it. If it has no request to find that out by, a probe dials for it.
 // Where there are rules, no one backend stands for the service, so the caller is ready at once and stays.
-
-// refusalPause is how long a caller that no endpoint takes may yet send a request, and be told why.
-const refusalPause = 250 * time.Millisecond
 
 // readiness is a caller's part in that.
 type readiness struct {
@@ -101,7 +96,7 @@ func (c *caller) reviewReadiness(to *route.Route) {
 		c.close()
 	case c.outage:
 		if !c.closeTimer.Active() {
-			c.closeTimer.Set(c.server.now() + refusalPause)
+			c.closeTimer.Set(c.server.now() + stage.RefusalPause)
 		}
 	// An endpoint that ends its sessions at once is not to be dialled again and again.
 	case lost && (to.Pinned || unused && !c.hasSession()):
@@ -112,10 +107,15 @@ func (c *caller) reviewReadiness(to *route.Route) {
 	}
 }
 
-func (c *caller) readyWithoutProbe() {
+// forgetProbe ends any that is under way, and calls off the close that the last one has led to.
+func (c *caller) forgetProbe() {
 	c.endProbe()
 	c.outage = false
 	c.closeTimer.Stop()
+}
+
+func (c *caller) readyWithoutProbe() {
+	c.forgetProbe()
 	c.offerConnect()
 	c.answerPings()
 }

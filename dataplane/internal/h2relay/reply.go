@@ -111,7 +111,7 @@ func (c *call) takeTrailers(h *headerList) *http2.Error {
 	if err := http2.CheckFields(h.fields); err != nil {
 		return c.endpoint.fail(err)
 	} else if !h.endStream {
-		return c.endpoint.fail(http2.Violation("trailers that do not end the stream"))
+		return c.endpoint.fail(errOpenTrailers)
 	} else if c.caller.queued.Len() > 0 && !c.server.mayHoldTrailers(h) {
 		c.failStream(fault.Fault{Cause: fault.OutOfResources, Detail: errNoRoomForTrailers.Reason}, false)
 		return nil

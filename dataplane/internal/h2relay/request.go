@@ -114,7 +114,10 @@ func (c *call) start(id uint32, to *route.Route, h *headerList) *http2.Error {
 	return nil
 }
 
-var errLength = http2.Violation("the body does not match its Content-Length")
+var (
+	errLength       = http2.Violation("the body does not match its Content-Length")
+	errOpenTrailers = http2.Violation("trailers that do not end the stream")
+)
 
 // reject refuses a request that never became an exchange.
 func (c *call) reject(to *route.Route, f fault.Fault) {
@@ -266,7 +269,7 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 	c := (*call)(l)
 	switch err := http2.CheckFields(h.fields); {
 	case !h.endStream:
-		return c.caller.fail(http2.Violation("trailers that do not end the stream"))
+		return c.caller.fail(errOpenTrailers)
 	case h.tooLarge():
 		return c.caller.fail(&http2.Error{Code: http2.EnhanceYourCalm, Reason: "the trailers are larger than maxHeadBytes"})
 	case err != nil:

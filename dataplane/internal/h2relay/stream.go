@@ -214,7 +214,7 @@ func (s *stream) handle(f *http2.Frame) *http2.Error {
 	case f.Type == http2.WindowUpdate:
 		s.widen(int(f.Number()))
 		if s.sendWindow > http2.MaxWindow {
-			return s.fail(&http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"})
+			return s.fail(errWindowOverflow)
 		}
 		return nil
 	case s.receivedEnd:
@@ -239,7 +239,10 @@ func (s *stream) takeEnd() {
 	s.closeIfEnded()
 }
 
-var errAfterEnd = &http2.Error{Code: http2.StreamClosed, Reason: "a frame after END_STREAM"}
+var (
+	errAfterEnd       = &http2.Error{Code: http2.StreamClosed, Reason: "a frame after END_STREAM"}
+	errWindowOverflow = &http2.Error{Code: http2.FlowControlError, Reason: "a stream's window has overflowed"}
+)
 
 func (s *stream) takeHeaders(h *headerList) *http2.Error {
 	if s.receivedEnd {

@@ -31,10 +31,10 @@ type Reply struct {
 // over. Blank lines are not, nor is the 408 with which some servers close an idle
 // connection (RFC 9110 §15.5.9).
 func Stray(data []byte) bool {
-	data = data[BlankLines(data):]
-	if len(data) == 0 || string(data) == "\r" {
+	if IsBlank(data) {
 		return false
 	}
+	data = data[BlankLines(data):]
 	return !bytes.HasPrefix(data, []byte("HTTP/1.1 408")) && !bytes.HasPrefix(data, []byte("HTTP/1.0 408"))
 }
 

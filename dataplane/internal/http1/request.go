@@ -72,6 +72,12 @@ func BlankLines(data []byte) int {
 	}
 }
 
+// IsBlank reports that data has only empty lines, of which the last may still lack its LF.
+func IsBlank(data []byte) bool {
+	rest := data[BlankLines(data):]
+	return len(rest) == 0 || string(rest) == "\r"
+}
+
 // Request reads the head that data starts with into r, and reports whether all
 // of it is there. A head may have up to limit bytes. Skip [BlankLines] first.
 func (p *Parser) Request(r *Request, data []byte, limit int) (whole bool, err error) {

@@ -23,6 +23,11 @@ func (h *Head) MethodAndTarget() (method, target string) {
 	return method, target
 }
 
+// IsWebSocketConnect reports an HTTP/2 request that opens a WebSocket (RFC 8441 §5).
+func (h *Head) IsWebSocketConnect() bool {
+	return http2.Value(h.Fields, ":method") == "CONNECT" && strings.EqualFold(http2.Value(h.Fields, ":protocol"), "websocket")
+}
+
 // Target is a request's target in its parts, which joined give it back.
 type Target struct {
 	// Origin is the "http://host" of the absolute form (RFC 9112 §3.2.2). It is all of a

@@ -9,6 +9,10 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
+// RefusalPause delays the close of a silent caller that no endpoint takes. If it sends
+// an HTTP request meanwhile, it can be told why.
+const RefusalPause = 250 * time.Millisecond
+
 // lingerTime is how long a caller that may still be sending gets to read its
 // last reply before the connection is reset (RFC 9112 §9.6).
 const lingerTime = 5 * time.Second

@@ -2,11 +2,9 @@ package inbound
 
 import (
 	"crypto/tls"
-	"strings"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/http1"
-	"github.com/weirmesh/weir/dataplane/internal/http2"
 	"github.com/weirmesh/weir/dataplane/internal/message"
 )
 
@@ -41,7 +39,7 @@ func (c *caller) identityRefusal(head *message.Head) fault.Cause {
 		return fault.None
 	case head.Irregular, head.DropsIdentity():
 		return fault.AmbiguousRequest
-	case head.Method == http1.MethodConnect && !strings.EqualFold(http2.Value(head.Fields, ":protocol"), "websocket"):
+	case head.Method == http1.MethodConnect && !head.IsWebSocketConnect():
 		return fault.RequestDenied
 	}
 	return fault.None
