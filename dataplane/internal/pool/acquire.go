@@ -108,7 +108,7 @@ func (s *Set) followProbe(t *Ticket, now time.Duration) (claimed bool) {
 	}
 	link := t.heldLinks.probed
 	t.heldLinks.probed = nil
-	if m := s.members[link.host.endpoint]; m == nil || !m.usable() || link.state >= closing {
+	if !s.isUsable(link.host) || link.state >= closing {
 		return false
 	}
 	return link.host.claim(t, now, t.fresh)
@@ -120,7 +120,7 @@ func (s *Set) claimElsewhere(t *Ticket, now time.Duration) *host {
 	var candidates []*host
 	if t.heldLinks != nil {
 		for h := range t.heldLinks.links {
-			if m := s.members[h.endpoint]; m != nil && m.usable() && !slices.Contains(t.avoid(), h) {
+			if s.isUsable(h) && !slices.Contains(t.avoid(), h) {
 				candidates = append(candidates, h)
 			}
 		}

@@ -56,8 +56,8 @@ func (c *Capacity) allows(h *host, t *Ticket) bool {
 		return true
 	}
 	spare, limit := c.spare()
-	multiple := socketShare / 2                                           // a link has its own socket and its caller's
-	if h.endpoint.Identity != "" || t.caller != nil && t.caller.Sidecar { // unless either is a stream between sidecars
+	multiple := socketShare / 2                            // a link has its own socket and its caller's
+	if h.meshed() || t.caller != nil && t.caller.Sidecar { // unless either is a stream between sidecars
 		multiple = socketShare
 	}
 	// The last eighth is kept from callers. Any endpoint may have a part of that, whatever its siblings hold.

@@ -25,11 +25,11 @@ func (h *host) describe(now time.Duration) debugapi.Endpoint {
 	e := debugapi.Endpoint{
 		Address: h.endpoint.Address, UID: h.endpoint.UID, Identity: h.endpoint.Identity,
 		Health: h.health.State().String(), FailuresInARow: h.health.Run(),
-		Dialing: h.links[dialing], Busy: h.links[active] - h.drainingLinks, Draining: h.drainingLinks + h.slotsWithoutLink,
-		Idle: h.links[idle] + h.links[closing], Streams: h.streams,
+		Streams: h.streams,
 		Latency: h.load.Latency(now).Seconds(), Attempts: h.attempts, Failures: h.failures,
 		Measured: h.measurements.describe(now),
 	}
+	e.Dialing, e.Busy, e.Draining, e.Idle = h.byState()
 	if h.lastFailure != fault.None {
 		e.LastFailure = h.lastFailure.String()
 	} else if h.failures > 0 {

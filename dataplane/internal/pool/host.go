@@ -81,13 +81,28 @@ func (h *host) full(p *endpoints.PoolPolicy) bool { return h.connections() >= p.
 
 // overBound can hold only after the bound was lowered.
 func (h *host) overBound(p *endpoints.PoolPolicy) bool {
-	return h.connections()-h.links[closing] > p.MaxConnections
+	return h.excess(p) > 0
 }
+
+// excess is how many connections are beyond the bound, not counting those that are closing.
+func (h *host) excess(p *endpoints.PoolPolicy) int {
+	return h.connections() - h.links[closing] - p.MaxConnections
+}
+
+// byState divides [host.connections] as metrics and the CLI show them.
+func (h *host) byState() (dials, busy, drains, idles int) {
+	return h.links[dialing], h.links[active] - h.drainingLinks, h.drainingLinks + h.slotsWithoutLink, h.links[idle] + h.links[closing]
+}
+
+// meshed reports that the endpoint has a sidecar.
+func (h *host) meshed() bool { return h.endpoint.Identity != "" }
 
 // secured reports that the endpoint is reached over TLS.
 func (h *host) secured() bool {
-	return h.endpoint.Identity != "" || h.origin != nil && h.origin.TLS != nil
+	return h.meshed() || h.hasOriginTLS()
 }
+
+func (h *host) hasOriginTLS() bool { return h.origin != nil && h.origin.TLS != nil }
 
 // maxHandshakes stands in for maxDialing over TLS. More at once would only share the same CPU, and
 // a request that waits is often served sooner by a link that comes free.

@@ -91,11 +91,6 @@ func (m *member) claimByKey(t *Ticket, now time.Duration) bool {
 	return m.host.claim(t, now, t.fresh)
 }
 
-func (s *Set) isUsable(h *host) bool {
-	m := s.members[h.endpoint]
-	return m != nil && m.usable()
-}
-
 // ranked fills the ranking at the first need after a change, so a service that has no keys pays nothing.
 func (s *Set) ranked() *balance.Ranking[*member] {
 	if s.ranking.Len() > 0 {
@@ -106,7 +101,7 @@ func (s *Set) ranked() *balance.Ranking[*member] {
 		// that is reached over a user's TLS stands for this proxy's settings, and names no pod.
 		address := e.Address.String()
 		name := e.UID
-		if origin := m.host.origin; name == "" || origin != nil && origin.TLS != nil {
+		if name == "" || m.host.hasOriginTLS() {
 			name = address
 		}
 		s.ranking.Add(name, address, m)

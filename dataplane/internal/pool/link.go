@@ -83,7 +83,7 @@ func (l *Link) Removed() bool {
 func (l *Link) Endpoint() endpoints.Endpoint { return l.host.endpoint }
 
 // Meshed reports that the endpoint has a sidecar.
-func (l *Link) Meshed() bool { return l.host.endpoint.Identity != "" }
+func (l *Link) Meshed() bool { return l.host.meshed() }
 
 // IsFallback reports that the endpoint's address is a Service's own, which kube-proxy balances.
 func (l *Link) IsFallback() bool { return l.host.endpoint.UID == fallbackUID }

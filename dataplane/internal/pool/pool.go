@@ -95,7 +95,7 @@ func (pl *Pool) SetPolicy(now time.Duration, policy endpoints.Policy) {
 	outdated := old.Pool.IdleTimeout != policy.Pool.IdleTimeout || old.Pool.MaxLifetime != policy.Pool.MaxLifetime ||
 		old.Pool.Sharing != policy.Pool.Sharing
 	for _, h := range pl.hosts {
-		keep := min(policy.Pool.MaxIdle, h.idle()-(h.connections()-h.links[closing]-policy.Pool.MaxConnections))
+		keep := min(policy.Pool.MaxIdle, h.idle()-h.excess(&policy.Pool))
 		if outdated {
 			keep = 0
 		}
@@ -162,10 +162,11 @@ func (pl *Pool) Counts(port uint16) Counts {
 			c.Waiting += h.members[i].set.waiting
 		}
 		c.EverConnected = c.EverConnected || h.connected
-		c.Dialing += h.links[dialing]
-		c.Busy += h.links[active] - h.drainingLinks
-		c.Draining += h.drainingLinks + h.slotsWithoutLink
-		c.Idle += h.links[idle] + h.links[closing]
+		dials, busy, drains, idles := h.byState()
+		c.Dialing += dials
+		c.Busy += busy
+		c.Draining += drains
+		c.Idle += idles
 		c.Slots += h.slots
 		c.Streams += h.streams
 		if len(h.members) > 0 && h.endpoint.UID != fallbackUID {

@@ -202,3 +202,8 @@ func (m *member) refresh() {
 		s.trials.PushBack(&m.trialNode, m)
 	}
 }
+
+func (s *Set) isUsable(h *host) bool {
+	m := s.members[h.endpoint]
+	return m != nil && m.usable()
+}
