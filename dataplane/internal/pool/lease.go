@@ -5,15 +5,16 @@ import "time"
 // Lease counts a connection that has left the pool against its endpoint's share, and
 // against maxTunnels if it is a tunnel. The zero value is none.
 type Lease struct {
-	host   *host
-	tunnel bool
-	slot   bool // it was dialled as a tunnel, and so goes on counting as load
+	host *host
+	// kind is Tunnel if it was dialled as one, and so goes on counting as load. It is Upgrade
+	// if it has a place among maxTunnels for another reason.
+	kind Kind
 }
 
 // Lease takes a granted ticket's link out of the pool, to serve one exchange for as long as that
 // lasts. The ticket must still be released.
 func (t *Ticket) Lease(now time.Duration) Lease {
-	l := Lease{host: t.host, tunnel: t.Kind.mayTunnel(), slot: t.Kind == Tunnel}
+	l := Lease{host: t.host, kind: t.Kind}
 	l.change(+1, now)
 	t.link.Closed(now)
 	return l
@@ -24,12 +25,10 @@ func (t *Ticket) ClaimTunnel() (claimed bool) {
 	h := t.host
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
-	if t.Kind == Exclusive && h.hasSlotFor(Upgrade) {
-		t.Kind = Upgrade
-		h.tunnels++
-		h.refresh()
+	if t.Kind.OfLink() != Exclusive { // other requests may share its link
+		return false
 	}
-	return t.Kind == Upgrade
+	return h.claimTunnel(&t.Kind)
 }
 
 // ClaimTunnel is [Ticket.ClaimTunnel] for a connection that has left the pool.
@@ -37,12 +36,17 @@ func (l *Lease) ClaimTunnel() (claimed bool) {
 	h := l.host
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
-	if !l.tunnel && h.hasSlotFor(Tunnel) {
-		l.tunnel = true
+	return h.claimTunnel(&l.kind)
+}
+
+// claimTunnel makes an [Upgrade] of a kind that has no place among maxTunnels, if there is one.
+func (h *host) claimTunnel(kind *Kind) (claimed bool) {
+	if !kind.mayTunnel() && h.hasSlotFor(Upgrade) {
+		*kind = Upgrade
 		h.tunnels++
 		h.refresh()
 	}
-	return l.tunnel
+	return kind.mayTunnel()
 }
 
 // TakeLast takes the link of a caller's last request out of the pool for a tunnel, if it is idle
@@ -52,7 +56,7 @@ func (s *Set) TakeLast(c *Caller, loop int, now time.Duration) (Owner, Lease) {
 	if link == nil {
 		return nil, Lease{}
 	}
-	l := Lease{host: link.host, tunnel: true}
+	l := Lease{host: link.host, kind: Upgrade}
 	l.change(+1, now)
 	link.Closed(now)
 	return link.owner, l
@@ -86,11 +90,11 @@ func (l *Lease) change(delta int, now time.Duration) {
 	}
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
-	switch {
-	case l.slot:
+	switch l.kind {
+	case Tunnel:
 		h.countSlot(Tunnel, delta)
 		h.load.Active += delta
-	case l.tunnel:
+	case Upgrade:
 		h.tunnels += delta
 		h.countInUse(delta)
 	default:
