@@ -130,9 +130,7 @@ func (c *caller) startProbe(to *route.Route) {
 	p := &probe{from: c}
 	c.probe = p
 	p.r.Init(c.server.worker, p)
-	p.r.Tentative = true
-	p.r.Decide(c.peer, to)
-	p.r.Start(c.peer, pool.Demand{Kind: pool.Stream, Probe: true}, false)
+	p.r.StartTentative(c.peer, to, pool.Demand{Kind: pool.Stream, Probe: true})
 }
 
 // endProbe leaves any dial to the stream that follows.

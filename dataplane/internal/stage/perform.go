@@ -116,7 +116,7 @@ func (r *Request) observe(actions exchange.Actions) {
 	if actions.Has(exchange.LogFallback) {
 		o.Log(slog.LevelWarn, record.Backend, "No known endpoint answers and there is no controller; using kube-proxy")
 	}
-	if r.Tentative {
+	if r.tentative {
 		r.unrecorded |= actions & (exchange.RecordFailure | exchange.RecordEnd)
 		return
 	}

@@ -56,15 +56,13 @@ type Request struct {
 type use struct {
 	// Decision is set by [Request.Decide].
 	Decision route.Decision
-	// Tentative keeps a failure out of the counts and the log until [Request.Confirm],
-	// because the caller may yet turn out not to need the exchange.
-	Tentative bool
 
 	copies     *copies          // that wait for the rest of the request
 	copyBytes  int              // that it counts as, if it is a copy
 	conn       *upstream.Conn   // of this attempt
 	offset     uint64           // of the request among the bytes written to that
 	unrecorded exchange.Actions // while it is tentative
+	tentative  bool             // see [Request.StartTentative]
 	moving     bool             // conn is on its way from another loop
 	busy       bool             // in Handle
 }
@@ -116,6 +114,14 @@ func (r *Request) Start(peer *route.Peer, demand pool.Demand, uploading bool) {
 		r.beginCopies(peer, &head, uploading)
 	}
 	r.Handle(exchange.Event{Kind: exchange.Begin})
+}
+
+// StartTentative is Decide and Start for a dial that has no request, and that the caller may turn
+// out not to need. Its failure stays out of the counts and the log until [Request.Confirm].
+func (r *Request) StartTentative(peer *route.Peer, to *route.Route, demand pool.Demand) {
+	r.tentative = true
+	r.Decide(peer, to)
+	r.Start(peer, demand, false)
 }
 
 // RequestEdits are those for the head of the attempt that is being sent, and must be asked for once
@@ -216,7 +222,7 @@ func (r *Request) Ready() { r.relay.Ready() }
 
 // Confirm says that the caller depends on a tentative request, so that its failure counts.
 func (r *Request) Confirm() {
-	r.Tentative = false
+	r.tentative = false
 	r.observe(r.unrecorded)
 	r.unrecorded = 0
 }

@@ -22,10 +22,22 @@ type Balanced struct {
 
 	r stage.Request
 	pipe
-	committed bool
-	discarded bool
-	failure   fault.Cause
+	state   state
+	failure fault.Cause
 }
+
+// state says whose the caller's connection is.
+//
+//	speculative ─┬─▶ committed ─▶ callerReset
+//	             └─▶ discarded
+type state uint8
+
+const (
+	speculative state = iota // another handler's, which may yet find it to speak HTTP
+	discarded                // another handler's for good
+	committed                // the tunnel's
+	callerReset              // nobody's, since it was reset during the dial
+)
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
 // leaves the caller's connection alone. The caller's handler is woken when
@@ -33,9 +45,7 @@ type Balanced struct {
 func Dial(w *stage.Worker, to *route.Route, caller *netpoll.Conn, peer *route.Peer) *Balanced {
 	t := &Balanced{pipe: pipe{caller: caller, traffic: w.Observer.Traffic(to.Backend)}}
 	t.r.Init(w, t)
-	t.r.Tentative = true
-	t.r.Decide(peer, to)
-	t.r.Start(peer, pool.Demand{Kind: pool.Tunnel}, false)
+	t.r.StartTentative(peer, to, pool.Demand{Kind: pool.Tunnel})
 	return t
 }
 
@@ -57,7 +67,7 @@ func (t *Balanced) OpenedLikeHTTP2() bool { return http2.OpensLikeAServer(t.upst
 // Discard ends the tunnel. With keep, its unused connection goes to the pool, where
 // the caller's first HTTP/1.1 request may well find it.
 func (t *Balanced) Discard(keep bool) {
-	t.discarded = true
+	t.state = discarded
 	if t.Connected() {
 		t.r.Handle(exchange.Event{Kind: exchange.ReplyEnded, Reusable: keep && !t.Spoke()})
 	} else {
@@ -70,7 +80,7 @@ func (t *Balanced) Confirm() { t.r.Confirm() }
 
 // Commit takes over the caller's connection and its peer.
 func (t *Balanced) Commit(peer *route.Peer) {
-	t.peer, t.committed, peer.Tunnelled = peer, true, true
+	t.peer, t.state, peer.Tunnelled = peer, committed, true
 	t.caller.SetHandler(t)
 	t.Confirm()
 	if t.failure != fault.None {
@@ -94,7 +104,7 @@ func (t *Balanced) establish() exchange.Event {
 // Terminate implements [stage.Relay].
 func (t *Balanced) Terminate() {
 	t.record.Closed(exchange.Broken)
-	if !t.discarded {
+	if t.state != discarded {
 		t.caller.Terminate()
 	}
 	t.release()
@@ -104,7 +114,7 @@ func (t *Balanced) Terminate() {
 // Send implements [stage.Relay].
 func (t *Balanced) Send() exchange.Event {
 	t.upstream = t.r.Upstream().Socket
-	if t.committed {
+	if t.state == committed {
 		return t.establish()
 	}
 	t.caller.Wake()
@@ -114,7 +124,7 @@ func (t *Balanced) Send() exchange.Event {
 // Ready serves both connections.
 func (t *Balanced) Ready() {
 	switch {
-	case !t.committed:
+	case t.state != committed:
 		if t.Spoke() {
 			t.caller.Wake()
 		}
@@ -131,7 +141,7 @@ func (t *Balanced) Ready() {
 		}
 	case wasReset(t.caller):
 		t.end()
-		t.committed = false
+		t.state = callerReset
 		t.r.Handle(exchange.Event{Kind: exchange.CallerGone})
 	}
 }
@@ -170,7 +180,7 @@ func (t *Balanced) screenAndPump() (ended bool) {
 // Refuse implements [stage.Relay]. A reset is all that TCP can say.
 func (t *Balanced) Refuse(refusal exchange.Refusal) {
 	t.failure = refusal.Fault.Cause
-	if t.committed {
+	if t.state == committed {
 		t.end()
 	} else {
 		t.caller.Wake()
