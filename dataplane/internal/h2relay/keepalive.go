@@ -29,15 +29,17 @@ type keepalive struct {
 
 func (c *conn) takePing(payload []byte) {
 	c.pings = append(c.pings, [8]byte(payload))
-	held := len(c.pings) <= maxHeldPings
-	if held && c.sentSettings() {
-		held = c.trafficAt == 0 || c.server.now()-c.trafficAt > recentTraffic
-		if held {
-			held = c.role.passPingOn()
-		}
-	}
-	if !held {
+	switch {
+	case len(c.pings) > maxHeldPings:
 		c.answerPings()
+	case !c.sentSettings(): // which the answers follow
+	case c.trafficAt != 0 && c.server.now()-c.trafficAt <= recentTraffic:
+		c.answerPings()
+	default:
+		passed := c.role.passPingOn()
+		if !passed {
+			c.answerPings()
+		}
 	}
 }
 

@@ -107,7 +107,7 @@ func (c *call) requestRoom() int {
 
 // replyRoom is the same for the endpoint's window.
 func (c *call) replyRoom() int {
-	if c.done || c.ended || !c.wanted() {
+	if c.done || c.reply == replyEnded || !c.wanted() {
 		return 0
 	}
 	return growth(&c.caller.queued, c.endpoint.promised())

@@ -24,7 +24,7 @@ func (l *fromEndpoint) headers(h *headerList) *http2.Error {
 		c.failStream(fault.Fault{Cause: fault.ReplyHeadTooLarge}, false)
 		return nil
 	}
-	if c.final {
+	if c.reply != awaitingHead {
 		return c.takeTrailers(h)
 	}
 	switch status, err := http2.ReadStatus(h.fields); {
@@ -48,7 +48,7 @@ func (c *call) takeFinal(status int, h *headerList) {
 	if isGRPC := c.protocol == message.GRPC && status == 200; isGRPC && h.endStream { // trailers only
 		reply = c.countGRPC(h.fields)
 	} else if isGRPC {
-		reply.Status, c.unsettled = 0, true
+		reply.Status, c.statusDue = 0, true
 	}
 	actions := c.r.Handle(exchange.Event{Kind: exchange.ReplyHead, Reply: reply})
 	if actions.Has(exchange.RetryInstead) {
@@ -57,7 +57,10 @@ func (c *call) takeFinal(status int, h *headerList) {
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
 		return
 	}
-	c.final, c.ended = true, h.endStream
+	c.reply = inBody
+	if h.endStream {
+		c.reply = replyEnded
+	}
 	if hasBody := c.method != http1.MethodHead && status != 204 && status != 304 && !reply.Tunnel; hasBody && c.protocol != message.GRPC {
 		c.noteLength(http2.Value(h.fields, "content-length"))
 	}
@@ -101,8 +104,8 @@ func (c *call) countGRPC(trailers []http2.Field) exchange.Reply {
 func (c *call) wanted() bool { return c.caller.isOpen() && !c.caller.ending }
 
 func (c *call) endReply(trailers []http2.Field) {
-	c.ended = true
-	if c.unsettled {
+	c.reply = replyEnded
+	if c.statusDue {
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyStatus, Reply: c.countGRPC(trailers)})
 	}
 }
@@ -126,7 +129,7 @@ func (c *call) takeTrailers(h *headerList) *http2.Error {
 
 func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 	c := (*call)(l)
-	if !c.final {
+	if c.reply == awaitingHead {
 		return c.endpoint.fail(http2.Violation("DATA before the reply's head"))
 	}
 	c.owed -= int64(len(payload))
@@ -147,7 +150,7 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 
 func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 	c := (*call)(l)
-	if c.ended { // it wants no more of the request
+	if c.reply == replyEnded { // it wants no more of the request
 		c.review()
 		return nil
 	}
@@ -232,7 +235,7 @@ func (c *call) answerWith(refusal *exchange.Refusal, traffic *stats.Traffic) {
 	case !c.wanted():
 	case refusal.Unsent && c.from.peer.TakesVerdicts:
 		c.caller.reset(http2.Code(secure.VerdictFor(f.Cause).Code()))
-	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.final && c.protocol != message.GRPC:
+	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.reply != awaitingHead && c.protocol != message.GRPC:
 		c.caller.reset(http2.InternalError)
 	default:
 		c.sendRefusal(refusal)
@@ -244,7 +247,7 @@ func (c *call) answerWith(refusal *exchange.Refusal, traffic *stats.Traffic) {
 }
 
 func (c *call) sendRefusal(refusal *exchange.Refusal) {
-	if c.final {
+	if c.reply != awaitingHead {
 		c.caller.sendHeaders(message.RefusalTrailers(refusal.Fault), true)
 		return
 	}

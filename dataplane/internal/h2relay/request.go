@@ -57,16 +57,24 @@ type messages struct {
 
 // attempt is the part that starts afresh on each link.
 type attempt struct {
-	sent      bool          // the endpoint's stream has been opened, and its end not yet acted on
-	final     bool          // the final head has come
-	ended     bool          // and the reply's end
-	unsettled bool          // the gRPC status is still to come
+	sent      bool // the endpoint's stream has been opened, and its end not yet acted on
+	reply     replyState
+	statusDue bool          // gRPC's, which comes in the trailers
 	sized     bool          // the reply has a Content-Length
 	owed      int64         // of that
 	unproven  pool.HeadSize // of a request that has its link to itself
 	wasReset  bool
 	resetCode http2.Code
 }
+
+// replyState is how much of the endpoint's reply has come.
+type replyState uint8
+
+const (
+	awaitingHead replyState = iota // none, or only interim replies
+	inBody
+	replyEnded
+)
 
 func (s *Server) newCall() *call {
 	s.buffers().Reserve(callBytes)
@@ -204,7 +212,7 @@ func (l *fromEndpoint) owner() netpoll.Owner { return (*call)(l) }
 // review follows anything that moved data or closed a stream. It is the last
 // thing to touch the call, which may have ended when it returns.
 func (c *call) review() {
-	if c.sent && c.ended {
+	if c.sent && c.reply == replyEnded {
 		c.noteEnd()
 	}
 	switch {
@@ -219,7 +227,7 @@ func (c *call) review() {
 		if len(c.server.spare) < maxSpareCalls {
 			c.server.spare = append(c.server.spare, c)
 		}
-	case c.sent && c.ended && !c.endpoint.isOpen():
+	case c.sent && c.reply == replyEnded && !c.endpoint.isOpen():
 		c.sent = false
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})
 	case c.isDeferred() && c.uploaded:
@@ -230,7 +238,7 @@ func (c *call) review() {
 }
 
 // young reports a call that its caller can hardly have waited for.
-func (c *call) young() bool { return !c.final && c.server.now()-c.started < rapidReset }
+func (c *call) young() bool { return c.reply == awaitingHead && c.server.now()-c.started < rapidReset }
 
 // fromCaller is a call as the listener of its caller's stream.
 type fromCaller call
