@@ -266,8 +266,8 @@ func TestLinkNearAnAgeAtWhichItsEndpointClosesIsPassedOver(t *testing.T) {
 	}
 }
 
-func TestEjectedEndpointGetsOneTrial(t *testing.T) {
-	f := newFixture(t, 2, "balancer.algorithm=RoundRobin")
+func (f *fixture) ejectFirstEndpoint() endpoints.Endpoint {
+	f.Helper()
 	bad := endpointNumbered(0)[0]
 	failures := 0
 	for range 30 {
@@ -278,8 +278,14 @@ func TestEjectedEndpointGetsOneTrial(t *testing.T) {
 		f.finish(ticket, outcome, NoResidue)
 	}
 	if failures != 5 {
-		t.Fatalf("the failing endpoint got %d requests, want 5", failures)
+		f.Fatalf("the failing endpoint got %d requests, want 5", failures)
 	}
+	return bad
+}
+
+func TestEjectedEndpointGetsOneTrial(t *testing.T) {
+	f := newFixture(t, 2, "balancer.algorithm=RoundRobin")
+	bad := f.ejectFirstEndpoint()
 	f.now += time.Minute
 	trial, next := f.acquire(Demand{}), f.acquire(Demand{})
 	if !trial.Trial() || trial.Link().Endpoint() != bad || next.Link().Endpoint() == bad {
@@ -288,6 +294,18 @@ func TestEjectedEndpointGetsOneTrial(t *testing.T) {
 	f.finish(trial, health.Success, NoResidue)
 	if c := f.pool.Counts(0); c.Endpoints[health.Healthy] != 2 || c.Ejections != 1 {
 		t.Errorf("after a good trial: %+v", c)
+	}
+}
+
+func TestRetryOfATrialThatGoesOnIsNoTrial(t *testing.T) {
+	f := newFixture(t, 2, "balancer.algorithm=RoundRobin")
+	bad := f.ejectFirstEndpoint()
+	f.now += time.Minute
+	trial, retry := f.acquire(Demand{}), new(Ticket)
+	retry.Inherit(trial)
+	f.set.Acquire(retry, f.now)
+	if !trial.Trial() || retry.Trial() || retry.Link().Endpoint() == bad {
+		t.Errorf("trial: %t, and for its retry at %v: %t", trial.Trial(), retry.Link().Endpoint(), retry.Trial())
 	}
 }
 

@@ -198,7 +198,7 @@ func (t *Ticket) Inherit(earlier *Ticket) {
 	earlier.host.pool.mu.Lock()
 	*t = *earlier
 	earlier.host.pool.unlock()
-	t.Notify, t.link = notify, nil
+	t.Notify, t.link, t.trial = notify, nil, false // a trial stays with the attempt that goes on
 	t.endAttempt()
 }
 
