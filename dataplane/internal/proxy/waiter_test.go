@@ -10,6 +10,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/debugapi"
 )
 
 const (
@@ -233,6 +234,18 @@ func TestPodThatHasNotReportedItsIPIsSentNothingUntilItHas(t *testing.T) {
 	p.announce(starting, web, "", starting)
 	unused.ExpectFIN()
 	starting.Accept().Expect(clientHello)
+}
+
+func TestFailedDialOfAnUnclaimedAddressIsTapped(t *testing.T) {
+	p := newPod(t)
+	watcher, nobody := openTap(t, p.Rig, debugapi.Filter{}), p.Endpoint()
+	nobody.Stop()
+	caller := p.call(nobody, "query")
+	p.doubt(nobody, endpoints.Unclaimed)
+	caller.ExpectReset()
+	if got := onlyEvent(t, p.Rig, watcher); got.Outcome != debugapi.Refused || got.Cause != fault.ConnectRefused.String() || got.Endpoint != nobody.Address {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestHostAmongThePodsIsConfirmedOnceAndThenNeedsNoController(t *testing.T) {

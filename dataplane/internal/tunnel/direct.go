@@ -48,8 +48,7 @@ func (t *direct) Dialed(f fault.Fault) {
 		t.beginPlain(t.worker, t.began)
 		return
 	}
-	recordDirect(t.worker, t.peer, exchange.Refused, f, t.began)
-	ReportDirectFailure(t.worker, t.peer.Destination, f.Cause)
+	ReportDirectFailure(t.worker, t.peer, f, t.began)
 	t.end()
 }
 
@@ -69,8 +68,9 @@ func recordDirect(w *stage.Worker, peer *route.Peer, outcome exchange.Outcome, f
 	return w.Observer.TunnelDialled(&r, w.Loop.Now())
 }
 
-// ReportDirectFailure counts and logs a failed dial to the very address that a caller dialled.
-func ReportDirectFailure(w *stage.Worker, d *route.Destination, cause fault.Cause) {
-	w.Observer.Other.Errors[cause]++
-	w.Observer.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", cause.String()), slog.String("address", d.Address.String()))
+// ReportDirectFailure counts, logs and records a failed dial to the very address that a caller dialled at began.
+func ReportDirectFailure(w *stage.Worker, peer *route.Peer, f fault.Fault, began time.Duration) {
+	recordDirect(w, peer, exchange.Refused, f, began)
+	w.Observer.Other.Errors[f.Cause]++
+	w.Observer.Log(slog.LevelDebug, nil, "Tunnel failed", slog.String("cause", f.Cause.String()), slog.String("address", peer.Destination.Address.String()))
 }

@@ -113,7 +113,7 @@ func (w *waiter) startDial() {
 // Dialed implements [upstream.DialOwner].
 func (w *waiter) Dialed(f fault.Fault) {
 	if f.Cause != fault.None {
-		tunnel.ReportDirectFailure(w.out.dispatcher.First().Worker, &w.sub.Destination, f.Cause)
+		tunnel.ReportDirectFailure(w.out.dispatcher.First().Worker, &route.Peer{Destination: &w.sub.Destination}, f, w.since)
 		w.Terminate()
 		return
 	}
