@@ -65,7 +65,7 @@ func (c *catalog) takePeak() int {
 }
 
 func (c *catalog) serveDelay(w http.ResponseWriter, r *http.Request) {
-	delay, err := time.ParseDuration(r.URL.Query().Get("to"))
+	delay, err := time.ParseDuration(r.FormValue("to"))
 	if err != nil || delay < 0 || delay > time.Minute {
 		http.Error(w, "want a duration from 0s to 1m, such as 3s", http.StatusBadRequest)
 		return
@@ -76,7 +76,7 @@ func (c *catalog) serveDelay(w http.ResponseWriter, r *http.Request) {
 }
 
 func setDelay(delay string) error {
-	reply, err := client.Post("http://localhost"+catalogPort+"/delay?to="+url.QueryEscape(delay), "", nil)
+	reply, err := client.PostForm("http://localhost"+catalogPort+"/delay", url.Values{"to": {delay}})
 	if err != nil {
 		return err
 	}

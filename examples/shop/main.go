@@ -9,7 +9,7 @@ import (
 )
 
 const usage = `usage:
-  shop storefront URL     call the catalog steadily, and log what comes back
+  shop storefront         call the catalog steadily, and log what comes back
   shop catalog VERSION    answer with VERSION, and log how many requests are at work
   shop delay DURATION     make the catalog in this pod take that long for each request`
 
@@ -23,9 +23,15 @@ func main() {
 }
 
 func run(args []string) error {
-	commands := map[string]func(string) error{"storefront": runStorefront, "catalog": runCatalog, "delay": setDelay}
-	if len(args) != 2 || commands[args[0]] == nil {
+	switch {
+	case len(args) == 1 && args[0] == "storefront":
+		runStorefront()
+		return nil
+	case len(args) == 2 && args[0] == "catalog":
+		return runCatalog(args[1])
+	case len(args) == 2 && args[0] == "delay":
+		return setDelay(args[1])
+	default:
 		return errors.New(usage)
 	}
-	return commands[args[0]](args[1])
 }

@@ -73,4 +73,4 @@ spec:
       containers:
         - name: shop
           image: local.test/shop:dev
-          args: [storefront, "http://catalog/"]
+          args: [storefront]

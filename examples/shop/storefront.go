@@ -22,14 +22,11 @@ const (
 var client = http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: callsPerSecond}}
 
 // runStorefront calls at a steady rate however slow the replies are, as a shop's customers do.
-func runStorefront(url string) error {
-	if _, err := http.NewRequest(http.MethodGet, url, nil); err != nil {
-		return err
-	}
+func runStorefront() {
 	outcomes := make(chan string)
 	go func() {
 		for range time.Tick(time.Second / callsPerSecond) {
-			go func() { outcomes <- call(url) }()
+			go func() { outcomes <- call() }()
 		}
 	}()
 	for {
@@ -46,8 +43,8 @@ func runStorefront(url string) error {
 }
 
 // call returns the version that answered, or else how the call failed.
-func call(url string) string {
-	reply, err := client.Get(url)
+func call() string {
+	reply, err := client.Get("http://catalog/")
 	if err != nil {
 		return failure(err)
 	}

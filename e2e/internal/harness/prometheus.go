@@ -57,6 +57,9 @@ func (ns *Namespace) StartPrometheus() *Prometheus {
 	return &Prometheus{cluster: c, address: address.String()}
 }
 
+// PrometheusAt returns one that is already running, for [Prometheus.Query] alone.
+func PrometheusAt(address string) *Prometheus { return &Prometheus{address: address} }
+
 // Query evaluates an expression at an instant.
 func (p *Prometheus) Query(expr string, at time.Time) (model.Vector, error) {
 	client := http.Client{Timeout: time.Minute}
