@@ -133,7 +133,7 @@ GIVEN_TAG = $(if $(filter file,$(origin TAG)),,$(TAG))
 
 .PHONY: release-check packaging kernels upgrade agent-chaos dist push kind-load release-files release-push release-images
 release-check: export CI = true
-release-check: cross race packaging kernels upgrade agent-chaos soak ## Run what a release must pass besides .ci/run; as root (SOAK, SEED)
+release-check: cross race packaging readme kernels upgrade agent-chaos soak ## Run what a release must pass besides .ci/run; as root (SOAK, SEED)
 
 packaging: deps-dist deps-peers ## Build a release for this machine, and use it outside the checkout (RUN)
 	$(E2E_TEST) ./e2e/packaging
@@ -179,7 +179,7 @@ release-images:
 
 ##@ Checks
 
-.PHONY: check lint race race-proxy generators generate tidy drift deps deps-go deps-lint deps-cluster deps-bench deps-peers deps-dist deps-kernel
+.PHONY: check lint race race-proxy generators generate tidy drift deps deps-go deps-lint deps-cluster deps-bench deps-peers deps-dist deps-registry deps-kernel
 check: lint vet test race-proxy drift ## Run all that CI runs, except e2e
 
 lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and actionlint
@@ -225,7 +225,7 @@ drift: tidy ## Fail if a generated file or a go.mod is out of date
 	diff <(echo "$$before") <($(checksums)) || { echo 'These files were out of date. Commit them as they are now.' >&2; exit 1; }
 
 deps: deps-lint deps-cluster deps-peers ## Install the linters and the programs that tests run
-deps-lint deps-cluster deps-bench deps-peers deps-dist deps-kernel: deps-%:
+deps-lint deps-cluster deps-bench deps-peers deps-dist deps-registry deps-kernel: deps-%:
 	@tools/deps $*
 deps-go:
 	go mod download
@@ -253,7 +253,7 @@ TEST_ON_NEW_CLUSTER = $(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) --assum
 HOST_FILES = $(filter-out $(wildcard ./e2e/*.go) ./e2e/packaging/% ./e2e/kernel/% ./e2e/tutorial/% ./$(CONFORMANCE)/%,$(call files-with,^//go:build.*e2e))
 HOST_TESTS = $(shell grep -hoP '^func \KTest\w+' $(HOST_FILES) | paste -sd '|')
 
-.PHONY: e2e e2e-cluster e2e-outages conformance conformance-build conformance-test tutorial tutorial-test soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images enforcer e2e-external
+.PHONY: e2e e2e-cluster e2e-outages conformance conformance-build conformance-test tutorial readme tutorial-test soak e2e-host e2e-build e2e-up e2e-test e2e-down e2e-images enforcer e2e-external
 e2e: e2e-host e2e-cluster $(if $(value RUN),,conformance tutorial) ## Run e2e-host, e2e-cluster and, without RUN, conformance and tutorial
 
 e2e-cluster: deps-cluster e2e-build ## Boot a cluster, install the chart, run the tests, remove it all (RUN)
@@ -281,7 +281,11 @@ conformance-test: conformance-build
 
 tutorial: export WEIR_E2E_NAME ?= weir-tutorial
 tutorial: deps-cluster dist/sandbox.tar ## Boot a cluster and run the commands of docs/tutorial.md
-	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) tutorial-test
+	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) tutorial-test RUN='^TestTutorial'
+
+readme: export WEIR_E2E_NAME ?= weir-readme
+readme: deps-cluster deps-registry dist/sandbox.tar ## Boot a cluster and run the README's commands, from a clone of HEAD and from a release
+	$(CLUSTER) during dist/sandbox.tar $(MAKE_COMMAND) tutorial-test RUN='^TestReadme'
 
 tutorial-test:
 	$(E2E_TEST) -v -exec '$(CURDIR)/$(CLUSTER) run' ./e2e/tutorial

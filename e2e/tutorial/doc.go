@@ -1,3 +1,3 @@
-// Package tutorial follows docs/tutorial.md on an empty test cluster, as a reader
-// would. Run it with `make tutorial`.
+// Package tutorial follows docs/tutorial.md and the README on an empty test cluster,
+// as a reader would. Run it with `make tutorial` and `make readme`.
 package tutorial

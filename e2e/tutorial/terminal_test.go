@@ -22,9 +22,10 @@ import (
 // stepTimeout allows for building the images from nothing.
 const stepTimeout = 10 * time.Minute
 
-// A terminal runs commands in the repository's top folder. What one exports, the next has.
+// A terminal runs commands in a folder, at first the repository's top one. What one exports, the next has.
 type terminal struct {
 	t       *testing.T
+	folder  string
 	env     []string
 	exports string
 }
@@ -36,7 +37,7 @@ func openTerminal(t *testing.T) *terminal {
 	}
 	// Nothing may turn a command to another cluster, or pass it the options of the make that runs this test.
 	env := slices.DeleteFunc(os.Environ(), regexp.MustCompile(`^(KUBE|HELM_|MAKE|MFLAGS=|TAG=)`).MatchString)
-	return &terminal{t: t, exports: filepath.Join(t.TempDir(), "exports"), env: append(env,
+	return &terminal{t: t, folder: root, exports: filepath.Join(t.TempDir(), "exports"), env: append(env,
 		"KUBECONFIG="+os.Getenv("WEIR_E2E_KUBECONFIG"),
 		"PATH="+harness.Path("e2e/tutorial/testdata")+":"+os.Getenv("PATH"),
 		"MAKEFLAGS=DIST=dist/tutorial", // other clusters may be loading the images in dist
@@ -46,7 +47,7 @@ func openTerminal(t *testing.T) *terminal {
 // command is interrupted when the context ends, as by Ctrl-C.
 func (term *terminal) command(ctx context.Context, commands string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "bash", "-euo", "pipefail", "-c", "[[ ! -e $0 ]] || source \"$0\"\n"+commands+"\nexport -p >\"$0\"", term.exports)
-	cmd.Dir, cmd.Env = root, term.env
+	cmd.Dir, cmd.Env = term.folder, term.env
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }
 	cmd.WaitDelay = 10 * time.Second
