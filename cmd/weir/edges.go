@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/cmd/weir/internal/edges"
+	"github.com/weirmesh/weir/cmd/weir/internal/lockdown"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
 )
 
@@ -44,7 +45,7 @@ type edgesOptions struct {
 	format           edgesFormat
 	exclude, outside []string
 	filter           edges.Filter
-	policies         edges.PolicyOptions
+	policies         lockdown.Options
 }
 
 func edgesCommand(o *options) *cobra.Command {
@@ -133,7 +134,7 @@ func (e *edgesOptions) run(cmd *cobra.Command, args []string) error {
 	if err := e.print(cmd.OutOrStdout(), graph); err != nil {
 		return err
 	}
-	notes(cmd, slices.Concat(graph.Caveats(), graph.IdleExclusions()))
+	notes(cmd, slices.Concat(graph.Caveats(), graph.UnmatchedExclusions()))
 	return e.judge(cmd, graph)
 }
 
@@ -167,11 +168,11 @@ func (e *edgesOptions) judge(cmd *cobra.Command, graph *edges.Graph) error {
 }
 
 func (e *edgesOptions) writePolicies(cmd *cobra.Command, client *cluster.Client, graph *edges.Graph) error {
-	setting, err := edges.ReadSetting(cmd.Context(), client, graph.Namespace)
+	objects, err := lockdown.ReadObjects(cmd.Context(), client, graph.Namespace)
 	if err != nil {
 		return err
 	}
-	plan, err := graph.Policies(setting, e.policies)
+	plan, err := lockdown.NewPlan(graph, objects, e.policies)
 	if err != nil {
 		return err
 	}

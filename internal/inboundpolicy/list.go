@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // List admits a caller that matches any of its entries, and so nobody if it has none.
@@ -20,6 +21,17 @@ type Callers struct {
 	Accounts   []Account `json:"serviceAccounts,omitempty"`
 	Namespaces []string  `json:"namespaces,omitempty"`
 	Networks   []string  `json:"cidrs,omitempty"`
+}
+
+// Entries has each caller as the CLI shows it: NAMESPACE/ACCOUNT, NAMESPACE/* or a network.
+func (c *Callers) Entries() (entries []string) {
+	for _, account := range c.Accounts {
+		entries = append(entries, account.Namespace+"/"+account.Name)
+	}
+	for _, namespace := range c.Namespaces {
+		entries = append(entries, namespace+"/*")
+	}
+	return append(entries, c.Networks...)
 }
 
 // Account is a Kubernetes service account.
@@ -50,11 +62,6 @@ func (c *Callers) add(more v1alpha1.Callers, namespace string) {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	c.Accounts = slices.Compact(c.Accounts)
-	c.Namespaces = sortedSet(append(c.Namespaces, texts(more.Namespaces)...))
-	c.Networks = sortedSet(append(c.Networks, more.CIDRs...))
-}
-
-func sortedSet(texts []string) []string {
-	slices.Sort(texts)
-	return slices.Compact(texts)
+	c.Namespaces = sorted.Set(append(c.Namespaces, texts(more.Namespaces)...))
+	c.Networks = sorted.Set(append(c.Networks, more.CIDRs...))
 }

@@ -58,6 +58,12 @@ func InboundPorts(pod *corev1.Pod) (ports mesh.InboundPorts, meshed bool) {
 	return mesh.InboundPortsOf(pod.Spec.InitContainers[i].Args), true
 }
 
+// IsMeshed reports whether a pod has Weir's containers, and so whether policies can cover it.
+func IsMeshed(pod *corev1.Pod) bool {
+	_, meshed := InboundPorts(pod)
+	return meshed
+}
+
 // TCPPorts yields those that a pod's containers declare.
 func TCPPorts(pod *corev1.Pod) iter.Seq[*corev1.ContainerPort] {
 	return func(yield func(*corev1.ContainerPort) bool) {

@@ -5,12 +5,11 @@
 package inboundpolicy
 
 import (
-	"slices"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // Policy is an InboundPolicy with its selector, rules and rates parsed. It is immutable, and
@@ -98,6 +97,5 @@ func (p *Policy) NamedPorts(pod *Pod) (numbers []uint16) {
 	for _, port := range p.Spec.Ports {
 		numbers = append(numbers, pod.Find(port)...)
 	}
-	slices.Sort(numbers)
-	return slices.Compact(numbers)
+	return sorted.Set(numbers)
 }

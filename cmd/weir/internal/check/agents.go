@@ -56,7 +56,7 @@ func (c *checker) redirectedPods(ctx context.Context, mode inject.RedirectMode) 
 		case pod.DeletionTimestamp != nil, pod.Status.Reason != "": // stopped from outside, as by an eviction
 		case !needsAgent(&pod): // a Job's pod ends with its weir-init, and still tells of its node
 			selfInstalling.pods = append(selfInstalling.pods, pod)
-		case pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed:
+		case !cluster.Finished(&pod):
 			ofAgent.pods = append(ofAgent.pods, pod)
 		}
 	}

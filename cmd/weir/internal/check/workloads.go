@@ -73,7 +73,7 @@ func (w *workloads) load(ctx context.Context, namespace string) (_ []string, err
 	pods, err := cluster.List[corev1.Pod](ctx, w.Client, cluster.Pods, namespace, "")
 	for i := range pods {
 		switch pod := &pods[i]; {
-		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
+		case cluster.Finished(pod):
 		case pod.DeletionTimestamp != nil:
 			w.stopping = append(w.stopping, *pod)
 		default:

@@ -16,6 +16,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -118,6 +119,19 @@ func List[T any](ctx context.Context, c *Client, r Resource, namespace, selector
 	}
 }
 
+// ListWidest lists a resource in the whole cluster if the user may, else in the namespace, and else not at all.
+func ListWidest[T any](ctx context.Context, c *Client, r Resource, namespace string) (_ []T, all bool, _ error) {
+	objects, err := List[T](ctx, c, r, "", "")
+	all = err == nil
+	if apierrors.IsForbidden(err) && namespace != "" {
+		objects, err = List[T](ctx, c, r, namespace, "")
+	}
+	if err != nil && !apierrors.IsForbidden(err) {
+		return nil, false, fmt.Errorf("list %s: %w", r, err)
+	}
+	return objects, all, nil
+}
+
 // DryRun returns an object as the API server would create it. Nothing is stored.
 func DryRun[T any](ctx context.Context, c *Client, r Resource, namespace string, object *T) (*T, error) {
 	body, err := json.Marshal(object)
@@ -179,6 +193,11 @@ func Sidecar(pod *corev1.Pod) *corev1.Container {
 		}
 	}
 	return nil
+}
+
+// Finished reports whether a pod has ended for good. It has then given up its addresses, though its status still shows them.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // Name is a pod's namespace and name.

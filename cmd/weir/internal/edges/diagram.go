@@ -21,12 +21,12 @@ func (g *Graph) nodes() (all nodes) {
 	for _, e := range g.Edges {
 		all = append(all, e.From, e.To)
 	}
-	slices.SortFunc(all, Party.compare)
+	slices.SortFunc(all, Party.Compare)
 	return slices.Compact(all)
 }
 
 func (n nodes) id(p Party) string {
-	i, _ := slices.BinarySearchFunc(n, p, Party.compare)
+	i, _ := slices.BinarySearchFunc(n, p, Party.Compare)
 	return fmt.Sprint("n", i)
 }
 
@@ -46,7 +46,7 @@ func (n nodes) declare(out *strings.Builder, in notation) {
 		if grouped && (i == 0 || n[i-1].Namespace != p.Namespace) {
 			fmt.Fprintf(out, "  "+in.group+"\n", n.id(p), in.quote(p.Namespace))
 		}
-		fmt.Fprintf(out, indent+in.node+"\n", n.id(p), in.quote(p.label(p.Namespace)))
+		fmt.Fprintf(out, indent+in.node+"\n", n.id(p), in.quote(p.Label(p.Namespace)))
 		if grouped && (i == len(n)-1 || n[i+1].Namespace != p.Namespace) {
 			out.WriteString("  " + in.groupEnd + "\n")
 		}

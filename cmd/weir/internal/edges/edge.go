@@ -37,10 +37,10 @@ type Edge struct {
 	Audited     uint64    `json:"audited,omitempty"`
 	LastAudited time.Time `json:"lastAudited,omitzero"`
 
-	served  bool                // whether anything reached the application
-	sources map[netip.Addr]bool // the Addresses that were served, and whether the caller may still have each
-	// basis is what the caller did, if it is to be allowed though the called sidecars have not reported it.
-	basis comment
+	// Served says that something reached the application.
+	Served bool `json:"-"`
+	// Sources has those of an unmeshed caller's Addresses that were served, and whether it may still have each.
+	Sources map[netip.Addr]bool `json:"-"`
 }
 
 // Side is an end of an edge.
@@ -89,24 +89,17 @@ func (e *Edge) encryption() string {
 	return "plaintext"
 }
 
-// account is the caller's, as a party.
-func (e *Edge) account() Party { return Party{e.From.Namespace, kindAccount, e.Account} }
+// Caller returns the calling end.
+func (e *Edge) Caller() End { return End{e.From, e.Account, e.Addresses} }
 
-// comesFrom reports whether the caller has the name or the address. Its account counts only if the pattern gives that kind.
-func (e *Edge) comesFrom(p Pattern) bool {
-	return p.matches(e.From) || p.Kind != "" && p.matches(e.account()) ||
-		slices.ContainsFunc(e.Addresses, func(a netip.Addr) bool { return a.String() == p.Name })
-}
+// Target returns the called end.
+func (e *Edge) Target() Target { return Target{e.To, e.Port} }
 
-func (e *Edge) involves(p Pattern) bool { return e.comesFrom(p) || p.matches(e.To) }
-
-func anyInvolves(edges []*Edge, p Pattern) bool {
-	return slices.ContainsFunc(edges, func(e *Edge) bool { return e.involves(p) })
-}
+func (e *Edge) involves(p Pattern) bool { return e.Caller().NamedBy(p) || p.Matches(e.To) }
 
 // compare keeps the callers of a port together.
 func (e *Edge) compare(other *Edge) int {
-	return cmp.Or(e.To.compare(other.To), cmp.Compare(e.Port, other.Port), e.From.compare(other.From),
+	return cmp.Or(e.To.Compare(other.To), cmp.Compare(e.Port, other.Port), e.From.Compare(other.From),
 		cmp.Compare(e.Account, other.Account), strings.Compare(e.encryption(), other.encryption()))
 }
 

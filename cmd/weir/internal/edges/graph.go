@@ -14,6 +14,7 @@ import (
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/internal/debugapi"
+	"github.com/weirmesh/weir/internal/inboundpolicy"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -37,22 +38,24 @@ type Graph struct {
 	// Time is the latest of the sidecars' clocks.
 	Time time.Time `json:"time,omitzero"`
 	// Namespace is empty for the whole mesh.
-	Namespace string  `json:"namespace,omitempty"`
-	Edges     []*Edge `json:"edges"`
-	Sidecars  []Watch `json:"sidecars"`
+	Namespace string     `json:"namespace,omitempty"`
+	Edges     []*Edge    `json:"edges"`
+	Sidecars  []Coverage `json:"sidecars"`
 	// Unmeshed has the workloads with a pod that has no sidecar, and Skipping those with traffic that skips it.
 	Unmeshed []Party `json:"unmeshed"`
 	Skipping []Party `json:"skipping"`
 
-	evidence *Evidence
-	filter   Filter
-	// unfiltered has every edge in the filter's window, and read the sidecars that answered.
-	unfiltered []*Edge
-	read       []Sidecar
+	Filter Filter `json:"-"`
+	// Unfiltered has every edge in the filter's window.
+	Unfiltered []*Edge    `json:"-"`
+	Inventory  *Inventory `json:"-"`
+
+	read      []Sidecar // those that answered
+	forbidden []string
 }
 
-// Watch is how much one sidecar knows.
-type Watch struct {
+// Coverage is how much one sidecar knows.
+type Coverage struct {
 	Pod      string `json:"pod"`
 	Workload Party  `json:"workload"`
 	// Unreadable says why nothing is known, and the fields below are then zero.
@@ -65,70 +68,95 @@ type Watch struct {
 	LostCallers   bool `json:"lostCallers,omitempty"`
 	LostPlaintext bool `json:"lostPlaintext,omitempty"`
 
-	watched time.Duration
+	// Watched is how long it has kept edges, by its own clock.
+	Watched time.Duration `json:"-"`
 }
 
 // NewGraph fails if the filter names something that there is no evidence of, which would otherwise look like good news.
 func NewGraph(evidence *Evidence, filter Filter) (*Graph, error) {
-	g := &Graph{Namespace: evidence.Namespace, Edges: []*Edge{}, Unmeshed: []Party{}, Skipping: []Party{}, evidence: evidence, filter: filter}
+	g := &Graph{
+		Namespace: evidence.Namespace, Edges: []*Edge{}, Unmeshed: []Party{}, Skipping: []Party{},
+		Filter: filter, Inventory: evidence.Inventory, forbidden: evidence.Forbidden,
+	}
 	for _, s := range evidence.Sidecars {
-		g.Sidecars = append(g.Sidecars, s.watch(filter.Since))
+		g.Sidecars = append(g.Sidecars, s.coverage(filter.Since))
 		if s.Err == nil {
 			g.read, g.Time = append(g.read, s), later(g.Time, s.Edges.Now)
 		}
 	}
-	slices.SortFunc(g.Sidecars, func(a, b Watch) int { return cmp.Compare(a.Pod, b.Pod) })
-	g.unfiltered = merge(g.read, evidence.Inventory, filter.Since)
-	for _, e := range g.unfiltered {
+	slices.SortFunc(g.Sidecars, func(a, b Coverage) int { return cmp.Compare(a.Pod, b.Pod) })
+	g.Unfiltered = merge(g.read, evidence.Inventory, filter.Since)
+	for _, e := range g.Unfiltered {
 		if filter.takes(e) {
 			g.Edges = append(g.Edges, e)
 		}
 	}
 	g.findUnseen()
 	if only := filter.Only; len(g.Edges) == 0 && only != (Pattern{}) &&
-		!slices.ContainsFunc(g.Sidecars, func(w Watch) bool { return only.matches(w.Workload) }) &&
-		!anyInvolves(merge(g.read, evidence.Inventory, 0), only) {
+		!slices.ContainsFunc(g.Sidecars, func(w Coverage) bool { return only.Matches(w.Workload) }) &&
+		!only.NamesAny(g.ends()) {
 		return nil, fmt.Errorf("no meshed workload and no end of an edge is %q: want NAME, KIND/NAME or NAMESPACE/KIND/NAME, as weir edges shows it", only)
 	}
 	return g, nil
 }
 
-// known returns the edges of any age, and one with no end for each pod, which may have been quiet.
-func (g *Graph) known() []*Edge {
-	all := merge(g.read, g.evidence.Inventory, 0)
-	for workload, pods := range g.evidence.Inventory.byWorkload {
+// ends returns both ends of the edges of any age.
+func (g *Graph) ends() (all []End) {
+	for _, e := range merge(g.read, g.Inventory, 0) {
+		all = append(all, e.Caller(), End{Party: e.To})
+	}
+	return all
+}
+
+// KnownEnds returns the ends of the edges of any age, and one for each pod, which may have been quiet.
+func (g *Graph) KnownEnds() []End {
+	all := g.ends()
+	for workload, pods := range g.Inventory.byWorkload {
 		for _, pod := range pods {
-			e := &Edge{From: workload}
-			if isMeshed(pod) { // or it never shows its account
-				e.Account = pod.Spec.ServiceAccountName
+			end := End{Party: workload}
+			if inboundpolicy.IsMeshed(pod) { // or it never shows its account
+				end.Account = pod.Spec.ServiceAccountName
 			}
-			all = append(all, e)
+			all = append(all, end)
 		}
 	}
 	return all
 }
 
-// IdleExclusions has a sentence for each that names nothing. That hides no edge, and the party may only have been quiet.
-func (g *Graph) IdleExclusions() (lines []string) {
-	if len(g.filter.Exclude) == 0 {
+// CalledServices returns the Services' ports that each meshed workload has called in the filter's window, by its own sidecars' records.
+func (g *Graph) CalledServices() map[Party][]Target {
+	called := map[Party][]Target{}
+	for _, s := range g.read {
+		for _, out := range s.Edges.Outbound {
+			if later(out.Secured.LastSeen, out.Plaintext.LastSeen).After(s.windowStart(g.Filter.Since)) {
+				called[s.self()] = append(called[s.self()], serviceOf(&out))
+			}
+		}
+	}
+	return called
+}
+
+// UnmatchedExclusions has a sentence for each that names nothing. That hides no edge, and the party may only have been quiet.
+func (g *Graph) UnmatchedExclusions() (lines []string) {
+	if len(g.Filter.Exclude) == 0 {
 		return nil
 	}
-	known := g.known()
-	for _, name := range g.filter.Exclude {
-		if !anyInvolves(known, name) {
+	known := g.KnownEnds()
+	for _, name := range g.Filter.Exclude {
+		if !name.NamesAny(known) {
 			lines = append(lines, fmt.Sprintf("--exclude %q names no workload and no end of an edge, so it leaves out nothing.", name))
 		}
 	}
 	return lines
 }
 
-func (s *Sidecar) watch(since time.Duration) Watch {
-	w := Watch{Pod: cluster.Name(s.Pod), Workload: workloadOf(s.Pod)}
+func (s *Sidecar) coverage(since time.Duration) Coverage {
+	w := Coverage{Pod: cluster.Name(s.Pod), Workload: WorkloadOf(s.Pod)}
 	if s.Err != nil {
 		w.Unreadable = s.Err.Error()
 		return w
 	}
-	w.Since, w.watched = s.Edges.Since, s.Edges.Now.Sub(s.Edges.Since)
+	w.Since, w.Watched = s.Edges.Since, s.Edges.Now.Sub(s.Edges.Since)
 	for _, c := range s.Pod.Status.InitContainerStatuses {
 		if c.Name == mesh.ProxyContainer {
 			w.Restarts = c.RestartCount
@@ -144,7 +172,7 @@ func (s *Sidecar) watch(since time.Duration) Watch {
 }
 
 func (g *Graph) findUnseen() {
-	for party, pods := range g.evidence.Inventory.byWorkload {
+	for party, pods := range g.Inventory.byWorkload {
 		if g.Namespace != "" && party.Namespace != g.Namespace {
 			continue
 		}
@@ -155,8 +183,8 @@ func (g *Graph) findUnseen() {
 			g.Skipping = append(g.Skipping, party)
 		}
 	}
-	slices.SortFunc(g.Unmeshed, Party.compare)
-	slices.SortFunc(g.Skipping, Party.compare)
+	slices.SortFunc(g.Unmeshed, Party.Compare)
+	slices.SortFunc(g.Skipping, Party.Compare)
 }
 
 func skipsSidecar(pod *corev1.Pod) bool {
@@ -168,7 +196,7 @@ func skipsSidecar(pod *corev1.Pod) bool {
 }
 
 // pods returns the names of those whose sidecar has a property.
-func (g *Graph) pods(has func(Watch) bool) (names []string) {
+func (g *Graph) pods(has func(Coverage) bool) (names []string) {
 	for _, w := range g.Sidecars {
 		if has(w) {
 			names = append(names, strings.TrimPrefix(w.Pod, g.Namespace+"/"))
@@ -179,7 +207,7 @@ func (g *Graph) pods(has func(Watch) bool) (names []string) {
 
 // Unreadable returns the pods whose edges are missing.
 func (g *Graph) Unreadable() []string {
-	return g.pods(func(w Watch) bool { return w.Unreadable != "" })
+	return g.pods(func(w Coverage) bool { return w.Unreadable != "" })
 }
 
 // Caveats says, a sentence each, what the graph rests on and what it cannot show.
@@ -187,7 +215,7 @@ func (g *Graph) Caveats() (lines []string) {
 	var spans []time.Duration
 	for _, w := range g.Sidecars {
 		if w.Unreadable == "" {
-			spans = append(spans, w.watched)
+			spans = append(spans, w.Watched)
 		} else {
 			lines = append(lines, w.Pod+" is left out: "+w.Unreadable)
 		}
@@ -202,15 +230,15 @@ func (g *Graph) Caveats() (lines []string) {
 			lines = append(lines, fmt.Sprintf(format, term.Some(names)))
 		}
 	}
-	mention("These sidecars have restarted, and forgotten what came before: %s.", g.pods(func(w Watch) bool { return w.Restarts > 0 }))
-	mention("These sidecars had more edges than they can list, so some are missing: %s.", g.pods(func(w Watch) bool { return w.Lost }))
-	mention("Not seen: calls in which neither pod has a sidecar. These have none: %s.", labelsOf(g.Unmeshed, g.Namespace))
-	mention("Not seen: the skipped ports and networks of %s.", labelsOf(g.Skipping, g.Namespace))
+	mention("These sidecars have restarted, and forgotten what came before: %s.", g.pods(func(w Coverage) bool { return w.Restarts > 0 }))
+	mention("These sidecars had more edges than they can list, so some are missing: %s.", g.pods(func(w Coverage) bool { return w.Lost }))
+	mention("Not seen: calls in which neither pod has a sidecar. These have none: %s.", Labels(g.Unmeshed, g.Namespace))
+	mention("Not seen: the skipped ports and networks of %s.", Labels(g.Skipping, g.Namespace))
 	lines = append(lines, "Not seen: UDP, and most calls to hosts outside the cluster.")
 	if slices.ContainsFunc(g.Edges, func(e *Edge) bool {
-		return e.From.Kind == kindAddress || e.To.Kind == kindAddress || e.To.Kind == kindService
+		return e.From.Kind == KindAddress || e.To.Kind == KindAddress || e.To.Kind == KindService
 	}) {
-		mention("More parties might have names if you could list %s in the whole cluster.", g.evidence.Forbidden)
+		mention("More parties might have names if you could list %s in the whole cluster.", g.forbidden)
 	}
 	return lines
 }
@@ -219,23 +247,16 @@ func (g *Graph) Caveats() (lines []string) {
 func (g *Graph) PlaintextFindings() (lines []string) {
 	for _, e := range g.Edges {
 		if !e.Secured {
-			lines = append(lines, fmt.Sprintf("%s calls %s on port %d in plaintext", e.From.label(g.Namespace), e.To.label(g.Namespace), e.Port))
+			lines = append(lines, fmt.Sprintf("%s calls %s on port %d in plaintext", e.From.Label(g.Namespace), e.To.Label(g.Namespace), e.Port))
 		}
 	}
 	if pods := g.Unreadable(); len(pods) > 0 {
 		lines = append(lines, "there may be plaintext at sidecars that could not be read: "+term.Some(pods))
 	}
-	if pods := g.pods(func(w Watch) bool { return w.LostPlaintext }); len(pods) > 0 {
+	if pods := g.pods(func(w Coverage) bool { return w.LostPlaintext }); len(pods) > 0 {
 		lines = append(lines, "there may be plaintext among the edges that these sidecars could not list: "+term.Some(pods))
 	}
 	return lines
-}
-
-func labelsOf(parties []Party, namespace string) (labels []string) {
-	for _, p := range parties {
-		labels = append(labels, p.label(namespace))
-	}
-	return labels
 }
 
 func count(n int, noun string) string {

@@ -1,6 +1,8 @@
 package edges
 
 import (
+	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
@@ -49,15 +52,15 @@ func NewInventory(pods []corev1.Pod, allPods bool, nodes []corev1.Node, services
 
 func (in *Inventory) addPod(pod *corev1.Pod) {
 	if !pod.Spec.HostNetwork {
-		for _, address := range addressesOf(pod) {
+		for _, address := range AddressesOf(pod) {
 			in.byAddress[address] = append(in.byAddress[address], pod)
 		}
 	}
-	if hasEnded(pod) {
+	if cluster.Finished(pod) {
 		return
 	}
 	in.byNamespace[pod.Namespace] = append(in.byNamespace[pod.Namespace], pod)
-	owner := workloadOf(pod)
+	owner := WorkloadOf(pod)
 	in.byWorkload[owner] = append(in.byWorkload[owner], pod)
 	for _, host := range pod.Status.HostIPs { // for a user who may not list nodes
 		in.addNodeAddress(host.IP, pod.Spec.NodeName)
@@ -85,51 +88,57 @@ func (in *Inventory) addNodeAddress(text, node string) {
 	}
 }
 
-// whoHad returns who had an address when it was seen, and whether that party may have it still.
-func (in *Inventory) whoHad(address netip.Addr, seen time.Time) (_ Party, current bool) {
+// WhoHad returns who had an address when it was seen, and whether that party may have it still.
+func (in *Inventory) WhoHad(address netip.Addr, seen time.Time) (_ Party, current bool) {
 	address = address.Unmap()
 	holders := in.byAddress[address]
 	for i, pod := range holders {
 		if !started(pod).After(seen) && !endedBefore(pod, seen.Add(-closeDelay)) {
-			return workloadOf(pod), i == 0 && !hasEnded(pod)
+			return WorkloadOf(pod), i == 0 && !cluster.Finished(pod)
 		}
 	}
 	if len(holders) > 0 {
-		return Party{Kind: kindGonePod, Name: address.String()}, false
+		return Party{Kind: KindGonePod, Name: address.String()}, false
 	}
 	if node, ok := in.nodes[address]; ok {
-		return Party{Kind: kindNode, Name: node}, true
+		return Party{Kind: KindNode, Name: node}, true
 	}
 	if slices.ContainsFunc(in.podNetworks, func(network netip.Prefix) bool { return network.Contains(address) }) {
-		return Party{Kind: kindGonePod, Name: address.String()}, false
+		return Party{Kind: KindGonePod, Name: address.String()}, false
 	}
-	return Party{Kind: kindAddress, Name: address.String()}, true
+	return Party{Kind: KindAddress, Name: address.String()}, true
 }
 
-// podsOf returns those of a workload, or the meshed ones of an account.
-func (in *Inventory) podsOf(party Party) []*corev1.Pod {
-	if party.Kind != kindAccount {
+// PodsOf returns those of a workload, or the meshed ones of an account.
+func (in *Inventory) PodsOf(party Party) []*corev1.Pod {
+	if party.Kind != KindAccount {
 		return in.byWorkload[party]
 	}
 	return slices.DeleteFunc(slices.Clone(in.byNamespace[party.Namespace]), func(pod *corev1.Pod) bool {
-		return pod.Spec.ServiceAccountName != party.Name || !isMeshed(pod)
+		return pod.Spec.ServiceAccountName != party.Name || !inboundpolicy.IsMeshed(pod)
 	})
 }
 
-// target is a port of a party.
-type target struct {
+// Workloads yields each with its pods that have not finished, in no order.
+func (in *Inventory) Workloads() iter.Seq2[Party, []*corev1.Pod] { return maps.All(in.byWorkload) }
+
+// Services yields them in no order.
+func (in *Inventory) Services() iter.Seq[*corev1.Service] { return maps.Values(in.services) }
+
+// Target is a port of a party.
+type Target struct {
 	Party
-	port uint16
+	Port uint16
 }
 
-// targets returns the workloads behind a Service's port. It is not known if the Service could not be listed.
-func (in *Inventory) targets(service target) (all []target, known bool) {
+// Targets returns the workloads behind a Service's port. It is not known if the Service could not be listed.
+func (in *Inventory) Targets(service Target) (all []Target, known bool) {
 	object := in.services[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}]
 	if object == nil || len(object.Spec.Selector) == 0 {
 		return nil, false
 	}
 	i := slices.IndexFunc(object.Spec.Ports, func(p corev1.ServicePort) bool {
-		return p.Port == int32(service.port) && p.Protocol == corev1.ProtocolTCP
+		return p.Port == int32(service.Port) && p.Protocol == corev1.ProtocolTCP
 	})
 	if i < 0 {
 		return nil, false
@@ -139,7 +148,7 @@ func (in *Inventory) targets(service target) (all []target, known bool) {
 		if !selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
-		if t := (target{workloadOf(pod), portOf(pod, object.Spec.Ports[i].TargetPort)}); t.port != 0 && !slices.Contains(all, t) {
+		if t := (Target{WorkloadOf(pod), portOf(pod, object.Spec.Ports[i].TargetPort)}); t.Port != 0 && !slices.Contains(all, t) {
 			all = append(all, t)
 		}
 	}
@@ -159,7 +168,8 @@ func portOf(pod *corev1.Pod, port intstr.IntOrString) uint16 {
 	return 0
 }
 
-func addressesOf(pod *corev1.Pod) (all []netip.Addr) {
+// AddressesOf returns those that a pod reports.
+func AddressesOf(pod *corev1.Pod) (all []netip.Addr) {
 	for _, ip := range pod.Status.PodIPs {
 		if address, err := netip.ParseAddr(ip.IP); err == nil {
 			all = append(all, address)
@@ -176,13 +186,8 @@ func started(pod *corev1.Pod) time.Time {
 	return pod.Status.StartTime.Time
 }
 
-// hasEnded reports whether the pod has given up its addresses, though its status still shows them.
-func hasEnded(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 func endedBefore(pod *corev1.Pod, t time.Time) bool {
-	return hasEnded(pod) && !slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
+	return cluster.Finished(pod) && !slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
 		func(c corev1.ContainerStatus) bool {
 			return c.State.Terminated != nil && !c.State.Terminated.FinishedAt.Time.Before(t)
 		})

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/internal/debugapi"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // hop is what makes an edge one row.
 type hop struct {
 	from    Party
 	account string
-	to      target
+	to      Target
 	secured bool
 }
 
@@ -24,16 +25,16 @@ type merger struct {
 	edges     map[hop]*Edge
 	// called has, for each meshed caller, the namespaces in which a sidecar has reported it.
 	called   map[Party][]string
-	services map[target]serviceTargets
+	services map[Target]serviceTargets
 }
 
 type serviceTargets struct {
-	all   []target
+	all   []Target
 	known bool
 }
 
 func merge(sidecars []Sidecar, inventory *Inventory, since time.Duration) []*Edge {
-	m := &merger{inventory, map[hop]*Edge{}, map[Party][]string{}, map[target]serviceTargets{}}
+	m := &merger{inventory, map[hop]*Edge{}, map[Party][]string{}, map[Target]serviceTargets{}}
 	for _, s := range sidecars {
 		for _, in := range s.Edges.Inbound {
 			m.addInbound(&s, in, s.windowStart(since))
@@ -58,14 +59,14 @@ func (s *Sidecar) windowStart(since time.Duration) time.Time {
 // self is its pod, as the sidecars that it calls know it.
 func (s *Sidecar) self() Party {
 	if s.Edges.Self.Account == "" {
-		return workloadOf(s.Pod)
+		return WorkloadOf(s.Pod)
 	}
 	return certified(s.Edges.Self)
 }
 
 func (m *merger) edge(h hop, side Side) *Edge {
 	if m.edges[h] == nil {
-		m.edges[h] = &Edge{From: h.from, Account: h.account, To: h.to.Party, Port: h.to.port, Secured: h.secured, SeenBy: side, sources: map[netip.Addr]bool{}}
+		m.edges[h] = &Edge{From: h.from, Account: h.account, To: h.to.Party, Port: h.to.Port, Secured: h.secured, SeenBy: side, Sources: map[netip.Addr]bool{}}
 	}
 	return m.edges[h]
 }
@@ -78,11 +79,11 @@ func (m *merger) addInbound(s *Sidecar, in debugapi.InboundEdge, start time.Time
 	if !last.After(start) {
 		return
 	}
-	h := hop{from: certified(in.Caller), account: in.Caller.Account, to: target{workloadOf(s.Pod), in.Port}, secured: in.Secured}
+	h := hop{from: certified(in.Caller), account: in.Caller.Account, to: Target{WorkloadOf(s.Pod), in.Port}, secured: in.Secured}
 	if in.Secured {
-		m.called[h.from] = sortedSet(append(m.called[h.from], s.Pod.Namespace))
+		m.called[h.from] = sorted.Set(append(m.called[h.from], s.Pod.Namespace))
 	} else {
-		h.from, _ = m.inventory.whoHad(in.Address, last)
+		h.from, _ = m.inventory.WhoHad(in.Address, last)
 	}
 	e := m.edge(h, Callee)
 	e.use(in.Usage)
@@ -90,21 +91,21 @@ func (m *merger) addInbound(s *Sidecar, in debugapi.InboundEdge, start time.Time
 	if in.LastAudited.After(start) {
 		e.Audited, e.LastAudited = e.Audited+in.Audited, later(e.LastAudited, in.LastAudited)
 	}
-	e.ToAccounts = sortedSet(append(e.ToAccounts, s.Pod.Spec.ServiceAccountName))
-	e.Protocols = sortedSet(append(e.Protocols, in.Protocols...))
+	e.ToAccounts = sorted.Set(append(e.ToAccounts, s.Pod.Spec.ServiceAccountName))
+	e.Protocols = sorted.Set(append(e.Protocols, in.Protocols...))
 	for _, d := range in.Denials {
 		if d.Last.After(start) {
 			e.deny(d)
 		}
 	}
 	served := wasServed(&in) && in.LastSeen.After(start)
-	e.served = e.served || served
+	e.Served = e.Served || served
 	address := in.Address.Unmap()
 	if i, found := slices.BinarySearchFunc(e.Addresses, address, netip.Addr.Compare); !found && address.IsValid() {
 		e.Addresses = slices.Insert(e.Addresses, i, address)
 	}
 	if served && !in.Secured {
-		_, e.sources[address] = m.inventory.whoHad(address, in.LastSeen)
+		_, e.Sources[address] = m.inventory.WhoHad(address, in.LastSeen)
 	}
 }
 
@@ -130,13 +131,13 @@ func (m *merger) addOutbound(s *Sidecar, out debugapi.OutboundEdge, start time.T
 	}
 }
 
-func (m *merger) plaintextTarget(out *debugapi.OutboundEdge) target {
+func (m *merger) plaintextTarget(out *debugapi.OutboundEdge) Target {
 	if out.Address.IsValid() {
 		return m.targetAt(out.Address, out.Plaintext.LastSeen)
 	}
-	var reached []target
+	var reached []Target
 	for _, endpoint := range out.PlaintextEndpoints {
-		if t := m.targetAt(endpoint, out.Plaintext.LastSeen); t.Kind != kindGonePod && !slices.Contains(reached, t) {
+		if t := m.targetAt(endpoint, out.Plaintext.LastSeen); t.Kind != KindGonePod && !slices.Contains(reached, t) {
 			reached = append(reached, t)
 		}
 	}
@@ -148,8 +149,8 @@ func (m *merger) plaintextTarget(out *debugapi.OutboundEdge) target {
 }
 
 // securedTarget also returns whether a called sidecar has reported the hop, of which h has all but the target.
-func (m *merger) securedTarget(h hop, out *debugapi.OutboundEdge) (_ target, reported bool) {
-	isReported := func(to target) bool {
+func (m *merger) securedTarget(h hop, out *debugapi.OutboundEdge) (_ Target, reported bool) {
+	isReported := func(to Target) bool {
 		h.to = to
 		return m.edges[h] != nil && m.edges[h].SeenBy == Callee
 	}
@@ -168,21 +169,21 @@ func (m *merger) securedTarget(h hop, out *debugapi.OutboundEdge) (_ target, rep
 	}
 }
 
-func (m *merger) targetAt(address netip.AddrPort, seen time.Time) target {
-	party, _ := m.inventory.whoHad(address.Addr(), seen)
-	return target{party, address.Port()}
+func (m *merger) targetAt(address netip.AddrPort, seen time.Time) Target {
+	party, _ := m.inventory.WhoHad(address.Addr(), seen)
+	return Target{party, address.Port()}
 }
 
 // targets matches a Service's selector once, however many pods call it.
-func (m *merger) targets(service target) serviceTargets {
+func (m *merger) targets(service Target) serviceTargets {
 	behind, found := m.services[service]
 	if !found {
-		behind.all, behind.known = m.inventory.targets(service)
+		behind.all, behind.known = m.inventory.Targets(service)
 		m.services[service] = behind
 	}
 	return behind
 }
 
-func serviceOf(out *debugapi.OutboundEdge) target {
-	return target{Party{out.Service.Namespace, kindService, out.Service.Name}, out.Service.Port}
+func serviceOf(out *debugapi.OutboundEdge) Target {
+	return Target{Party{out.Service.Namespace, KindService, out.Service.Name}, out.Service.Port}
 }

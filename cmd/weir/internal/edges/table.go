@@ -19,7 +19,7 @@ func (g *Graph) String() string {
 	edges := [][]string{{"FROM", "ACCOUNT", "TO", "PORT", "SECURITY", "CONNS", "REQS", "DENIED", "LAST"}}
 	denials := [][]string{{"DENIED", "TO", "PORT", "CAUSE", "POLICY", "COUNT", "LAST"}}
 	for _, e := range g.Edges {
-		from, to, port := e.From.label(g.Namespace), e.To.label(g.Namespace), strconv.Itoa(int(e.Port))
+		from, to, port := e.From.Label(g.Namespace), e.To.Label(g.Namespace), strconv.Itoa(int(e.Port))
 		denied := number(e.denied())
 		if e.SeenBy == Caller && e.Secured {
 			denied = "?"

@@ -3,7 +3,6 @@ package rules
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -65,11 +64,11 @@ func listRows(list *inboundpolicy.List, otherwise string) (rows []string) {
 	if list == nil {
 		return []string{otherwise}
 	}
-	if who := callers(&list.Callers); who != "" {
+	if who := strings.Join(list.Entries(), ", "); who != "" {
 		rows = append(rows, who)
 	}
 	for _, rule := range list.Rules {
-		who := callers(&rule.Callers)
+		who := strings.Join(rule.Entries(), ", ")
 		for _, entry := range rule.HTTP {
 			path := cmp.Or(string(entry.Path), "under "+string(entry.PathPrefix))
 			rows = append(rows, fmt.Sprintf("%s: %s %s", who, methods(entry.Methods), path))
@@ -85,14 +84,3 @@ func listRows(list *inboundpolicy.List, otherwise string) (rows []string) {
 }
 
 func methods(names []string) string { return cmp.Or(strings.Join(names, ", "), "any method") }
-
-func callers(c *inboundpolicy.Callers) string {
-	var entries []string
-	for _, account := range c.Accounts {
-		entries = append(entries, account.Namespace+"/"+account.Name)
-	}
-	for _, namespace := range c.Namespaces {
-		entries = append(entries, namespace+"/*")
-	}
-	return strings.Join(slices.Concat(entries, c.Networks), ", ")
-}

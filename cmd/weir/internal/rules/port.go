@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // Port is the rule of one port, for people and programs to read.
@@ -53,8 +54,7 @@ func (p *Pod) numbers(all ...inboundpolicy.Rules) (numbers []uint16) {
 		numbers = append(numbers, declared.Number)
 	}
 	numbers = slices.DeleteFunc(numbers, func(n uint16) bool { return n == inboundpolicy.OtherPorts || !p.Inbound.Takes(n) })
-	slices.Sort(numbers)
-	return append(slices.Compact(numbers), inboundpolicy.OtherPorts)
+	return append(sorted.Set(numbers), inboundpolicy.OtherPorts)
 }
 
 func (p *Pod) port(number uint16, rules inboundpolicy.Rules) Port {

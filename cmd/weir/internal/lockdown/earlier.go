@@ -1,4 +1,4 @@
-package edges
+package lockdown
 
 import (
 	"fmt"
@@ -6,8 +6,10 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/edges"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // This file reads the policies of earlier runs as evidence, since sidecars forget their callers when they restart.
@@ -17,12 +19,12 @@ func isOurs(policy *v1alpha1.InboundPolicy) bool {
 }
 
 // earlier returns those that select a workload's pods, under each port that they name or else under OtherPorts.
-func (p *planner) earlier(workload Party) map[uint16][]*v1alpha1.InboundPolicy {
+func (p *planner) earlier(workload edges.Party) map[uint16][]*v1alpha1.InboundPolicy {
 	byPort := map[uint16][]*v1alpha1.InboundPolicy{}
 	for _, pod := range p.meshedPods(workload) {
-		for port, rule := range p.inForce.InForce(pod, p.setting.ChartStrict) {
+		for port, rule := range p.inForce.InForce(pod, p.objects.ChartStrict) {
 			for _, policy := range rule.Policies {
-				old := p.present(policy.Namespace, policy.Name)
+				old := p.existing(policy.Namespace, policy.Name)
 				if isOurs(old) && (port == inboundpolicy.OtherPorts || len(old.Spec.Ports) > 0) && !slices.Contains(byPort[port], old) {
 					byPort[port] = append(byPort[port], old)
 				}
@@ -33,11 +35,11 @@ func (p *planner) earlier(workload Party) map[uint16][]*v1alpha1.InboundPolicy {
 }
 
 // ofPeers returns the earlier policies of a workload's peers, under its own ports.
-func (p *planner) ofPeers(peers map[uint16][]target) map[uint16][]*v1alpha1.InboundPolicy {
+func (p *planner) ofPeers(peers map[uint16][]edges.Target) map[uint16][]*v1alpha1.InboundPolicy {
 	byPort := map[uint16][]*v1alpha1.InboundPolicy{}
 	for port, others := range peers {
 		for _, peer := range others {
-			for _, old := range p.earlier(peer.Party)[peer.port] {
+			for _, old := range p.earlier(peer.Party)[peer.Port] {
 				if !slices.Contains(byPort[port], old) {
 					byPort[port] = append(byPort[port], old)
 				}
@@ -47,8 +49,8 @@ func (p *planner) ofPeers(peers map[uint16][]target) map[uint16][]*v1alpha1.Inbo
 	return byPort
 }
 
-// recall adds the callers that earlier policies list.
-func (p *planner) recall(callers portCallers, earlier map[uint16][]*v1alpha1.InboundPolicy) {
+// addEarlierCallers adds the callers that earlier policies list.
+func (p *planner) addEarlierCallers(callers portCallers, earlier map[uint16][]*v1alpha1.InboundPolicy) {
 	for port, policies := range earlier {
 		if port == inboundpolicy.OtherPorts {
 			continue
@@ -57,16 +59,16 @@ func (p *planner) recall(callers portCallers, earlier map[uint16][]*v1alpha1.Inb
 			callers[port] = nil
 		}
 		for _, old := range policies {
-			for _, e := range p.stillWanted(old) {
-				callers.add(port, e)
+			for _, c := range p.stillWanted(old) {
+				callers.add(port, c)
 			}
 		}
 	}
 }
 
-func (p *planner) stillWanted(old *v1alpha1.InboundPolicy) []*Edge {
-	return slices.DeleteFunc(p.listedBy(old), func(e *Edge) bool {
-		return slices.ContainsFunc(p.graph.filter.Exclude, e.comesFrom) || p.excludedAccounts[e.account()]
+func (p *planner) stillWanted(old *v1alpha1.InboundPolicy) []*candidate {
+	return slices.DeleteFunc(p.listedBy(old), func(c *candidate) bool {
+		return p.excludes(c.End) || p.excludedAccounts[c.AccountParty()]
 	})
 }
 
@@ -75,66 +77,40 @@ func (p *planner) stillWanted(old *v1alpha1.InboundPolicy) []*Edge {
 func (p *planner) warnOfPeersCallers(d *document, callers portCallers, ofPeers map[uint16][]*v1alpha1.InboundPolicy) {
 	for _, port := range slices.Sorted(maps.Keys(ofPeers)) {
 		for _, old := range ofPeers[port] {
-			for _, e := range p.stillWanted(old) {
-				if !slices.ContainsFunc(callers[port], func(known *Edge) bool { return known.implies(e) }) {
+			for _, c := range p.stillWanted(old) {
+				if !callers.imply(port, c) {
 					d.warn("Port %d refuses %s, which InboundPolicy %s lists for a workload behind the same Service or rule. Add it if it calls through that.",
-						port, e.From.label(d.Namespace), old.Name)
+						port, c.Label(d.Namespace), old.Name)
 				}
 			}
 		}
 	}
 }
 
-// listedBy returns an edge, with no end, for each account and single address in a policy.
-func (p *planner) listedBy(old *v1alpha1.InboundPolicy) (all []*Edge) {
+// listedBy returns a candidate for each account and single address in a policy.
+func (p *planner) listedBy(old *v1alpha1.InboundPolicy) (all []*candidate) {
 	basis := comment{text: fmt.Sprintf("was not seen, but is kept from InboundPolicy %s unless you exclude it", old.Name)}
 	written := old.CreationTimestamp.Time
 	for _, change := range old.ManagedFields {
-		if change.Subresource == "" && change.Time != nil {
-			written = later(written, change.Time.Time)
+		if change.Subresource == "" && change.Time != nil && change.Time.After(written) {
+			written = change.Time.Time
 		}
 	}
 	for _, list := range callerLists(listOf(inboundpolicy.New(old))) {
 		for _, account := range list.Accounts {
-			all = append(all, &Edge{From: Party{account.Namespace, kindAccount, account.Name}, Account: account.Name, Secured: true, served: true, basis: basis})
+			party := edges.Party{Namespace: account.Namespace, Kind: edges.KindAccount, Name: account.Name}
+			all = append(all, &candidate{End: edges.End{Party: party, Account: account.Name}, secured: true, served: true, basis: basis})
 		}
 		for _, text := range list.Networks {
 			if network, err := netip.ParsePrefix(text); err == nil && network.IsSingleIP() {
 				address := network.Addr()
-				holder, current := p.graph.evidence.Inventory.whoHad(address, written)
-				all = append(all, &Edge{From: holder, Addresses: []netip.Addr{address}, served: true, sources: map[netip.Addr]bool{address: current}, basis: basis})
+				holder, current := p.graph.Inventory.WhoHad(address, written)
+				end := edges.End{Party: holder, Addresses: []netip.Addr{address}}
+				all = append(all, &candidate{End: end, served: true, sources: map[netip.Addr]bool{address: current}, basis: basis})
 			}
 		}
 	}
 	return all
-}
-
-// resolveExclusions finds the accounts of excluded callers, which are all that an earlier policy knows of them.
-// It fails if one names nothing, since the caller that was meant would be allowed.
-func (p *planner) resolveExclusions() error {
-	if len(p.graph.filter.Exclude) == 0 {
-		return nil
-	}
-	known := p.graph.known()
-	for _, o := range p.setting.Owners {
-		known = append(known, &Edge{From: Party{o.Metadata.Namespace, o.Kind, o.Metadata.Name}})
-	}
-	for i := range p.setting.Policies {
-		if old := &p.setting.Policies[i]; isOurs(old) {
-			known = append(known, p.listedBy(old)...)
-		}
-	}
-	for _, name := range p.graph.filter.Exclude {
-		if !anyInvolves(known, name) {
-			return fmt.Errorf("--exclude %q names no workload, no end of an edge and no caller in an earlier policy: want a name that weir edges shows, or sa/NAME", name)
-		}
-		for _, e := range known {
-			if e.Account != "" && e.comesFrom(name) {
-				p.excludedAccounts[e.account()] = true
-			}
-		}
-	}
-	return nil
 }
 
 // keepAdditions takes the namespaces and networks that a person has added to an earlier policy, if they may call now.
@@ -142,13 +118,13 @@ func (l *allowList) keepAdditions(old *v1alpha1.InboundPolicy) {
 	current := l.inForce.Allow()
 	for _, namespace := range old.Spec.Allow.Namespaces {
 		if current == nil || slices.Contains(current.Namespaces, string(namespace)) {
-			l.Namespaces = sortedSet(append(l.Namespaces, namespace))
+			l.Namespaces = sorted.Set(append(l.Namespaces, namespace))
 			l.note("Keeps the namespace %s from InboundPolicy %s.", namespace, old.Name)
 		}
 	}
 	for _, text := range old.Spec.Allow.CIDRs {
 		if network, err := netip.ParsePrefix(text); err == nil && !network.IsSingleIP() && (current == nil || slices.Contains(current.Networks, text)) {
-			l.CIDRs, l.unmeshed = sortedSet(append(l.CIDRs, text)), !l.inForce.Strict
+			l.CIDRs, l.unmeshed = sorted.Set(append(l.CIDRs, text)), !l.inForce.Strict
 			l.note("Keeps the network %s from InboundPolicy %s.", text, old.Name)
 		}
 	}

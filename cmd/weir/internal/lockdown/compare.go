@@ -1,4 +1,4 @@
-package edges
+package lockdown
 
 import (
 	"maps"
@@ -10,14 +10,15 @@ import (
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
-// compareWithPresent combines a workload's new policies with those that exist, as the controller
+// compareWithExisting combines a workload's new policies with those that exist, as the controller
 // will, and comments on where the result is not what the new ones say.
-func (p *planner) compareWithPresent(documents []*document, pods []*rules.Pod) {
+func (p *planner) compareWithExisting(documents []*document, pods []*rules.Pod) {
 	closed := documents[len(documents)-1]
 	var all []v1alpha1.InboundPolicy
-	for _, old := range p.setting.Policies {
+	for _, old := range p.objects.Policies {
 		if old.Namespace == closed.Namespace && !slices.ContainsFunc(documents, func(d *document) bool { return d.Name == old.Name }) {
 			all = append(all, old)
 		}
@@ -27,7 +28,7 @@ func (p *planner) compareWithPresent(documents []*document, pods []*rules.Pod) {
 	}
 	applied := rules.NewPolicies(all)
 	for _, pod := range pods {
-		before, after := p.inForce.InForce(pod, p.setting.ChartStrict), applied.InForce(pod, p.setting.ChartStrict)
+		before, after := p.inForce.InForce(pod, p.objects.ChartStrict), applied.InForce(pod, p.objects.ChartStrict)
 		for _, port := range slices.Sorted(maps.Keys(after)) {
 			d, where := closed, "any port that no policy names"
 			if port != inboundpolicy.OtherPorts {
@@ -43,7 +44,7 @@ func (p *planner) compareWithPresent(documents []*document, pods []*rules.Pod) {
 			}
 			was, is := before.At(port), after[port]
 			listed := slices.Concat(entries(was.Allow()), missing(entries(was.Audit()), entries(is.Audit())))
-			if dropped := missing(sortedSet(listed), entries(is.Allow())); len(dropped) > 0 {
+			if dropped := missing(sorted.Set(listed), entries(is.Allow())); len(dropped) > 0 {
 				d.warn("No longer listed for %s: %s.", where, strings.Join(dropped, ", "))
 			}
 		}
@@ -76,15 +77,9 @@ func listOf(p *inboundpolicy.Policy) *inboundpolicy.List {
 // entries has each caller of a list as weir inbound shows it, whether or not it is under rules.
 func entries(list *inboundpolicy.List) (all []string) {
 	for _, callers := range callerLists(list) {
-		for _, account := range callers.Accounts {
-			all = append(all, account.Namespace+"/"+account.Name)
-		}
-		for _, namespace := range callers.Namespaces {
-			all = append(all, namespace+"/*")
-		}
-		all = append(all, callers.Networks...)
+		all = append(all, callers.Entries()...)
 	}
-	return sortedSet(all)
+	return sorted.Set(all)
 }
 
 // missing returns those of all that others lacks.

@@ -1,4 +1,4 @@
-package edges
+package lockdown
 
 import (
 	"slices"
@@ -8,15 +8,17 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/edges"
+	"github.com/weirmesh/weir/cmd/weir/internal/edges/edgestest"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 )
 
 // lockDown applies what is written, and returns what goes to standard error.
-func (w *world) lockDown(t *testing.T, filter Filter, options PolicyOptions) string {
+func (w *world) lockDown(t *testing.T, filter edges.Filter, options Options) string {
 	t.Helper()
 	p := plan(t, w, filter, options)
 	for _, d := range p.documents {
-		d.CreationTimestamp = metav1.NewTime(ago(time.Hour))
+		d.CreationTimestamp = metav1.NewTime(edgestest.Ago(time.Hour))
 		w.apply([]v1alpha1.InboundPolicy{d.InboundPolicy})
 	}
 	return strings.Join(slices.Concat(p.Warnings(), p.Omitted), "\n")
@@ -24,7 +26,7 @@ func (w *world) lockDown(t *testing.T, filter Filter, options PolicyOptions) str
 
 // track adds the Deployment shop/APP-TRACK, whose pods have the labels app and track.
 func (w *world) track(app, track, ip string) *pod {
-	p, owner := w.meshed("shop/"+app+"-"+track, ip), &w.setting.Owners[len(w.setting.Owners)-1]
+	p, owner := w.meshed("shop/"+app+"-"+track, ip), &w.objects.Owners[len(w.objects.Owners)-1]
 	p.Labels = map[string]string{"app": app, "track": track, "pod-template-hash": "5d8"}
 	owner.Spec.Selector.MatchLabels = map[string]string{"app": app, "track": track}
 	owner.Spec.Template.Labels = owner.Spec.Selector.MatchLabels
@@ -32,15 +34,15 @@ func (w *world) track(app, track, ip string) *pod {
 }
 
 func (w *world) remove(gone *pod) {
-	w.pods = slices.DeleteFunc(w.pods, func(p *pod) bool { return p == gone })
-	w.setting.Owners = slices.DeleteFunc(w.setting.Owners, func(o Owner) bool { return o.Metadata.Name == workloadOf(&gone.Pod).Name })
+	w.Pods = slices.DeleteFunc(w.Pods, func(p *pod) bool { return p == gone })
+	w.objects.Owners = slices.DeleteFunc(w.objects.Owners, func(o Owner) bool { return o.Metadata.Name == edges.WorkloadOf(&gone.Pod).Name })
 }
 
 // expectCallers takes the names of all the pods that may call port 8080.
 func (w *world) expectCallers(t *testing.T, callee *pod, want string) {
 	t.Helper()
 	var got []string
-	for _, caller := range w.pods {
+	for _, caller := range w.Pods {
 		if w.access(caller, callee, 8080) != nil {
 			got = append(got, caller.Name)
 		}
@@ -60,21 +62,21 @@ func expectSaid(t *testing.T, got, want string) {
 func TestPodThatInheritedPoliciesKeepsThemUntilItHasItsOwn(t *testing.T) {
 	w := &world{}
 	web, cart := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2")
-	cart.serves(8080, web, 1)
-	w.lockDown(t, Filter{}, PolicyOptions{})
+	cart.Serves(8080, web, 1)
+	w.lockDown(t, edges.Filter{}, Options{})
 	canary := w.track("cart", "canary", "10.0.0.3")
-	canary.seen.Since = ago(time.Minute)
+	canary.Seen.Since = edgestest.Ago(time.Minute)
 	const held = "deploy/cart gets no policy: its present ones also cover deploy/cart-canary"
-	expectSaid(t, w.lockDown(t, Filter{}, PolicyOptions{MinWatch: time.Hour}), held)
+	expectSaid(t, w.lockDown(t, edges.Filter{}, Options{MinWatch: time.Hour}), held)
 	w.expectCallers(t, canary, "web-1")
-	expectSaid(t, w.lockDown(t, Filter{Only: pattern(t, "deploy/cart")}, PolicyOptions{}), held)
+	expectSaid(t, w.lockDown(t, edges.Filter{Only: edgestest.Pattern(t, "deploy/cart")}, Options{}), held)
 	w.expectCallers(t, canary, "web-1")
 
 	scaledToZero := *w
-	scaledToZero.pods = w.pods[:2]
-	expectSaid(t, strings.Join(plan(t, &scaledToZero, Filter{}, PolicyOptions{}).Omitted, "\n"), held)
+	scaledToZero.Pods = w.Pods[:2]
+	expectSaid(t, strings.Join(plan(t, &scaledToZero, edges.Filter{}, Options{}).Omitted, "\n"), held)
 
-	_, policies := written(t, w, PolicyOptions{})
+	_, policies := written(t, w, Options{})
 	for i := range policies {
 		w.apply(policies[i : i+1])
 		w.expectCallers(t, cart, "web-1")
@@ -90,19 +92,19 @@ func TestCallerThatSidecarsHaveForgottenIsKeptUnlessExcluded(t *testing.T) {
 		w := &world{}
 		web, cart, once := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2"), w.meshed("shop/once", "10.0.0.3")
 		once.Spec.ServiceAccountName = "batch"
-		cart.serves(8080, once, 1)
-		w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
-		cart.seen.Inbound = nil
+		cart.Serves(8080, once, 1)
+		w.lockDown(t, edges.Filter{}, Options{Audit: true})
+		cart.Seen.Inbound = nil
 		if name != "" { // which leaves the port with no caller
-			w.lockDown(t, Filter{}, PolicyOptions{})
-			expectSaid(t, w.lockDown(t, Filter{Exclude: []Pattern{pattern(t, name)}}, PolicyOptions{}), "No longer listed for port 8080: shop/batch")
+			w.lockDown(t, edges.Filter{}, Options{})
+			expectSaid(t, w.lockDown(t, edges.Filter{Exclude: []edges.Pattern{edgestest.Pattern(t, name)}}, Options{}), "No longer listed for port 8080: shop/batch")
 			w.expectCallers(t, cart, "")
 			continue
 		}
 		w.remove(once)
-		cart.serves(8080, web, 1)
-		w.lockDown(t, Filter{}, PolicyOptions{})
-		w.pods = append(w.pods, once)
+		cart.Serves(8080, web, 1)
+		w.lockDown(t, edges.Filter{}, Options{})
+		w.Pods = append(w.Pods, once)
 		w.expectCallers(t, cart, "web-1 once-3")
 	}
 }
@@ -110,14 +112,14 @@ func TestCallerThatSidecarsHaveForgottenIsKeptUnlessExcluded(t *testing.T) {
 func TestEarlierAddressIsKeptOnlyWhileItsPodHasIt(t *testing.T) {
 	w := &world{}
 	cart, legacy := w.meshed("shop/cart", "10.0.0.2"), w.unmeshed("shop/legacy", "10.0.0.3")
-	cart.serves(8080, legacy, 1)
-	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
-	cart.seen.Inbound = nil
-	w.lockDown(t, Filter{}, PolicyOptions{})
+	cart.Serves(8080, legacy, 1)
+	w.lockDown(t, edges.Filter{}, Options{Audit: true})
+	cart.Seen.Inbound = nil
+	w.lockDown(t, edges.Filter{}, Options{})
 	w.expectCallers(t, cart, "legacy-3")
 	w.remove(legacy)
-	w.unmeshed("shop/heir", "10.0.0.3").Status.StartTime.Time = now
-	expectSaid(t, w.lockDown(t, Filter{}, PolicyOptions{}), "10.0.0.3 (gone) is left out")
+	w.unmeshed("shop/heir", "10.0.0.3").Status.StartTime.Time = edgestest.Now
+	expectSaid(t, w.lockDown(t, edges.Filter{}, Options{}), "10.0.0.3 (gone) is left out")
 	w.expectCallers(t, cart, "")
 }
 
@@ -126,17 +128,17 @@ func TestWhatAPersonAddedToAWrittenPolicyIsKept(t *testing.T) {
 	web, cart := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2")
 	w.meshed("ops/monitor", "10.0.0.3")
 	w.unmeshed("ops/probe", "10.0.1.4")
-	cart.serves(8080, web, 1)
-	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
-	allow := w.setting.Policies[0].Spec.Allow
+	cart.Serves(8080, web, 1)
+	w.lockDown(t, edges.Filter{}, Options{Audit: true})
+	allow := w.objects.Policies[0].Spec.Allow
 	allow.Namespaces, allow.CIDRs = []v1alpha1.NamespaceName{"ops"}, []string{"10.0.1.0/24"}
-	w.lockDown(t, Filter{}, PolicyOptions{})
+	w.lockDown(t, edges.Filter{}, Options{})
 	w.expectCallers(t, cart, "web-1 monitor-3 probe-4")
 
-	port := &w.setting.Policies[slices.IndexFunc(w.setting.Policies, func(p v1alpha1.InboundPolicy) bool { return p.Name == "cart-deploy-8080" })]
+	port := &w.objects.Policies[slices.IndexFunc(w.objects.Policies, func(p v1alpha1.InboundPolicy) bool { return p.Name == "cart-deploy-8080" })]
 	port.Spec.Ports = append(port.Spec.Ports, port.Spec.Ports[0])
 	port.Spec.Ports[1].IntVal++
-	if got := plan(t, w, Filter{}, PolicyOptions{}).documents[0].Name; got != "cart-deploy-8080.v2" {
+	if got := plan(t, w, edges.Filter{}, Options{}).documents[0].Name; got != "cart-deploy-8080.v2" {
 		t.Errorf("%s replaces a policy that has gained a port", got)
 	}
 }
@@ -144,7 +146,7 @@ func TestWhatAPersonAddedToAWrittenPolicyIsKept(t *testing.T) {
 func TestExclusionThatNamesNothingIsAnError(t *testing.T) {
 	for name, known := range map[string]bool{"reprot": false, "sts/web": false, "10.9.9.9": false, "sa/nobody": false, "redis": true, "sa/web": true, "203.0.113.9": true} {
 		w := shop(t)
-		_, err := w.graph(t, "shop", Filter{Exclude: []Pattern{pattern(t, name)}, Since: time.Second}).Policies(&w.setting, PolicyOptions{})
+		_, err := NewPlan(w.Graph(t, "shop", edges.Filter{Exclude: []edges.Pattern{edgestest.Pattern(t, name)}, Since: time.Second}), &w.objects, Options{})
 		if known != (err == nil) || !known && !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -154,17 +156,17 @@ func TestExclusionThatNamesNothingIsAnError(t *testing.T) {
 func TestUnknownAddressIsNeverAllowedUnasked(t *testing.T) {
 	w := &world{}
 	cart, gone := w.meshed("shop/cart", "10.0.0.2"), w.unmeshed("shop/gone", "10.0.0.3")
-	cart.serves(8080, gone, 1)
+	cart.Serves(8080, gone, 1)
 	w.remove(gone)
-	if p := plan(t, w, Filter{}, PolicyOptions{}); len(p.documents) > 0 || !strings.Contains(p.Omitted[0], "10.0.0.3") {
+	if p := plan(t, w, edges.Filter{}, Options{}); len(p.documents) > 0 || !strings.Contains(p.Omitted[0], "10.0.0.3") {
 		t.Errorf("got %d policies and %q", len(p.documents), p.Omitted)
 	}
-	if text, _ := written(t, w, PolicyOptions{Audit: true}); strings.Contains(text, "10.0.0.3/32") {
+	if text, _ := written(t, w, Options{Audit: true}); strings.Contains(text, "10.0.0.3/32") {
 		t.Errorf("it is on the audit list:\n%s", text)
 	}
-	w.lockDown(t, Filter{Exclude: []Pattern{pattern(t, "10.0.0.3")}}, PolicyOptions{})
-	w.lockDown(t, Filter{}, PolicyOptions{}) // now that it is refused, it is no obstacle
-	w.pods = append(w.pods, gone)
+	w.lockDown(t, edges.Filter{Exclude: []edges.Pattern{edgestest.Pattern(t, "10.0.0.3")}}, Options{})
+	w.lockDown(t, edges.Filter{}, Options{}) // now that it is refused, it is no obstacle
+	w.Pods = append(w.Pods, gone)
 	w.expectCallers(t, cart, "")
 }
 
@@ -172,24 +174,35 @@ func TestExcludingAnUnmeshedPodKeepsAMeshedCallerOfItsAccount(t *testing.T) {
 	w := &world{}
 	cart, nightly, legacy := w.meshed("shop/cart", "10.0.0.2"), w.meshed("shop/nightly", "10.0.0.3"), w.unmeshed("shop/legacy", "10.0.0.4")
 	nightly.Spec.ServiceAccountName, legacy.Spec.ServiceAccountName = "default", "default"
-	cart.serves(8080, nightly, 1)
-	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
-	cart.seen.Inbound = nil
-	cart.serves(8080, legacy, 1)
-	w.lockDown(t, Filter{Exclude: []Pattern{pattern(t, "deploy/legacy")}}, PolicyOptions{})
+	cart.Serves(8080, nightly, 1)
+	w.lockDown(t, edges.Filter{}, Options{Audit: true})
+	cart.Seen.Inbound = nil
+	cart.Serves(8080, legacy, 1)
+	w.lockDown(t, edges.Filter{Exclude: []edges.Pattern{edgestest.Pattern(t, "deploy/legacy")}}, Options{})
 	w.expectCallers(t, cart, "nightly-3")
 }
 
 func TestAuditKeepsAnOutsideHostThatAnEarlierRunListed(t *testing.T) {
 	w := &world{}
 	cart := w.meshed("shop/cart", "10.0.0.2")
-	cart.servesAddress(8080, "203.0.113.9", 1)
-	w.lockDown(t, Filter{}, PolicyOptions{Audit: true, Outside: outside})
-	cart.seen.Inbound = nil
-	w.lockDown(t, Filter{}, PolicyOptions{Audit: true})
-	if omitted := plan(t, w, Filter{}, PolicyOptions{}).Omitted; len(omitted) != 1 {
+	cart.ServesAddress(8080, "203.0.113.9", 1)
+	w.lockDown(t, edges.Filter{}, Options{Audit: true, Outside: outside})
+	cart.Seen.Inbound = nil
+	w.lockDown(t, edges.Filter{}, Options{Audit: true})
+	if omitted := plan(t, w, edges.Filter{}, Options{}).Omitted; len(omitted) != 1 {
 		t.Errorf("without --outside, it omits %q", omitted)
 	}
-	text, _ := written(t, w, PolicyOptions{Outside: outside})
+	text, _ := written(t, w, Options{Outside: outside})
 	expectSaid(t, text, "203.0.113.9/32")
+}
+
+func TestErrorNamesThePortOfACallerThatOnlyAnEarlierPolicyLists(t *testing.T) {
+	w := &world{}
+	cart := w.meshed("shop/cart", "10.0.0.2")
+	cart.Serves(8080, w.meshed("shop/web", "10.0.0.1"), 1)
+	w.meshed("shop/web", "10.0.1.1")
+	w.lockDown(t, edges.Filter{}, Options{Audit: true})
+	cart.Seen.Inbound = nil
+	w.policy(t, "zone", "podSelector: {}, allow: {cidrs: [10.0.0.0/24]}")
+	expectSaid(t, w.lockDown(t, edges.Filter{}, Options{}), "only some addresses of sa/web to port 8080")
 }

@@ -1,4 +1,4 @@
-package edges
+package lockdown
 
 import (
 	"cmp"
@@ -12,7 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/edges"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // namingLabels are those that by convention say what a pod is.
@@ -30,7 +32,7 @@ func changingLabel(key string) bool {
 
 // labelled is a workload as a selector sees it.
 type labelled struct {
-	Party
+	edges.Party
 	// own is the selector of its Deployment, StatefulSet or DaemonSet, or nil.
 	own *metav1.LabelSelector
 	// sets has the labels of each pod, and of the template for the next.
@@ -38,21 +40,21 @@ type labelled struct {
 }
 
 // labelledWorkloads has those of each namespace in order, with those that have no pod at the moment.
-func labelledWorkloads(inventory *Inventory, owners []Owner) map[string][]*labelled {
-	all := map[Party]*labelled{}
+func labelledWorkloads(inventory *edges.Inventory, owners []Owner) map[string][]*labelled {
+	all := map[edges.Party]*labelled{}
 	for i := range owners {
 		o := &owners[i]
-		party := Party{o.Metadata.Namespace, o.Kind, o.Metadata.Name}
+		party := o.party()
 		all[party] = &labelled{party, &o.Spec.Selector, []labels.Set{o.Spec.Template.Labels}}
 	}
-	for party, pods := range inventory.byWorkload {
+	for party, pods := range inventory.Workloads() {
 		all[party] = cmp.Or(all[party], &labelled{Party: party})
 		for _, pod := range pods {
 			all[party].sets = append(all[party].sets, pod.Labels)
 		}
 	}
 	byNamespace := map[string][]*labelled{}
-	for _, party := range slices.SortedFunc(maps.Keys(all), Party.compare) {
+	for _, party := range slices.SortedFunc(maps.Keys(all), edges.Party.Compare) {
 		byNamespace[party.Namespace] = append(byNamespace[party.Namespace], all[party])
 	}
 	return byNamespace
@@ -120,7 +122,7 @@ func (w *labelled) selector(neighbours []*labelled) (_ v1alpha1.PodSelector, gue
 			metav1.AddLabelToSelector(selector, ours.key, ours.value)
 			guessed = true
 		} else {
-			return v1alpha1.PodSelector{}, false, fmt.Errorf("no lasting label tells its pods from those of %s", other.label(w.Namespace))
+			return v1alpha1.PodSelector{}, false, fmt.Errorf("no lasting label tells its pods from those of %s", other.Label(w.Namespace))
 		}
 	}
 	return podSelector(selector), guessed, nil
@@ -129,7 +131,7 @@ func (w *labelled) selector(neighbours []*labelled) (_ v1alpha1.PodSelector, gue
 func exclude(selector *metav1.LabelSelector, l label) {
 	for i := range selector.MatchExpressions {
 		if r := &selector.MatchExpressions[i]; r.Key == l.key && r.Operator == metav1.LabelSelectorOpNotIn {
-			r.Values = sortedSet(append(r.Values, l.value))
+			r.Values = sorted.Set(append(r.Values, l.value))
 			return
 		}
 	}

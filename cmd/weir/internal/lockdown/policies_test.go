@@ -1,6 +1,7 @@
-package edges
+package lockdown
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -13,17 +14,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
+	"github.com/weirmesh/weir/cmd/weir/internal/edges"
+	"github.com/weirmesh/weir/cmd/weir/internal/edges/edgestest"
 	"github.com/weirmesh/weir/cmd/weir/internal/rules"
 	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
+	"github.com/weirmesh/weir/internal/debugapi"
 	"github.com/weirmesh/weir/internal/golden"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 var outside = []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24"), netip.MustParsePrefix("2001:db8::/32")}
 
-func plan(t *testing.T, w *world, filter Filter, options PolicyOptions) *Plan {
+func plan(t *testing.T, w *world, filter edges.Filter, options Options) *Plan {
 	t.Helper()
-	p, err := w.graph(t, "shop", filter).Policies(&w.setting, options)
+	p, err := NewPlan(w.Graph(t, "shop", filter), &w.objects, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,9 +36,9 @@ func plan(t *testing.T, w *world, filter Filter, options PolicyOptions) *Plan {
 }
 
 // written returns the policies of the namespace shop as text, and as read back from that.
-func written(t *testing.T, w *world, options PolicyOptions) (text string, policies []v1alpha1.InboundPolicy) {
+func written(t *testing.T, w *world, options Options) (text string, policies []v1alpha1.InboundPolicy) {
 	t.Helper()
-	text, err := plan(t, w, Filter{}, options).YAML()
+	text, err := plan(t, w, edges.Filter{}, options).YAML()
 	if err != nil || text == "" {
 		t.Fatalf("got %q, %v", text, err)
 	}
@@ -49,14 +54,14 @@ func written(t *testing.T, w *world, options PolicyOptions) (text string, polici
 
 func (w *world) apply(policies []v1alpha1.InboundPolicy) {
 	for _, p := range policies {
-		w.setting.Policies = append(slices.DeleteFunc(w.setting.Policies, func(old v1alpha1.InboundPolicy) bool { return old.Name == p.Name }), p)
+		w.objects.Policies = append(slices.DeleteFunc(w.objects.Policies, func(old v1alpha1.InboundPolicy) bool { return old.Name == p.Name }), p)
 	}
 }
 
 // access is the paths that a caller may ask a port for: "*" for anything, and none if it is refused.
 func (w *world) access(caller, callee *pod, port uint16) (paths []string) {
-	rule := rules.NewPolicies(w.setting.Policies).InForce(rules.NewPod(&callee.Pod), false).At(port)
-	meshed, address := isMeshed(&caller.Pod), addressesOf(&caller.Pod)[0]
+	rule := rules.NewPolicies(w.objects.Policies).InForce(rules.NewPod(&callee.Pod), false).At(port)
+	meshed, address := inboundpolicy.IsMeshed(&caller.Pod), edges.AddressesOf(&caller.Pod)[0]
 	names := func(c inboundpolicy.Callers) bool {
 		return slices.ContainsFunc(c.Networks, func(n string) bool { return netip.MustParsePrefix(n).Contains(address) }) ||
 			meshed && (slices.Contains(c.Namespaces, caller.Namespace) || slices.Contains(c.Accounts, inboundpolicy.Account{Namespace: caller.Namespace, Name: caller.Spec.ServiceAccountName}))
@@ -72,13 +77,13 @@ func (w *world) access(caller, callee *pod, port uint16) (paths []string) {
 			}
 		}
 	}
-	return sortedSet(paths)
+	return sorted.Set(paths)
 }
 
 func TestPoliciesMatchTheGoldenFiles(t *testing.T) {
-	text, _ := written(t, shop(t), PolicyOptions{MinWatch: time.Hour, Outside: outside})
+	text, _ := written(t, shop(t), Options{MinWatch: time.Hour, Outside: outside})
 	golden.Check(t, "testdata/policies.golden", text)
-	text, err := plan(t, shop(t), Filter{Only: pattern(t, "cart"), Exclude: []Pattern{pattern(t, "legacy")}, Since: time.Hour}, PolicyOptions{Audit: true}).YAML()
+	text, err := plan(t, shop(t), edges.Filter{Only: edgestest.Pattern(t, "cart"), Exclude: []edges.Pattern{edgestest.Pattern(t, "legacy")}, Since: time.Hour}, Options{Audit: true}).YAML()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,17 +91,17 @@ func TestPoliciesMatchTheGoldenFiles(t *testing.T) {
 }
 
 func TestPoliciesDoNotDependOnOrderOrCounts(t *testing.T) {
-	want, _ := written(t, shop(t), PolicyOptions{Outside: outside})
+	want, _ := written(t, shop(t), Options{Outside: outside})
 	w := shop(t)
-	slices.Reverse(w.pods)
-	for _, p := range w.pods {
-		slices.Reverse(p.seen.Inbound)
-		p.seen.Now = now.Add(time.Hour)
-		for i := range p.seen.Inbound {
-			p.seen.Inbound[i].Requests *= 2
+	slices.Reverse(w.Pods)
+	for _, p := range w.Pods {
+		slices.Reverse(p.Seen.Inbound)
+		p.Seen.Now = edgestest.Now.Add(time.Hour)
+		for i := range p.Seen.Inbound {
+			p.Seen.Inbound[i].Requests *= 2
 		}
 	}
-	if got, _ := written(t, w, PolicyOptions{Outside: outside}); got != want {
+	if got, _ := written(t, w, Options{Outside: outside}); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
@@ -137,16 +142,16 @@ func TestPoliciesKeepWhatWasSeenAndWidenNothing(t *testing.T) {
 					switch r.IntN(6) {
 					case 0, 1:
 						served[c] = true
-						to.serves(port, from, 1) // perhaps under earlier policies
+						to.Serves(port, from, 1) // perhaps under earlier policies
 					case 2:
-						to.refuses(port, from, "earlier")
+						to.Refuses(port, from, "earlier")
 					}
 				}
 			}
 		}
-		options := PolicyOptions{Audit: seed%4 == 0}
+		options := Options{Audit: seed%4 == 0}
 		text, policies := written(t, w, options)
-		warnings := strings.Join(plan(t, w, Filter{}, options).Warnings(), "\n")
+		warnings := strings.Join(plan(t, w, edges.Filter{}, options).Warnings(), "\n")
 		w.apply(policies)
 		for c, was := range before {
 			is := w.access(c.from, c.to, c.port)
@@ -171,7 +176,7 @@ func TestNoRunOpensAnyPod(t *testing.T) {
 		r, w := rand.New(rand.NewPCG(seed, 1)), &world{}
 		callees := []*pod{w.meshed("shop/web", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")}
 		callers := []*pod{callees[0], callees[1], w.meshed("ops/monitor", "10.0.0.4"), w.unmeshed("shop/legacy", "10.0.0.5")}
-		w.service("shop/cart", map[string]string{"app": "cart"})
+		w.Service("shop/cart", map[string]string{"app": "cart"})
 		ports := []uint16{80, 81, 8080}
 		matrix := func() (all [][]string) {
 			for _, to := range callees {
@@ -191,17 +196,17 @@ func TestNoRunOpensAnyPod(t *testing.T) {
 				callees = append(callees, w.track("cart", fmt.Sprint("v", run), fmt.Sprint("10.0.1.", run)))
 			}
 			for _, to := range callees {
-				to.seen.Inbound, to.seen.Since = nil, ago(time.Duration(r.IntN(4))*time.Hour)
+				to.Seen.Inbound, to.Seen.Since = nil, edgestest.Ago(time.Duration(r.IntN(4))*time.Hour)
 				for range r.IntN(3) {
-					to.serves(ports[r.IntN(len(ports))], callers[r.IntN(len(callers))], 1)
+					to.Serves(ports[r.IntN(len(ports))], callers[r.IntN(len(callers))], 1)
 				}
 			}
-			chosen := Pattern(workloadOf(&callees[r.IntN(len(callees))].Pod))
+			chosen := edges.Pattern(edges.WorkloadOf(&callees[r.IntN(len(callees))].Pod))
 			chosen.Kind = ""
-			filter := []Filter{{}, {}, {Only: chosen}, {Exclude: []Pattern{chosen}}}[r.IntN(4)]
+			filter := []edges.Filter{{}, {}, {Only: chosen}, {Exclude: []edges.Pattern{chosen}}}[r.IntN(4)]
 			before := matrix()
-			for _, d := range plan(t, w, filter, PolicyOptions{Audit: r.IntN(4) == 0, MinWatch: time.Hour}).documents {
-				d.CreationTimestamp = metav1.NewTime(now)
+			for _, d := range plan(t, w, filter, Options{Audit: r.IntN(4) == 0, MinWatch: time.Hour}).documents {
+				d.CreationTimestamp = metav1.NewTime(edgestest.Now)
 				w.apply([]v1alpha1.InboundPolicy{d.InboundPolicy})
 				for i, is := range matrix() {
 					if was := before[i]; !slices.Contains(was, "*") && len(missing(is, was)) > 0 {
@@ -216,11 +221,11 @@ func TestNoRunOpensAnyPod(t *testing.T) {
 func TestRemovalByLabelRefusesNobody(t *testing.T) {
 	w := &world{}
 	web, cart := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2")
-	cart.serves(8080, web, 1)
-	w.lockDown(t, Filter{}, PolicyOptions{})
+	cart.Serves(8080, web, 1)
+	w.lockDown(t, edges.Filter{}, Options{})
 	for _, label := range []string{"weirmesh.io/closes-ports", "weirmesh.io/written-by"} {
-		for _, p := range slices.Clone(w.setting.Policies) {
-			w.setting.Policies = slices.DeleteFunc(w.setting.Policies, func(other v1alpha1.InboundPolicy) bool { return other.Name == p.Name && p.Labels[label] != "" })
+		for _, p := range slices.Clone(w.objects.Policies) {
+			w.objects.Policies = slices.DeleteFunc(w.objects.Policies, func(other v1alpha1.InboundPolicy) bool { return other.Name == p.Name && p.Labels[label] != "" })
 			if w.access(web, cart, 8080) == nil {
 				t.Fatalf("web is refused once %s is deleted", p.Name)
 			}
@@ -240,10 +245,10 @@ func asYAML[T any](t *testing.T, value T) string {
 
 func TestWorkloadGetsNoPolicyOnIncompleteEvidence(t *testing.T) {
 	for want, change := range map[string]func(w *world, cart, other *pod){
-		"shop/cart-3 could not be read": func(_ *world, _, other *pod) { other.err = errNoRoute },
-		"more callers than it can list": func(_ *world, _, other *pod) { other.seen.UnlistedInbound.Secured = used(1) },
+		"shop/cart-3 could not be read": func(_ *world, _, other *pod) { other.Err = errors.New("no answer") },
+		"more callers than it can list": func(_ *world, _, other *pod) { other.Seen.UnlistedInbound.Secured = edgestest.Used(1) },
 		"watched for only 59m": func(_ *world, cart, other *pod) {
-			cart.seen.Since, other.seen.Since = ago(time.Minute), ago(59*time.Minute)
+			cart.Seen.Since, other.Seen.Since = edgestest.Ago(time.Minute), edgestest.Ago(59*time.Minute)
 		},
 		"different rules for port 80": func(w *world, _, other *pod) {
 			other.Labels["guarded"] = "yes"
@@ -255,19 +260,19 @@ func TestWorkloadGetsNoPolicyOnIncompleteEvidence(t *testing.T) {
 		},
 		"tells its pods from those of deploy/twin": func(w *world, _, _ *pod) {
 			w.meshed("shop/twin", "10.0.0.9").Labels["app"] = "cart"
-			w.setting.Owners = w.setting.Owners[:3]
+			w.objects.Owners = w.objects.Owners[:3]
 		},
 		"more than 256 callers": func(_ *world, cart, _ *pod) {
 			for i := range 257 {
-				cart.servesAddress(80, fmt.Sprintf("2001:db8::%x", i), 1)
+				cart.ServesAddress(80, fmt.Sprintf("2001:db8::%x", i), 1)
 			}
 		},
 	} {
 		w := &world{}
 		web, cart, other := w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2"), w.meshed("shop/cart", "10.0.0.3")
-		cart.serves(80, web, 1)
+		cart.Serves(80, web, 1)
 		change(w, cart, other)
-		p := plan(t, w, Filter{}, PolicyOptions{MinWatch: time.Hour, Outside: outside})
+		p := plan(t, w, edges.Filter{}, Options{MinWatch: time.Hour, Outside: outside})
 		if len(p.Omitted) == 0 || !strings.Contains(p.Omitted[0], want) || len(p.documents) != 1 || p.documents[0].Name != "web-deploy-closed" {
 			t.Errorf("got %q and %d policies, want %q and only that of web", p.Omitted, len(p.documents), want)
 		}
@@ -276,15 +281,15 @@ func TestWorkloadGetsNoPolicyOnIncompleteEvidence(t *testing.T) {
 
 func TestCallerIsLeftOutUnlessItWasServed(t *testing.T) {
 	for want, change := range map[string]func(w *world, web, cart *pod){
-		"only ever refused": func(_ *world, web, cart *pod) { cart.serves(80, web, 4).Denied = 4 },
+		"only ever refused": func(_ *world, web, cart *pod) { cart.Serves(80, web, 4).Denied = 4 },
 		"that pod is gone": func(w *world, _, cart *pod) {
-			cart.servesAddress(80, "10.0.0.7", 1)
-			w.unmeshed("shop/heir", "10.0.0.7").Status.StartTime.Time = now
+			cart.ServesAddress(80, "10.0.0.7", 1)
+			w.unmeshed("shop/heir", "10.0.0.7").Status.StartTime.Time = edgestest.Now
 		},
 	} {
 		w := &world{}
 		change(w, w.meshed("shop/web", "10.0.0.1"), w.meshed("shop/cart", "10.0.0.2"))
-		if p := plan(t, w, Filter{}, PolicyOptions{}); len(p.documents) != 2 || !strings.Contains(fmt.Sprint(p.documents[0].comments), want) {
+		if p := plan(t, w, edges.Filter{}, Options{}); len(p.documents) != 2 || !strings.Contains(fmt.Sprint(p.documents[0].comments), want) {
 			t.Errorf("got %d policies and %v, want no port opened and %q", len(p.documents), p.documents[0].comments, want)
 		}
 	}
@@ -292,9 +297,9 @@ func TestCallerIsLeftOutUnlessItWasServed(t *testing.T) {
 
 func TestSharedAccountIsWarnedOf(t *testing.T) {
 	w := &world{}
-	w.meshed("shop/cart", "10.0.0.2").serves(80, w.meshed("shop/web", "10.0.0.1"), 1)
+	w.meshed("shop/cart", "10.0.0.2").Serves(80, w.meshed("shop/web", "10.0.0.1"), 1)
 	w.meshed("shop/other", "10.0.0.3").Spec.ServiceAccountName = "web"
-	if got := plan(t, w, Filter{}, PolicyOptions{}).Warnings(); len(got) != 1 || !strings.Contains(got[0], "service account: deploy/other") {
+	if got := plan(t, w, edges.Filter{}, Options{}).Warnings(); len(got) != 1 || !strings.Contains(got[0], "service account: deploy/other") {
 		t.Errorf("got %q", got)
 	}
 }
@@ -302,7 +307,7 @@ func TestSharedAccountIsWarnedOf(t *testing.T) {
 func TestPoliciesReplaceOnlyTheirOwnAndNeverLoosenThem(t *testing.T) {
 	w := &world{}
 	w.meshed("shop/cart", "10.0.0.2")
-	expect := func(why string, options PolicyOptions, want string) {
+	expect := func(why string, options Options, want string) {
 		t.Helper()
 		_, policies := written(t, w, options)
 		if policies[0].Name != want {
@@ -310,15 +315,15 @@ func TestPoliciesReplaceOnlyTheirOwnAndNeverLoosenThem(t *testing.T) {
 		}
 		w.apply(policies)
 	}
-	expect("at first", PolicyOptions{Audit: true}, "cart-deploy-closed")
-	expect("enforcing what was audited", PolicyOptions{}, "cart-deploy-closed")
-	expect("auditing beside what is enforced", PolicyOptions{Audit: true}, "cart-deploy-closed.v2")
-	w.setting.Policies[0].Spec.MaxRequests = 10
-	expect("beside one that has been added to", PolicyOptions{}, "cart-deploy-closed.v2")
-	w.setting.Policies[1].Labels = nil
-	expect("beside a person's", PolicyOptions{}, "cart-deploy-closed.v3")
+	expect("at first", Options{Audit: true}, "cart-deploy-closed")
+	expect("enforcing what was audited", Options{}, "cart-deploy-closed")
+	expect("auditing beside what is enforced", Options{Audit: true}, "cart-deploy-closed.v2")
+	w.objects.Policies[0].Spec.MaxRequests = 10
+	expect("beside one that has been added to", Options{}, "cart-deploy-closed.v2")
+	w.objects.Policies[1].Labels = nil
+	expect("beside a person's", Options{}, "cart-deploy-closed.v3")
 
-	for _, party := range []Party{{"shop", "Deployment", strings.Repeat("a", 253)}, {"shop", "Thing", "Not a name"}} {
+	for _, party := range []edges.Party{{Kind: "Deployment", Name: strings.Repeat("a", 253)}, {Kind: "Thing", Name: "Not a name"}} {
 		if name := new(planner).freeName(&document{workload: party}, "80"); len(validation.IsDNS1123Subdomain(name)) > 0 {
 			t.Errorf("%+v gets the name %q", party, name)
 		}
@@ -335,12 +340,12 @@ func TestSelectorOutlastsARolloutAndTakesNoOtherWorkload(t *testing.T) {
 			for i, track := range []string{"canary", "idle"} {
 				labels := map[string]string{"app": "cart", "track": track}
 				w.unmeshed("shop/cart-"+track, "10.0.0.9").Labels = map[string]string{"app": "cart", "track": track, "pod-template-hash": "5d8"}
-				w.setting.Owners[i+1].Spec.Selector.MatchLabels, w.setting.Owners[i+1].Spec.Template.Labels = labels, labels
+				w.objects.Owners[i+1].Spec.Selector.MatchLabels, w.objects.Owners[i+1].Spec.Template.Labels = labels, labels
 			}
-			w.pods = w.pods[:2] // the second is scaled to zero
+			w.Pods = w.Pods[:2] // the second is scaled to zero
 		},
 		"matchLabels: app: cart tier: front": func(w *world, cart *pod) {
-			cart.Labels["tier"], w.setting.Owners[0].Spec.Template.Labels["tier"] = "front", "front"
+			cart.Labels["tier"], w.objects.Owners[0].Spec.Template.Labels["tier"] = "front", "front"
 			own(w.unmeshed("shop/x", "10.0.0.9"), "Task", "migrate", map[string]string{"app": "cart"})
 		},
 		"matchLabels: app.kubernetes.io/instance: eu app.kubernetes.io/name: cart": func(_ *world, cart *pod) {
@@ -357,7 +362,7 @@ func TestSelectorOutlastsARolloutAndTakesNoOtherWorkload(t *testing.T) {
 	} {
 		w := &world{}
 		change(w, w.meshed("shop/cart", "10.0.0.2"))
-		p := plan(t, w, Filter{}, PolicyOptions{})
+		p := plan(t, w, edges.Filter{}, Options{})
 		if len(p.documents) == 0 {
 			if !strings.Contains(p.Omitted[0], want) {
 				t.Errorf("got %q, want %q", p.Omitted, want)
@@ -368,10 +373,25 @@ func TestSelectorOutlastsARolloutAndTakesNoOtherWorkload(t *testing.T) {
 	}
 }
 
+func TestTextFromTheClusterStaysText(t *testing.T) {
+	w := &world{}
+	e := w.meshed("shop/cart", "10.0.0.2").Serves(8080, w.meshed("shop/web", "10.0.0.1"), 1)
+	e.Caller = debugapi.Party{Namespace: edgestest.Hostile, Account: edgestest.Hostile, Workload: edgestest.Hostile, WorkloadKind: edgestest.Hostile}
+	e.Denials = []debugapi.Denial{{Cause: edgestest.Hostile, Policy: edgestest.Hostile, Count: 1, Last: edgestest.Now}}
+	withBadAccount, omitted := written(t, w, Options{})
+	e.Caller.Namespace, e.Caller.Account = "shop", "web"
+	withBadWorkload, whole := written(t, w, Options{})
+	edgestest.ExpectEscaped(t, withBadAccount)
+	edgestest.ExpectEscaped(t, withBadWorkload)
+	if len(omitted) != 1 || len(whole) != 3 {
+		t.Errorf("want web's policy alone in:\n%s\nand cart's two as well in:\n%s", withBadAccount, withBadWorkload)
+	}
+}
+
 func TestNoPoliciesAreWrittenForAControllerThatDoesNotCombineThem(t *testing.T) {
 	w := shop(t)
-	w.setting.Policies[0].Status.Conditions = []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionTrue}}
-	if _, err := w.graph(t, "shop", Filter{}).Policies(&w.setting, PolicyOptions{}); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	w.objects.Policies[0].Status.Conditions = []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionTrue}}
+	if _, err := NewPlan(w.Graph(t, "shop", edges.Filter{}), &w.objects, Options{}); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-package edges
+package lockdown
 
 import (
 	"fmt"
@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/term"
-	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 )
 
 // Plan is policies for a person to read and apply. The same callers give the same text, whatever their counts.
@@ -22,36 +21,6 @@ type Plan struct {
 	since     time.Duration
 	// caveats are warnings about all the policies.
 	caveats []string
-}
-
-// document is one policy with its comments.
-type document struct {
-	v1alpha1.InboundPolicy
-	comments
-	workload Party
-	port     uint16
-}
-
-type comment struct {
-	text string
-	// warning says that the policy will not allow exactly what was seen, or not for long.
-	warning bool
-}
-
-// comments are in the order in which they were first made.
-type comments []comment
-
-func (c *comments) note(format string, args ...any) {
-	c.add(comment{fmt.Sprintf(format, args...), false})
-}
-func (c *comments) warn(format string, args ...any) {
-	c.add(comment{fmt.Sprintf(format, args...), true})
-}
-
-func (c *comments) add(next comment) {
-	if !slices.Contains(*c, next) {
-		*c = append(*c, next)
-	}
 }
 
 // Warnings repeats those in the comments, for whoever pipes the policies to kubectl.
