@@ -22,7 +22,7 @@ import (
 // other stands for a method that might be anything.
 const other = "_OTHER"
 
-// endTrace takes a sampled record that has ended.
+// endTrace takes a sampled record that has ended. A WebSocket's ends with its handshake.
 func (o *Observer) endTrace(r *exchange.Record) {
 	t := &o.tracer
 	span := trace.Span{Kind: trace.Internal, ID: r.Trace.Span, Parent: r.Trace.Parent, Start: r.Began, End: r.Began + r.Total}
