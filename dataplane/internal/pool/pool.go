@@ -144,6 +144,13 @@ func (pl *Pool) EverConnected(address netip.AddrPort) bool {
 	return h != nil && h.connected
 }
 
+// SetEverConnected is for an endpoint of this pool's that another has connected to.
+func (pl *Pool) SetEverConnected(address netip.AddrPort) {
+	pl.mu.Lock()
+	defer pl.unlock()
+	pl.hosts[endpoints.Endpoint{Address: address}].connected = true
+}
+
 // Counts returns the present figures. With a port other than zero, they are
 // only of the endpoints that have it.
 func (pl *Pool) Counts(port uint16) Counts {

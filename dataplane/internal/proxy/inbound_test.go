@@ -189,6 +189,20 @@ func TestMaxRequestsBoundsAllCallersPortsAndProtocolsTogether(t *testing.T) {
 	p.app.Receive(rig.Get("waiter"))
 }
 
+// A port that is not known to have taken a connection has no metrics but its errors.
+func TestUsedPortKeepsItsMetricsWhenItsBoundComesAndGoes(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p := m.pod(endpoints.InboundRule{})
+	caller := p.callPlain(rig.Get("a"))
+	p.app.Receive(rig.Get("a")).Relay(rig.OK("a"), caller)
+	for _, rule := range []endpoints.InboundRule{{Policy: "bound", MaxRequests: 3}, {}} {
+		p.setRule(rule)
+		if got := m.SnapshotOf(p.sidecar).Services[0].Pool; !got.EverConnected || got.MaxRequests != rule.MaxRequests {
+			t.Errorf("under %+v the port has %+v", rule, got)
+		}
+	}
+}
+
 // full is a pod whose one slot is taken, and whose queue is full if asked.
 func full(m *mesh, waiters int) *meshedPod {
 	p := m.pod(endpoints.InboundRule{Policy: "bound", MaxRequests: 1})

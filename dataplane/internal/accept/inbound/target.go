@@ -20,12 +20,11 @@ type target struct {
 	route.Destination
 	used    time.Duration
 	shared  *sharedPool
-	reached bool // under an earlier pool
 	dropped atomic.Bool
 }
 
 // everReached reports that the application has taken a connection at the address.
-func (t *target) everReached() bool { return t.reached || t.shared.pool.EverConnected(t.Address) }
+func (t *target) everReached() bool { return t.shared.pool.EverConnected(t.Address) }
 
 // poolKey has all the ports of a policy with maxRequests share one pool.
 type poolKey struct {
@@ -101,8 +100,12 @@ func (in *Inbound) setRoute(t *target) {
 	if t.shared != nil && t.shared.key == key {
 		next = *t.Route()
 	} else {
+		reached := t.shared != nil && t.everReached()
 		in.leavePool(t)
 		next = in.joinPool(t, key)
+		if reached { // or the port would lose its metrics until the next dial
+			t.shared.pool.SetEverConnected(t.Address)
+		}
 	}
 	next.Protocol = protocol
 	t.shared.pool.SetPolicy(now, inboundPolicy(maxRequests))
@@ -134,7 +137,6 @@ func (in *Inbound) leavePool(t *target) {
 	if t.shared == nil {
 		return
 	}
-	t.reached = t.everReached()
 	set, loop := t.Route().Endpoints, in.dispatcher.First().Loop
 	loop.NewTimer(func() { set.Close(loop.Now()) }).Set(loop.Now() + oldQueueLife)
 	t.shared.targets--
