@@ -58,7 +58,12 @@ func TestSlowServiceGuideBoundsEachCallerAndThenAllOfThem(t *testing.T) {
 		caller.AwaitMetric("weir_pool_max_connections", toSearch, bound)
 	}
 	overload(callers[:1], func() {
-		weir.expect(t, "endpoints "+callers[0].Name, 0, ` BUSY +DRAINING `, `pool\.maxConnections +10 `)
+		shown := weir.expect(t, "endpoints "+callers[0].Name, 0, ` BUSY +DRAINING +IDLE +STREAMS +FAILED `)
+		var busy, draining int
+		_, err := fmt.Sscan(regexp.MustCompile(`( +\d+){4} +\d+/\d+ `).FindString(shown), &busy, &draining)
+		if err != nil || busy+draining == 0 || busy+draining > bound {
+			t.Errorf("%d are busy and %d draining, with the error %v", busy, draining, err)
+		}
 		weir.expect(t, "stat --interval 2s", 0, `search:80 .*request_timeout`)
 	})
 
