@@ -175,6 +175,50 @@ func TestNothingIsPlaintextWhileTheControllerIsSlowOrAway(t *testing.T) {
 	}
 }
 
+func TestCutOffSidecarSendsNoPlaintextToAMeshedPodThatHasAnUnmeshedOnesIP(t *testing.T) {
+	c := harness.Connect(t)
+	node, ns := c.Node(), c.MeshedNamespace()
+	ns.StartPod("client", harness.OnNode(2))
+	ns.StartPod("plain", harness.Unmeshed(), harness.OnNode(2))
+	ns.StartPod("legacy", harness.Serving(), harness.Unmeshed(), harness.OnNode(1))
+	client, plain, legacy := ns.Pod("client"), ns.Pod("plain"), ns.Pod("legacy")
+	applyService(ns, "legacy", httpPort+", selector: {app: legacy}")
+	awaitBackends(t, plain, "legacy", "legacy")
+	addresses := map[string]string{
+		"service":  "legacy:80",
+		"listed":   at(legacy.Status.PodIP, wire.TrafficPort),
+		"unlisted": at(legacy.Status.PodIP, wire.ControlPort),
+	}
+	call := func(address, word string) wire.Outcome {
+		return client.Dial(harness.Dial{Address: address, Send: strings.Replace(lastRequest, "test", word, 1)})[0]
+	}
+	expectAnswers := func(when string) {
+		for _, address := range addresses {
+			if got := call(address, "test"); !strings.HasPrefix(got.Received, "HTTP/1.1 ") || strings.Contains(got.Received, "Proxy-Status") {
+				t.Fatalf("%s, %s gave %+v, want the unmeshed pod's answer", when, address, got)
+			}
+		}
+	}
+	expectAnswers("with a controller")
+	reconnect := node.CutFrom(client, mesh.DiscoveryPort)
+	expectAnswers("cut off")
+
+	ns.Kubectl("delete", "pod", "legacy")
+	node.ReuseIP(legacy)
+	ns.StartPod("heir", harness.Serving(), harness.OnNode(1))
+	heir := ns.Pod("heir")
+	if heir.Status.PodIP != legacy.Status.PodIP {
+		t.Fatalf("the meshed pod has %s, want %s", heir.Status.PodIP, legacy.Status.PodIP)
+	}
+	capture := startCapture(t, ns)
+	for word, address := range addresses {
+		call(address, "MARKER-"+word+"-")
+	}
+	reconnect()
+	awaitAnswer(t, client, harness.Dial{Address: addresses["listed"], Send: strings.Replace(lastRequest, "test", "MARKER-after-", 1)}, "HTTP/1.1 200 OK")
+	capture.expectNothingReadable(plain, heir)
+}
+
 // serveOutside starts a server named "outside" that is no part of the cluster, at
 // the addresses of [harness.Node.OutsideHost].
 func serveOutside(t *testing.T, node *harness.Node) []string {

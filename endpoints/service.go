@@ -28,6 +28,9 @@ type Endpoint struct {
 	// Identity is the SPIFFE ID of the pod's sidecar, if that takes this port's
 	// traffic. Such an endpoint is only ever reached over the mesh's TLS.
 	Identity string
+	// UnmeshedPod says that the IP is a pod's, and that no sidecar takes the port. A meshed
+	// pod that answers there has been given the IP since, and must be sent no plaintext.
+	UnmeshedPod bool
 }
 
 // ServiceID names a service. Namespace and Port are empty outside a cluster.
@@ -93,6 +96,8 @@ type Update struct {
 	// and a standalone proxy stops listening on it.
 	Service *Service
 	Doubt   Doubt
+	// UnmeshedPod is as in [Endpoint], for an address that leads to no service.
+	UnmeshedPod bool
 	// Snapshot says that Added is the whole set of endpoints. Otherwise the
 	// set loses Removed and then gains Added.
 	Snapshot bool

@@ -316,7 +316,7 @@ func (c *Client) collect(update *endpoints.Update, part *discoveryv1.Update, pol
 	if t, ok := c.subscriptions.find(part.GetSubscriptionId()); ok {
 		update.Address, update.Name = t.address, t.name
 		update.Snapshot = part.GetSnapshot()
-		update.Doubt = decodeDoubt(part.GetDoubt())
+		update.Doubt, update.UnmeshedPod = decodeDoubt(part.GetDoubt()), part.GetUnmeshedPod()
 		update.Service = decodeService(part.GetService(), policies, c.config.Log)
 		held := c.routesOf(t, part)
 		if update.Service != nil {

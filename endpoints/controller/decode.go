@@ -22,7 +22,7 @@ const maxUpdateEndpoints = 300_000
 func appendEndpoints(to []endpoints.Endpoint, wire []*discoveryv1.Endpoint) []endpoints.Endpoint {
 	for _, e := range wire {
 		if addr := e.GetAddress().AddrPort(); addr.IsValid() {
-			to = append(to, endpoints.Endpoint{Address: addr, UID: e.GetUid(), Identity: e.GetIdentity()})
+			to = append(to, endpoints.Endpoint{Address: addr, UID: e.GetUid(), Identity: e.GetIdentity(), UnmeshedPod: e.GetUnmeshedPod()})
 		}
 	}
 	return to

@@ -178,7 +178,8 @@ type Member struct {
 
 // Endpoint returns the member as the server at one of its addresses.
 func (m *Member) Endpoint(addr netip.AddrPort) endpoints.Endpoint {
-	return endpoints.Endpoint{Address: addr, UID: m.UID, Identity: m.Pod.IdentityAt(addr.Port())}
+	identity := m.Pod.IdentityAt(addr.Port())
+	return endpoints.Endpoint{Address: addr, UID: m.UID, Identity: identity, UnmeshedPod: identity == "" && m.Pod != nil && !m.Pod.HostNetwork}
 }
 
 // All yields the members.

@@ -167,3 +167,35 @@ func TestSliceChangeWakesOnlyThePodsThatItConcerns(t *testing.T) {
 	change(selected(3), 2, 3)
 	change(nil, 1, 2, 3) // the Service has no endpoints now
 }
+
+func TestOnlyAPodsOwnIPWithNoSidecarIsAnUnmeshedPods(t *testing.T) {
+	onHost := pod("1", 1, "")
+	onHost.HostNetwork = true
+	leaving := pod("1", 1, "")
+	leaving.Terminating = true
+	c := New(Config{})
+	c.SetService(named("web"), service("web"))
+	c.SetSlice(named("a"), slice("web", 1))
+	for name, tc := range map[string]struct {
+		pod  *backends.Pod
+		want bool
+	}{
+		"unmeshed":                 {pod("1", 1, ""), true},
+		"unmeshed and terminating": {leaving, true},
+		"meshed":                   {pod("1", 1, "@1"), false},
+		"on the host's network":    {onHost, false},
+		"of another cluster":       {nil, false},
+	} {
+		c.SetPod(named("1"), tc.pod)
+		for _, addr := range []netip.AddrPort{clusterAddr, podAddr(1), netip.AddrPortFrom(podAddr(1).Addr(), 9)} {
+			update := subscribe(t, c, addr).Take()[0]
+			got := update.GetUnmeshedPod()
+			if update.GetService() != nil {
+				got = update.GetAdded()[0].GetUnmeshedPod()
+			}
+			if got != tc.want {
+				t.Errorf("for a pod that is %s, %s has %v", name, addr, update)
+			}
+		}
+	}
+}

@@ -70,8 +70,10 @@ func (c *Catalog) resolveDirect(t *topic, owner *backends.Pod) {
 		t.leadTo(c.describe(d.Service, d.Port), encode(d.Member.Endpoint(t.address())))
 	case owner.IdentityAt(t.port) != "":
 		c.leadToUnlisted(t, owner, t.address())
+	case owner != nil:
+		t.leadToUnmeshedPod(c.doubt(t.address(), owner))
 	default:
-		t.leadNowhere(c.doubt(t.address(), owner))
+		t.leadNowhere(c.doubt(t.address(), nil))
 	}
 }
 
@@ -193,5 +195,5 @@ var wireProtocols = map[endpoints.Protocol]discoveryv1.Protocol{
 }
 
 func encode(e endpoints.Endpoint) *discoveryv1.Endpoint {
-	return &discoveryv1.Endpoint{Address: discoveryv1.NewAddress(e.Address), Uid: e.UID, Identity: e.Identity}
+	return &discoveryv1.Endpoint{Address: discoveryv1.NewAddress(e.Address), Uid: e.UID, Identity: e.Identity, UnmeshedPod: e.UnmeshedPod}
 }

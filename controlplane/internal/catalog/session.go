@@ -267,7 +267,7 @@ func (s *subscription) follow(changes map[backends.Group]*change) {
 }
 
 func (s *subscription) take() *discoveryv1.Update {
-	update := &discoveryv1.Update{SubscriptionId: s.id, Service: s.topic.description, Snapshot: s.stale, Doubt: s.topic.doubt}
+	update := &discoveryv1.Update{SubscriptionId: s.id, Service: s.topic.description, Snapshot: s.stale, Doubt: s.topic.doubt, UnmeshedPod: s.topic.unmeshedPod}
 	if s.confirmed {
 		update.Doubt = confirmed
 	}

@@ -29,6 +29,7 @@ type topic struct {
 	subscribers map[*subscription]struct{}
 	description *discoveryv1.Service // nil for an address that is no service
 	doubt       discoveryv1.Doubt    // of such an address
+	unmeshedPod bool                 // such an address is a pod's
 
 	// For an endpoint's own address:
 	direct *discoveryv1.Endpoint
@@ -44,23 +45,26 @@ func (t *topic) address() netip.AddrPort { return netip.AddrPortFrom(t.host.ip, 
 
 // leadTo points the topic at one endpoint, or at a service that has none.
 func (t *topic) leadTo(description *discoveryv1.Service, direct *discoveryv1.Endpoint) {
-	t.point(description, direct, noDoubt)
+	t.point(description, direct, noDoubt, false)
 }
 
 // leadNowhere points the topic at no service.
-func (t *topic) leadNowhere(doubt discoveryv1.Doubt) { t.point(nil, nil, doubt) }
+func (t *topic) leadNowhere(doubt discoveryv1.Doubt) { t.point(nil, nil, doubt, false) }
 
-func (t *topic) point(description *discoveryv1.Service, direct *discoveryv1.Endpoint, doubt discoveryv1.Doubt) {
-	if t.set == nil && t.doubt == doubt && proto.Equal(t.description, description) && proto.Equal(t.direct, direct) {
+// leadToUnmeshedPod is leadNowhere for a port of a pod that no sidecar takes.
+func (t *topic) leadToUnmeshedPod(doubt discoveryv1.Doubt) { t.point(nil, nil, doubt, true) }
+
+func (t *topic) point(description *discoveryv1.Service, direct *discoveryv1.Endpoint, doubt discoveryv1.Doubt, unmeshedPod bool) {
+	if t.set == nil && t.doubt == doubt && t.unmeshedPod == unmeshedPod && proto.Equal(t.description, description) && proto.Equal(t.direct, direct) {
 		return
 	}
-	t.description, t.direct, t.doubt = description, direct, doubt
+	t.description, t.direct, t.doubt, t.unmeshedPod = description, direct, doubt, unmeshedPod
 	t.balanced, t.set, t.snapshots = nil, nil, nil
 	t.resend()
 }
 
 func (t *topic) balanceOver(service *backends.ServiceInfo, description *discoveryv1.Service, set *backends.Set) {
-	t.description, t.direct, t.doubt = description, nil, noDoubt
+	t.description, t.direct, t.doubt, t.unmeshedPod = description, nil, noDoubt, false
 	t.balanced, t.set, t.snapshots = service, set, map[backends.Group][]*discoveryv1.Endpoint{}
 	t.resend()
 }

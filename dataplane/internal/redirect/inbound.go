@@ -18,6 +18,7 @@ import (
 //		syn fib daddr type local jump callers        # and not what the pod only forwards
 //	}
 //	chain callers {
+//		ip ttl 145-160 redirect to :0                # see unmeshed.go
 //		socket transparent <= 1 add @called { tcp dport } redirect to :16006
 //		redirect to :0                               # nothing listens
 //	}
@@ -76,10 +77,10 @@ func callers(missing []string) []rule {
 	if slices.Contains(missing, socketModule) {
 		listening = nil
 	}
-	return []rule{
+	return append(refuseDialsToUnmeshed(),
 		redirect(match(called.add(all(isTCP(), listening), tcpDestinationOffset)), mesh.InboundPort),
 		redirect(isTCP(), closedPort),
-	}
+	)
 }
 
 // hasSocket matches if a socket would take the packet: the comparison always holds.

@@ -17,9 +17,10 @@ type Destination struct {
 	// Listening says that the address is the proxy's own, and must never be dialled.
 	Listening bool
 
-	meshed  atomic.Bool
-	route   atomic.Pointer[Route]
-	callers atomic.Int32
+	meshed      atomic.Bool
+	unmeshedPod atomic.Bool
+	route       atomic.Pointer[Route]
+	callers     atomic.Int32
 }
 
 // Route is the present route, or nil if the address is no service's. d may be nil.
@@ -41,6 +42,9 @@ func (d *Destination) SetRoute(r *Route) { d.route.Store(r) }
 
 // Meshed reports that the address was last known to lead to a meshed pod.
 func (d *Destination) Meshed() bool { return d.meshed.Load() }
+
+// UnmeshedPod is [endpoints.Update.UnmeshedPod], as last heard.
+func (d *Destination) UnmeshedPod() bool { return d.unmeshedPod.Load() }
 
 // InUse reports whether any caller is connected.
 func (d *Destination) InUse() bool { return d.callers.Load() > 0 }

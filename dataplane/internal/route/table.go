@@ -65,6 +65,7 @@ func (t *Table) NewTraffic() []stats.Traffic { return make([]stats.Traffic, t.lo
 // whether the destination's open connections must look at it again.
 func (t *Table) Apply(d *Destination, u *endpoints.Update, noController *atomic.Bool, now time.Duration) (review bool) {
 	if u.Service == nil {
+		d.unmeshedPod.Store(u.UnmeshedPod)
 		return t.Remove(d, now)
 	}
 	var r Route

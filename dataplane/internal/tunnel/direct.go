@@ -27,7 +27,7 @@ type direct struct {
 func Direct(w *stage.Worker, caller *netpoll.Conn, peer *route.Peer) {
 	t := &direct{joined: joined{pipe: pipe{caller: caller, traffic: &w.Observer.Other, peer: peer}, plain: true}, worker: w, began: w.Loop.Now()}
 	caller.SetHandler(t)
-	dial, f := w.Dialer.Dial(upstream.Target{Address: peer.Destination.Address}, t)
+	dial, f := w.Dialer.Dial(upstream.Target{Address: peer.Destination.Address, UnmeshedPod: peer.Destination.UnmeshedPod()}, t)
 	t.dial, t.upstream = dial, dial.Socket
 	if f.Cause != fault.None {
 		t.Dialed(f)

@@ -25,6 +25,8 @@ type Target struct {
 	// Backend is where the dial is counted.
 	Backend *route.Backend
 	TLS     *tls.Config
+	// UnmeshedPod has a meshed pod refuse the dial: see [redirect.DialUnmeshed].
+	UnmeshedPod bool
 
 	timeouts
 	sidecar bool // the peer is one, and the links that use the connection are counted in its place
@@ -116,6 +118,8 @@ func (d *Dial) openSocket() fault.Fault {
 	case !room:
 	case t.Source.IsValid() && dialer.DialAs != nil:
 		d.Socket, err = dialer.DialAs(dialer.loop, t.Source, address, d)
+	case t.UnmeshedPod:
+		d.Socket, err = redirect.DialUnmeshed(dialer.loop, address, d)
 	default:
 		d.Socket, err = dialer.loop.Dial(address, d)
 	}

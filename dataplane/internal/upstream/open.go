@@ -57,7 +57,9 @@ func (c *Conn) startDial(source netip.Addr) (f fault.Fault) {
 			endpoint: endpoint, backend: c.backend, protocol: protocolOf(c.kind), balanced: c.link.IsFallback(), timeouts: limits,
 		}, c)
 	} else {
-		c.dial, f = c.dialer.Dial(Target{Address: endpoint.Address, Source: source, Backend: c.backend, TLS: c.originTLS(), timeouts: limits}, c)
+		c.dial, f = c.dialer.Dial(Target{
+			Address: endpoint.Address, Source: source, Backend: c.backend, TLS: c.originTLS(), UnmeshedPod: endpoint.UnmeshedPod, timeouts: limits,
+		}, c)
 	}
 	return f
 }

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -121,6 +122,21 @@ func (n *Node) Cut(port string) (restore func()) {
 	n.cuts++
 	return n.filter("cut", fmt.Sprintf("meta l4proto tcp ct original proto-dst %s tcp flags == syn ct mark set %d\n"+
 		"meta l4proto tcp ct original proto-dst %[1]s ct mark != %[2]d drop\n", port, n.cuts))
+}
+
+// CutFrom silently drops every packet of one pod's IPv4 connections to a port, until restore is called.
+func (n *Node) CutFrom(pod *Pod, port string) (restore func()) {
+	n.cluster.t.Helper()
+	return n.filter("cut_from", fmt.Sprintf("meta l4proto tcp ct original ip saddr %s ct original proto-dst %s drop\n", pod.Status.PodIP, port))
+}
+
+// ReuseIP has the next pod on a deleted pod's node get its IPv4 address. The CNI plugin
+// host-local goes on from the last address that it gave out.
+func (n *Node) ReuseIP(deleted *Pod) {
+	n.cluster.t.Helper()
+	const script = `while [ -e "$0/$1" ]; do sleep 0.1; done; printf %s "$2" >"$0/last_reserved_ip.0"`
+	ip := netip.MustParseAddr(deleted.Status.PodIP)
+	n.Run(deleted.Spec.NodeName, "timeout", "60", "sh", "-c", script, "/var/lib/cni/networks/pods", ip.String(), ip.Prev().String())
 }
 
 // Reset answers every packet to a port with a reset, until restore is called.

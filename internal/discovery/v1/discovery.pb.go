@@ -908,7 +908,9 @@ type Update struct {
 	// CAPABILITY_ROUTES. The same digest stands for the same routes, on any stream.
 	RoutesDigest []byte `protobuf:"bytes,8,opt,name=routes_digest,json=routesDigest,proto3" json:"routes_digest,omitempty"`
 	// In the last part, and only if the subscription's last update had another digest.
-	Routes        *Routes `protobuf:"bytes,9,opt,name=routes,proto3" json:"routes,omitempty"`
+	Routes *Routes `protobuf:"bytes,9,opt,name=routes,proto3" json:"routes,omitempty"`
+	// As in Endpoint, for an address that leads to no service.
+	UnmeshedPod   bool `protobuf:"varint,10,opt,name=unmeshed_pod,json=unmeshedPod,proto3" json:"unmeshed_pod,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1004,6 +1006,13 @@ func (x *Update) GetRoutes() *Routes {
 		return x.Routes
 	}
 	return nil
+}
+
+func (x *Update) GetUnmeshedPod() bool {
+	if x != nil {
+		return x.UnmeshedPod
+	}
+	return false
 }
 
 // Service is one port of a Kubernetes Service. With no name and no port, it
@@ -1171,7 +1180,10 @@ type Endpoint struct {
 	// The pod's UID. Empty for an endpoint that is not a pod.
 	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
 	// The SPIFFE ID of the pod's sidecar, if that takes this port's traffic.
-	Identity      string `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
+	Identity string `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
+	// The IP is that of a pod of this cluster, and no sidecar takes the port. Plaintext
+	// to it is dialled so that a meshed pod, which may be given the IP next, refuses it.
+	UnmeshedPod   bool `protobuf:"varint,4,opt,name=unmeshed_pod,json=unmeshedPod,proto3" json:"unmeshed_pod,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1225,6 +1237,13 @@ func (x *Endpoint) GetIdentity() string {
 		return x.Identity
 	}
 	return ""
+}
+
+func (x *Endpoint) GetUnmeshedPod() bool {
+	if x != nil {
+		return x.UnmeshedPod
+	}
+	return false
 }
 
 // Address is a TCP address.
@@ -1335,7 +1354,7 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1e.weir.discovery.v1.InboundRuleR\x05value:\x028\x01\x1aY\n" +
 	"\x0eProtocolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\x89\x03\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1b.weir.discovery.v1.ProtocolR\x05value:\x028\x01\"\xac\x03\n" +
 	"\x06Update\x12'\n" +
 	"\x0fsubscription_id\x18\x01 \x01(\x04R\x0esubscriptionId\x124\n" +
 	"\aservice\x18\x02 \x01(\v2\x1a.weir.discovery.v1.ServiceR\aservice\x12\x1a\n" +
@@ -1345,7 +1364,9 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\x04more\x18\x06 \x01(\bR\x04more\x12.\n" +
 	"\x05doubt\x18\a \x01(\x0e2\x18.weir.discovery.v1.DoubtR\x05doubt\x12#\n" +
 	"\rroutes_digest\x18\b \x01(\fR\froutesDigest\x121\n" +
-	"\x06routes\x18\t \x01(\v2\x19.weir.discovery.v1.RoutesR\x06routes\"\xac\x02\n" +
+	"\x06routes\x18\t \x01(\v2\x19.weir.discovery.v1.RoutesR\x06routes\x12!\n" +
+	"\funmeshed_pod\x18\n" +
+	" \x01(\bR\vunmeshedPod\"\xac\x02\n" +
 	"\aService\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1357,11 +1378,12 @@ const file_discovery_v1_discovery_proto_rawDesc = "" +
 	"\aSetting\x12\x14\n" +
 	"\x05field\x18\x01 \x01(\tR\x05field\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
-	"\x06origin\x18\x03 \x01(\tR\x06origin\"n\n" +
+	"\x06origin\x18\x03 \x01(\tR\x06origin\"\x91\x01\n" +
 	"\bEndpoint\x124\n" +
 	"\aaddress\x18\x01 \x01(\v2\x1a.weir.discovery.v1.AddressR\aaddress\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1a\n" +
-	"\bidentity\x18\x03 \x01(\tR\bidentity\"-\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\x12!\n" +
+	"\funmeshed_pod\x18\x04 \x01(\bR\vunmeshedPod\"-\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port*\\\n" +
