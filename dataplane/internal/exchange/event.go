@@ -18,6 +18,8 @@ type Event struct {
 	Blame bool
 	// Reusable says that an HTTP/1.1 link is fit for another request.
 	Reusable bool
+	// CallerBehind says that the reply waits for its caller to read.
+	CallerBehind bool
 	// End says that the request is whole.
 	End   bool
 	Bytes int
@@ -35,7 +37,7 @@ const (
 
 	Begin      // follows Prepare, and the action BeginAgain
 	Dequeued   // the pool has granted or refused a waiting request
-	TimerFired // [Exchange.Deadline] may have come
+	TimerFired // [Exchange.Deadline] may have come: CallerBehind
 	HandedOver // follows the action HandOver
 	Exiting    // the proxy is about to, and only records matter
 	Aborted    // a panic has ended the caller, and the link if that was its own

@@ -38,6 +38,8 @@ type Record struct {
 	Outcome Outcome
 	// Replied says that the endpoint's head has gone to the caller.
 	Replied bool
+	// CallerStalled says that the reply was broken off because its caller had stopped reading.
+	CallerStalled bool
 	// Closing marks a tunnel's second record, which only taps and the access log get.
 	Closing bool
 	// Status is what the caller got, or zero if it got no reply.
@@ -82,9 +84,10 @@ func (o Outcome) String() string {
 // BodyTime runs from the reply's head to its end, or for as long as a tunnel lasted.
 func (r *Record) BodyTime() time.Duration { return r.Total - r.Latency }
 
-// CountedStatus is the status that a request counts as: a reply that broke off is a failure, whatever its head said.
+// CountedStatus is the status that a request counts as: a reply that broke off is a failure,
+// whatever its head said, unless its caller is why.
 func (r *Record) CountedStatus() int {
-	if r.Outcome == Broken {
+	if r.Outcome == Broken && !r.CallerStalled {
 		return max(r.Fault.Cause.Status(), 500)
 	}
 	return r.Status

@@ -178,7 +178,7 @@ func (x *Exchange) countRetry(retry retryKind) {
 		x.useFallback()
 		x.actions |= LogFallback
 	}
-	if retry == nextEndpoint || retry == countedRetry || retry == excusedRetry && x.link.Delivered {
+	if isAttempt := retry == nextEndpoint || retry == countedRetry || retry == excusedRetry && x.link.Delivered; isAttempt && !x.ticket.IsProbe() {
 		x.traffic.Counts[stats.Retries]++
 	}
 }

@@ -72,7 +72,7 @@ func (x *Exchange) Step(e *Event, link LinkStatus, now time.Duration) Actions {
 	case Dequeued:
 		x.dequeued()
 	case TimerFired:
-		x.timerFired()
+		x.timerFired(e.CallerBehind)
 	case HandedOver:
 		x.dropCaller()
 		x.recorded, x.leftAt, x.Record.Outcome = true, now, Abandoned
@@ -390,7 +390,7 @@ func (x *Exchange) resume() {
 	x.actions |= BeginAgain
 }
 
-func (x *Exchange) timerFired() {
+func (x *Exchange) timerFired(callerBehind bool) {
 	if when, ever := x.overdueAt(); ever && when <= x.now {
 		x.noteOverdue()
 	}
@@ -416,6 +416,10 @@ func (x *Exchange) timerFired() {
 		x.blameSlowness()
 		x.refuse(f, false)
 		x.giveUpDrain()
+	case cause == fault.Stalled && callerBehind:
+		x.Record.CallerStalled = true
+		x.settleStatus(Reply{}) // a gRPC caller gets a reset, and so no status
+		x.timedOut(f)
 	default:
 		x.timedOut(f)
 	}

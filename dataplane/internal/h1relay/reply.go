@@ -40,7 +40,7 @@ func (c *call) relayReply() {
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyBegan})
 	}
 	for !c.final {
-		if c.callerCongested() {
+		if c.CallerBehind() {
 			c.awaitCaller(conn.Socket)
 			return
 		}
@@ -70,7 +70,8 @@ func (c *call) takeVerdict(conn *upstream.Conn) {
 	c.r.Handle(exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: cause}, Blame: true, Reusable: c.leavesLinkClean(conn)})
 }
 
-func (c *call) callerCongested() bool { return c.caller != nil && c.caller.conn.Congested() }
+// CallerBehind implements [stage.HTTPRelay].
+func (c *call) CallerBehind() bool { return c.caller != nil && c.caller.conn.Congested() }
 
 // awaitCaller is for a caller that is behind. If the endpoint has ended the connection it is at work no
 // more, so the slot is freed, and the caller does not have for ever to take the rest.
@@ -231,7 +232,7 @@ func (c *call) dropReply(conn *upstream.Conn) {
 func (c *call) relayBody(conn *upstream.Conn) {
 	socket, body := conn.Socket, &c.reply.Body
 	if data := socket.Input(); len(data) > 0 && !body.Ended() {
-		if c.callerCongested() {
+		if c.CallerBehind() {
 			c.awaitCaller(socket)
 			return
 		}

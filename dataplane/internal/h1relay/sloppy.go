@@ -44,7 +44,7 @@ func (c *call) overrun(socket *netpoll.Conn) (more bool) {
 		return false
 	}
 	if data := socket.Input(); len(data) > 0 {
-		if c.callerCongested() {
+		if c.CallerBehind() {
 			return true
 		}
 		c.caller.conn.Write(data)

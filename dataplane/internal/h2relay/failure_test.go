@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/grpc"
 	"github.com/weirmesh/weir/dataplane/internal/health"
 	"github.com/weirmesh/weir/dataplane/test/rig"
@@ -182,6 +183,18 @@ func TestStalledStreamIsCutAlone(t *testing.T) {
 	s.caller.Hear("reset 1 INTERNAL_ERROR")
 	server.Hear("reset 1 CANCEL")
 	server.Pass(s.caller, ok(3))
+}
+
+func TestStreamWhoseCallerStopsReadingCountsByItsStatus(t *testing.T) {
+	s := newScene(t, "timeouts.stall=1s")
+	server := s.begin(get(1))
+	server.Pass(s.caller, "headers 1 :status=200")
+	pour(server, 1, 0)
+	s.Advance(time.Second)
+	server.Hear("reset 1 CANCEL")
+	if got := s.service.Figures().Stats; got.Requests[2] != 1 || got.Errors[fault.Stalled] != 1 {
+		t.Errorf("the requests are %v and the errors %v, want one 2xx that has stalled", got.Requests, got.Errors)
+	}
 }
 
 func TestGRPCStatusDecidesMetricsAndEjection(t *testing.T) {

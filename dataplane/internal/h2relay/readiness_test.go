@@ -8,6 +8,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -227,4 +228,21 @@ func TestPingsThatWaitForTheGreetingAreEachAnsweredOnceAtShutdown(t *testing.T) 
 	s.caller.Say("ping", "ping")
 	s.BeginShutdown()
 	s.caller.Hear("ping ack", "ping ack", goingAway, "ping")
+}
+
+func TestProbeThatLeavesASlowDialCountsNoRetry(t *testing.T) {
+	r := rig.New(t, rig.Config{})
+	both := []*rig.Endpoint{r.Endpoint(), r.Endpoint()}
+	s := r.Service(endpoints.ProtocolHTTP2, "", both...)
+	caller := s.Dial().Client()
+	caller.Say("ping")
+	_, slow := r.AcceptAny(both...)
+	r.Advance(time.Second)
+	r.AcceptAny(both...)
+	server := slow.Server()
+	caller.Hear("ping ack")
+	caller.Pass(server, get(1))
+	if n := s.Figures().Stats.Counts[stats.Retries]; n != 0 {
+		t.Errorf("%d retries were counted for a request that was sent once", n)
+	}
 }

@@ -100,6 +100,9 @@ func (c *call) countGRPC(trailers []http2.Field) exchange.Reply {
 	return exchange.Reply{Status: status.HTTP(), GRPCStatus: status, HasGRPCStatus: true}
 }
 
+// CallerBehind implements [stage.HTTPRelay].
+func (c *call) CallerBehind() bool { return c.caller.queued.Len() > 0 }
+
 // wanted reports whether the caller is waiting for the reply.
 func (c *call) wanted() bool { return c.caller.isOpen() && !c.caller.ending }
 
@@ -235,7 +238,7 @@ func (c *call) answerWith(refusal *exchange.Refusal, traffic *stats.Traffic) {
 	case !c.wanted():
 	case refusal.Unsent && c.from.peer.TakesVerdicts:
 		c.caller.reset(http2.Code(secure.VerdictFor(f.Cause).Code()))
-	case c.caller.queued.Len() > 0 && f.Cause == fault.Stalled, c.reply != awaitingHead && c.protocol != message.GRPC:
+	case c.CallerBehind() && f.Cause == fault.Stalled, c.reply != awaitingHead && c.protocol != message.GRPC:
 		c.caller.reset(http2.InternalError)
 	default:
 		c.sendRefusal(refusal)

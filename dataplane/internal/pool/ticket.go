@@ -227,3 +227,6 @@ func (t *Ticket) leaveLink(now time.Duration) {
 	t.link = nil
 	t.host.load.Active--
 }
+
+// IsProbe is [Demand.Probe].
+func (t *Ticket) IsProbe() bool { return t.probe }

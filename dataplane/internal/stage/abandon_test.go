@@ -274,6 +274,25 @@ func TestStalledBodyIsCutAndAMovingOneIsNot(t *testing.T) {
 	server.ExpectFIN()
 }
 
+func TestStallCountsAsA5xxOnlyIfTheEndpointIsWhy(t *testing.T) {
+	for callerStops, class := range map[bool]int{false: 5, true: 2} {
+		r, s, e := rig.HTTP(t, "timeouts.stall=1s")
+		caller := s.Call(rig.Get("a"))
+		server := e.Receive(rig.Get("a"))
+		server.Relay("HTTP/1.1 200 OK\r\nContent-Length: 1000000000\r\n\r\n", caller)
+		if callerStops {
+			server.Fill(make([]byte, 64<<10))
+		}
+		r.Await(func() bool { // the kernel may yet make room for a little more
+			r.Advance(time.Second)
+			return s.Figures().Stats.Errors[fault.Stalled] > 0
+		})
+		if got := s.Figures().Stats; got.Requests[class] != 1 || got.Errors[fault.Stalled] != 1 {
+			t.Errorf("the requests are %v and the errors %v, want one %dxx that has stalled", got.Requests, got.Errors, class)
+		}
+	}
+}
+
 func TestStalledUploadIsRefused(t *testing.T) {
 	const half = "POST / HTTP/1.1\r\nContent-Length: 10\r\n\r\n12345"
 	r, s, e := rig.HTTP(t, "timeouts.stall=1s")

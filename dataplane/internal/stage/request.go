@@ -30,13 +30,15 @@ type Relay interface {
 }
 
 // HTTPRelay is the relay of a request that rules apply to, and that may thus be sent more than once at a time.
-// Its methods make another relay for the same request, and return the request of that, which has not begun.
+// Copy and Successor make another relay for the same request, and return the request of that, which has not begun.
 type HTTPRelay interface {
 	Relay
 	// Copy makes one that has no caller, or returns nil if the request cannot do without.
 	Copy() (*Request, pool.Demand)
 	// Successor makes one that takes the caller.
 	Successor() *Request
+	// CallerBehind reports that the reply waits for its caller to read.
+	CallerBehind() bool
 }
 
 // Request runs one exchange at a time for a [Relay].
@@ -70,12 +72,17 @@ type use struct {
 // Init ties a request to its worker and relay for good.
 func (r *Request) Init(w *Worker, relay Relay) {
 	r.worker, r.relay, r.user = w, relay, upstream.User{Handler: r, Owner: relay}
-	r.timer = w.Loop.NewTimerFor(relay, func() { r.Handle(exchange.Event{Kind: exchange.TimerFired}) })
+	r.timer = w.Loop.NewTimerFor(relay, r.timerFired)
 	dequeued := func() {
 		w.Loop.WorkFor(r.user.Owner)
 		r.Handle(exchange.Event{Kind: exchange.Dequeued})
 	}
 	r.x.Init(w.Loop.Index(), exchange.NewReplay(w.Loop.Buffers()), func() { w.Loop.Post(dequeued) })
+}
+
+func (r *Request) timerFired() {
+	relay, isHTTP := r.relay.(HTTPRelay)
+	r.Handle(exchange.Event{Kind: exchange.TimerFired, CallerBehind: isHTTP && r.x.State() == exchange.Replying && relay.CallerBehind()})
 }
 
 // Replay must be given the head before [Request.Decide].
