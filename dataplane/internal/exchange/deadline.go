@@ -55,7 +55,8 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 	if x.state == Queued && x.caller != gone {
 		consider(fault.QueueTimeout, max(x.askedAt, x.reviewedAt), x.policy.Pool.PendingTimeout)
 	}
-	if x.caller == gone || x.isTunnel() {
+	whole := x.recorded && x.Record.Outcome == Completed && !x.uploading // and its link only waits for the caller's close
+	if x.caller == gone || x.isTunnel() || whole {
 		return cause, when
 	}
 	if limit := x.rule.Timeouts.Request; limit != nil {

@@ -259,13 +259,10 @@ func (c *call) relayBody(conn *upstream.Conn) {
 	// take that for a new one.
 	early := !c.request.Body.Ended() || socket.Congested()
 	c.request.Irregular = c.request.Irregular || early
-	if c.caller != nil && !c.takenOver && c.mayYetTakeOver() {
-		c.takenOver = c.claimTunnel()
-	}
-	switch {
+	switch callerMayGoOn := early && c.stillUploading(socket) || c.mayYetTakeOver(socket); {
 	case c.caller != nil && c.takenOver:
 		c.becomeTunnel(socket)
-	case !early || !c.stillUploading(socket):
+	case !callerMayGoOn:
 		more := c.overrun(socket)
 		if !more {
 			c.complete(conn)

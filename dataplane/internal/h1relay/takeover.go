@@ -86,10 +86,11 @@ func (c *call) reviewRest() (takesOver bool) {
 }
 
 // mayYetTakeOver is for a reply that has ended. If only the server's FIN has ended it, the server may be
-// listening still for the stream that such a request opens.
-func (c *call) mayYetTakeOver() bool {
-	return c.reply.Body.UntilClose() && c.reply.Status/100 == 2 && !c.hasBody && !c.request.Method.Safe() &&
-		c.caller.conn.ReadErr() == nil && len(c.caller.conn.Input()) == 0
+// listening still, so its connection is kept until the caller closes or writes.
+func (c *call) mayYetTakeOver(socket *netpoll.Conn) bool {
+	return c.reply.Body.UntilClose() && c.reply.Status/100 == 2 && socket.WriteErr() == nil && !c.pipelined &&
+		c.caller != nil && !c.caller.restricted() && c.caller.conn.ReadErr() == nil && len(c.caller.conn.Input()) == 0 &&
+		!c.server.worker.ShuttingDown()
 }
 
 // mayBeOpening reports a whole exchange that looks like the opening of another protocol, in which either side may go on.

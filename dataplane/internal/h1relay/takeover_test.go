@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
@@ -16,6 +17,8 @@ func TestProtocolsTakeAConnectionOverWithoutA101(t *testing.T) {
 			calls(attach), answers(raw), calls("ls\n"), answers("a b\n"), calls("\n"), calls(get), answers("").andHalfCloses(), calls("bye").andCloses(),
 		},
 		"after the server's FIN": {calls(attach), answers(raw).andHalfCloses(), calls("ls\n").andCloses()},
+		"after a GET's":          {calls(get), answers(raw).andHalfCloses(), calls("ls\n"), calls("exit\n").andCloses()},
+		"after an upload's":      {calls(rig.Post("a")), answers(raw + "a").andHalfCloses(), calls("ls\n").andCloses()},
 		"before the reply":       {calls(source + "\xff\xfb"), calls("more"), answers(empty), calls(get), answers("anything"), calls("").andCloses()},
 		"after an empty reply":   {calls(attach), answers(empty), calls("\x00\x01"), answers("\x02"), calls(get), answers("").andCloses()},
 	})
@@ -104,4 +107,23 @@ func TestTakeoverNeedsAPlaceUnderMaxTunnelsAndAnOfferOfHTTP2DoesNot(t *testing.T
 
 	s.Call(request("GET /", "Upgrade: h2c"))
 	e.Receive(request("GET /"))
+}
+
+func TestReplyThatAFINHasEndedIsCountedAndFreesItsSlotWhileItsCallerStays(t *testing.T) {
+	r, s, e := rig.HTTP(t, "pool.maxConnections=1 timeouts.stall=1s")
+	caller := s.Call(get)
+	server := e.Receive(get)
+	server.Relay(reply("200 OK"), caller)
+	server.CloseWrite()
+	caller.ExpectFIN()
+	r.Advance(time.Minute)
+	server.ExpectSilence()
+	if f := s.Figures(); f.Pool.Slots != 0 || f.Stats.Requests[2] != 1 || f.Stats.Errors != [fault.Count]uint64{} {
+		t.Errorf("the pool has %+v, after the requests %v and the errors %v", f.Pool, f.Stats.Requests, f.Stats.Errors)
+	}
+	caller.Close()
+	server.ExpectFIN()
+	if f := s.Figures(); f.Stats.Counts[stats.Tunnels] != 0 || r.Snapshot().Connections != 0 {
+		t.Errorf("%d tunnels were counted, and %d connections are open", f.Stats.Counts[stats.Tunnels], r.Snapshot().Connections)
+	}
 }
