@@ -36,7 +36,7 @@ func (c *caller) keepsLogins() bool { return c.restricted() && c.peer.Caller.Iso
 // restrictTrailers comes before any of the body is taken, and so before the decision.
 func (c *call) restrictTrailers(peer *route.Peer) {
 	if peer.Named() {
-		c.request.Body.ForbidTrailer(message.IdentityName)
+		c.request.Body.ForbidTrailer(message.IdentityNames)
 	}
 }
 

@@ -9,8 +9,8 @@ type Writer interface{ Write(data []byte) }
 type Body struct {
 	left      int64 // of the body, or of the chunk
 	state     bodyState
-	spelt     spelling // of forbidden, by the trailer's name so far
-	forbidden LooseName
+	spelt     spellings // of forbidden, by the trailer's name so far
+	forbidden *LooseNames
 }
 
 // bodyState names what the next byte must be. A chunked body (RFC 9112 §7.1) is
@@ -56,8 +56,8 @@ func (b *Body) Ended() bool { return b.state == ended }
 // UntilClose reports a body that only the connection's end can end.
 func (b *Body) UntilClose() bool { return b.state == untilClose }
 
-// ForbidTrailer has Scan fail at the colon of a trailer with such a name, so that its value is never passed on.
-func (b *Body) ForbidTrailer(name LooseName) { b.forbidden = name }
+// ForbidTrailer has Scan fail at the colon of a trailer with either name, so that its value is never passed on.
+func (b *Body) ForbidTrailer(names *LooseNames) { b.forbidden = names }
 
 // Scan returns how many of the next bytes belong to the body, with their
 // framing. With an error, that is how many were in order before the bad one.
@@ -78,7 +78,7 @@ func (b *Body) Scan(data []byte) (n int, err error) {
 				b.state = ended
 			}
 		default:
-			if data[n] == ':' && b.state == trailerName && b.forbidden.isWhole(b.spelt) {
+			if data[n] == ':' && b.state == trailerName && b.forbidden.hasWhole(b.spelt) {
 				return n, ErrForbiddenTrailer
 			}
 			valid := b.step(data[n])
@@ -112,7 +112,7 @@ func (b *Body) step(c byte) bool {
 	case b.state == chunkLF && c == '\n':
 		b.state = sizeStart
 	case (b.state == sizeLF || b.state == trailerLF) && c == '\n':
-		b.state, b.spelt = trailerStart, 0
+		b.state, b.spelt = trailerStart, spellings{}
 	case b.state == trailerName && c == ':', b.state == trailerValue && text:
 		b.state = trailerValue
 	case (b.state == trailerStart || b.state == trailerName) && isVisible(c) && c != ':':

@@ -32,3 +32,24 @@ func (n LooseName) next(s spelling, c byte) spelling {
 }
 
 func (n LooseName) isWhole(s spelling) bool { return n != "" && int(s) == len(n) }
+
+// LooseNames is two names that stand for one field.
+type LooseNames [2]LooseName
+
+// spellings has one for each of a [LooseNames].
+type spellings [len(LooseNames{})]spelling
+
+// Name reports whether text is either, as [LooseName.Names] does.
+func (all *LooseNames) Name(text string) bool { return all[0].Names(text) || all[1].Names(text) }
+
+// next and hasWhole take a nil receiver for no names.
+func (all *LooseNames) next(s spellings, c byte) spellings {
+	if all == nil {
+		return s
+	}
+	return spellings{all[0].next(s[0], c), all[1].next(s[1], c)}
+}
+
+func (all *LooseNames) hasWhole(s spellings) bool {
+	return all != nil && (all[0].isWhole(s[0]) || all[1].isWhole(s[1]))
+}

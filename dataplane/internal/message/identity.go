@@ -8,16 +8,18 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/http2"
 )
 
-// IdentityField tells an application who has called it, and IdentityName is whatever a server may take for that field.
-const (
-	IdentityField                 = "Weir-Caller"
-	IdentityName  http1.LooseName = "weircaller"
-)
+// IdentityField tells an application who has called it.
+const IdentityField = "Weir-Caller"
 
-// removeIdentity also takes out the header that grpc-gateway turns into metadata of the field's name.
+// IdentityNames is whatever a server may take for that field: its own name, and the one that
+// grpc-gateway turns into metadata of that name. It must not be changed.
+var IdentityNames = &http1.LooseNames{identityName, "grpcmetadata" + identityName}
+
+const identityName http1.LooseName = "weircaller"
+
 var removeIdentity = []Edit{
-	{kind: removeAlike, field: http2.Field{Name: string(IdentityName)}},
-	{kind: removeAlike, field: http2.Field{Name: "grpcmetadata" + string(IdentityName)}},
+	{kind: removeAlike, field: http2.Field{Name: string(IdentityNames[0])}},
+	{kind: removeAlike, field: http2.Field{Name: string(IdentityNames[1])}},
 }
 
 // SetIdentity leaves a request with one [IdentityField], or with none if id is empty. id must have no control byte.
@@ -38,7 +40,7 @@ func SetIdentity(id string) []Edit {
 func (h *Head) DropsIdentity() bool {
 	for list := range h.Values("connection") {
 		for option := range strings.FieldsFuncSeq(list, isNoToken) {
-			if IdentityName.Names(option) {
+			if identityName.Names(option) {
 				return true
 			}
 		}
@@ -50,5 +52,5 @@ func isNoToken(r rune) bool { return r > '~' || !http1.IsToken(byte(r)) }
 
 // ClaimsIdentity reports HTTP/2 trailers that a server which joins them to the head would find an [IdentityField] in.
 func ClaimsIdentity(trailers []http2.Field) bool {
-	return slices.ContainsFunc(trailers, func(f http2.Field) bool { return IdentityName.Names(f.Name) })
+	return slices.ContainsFunc(trailers, func(f http2.Field) bool { return IdentityNames.Name(f.Name) })
 }

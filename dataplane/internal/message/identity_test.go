@@ -22,7 +22,7 @@ var punctuation = regexp.MustCompile(`[^0-9A-Za-z]`)
 func callersIn(fields ...http.Header) (values []string) {
 	for _, header := range fields {
 		for name := range header {
-			if strings.EqualFold(punctuation.ReplaceAllString(name, ""), "WeirCaller") {
+			if strings.TrimPrefix(strings.ToLower(punctuation.ReplaceAllString(name, "")), "grpcmetadata") == "weircaller" {
 				values = append(values, header[name]...)
 			}
 		}
@@ -35,6 +35,7 @@ func FuzzIdentity(f *testing.F) {
 	f.Add("GET / HTTP/1.1\r\nHost: a\r\nweir_caller: b\r\nWeir-Caller:\r\nWeir-Caller-2: c\r\n\r\n", uint8(0))
 	f.Add("GET / HTTP/1.0\r\n\r\n", uint8(0))
 	f.Add("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n:\r\n0\r\nA: b\r\nWEIR.caller: c\r\n\r\n", uint8(20))
+	f.Add("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nGrpc-Metadata-Weir-Caller: c\r\n\r\n", uint8(9))
 	f.Fuzz(func(t *testing.T, text string, cut uint8) {
 		var r http1.Request
 		if whole, _ := new(http1.Parser).Request(&r, []byte(text), 1<<16); !whole || r.Irregular {
@@ -43,7 +44,7 @@ func FuzzIdentity(f *testing.F) {
 		var sent wire
 		head, body := Head{Protocol: HTTP1, Bytes: []byte(text[:r.Size])}, []byte(text[r.Size:])
 		head.WriteHTTP1(&sent, SetIdentity(provedID))
-		r.Body.ForbidTrailer(IdentityName)
+		r.Body.ForbidTrailer(IdentityNames)
 		at := min(int(cut), len(body))
 		for _, read := range [][]byte{body[:at], body[at:]} {
 			n, err := r.Body.Scan(read)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"path"
 	"strings"
 	"testing"
 
@@ -33,7 +34,7 @@ func eachNamedCaller(t *testing.T, rule endpoints.InboundRule, test func(*testin
 	t.Helper()
 	eachKindOfCaller(t, rule, func(t *testing.T, p *meshedPod, dial func() *rig.Peer) {
 		c := namedCaller{meshedPod: p, dial: dial}
-		if strings.HasSuffix(t.Name(), "/meshed") {
+		if strings.HasPrefix(path.Base(t.Name()), "meshed") {
 			c.id = rig.SPIFFE(clientAccount)
 		}
 		test(t, c)
@@ -152,20 +153,22 @@ func TestRequestThatCouldHideOrDropTheHeaderIsRefused(t *testing.T) {
 
 func TestHTTP1TrailerCannotNameACallerWhereverItIsCut(t *testing.T) {
 	head := publicRequest("POST", "Transfer-Encoding: chunked")
-	const trailers = "Weir-Callers: a\r\nweir_CALLER: forged\r\n\r\n"
-	eachNamedCaller(t, naming, func(t *testing.T, c namedCaller) {
-		for cut := range len(trailers) {
-			d := &dialogue{pod: c.meshedPod, caller: c.dial()}
-			d.ask(head + chunkedBody + trailers[:cut])
-			d.ask(trailers[cut:])
-			d.caller.ExpectRefusal(fault.BadRequest)
-			for _, server := range d.servers {
-				if bytes.Contains(server.In, []byte("CALLER:")) {
-					t.Errorf("cut at %d, the application got %q", cut, server.In)
+	for _, name := range []string{"weir_CALLER", "Grpc-Metadata-Weir-CALLER"} {
+		trailers := "Weir-Callers: a\r\n" + name + ": forged\r\n\r\n"
+		eachNamedCaller(t, naming, func(t *testing.T, c namedCaller) {
+			for cut := range len(trailers) {
+				d := &dialogue{pod: c.meshedPod, caller: c.dial()}
+				d.ask(head + chunkedBody + trailers[:cut])
+				d.ask(trailers[cut:])
+				d.caller.ExpectRefusal(fault.BadRequest)
+				for _, server := range d.servers {
+					if bytes.Contains(server.In, []byte("CALLER:")) {
+						t.Errorf("cut at %d, the application got %q", cut, server.In)
+					}
 				}
 			}
-		}
-	})
+		})
+	}
 }
 
 func TestOtherHTTP1TrailersPass(t *testing.T) {
@@ -178,17 +181,19 @@ func TestOtherHTTP1TrailersPass(t *testing.T) {
 }
 
 func TestHTTP2TrailerCannotNameACaller(t *testing.T) {
-	eachNamedCaller(t, naming, func(_ *testing.T, c namedCaller) {
-		client, second := c.dial().Client(), strings.Replace(h2Post, "1", "3", 1)
-		client.Say(h2Post, second)
-		server := c.app.Accept().Server()
-		server.Hear(c.namedFrame(h2Post), c.namedFrame(second))
-		server.Pass(client, "headers 1 :status=200")
-		client.Pass(server, "headers 1 checksum=1 end")
-		client.Say("headers 3 weir_caller=forged end")
-		server.Hear("reset 3 ...")
-		client.Hear("reset 3 PROTOCOL_ERROR")
-	})
+	for _, name := range []string{"weir_caller", "grpc-metadata-weir-caller"} {
+		eachNamedCaller(t, naming, func(_ *testing.T, c namedCaller) {
+			client, second := c.dial().Client(), strings.Replace(h2Post, "1", "3", 1)
+			client.Say(h2Post, second)
+			server := c.app.Accept().Server()
+			server.Hear(c.namedFrame(h2Post), c.namedFrame(second))
+			server.Pass(client, "headers 1 :status=200")
+			client.Pass(server, "headers 1 checksum=1 end")
+			client.Say("headers 3 " + name + "=forged end")
+			server.Hear("reset 3 ...")
+			client.Hear("reset 3 PROTOCOL_ERROR")
+		})
+	}
 }
 
 func TestHTTP2CONNECTIsOnlyForAWebSocketWhereCallersAreNamed(t *testing.T) {
