@@ -83,7 +83,7 @@ func (c *Caller) Serve(protocol detect.Finding) {
 			c.Peer.Close(c.Worker.Loop.Now())
 			return
 		}
-		if c.mayBeSidecar && c.seen == 0 {
+		if c.mayBeSidecar {
 			c.Tunnel.Screen = c.screenOpening
 		}
 		c.Tunnel.Commit(c.Peer)

@@ -1,12 +1,15 @@
 package accept
 
 import (
+	"errors"
+	"io"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/detect"
 	"github.com/weirmesh/weir/dataplane/internal/secure"
+	"github.com/weirmesh/weir/dataplane/internal/tunnel"
 )
 
 // A busy sidecar's ClientHello can come after the application has greeted it in plaintext, and it then
@@ -40,11 +43,23 @@ func (l *lateSources) has(source netip.Addr, now time.Duration) bool {
 	return found && now-when < lateMemory
 }
 
-// screenOpening is the [tunnel.Balanced.Screen] of a caller that was silent until its endpoint spoke.
-func (c *Caller) screenOpening(data []byte) (pass bool) {
-	if detect.ExamineHello(data, secure.IsMesh) != detect.Mesh {
-		return true
+// screenOpening is the [tunnel.Balanced.Screen] of a caller that may be a sidecar whose ClientHello had not
+// all come when its endpoint spoke. A ClientHello is longer than a segment, so its start is held for the rest.
+func (c *Caller) screenOpening(data []byte) tunnel.Screening {
+	now, err := c.Worker.Loop.Now(), c.Socket.ReadErr()
+	if c.seen == 0 {
+		c.seen, c.firstByte = len(data), now
 	}
-	c.Worker.late.add(c.Peer.Source, c.Worker.Loop.Now())
-	return false
+	c.timer.Stop()
+	switch finding := detect.ExamineHello(data, secure.IsMesh); {
+	case finding == detect.Other, finding == detect.Hello && errors.Is(err, io.EOF):
+		return tunnel.Pass
+	case finding == detect.Mesh, err != nil: // a sidecar resets the connection when it reads plaintext
+		c.Worker.late.add(c.Peer.Source, now)
+		return tunnel.Block
+	case now >= c.firstByte+helloPause:
+		return tunnel.Pass
+	}
+	c.timer.Set(c.firstByte + helloPause)
+	return tunnel.Hold
 }

@@ -189,6 +189,9 @@ type Fault struct { //nolint:errname // Error is its explanation; it is passed b
 // SpokePlaintext is the failure of a handshake whose peer did not answer in TLS.
 var SpokePlaintext = Fault{Cause: HandshakeFailed, Detail: "the peer answered in plaintext"} //nolint:errname // as for the type
 
+// NotHTTP2 is the failure of a dial whose endpoint answered HTTP/2's preface with something else.
+var NotHTTP2 = Fault{Cause: BadReply, Detail: "it does not speak HTTP/2"} //nolint:errname // as for the type
+
 // Error is a one-line explanation.
 func (f Fault) Error() string {
 	if f.Detail == "" {

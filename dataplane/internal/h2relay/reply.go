@@ -159,7 +159,7 @@ func (l *fromEndpoint) reset(code http2.Code) *http2.Error {
 	}
 	c.sent = false
 	if v, ok := secure.VerdictOfCode(uint32(code)); ok && c.r.Upstream().Meshed() && !c.r.Answered() {
-		c.r.Handle(exchange.Event{Kind: exchange.Declined, Fault: fault.Fault{Cause: v.Cause()}, Blame: true})
+		c.r.Handle(exchange.Event{Kind: exchange.Declined, Fault: v.Fault(), Blame: true})
 		return nil
 	} else if ok { // no application may speak for a sidecar
 		code = http2.InternalError

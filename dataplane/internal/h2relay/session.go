@@ -65,7 +65,7 @@ func (e *session) Ready() {
 	switch readErr := e.socket.ReadErr(); {
 	case e.closed:
 	case err != nil && !e.gotSettings:
-		e.fail(fault.Fault{Cause: fault.BadReply, Detail: "it does not speak HTTP/2"})
+		e.fail(fault.NotHTTP2)
 	case err != nil && errors.Is(err, errHugeList): // a nil pointer would be searched too
 		e.fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case err != nil:

@@ -237,26 +237,106 @@ func TestSidecarDialsAgainWhenABannerBeatsItsHello(t *testing.T) {
 	e.ExpectNoDial()
 }
 
-func TestHelloThatABannerHasBeatenIsKeptFromTheApplicationAndTheNextGetsLonger(t *testing.T) {
-	m := newMesh(t, rig.Config{})
-	p, e := m.pod(endpoints.InboundRule{}), m.Endpoint()
+// clientHello is a sidecar's.
+func (m *mesh) clientHello() string {
+	e := m.Endpoint()
 	e.Identity = rig.SPIFFE(serverAccount)
 	m.Service(endpoints.ProtocolTCP, "", e).Dial()
 	hello := e.Accept()
 	hello.Await(func() bool { return len(hello.In) > 0 })
+	return string(hello.In)
+}
 
-	late := p.callPlain("")
-	m.Advance(5 * ms)
-	server := p.app.Accept()
-	server.Relay("220 ready\r\n", late)
-	late.Send(string(hello.In))
+// greetedCaller has sent early, but only after the sidecar has dialled for it, and has then had the application's banner.
+func (p *meshedPod) greetedCaller(early string) (caller, server *rig.Peer) {
+	caller = p.callPlain("")
+	p.mesh.Advance(5 * ms)
+	server = p.app.Accept()
+	caller.Send(early)
+	server.Relay("220 ready\r\n", caller)
+	return caller, server
+}
+
+func TestHelloThatABannerHasBeatenIsKeptFromTheApplicationAndTheNextGetsLonger(t *testing.T) {
+	for name, send := range map[string]func(p *meshedPod, hello string) (server *rig.Peer){
+		"whole": func(p *meshedPod, hello string) *rig.Peer {
+			late, server := p.greetedCaller("")
+			late.Send(hello)
+			return server
+		},
+		"in pieces": func(p *meshedPod, hello string) *rig.Peer {
+			late, server := p.greetedCaller("")
+			late.Send(hello[:100])
+			p.mesh.Advance(999 * ms)
+			late.Send(hello[100:])
+			return server
+		},
+		"with the banner between its pieces": func(p *meshedPod, hello string) *rig.Peer {
+			late, server := p.greetedCaller(hello[:100])
+			late.Send(hello[100:])
+			return server
+		},
+		"reset before its last piece": func(p *meshedPod, hello string) *rig.Peer {
+			late, server := p.greetedCaller(hello[:100])
+			late.Reset()
+			return server
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMesh(t, rig.Config{})
+			p := m.pod(endpoints.InboundRule{})
+			send(p, m.clientHello()).ExpectFIN()
+
+			p.callPlain("")
+			m.Advance(999 * ms)
+			p.app.ExpectNoDial()
+			m.Advance(ms)
+			p.app.Accept()
+		})
+	}
+}
+
+func TestAnswerToABannerThatOnlyBeginsLikeAHelloReachesTheApplication(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p := m.pod(endpoints.InboundRule{})
+	caller, server := p.greetedCaller("")
+	caller.Send("\x16")
+	server.Relay("250 more\r\n", caller)
+	caller.Send("\x00")
+	server.Expect("\x16\x00")
+
+	caller, server = p.greetedCaller("")
+	caller.Send("\x16")
+	m.Advance(time.Second)
+	server.Expect("\x16")
+
+	caller, server = p.greetedCaller("")
+	caller.Send("\x16")
+	caller.CloseWrite()
+	server.Expect("\x16")
 	server.ExpectFIN()
+}
 
-	p.callPlain("")
-	m.Advance(999 * ms)
-	p.app.ExpectNoDial()
-	m.Advance(ms)
-	p.app.Accept()
+func TestHTTP2CallToAMeshedPortThatDoesNotSpeakItIsToldWhy(t *testing.T) {
+	for answer, cause := range map[string]fault.Cause{rig.Reply(400, "what is PRI?"): fault.BadReply, "": fault.ConnectRefused} {
+		_, s, p := meshedPair(t, "retries.attempts=0")
+		client := s.Dial().Client()
+		client.Say(h2Post + " end")
+		var servers int
+		p.mesh.Await(func() bool {
+			if server := p.app.Poll(); server != nil { // one for the sidecar's probe, and one for the call
+				server.Await(func() bool { return len(server.In) > 0 })
+				server.Send(answer)
+				server.CloseWrite()
+				servers++
+			}
+			return s.Figures().Stats.Errors != [fault.Count]uint64{}
+		})
+		if errors := s.Figures().Stats.Errors; errors[cause] != 1 {
+			t.Errorf("after the answer %q on %d connections, the errors are %v, want one %s", answer, servers, errors, cause)
+		}
+		client.Hear("headers 1 :status=502 ...cause=" + cause.String() + "...")
+	}
 }
 
 func TestHalfCloseAndBulkPassThroughBothSidecarsAndAResetStaysOne(t *testing.T) {

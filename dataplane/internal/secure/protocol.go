@@ -50,13 +50,14 @@ type Verdict byte
 
 // The verdicts, whose numbers are on the wire. Any but the first says that nothing was delivered, so even a POST
 // may go to another pod. The caller's sidecar answers denied with 403. After the rest it tries another pod, and
-// only notListening counts as a failure of this one.
+// only notListening and notHTTP2 count as a failure of this one.
 const (
 	Accepted Verdict = iota
 	busy
 	notListening
 	denied
 	notReady
+	notHTTP2 // the application has answered the preface with something else
 
 	// Closing is added when the connection takes no further request.
 	Closing Verdict = 0x80
@@ -77,8 +78,10 @@ const (
 // VerdictFor tells a caller's sidecar of a failure that kept a request from the application.
 func VerdictFor(cause fault.Cause) Verdict {
 	switch cause {
-	case fault.ConnectRefused, fault.ConnectTimeout, fault.HandshakeTimeout, fault.Unreachable:
+	case fault.ConnectRefused, fault.ConnectTimeout, fault.HandshakeTimeout, fault.Unreachable, fault.ConnectionLost:
 		return notListening
+	case fault.BadReply:
+		return notHTTP2
 	case fault.Denied:
 		return denied
 	case fault.NoPolicy:
@@ -99,9 +102,19 @@ func (v Verdict) Cause() fault.Cause {
 		return fault.Denied
 	case notReady:
 		return fault.NoPolicy
+	case notHTTP2:
+		return fault.BadReply
 	default:
 		return fault.PeerBusy
 	}
+}
+
+// Fault is [Verdict.Cause] with what the verdict adds to it.
+func (v Verdict) Fault() fault.Fault {
+	if v&^Closing == notHTTP2 {
+		return fault.NotHTTP2
+	}
+	return fault.Fault{Cause: v.Cause()}
 }
 
 // Bytes is the verdict on the wire.

@@ -15,8 +15,8 @@ import (
 // its dial is balanced, bounded and retried like a request's, and it counts as
 // load for as long as it lasts. It holds no place in the pool.
 type Balanced struct {
-	// Screen, if set, is shown the caller's first input. Unless that passes, both connections close.
-	Screen func(data []byte) (pass bool)
+	// Screen, if set, is shown the caller's first input, and again at each wake-up for as long as it holds that.
+	Screen func(data []byte) Screening
 	// ScreenReply, if set, is shown the endpoint's. Unless that passes, both are reset.
 	ScreenReply func(data []byte) (pass bool)
 
@@ -37,6 +37,16 @@ const (
 	discarded                // another handler's for good
 	committed                // the tunnel's
 	callerReset              // nobody's, since it was reset during the dial
+)
+
+// Screening is what is to become of a caller's first input.
+type Screening uint8
+
+// The screenings.
+const (
+	Pass  Screening = iota
+	Hold            // the endpoint's bytes go on meanwhile
+	Block           // both connections close
 )
 
 // Dial starts to connect for a caller that may yet turn out to speak HTTP, and
@@ -156,9 +166,14 @@ func (t *Balanced) settle() {
 }
 
 func (t *Balanced) screenAndPump() (ended bool) {
+	held := false
 	if screen, data := t.Screen, t.caller.Input(); screen != nil && len(data) > 0 {
-		t.Screen = nil
-		if pass := screen(data); !pass {
+		switch screen(data) {
+		case Pass:
+			t.Screen = nil
+		case Hold:
+			held = true
+		case Block:
 			t.record.Closed(exchange.Broken)
 			t.caller.Close()
 			t.upstream.Close()
@@ -173,6 +188,10 @@ func (t *Balanced) screenAndPump() (ended bool) {
 			t.upstream.Abort() // a server would go on with what it has yet to read
 			return true
 		}
+	}
+	if held {
+		t.record.Moved(0, forward(t.upstream, t.caller, &t.traffic.Counts[stats.TunnelBytesReceived]))
+		return false
 	}
 	return t.pump()
 }
