@@ -53,13 +53,15 @@ type watcher struct {
 	log     *slog.Logger
 	apply   func([]endpoints.Update) error
 	names   *dns.Cache
+	writer  *writerWatch
 
 	services []serviceConfig    // in force
 	applied  []endpoints.Update // a snapshot of each, as apply last accepted it
 	loops    map[netip.AddrPort]bool
 
-	polled reading // at the last poll
-	loaded reading // the last that was applied or refused
+	polled   reading // at the last poll
+	loaded   reading // the last that was applied or refused
+	heldBack bool    // the last poll found an edit whose writer was still at work
 }
 
 // reading is the outcome of reading the file once.
@@ -80,10 +82,12 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 		log:          log,
 		apply:        apply,
 		names:        dns.NewCache(options.dns, log),
+		writer:       newWriterWatch(f.path),
 		polled:       reading{text: f.text, pems: f.pems},
 		loaded:       reading{text: f.text, pems: f.pems},
 	}
 	defer w.names.Close()
+	defer w.writer.close()
 	if err := w.adopt(ctx, f.services); err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -100,16 +104,24 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 		case <-reload:
 			w.reload(ctx, w.read())
 		case <-poll.C:
-			// Half of a file can be valid, so wait until two readings agree.
-			now := w.read()
-			if now.equal(w.polled) && !now.equal(w.loaded) {
-				w.reload(ctx, now)
-			}
-			w.polled = now
+			w.pollFile(ctx)
 			poll.Reset(w.poll)
 		}
 	}
 	return nil
+}
+
+// pollFile waits until two readings agree and the writer has closed the file, since half of a file can be valid.
+func (w *watcher) pollFile(ctx context.Context) {
+	writing := w.writer.poll(w.started.path) // first, or the writer could finish after half had been read
+	now := w.read()
+	edited := now.equal(w.polled) && !now.equal(w.loaded)
+	if edited && !writing {
+		w.reload(ctx, now)
+	} else if edited && !w.heldBack {
+		w.log.Info("file still being written; it is reloaded when its writer closes it, or on SIGHUP", "file", w.started.path)
+	}
+	w.polled, w.heldBack = now, edited && writing
 }
 
 func (w *watcher) read() reading {

@@ -215,6 +215,37 @@ func TestHalfWrittenFileIsNotApplied(t *testing.T) {
 	})
 }
 
+func TestFileIsNotAppliedWhileItsWriterHasItOpen(t *testing.T) {
+	for name, prepare := range map[string]func(path string) error{"in place": func(string) error { return nil }, "made anew": os.Remove} {
+		t.Run(name, func(t *testing.T) {
+			watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
+				must(t, prepare(w.path))
+				writer, err := os.Create(w.path)
+				must(t, err)
+				_, err = writer.WriteString(editedFile)
+				must(t, err)
+				time.Sleep(time.Minute)
+				_, err = writer.WriteString("    protocol: tcp\n")
+				must(t, errors.Join(err, writer.Close()))
+				w.wantBatch("127.0.0.1:8080 web/tcp 127.0.0.1:9002")
+			})
+		})
+	}
+}
+
+func TestFileThatItsWriterKeepsOpenIsLoggedAndTakenOnASignal(t *testing.T) {
+	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
+		writer, err := os.Create(w.path)
+		must(t, err)
+		defer writer.Close()
+		_, err = writer.WriteString(editedFile)
+		must(t, err)
+		w.wantLog("still being written")
+		w.reload <- syscall.SIGHUP
+		w.wantBatch(editedBatch)
+	})
+}
+
 func TestOnlyChangedServicesAreSentAndRemovalsComeFirst(t *testing.T) {
 	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
 		const api = "  - {name: api, listen: %q, endpoints: [127.0.0.1:9003], policy: {retries: {attempts: %d}}}\n"
