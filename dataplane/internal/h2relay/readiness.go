@@ -20,14 +20,22 @@ import (
 type readiness struct {
 	probe *probe // while one is under way
 	// sessions are those that are the caller's alone.
-	sessions   list.List[session]
-	needsProbe bool // to answer a PING
-	wasReady   bool // an endpoint has taken it, or its probe found them busy
-	outage     bool // the last probe found none that would
-	// lostSession says that an endpoint has ended one, and lostUnused that it had carried no stream.
-	lostSession, lostUnused bool
-	offersConnect           bool // extended CONNECT
+	sessions      list.List[session]
+	needsProbe    bool        // to answer a PING
+	wasReady      bool        // an endpoint has taken it, or its probe found them busy
+	outage        bool        // the last probe found none that would
+	loss          sessionLoss // the worst since the last review
+	offersConnect bool        // extended CONNECT
 }
+
+// sessionLoss says whether an endpoint has ended a session of the caller's.
+type sessionLoss uint8
+
+const (
+	noLoss sessionLoss = iota
+	lostUsed
+	lostUnused // it had carried no stream
+)
 
 // join follows the caller's getting a place on a session.
 func (c *caller) join(e *session, private bool) {
@@ -58,7 +66,10 @@ func (c *caller) offerConnect() {
 // markLost follows an endpoint's GOAWAY, failure or removal.
 func (e *session) markLost() {
 	if c := e.caller; c != nil && !e.lost {
-		c.lostSession, c.lostUnused = true, c.lostUnused || e.lastID == 0
+		c.loss = max(c.loss, lostUsed)
+		if e.lastID == 0 {
+			c.loss = lostUnused
+		}
 		c.socket.Wake()
 	}
 	e.lost = true
@@ -83,8 +94,8 @@ func (c *caller) hasSession() bool {
 
 // reviewReadiness follows the caller's frames, and any news of its sessions or its probe.
 func (c *caller) reviewReadiness(to *route.Route) {
-	lost, unused, pinged := c.lostSession, c.lostUnused, c.needsProbe
-	c.lostSession, c.lostUnused, c.needsProbe = false, false, false
+	loss, pinged := c.loss, c.needsProbe
+	c.loss, c.needsProbe = noLoss, false
 	switch {
 	case c.peer.Destination.HasRules():
 		if pinged || c.outage || c.probe != nil || !c.sentSettings() {
@@ -99,10 +110,10 @@ func (c *caller) reviewReadiness(to *route.Route) {
 			c.closeTimer.Set(c.server.now() + stage.RefusalPause)
 		}
 	// An endpoint that ends its sessions at once is not to be dialled again and again.
-	case lost && (to.Pinned || unused && !c.hasSession()):
+	case loss != noLoss && to.Pinned, loss == lostUnused && !c.hasSession():
 		c.announceClose()
 	case c.probe != nil:
-	case pinged, lost && !c.hasSession(), !c.sentSettings() && len(c.streams) == 0:
+	case pinged, loss != noLoss && !c.hasSession(), !c.sentSettings() && len(c.streams) == 0:
 		c.startProbe(to)
 	}
 }
