@@ -26,11 +26,11 @@ type Exchange struct {
 	Replay Replay
 
 	ticket pool.Ticket
-	request
+	perRequest
 }
 
-// request is the part of an exchange that starts afresh each time.
-type request struct {
+// perRequest is the part of an exchange that starts afresh each time.
+type perRequest struct {
 	Record  Record
 	Refusal Refusal // for the action Refuse
 
@@ -124,7 +124,7 @@ func (x *Exchange) PrepareCopy(d *route.Decision, protocol message.Protocol, dem
 func (x *Exchange) PrepareSuccessor(earlier *Exchange) {
 	x.Replay, earlier.Replay = earlier.Replay, x.Replay
 	x.ticket.Inherit(&earlier.ticket)
-	x.request = earlier.request
+	x.perRequest = earlier.perRequest
 	x.addWait()
 	x.attempt = attempt{}
 	x.Record.Retries++
@@ -135,7 +135,7 @@ func (x *Exchange) PrepareSuccessor(earlier *Exchange) {
 func (x *Exchange) Clear(now time.Duration) {
 	x.lease.End(now)
 	x.Replay.reset()
-	x.request = request{}
+	x.perRequest = perRequest{}
 }
 
 // State is where the exchange stands.

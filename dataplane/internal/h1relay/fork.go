@@ -20,7 +20,7 @@ func (c *call) Copy() (*stage.Request, pool.Demand) {
 // Successor implements [stage.HTTPRelay].
 func (c *call) Successor() *stage.Request {
 	next := c.server.newCall(nil)
-	next.messages = c.messages
+	next.perRequest = c.perRequest
 	next.attempt = attempt{}
 	c.detach().call = next
 	return &next.r

@@ -21,11 +21,11 @@ import (
 type call struct {
 	r      stage.Request
 	server *Server
-	messages
+	perRequest
 }
 
-// messages is the part of a call that starts afresh each time.
-type messages struct {
+// perRequest is the part of a call that starts afresh each time.
+type perRequest struct {
 	caller    *caller // nil once it has left or been answered
 	request   http1.Request
 	hasBody   bool
@@ -69,7 +69,7 @@ func (s *Server) newCall(from *caller) (c *call) {
 // Done implements [stage.Relay].
 func (c *call) Done() {
 	c.r.Clear()
-	c.messages = messages{}
+	c.perRequest = perRequest{}
 	if len(c.server.spare) < maxSpareCalls {
 		c.server.spare = append(c.server.spare, c)
 	}

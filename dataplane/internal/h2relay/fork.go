@@ -11,7 +11,7 @@ var _ stage.HTTPRelay = (*call)(nil)
 // fork makes a call with the same request, which must be whole.
 func (c *call) fork() *call {
 	next := c.server.newCall()
-	next.messages = c.messages
+	next.perRequest = c.perRequest
 	next.attempt, next.isolated = attempt{}, false
 	if len(c.trailers.Fields) > 0 {
 		next.trailers.hold(c.server, c.trailers.Fields)

@@ -35,11 +35,11 @@ type call struct {
 	deferredNode list.Node[call]
 	flushTimer   *netpoll.Timer // see [call.limitFlush]; nil until it is needed
 
-	messages
+	perRequest
 }
 
-// messages is the part of a call that starts afresh each time.
-type messages struct {
+// perRequest is the part of a call that starts afresh each time.
+type perRequest struct {
 	from       *caller // nil for a mirror's copy
 	started    time.Duration
 	unreceived int64 // of the Content-Length, or negative if there is none
@@ -96,7 +96,7 @@ func (c *call) start(id uint32, to *route.Route, h *headerList) *http2.Error {
 		c.caller.setFormerWindow(from.formerWindow)
 	}
 	r, err := http2.ReadRequest(h.fields)
-	c.messages = messages{
+	c.perRequest = perRequest{
 		from: from, started: c.server.now(), unreceived: r.Length, uploaded: h.endStream, cancelCode: http2.Cancel,
 		protocol: message.HTTP2, method: http1.MethodOf([]byte(r.Method)), extended: r.Extended,
 	}
@@ -221,7 +221,7 @@ func (c *call) review() {
 			c.flushTimer.Stop()
 		}
 		c.r.Clear()
-		c.messages = messages{}
+		c.perRequest = perRequest{}
 		c.promise(0)
 		c.server.buffers().Reserve(-callBytes)
 		if len(c.server.spare) < maxSpareCalls {

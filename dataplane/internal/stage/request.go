@@ -51,11 +51,11 @@ type Request struct {
 	hijacked    pool.Lease         // on its way to [Request.Hijack]
 	copyNode    list.Node[Request] // in the worker's copies
 	watchedNode list.Node[Request] // in its watched
-	use
+	perRequest
 }
 
-// use is the part of a request that starts afresh each time.
-type use struct {
+// perRequest is the part of a request that starts afresh each time.
+type perRequest struct {
 	// Decision is set by [Request.Decide].
 	Decision route.Decision
 
@@ -269,7 +269,7 @@ func (r *Request) Clear() {
 	r.copyNode.Remove()
 	r.watchedNode.Remove()
 	r.x.Clear(r.worker.Loop.Now())
-	r.use = use{}
+	r.perRequest = perRequest{}
 }
 
 // Upstream is the connection that the request has been sent on, or nil.
