@@ -80,8 +80,8 @@ func (c *caller) wakeBlocked() {
 // with others. One that has the session to itself holds up nobody else.
 func (e *session) checkBlocker() {
 	by := e.blockedBy
-	e.quiet = e.server.now() // the silence is not the endpoint's
-	e.timer.Set(e.quiet + probeAfter)
+	e.silentSince = e.server.now() // the silence is not the endpoint's
+	e.timer.Set(e.silentSince + probeAfter)
 	e.unblock()
 	e.socket.Wake()
 	if by.socket.Sent() > e.blockerSent || !e.server.buffers().Tight() {

@@ -19,7 +19,7 @@ var safeHead = pool.HeadSize{Total: 16 << 10, LargestField: 4 << 10}
 // answered goes on a link of its own.
 func (c *call) isolate(to *session, head []http2.Field) exchange.EventKind {
 	size := pool.HeadSize{Total: http2.ListSize(head)}
-	if to.solo {
+	if to.dedicated {
 		return exchange.Unserved
 	} else if size.Total <= safeHead.LargestField || to.limits.ListSize != math.MaxInt32 {
 		return exchange.NoEvent
@@ -30,7 +30,7 @@ func (c *call) isolate(to *session, head []http2.Field) exchange.EventKind {
 	switch proven := c.provenHead(); {
 	case size.Total <= proven.Total && size.LargestField <= proven.LargestField:
 	case len(to.streams) == 0:
-		c.unproven, to.solo = size, true
+		c.unproven, to.dedicated = size, true
 		to.link.Retire()
 	case !c.isolated:
 		c.isolated = true

@@ -74,13 +74,13 @@ func (c *call) takeFinal(status int, h *headerList) {
 func (c *call) noteLength(field string) {
 	if field != "" { // or the error would be an allocation
 		length, err := strconv.ParseInt(field, 10, 64)
-		c.sized, c.owed = err == nil, length
+		c.sized, c.replyLeft = err == nil, length
 	}
 }
 
 // noteEnd is for a reply that has ended, whether or not the request has. It may be repeated.
 func (c *call) noteEnd() {
-	if c.sized && c.owed != 0 { // RFC 9113 §8.1.1
+	if c.sized && c.replyLeft != 0 { // RFC 9113 §8.1.1
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyMisframed, Fault: fault.Fault{Cause: fault.BadReply, Detail: errLength.Reason}})
 	} else if c.endpoint.isOpen() {
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyWhole})
@@ -135,7 +135,7 @@ func (l *fromEndpoint) data(payload []byte, endStream bool) *http2.Error {
 	if c.reply == awaitingHead {
 		return c.endpoint.fail(http2.Violation("DATA before the reply's head"))
 	}
-	c.owed -= int64(len(payload))
+	c.replyLeft -= int64(len(payload))
 	if endStream {
 		c.endReply(nil)
 	} else if len(payload) > 0 {

@@ -40,17 +40,17 @@ type call struct {
 
 // perRequest is the part of a call that starts afresh each time.
 type perRequest struct {
-	from       *caller // nil for a mirror's copy
-	started    time.Duration
-	unreceived int64 // of the Content-Length, or negative if there is none
-	protocol   message.Protocol
-	method     http1.Method
-	extended   bool // as for [http2.Request]
-	uploaded   bool // the request has ended
-	isolated   bool // it has asked for a link of its own
-	isCopy     bool
-	done       bool // the exchange has finished
-	cancelCode http2.Code
+	from        *caller // nil for a mirror's copy
+	started     time.Duration
+	requestLeft int64 // of the Content-Length, or negative if there is none
+	protocol    message.Protocol
+	method      http1.Method
+	extended    bool // as for [http2.Request]
+	uploaded    bool // the request has ended
+	isolated    bool // it has asked for a link of its own
+	isCopy      bool
+	done        bool // the exchange has finished
+	cancelCode  http2.Code
 
 	attempt
 }
@@ -61,7 +61,7 @@ type attempt struct {
 	reply     replyState
 	statusDue bool          // gRPC's, which comes in the trailers
 	sized     bool          // the reply has a Content-Length
-	owed      int64         // of that
+	replyLeft int64         // of that
 	unproven  pool.HeadSize // of a request that has its link to itself
 	wasReset  bool
 	resetCode http2.Code
@@ -97,7 +97,7 @@ func (c *call) start(id uint32, to *route.Route, h *headerList) *http2.Error {
 	}
 	r, err := http2.ReadRequest(h.fields)
 	c.perRequest = perRequest{
-		from: from, started: c.server.now(), unreceived: r.Length, uploaded: h.endStream, cancelCode: http2.Cancel,
+		from: from, started: c.server.now(), requestLeft: r.Length, uploaded: h.endStream, cancelCode: http2.Cancel,
 		protocol: message.HTTP2, method: http1.MethodOf([]byte(r.Method)), extended: r.Extended,
 	}
 	if grpc.IsCall(r.ContentType) {
@@ -237,17 +237,19 @@ func (c *call) review() {
 	}
 }
 
-// young reports a call that its caller can hardly have waited for.
-func (c *call) young() bool { return c.reply == awaitingHead && c.server.now()-c.started < rapidReset }
+// justStarted reports a call that its caller can hardly have waited for.
+func (c *call) justStarted() bool {
+	return c.reply == awaitingHead && c.server.now()-c.started < rapidReset
+}
 
 // fromCaller is a call as the listener of its caller's stream.
 type fromCaller call
 
 func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 	c := (*call)(l)
-	if c.unreceived >= 0 {
-		c.unreceived -= int64(len(payload))
-		if c.unreceived < 0 || endStream && c.unreceived > 0 {
+	if c.requestLeft >= 0 {
+		c.requestLeft -= int64(len(payload))
+		if c.requestLeft < 0 || endStream && c.requestLeft > 0 {
 			return c.caller.fail(errLength)
 		}
 	}
@@ -255,7 +257,7 @@ func (l *fromCaller) data(payload []byte, endStream bool) *http2.Error {
 		c.review()
 		return nil
 	}
-	if len(payload) > 0 && !c.young() { // or a byte of DATA would pay for a rapid reset
+	if len(payload) > 0 && !c.justStarted() { // or a byte of DATA would pay for a rapid reset
 		c.from.budget.Earn()
 	}
 	if c.isDeferred() && c.caller.window < 0 && c.server.buffers().Scarce() {
@@ -284,7 +286,7 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 		return c.caller.fail(err)
 	case c.from.peer.Named() && message.ClaimsIdentity(h.fields):
 		return c.caller.fail(http2.Violation(http1.ErrForbiddenTrailer.Error()))
-	case c.unreceived > 0:
+	case c.requestLeft > 0:
 		return c.caller.fail(errLength)
 	case !c.server.mayHoldTrailers(h):
 		return c.caller.fail(errNoRoomForTrailers)
@@ -301,7 +303,7 @@ func (l *fromCaller) headers(h *headerList) *http2.Error {
 
 func (l *fromCaller) reset(code http2.Code) (flood *http2.Error) {
 	c := (*call)(l)
-	if c.young() {
+	if c.justStarted() {
 		flood = c.from.spend(1)
 	}
 	if c.done {

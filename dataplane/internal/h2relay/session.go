@@ -25,12 +25,12 @@ const (
 // session is the client's end of a connection. It implements [upstream.Session].
 type session struct {
 	conn
-	link   *upstream.Conn
-	timer  *netpoll.Timer
-	quiet  time.Duration // since when the endpoint has been silent with streams open
-	owed   bool          // it has said nothing since a request was sent
-	probed bool
-	solo   bool // it is kept for one request, see [call.isolate]
+	link        *upstream.Conn
+	timer       *netpoll.Timer
+	silentSince time.Duration // with streams open
+	replyOwed   bool          // it has said nothing since a request was sent
+	probed      bool
+	dedicated   bool // it is kept for one request, see [call.isolate]
 
 	caller     *caller // whose alone it is, or nil
 	callerNode list.Node[session]
@@ -75,7 +75,7 @@ func (e *session) Ready() {
 	case readErr != nil && e.blockedBy == nil:
 		e.fail(fault.Fault{Cause: fault.ConnectionLost})
 	case len(e.socket.Input()) < pending:
-		e.quiet, e.owed, e.probed = e.server.now(), false, false
+		e.silentSince, e.replyOwed, e.probed = e.server.now(), false, false
 		if !e.link.Meshed() { // a sidecar says some things for itself
 			e.heard()
 		}
@@ -114,12 +114,12 @@ func (e *session) Join(loop int) {
 }
 
 func (e *session) openStream(s *stream) {
-	if e.atRest() {
-		e.quiet = e.server.now()
+	if e.expectsNothing() {
+		e.silentSince = e.server.now()
 	}
-	e.owed = true
+	e.replyOwed = true
 	if !e.timer.Active() {
-		e.timer.Set(e.quiet + probeAfter)
+		e.timer.Set(e.silentSince + probeAfter)
 	}
 	e.lastID = (e.lastID + 1) | 1
 	s.open(&e.conn, e.lastID, false)
@@ -128,7 +128,7 @@ func (e *session) openStream(s *stream) {
 	}
 }
 
-func (e *session) atRest() bool { return len(e.streams) == 0 && !e.owed && !e.probed }
+func (e *session) expectsNothing() bool { return len(e.streams) == 0 && !e.replyOwed && !e.probed }
 
 func (e *session) checkLiveness() {
 	switch now := e.server.now(); {
@@ -136,15 +136,15 @@ func (e *session) checkLiveness() {
 		e.checkBlocker()
 	case e.failedKeepalive():
 		e.fail(fault.Fault{Cause: fault.ConnectionLost, Detail: "it does not answer its caller's keepalive"})
-	case e.atRest():
-	case now < e.quiet+probeAfter:
-		e.timer.Set(e.quiet + probeAfter)
+	case e.expectsNothing():
+	case now < e.silentSince+probeAfter:
+		e.timer.Set(e.silentSince + probeAfter)
 	case !e.probed:
-		e.quiet, e.probed = now-probeAfter, true // a late timer must not shorten the wait
+		e.silentSince, e.probed = now-probeAfter, true // a late timer must not shorten the wait
 		e.writeSettings()
-		e.timer.Set(e.quiet + retireAfter)
-	case now < e.quiet+deadAfter:
-		e.timer.Set(e.quiet + deadAfter)
+		e.timer.Set(e.silentSince + retireAfter)
+	case now < e.silentSince+deadAfter:
+		e.timer.Set(e.silentSince + deadAfter)
 		e.link.Retire()
 	case e.socket.Unacknowledged() == 0: // its kernel has the probe, so the server is only busy
 		e.timer.Set(now + deadAfter)

@@ -129,9 +129,9 @@ func (b *Body) step(c byte) bool {
 	return true
 }
 
-// excuse takes a byte that step would not, if it leaves little doubt of where the body
+// tolerate takes a byte that step would not, if it leaves little doubt of where the body
 // goes on: a bare LF for a line's end, or anything behind a size or in a trailer.
-func (b *Body) excuse(c byte) bool {
+func (b *Body) tolerate(c byte) bool {
 	switch sizeLine := b.state >= size && b.state <= sizeLF; {
 	case sizeLine && c == '\n':
 		b.state = sizeLF

@@ -91,8 +91,8 @@ func (r *Reply) Scan(data []byte) (n int) {
 			return n
 		}
 		r.doubt()
-		excused := r.Body.excuse(data[n])
-		if !excused {
+		tolerated := r.Body.tolerate(data[n])
+		if !tolerated {
 			r.loseFraming()
 		}
 		n++

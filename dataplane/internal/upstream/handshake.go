@@ -108,7 +108,7 @@ func (h *handshake) Dialed(f fault.Fault) {
 	t := s.addTrunk(h)
 	h.end()
 	h.eachWaiter(func(d *streamDial) {
-		if d.balanced {
+		if d.viaKubeProxy {
 			d.openOn(t, false)
 			return
 		}

@@ -54,7 +54,7 @@ func (c *Conn) startDial(source netip.Addr) (f fault.Fault) {
 	limits := timeouts{connect: policy.Connect, handshake: policy.TLSHandshake}
 	if c.Meshed() {
 		c.dial, f = c.dialer.dialStream(streamTarget{
-			endpoint: endpoint, backend: c.backend, protocol: protocolOf(c.kind), balanced: c.link.IsFallback(), timeouts: limits,
+			endpoint: endpoint, backend: c.backend, protocol: protocolOf(c.kind), viaKubeProxy: c.link.IsFallback(), timeouts: limits,
 		}, c)
 	} else {
 		c.dial, f = c.dialer.Dial(Target{

@@ -51,11 +51,11 @@ type trunk struct {
 }
 
 func (d *Dialer) sidecarAt(t *streamTarget) *sidecar {
-	if s := d.sidecars[t.endpoint]; s != nil && !t.balanced {
+	if s := d.sidecars[t.endpoint]; s != nil && !t.viaKubeProxy {
 		return s
 	}
 	s := &sidecar{dialer: d, endpoint: t.endpoint}
-	if !t.balanced {
+	if !t.viaKubeProxy {
 		d.sidecars[t.endpoint] = s
 	}
 	return s

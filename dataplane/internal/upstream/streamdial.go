@@ -22,8 +22,8 @@ type streamTarget struct {
 	endpoint endpoints.Endpoint
 	backend  *route.Backend
 	protocol secure.Protocol
-	// balanced says that the address may lead each TCP connection to another pod, so none is shared.
-	balanced bool
+	// viaKubeProxy says that the address may lead each TCP connection to another pod, so none is shared.
+	viaKubeProxy bool
 	timeouts
 }
 
@@ -64,7 +64,7 @@ func (d *Dialer) dialStream(t streamTarget, owner DialOwner) (*streamDial, fault
 func (d *streamDial) openOn(t *trunk, reused bool) {
 	d.trunk = t
 	d.await(t.Open(int(d.protocol)), reused)
-	if d.balanced {
+	if d.viaKubeProxy {
 		t.Retire()
 	}
 }
