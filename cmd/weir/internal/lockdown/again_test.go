@@ -206,3 +206,11 @@ func TestErrorNamesThePortOfACallerThatOnlyAnEarlierPolicyLists(t *testing.T) {
 	w.policy(t, "zone", "podSelector: {}, allow: {cidrs: [10.0.0.0/24]}")
 	expectSaid(t, w.lockDown(t, edges.Filter{}, Options{}), "only some addresses of sa/web to port 8080")
 }
+
+func TestUnknownAddressThatMaySendNothingIsLeftOut(t *testing.T) {
+	w := &world{}
+	w.meshed("shop/cart", "10.0.0.2").ServesAddress(8080, "198.51.100.1", 1)
+	w.policy(t, "void", "podSelector: {}, allow: {rules: [{cidrs: [198.51.100.0/24], http: [{}]}]}")
+	text, _ := written(t, w, Options{})
+	expectSaid(t, text, "198.51.100.1 is left out")
+}

@@ -85,11 +85,12 @@ func (l *allowList) addAccount(c *candidate, who string) error {
 			l.warn("%s is now allowed by its address, and will be by its account, from any address.", who)
 		}
 	}
-	if l.admit(&e, who+", as the account "+c.Account) {
+	if g := l.grantOf(&e); g.isEmpty() {
+		l.noteRefused(who)
+	} else {
+		l.admit(&e, g, who+", as the account "+c.Account)
 		l.admitted = append(l.admitted, c)
 		l.explain(c, who)
-	} else {
-		l.note("%s is left out: %s no longer allows it.", who, policyNames(l.inForce.AllowFrom))
 	}
 	return nil
 }
@@ -121,18 +122,20 @@ func (l *allowList) addAddresses(c *candidate, who string) {
 		if c.Name != address.String() {
 			description += ", at " + address.String()
 		}
-		switch {
+		switch g := l.grantOf(e); {
 		case !c.sources[address]:
 			l.warn("%s is left out: that pod is gone, and any other may get its address. Mesh its workload, or the next pod will be refused.", description)
-		case c.Kind == edges.KindAddress && !l.options.isOutside(address) && l.mayCall(e):
+		case g.isEmpty():
+			l.noteRefused(description)
+		case c.Kind == edges.KindAddress && !l.options.isOutside(address):
 			l.unknown = append(l.unknown, description)
 			if l.options.Audit && l.listedEarlier(e) { // so that the run which enforces can still ask about it
-				l.unmeshed = l.admit(e, description+" for now") || l.unmeshed
+				l.admit(e, g, description+" for now")
+				l.unmeshed = true
 			}
-		case l.admit(e, description):
-			admitted = append(admitted, address.String())
 		default:
-			l.note("%s is left out: %s no longer allows it.", description, policyNames(l.inForce.AllowFrom))
+			l.admit(e, g, description)
+			admitted = append(admitted, address.String())
 		}
 	}
 	if len(admitted) == 0 {
@@ -156,29 +159,42 @@ func (l *allowList) listedEarlier(e *entry) bool {
 	})
 }
 
-func (l *allowList) mayCall(e *entry) bool {
-	current := l.inForce.Allow()
-	return current == nil || slices.ContainsFunc(callerLists(current), func(list inboundpolicy.Callers) bool { return e.in(&list) })
+// grant is what the rule in force lets a caller send.
+type grant struct {
+	anything bool
+	rules    []inboundpolicy.AllowRule
 }
 
-// admit adds the caller, unless the list in force refuses it.
-func (l *allowList) admit(e *entry, who string) (admitted bool) {
+func (g grant) isEmpty() bool { return !g.anything && len(g.rules) == 0 }
+
+func (l *allowList) grantOf(e *entry) (g grant) {
 	current := l.inForce.Allow()
 	if current == nil || e.in(&current.Callers) {
-		e.addTo(&l.Callers)
-		l.note("Allows %s.", who)
-		return true
+		return grant{anything: true}
 	}
 	for _, rule := range current.Rules {
 		if len(rule.HTTP)+len(rule.GRPC) > 0 && e.in(&rule.Callers) {
-			e.addTo(&l.copyOf(&rule).Callers)
-			admitted = true
+			g.rules = append(g.rules, rule)
 		}
 	}
-	if admitted {
-		l.note("Allows %s, only the requests that it may make now. Those rules are copies, so later edits belong here too.", who)
+	return g
+}
+
+// admit takes a grant that is not empty.
+func (l *allowList) admit(e *entry, g grant, who string) {
+	if g.anything {
+		e.addTo(&l.Callers)
+		l.note("Allows %s.", who)
+		return
 	}
-	return admitted
+	for _, rule := range g.rules {
+		e.addTo(&l.copyOf(&rule).Callers)
+	}
+	l.note("Allows %s, only the requests that it may make now. Those rules are copies, so later edits belong here too.", who)
+}
+
+func (l *allowList) noteRefused(who string) {
+	l.note("%s is left out: %s no longer allows it.", who, policyNames(l.inForce.AllowFrom))
 }
 
 func (l *allowList) copyOf(rule *inboundpolicy.AllowRule) *v1alpha1.AllowRule {
@@ -196,11 +212,11 @@ func (l *allowList) isEmpty() bool { return len(l.admitted) == 0 && !l.unmeshed 
 // finish says who else gets in with the accounts, and checks that the API server will take the list.
 func (l *allowList) finish() error {
 	if len(l.unknown) > 0 {
-		doubt := "no pod or node that could be found has " + term.Some(l.unknown) + ": name an outside host's network with --outside, and --exclude a pod that is gone"
+		problem := "no pod or node that could be found has " + term.Some(l.unknown) + ": name an outside host's network with --outside, and --exclude a pod that is gone"
 		if !l.options.Audit { // to allow it might let in the address's next pod, and to leave it out might cut off an ingress
-			return errors.New(doubt)
+			return errors.New(problem)
 		}
-		l.warn("This cannot be enforced yet, since %s.", doubt)
+		l.warn("This cannot be enforced yet, since %s.", problem)
 	}
 	var sharing []string
 	for _, c := range l.admitted {
