@@ -3,7 +3,7 @@
 // The API server says which pods wait for it, and what each skips (watch.go). A pod that
 // needs its rules has a weir-init process, which the node's /proc shows (process.go) and
 // its cgroup ties to the pod (cgroup.go). The agent enters that process's network namespace
-// (netns.go), and installs the rules unless they are there.
+// (netns.go), and installs the rules unless they are there (attempt.go).
 //
 // So it keeps nothing across a restart, and treats alike a new pod, a new sandbox and a
 // rebooted node. Whatever goes wrong, weir-init goes on waiting and the pod does not start.
@@ -11,38 +11,26 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/weirmesh/weir/dataplane"
-	"github.com/weirmesh/weir/internal/mesh"
 )
 
 const (
-	// A search for waiting processes follows the last after quickSearch, until hurryFor
+	// A search for waiting processes follows the last after quickSearch, until quickFor
 	// after the last news of a pod that is starting. The kubelet's word that weir-init
 	// runs would come a second late.
 	quickSearch = 25 * time.Millisecond
-	hurryFor    = 20 * time.Second
+	quickFor    = 20 * time.Second
 	// slowSearch finds a sandbox that is made again while the API server is away.
 	slowSearch = 5 * time.Second
-	// searchRest times the length of a search passes before the next, up to maxSearchRest,
+	// pauseFactor times the length of a search passes before the next, up to maxPause,
 	// so that a node with very many processes spends a tenth of a core at most.
-	searchRest    = 9
-	maxSearchRest = 500 * time.Millisecond
-
-	// revisit is the least time between two visits to one pod.
-	revisit = time.Second
-	// maxVisits bounds the threads in pods' namespaces. A pod has one at most, and others wait for a later search.
-	maxVisits = 8
-	// A visit stops counting after longVisit, so that pods which are stuck cannot hold up the rest.
-	longVisit = 10 * time.Second
+	pauseFactor = 9
+	maxPause    = 500 * time.Millisecond
 )
 
 // Config is what [Run] needs.
@@ -60,15 +48,15 @@ type agent struct {
 	outerPods  int      // see podOf
 	degraded   []string // optional kernel modules that are missing
 
-	news   chan struct{}
-	visits chan struct{}
+	news     chan struct{}
+	attempts chan struct{}
 
 	listed, watching   atomic.Bool
 	installs, failures atomic.Uint64
 
 	mu         sync.Mutex
 	pods       map[string]*pod // by UID; only those that were injected for the agent
-	hurryUntil time.Time
+	quickUntil time.Time
 }
 
 // pod's first two fields never change, and the agent's lock guards the next two.
@@ -76,16 +64,16 @@ type pod struct {
 	name     string
 	initArgs []string
 
-	starting bool // by its status, which lags
-	visited  bool // now, or less than revisit ago
+	starting   bool // by its status, which lags
+	attempting bool // now, or less than retryAfter ago
 
-	complaint string // belongs to the visit
+	lastError string // belongs to the attempt
 }
 
 // Run serves the node until ctx ends. It fails at once if its privileges or the kernel will not do.
 func Run(ctx context.Context, config Config) (err error) {
 	defer config.Admin.Close()
-	a := &agent{Config: config, news: make(chan struct{}, 1), visits: make(chan struct{}, maxVisits), pods: map[string]*pod{}}
+	a := &agent{Config: config, news: make(chan struct{}, 1), attempts: make(chan struct{}, maxAttempts), pods: map[string]*pod{}}
 	if a.namespaces, err = openNamespaces(); err != nil {
 		return err
 	}
@@ -104,14 +92,14 @@ func Run(ctx context.Context, config Config) (err error) {
 		if err := a.search(); err != nil {
 			return err
 		}
-		a.rest(ctx, time.Since(start))
+		a.pause(ctx, time.Since(start))
 	}
 	return nil
 }
 
-func (a *agent) rest(ctx context.Context, worked time.Duration) {
-	time.Sleep(min(max(searchRest*worked, quickSearch), maxSearchRest))
-	if a.inHurry() {
+func (a *agent) pause(ctx context.Context, worked time.Duration) {
+	time.Sleep(min(max(pauseFactor*worked, quickSearch), maxPause))
+	if a.searchesQuickly() {
 		return
 	}
 	select {
@@ -121,11 +109,11 @@ func (a *agent) rest(ctx context.Context, worked time.Duration) {
 	}
 }
 
-func (a *agent) inHurry() bool {
+func (a *agent) searchesQuickly() bool {
 	starting := a.starting()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return starting > 0 && time.Now().Before(a.hurryUntil)
+	return starting > 0 && time.Now().Before(a.quickUntil)
 }
 
 // starting counts the pods whose weir-init has not succeeded.
@@ -140,8 +128,8 @@ func (a *agent) starting() (n int) {
 	return n
 }
 
-// note takes a pod's latest state.
-func (a *agent) note(object *podObject) {
+// update takes a pod's latest state.
+func (a *agent) update(object *podObject) {
 	args, ours := object.agentArgs()
 	if !ours {
 		return
@@ -155,7 +143,7 @@ func (a *agent) note(object *podObject) {
 	}
 	p.starting = !object.initSucceeded()
 	if p.starting {
-		a.hurryUntil = time.Now().Add(hurryFor)
+		a.quickUntil = time.Now().Add(quickFor)
 		select {
 		case a.news <- struct{}{}:
 		default:
@@ -163,7 +151,7 @@ func (a *agent) note(object *podObject) {
 	}
 }
 
-// search starts a visit to each pod that has a waiting process.
+// search starts an attempt for each pod that has a waiting process.
 func (a *agent) search() error {
 	return eachWaiter(func(w waiter) {
 		uid := podOf(w.cgroups, a.outerPods)
@@ -173,7 +161,7 @@ func (a *agent) search() error {
 			return
 		}
 		network, err := w.network()
-		go a.visit(p, func() error {
+		go a.attempt(p, func() error {
 			if err != nil {
 				return err
 			}
@@ -181,70 +169,4 @@ func (a *agent) search() error {
 			return a.install(p, network)
 		})
 	})
-}
-
-// claim returns nil unless the pod is one of ours and may be visited now.
-func (a *agent) claim(uid string) *pod {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	p := a.pods[uid]
-	if p == nil || p.visited {
-		return nil
-	}
-	select {
-	case a.visits <- struct{}{}:
-		p.visited = true
-		return p
-	default:
-		return nil
-	}
-}
-
-func (a *agent) install(p *pod, network *os.File) error {
-	skips, err := mesh.ParseSkips(p.initArgs)
-	if err != nil {
-		return fmt.Errorf("%w; the agent may be older than the controller", err)
-	}
-	return a.namespaces.inPod(network, func() error {
-		// To install again would empty the sets, which hold the state of open connections.
-		switch installed, err := dataplane.RedirectInstalled(); {
-		case err != nil:
-			return err
-		case installed:
-			a.Log.Debug("A waiting pod has its rules already", "pod", p.name)
-			return nil
-		}
-		rules := dataplane.Redirect{SkipOutboundPorts: skips.OutboundPorts, SkipOutboundCIDRs: skips.OutboundCIDRs, SkipInboundPorts: skips.InboundPorts}
-		if err := rules.Install(); err != nil {
-			return err
-		}
-		a.installs.Add(1)
-		a.Log.Info("Installed a pod's rules", "pod", p.name)
-		return nil
-	})
-}
-
-// visit does the work on a pod that has been claimed. An error is logged once, however often it recurs.
-func (a *agent) visit(p *pod, work func() error) {
-	makeRoom := sync.OnceFunc(func() { <-a.visits })
-	stuck := time.AfterFunc(longVisit, func() {
-		a.Log.Error("A pod waits, as the kernel does not answer about its rules", "pod", p.name)
-		makeRoom()
-	})
-	err := work()
-	stuck.Stop()
-	makeRoom()
-	complaint := ""
-	if err != nil && !errors.Is(err, errGone) {
-		a.failures.Add(1)
-		complaint = fmt.Sprintf("%.500s", err) // it may quote the pod's arguments
-	}
-	if complaint != "" && complaint != p.complaint {
-		a.Log.Error("A pod waits, as its rules cannot be installed", "pod", p.name, "error", complaint)
-	}
-	p.complaint = complaint
-	time.Sleep(revisit)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	p.visited = false
 }

@@ -20,7 +20,7 @@ const (
 	dialTimeout = 5 * time.Second
 	// A connection that has been silent for pingAfter is tested, so a lost API server is left in twice that.
 	pingAfter    = 10 * time.Second
-	maxComplaint = 1 << 10
+	maxErrorText = 1 << 10
 )
 
 // API is how to reach the API server. The Kubernetes libraries would double the agent's memory.
@@ -71,7 +71,7 @@ func (api API) getPods(ctx context.Context, query url.Values) (io.ReadCloser, er
 	}
 	if reply.StatusCode != http.StatusOK {
 		defer reply.Body.Close()
-		text, _ := io.ReadAll(io.LimitReader(reply.Body, maxComplaint)) // a part will do
+		text, _ := io.ReadAll(io.LimitReader(reply.Body, maxErrorText)) // a part will do
 		return nil, fmt.Errorf("the API server answered %d: %s", reply.StatusCode, text)
 	}
 	return reply.Body, nil

@@ -63,7 +63,7 @@ func (a *agent) listPods(ctx context.Context) (version string, _ error) {
 	listed := map[string]bool{}
 	version, err = readList(json.NewDecoder(body), func(object *podObject) {
 		listed[object.Metadata.UID] = true
-		a.note(object)
+		a.update(object)
 	})
 	if err != nil {
 		return "", fmt.Errorf("read the list of pods: %w", err)
@@ -100,7 +100,7 @@ func (a *agent) watchPods(ctx context.Context, version string) error {
 		case err != nil:
 			return err
 		case event.Type == "ERROR":
-			return fmt.Errorf("the API server ended the watch: %.*s", maxComplaint, event.Object)
+			return fmt.Errorf("the API server ended the watch: %.*s", maxErrorText, event.Object)
 		}
 		if err := json.Unmarshal(event.Object, &object); err != nil {
 			return err
@@ -108,7 +108,7 @@ func (a *agent) watchPods(ctx context.Context, version string) error {
 		if event.Type == "DELETED" {
 			a.forget(func(uid string) bool { return uid == object.Metadata.UID })
 		} else {
-			a.note(&object)
+			a.update(&object)
 		}
 	}
 }
