@@ -15,8 +15,8 @@ import (
 type Difference struct {
 	// Setting is a flag, a variable or a field, such as "--log-level" or "limits.memory".
 	Setting, Has, Wants string
-	// Admissible says that admission plugins often do this: a LimitRange adds a limit, or images are always pulled.
-	Admissible bool
+	// TypicalOfAdmission says that admission plugins often do this: a LimitRange adds a limit, or images are always pulled.
+	TypicalOfAdmission bool
 }
 
 // Drift compares a pod's sidecar with the one that it would get now. It is for a pod that
@@ -31,7 +31,7 @@ func Drift(pod *corev1.Pod, config Config) ([]Difference, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.refit(Bare(pod), first.Resources); err != nil {
+	if err := s.refit(WithoutSidecar(pod), first.Resources); err != nil {
 		return nil, err
 	}
 	has, wants := settingsOf(first, proxy), settingsOf(new(s.initContainer()), new(s.proxyContainer(nil)))
@@ -48,7 +48,7 @@ func Drift(pod *corev1.Pod, config Config) ([]Difference, error) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		d := Difference{Setting: name, Has: has[name], Wants: wants[name]}
 		sizes := strings.HasPrefix(name, "requests.") || strings.HasPrefix(name, "limits.")
-		d.Admissible = sizes && d.Wants == "" || name == "imagePullPolicy" && (d.Wants == "" || d.Has == string(corev1.PullAlways))
+		d.TypicalOfAdmission = sizes && d.Wants == "" || name == "imagePullPolicy" && (d.Wants == "" || d.Has == string(corev1.PullAlways))
 		// A share of the pod's own resources follows a resize, which has begun a new generation.
 		if resized := sizes && pod.Spec.Resources != nil && pod.Generation > 1; d.Has != d.Wants && !resized {
 			differences = append(differences, d)
@@ -63,8 +63,8 @@ func (d Difference) Persists(admitted *corev1.Pod) bool {
 	return first != nil && settingsOf(first, proxy)[d.Setting] == d.Has
 }
 
-// Bare returns a copy of a pod without the sidecar's containers and volume.
-func Bare(pod *corev1.Pod) *corev1.Pod {
+// WithoutSidecar returns a copy of a pod without the sidecar's containers and volume.
+func WithoutSidecar(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	pod.Spec.InitContainers = slices.DeleteFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
 		return c.Name == mesh.InitContainer || c.Name == mesh.ProxyContainer

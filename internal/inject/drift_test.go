@@ -27,7 +27,7 @@ func drift(t *testing.T, manifest string, change func(*corev1.Pod, *Config)) str
 	must(t, err)
 	var all []string
 	for _, d := range differences {
-		all = append(all, fmt.Sprintf("%s %s>%s%s", d.Setting, d.Has, d.Wants, map[bool]string{true: "?"}[d.Admissible]))
+		all = append(all, fmt.Sprintf("%s %s>%s%s", d.Setting, d.Has, d.Wants, map[bool]string{true: "?"}[d.TypicalOfAdmission]))
 	}
 	return strings.Join(all, ", ")
 }

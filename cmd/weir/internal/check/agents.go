@@ -1,12 +1,10 @@
 package check
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,100 +13,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
-	"github.com/weirmesh/weir/internal/inject"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
-const (
-	agentSelector = "app.kubernetes.io/name=weir,app.kubernetes.io/component=agent"
-	// longWait is well above what a working agent takes, and the usual error of a clock.
-	longWait = 10 * time.Second
-)
-
-// redirect checks whatever installs pods' rules.
-func (c *checker) redirect(ctx context.Context) {
-	settings, err := c.Settings(ctx)
-	if err != nil {
-		return // the checks of workloads report it
-	}
-	first := len(c.results)
-	switch settings.RedirectMode {
-	case inject.NodeAgent:
-		c.agents(ctx)
-	case inject.InitContainer:
-		c.prerequisites(ctx, Warning, settings.RedirectMode)
-	default: // release 0.1, whose upgrade brings the agent
-		c.prerequisites(ctx, Warning, inject.NodeAgent)
-	}
-	// Whoever checks one namespace need have no right to look at nodes.
-	if c.namespace != "" {
-		c.results = append(c.results[:first], slices.DeleteFunc(c.results[first:], func(r Result) bool { return apierrors.IsForbidden(r.Err) })...)
-	}
-	c.redirectedPods(ctx, settings.RedirectMode)
-}
-
-// redirectedPods checks that no injected pod is left without its rules.
-func (c *checker) redirectedPods(ctx context.Context, mode inject.RedirectMode) {
-	pods, err := cluster.List[corev1.Pod](ctx, c.Client, cluster.Pods, c.namespace, inject.InjectedLabel+"=true")
-	var ofAgent, selfInstalling workloads
-	for _, pod := range pods {
-		switch {
-		case pod.DeletionTimestamp != nil, pod.Status.Reason != "": // stopped from outside, as by an eviction
-		case !needsAgent(&pod): // a Job's pod ends with its weir-init, and still tells of its node
-			selfInstalling.pods = append(selfInstalling.pods, pod)
-		case !cluster.Finished(&pod):
-			ofAgent.pods = append(ofAgent.pods, pod)
-		}
-	}
-	each := func(w workloads, describe func(*corev1.Pod) string) finder {
-		return func(context.Context) ([]string, error) { return w.each(describe), err }
-	}
-	if mode == inject.NodeAgent {
-		c.run(ctx, "No pod waits for its redirect rules", Failed, each(ofAgent, longWaiting),
-			"Mend that node's agent, or see its log. For a pod in a sandboxed runtime, see docs/reference/platforms.md#sandboxed-runtimes.")
-	} else {
-		c.run(ctx, "No pod depends on a node agent", Failed, each(ofAgent, func(*corev1.Pod) string { return "was injected in the mode NodeAgent" }),
-			"With no agent, it cannot start, nor start again after a reboot. Set the chart's agent.keep until it is replaced. "+
-				"A rollout replaces neither a Job's pod nor a StatefulSet's that waits: delete those.")
-	}
-	c.run(ctx, "No pod has failed to install its own rules", Failed, each(selfInstalling, failedInstall),
-		"See docs/reference/platforms.md#kernel-modules for what the node's kernel needs.")
-}
-
-// failedInstall passes on the last words of a weir-init of the mode InitContainer, which name what its kernel lacks.
-func failedInstall(pod *corev1.Pod) string {
-	for _, status := range pod.Status.InitContainerStatuses {
-		end := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
-		if status.Name == mesh.InitContainer && end != nil && end.ExitCode != 0 {
-			return fmt.Sprintf("on node %s: %s", pod.Spec.NodeName, lastLine(end.Message))
-		}
-	}
-	return ""
-}
-
-func needsAgent(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == mesh.InitContainer && mesh.NeedsAgent(c.Args) })
-}
-
-func lastLine(log string) string {
-	log = strings.TrimSpace(log)
-	return log[strings.LastIndexByte(log, '\n')+1:]
-}
-
-func longWaiting(pod *corev1.Pod) string {
-	for _, status := range pod.Status.InitContainerStatuses {
-		running := status.State.Running
-		if status.Name != mesh.InitContainer || running == nil || time.Since(running.StartedAt.Time) < longWait {
-			continue
-		}
-		text := fmt.Sprintf("has waited %s on node %s", time.Since(running.StartedAt.Time).Round(time.Second), pod.Spec.NodeName)
-		if class := pod.Spec.RuntimeClassName; class != nil {
-			text += ", with the runtime class " + *class
-		}
-		return text
-	}
-	return ""
-}
+const agentSelector = "app.kubernetes.io/name=weir,app.kubernetes.io/component=agent"
 
 // agentSurvey is what one look at the nodes finds besides agents that do not work.
 type agentSurvey struct {
@@ -125,14 +33,11 @@ func (c *checker) agents(ctx context.Context) {
 	if status == Unknown {
 		return
 	}
-	found := func(problems []string) finder {
-		return func(context.Context) ([]string, error) { return problems, nil }
-	}
-	c.run(ctx, "No Linux node is left without an agent", Warning, found(s.excluded),
+	c.run(ctx, "No Linux node is left without an agent", Warning, found(s.excluded, nil),
 		"Keep meshed pods off such a node, or change the chart's agent.nodeSelector and agent.tolerations.")
-	c.run(ctx, "No ready agent lacks a kernel module", Warning, found(s.degraded),
+	c.run(ctx, "No ready agent lacks a kernel module", Warning, found(s.degraded, nil),
 		"The rules work, but tell an application less: see docs/reference/platforms.md#kernel-modules. Install the modules, and delete that node's agent pod.")
-	c.run(ctx, "Each ready agent is of the installed release", Warning, found(s.outdated),
+	c.run(ctx, "Each ready agent is of the installed release", Warning, found(s.outdated, nil),
 		"Nodes that are down hold up the DaemonSet's rollout. Raise the chart's agent.maxUnavailable above their number.")
 }
 
@@ -179,8 +84,8 @@ func (s *agentSurvey) survey(ctx context.Context) (problems []string, _ error) {
 	if absent {
 		problems = append(s.refusal(ctx, set), problems...)
 	}
-	unwell, err := s.ask(ctx, ready)
-	return append(problems, unwell...), err
+	unhealthy, err := s.scrapeAgents(ctx, ready)
+	return append(problems, unhealthy...), err
 }
 
 func imageOf(agent *corev1.PodSpec) string {
@@ -222,7 +127,7 @@ func exclusion(node *corev1.Node, agent *corev1.PodSpec) string {
 	return ""
 }
 
-// whyUnready passes on the last words of an agent that has exited, which name what its kernel lacks.
+// whyUnready quotes the termination message of an agent that has exited, which names what its kernel lacks.
 func whyUnready(agent *corev1.Pod) string {
 	if i := slices.IndexFunc(agent.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == mesh.Agent }); i >= 0 {
 		status := agent.Status.ContainerStatuses[i]
@@ -259,8 +164,8 @@ func (s *agentSurvey) refusal(ctx context.Context, set *appsv1.DaemonSet) []stri
 	return []string{"the DaemonSet's pod was refused: " + latest.Message}
 }
 
-// ask reads what only a running agent knows.
-func (s *agentSurvey) ask(ctx context.Context, agents []corev1.Pod) (problems []string, unknown error) {
+// scrapeAgents reads what only a running agent knows.
+func (s *agentSurvey) scrapeAgents(ctx context.Context, agents []corev1.Pod) (problems []string, unknown error) {
 	metrics := make([]cluster.Metrics, len(agents))
 	errs := s.Scrape(ctx, agents, func(i int, m cluster.Metrics) { metrics[i] = m })
 	for i, err := range errs {
@@ -270,13 +175,13 @@ func (s *agentSurvey) ask(ctx context.Context, agents []corev1.Pod) (problems []
 		case err != nil:
 			problems = append(problems, fmt.Sprintf("%s cannot be reached: %v", agentName(agent), err))
 		default:
-			problems = append(problems, s.hear(agent, metrics[i])...)
+			problems = append(problems, s.readMetrics(agent, metrics[i])...)
 		}
 	}
 	return problems, unknown
 }
 
-func (s *agentSurvey) hear(agent *corev1.Pod, metrics cluster.Metrics) (problems []string) {
+func (s *agentSurvey) readMetrics(agent *corev1.Pod, metrics cluster.Metrics) (problems []string) {
 	for _, series := range metrics["weir_agent_kernel_module_missing"].GetMetric() {
 		for _, module := range series.GetLabel() {
 			s.degraded = append(s.degraded, fmt.Sprintf("node %s lacks %s", agent.Spec.NodeName, module.GetValue()))

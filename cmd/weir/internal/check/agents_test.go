@@ -20,7 +20,7 @@ func TestAgentsMetricsNameItsNodeAndWhatItLacks(t *testing.T) {
 	} {
 		metrics, err := cluster.ParseMetrics(types + text)
 		var s agentSurvey
-		problems := s.hear(agent, metrics)
+		problems := s.readMetrics(agent, metrics)
 		if got := fmt.Sprint(problems, s.served, s.degraded); err != nil || got != want {
 			t.Errorf("%q gives %s and error %v, want %s", text, got, err, want)
 		}

@@ -29,12 +29,12 @@ func (c *checker) capabilities(ctx context.Context, w *workloads, policies *rule
 		return
 	}
 	c.run(ctx, "Sidecars can enforce their pods' rules", Failed, func(ctx context.Context) ([]string, error) {
-		found := make([][]string, len(pods))
+		problems := make([][]string, len(pods))
 		errs := w.Scrape(ctx, pods, func(i int, m cluster.Metrics) {
 			for _, sentence := range rules.Refusals(ports[i], m) {
-				found[i] = append(found[i], cluster.Name(&pods[i])+", "+sentence)
+				problems[i] = append(problems[i], cluster.Name(&pods[i])+", "+sentence)
 			}
 		})
-		return slices.Concat(found...), cmp.Or(errs...)
+		return slices.Concat(problems...), cmp.Or(errs...)
 	}, "A pod keeps its sidecar until it is replaced: "+restart)
 }

@@ -65,6 +65,11 @@ func (c *checker) run(ctx context.Context, name string, severity Status, find fi
 	return r.Status
 }
 
+// found is a finder for what is known already.
+func found(problems []string, err error) finder {
+	return func(context.Context) ([]string, error) { return problems, err }
+}
+
 func problem(format string, args ...any) ([]string, error) {
 	return []string{fmt.Sprintf(format, args...)}, nil
 }

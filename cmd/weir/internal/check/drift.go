@@ -40,27 +40,27 @@ func (w *workloads) drifted(ctx context.Context) (problems []string, _ error) {
 		seen[key] = true
 		if err != nil {
 			problems = append(problems, fmt.Sprintf("%s: a pod like %s would now be refused: %v", who, pod.Name, err))
-		} else if differences = w.curable(ctx, pod, differences); len(differences) > 0 {
+		} else if differences = w.mendedByRestart(ctx, pod, differences); len(differences) > 0 {
 			problems = append(problems, who+": "+describeDrift(differences))
 		}
 	}
 	return problems, nil
 }
 
-// curable leaves out the work of other admission plugins. The API server shows what that is, by admitting a pod like
+// mendedByRestart leaves out the work of other admission plugins. The API server shows what that is, by admitting a pod like
 // this one without storing it. If it will not, what such plugins often do is left out.
-func (w *workloads) curable(ctx context.Context, pod *corev1.Pod, differences []inject.Difference) []inject.Difference {
+func (w *workloads) mendedByRestart(ctx context.Context, pod *corev1.Pod, differences []inject.Difference) []inject.Difference {
 	if len(differences) == 0 {
 		return nil
 	}
 	trial := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "weir-check-", Labels: pod.Labels, Annotations: pod.Annotations},
-		Spec:       inject.Bare(pod).Spec,
+		Spec:       inject.WithoutSidecar(pod).Spec,
 	}
 	trial.Spec.NodeName, trial.Spec.EphemeralContainers = "", nil
 	admitted, err := cluster.DryRun(ctx, w.Client, cluster.Pods, pod.Namespace, trial)
 	if err != nil || cluster.Sidecar(admitted) == nil {
-		return slices.DeleteFunc(differences, func(d inject.Difference) bool { return d.Admissible })
+		return slices.DeleteFunc(differences, func(d inject.Difference) bool { return d.TypicalOfAdmission })
 	}
 	return slices.DeleteFunc(differences, func(d inject.Difference) bool { return d.Persists(admitted) })
 }

@@ -24,20 +24,20 @@ type statuses struct {
 func (c *checker) policies(ctx context.Context) []v1alpha1.InboundPolicy {
 	var s statuses
 	for _, p := range listPolicies[v1alpha1.ServicePolicy](ctx, c, cluster.ServicePolicies, &s) {
-		s.faults = append(s.faults, complaints(cluster.ServicePolicies, &p, p.Status.Conditions)...)
+		s.faults = append(s.faults, statusProblems(cluster.ServicePolicies, &p, p.Status.Conditions)...)
 	}
 	inbound := listPolicies[v1alpha1.InboundPolicy](ctx, c, cluster.InboundPolicies, &s)
 	for _, p := range inbound {
-		if found := complaints(cluster.InboundPolicies, &p, p.Status.Conditions); isSoundDefault(&p) {
-			s.gaps = append(s.gaps, found...)
+		if problems := statusProblems(cluster.InboundPolicies, &p, p.Status.Conditions); isSoundDefault(&p) {
+			s.gaps = append(s.gaps, problems...)
 		} else {
-			s.faults = append(s.faults, found...)
+			s.faults = append(s.faults, problems...)
 		}
 	}
-	c.run(ctx, "Policies are in force", Failed, func(context.Context) ([]string, error) { return s.faults, s.unknown },
+	c.run(ctx, "Policies are in force", Failed, found(s.faults, s.unknown),
 		"Correct or delete each. If a kind is missing, run helm upgrade.")
 	if s.unknown == nil {
-		c.run(ctx, "Namespace-wide policies find their pods and ports", Warning, func(context.Context) ([]string, error) { return s.gaps, nil },
+		c.run(ctx, "Namespace-wide policies find their pods and ports", Warning, found(s.gaps, nil),
 			"If that is not meant, mesh the pods or correct the ports. To see a pod's rules: weir inbound -n NAMESPACE POD")
 	}
 	return inbound
@@ -52,7 +52,7 @@ func listPolicies[T any](ctx context.Context, c *checker, kind cluster.Resource,
 	return policies
 }
 
-func complaints(kind cluster.Resource, p metav1.Object, conditions []metav1.Condition) []string {
+func statusProblems(kind cluster.Resource, p metav1.Object, conditions []metav1.Condition) []string {
 	name := fmt.Sprintf("%s %s/%s", kind, p.GetNamespace(), p.GetName())
 	switch accepted := meta.FindStatusCondition(conditions, v1alpha1.ConditionAccepted); {
 	case accepted == nil:
