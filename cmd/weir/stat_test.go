@@ -34,7 +34,7 @@ func TestPodsAreComparedWithinTheirWorkloadAndNoneVanishes(t *testing.T) {
 		}
 	}
 	const want = `cart-a:80 .* 1.0ms +9s +-\n.*cart-b:80 .* 700ms SLOW +9s +-\n.*cart-c:80 .* - +- +-\n.*report-a:80 .* 5.0s +9s +-\n\nSlow: pod shop/cart-b took 700ms [^\n]*\n$`
-	if got := podsReport(m).String(); !regexp.MustCompile(want).MatchString(got) {
+	if got := newPodsReport(m).String(); !regexp.MustCompile(want).MatchString(got) {
 		t.Errorf("got\n%s", got)
 	}
 }

@@ -82,8 +82,8 @@ func rowsOf(target Target, rule *debugapi.Rule) (rows []RuleRow) {
 	return rows
 }
 
-// isYardstick is false for failures and for the sidecar's own answers, which may take no time and would make any server look slow.
-func (r *RuleRow) isYardstick() bool {
+// isComparable is false for failures and for the sidecar's own answers, which may take no time and would make any server look slow.
+func (r *RuleRow) isComparable() bool {
 	backend := r.id().Backend
 	return r.P50 != nil && r.Success != nil && *r.Success > 0.5 && backend != debugapi.None && backend != debugapi.Redirect
 }
@@ -99,7 +99,7 @@ func (r *RuleRow) compareWith(all []RuleRow) {
 		if other.id().Route == r.id().Route && other.id().Rule == r.id().Rule {
 			ofRule += other.Requests
 		}
-		if other != r && other.isYardstick() {
+		if other != r && other.isComparable() {
 			medians = append(medians, *other.P50)
 		}
 	}
