@@ -20,7 +20,7 @@ import (
 func runReflector[O client.Object, V any](ctx context.Context, source toolscache.ListerWatcherWithContext, kind O, reduce func(O) V, set func(types.NamespacedName, V)) error {
 	s := newSink(reduce, set)
 	go s.run(ctx, source, kind)
-	return s.awaitList(ctx)
+	return await(ctx, s.firstList)
 }
 
 func newSink[O client.Object, V any](reduce func(O) V, set func(types.NamespacedName, V)) *sink[O, V] {
@@ -39,9 +39,10 @@ func (s *sink[O, V]) run(ctx context.Context, source toolscache.ListerWatcherWit
 	toolscache.NewReflector(byPage, kind, s, 0).RunWithContext(ctx)
 }
 
-func (s *sink[O, V]) awaitList(ctx context.Context) error {
+// await waits until done is closed.
+func await(ctx context.Context, done <-chan struct{}) error {
 	select {
-	case <-s.firstList:
+	case <-done:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -2,9 +2,6 @@ package watcher
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,8 +24,6 @@ import (
 	"github.com/weirmesh/weir/controlplane/internal/routes"
 )
 
-var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-
 // watchRoutes follows the routes of one kind whenever the cluster has their CRD. It
 // returns once they are loaded, or the CRD is known to be absent. Only the CRD can say
 // that there are none: an error, even a 404, leaves the routes as they were.
@@ -38,50 +33,22 @@ func (w *Watcher) watchRoutes(ctx context.Context, kind routes.Kind) error {
 		return err
 	}
 	resource := kind.Resource()
-	var served atomic.Bool
-	changed := make(chan struct{}, 1)
-	definition := listWatch(api.Resource(definitions), fields.OneTermEqualSelector("metadata.name", resource.GroupResource().String()))
-	err = runReflector(ctx, definition, emptyObject(definitions, "CustomResourceDefinition"),
-		func(crd *unstructured.Unstructured) bool { return serves(ctx, crd, resource.Version) },
-		func(_ types.NamespacedName, now bool) {
-			if was := served.Swap(now); was != now {
-				select {
-				case changed <- struct{}{}:
-				default:
-				}
-			}
-		})
+	crd, err := watchCRD(ctx, api, resource)
 	if err != nil {
 		return err
 	}
 
 	s := newSink(func(object *unstructured.Unstructured) *routes.Route { return routes.New(kind, object) },
 		func(name types.NamespacedName, route *routes.Route) { w.setRoute(kind, name, route) })
-	follow := func(ctx context.Context, present bool) {
-		log.FromContext(ctx).Info("looked for Gateway API's CRD", "kind", kind, "served", present)
-		if present {
+	go crd.duringEachState(ctx, func(ctx context.Context, served bool) {
+		log.FromContext(ctx).Info("looked for Gateway API's CRD", "kind", kind, "served", served)
+		if served {
 			s.run(ctx, neverResumed(listWatch(api.Resource(resource), fields.Everything())), emptyObject(resource, string(kind)))
 		} else {
 			_ = s.Replace(nil, "") // which never fails
 		}
-	}
-	go func() {
-		for ctx.Err() == nil {
-			present := served.Load()
-			untilChange, stop := context.WithCancel(ctx)
-			var following sync.WaitGroup
-			following.Go(func() { follow(untilChange, present) })
-			for ctx.Err() == nil && served.Load() == present {
-				select {
-				case <-changed:
-				case <-ctx.Done():
-				}
-			}
-			stop()
-			following.Wait()
-		}
-	}()
-	return s.awaitList(ctx)
+	})
+	return await(ctx, s.firstList)
 }
 
 func emptyObject(resource schema.GroupVersionResource, kind string) *unstructured.Unstructured {
@@ -124,28 +91,6 @@ func neverResumed(from *toolscache.ListWatch) *toolscache.ListWatch {
 	}
 }
 
-// serves reports whether the API server has the objects of a CRD at a version.
-func serves(ctx context.Context, crd *unstructured.Unstructured, version string) bool {
-	has := func(want map[string]any, path ...string) bool {
-		field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, path...)
-		list, _ := field.([]any)
-		return slices.ContainsFunc(list, func(item any) bool {
-			object, _ := item.(map[string]any)
-			for key, value := range want {
-				if object[key] != value {
-					return false
-				}
-			}
-			return true
-		})
-	}
-	if !has(map[string]any{"name": version, "served": true}, "spec", "versions") {
-		log.FromContext(ctx).Error(errors.New("it does not serve "+version), "ignoring a CRD: install Gateway API 1.1 or later", "name", crd.GetName())
-		return false
-	}
-	return has(map[string]any{"type": "Established", "status": "True"}, "status", "conditions")
-}
-
 func (w *Watcher) setRoute(kind routes.Kind, name types.NamespacedName, route *routes.Route) {
 	if matters := w.catalog.SetRoute(kind, name, route); !matters {
 		return
@@ -159,12 +104,10 @@ func (w *Watcher) setRoute(kind routes.Kind, name types.NamespacedName, route *r
 
 // RouteReports is [catalog.Catalog.RouteReports], but waits until routes and Services have been loaded.
 func (w *Watcher) RouteReports(ctx context.Context, namespace string) ([]routes.Report, error) {
-	select {
-	case <-w.loaded:
-		return w.catalog.RouteReports(namespace), nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := await(ctx, w.loaded); err != nil {
+		return nil, err
 	}
+	return w.catalog.RouteReports(namespace), nil
 }
 
 // RouteChanges has a controller of [leader.Election.Complete] sync a namespace

@@ -127,12 +127,10 @@ func (w *Watcher) setService(name types.NamespacedName, next service) {
 
 // Service is [catalog.Catalog.Service], but waits until Services have been loaded.
 func (w *Watcher) Service(ctx context.Context, name types.NamespacedName) (*backends.ServiceInfo, error) {
-	select {
-	case <-w.loaded:
-		return w.catalog.Service(name), nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := await(ctx, w.loaded); err != nil {
+		return nil, err
 	}
+	return w.catalog.Service(name), nil
 }
 
 // ServiceChanges has a controller of [leader.Election.Complete] sync a namespace
@@ -157,12 +155,10 @@ func (w *Watcher) setPod(name types.NamespacedName, pod *backends.Pod) {
 
 // PodsIn returns the pods of a namespace. It waits until they have been loaded.
 func (w *Watcher) PodsIn(ctx context.Context, namespace string) ([]*backends.Pod, error) {
-	select {
-	case <-w.loaded:
-		return w.catalog.PodsIn(namespace), nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := await(ctx, w.loaded); err != nil {
+		return nil, err
 	}
+	return w.catalog.PodsIn(namespace), nil
 }
 
 // PodChanges has a controller of [leader.Election.Complete] sync a namespace, after
