@@ -2,11 +2,11 @@ package discovery
 
 import (
 	"cmp"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // lacking returns the capabilities that a rule needs and a sidecar has not stated.
@@ -42,6 +42,5 @@ func enforceable(rules *discoveryv1.Inbound, has discoveryv1.Capabilities) (_ *d
 	for port, rule := range rules.GetRules() {
 		rules.Rules[port] = fit(rule)
 	}
-	slices.Sort(lacks)
-	return rules, slices.Compact(lacks)
+	return rules, sorted.Set(lacks)
 }

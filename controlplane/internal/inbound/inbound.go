@@ -10,6 +10,7 @@ import (
 	"github.com/weirmesh/weir/endpoints"
 	discoveryv1 "github.com/weirmesh/weir/internal/discovery/v1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
+	"github.com/weirmesh/weir/internal/sorted"
 )
 
 // subject returns what policies can tell of a pod.
@@ -62,9 +63,7 @@ func accessPolicies(rule *inboundpolicy.Rule) string {
 	if rule.IdentityHeader {
 		policies = append(policies, rule.CallerIdentityFrom...)
 	}
-	names := inboundpolicy.Names(policies)
-	slices.Sort(names)
-	return strings.Join(slices.Compact(names), ",")
+	return strings.Join(sorted.Set(inboundpolicy.Names(policies)), ",")
 }
 
 func encodeList(list *inboundpolicy.List) *discoveryv1.AllowList {

@@ -41,23 +41,23 @@ func evaluate(policies []*inboundpolicy.Policy, pods []*backends.Pod) map[*inbou
 		}
 		target := subject(pod)
 		rules := inboundpolicy.Combine(target, policies, false) // the chart overrides no policy
-		for p, v := range findings {
+		for p, f := range findings {
 			if !p.Selects(pod.Labels) {
 				continue
 			}
-			v.selected = true
+			f.selected = true
 			if pod.Sidecar == nil {
-				say(&v.missing, "It selects pods with no sidecar, which nothing protects.")
+				say(&f.missing, "It selects pods with no sidecar, which nothing protects.")
 			} else {
-				v.lookForPorts(p, target)
-				v.addRules(p, rules)
+				f.lookForPorts(p, target)
+				f.addRules(p, rules)
 			}
 		}
 	}
-	for p, v := range findings {
+	for p, f := range findings {
 		for _, port := range p.Spec.Ports {
-			if !v.portsSeen[port] && len(v.portsSeen) > 0 {
-				v.sayMissing(port)
+			if !f.portsSeen[port] && len(f.portsSeen) > 0 {
+				f.sayMissing(port)
 			}
 		}
 	}
@@ -65,21 +65,21 @@ func evaluate(policies []*inboundpolicy.Policy, pods []*backends.Pod) map[*inbou
 }
 
 // lookForPorts does not expect every pod of a namespace to have a port's name.
-func (v *finding) lookForPorts(p *inboundpolicy.Policy, pod *inboundpolicy.Pod) {
+func (f *finding) lookForPorts(p *inboundpolicy.Policy, pod *inboundpolicy.Pod) {
 	for _, port := range p.Spec.Ports {
 		has := pod.Has(port)
-		v.portsSeen[port] = v.portsSeen[port] || has
+		f.portsSeen[port] = f.portsSeen[port] || has
 		if len(pod.Find(port)) == 0 && (has || !p.NamespaceWide()) {
-			v.sayMissing(port)
+			f.sayMissing(port)
 		}
 	}
 }
 
-func (v *finding) sayMissing(port intstr.IntOrString) {
-	say(&v.missing, "It selects pods with no TCP port "+port.String()+" behind their sidecar.")
+func (f *finding) sayMissing(port intstr.IntOrString) {
+	say(&f.missing, "It selects pods with no TCP port "+port.String()+" behind their sidecar.")
 }
 
-func (v *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
+func (f *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
 	holds := false
 	for port, rule := range rules {
 		if !slices.Contains(rule.Policies, p) {
@@ -90,14 +90,14 @@ func (v *finding) addRules(p *inboundpolicy.Policy, rules inboundpolicy.Rules) {
 			where = fmt.Sprint("port ", port)
 		}
 		givers := rule.Givers(p)
-		conflicts := v.addLosses(p, givers, where)
+		conflicts := f.addLosses(p, givers, where)
 		if conflicts == 0 || len(givers) > conflicts {
 			holds = true
-			say(&v.held, where)
+			say(&f.held, where)
 		}
 	}
 	if holds {
-		v.pods++
+		f.pods++
 	}
 }
 
@@ -106,15 +106,15 @@ var contradictions = map[inboundpolicy.Field]string{inboundpolicy.MTLS: "is Stri
 
 // addLosses notes the fields that p sets and does not give. To lose to a higher
 // rank is what a default is for, and a lower bound keeps p's too.
-func (v *finding) addLosses(p *inboundpolicy.Policy, givers map[inboundpolicy.Field][]*inboundpolicy.Policy, where string) (conflicts int) {
+func (f *finding) addLosses(p *inboundpolicy.Policy, givers map[inboundpolicy.Field][]*inboundpolicy.Policy, where string) (conflicts int) {
 	for field, winners := range givers {
 		switch winner := winners[0]; {
 		case slices.Contains(winners, p):
 		case contradictions[field] != "" && winner.Rank() == p.Rank():
 			conflicts++
-			say(&v.conflicts, fmt.Sprintf("The policy %s has the same rank and %s for %s of pods that it selects.", winner.Name, contradictions[field], where))
+			say(&f.conflicts, fmt.Sprintf("The policy %s has the same rank and %s for %s of pods that it selects.", winner.Name, contradictions[field], where))
 		default:
-			say(&v.overridden, fmt.Sprintf("%s gives %s", winner.Name, field))
+			say(&f.overridden, fmt.Sprintf("%s gives %s", winner.Name, field))
 		}
 	}
 	return conflicts
@@ -129,12 +129,12 @@ func say(sentences *[]string, sentence string) {
 }
 
 // record puts the finding on p in its object's status, and reports whether that changed it.
-func (v *finding) record(p *inboundpolicy.Policy, in *v1alpha1.InboundPolicy) (changed bool) {
-	changed = in.Status.Pods != v.pods || in.Status.Rank != p.Rank()
-	in.Status.Pods, in.Status.Rank = v.pods, p.Rank()
-	outcome := policy.Outcome{InForce: strings.Join(v.held, ", "), Conflicts: v.conflicts, Missing: v.missing}
-	if len(v.held) > 0 && len(v.overridden) > 0 {
-		outcome.InForce += ", except where " + strings.Join(v.overridden, " or ")
+func (f *finding) record(p *inboundpolicy.Policy, in *v1alpha1.InboundPolicy) (changed bool) {
+	changed = in.Status.Pods != f.pods || in.Status.Rank != p.Rank()
+	in.Status.Pods, in.Status.Rank = f.pods, p.Rank()
+	outcome := policy.Outcome{InForce: strings.Join(f.held, ", "), Conflicts: f.conflicts, Missing: f.missing}
+	if len(f.held) > 0 && len(f.overridden) > 0 {
+		outcome.InForce += ", except where " + strings.Join(f.overridden, " or ")
 	}
 	for _, err := range p.Unenforceable[:min(len(p.Unenforceable), maxUnenforceable)] {
 		outcome.Ignored = append(outcome.Ignored, fmt.Sprintf("The entry %.500s.", err))
@@ -142,7 +142,7 @@ func (v *finding) record(p *inboundpolicy.Policy, in *v1alpha1.InboundPolicy) (c
 	switch {
 	case p.Invalid != nil:
 		outcome.Invalid = fmt.Sprintf("The podSelector is not valid: %.1000s.", p.Invalid)
-	case !v.selected:
+	case !f.selected:
 		outcome.Missing = []string{"It selects no pod."}
 	}
 	conditionsChanged := outcome.Record(&in.Status.Conditions, in.Generation)

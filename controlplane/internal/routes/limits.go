@@ -42,8 +42,8 @@ func costOf(rules []endpoints.Rule) cost {
 	return c
 }
 
-// passes names the limit that the sum of two costs is past, or is empty.
-func (c *cost) passes(more cost) string {
+// limitExceeded names the limit that the sum of two costs is past, or is empty.
+func (c *cost) limitExceeded(more cost) string {
 	switch {
 	case c.rules+more.rules > endpoints.MaxRules:
 		return fmt.Sprintf("%d rules", endpoints.MaxRules)
@@ -67,16 +67,16 @@ func (c *cost) add(more cost) {
 	}
 }
 
-// standIn is for a route that is past a limit: one rule that answers all its requests with
+// fallback is for a route that is past a limit: one rule that answers all its requests with
 // 500. Being one, it has room wherever the route had before the edit that added rules.
-type standIn struct {
+type fallback struct {
 	rules []endpoints.Rule
 	cost  cost
 }
 
-func standInFor(rules []endpoints.Rule) standIn {
+func fallbackFor(rules []endpoints.Rule) fallback {
 	if len(rules) == 0 {
-		return standIn{}
+		return fallback{}
 	}
 	all := endpoints.Rule{Route: rules[0].Route, Name: rules[0].Name, GRPC: rules[0].GRPC}
 	for _, rule := range rules {
@@ -86,5 +86,5 @@ func standInFor(rules []endpoints.Rule) standIn {
 		all.Matches = append(all.Matches, rule.Matches...)
 	}
 	one := []endpoints.Rule{all}
-	return standIn{rules: one, cost: costOf(one)}
+	return fallback{rules: one, cost: costOf(one)}
 }

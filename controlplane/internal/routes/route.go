@@ -59,7 +59,7 @@ type Spec struct {
 	// rules are valid, and name each Service whether or not it is there.
 	rules      []endpoints.Rule
 	cost       cost
-	standIn    standIn
+	fallback   fallback
 	written    int       // how many rules the user wrote
 	invalid    []problem // one for each rule that answers 500 or is left out
 	references []reference
@@ -102,7 +102,7 @@ func New(kind Kind, from *unstructured.Unstructured) *Route {
 	for i, object := range objectsAt(from, "spec", "rules") {
 		r.addRule(i, object)
 	}
-	r.cost, r.standIn = costOf(r.rules), standInFor(r.rules)
+	r.cost, r.fallback = costOf(r.rules), fallbackFor(r.rules)
 	return r
 }
 

@@ -261,7 +261,7 @@ func TestNewerRouteIsTheOnePastALimit(t *testing.T) {
 	// An edit that passes the limit does not hand the route's requests to another.
 	expectRules(t, rulesAt(80, older, tooMany, last)[endpoints.MaxRules-3:], "z/997>web", "a/0>", "b/0>web")
 	expectStatus(t, evaluate(tooMany, older, tooMany, last), "Accepted=False/LimitExceeded "+resolved, "so this route answers 500")
-	if matches := tooMany.standIn.rules[0].Matches; len(matches) != 3 || matches[2].Path.Value != "/x" {
+	if matches := tooMany.fallback.rules[0].Matches; len(matches) != 3 || matches[2].Path.Value != "/x" {
 		t.Errorf("it answers 500 to %+v", matches)
 	}
 

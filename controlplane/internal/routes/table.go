@@ -61,15 +61,15 @@ func newTable(port uint16, routes []*Route, services Services) *Table {
 	t.onlyGRPC = firstGRPC >= 0 || !slices.ContainsFunc(routes, func(r *Route) bool { return r.Kind == HTTP })
 	var used cost
 	for _, route := range routes {
-		switch limit := used.passes(route.cost); {
+		switch limit := used.limitExceeded(route.cost); {
 		case route.Kind == HTTP && firstGRPC >= 0:
 			t.rejected[route.String()] = problemf(reasonConflicted, "Port %d has the %s, and a GRPCRoute comes before any HTTPRoute.", port, routes[firstGRPC])
 		case limit == "":
 			used.add(route.cost)
 			t.rules = append(t.rules, route.rules)
-		case used.passes(route.standIn.cost) == "":
-			used.add(route.standIn.cost)
-			t.rules = append(t.rules, route.standIn.rules)
+		case used.limitExceeded(route.fallback.cost) == "":
+			used.add(route.fallback.cost)
+			t.rules = append(t.rules, route.fallback.rules)
 			t.rejected[route.String()] = problemf(reasonLimitExceeded, "With the older routes, port %d would have more than %s, so this route answers %s.", port, limit, route.Kind.failure())
 		default:
 			t.rejected[route.String()] = problemf(reasonLimitExceeded, "With the older routes, port %d would have more than %s, so this route is left out.", port, limit)
