@@ -39,7 +39,7 @@ func (t *Table) Describe(now time.Duration, wall time.Time) *debugapi.Edges {
 		}
 	}
 	var secured, plaintext usage
-	for _, r := range []*roster[destination, destinationCounts]{&t.services, &t.addresses} {
+	for _, r := range []*lru[destination, destinationCounts]{&t.services, &t.addresses} {
 		for _, e := range r.entries {
 			all.Outbound = append(all.Outbound, c.outbound(e.key, &e.counts))
 		}

@@ -78,7 +78,7 @@ func (all *denials) add(d Denial) {
 
 // callers is the edges and the series of meshed callers, or of unmeshed ones.
 type callers struct {
-	roster[callerKey, callerCounts]
+	lru[callerKey, callerCounts]
 	seriesSet
 }
 
@@ -257,7 +257,7 @@ func (v *Visit) deny(cause fault.Cause, now time.Duration) {
 	}
 	v.table.mu.Lock()
 	defer v.table.mu.Unlock()
-	v.edge.denied = true
+	v.edge.hasDenials = true
 	v.edge.counts.denials.add(d)
 	v.series.denials.add(d)
 }

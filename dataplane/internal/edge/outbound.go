@@ -35,9 +35,9 @@ type destinationCounts struct {
 // Flow is the secured or the plaintext connections of an outbound edge.
 type Flow struct {
 	usage
-	table  *Table
-	roster *roster[destination, destinationCounts]
-	edge   *entry[destination, destinationCounts]
+	table *Table
+	lru   *lru[destination, destinationCounts]
+	edge  *entry[destination, destinationCounts]
 }
 
 // Connect counts a connection that has been established to an endpoint of a service, which has no
@@ -61,7 +61,7 @@ func (t *Table) Connect(service endpoints.ServiceID, endpoint netip.AddrPort, se
 		e.counts.notePlaintext(endpoint)
 	}
 	if f.table == nil { // or another loop may be reading it
-		f.table, f.roster, f.edge = t, r, e
+		f.table, f.lru, f.edge = t, r, e
 	}
 	f.connect(now)
 	return f
@@ -88,5 +88,5 @@ func (f *Flow) Closed(now time.Duration) {
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
 	f.disconnect(now)
-	f.roster.release(f.edge, now)
+	f.lru.release(f.edge, now)
 }

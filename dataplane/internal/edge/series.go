@@ -19,8 +19,8 @@ const (
 	MaxUnmeshedSeries = 100
 	// SeriesLife is how long a series is shown after its last connection.
 	SeriesLife = time.Hour
-	// seriesRest is how long it then keeps its counts unseen, so that a scraper finds it gone before it can start again.
-	seriesRest = 10 * time.Minute
+	// seriesRetention is how long it then keeps its counts unseen, so that a scraper finds it gone before it can start again.
+	seriesRetention = 10 * time.Minute
 )
 
 // OtherWorkload labels the callers that have no series of their own. No workload can have the name.
@@ -92,11 +92,11 @@ func (set *seriesSet) sweep(now time.Duration) {
 	var longest time.Duration
 	kept := make(map[Labels]*series) // since deletions would make the old one grow
 	for labels, s := range set.series {
-		if idle := s.idleFor(now); idle < SeriesLife+seriesRest {
+		if idle := s.idleFor(now); idle < SeriesLife+seriesRetention {
 			kept[labels], longest = s, max(longest, idle)
 		}
 	}
-	set.series, set.sweepAt = kept, now+SeriesLife+seriesRest-longest
+	set.series, set.sweepAt = kept, now+SeriesLife+seriesRetention-longest
 }
 
 // Series is a copy of the counts that have one set of labels.

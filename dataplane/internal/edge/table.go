@@ -24,7 +24,7 @@ type Table struct {
 
 	mu                  sync.Mutex
 	meshed, unmeshed    callers
-	services, addresses roster[destination, destinationCounts]
+	services, addresses lru[destination, destinationCounts]
 }
 
 // NewTable begins to watch.

@@ -85,7 +85,7 @@ func TestOpenEdgesAreNeverDropped(t *testing.T) {
 	for n := range MaxEdges {
 		s.open(unmeshed(n), 80)
 	}
-	s.now += 100 * tenure
+	s.now += 100 * protectedFor
 	late := s.open(unmeshed(MaxEdges), 80)
 	late.Count(Result{Protocol: message.HTTP1, Status: 403, Cause: fault.RequestDenied}, s.now)
 	all := s.edges()
@@ -95,7 +95,7 @@ func TestOpenEdgesAreNeverDropped(t *testing.T) {
 	}
 }
 
-func TestFloodDisplacesNeitherARegularNorADeniedCallerAndLeavesRoomForNewOnes(t *testing.T) {
+func TestFloodEvictsNeitherALongLivedNorADeniedCallerAndLeavesRoomForNewOnes(t *testing.T) {
 	for name, flood := range map[string]func(s *scene, n int){
 		"of passing pods": func(s *scene, n int) { s.call(unmeshed(n), 80) },
 		"of denied pods":  func(s *scene, n int) { s.refuse(unmeshed(n), 80) },
@@ -107,7 +107,7 @@ func TestFloodDisplacesNeitherARegularNorADeniedCallerAndLeavesRoomForNewOnes(t 
 		s := newScene()
 		s.refuse(unmeshed(1), 80)
 		s.call(unmeshed(2), 80)
-		s.now += regularAfter
+		s.now += longLivedAfter
 		s.call(unmeshed(2), 80)
 		for n := 10; n < 3000; n++ {
 			s.now += time.Second
@@ -122,10 +122,10 @@ func TestFloodDisplacesNeitherARegularNorADeniedCallerAndLeavesRoomForNewOnes(t 
 	}
 }
 
-func TestPlacePassesOnOnlyAfterItsTenure(t *testing.T) {
-	for idle, passes := range map[time.Duration]bool{tenure - 1: false, tenure: true} {
+func TestProtectedEdgeGivesWayOnlyOnceItsProtectionHasRunOut(t *testing.T) {
+	for idle, passes := range map[time.Duration]bool{protectedFor - 1: false, protectedFor: true} {
 		s := newScene()
-		for n := range places[denied] {
+		for n := range quotas[denied] {
 			s.refuse(unmeshed(n), 80)
 		}
 		s.now += idle
@@ -174,7 +174,7 @@ func TestSeriesIsSeenToBeGoneBeforeItStartsAgain(t *testing.T) {
 	expect("1", -1)
 	expect("0", 1)
 
-	s.now += seriesRest - 1
+	s.now += seriesRetention - 1
 	s.call(meshed(1000), 80)
 	s.call(meshed(1), 80)
 	expect(OtherWorkload, 2)
