@@ -32,8 +32,8 @@ func meshed(n int) Caller {
 	return Caller{Account: &endpoints.Account{Namespace: "shop", Name: "default"}, Workload: endpoints.Workload{Kind: "Job", Name: fmt.Sprint(n)}, Address: address(n)}
 }
 
-func (s *scene) open(from Caller, port uint16) *Visit {
-	v := s.Visit(from, port, s.now)
+func (s *scene) open(from Caller, port uint16) *Conn {
+	v := s.Accept(from, port, s.now)
 	v.Admit(s.now)
 	return v
 }
@@ -41,7 +41,7 @@ func (s *scene) open(from Caller, port uint16) *Visit {
 func (s *scene) call(from Caller, port uint16) { s.open(from, port).End(s.now) }
 
 func (s *scene) refuse(from Caller, port uint16) {
-	v := s.Visit(from, port, s.now)
+	v := s.Accept(from, port, s.now)
 	v.Refuse(fault.Denied, s.now)
 	v.End(s.now)
 }
@@ -238,7 +238,7 @@ func play(table *Table, rng *rand.Rand) (did sums) {
 		if n%2 == 0 {
 			service.Name = fmt.Sprint(n)
 		}
-		v, f := table.Visit(from, uint16(rng.IntN(2)), now), table.Connect(service, netip.AddrPortFrom(address(n), 80), secured, now)
+		v, f := table.Accept(from, uint16(rng.IntN(2)), now), table.Connect(service, netip.AddrPortFrom(address(n), 80), secured, now)
 		f.CountRequest()
 		did.outbound[side(secured)][0]++
 		did.outbound[side(secured)][1]++

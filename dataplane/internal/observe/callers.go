@@ -15,19 +15,19 @@ import (
 
 // beginEdge does not wait for a request's end, which may be days away. A tunnel may yet be discarded unused.
 func (*Observer) beginEdge(r *exchange.Record) {
-	if visit := r.Peer.Visit; visit != nil && r.Protocol != message.TCP {
-		visit.Heard(r.Protocol)
+	if edgeConn := r.Peer.Edge; edgeConn != nil && r.Protocol != message.TCP {
+		edgeConn.NoteProtocol(r.Protocol)
 	}
 }
 
 // countEdge counts an inbound record by its caller.
 func (*Observer) countEdge(r *exchange.Record) {
-	if visit := r.Peer.Visit; visit != nil {
+	if edgeConn := r.Peer.Edge; edgeConn != nil {
 		result := edge.Result{Protocol: r.Protocol, Status: r.CountedStatus(), Failed: r.Failed()}
 		if r.Peer.CutOff == fault.None { // which has counted as one denial, however many requests it ends
 			result.Cause = r.Fault.Cause
 		}
-		visit.Count(result, r.Began+r.Total)
+		edgeConn.Count(result, r.Began+r.Total)
 	}
 }
 

@@ -21,8 +21,8 @@ type Peer struct {
 	Account *endpoints.Account
 	// Workload is what the same certificate names, if anything.
 	Workload endpoints.Workload
-	// Visit counts an inbound caller, from when it is known who that is.
-	Visit *edge.Visit
+	// Edge counts an inbound caller, from when it is known who that is.
+	Edge *edge.Conn
 	// Caller decides which links its requests may share.
 	Caller pool.Caller
 	// OnClose is optional.

@@ -77,7 +77,7 @@ func (c *caller) authorize() {
 		c.peer.Refusal = fault.None
 	}
 	c.setGuard()
-	c.namePolicies(c.peer.Visit)
+	c.namePolicies(c.peer.Edge)
 }
 
 func (c *caller) account() endpoints.Account {
@@ -98,7 +98,7 @@ func (c *caller) review() {
 	if !c.node.Listed() { // it has closed since
 		return
 	}
-	known := c.peer.Visit != nil
+	known := c.peer.Edge != nil
 	wasAdmitted, wasAllowed, wasNamed := known && c.peer.Refusal == fault.None, c.allowGrant, c.peer.Named()
 	c.authorize()
 	// What a tunnel carries cannot be judged, so it lasts only while its caller loses nothing.

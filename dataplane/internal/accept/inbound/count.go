@@ -11,33 +11,33 @@ import (
 
 // count follows once it is known who the caller is.
 func (c *caller) count() {
-	c.peer.Visit = c.newVisit()
+	c.peer.Edge = c.newEdgeConn()
 	if c.peer.Refusal == fault.None {
 		c.admit()
 		return
 	}
-	c.peer.Visit.Refuse(c.peer.Refusal, c.worker.Loop.Now())
+	c.peer.Edge.Refuse(c.peer.Refusal, c.worker.Loop.Now())
 	c.logRefusal()
 }
 
-func (c *caller) newVisit() *edge.Visit {
+func (c *caller) newEdgeConn() *edge.Conn {
 	from := edge.Caller{Account: c.peer.Account, Workload: c.peer.Workload, Address: c.peer.Source}
-	visit := c.worker.Observer.Edges.Visit(from, c.peer.Destination.Address.Port(), c.worker.Loop.Now())
-	c.namePolicies(visit)
-	return visit
+	edgeConn := c.worker.Observer.Edges.Accept(from, c.peer.Destination.Address.Port(), c.worker.Loop.Now())
+	c.namePolicies(edgeConn)
+	return edgeConn
 }
 
-// namePolicies follows each change of the caller's rule. visit may be nil.
-func (c *caller) namePolicies(visit *edge.Visit) {
-	if visit != nil && c.rule != nil {
-		visit.AccessPolicies, visit.RatePolicies = c.rule.AccessPolicies, c.rule.ratePolicies()
+// namePolicies follows each change of the caller's rule. edgeConn may be nil.
+func (c *caller) namePolicies(edgeConn *edge.Conn) {
+	if edgeConn != nil && c.rule != nil {
+		edgeConn.AccessPolicies, edgeConn.RatePolicies = c.rule.AccessPolicies, c.rule.ratePolicies()
 	}
 }
 
 // admit follows each rule that lets the caller in, which the first need not have done.
 func (c *caller) admit() {
-	if visit := c.peer.Visit; !visit.Admitted() {
-		visit.Admit(c.worker.Loop.Now())
+	if edgeConn := c.peer.Edge; !edgeConn.Admitted() {
+		edgeConn.Admit(c.worker.Loop.Now())
 		if c.peer.Account != nil {
 			c.traffic().Counts[stats.Secured]++
 		} else {
@@ -50,18 +50,18 @@ func (c *caller) admit() {
 // audit counts an admitted caller whose whole connection the audit list would refuse.
 func (c *caller) audit() {
 	wouldRefuse, now := c.rule.Audits(c.account(), c.peer.Source) || c.auditGrant != nil && c.protocol == speaksOther, c.worker.Loop.Now()
-	c.peer.Visit.SetWouldRefuse(wouldRefuse, now)
+	c.peer.Edge.SetWouldRefuse(wouldRefuse, now)
 	if wouldRefuse && !c.audited {
 		c.audited = true
 		c.traffic().Counts[stats.Audited]++
-		c.peer.Visit.Audit(now)
+		c.peer.Edge.Audit(now)
 		c.log("Caller let in by audit mode")
 	}
 }
 
 // cutOff counts the refusal of a caller that had been let in, and whose connection is about to be broken.
 func (c *caller) cutOff(cause fault.Cause) {
-	c.peer.Visit.Refuse(cause, c.worker.Loop.Now())
+	c.peer.Edge.Refuse(cause, c.worker.Loop.Now())
 	c.peer.CutOff, c.reported = cause, true
 	c.traffic().Errors[cause]++
 }
@@ -69,7 +69,7 @@ func (c *caller) cutOff(cause fault.Cause) {
 // showCutOff follows the records of whatever the connection had open. If there were none, it gets one of its own.
 func (c *caller) showCutOff() {
 	if !c.peer.CutOffShown {
-		c.worker.Observer.Refused(c.peer, c.backend(), c.peer.Visit.Protocol(), fault.Fault{Cause: c.peer.CutOff})
+		c.worker.Observer.Refused(c.peer, c.backend(), c.peer.Edge.Protocol(), fault.Fault{Cause: c.peer.CutOff})
 	}
 }
 
@@ -82,14 +82,14 @@ func (c *caller) reportRefusal(protocol message.Protocol, f fault.Fault) {
 
 func (c *caller) closed() {
 	c.node.Remove()
-	visit := c.peer.Visit
-	if visit == nil {
+	edgeConn := c.peer.Edge
+	if edgeConn == nil {
 		return
 	}
-	visit.End(c.worker.Loop.Now())
+	edgeConn.End(c.worker.Loop.Now())
 	if c.peer.CutOff != fault.None {
 		c.worker.Loop.Post(c.showCutOff)
-	} else if cause := visit.Untold(); cause != fault.None && !c.reported { // it has left without a request
-		c.reportRefusal(visit.Protocol(), fault.Fault{Cause: cause})
+	} else if cause := edgeConn.PendingRefusal(); cause != fault.None && !c.reported { // it has left without a request
+		c.reportRefusal(edgeConn.Protocol(), fault.Fault{Cause: cause})
 	}
 }

@@ -62,7 +62,7 @@ func (c *caller) Admit(head *message.Head, now time.Duration) (refusal fault.Cau
 	}
 	if cause := c.auditGrant.auditRefusal(head); cause != fault.None {
 		c.traffic().Counts[stats.AuditedRequests]++
-		c.peer.Visit.Audit(now)
+		c.peer.Edge.Audit(now)
 		c.log("Request let in by audit mode", append(observe.RequestAttrs(head), slog.String("cause", cause.String()))...)
 	}
 	return fault.None, 0
@@ -140,7 +140,7 @@ func (c *caller) serveTunnel(accepted *accept.Caller) {
 	// A sidecar dials speculatively for a silent caller, and that must cost nothing if neither side speaks.
 	used := len(c.socket.Input()) > 0 || accepted.Tunnel != nil && accepted.Tunnel.Spoke()
 	if used {
-		c.peer.Visit.Heard(message.TCP)
+		c.peer.Edge.NoteProtocol(message.TCP)
 	}
 	if c.peer.Refusal == fault.None && used {
 		c.protocol = speaksOther

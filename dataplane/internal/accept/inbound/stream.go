@@ -33,9 +33,9 @@ func (t *trunk) Admit(purpose int) mux.Refusal {
 	// A caller that is denied gets no stream, which it could keep from others by not reading its verdict.
 	t.authorize()
 	if t.peer.Refusal == fault.Denied {
-		now, visit := t.worker.Loop.Now(), t.newVisit()
-		visit.Refuse(fault.Denied, now)
-		visit.End(now)
+		now, edgeConn := t.worker.Loop.Now(), t.newEdgeConn()
+		edgeConn.Refuse(fault.Denied, now)
+		edgeConn.End(now)
 		t.reportRefusal(spokenIn(secure.Protocol(purpose)), fault.Fault{Cause: fault.Denied})
 		t.logRefusal()
 		return mux.Denied
