@@ -35,7 +35,7 @@ func (t *Table) Describe(now time.Duration, wall time.Time) *debugapi.Edges {
 	}
 	for _, cs := range []*callers{&t.meshed, &t.unmeshed} {
 		for _, e := range cs.entries {
-			all.Inbound = append(all.Inbound, c.inbound(e, cs == &t.meshed))
+			all.Inbound = append(all.Inbound, c.inbound(e, cs.secured))
 		}
 	}
 	var secured, plaintext usage

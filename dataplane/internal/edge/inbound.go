@@ -79,6 +79,7 @@ func (all *denials) add(d Denial) {
 type callers struct {
 	lru[callerKey, callerCounts]
 	seriesSet
+	secured bool // they are the meshed ones
 }
 
 type callerEntry = entry[callerKey, callerCounts]

@@ -112,24 +112,24 @@ type Series struct {
 func (t *Table) Series(now time.Duration) []Series {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.unmeshed.appendSeries(t.meshed.appendSeries(nil, true, now), false, now)
+	return t.unmeshed.appendSeries(t.meshed.appendSeries(nil, now), now)
 }
 
-func (set *seriesSet) appendSeries(all []Series, secured bool, now time.Duration) []Series {
-	all = slices.Grow(all, len(set.series))
+func (cs *callers) appendSeries(all []Series, now time.Duration) []Series {
+	all = slices.Grow(all, len(cs.series))
 	add := func(labels Labels, s *series) {
 		if s == nil || s.idleFor(now) >= SeriesLife {
 			return
 		}
-		shown := Series{Labels: labels, Secured: secured, Connections: s.connections, Denials: slices.Clone(s.denials)}
+		shown := Series{Labels: labels, Secured: cs.secured, Connections: s.connections, Denials: slices.Clone(s.denials)}
 		for class := range s.requests {
 			shown.Requests[class] = s.requests[class].Load()
 		}
 		all = append(all, shown)
 	}
-	for labels, s := range set.series {
+	for labels, s := range cs.series {
 		add(labels, s)
 	}
-	add(Labels{Workload: OtherWorkload}, set.other)
+	add(Labels{Workload: OtherWorkload}, cs.other)
 	return all
 }

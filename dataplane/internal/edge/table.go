@@ -31,6 +31,7 @@ type Table struct {
 func NewTable(now time.Duration) *Table {
 	t := &Table{started: now}
 	t.meshed.maxSeries, t.unmeshed.maxSeries = MaxMeshedSeries, MaxUnmeshedSeries
+	t.meshed.secured = true
 	return t
 }
 
