@@ -14,11 +14,7 @@ var routeLabels = slices.Concat(trafficLabels, []string{"route", "rule", "backen
 var routeMetrics = []metric[stats.Requests]{
 	{
 		family{counter, "weir_route_requests_total", "status_class", "Finished requests, by rule and backend."},
-		func(to *lines, r *stats.Requests) {
-			for i, class := range stats.StatusClasses {
-				to.labelled(class, float64(r.ByClass[i]))
-			}
-		},
+		func(to *lines, r *stats.Requests) { to.byClass(&r.ByClass) },
 	},
 	{
 		family{histogram, "weir_route_request_duration_seconds", "", "Time until the reply's headers, by rule and backend."},

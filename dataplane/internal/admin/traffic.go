@@ -32,11 +32,7 @@ type traffic struct {
 // trafficMetrics are made from a snapshot at each scrape, so a service's series go when it does.
 var trafficMetrics = []metric[traffic]{
 	ofServices.metric(family{counter, "weir_requests_total", "status_class", "Finished requests, by status: 1xx to 5xx, or none without a reply."},
-		func(to *lines, s *proxy.BackendSnapshot) {
-			for i, class := range stats.StatusClasses {
-				to.labelled(class, float64(s.Stats.Requests[i]))
-			}
-		}),
+		func(to *lines, s *proxy.BackendSnapshot) { to.byClass(&s.Stats.Requests) }),
 	ofServices.metric(family{counter, "weir_grpc_calls_total", "grpc_status", "Finished gRPC calls, by status."},
 		func(to *lines, s *proxy.BackendSnapshot) {
 			for status := range grpc.Statuses {
@@ -114,6 +110,12 @@ func (s scope) metric(f family, write func(*lines, *proxy.BackendSnapshot)) metr
 
 func (s scope) count(which stats.Counter, name, help string) metric[traffic] {
 	return s.metric(family{counter, name, "", help}, func(to *lines, b *proxy.BackendSnapshot) { to.value(float64(b.Stats.Counts[which])) })
+}
+
+func (l *lines) byClass(requests *stats.ByClass) {
+	for i, class := range stats.StatusClasses {
+		l.labelled(class, float64(requests[i]))
+	}
 }
 
 func (l *lines) connections(dialing, busy, draining, idle int) {

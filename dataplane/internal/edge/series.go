@@ -103,7 +103,7 @@ func (set *seriesSet) sweep(now time.Duration) {
 type Series struct {
 	Labels
 	Secured     bool
-	Requests    [len(stats.StatusClasses)]uint64
+	Requests    stats.ByClass
 	Connections uint64
 	Denials     []Denial
 }

@@ -62,7 +62,7 @@ func (o *Observer) Begin(r *exchange.Record, head *message.Head) {
 func (o *Observer) Ended(r *exchange.Record) {
 	if r.Protocol != message.TCP {
 		traffic := o.Traffic(r.Backend)
-		traffic.CountRequest(r.CountedStatus())
+		traffic.Requests.Count(r.CountedStatus())
 		traffic.Latency.Observe(r.Latency)
 		o.countRoute(r)
 	}
@@ -88,7 +88,7 @@ func (o *Observer) Failed(r *exchange.Record) {
 func (o *Observer) Rejected(peer *route.Peer, b *route.Backend, protocol message.Protocol, f fault.Fault) {
 	r := refusal(peer, b, protocol, f)
 	r.Status = f.Cause.Status()
-	o.Traffic(b).CountRequest(r.Status)
+	o.Traffic(b).Requests.Count(r.Status)
 	o.countEdge(&r)
 	o.publish(&r)
 	o.Error(b, "Request refused", f)

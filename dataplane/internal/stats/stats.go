@@ -34,24 +34,27 @@ const (
 	Counters             // the number of counters
 )
 
-// StatusClasses label [Traffic.Requests]. "none" is a request whose caller got no reply.
+// StatusClasses label a [ByClass]. "none" is a request whose caller got no reply.
 var StatusClasses = [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx"}
+
+// ClassOf is the index in [StatusClasses] of the status that a caller got, or of zero.
+func ClassOf(status int) int { return min(status/100, len(StatusClasses)-1) }
+
+// ByClass counts requests by the class of their status.
+type ByClass [len(StatusClasses)]uint64
+
+// Count takes the status that a request's caller got, or zero.
+func (c *ByClass) Count(status int) { c[ClassOf(status)]++ }
 
 // Traffic is one loop's counts for one service.
 type Traffic struct {
 	Counts    [Counters]uint64
-	Requests  [len(StatusClasses)]uint64
+	Requests  ByClass
 	GRPC      [grpc.Statuses]uint64 // calls, by the status that their caller got
 	Errors    [fault.Count]uint64
 	Latency   Histogram // from the request's head to the reply's
 	QueueWait Histogram // of requests that had to wait
 }
-
-// CountRequest counts a request by the status that its caller got, or zero.
-func (s *Traffic) CountRequest(status int) { s.Requests[ClassOf(status)]++ }
-
-// ClassOf is the index in [StatusClasses] of the status that a caller got, or of zero.
-func ClassOf(status int) int { return min(status/100, len(StatusClasses)-1) }
 
 // Add adds another loop's counts.
 func (s *Traffic) Add(other *Traffic) {
@@ -71,13 +74,13 @@ func addAll(to, from []uint64) {
 
 // Requests is one loop's counts for a part of a service's requests.
 type Requests struct {
-	ByClass [len(StatusClasses)]uint64
+	ByClass ByClass
 	Latency Histogram
 }
 
-// Count takes a status as [Traffic.CountRequest] does.
+// Count takes a status as [ByClass.Count] does.
 func (r *Requests) Count(status int, latency time.Duration) {
-	r.ByClass[ClassOf(status)]++
+	r.ByClass.Count(status)
 	r.Latency.Observe(latency)
 }
 

@@ -8,7 +8,7 @@ import (
 func TestRequestsAreCountedByStatusClass(t *testing.T) {
 	for status, want := range map[int]string{0: "none", 101: "1xx", 200: "2xx", 299: "2xx", 304: "3xx", 431: "4xx", 503: "5xx", 999: "5xx"} {
 		var s Traffic
-		s.CountRequest(status)
+		s.Requests.Count(status)
 		for i, class := range StatusClasses {
 			if (s.Requests[i] == 1) != (class == want) {
 				t.Errorf("status %d: %d in %s, want it in %s", status, s.Requests[i], class, want)
