@@ -26,7 +26,10 @@ const (
 	loopTimeout = 5 * time.Second
 )
 
-const plainText = "text/plain; charset=utf-8"
+const (
+	plainText = "text/plain; charset=utf-8"
+	loopStuck = "an event loop is stuck"
+)
 
 // Server is the admin server of one proxy.
 type Server struct {
@@ -53,7 +56,7 @@ func New(p *proxy.Proxy, log *slog.Logger) *Server {
 func (s *Server) handle(c *fasthttp.RequestCtx) {
 	switch string(c.Path()) {
 	case "/live":
-		answer(c, s.loopsTurn(), "live\n", "an event loop is stuck")
+		answer(c, s.loopsTurn(), "live\n", loopStuck)
 	case "/ready":
 		answer(c, s.Ready.Load(), "ready\n", "not ready")
 	case "/serving":

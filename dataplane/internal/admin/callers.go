@@ -1,16 +1,12 @@
 package admin
 
 import (
-	"context"
-	"encoding/json"
-	"net/http"
 	"slices"
 	"strconv"
 
 	"github.com/weirmesh/weir/dataplane/internal/edge"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
-	"github.com/weirmesh/weir/internal/version"
 )
 
 // callerLabels have no caller_workload for a certificate from a controller of release 0.1.
@@ -67,17 +63,4 @@ func workloadSection(account endpoints.Account, workload endpoints.Workload) gri
 		return grid[struct{}]{}
 	}
 	return grid[struct{}]{workloadMetrics, []subject[struct{}]{{labels: labelText(workloadLabels, account.Name, workload.Name, workload.Kind)}}}
-}
-
-func (s *Server) serveEdges(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
-	defer cancel()
-	edges, err := s.proxy.Edges(ctx)
-	if err != nil {
-		http.Error(w, "an event loop is stuck", http.StatusServiceUnavailable)
-		return
-	}
-	edges.Version = version.String()
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(edges) // the client has left
 }

@@ -24,8 +24,8 @@ const maxDebugClients = 32
 // They have no authentication, so the listener must be on loopback.
 func (s *Server) ServeDebug(ln net.Listener) error {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+debugapi.ServicesPath, s.serveServices)
-	routes.HandleFunc("GET "+debugapi.EdgesPath, s.serveEdges)
+	routes.HandleFunc("GET "+debugapi.ServicesPath, serveJSON(s.state))
+	routes.HandleFunc("GET "+debugapi.EdgesPath, serveJSON(s.edges))
 	routes.HandleFunc("GET "+debugapi.TapPath, s.serveTap)
 	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
 	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
@@ -77,18 +77,38 @@ func serveHeapProfile(w http.ResponseWriter, r *http.Request) {
 	pprof.Index(w, r)
 }
 
-func (s *Server) serveServices(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
-	defer cancel()
+// serveJSON answers with what describe has asked of the loops, which fails only if one does not answer in time.
+func serveJSON[T any](describe func(context.Context) (*T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
+		defer cancel()
+		answer, err := describe(ctx)
+		if err != nil {
+			http.Error(w, loopStuck, http.StatusServiceUnavailable)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(answer) // the client has left
+	}
+}
+
+func (s *Server) state(ctx context.Context) (*debugapi.State, error) {
 	services, err := s.proxy.Describe(ctx)
-	var ports []debugapi.Port
-	if err == nil {
-		ports, err = s.proxy.DescribePorts(ctx)
-	}
 	if err != nil {
-		http.Error(w, "an event loop is stuck", http.StatusServiceUnavailable)
-		return
+		return nil, err
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(debugapi.State{Version: version.String(), Services: services, Measures: true, Ports: ports}) // the client has left
+	ports, err := s.proxy.DescribePorts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &debugapi.State{Version: version.String(), Services: services, Measures: true, Ports: ports}, nil
+}
+
+func (s *Server) edges(ctx context.Context) (*debugapi.Edges, error) {
+	edges, err := s.proxy.Edges(ctx)
+	if err != nil {
+		return nil, err
+	}
+	edges.Version = version.String()
+	return edges, nil
 }
