@@ -41,14 +41,14 @@ func (f frame) encode(to *[headerSize]byte) {
 // parser splits a trunk's input into frames. It passes data on in whatever pieces that
 // comes, so it keeps nothing but a part of a header.
 type parser struct {
-	header [headerSize]byte
-	filled int // of the header
-	owed   int // of the last frame's data
+	header    [headerSize]byte
+	filled    int // of the header
+	remaining int // of the last frame's data
 }
 
 // next takes some of a non-empty input, and returns the rest. If found, that was a frame or, in data, a piece of one.
 func (p *parser) next(input []byte) (f frame, data, rest []byte, found bool) {
-	if p.owed == 0 {
+	if p.remaining == 0 {
 		n := copy(p.header[p.filled:], input)
 		input, p.filled = input[n:], (p.filled+n)%headerSize
 		if p.filled > 0 {
@@ -60,10 +60,10 @@ func (p *parser) next(input []byte) (f frame, data, rest []byte, found bool) {
 	if f.kind != dataFrame {
 		return f, nil, input, true
 	}
-	if p.owed == 0 {
-		p.owed = f.value
+	if p.remaining == 0 {
+		p.remaining = f.value
 	}
-	n := min(p.owed, len(input))
-	p.owed -= n
+	n := min(p.remaining, len(input))
+	p.remaining -= n
 	return f, input[:n:n], input[n:], n > 0
 }

@@ -13,28 +13,28 @@ import (
 const (
 	// kernelQueue is how much the kernel may hold that it has yet to transmit.
 	kernelQueue = 32 << 10
-	// A stream writes up to freePiece at once, or fairPiece within calmInterval of any congestion.
+	// A stream writes up to freePiece at once, or fairPiece within fairInterval of any congestion.
 	freePiece    = 124 << 10 // whose records fit the largest block that buffers are reused in
 	fairPiece    = 16<<10 - headerSize
-	calmInterval = 100 * time.Millisecond
+	fairInterval = 100 * time.Millisecond
 	// smallMessage is the most that may overtake, and maxOvertaking the sum of those between two turns.
 	smallMessage  = 4 << 10
 	maxOvertaking = 32 << 10
-	// maxBacklog is how much may be queued before the peer counts as not reading. Data never takes it there, but
+	// maxQueuedOutput is how much may be queued before the peer counts as not reading. Data never takes it there, but
 	// other frames have no window. It allows several for each stream that a sidecar can have.
-	maxBacklog = 4 << 20
+	maxQueuedOutput = 4 << 20
 )
 
-// scheduler is a trunk's part in that.
+// scheduler decides which of a trunk's streams writes next.
 type scheduler struct {
 	waiting   list.List[stream] // for the trunk, and not for credit
 	turn      *stream
 	overtaken int
-	calmAt    time.Duration
+	fairUntil time.Duration
 	header    [headerSize]byte // scratch space
 }
 
-// outflow is a stream's part as a sender.
+// outflow is a stream's flow control as a sender.
 type outflow struct {
 	uncredited int32
 	peerWindow int32 // its own, or zero
@@ -44,7 +44,7 @@ type outflow struct {
 	mark   uint64
 }
 
-func (t *Trunk) backlog() int { return int(t.conn.Written() - t.conn.Sent()) }
+func (t *Trunk) queuedOutput() int { return int(t.conn.Written() - t.conn.Sent()) }
 
 // Send implements [netpoll.Transport].
 func (s *stream) Send(first, second []byte) (int, error) {
@@ -74,7 +74,7 @@ func (s *stream) Send(first, second []byte) (int, error) {
 
 // Room implements [netpoll.Transport].
 func (s *stream) Room() int {
-	if t := s.trunk; t.conn.Congested() || t.waiting.Len() > 0 || t.now() < t.calmAt {
+	if t := s.trunk; t.conn.Congested() || t.waiting.Len() > 0 || t.now() < t.fairUntil {
 		return 0
 	}
 	return min(s.sendWindow(), freePiece)
@@ -84,10 +84,10 @@ func (s *stream) Room() int {
 func (t *Trunk) allot(s *stream, size int) int {
 	congested := t.conn.Congested()
 	if congested {
-		t.calmAt = t.now() + calmInterval
+		t.fairUntil = t.now() + fairInterval
 	}
 	switch free := t.turn == s || !congested && t.waiting.Len() == 0; {
-	case free && t.now() < t.calmAt:
+	case free && t.now() < t.fairUntil:
 		return min(size, fairPiece)
 	case free:
 		return min(size, freePiece)
@@ -113,7 +113,7 @@ func (t *Trunk) serveWaiting() {
 		t.turn.events.Writable()
 		t.turn = nil
 	}
-	t.calmAt = t.now() + calmInterval
+	t.fairUntil = t.now() + fairInterval
 }
 
 func (s *stream) noteSent(n int) {
@@ -141,8 +141,8 @@ func (t *Trunk) writeControl(kind frameType, stream uint32, value int) {
 // write is a step of the trunk's own, so that a later panic in a stream's handler does not end the trunk too.
 func (t *Trunk) write(f frame, first, second []byte) {
 	t.sendHeldClose()
-	if !t.owed {
-		t.owed, t.owedSince = true, t.now()
+	if !t.unanswered {
+		t.unanswered, t.unansweredSince = true, t.now()
 	}
 	t.host.loop.Step(t.conn, func() {
 		f.encode(&t.header)

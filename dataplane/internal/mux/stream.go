@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// orphanLimit is how long after its peer's close a stream that writes nothing finds that peer
+	// closeWaitLimit is how long after its peer's close a stream that writes nothing finds that peer
 	// gone, as a socket would by its first keep-alive probe.
-	orphanLimit = 30 * time.Second
+	closeWaitLimit = 30 * time.Second
 	// backlogRead is the most that is read at once of a stream whose reader is behind. More would only wait elsewhere.
 	backlogRead = 32 << 10
 )
@@ -24,7 +24,7 @@ const (
 type stream struct {
 	trunk  *Trunk
 	events *netpoll.Events
-	node   list.Node[stream] // among those that wait to send, or else the orphans
+	node   list.Node[stream] // among those that wait to send, or else in [Trunk.closeWait]
 
 	backlog  buffer.Queue
 	inputErr error         // what follows the backlog
@@ -51,7 +51,7 @@ func (s *stream) take(f frame, data []byte) error {
 	case endingFrame:
 		s.peerEnding = true
 	case closeFrame:
-		s.becomeOrphan()
+		s.enterCloseWait()
 	case resetFrame:
 		s.fail(unix.ECONNRESET, 0)
 	case refuseFrame:
@@ -78,7 +78,7 @@ func (s *stream) takeData(data []byte) error {
 	}
 	switch {
 	case s.closed, t.ended, len(data) == 0:
-	case s.overdrawn():
+	case s.holdsTooMuch():
 		s.events.Conn().Break()
 	default:
 		s.backlog.Append(pool, data)
@@ -93,23 +93,23 @@ func (s *stream) endInput(err error) {
 	}
 }
 
-// becomeOrphan follows the peer's close. As with TCP, that is an end of input, and only a write finds out more.
-func (s *stream) becomeOrphan() {
+// enterCloseWait follows the peer's close. As with TCP, that is an end of input, and only a write finds out more.
+func (s *stream) enterCloseWait() {
 	if s.peerClosed {
 		return
 	}
 	t := s.trunk
 	s.leavePeer()
 	s.since = t.now()
-	t.orphans.PushBack(&s.node, s)
-	t.reviewBy(s.since + orphanLimit)
+	t.closeWait.PushBack(&s.node, s)
+	t.reviewBy(s.since + closeWaitLimit)
 	s.endInput(io.EOF)
 	s.events.Writable()
 }
 
-func (t *Trunk) expireOrphans() {
-	for s := t.orphans.Front(); s != nil; s = t.orphans.Front() {
-		if deadline := s.since + orphanLimit; deadline > t.now() {
+func (t *Trunk) expireCloseWait() {
+	for s := t.closeWait.Front(); s != nil; s = t.closeWait.Front() {
+		if deadline := s.since + closeWaitLimit; deadline > t.now() {
 			t.reviewBy(deadline)
 			return
 		}

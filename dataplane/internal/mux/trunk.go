@@ -24,38 +24,38 @@ var (
 
 // Trunk is a connection that carries streams.
 type Trunk struct {
-	host   *Host
-	conn   *netpoll.Conn
-	server Server // nil on the client's side
-	closed func()
-	timer  *netpoll.Timer
+	host    *Host
+	conn    *netpoll.Conn
+	server  Server // nil on the client's side
+	onClose func()
+	timer   *netpoll.Timer
 
-	parser  parser
-	streams map[uint32]*stream // until this side closes them
-	orphans list.List[stream]  // those that the peer has closed, oldest first
-	lastID  uint32
+	parser    parser
+	streams   map[uint32]*stream // until this side closes them
+	closeWait list.List[stream]  // those that only the peer has closed, as in TCP's CLOSE_WAIT, oldest first
+	lastID    uint32
 
 	lent     []byte // of the input, while borrower's handler is being called
 	borrower *stream
 
-	roundTrip time.Duration
-	reads     uint32        // counts the times that input has come
-	owedSince time.Duration // of the first write since then
-	owed      bool
-	idleNode  list.Node[Trunk]
-	idleSince time.Duration
-	retired   bool
-	reading   bool // its input is lent to streams
-	ended     bool
+	roundTrip       time.Duration
+	reads           uint32        // counts the times that input has come
+	unanswered      bool          // it has written since then
+	unansweredSince time.Duration // the first of those writes
+	idleNode        list.Node[Trunk]
+	idleSince       time.Duration
+	retired         bool
+	reading         bool // its input is lent to streams
+	ended           bool
 
 	windows
 	scheduler
-	lateClose
+	delayedClose
 }
 
 func (h *Host) newTrunk(conn *netpoll.Conn, server Server, closed func()) *Trunk {
 	t := &Trunk{
-		host: h, conn: conn, server: server, closed: closed, streams: make(map[uint32]*stream), roundTrip: conn.RoundTrip(),
+		host: h, conn: conn, server: server, onClose: closed, streams: make(map[uint32]*stream), roundTrip: conn.RoundTrip(),
 		windows: windows{base: baseWindow, peerBase: baseWindow},
 	}
 	t.timer = h.loop.NewTimerFor(conn, t.review)
@@ -108,7 +108,7 @@ func (t *Trunk) RoundTrip() time.Duration { return t.roundTrip }
 // Stalled reports that the peer's kernel has stopped acknowledging. TCP then waits longer for each
 // try, so once the network is back a new connection gets through sooner.
 func (t *Trunk) Stalled() bool {
-	return t.owed && t.now()-t.owedSince >= stalledAfter && t.conn.Retransmitting()
+	return t.unanswered && t.now()-t.unansweredSince >= stalledAfter && t.conn.Retransmitting()
 }
 
 // Ready implements [netpoll.Handler].
@@ -136,7 +136,7 @@ func (t *Trunk) read() (err error) {
 		return nil
 	}
 	t.reads++
-	t.owed, t.reading = false, true
+	t.unanswered, t.reading = false, true
 	for rest := input; len(rest) > 0 && err == nil && !t.ended; {
 		f, data, after, found := t.parser.next(rest)
 		rest = after
@@ -146,7 +146,7 @@ func (t *Trunk) read() (err error) {
 	}
 	t.reading = false
 	t.conn.Consume(len(input))
-	if err == nil && t.backlog() > maxBacklog {
+	if err == nil && t.queuedOutput() > maxQueuedOutput {
 		return errUnreadAnswers
 	}
 	return err
@@ -245,7 +245,7 @@ func (t *Trunk) reviewBy(when time.Duration) {
 }
 
 func (t *Trunk) review() {
-	t.expireOrphans()
+	t.expireCloseWait()
 	t.reclaimWindows()
 	t.closeIfIdle()
 }
@@ -268,7 +268,7 @@ func (t *Trunk) end(err error) {
 	}
 	// A credit that met a closed socket would reset it, and destroy the last streams' data.
 	t.conn.Linger(netpoll.ClosedStallLimit)
-	t.closed()
+	t.onClose()
 }
 
 // Terminate implements [netpoll.Owner].

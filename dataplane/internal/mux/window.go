@@ -24,15 +24,15 @@ const (
 	// windowShares is how many windows the memory that is left for them must hold.
 	windowShares = 64
 
-	// A window grows by windowGrowth if half of it has passed in flowing, or in as many round trips.
-	windowGrowth = 4
-	flowing      = 10 * time.Millisecond
-	// restInterval is how long a stream keeps its window without using half of it. It also
+	// A window grows by windowGrowth if half of it has passed within growthInterval, or in as many round trips.
+	windowGrowth   = 4
+	growthInterval = 10 * time.Millisecond
+	// windowIdle is how long a stream keeps its window without using half of it. It also
 	// keeps the base from following every burst upwards.
-	restInterval = time.Second
+	windowIdle = time.Second
 )
 
-// windows is a trunk's part in them.
+// windows is a trunk's flow control.
 type windows struct {
 	base, peerBase int
 	baseAt         time.Duration // when base last changed
@@ -40,7 +40,7 @@ type windows struct {
 	bulkUntil      time.Duration
 }
 
-// inflow is a stream's part as a receiver.
+// inflow is a stream's flow control as a receiver.
 type inflow struct {
 	held          int32 // received, and not yet given credit for
 	read          int32 // the part of that which has left the backlog
@@ -58,8 +58,8 @@ func (h *Host) affordable() int {
 	return (pool.Limit()/2 - pool.InUse() - h.granted) / windowShares
 }
 
-// plentiful reports that there is no need to ration windows.
-func (h *Host) plentiful() bool {
+// memoryIsAmple reports that there is no need to ration windows.
+func (h *Host) memoryIsAmple() bool {
 	pool := h.loop.Buffers()
 	return pool.InUse()+h.granted < pool.Limit()/8
 }
@@ -70,7 +70,7 @@ func (t *Trunk) reviewBase() {
 	if pool.InUse() > pool.Limit()/4*3 {
 		size = leastWindow
 	}
-	if size == t.base || size > t.base && t.now()-t.baseAt < restInterval {
+	if size == t.base || size > t.base && t.now()-t.baseAt < windowIdle {
 		return
 	}
 	t.base, t.baseAt = size, t.now()
@@ -103,16 +103,16 @@ func (s *stream) noteRead(n int, behind bool) {
 		return
 	}
 	t, size := s.trunk, int(s.window)
-	if !behind && t.now()-s.since <= max(flowing, windowGrowth*t.roundTrip) {
+	if !behind && t.now()-s.since <= max(growthInterval, windowGrowth*t.roundTrip) {
 		size = min(windowGrowth*s.receiveWindow(), max(nearWindow, int(min(t.roundTrip, maxWindow))), t.host.loop.Buffers().Limit()/16)
 	}
-	if !t.host.plentiful() {
+	if !t.host.memoryIsAmple() {
 		size = min(size, t.host.affordable())
 	}
 	if size <= t.base {
 		size = 0
 	} else {
-		t.bulkUntil = t.now() + restInterval
+		t.bulkUntil = t.now() + windowIdle
 	}
 	s.setWindow(size)
 	s.giveCredit()
@@ -134,14 +134,14 @@ func (s *stream) setWindow(size int) {
 	s.window, s.largestWindow = int32(size), max(s.largestWindow, int32(size))
 	if !s.listed {
 		s.listed, t.grown = true, append(t.grown, s)
-		t.reviewBy(t.now() + restInterval)
+		t.reviewBy(t.now() + windowIdle)
 	}
 	s.tell(windowFrame, size)
 }
 
 func (t *Trunk) reclaimWindows() {
 	t.grown = slices.DeleteFunc(t.grown, func(s *stream) bool {
-		if s.window > 0 && t.now()-s.since >= restInterval {
+		if s.window > 0 && t.now()-s.since >= windowIdle {
 			s.setWindow(0)
 			s.giveCredit()
 		}
@@ -149,13 +149,13 @@ func (t *Trunk) reclaimWindows() {
 		return !s.listed
 	})
 	if len(t.grown) > 0 && !t.ended {
-		t.reviewBy(t.now() + restInterval)
+		t.reviewBy(t.now() + windowIdle)
 	}
 }
 
-// overdrawn reports a stream that must go to save the process: the buffers are at twice their limit, and it holds
+// holdsTooMuch reports a stream that must go to save the process: the buffers are at twice their limit, and it holds
 // more than it would now be allowed. That takes a peer which ignores the base, or very many that all begin at once.
-func (s *stream) overdrawn() bool {
+func (s *stream) holdsTooMuch() bool {
 	pool := s.trunk.host.loop.Buffers()
 	return pool.InUse()/2 > pool.Limit() && int(s.held) > s.receiveWindow()
 }
@@ -166,7 +166,7 @@ func (s *stream) takeCredit(n int) error {
 	}
 	s.uncredited -= int32(n)
 	if t := s.trunk; s.peerWindow > 0 {
-		t.bulkUntil = t.now() + restInterval
+		t.bulkUntil = t.now() + windowIdle
 	}
 	s.events.Writable()
 	return nil

@@ -10,17 +10,17 @@ import (
 // waiting for such an answer, and by itself it costs a write and a wake-up at the other end. So while streams
 // open in quick succession, a server holds it for the trunk's next frame, as TCP does an acknowledgement.
 const (
-	// closeDelay is the longest that one is held, and the longest pause within a succession.
+	// closeDelay is the longest that one is held, and the longest pause within a burst of opens.
 	closeDelay = 2 * time.Millisecond
-	// succession is how many opens it takes to expect another.
-	succession = 8
+	// burstOpens is how many opens it takes to expect another.
+	burstOpens = 8
 )
 
-// lateClose is a trunk's part in that.
-type lateClose struct {
+// delayedClose is a trunk's recent opens, and the close that it is holding back.
+type delayedClose struct {
 	lastOpen   time.Duration
 	opens      int
-	held       uint32 // the stream whose close it is, or zero
+	heldClose  uint32 // the stream whose close it is, or zero
 	closeTimer *netpoll.Timer
 }
 
@@ -28,22 +28,22 @@ func (t *Trunk) noteOpen() {
 	if t.now()-t.lastOpen > closeDelay {
 		t.opens = 0
 	}
-	t.lastOpen, t.opens = t.now(), min(t.opens+1, succession)
+	t.lastOpen, t.opens = t.now(), min(t.opens+1, burstOpens)
 }
 
 // mayHoldClose allows one at a time. A second has the first to share its write with.
 func (t *Trunk) mayHoldClose() bool {
-	return t.opens == succession && t.now()-t.lastOpen <= closeDelay && t.held == 0
+	return t.opens == burstOpens && t.now()-t.lastOpen <= closeDelay && t.heldClose == 0
 }
 
 func (t *Trunk) holdClose(id uint32) {
-	t.held = id
+	t.heldClose = id
 	t.closeTimer.Set(t.now() + closeDelay)
 }
 
 func (t *Trunk) sendHeldClose() {
-	if id := t.held; id != 0 {
-		t.held = 0
+	if id := t.heldClose; id != 0 {
+		t.heldClose = 0
 		t.closeTimer.Stop()
 		t.writeControl(closeFrame, id, 0)
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 func TestCloseThatOnlyAnswersWaitsBrieflyForTheNextFrameWhileStreamsOpenInSuccession(t *testing.T) {
-	const closeDelay, succession = 2 * time.Millisecond, 8
+	const closeDelay, burstOpens = 2 * time.Millisecond, 8
 	s, peer := facing(t, rig.Config{}, (*side).beServer)
 	frame := func(kind string, id int) string { return wire(fmt.Sprintf("%s 000000 %08x", kind, id)) }
 	// ended opens a stream whose caller has said all.
@@ -33,7 +33,7 @@ func TestCloseThatOnlyAnswersWaitsBrieflyForTheNextFrameWhileStreamsOpenInSucces
 		peer.ExpectSilence()
 		return id
 	}
-	for range succession - 1 {
+	for range burstOpens - 1 {
 		closesAtOnce()
 	}
 
@@ -52,7 +52,7 @@ func TestCloseThatOnlyAnswersWaitsBrieflyForTheNextFrameWhileStreamsOpenInSucces
 	held = hold()
 	s.Advance(closeDelay + 1)
 	peer.Expect(frame("03", held))
-	for range succession - 1 {
+	for range burstOpens - 1 {
 		closesAtOnce()
 	}
 
