@@ -2,12 +2,9 @@ package netpoll
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"net/netip"
-	"strconv"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -49,24 +46,6 @@ func useSimplestCongestionControl(fd int) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // a sandbox may refuse
 }
 
-// addressCall is bind or connect.
-func addressCall(trap uintptr, fd int, a netip.AddrPort) error {
-	var port [2]byte
-	binary.BigEndian.PutUint16(port[:], a.Port())
-	if a.Addr().Is4() {
-		raw := unix.RawSockaddrInet4{Family: unix.AF_INET, Port: binary.NativeEndian.Uint16(port[:]), Addr: a.Addr().As4()}
-		_, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&raw)), unsafe.Sizeof(raw))
-		return errorOf(errno)
-	}
-	raw := unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: binary.NativeEndian.Uint16(port[:]), Addr: a.Addr().As16()}
-	if zone := a.Addr().Zone(); zone != "" {
-		index, _ := strconv.Atoi(zone) // the kernel refuses a link-local address that lacks one
-		raw.Scope_id = uint32(index)
-	}
-	_, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&raw)), unsafe.Sizeof(raw))
-	return errorOf(errno)
-}
-
 // SetOption is [unix.SetsockoptInt] for a loop. Like its other calls it is raw, and so does not wake the runtime's monitor.
 func SetOption(fd, level, name, value int) error {
 	raw := int32(value)
@@ -79,88 +58,6 @@ func errorOf(errno unix.Errno) error {
 		return nil
 	}
 	return errno
-}
-
-func localAddress(fd int) (netip.AddrPort, error) { return addressOf(unix.Getsockname(fd)) }
-
-// Addresses returns the connection's two ends. It fails once the peer has reset it.
-func (c *Conn) Addresses() (local, remote netip.AddrPort, err error) {
-	if local, err = localAddress(int(c.fd)); err == nil {
-		remote, err = addressOf(unix.Getpeername(int(c.fd)))
-	}
-	return local, remote, err
-}
-
-func addressOf(name unix.Sockaddr, err error) (netip.AddrPort, error) {
-	switch a := name.(type) {
-	case *unix.SockaddrInet4:
-		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port)), nil
-	case *unix.SockaddrInet6:
-		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port)), nil
-	}
-	return netip.AddrPort{}, err
-}
-
-// OriginalDestination is the address that the peer dialled, before a netfilter
-// rule redirected the connection. ipv6 is the connection's family. It fails for
-// a connection that conntrack does not know.
-func (c *Conn) OriginalDestination(ipv6 bool) (netip.AddrPort, error) {
-	// A sockaddr_in has its address at offset 4, a sockaddr_in6 at offset 8.
-	level, from, to := unix.SOL_IP, 4, 8
-	if ipv6 {
-		level, from, to = unix.SOL_IPV6, 8, 24 // IP6T_SO_ORIGINAL_DST has the same number
-	}
-	var raw [unix.SizeofSockaddrInet6]byte
-	size := uint32(len(raw))
-	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(c.fd), uintptr(level), unix.SO_ORIGINAL_DST,
-		uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), 0)
-	if errno != 0 {
-		return netip.AddrPort{}, fmt.Errorf("read SO_ORIGINAL_DST: %w", errno)
-	}
-	ip, _ := netip.AddrFromSlice(raw[from:to])
-	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(raw[2:])), nil
-}
-
-// Unacknowledged counts the bytes that have been on the wire and that the peer's
-// kernel has not confirmed. It is zero on a closed connection.
-func (c *Conn) Unacknowledged() int {
-	if c.transport != nil {
-		return c.transport.Unacknowledged()
-	}
-	return c.heldByKernel() - c.untransmitted()
-}
-
-// LimitUntransmitted has a socket count as congested while the kernel holds so many bytes that it has
-// yet to put on the wire. The writer then decides late what goes next.
-func (c *Conn) LimitUntransmitted(bytes int) {
-	_ = unix.SetsockoptInt(int(c.fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // a sandbox may refuse
-}
-
-// leastRetransmitTimeout replaces the kernel's 200 ms. It is above the 40 ms for which Linux delays an acknowledgement on a short path.
-const leastRetransmitTimeout = 60 * time.Millisecond
-
-// RetransmitSooner shortens a socket's stalls after packet loss. From Linux 6.15 its timeout falls to
-// [leastRetransmitTimeout] within about ten round trips. With fewer than four packets in flight it does not double for
-// six tries, unless the socket is in its first slow start, which with BBR a quiet one never leaves. The peer must be Linux too.
-func (c *Conn) RetransmitSooner() {
-	_ = SetOption(int(c.fd), unix.IPPROTO_TCP, unix.TCP_RTO_MIN_US, int(leastRetransmitTimeout.Microseconds())) // an older kernel refuses
-	_ = SetOption(int(c.fd), unix.IPPROTO_TCP, unix.TCP_THIN_LINEAR_TIMEOUTS, 1)                                // a sandbox may
-}
-
-// heldByKernel counts the output, sent or not, that the peer has yet to acknowledge. A
-// FIN counts as a byte. Like untransmitted, it is zero for a stream, and where a sandbox does not say.
-func (c *Conn) heldByKernel() int {
-	if c.transport != nil {
-		return 0
-	}
-	held, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQ)
-	return held
-}
-
-// untransmitted is the part of that which has not been on the wire.
-func (c *Conn) untransmitted() int {
-	unsent, _ := unix.IoctlGetInt(int(c.fd), unix.SIOCOUTQNSD)
-	return unsent
 }
 
 // socketError takes the error that the kernel holds for a socket, if any.

@@ -11,7 +11,7 @@ import (
 //
 // No method may call the stream's [Events]. After Close or Reset, all must do nothing.
 type Transport interface {
-	// Receive returns up to len(into) bytes of input, either in into or lent until the current
+	// Receive returns input: up to len(into) bytes in into, or any number that are lent until the current
 	// [Events.Readable] returns. When there is none, it returns how the input has ended, if it has.
 	Receive(into []byte) ([]byte, error)
 	// Readable reports that Receive has input or an end to give.
