@@ -11,9 +11,9 @@ import (
 // ends a connection whose peer answers every probe and only does not read. So a loop
 // sweeps the connections that have sent something, and fails those that get no answer.
 const (
-	// sweepInterval and silenceLimit add up to the 90 s of keep-alive.
+	// With these, a dead peer is found as soon as keep-alive would find it.
 	sweepInterval = 10 * time.Second
-	silenceLimit  = 80 * time.Second
+	silenceLimit  = keepAliveLimit - sweepInterval
 	// enoughTries is how many retransmissions or probes must have gone unanswered. The
 	// last may still be on its way, and one may be lost.
 	enoughTries = 3

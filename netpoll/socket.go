@@ -5,19 +5,28 @@ import (
 	"fmt"
 	"net/netip"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+const (
+	// KeepAliveIdle is how long a quiet socket waits before its first keep-alive probe. That is soon
+	// enough to keep conntrack's entry for a half-closed connection, which lasts 60 s.
+	KeepAliveIdle     = 30 * time.Second
+	keepAliveInterval = 10 * time.Second
+	keepAliveProbes   = 6
+	// keepAliveLimit is how long those take to find a dead peer, unless there is output: see silence.go.
+	keepAliveLimit = KeepAliveIdle + keepAliveProbes*keepAliveInterval
+)
+
 // socketOptions go on every socket; an accepted one inherits its listener's.
-// Keep-alive finds a dead peer in 90 s, unless there is output: see silence.go. Its probes
-// also come often enough to keep conntrack's entry for a half-closed connection, which lasts 60 s.
 var socketOptions = [...]struct{ level, name, value int }{
 	{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
-	{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 30},
-	{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 10},
-	{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 6},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(KeepAliveIdle / time.Second)},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, int(keepAliveInterval / time.Second)},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAliveProbes},
 	{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
 }
 

@@ -15,7 +15,7 @@ import (
 const (
 	// closeWaitLimit is how long after its peer's close a stream that writes nothing finds that peer
 	// gone, as a socket would by its first keep-alive probe.
-	closeWaitLimit = 30 * time.Second
+	closeWaitLimit = netpoll.KeepAliveIdle
 	// backlogRead is the most that is read at once of a stream whose reader is behind. More would only wait elsewhere.
 	backlogRead = 32 << 10
 )
