@@ -2,7 +2,6 @@ package observe
 
 import (
 	"math/rand/v2"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -11,12 +10,11 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/otlp"
 	"github.com/weirmesh/weir/dataplane/internal/ratelimit"
 	"github.com/weirmesh/weir/dataplane/internal/trace"
-	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
 // A request that gets no spans here passes unchanged, whatever the reason. So the next hop takes the
-// caller's span for its parent, and an application's own sampler is free to draw.
+// caller's span for its parent, and an application's own sampler is free to decide.
 
 // MaxFollowed is how many requests a second get spans because their callers ask, which anybody can.
 const MaxFollowed = 1000
@@ -54,22 +52,29 @@ func (o *Observer) beginTrace(r *exchange.Record, head *message.Head) {
 	}
 	parent, follows := parentOf(head)
 	r.Trace.ID = parent.Trace
-	switch {
-	case t == nil, follows && parent.Flags&trace.Sampled == 0, !follows && !t.draw(r, head):
+	if t == nil {
 		return
-	case t.queue.Full():
+	}
+	sampled := parent.Flags&trace.Sampled != 0
+	if !follows {
+		sampled = t.sample(r, head)
+	}
+	if !sampled {
+		return
+	}
+	if t.queue.Full() {
 		t.queue.Drop(otlp.QueueFull, 1)
 		return
 	}
 	if !follows {
 		parent = trace.Parent{Trace: trace.NewID(), Flags: trace.Sampled}
-	} else if wait := ratelimit.Take(t.followed, nil, endpoints.Account{}, netip.Addr{}, r.Began); wait > 0 {
+	} else if wait := t.followed.Take(r.Began); wait > 0 {
 		t.queue.Drop(otlp.RateLimit, 1)
 		return
 	}
 	r.Trace = trace.Context{
 		ID: parent.Trace, Parent: parent.Span, Span: trace.NewSpanID(), Flags: parent.Flags,
-		Epoch: time.Duration(time.Now().UnixNano()) - r.Began, Sampled: true, Started: !follows, Sealed: namesTraceFields(head),
+		Epoch: time.Duration(time.Now().UnixNano()) - r.Began, Sampled: true, Started: !follows, Signed: namesTraceFields(head),
 	}
 }
 
@@ -86,9 +91,9 @@ func parentOf(head *message.Head) (parent trace.Parent, valid bool) {
 	return parent, valid
 }
 
-// draw says whether a request with no context is to begin a trace. One from another
-// sidecar has had its chance there. An export has none, or spans would beget spans.
-func (t *Tracing) draw(r *exchange.Record, head *message.Head) bool {
+// sample decides at random whether a request with no context is to begin a trace. One from another
+// sidecar has had its chance there. An export has none, or each would cause another.
+func (t *Tracing) sample(r *exchange.Record, head *message.Head) bool {
 	if r.Peer.Account != nil || rand.Float64() >= t.ratio {
 		return false
 	}
@@ -134,7 +139,7 @@ func (o *Observer) Propagate(r *exchange.Record, head *message.Head, edits []mes
 	}
 	c.Attempt = trace.NewSpanID()
 	c.Sent++
-	if c.Sealed || message.Removes(edits, trace.ParentField) {
+	if c.Signed || message.Removes(edits, trace.ParentField) {
 		return edits
 	}
 	t := &o.tracer

@@ -26,9 +26,9 @@ const other = "_OTHER"
 func (o *Observer) endTrace(r *exchange.Record) {
 	t := &o.tracer
 	span := trace.Span{Kind: trace.Internal, ID: r.Trace.Span, Parent: r.Trace.Parent, Start: r.Began, End: r.Began + r.Total}
-	got := answer{status: r.Status, grpcStatus: r.GRPCStatus, hasGRPCStatus: r.HasGRPCStatus, fault: r.Fault, broken: r.Outcome == exchange.Broken}
+	got := result{status: r.Status, grpcStatus: r.GRPCStatus, hasGRPCStatus: r.HasGRPCStatus, fault: r.Fault, broken: r.Outcome == exchange.Broken}
 	operation := t.describeCall(r, r.Dialled, r.Path, &got)
-	got.judge(&span, r.Backend.Inbound)
+	got.setError(&span, r.Backend.Inbound)
 	if r.Outcome == exchange.Abandoned && !r.Replied {
 		span.Error = cmp.Or(span.Error, r.Outcome.String())
 	}
@@ -63,13 +63,13 @@ func (o *Observer) AttemptEnded(r *exchange.Record) {
 	sent := r.Trace.Attempt != 0
 	span := trace.Span{Kind: trace.Client, ID: cmp.Or(r.Trace.Attempt, trace.NewSpanID()), Parent: r.Trace.Span, Start: a.Granted, End: a.Ended}
 	r.Trace.Attempt = 0
-	got := answer{status: a.Status, fault: a.Fault, broken: a.Fault.Cause != fault.None && a.Status != 0}
+	got := result{status: a.Status, fault: a.Fault, broken: a.Fault.Cause != fault.None && a.Status != 0}
 	if r.HasGRPCStatus && r.Fault.Cause == fault.None { // which only the last attempt's reply gives the record
 		got.grpcStatus, got.hasGRPCStatus = r.GRPCStatus, true
 	}
 	path := cmp.Or(r.SentPath, r.Path)
 	span.Name = words(t.describeCall(r, r.Backend, path, &got), hostOf(r.Backend))
-	got.judge(&span, r.Backend.Inbound)
+	got.setError(&span, r.Backend.Inbound)
 	if r.Backend.Inbound {
 		span.Kind, span.Name = trace.Internal, "application"
 	} else {
@@ -104,7 +104,7 @@ func (t *tracer) emit(r *exchange.Record, span *trace.Span) {
 }
 
 // describeCall returns the operation, which is one of few whatever callers send.
-func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, path string, got *answer) (operation string) {
+func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, path string, got *result) (operation string) {
 	t.add(trace.String("server.address", hostOf(to)))
 	if to.ID.Port != 0 {
 		t.add(trace.Int("server.port", to.ID.Port))
@@ -130,7 +130,7 @@ func (t *tracer) describeCall(r *exchange.Record, to *route.Backend, path string
 }
 
 // describeRPC knows that a method exists only from its server's answer. These two statuses can come without a look at it.
-func (t *tracer) describeRPC(method string, replied bool, got *answer) (operation string) {
+func (t *tracer) describeRPC(method string, replied bool, got *result) (operation string) {
 	t.add(trace.String("rpc.system.name", "grpc"))
 	if got.hasGRPCStatus {
 		t.add(trace.String("rpc.response.status_code", got.grpcStatus.String()))
@@ -165,8 +165,8 @@ func (t *tracer) describeEndpoint(r *exchange.Record, path string) {
 	}
 }
 
-// answer is what came of a request or an attempt.
-type answer struct {
+// result is what came of a request or an attempt.
+type result struct {
 	status        int // for gRPC, the one that its own is paired with
 	grpcStatus    grpc.Status
 	hasGRPCStatus bool
@@ -174,8 +174,8 @@ type answer struct {
 	broken        bool
 }
 
-// judge sets a span's error. On a server's side, a caller's mistake is none.
-func (a *answer) judge(span *trace.Span, serving bool) {
+// setError sets a span's error. On a server's side, a caller's mistake is none.
+func (a *result) setError(span *trace.Span, serving bool) {
 	least := http.StatusBadRequest
 	if serving {
 		least = http.StatusInternalServerError

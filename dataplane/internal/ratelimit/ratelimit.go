@@ -94,6 +94,9 @@ func (b *Bucket) SetLimit(l Limit, now time.Duration) {
 	}
 }
 
+// Take admits a request and returns zero, or else returns how long until it would.
+func (b *Bucket) Take(now time.Duration) (wait time.Duration) { return b.take(0, now) }
+
 // take takes a token only if the bucket has one and its caller has no other wait. It returns the longer wait.
 func (b *Bucket) take(otherWait, now time.Duration) time.Duration {
 	if b == nil {
@@ -113,7 +116,7 @@ func (b *Bucket) take(otherWait, now time.Duration) time.Duration {
 // how long until both would admit it. A caller is its account, or its source if the account is zero.
 func Take(all *Bucket, each *Table, account endpoints.Account, source netip.Addr, now time.Duration) (wait time.Duration) {
 	if each == nil {
-		return all.take(0, now)
+		return all.Take(now)
 	}
 	each.mu.Lock() // always before a bucket's
 	defer each.mu.Unlock()

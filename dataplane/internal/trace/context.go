@@ -40,8 +40,8 @@ type Context struct {
 	Sampled bool
 	// Started says that the trace began in this proxy.
 	Started bool
-	// Sealed says that the request's fields must stay as they are.
-	Sealed bool
+	// Signed says that a signature may cover the request's trace fields, which must then stay as they are.
+	Signed bool
 }
 
 // Child is the context of another request that is made for this one.
