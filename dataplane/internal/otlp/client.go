@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/weirmesh/weir/internal/version"
 )
 
@@ -46,30 +44,4 @@ func partialSuccess(reply []byte) (rejected uint64, message string) {
 	const partial, rejectedSpans, errorMessage = 1, 1, 2
 	reply = bytesField(reply, partial)
 	return numberField(reply, rejectedSpans), string(bytesField(reply, errorMessage))
-}
-
-func bytesField(message []byte, number protowire.Number) []byte {
-	value, _ := protowire.ConsumeBytes(seek(message, number, protowire.BytesType))
-	return value
-}
-
-// numberField takes a negative number for zero.
-func numberField(message []byte, number protowire.Number) uint64 {
-	value, _ := protowire.ConsumeVarint(seek(message, number, protowire.VarintType))
-	return uint64(max(int64(value), 0))
-}
-
-// seek returns a message from the value of a field on, or nil.
-func seek(message []byte, number protowire.Number, kind protowire.Type) []byte {
-	for {
-		haveNumber, haveKind, length := protowire.ConsumeField(message)
-		if length < 0 {
-			return nil
-		}
-		if haveNumber == number && haveKind == kind {
-			_, _, tag := protowire.ConsumeTag(message)
-			return message[tag:]
-		}
-		message = message[length:]
-	}
 }

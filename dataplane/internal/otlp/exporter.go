@@ -84,7 +84,7 @@ func (e *Exporter) Run(ctx context.Context) {
 			}
 			continue
 		case !failed.retry || tries == maxTries:
-			e.giveUp(failed)
+			e.dropBatch(failed)
 		default:
 			e.warn("Spans cannot be exported", failed.cause)
 		}
@@ -103,7 +103,7 @@ func (e *Exporter) Flush(ctx context.Context) {
 	rest := e.take()
 	e.held = batch{append(e.held.bytes, rest.bytes...), e.held.spans + rest.spans}
 	if failed := e.export(ctx); failed != nil {
-		e.giveUp(failed)
+		e.dropBatch(failed)
 	}
 }
 
@@ -131,7 +131,7 @@ func (e *Exporter) export(ctx context.Context) *failure {
 	rejected = min(rejected, uint64(e.held.spans))
 	e.dropped[Rejected].Add(rejected)
 	e.exported.Add(uint64(e.held.spans) - rejected)
-	e.letGo()
+	e.releaseBatch()
 	if rejected > 0 {
 		e.warn("The collector has rejected some spans", message)
 	} else if message != "" {
@@ -140,17 +140,17 @@ func (e *Exporter) export(ctx context.Context) *failure {
 	return nil
 }
 
-func (e *Exporter) giveUp(failed *failure) {
+func (e *Exporter) dropBatch(failed *failure) {
 	why := Rejected
 	if failed.retry {
 		why = ExportFailed
 	}
 	e.Drop(why, e.held.spans)
-	e.letGo()
+	e.releaseBatch()
 	e.warn("Spans are dropped", failed.cause)
 }
 
-func (e *Exporter) letGo() {
+func (e *Exporter) releaseBatch() {
 	e.held = batch{}
 	e.release()
 }
