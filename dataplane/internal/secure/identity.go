@@ -31,6 +31,8 @@ type credentials struct {
 	roots       *x509bundle.Bundle
 }
 
+func (c *credentials) expired(now time.Time) bool { return now.After(c.certificate.Leaf.NotAfter) }
+
 // Set replaces the credentials for handshakes to come. Open connections go on.
 func (i *Identity) Set(c endpoints.Credentials) error {
 	id, err := x509svid.IDFromCert(c.Certificate.Leaf)
@@ -51,8 +53,8 @@ func (i *Identity) Expiry() time.Time {
 
 // Expired reports that there is a certificate, and that no peer would take it.
 func (i *Identity) Expired() bool {
-	expiry := i.Expiry()
-	return !expiry.IsZero() && i.now().After(expiry)
+	c := i.current.Load()
+	return c != nil && c.expired(i.now())
 }
 
 func (i *Identity) now() time.Time {
@@ -66,7 +68,7 @@ func (i *Identity) now() time.Time {
 // the peer's identity once its certificate has been verified.
 func (i *Identity) config(check func(id string) error, protocols ...string) *tls.Config {
 	c := i.current.Load()
-	if c == nil || i.now().After(c.certificate.Leaf.NotAfter) {
+	if c == nil || c.expired(i.now()) {
 		return nil
 	}
 	return &tls.Config{
