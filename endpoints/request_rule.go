@@ -1,7 +1,6 @@
 package endpoints
 
 import (
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -68,9 +67,6 @@ func (r *RequestRule) checkGRPC() error {
 	return nil
 }
 
-// IsGRPCName reports whether a text can be a gRPC method's name, or one part of a service's.
-func IsGRPCName(text string) bool { return text != "" && consistsOf(text, "_-") }
-
 // checkRulePath takes only a path that all servers read alike, since a request that spells it so is allowed.
 func checkRulePath(m TextMatch) error {
 	switch {
@@ -103,17 +99,4 @@ func checkRulePath(m TextMatch) error {
 		return nil
 	}
 	return fmt.Errorf("%q is not valid: servers differ on how to read %s", m.Value, fault)
-}
-
-// unescape is url.PathUnescape, which this package may not import.
-func unescape(path string) (string, error) {
-	parts := strings.Split(path, "%")
-	for i, part := range parts[1:] {
-		c, err := hex.DecodeString((part + "  ")[:2])
-		if err != nil {
-			return "", err
-		}
-		parts[i+1] = string(c) + part[2:]
-	}
-	return strings.Join(parts, ""), nil
 }

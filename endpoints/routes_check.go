@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
-	"regexp/syntax"
 	"slices"
 	"strings"
 	"time"
@@ -16,8 +14,6 @@ const (
 	MaxWeight = 1_000_000
 	// MaxRuleAttempts is the most retries that a rule may ask for, as for retries.attempts.
 	MaxRuleAttempts = 10
-	// maxRegexpSteps bounds the work that an expression takes for each byte of a request, on the event loop.
-	maxRegexpSteps = 2000
 )
 
 // Check returns the first reason why the proxy could not carry the rule out. It names
@@ -94,41 +90,6 @@ func (m TextMatch) check() error {
 		return err
 	}
 	return fmt.Errorf("the type %q is not supported here", m.Type)
-}
-
-// CompileRegexp makes the expression of a [MatchRegexp], which matches only a whole text.
-func CompileRegexp(expression string) (*regexp.Regexp, error) {
-	tree, err := syntax.Parse(expression, syntax.Perl)
-	if bad, is := errors.AsType[*syntax.Error](err); is { // whose own text does not escape the expression
-		return nil, fmt.Errorf("%q is not an RE2 expression: %s", expression, bad.Code)
-	} else if err != nil {
-		return nil, err
-	}
-	if steps, err := stepsOf(tree); err != nil || steps > maxRegexpSteps {
-		return nil, fmt.Errorf("%q is too complex: want an expression of at most %d steps", expression, maxRegexpSteps)
-	}
-	return regexp.Compile(`^(?:` + tree.String() + `)$`)
-}
-
-// Steps is the size of a condition's expression once compiled, or zero if it has no valid one.
-func (m TextMatch) Steps() int {
-	if m.Type != MatchRegexp {
-		return 0
-	}
-	tree, err := syntax.Parse(m.Value, syntax.Perl)
-	if err != nil {
-		return 0
-	}
-	steps, _ := stepsOf(tree)
-	return steps
-}
-
-func stepsOf(tree *syntax.Regexp) (int, error) {
-	program, err := syntax.Compile(tree.Simplify())
-	if err != nil {
-		return 0, err
-	}
-	return len(program.Inst), nil
 }
 
 // checkFilters takes the rule's own filters as before, when filters are a backend's.
@@ -242,39 +203,4 @@ func (r *RuleRetry) check() error {
 		return errors.New("retry.backoff: it cannot be negative")
 	}
 	return nil
-}
-
-func checkHeaderName(name string) error {
-	if !isToken(name) {
-		return fmt.Errorf("%q is not a header's name", name)
-	}
-	return nil
-}
-
-func checkHostname(name string) error {
-	if !consistsOf(name, "-._") {
-		return fmt.Errorf("%q is not a host's name", name)
-	}
-	return nil
-}
-
-// checkPath takes the characters of RFC 3986 §3.3.
-func checkPath(path string) error {
-	if !strings.HasPrefix(path, "/") || !consistsOf(path, "/-._~%!$&'()*+,;=:@") {
-		return fmt.Errorf("%q is not valid: want a path that begins with /, has no query, and is percent-encoded", path)
-	}
-	return nil
-}
-
-// IsAuthority reports whether a text has only the characters of a name or an IP address and a port.
-func IsAuthority(text string) bool { return text != "" && consistsOf(text, "-._:[]") }
-
-// isToken is as in RFC 9110 §5.6.2.
-func isToken(text string) bool { return text != "" && consistsOf(text, "!#$%&'*+-.^_`|~") }
-
-// consistsOf reports whether a text has only ASCII letters, digits and the given marks.
-func consistsOf(text, marks string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(marks, r)
-	})
 }

@@ -3,7 +3,6 @@ package endpoints
 import (
 	"regexp"
 	"slices"
-	"strings"
 )
 
 // Refusing returns what stands in for a rule that cannot be carried out: one that passes
@@ -57,52 +56,4 @@ func (m TextMatch) widened() TextMatch {
 		return TextMatch{MatchRegexp, anyText}
 	}
 	return TextMatch{MatchRegexp, regexp.QuoteMeta(literalStart(m.Value)) + anyText}
-}
-
-// optional matches a repetition that may be empty. It reaches back over flags and empty quotes.
-var optional = regexp.MustCompile(`^(\(\?[\w-]*\)|\\Q\\E|\+)*[*?{]`)
-
-// literalStart returns the text that an expression begins with, even one that cannot be parsed.
-func literalStart(expression string) string {
-	const marks = `\.+*?()|[]{}^$`
-	if hasAlternatives(expression) {
-		return ""
-	}
-	var start []rune
-	for rest := []rune(strings.TrimPrefix(expression, "^")); len(rest) > 0; rest = rest[1:] {
-		switch c := rest[0]; {
-		case c == '\\' && len(rest) > 1 && strings.ContainsRune(marks+"/-", rest[1]):
-			rest = rest[1:]
-		case strings.ContainsRune(marks, c) && optional.MatchString(string(rest)): // what came last may be absent
-			return string(start[:max(len(start)-1, 0)])
-		case strings.ContainsRune(marks, c):
-			return string(start)
-		}
-		start = append(start, rest[0])
-	}
-	return string(start)
-}
-
-// hasAlternatives reports whether an expression has a | outside any group.
-func hasAlternatives(expression string) bool {
-	depth := 0
-	for i := 0; i < len(expression); i++ {
-		switch expression[i] {
-		case '\\':
-			i++
-		case '[': // to the end of the class, whose first member may be a ]
-			if end := strings.IndexByte(expression[min(i+2, len(expression)):], ']'); end >= 0 {
-				i += end + 2
-			}
-		case '(':
-			depth++
-		case ')':
-			depth--
-		case '|':
-			if depth <= 0 {
-				return true
-			}
-		}
-	}
-	return false
 }
