@@ -47,7 +47,7 @@ func (r *RequestRule) Check() error {
 			return fmt.Errorf("methods[%d]: CONNECT cannot be allowed, since no rule could judge what its tunnel carries: for a WebSocket, allow GET", i)
 		case method == "*":
 			return fmt.Errorf(`methods[%d]: "*" is not valid: leave the list out to allow every method`, i)
-		case !isToken(method) || method != strings.ToUpper(method) || len(method) > MaxRulePath:
+		case !isMethod(method) || len(method) > MaxRulePath:
 			return fmt.Errorf("methods[%d]: %.80q is not valid: want a method in capitals, such as GET", i, method)
 		}
 	}

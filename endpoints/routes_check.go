@@ -12,8 +12,10 @@ import (
 const (
 	// MaxWeight is Gateway API's own limit.
 	MaxWeight = 1_000_000
-	// MaxRuleAttempts is the most retries that a rule may ask for, as for retries.attempts.
+	// MaxRuleAttempts is the most retries that a rule or a policy may ask for.
 	MaxRuleAttempts = 10
+	// MinRetryStatus and MaxRetryStatus bound the statuses that either may have retried.
+	MinRetryStatus, MaxRetryStatus = 400, 599
 )
 
 // Check returns the first reason why the proxy could not carry the rule out. It names
@@ -45,7 +47,7 @@ func (m *Match) Check(grpc bool) error {
 		return errors.New("method: a gRPC rule matches only a service, a method and headers")
 	case !grpc && (m.GRPCService != TextMatch{} || m.GRPCMethod != TextMatch{}):
 		return errors.New("method: an HTTP rule matches no gRPC service or method")
-	case m.Method != "" && (!isToken(m.Method) || m.Method != strings.ToUpper(m.Method)):
+	case m.Method != "" && !isMethod(m.Method):
 		return fmt.Errorf("method: %q is not valid: want a method in capitals, such as GET", m.Method)
 	}
 	if err := cmp.Or(within("path", m.checkPath()), within("method.service", m.GRPCService.check()), within("method.method", m.GRPCMethod.check())); err != nil {
@@ -195,8 +197,8 @@ func (t RuleTimeouts) check() error {
 func (r *RuleRetry) check() error {
 	switch {
 	case r == nil:
-	case slices.ContainsFunc(r.Codes, func(code int) bool { return code < 400 || code > 599 }):
-		return fmt.Errorf("retry.codes: %v is not valid: want statuses from 400 to 599", r.Codes)
+	case slices.ContainsFunc(r.Codes, func(code int) bool { return !isRetryStatus(code) }):
+		return fmt.Errorf("retry.codes: %v is not valid: want statuses from %d to %d", r.Codes, MinRetryStatus, MaxRetryStatus)
 	case r.Attempts != nil && (*r.Attempts < 0 || *r.Attempts > MaxRuleAttempts):
 		return fmt.Errorf("retry.attempts: %d is not valid: want 0 to %d", *r.Attempts, MaxRuleAttempts)
 	case r.Backoff < 0:
@@ -204,3 +206,5 @@ func (r *RuleRetry) check() error {
 	}
 	return nil
 }
+
+func isRetryStatus(status int) bool { return status >= MinRetryStatus && status <= MaxRetryStatus }

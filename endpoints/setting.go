@@ -132,7 +132,7 @@ func (p *Policy) Fields() []field.Field {
 		field.Duration("ejection.baseDuration", &p.Ejection.BaseDuration, time.Millisecond),
 		field.Duration("ejection.maxDuration", &p.Ejection.MaxDuration, time.Millisecond),
 		field.Int("ejection.maxPercent", &p.Ejection.MaxPercent, 0, 100),
-		field.Int("retries.attempts", &p.Retries.Attempts, 0, 10),
+		field.Int("retries.attempts", &p.Retries.Attempts, 0, MaxRuleAttempts),
 		field.Int("retries.budgetPercent", &p.Retries.BudgetPercent, 0, 100),
 		statusesField("retries.onStatus", &p.Retries.OnStatus),
 	}
@@ -152,11 +152,12 @@ func hashField(name, of string, set func(string)) field.Field {
 }
 
 func statusesField(name string, to *[]int) field.Field {
-	return field.Field{Name: name, Want: "a list of HTTP statuses from 400 to 599", Set: func(value string) bool {
+	want := fmt.Sprintf("a list of HTTP statuses from %d to %d", MinRetryStatus, MaxRetryStatus)
+	return field.Field{Name: name, Want: want, Set: func(value string) bool {
 		var statuses []int
 		for item := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' }) {
 			status, err := strconv.Atoi(strings.TrimSpace(item))
-			if err != nil || status < 400 || status > 599 {
+			if err != nil || !isRetryStatus(status) {
 				return false
 			}
 			statuses = append(statuses, status)

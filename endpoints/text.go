@@ -33,6 +33,8 @@ func checkPath(path string) error {
 // IsAuthority reports whether a text has only the characters of a name or an IP address and a port.
 func IsAuthority(text string) bool { return text != "" && consistsOf(text, "-._:[]") }
 
+func isMethod(text string) bool { return isToken(text) && text == strings.ToUpper(text) }
+
 // isToken is as in RFC 9110 §5.6.2.
 func isToken(text string) bool { return text != "" && consistsOf(text, "!#$%&'*+-.^_`|~") }
 

@@ -1,7 +1,5 @@
 package endpoints
 
-import "strings"
-
 // Workload is what a pod is one of, such as the Deployment "web". It is in the namespace of the pod's
 // [Account]. Whoever creates a pod can choose it, so it is for showing, and never grounds for access.
 type Workload struct{ Kind, Name string }
@@ -13,6 +11,5 @@ const maxWorkloadText = 253
 func (w Workload) Valid() bool { return isWorkloadText(w.Kind) && isWorkloadText(w.Name) }
 
 func isWorkloadText(text string) bool {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
-	return text != "" && len(text) <= maxWorkloadText && strings.Trim(text, allowed) == ""
+	return text != "" && len(text) <= maxWorkloadText && consistsOf(text, "-._")
 }

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/weirmesh/weir/endpoints"
 	"github.com/weirmesh/weir/endpoints/internal/field"
 )
@@ -257,7 +255,7 @@ func (p *parser) settings(n node, prefix string, fields []field.Field) []endpoin
 // joined returns the valid items of a list, which may be empty, as the value
 // of a [endpoints.Setting].
 func (p *parser) joined(n node, f field.Field) string {
-	if n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {
+	if n.hasNoItems() {
 		return ""
 	}
 	var texts []string

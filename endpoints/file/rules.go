@@ -1,6 +1,7 @@
 package file
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -134,9 +135,10 @@ func (p *ruleParser) retry(n node) *endpoints.RuleRetry {
 	}
 	var retry endpoints.RuleRetry
 	values := p.mapping(n, "codes", "attempts", "backoff")
-	for _, item := range p.upTo(200, values["codes"], "a list of HTTP statuses from 400 to 599") {
+	const least, most = endpoints.MinRetryStatus, endpoints.MaxRetryStatus
+	for _, item := range p.upTo(most-least+1, values["codes"], fmt.Sprintf("a list of HTTP statuses from %d to %d", least, most)) {
 		var code int
-		p.set(item, field.Int("", &code, 400, 599))
+		p.set(item, field.Int("", &code, least, most))
 		retry.Codes = append(retry.Codes, code)
 	}
 	if attempts, given := values["attempts"]; given {

@@ -39,6 +39,11 @@ func (n node) isAbsent() bool { return n.Node == nil }
 // isNull reports whether the value was left blank, or written as null.
 func (n node) isNull() bool { return n.ShortTag() == "!!null" }
 
+// hasNoItems reports a value that stands for an empty list.
+func (n node) hasNoItems() bool {
+	return n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0
+}
+
 // text is a single value as a field takes it. Programs that keep every number
 // as a float write 100 as 100.0.
 func (n node) text() string {
@@ -229,7 +234,7 @@ func (r *reader) list(n node, want string) []node {
 // upTo returns the items of a list that may be blank or empty. A blank item is a fault:
 // as a rule or a match, it would take every request.
 func (r *reader) upTo(most int, n node, want string) []node {
-	if n.isAbsent() || n.isNull() || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {
+	if n.isAbsent() || n.hasNoItems() {
 		return nil
 	}
 	if n.Kind == yaml.SequenceNode && len(n.Content) > most {
