@@ -14,11 +14,16 @@ type target struct {
 	name    endpoints.ServiceID
 }
 
-func (t target) encode(id uint64, confirm bool) *discoveryv1.Subscription {
-	if t.name == (endpoints.ServiceID{}) {
-		return &discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(t.address), Confirm: confirm}
+type subscription struct {
+	target
+	confirm bool // it asks for confirmation, on every stream
+}
+
+func (s subscription) encode(id uint64) *discoveryv1.Subscription {
+	if s.name == (endpoints.ServiceID{}) {
+		return &discoveryv1.Subscription{Id: id, Address: discoveryv1.NewAddress(s.address), Confirm: s.confirm}
 	}
-	return &discoveryv1.Subscription{Id: id, Service: &discoveryv1.ServiceName{Namespace: t.name.Namespace, Name: t.name.Name, Port: uint32(t.name.Port)}}
+	return &discoveryv1.Subscription{Id: id, Service: &discoveryv1.ServiceName{Namespace: s.name.Namespace, Name: s.name.Name, Port: uint32(s.name.Port)}}
 }
 
 // subscriptions is what a client wants to hear about, and what it has yet to
@@ -28,13 +33,12 @@ func (t target) encode(id uint64, confirm bool) *discoveryv1.Subscription {
 type subscriptions struct {
 	changed chan struct{} // holds a token when flush has something new
 
-	mu       sync.Mutex
-	lastID   uint64
-	ids      map[target]uint64
-	targets  map[uint64]target
-	confirms map[uint64]bool     // those that ask for confirmation, on every stream
-	unsent   map[uint64]struct{} // wanted, and not yet sent on this stream
-	ended    []uint64            // sent on this stream, and no longer wanted
+	mu     sync.Mutex
+	lastID uint64
+	ids    map[target]uint64
+	byID   map[uint64]subscription
+	unsent map[uint64]struct{} // wanted, and not yet sent on this stream
+	ended  []uint64            // sent on this stream, and no longer wanted
 	// routes outlast a stream and a repeated subscription, so that their pointer does.
 	routes map[target]heldRoutes
 }
@@ -47,35 +51,27 @@ type heldRoutes struct {
 
 func newSubscriptions() *subscriptions {
 	return &subscriptions{
-		changed:  make(chan struct{}, 1),
-		ids:      map[target]uint64{},
-		targets:  map[uint64]target{},
-		confirms: map[uint64]bool{},
-		unsent:   map[uint64]struct{}{},
-		routes:   map[target]heldRoutes{},
+		changed: make(chan struct{}, 1),
+		ids:     map[target]uint64{},
+		byID:    map[uint64]subscription{},
+		unsent:  map[uint64]struct{}{},
+		routes:  map[target]heldRoutes{},
 	}
 }
 
 // add replaces any subscription to t with a new one.
-func (s *subscriptions) add(t target) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.begin(t)
-}
+func (s *subscriptions) add(t target) { s.begin(subscription{target: t}) }
 
 // confirm is add for a subscription that asks for confirmation.
-func (s *subscriptions) confirm(t target) {
+func (s *subscriptions) confirm(t target) { s.begin(subscription{target: t, confirm: true}) }
+
+func (s *subscriptions) begin(sub subscription) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.begin(t)
-	s.confirms[s.lastID] = true
-}
-
-func (s *subscriptions) begin(t target) {
-	s.end(t)
+	s.end(sub.target)
 	s.lastID++
-	s.ids[t] = s.lastID
-	s.targets[s.lastID] = t
+	s.ids[sub.target] = s.lastID
+	s.byID[s.lastID] = sub
 	s.unsent[s.lastID] = struct{}{}
 	s.signal()
 }
@@ -97,8 +93,7 @@ func (s *subscriptions) end(t target) {
 		s.ended = append(s.ended, id)
 	}
 	delete(s.ids, t)
-	delete(s.targets, id)
-	delete(s.confirms, id)
+	delete(s.byID, id)
 	delete(s.unsent, id)
 }
 
@@ -113,8 +108,8 @@ func (s *subscriptions) signal() {
 func (s *subscriptions) find(id uint64) (target, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, ok := s.targets[id]
-	return t, ok
+	sub, ok := s.byID[id]
+	return sub.target, ok
 }
 
 // routesWith returns the routes that have a digest, or nil if no target has them. It looks first at t's own.
@@ -136,13 +131,13 @@ func (s *subscriptions) routesWith(digest string, t target) *endpoints.Routes {
 func (s *subscriptions) hold(id uint64, held heldRoutes) (wanted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, wanted := s.targets[id]
+	sub, wanted := s.byID[id]
 	switch {
 	case !wanted:
 	case held.routes == nil:
-		delete(s.routes, t)
+		delete(s.routes, sub.target)
 	default:
-		s.routes[t] = held
+		s.routes[sub.target] = held
 	}
 	return wanted
 }
@@ -152,7 +147,7 @@ func (s *subscriptions) restart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ended = nil
-	for id := range s.targets {
+	for id := range s.byID {
 		s.unsent[id] = struct{}{}
 	}
 }
@@ -166,7 +161,7 @@ func (s *subscriptions) flush() *discoveryv1.WatchRequest {
 	}
 	request := &discoveryv1.WatchRequest{Unsubscribe: s.ended}
 	for id := range s.unsent {
-		request.Subscribe = append(request.Subscribe, s.targets[id].encode(id, s.confirms[id]))
+		request.Subscribe = append(request.Subscribe, s.byID[id].encode(id))
 	}
 	s.ended = nil
 	clear(s.unsent)
