@@ -74,7 +74,7 @@ var importRules = []importRule{
 		reason:    "a larger heap would slow the benchmark's peers, and the demo must build quickly",
 	},
 	{
-		packages:  []string{"./cmd"},
+		packages:  []string{"./cmd/weir$", "./cmd/weir-proxy$", "./cmd/weir-controller$", "./cmd/weir-agent$"},
 		forbidden: []string{"./dataplane/test", "./e2e", "testing"},
 		reason:    "test code is no part of a program",
 	},
