@@ -113,10 +113,7 @@ func toPorts(ports mesh.PortRange) match {
 }
 
 func toNetwork(network netip.Prefix) match {
-	f := ipv6
-	if network.Addr().Is4() {
-		f = ipv4
-	}
+	f := familyOf(network.Addr())
 	mask := net.CIDRMask(network.Bits(), network.Addr().BitLen())
 	return all(f.matches(), fieldIs(expr.PayloadBaseNetworkHeader, f.destination, mask, network.Masked().Addr().AsSlice()))
 }

@@ -68,7 +68,8 @@ func (s *Sets) writeNetworks() error {
 	if err == nil {
 		err = s.editor.edit(holdBypassing, 0, noAddress)
 	}
-	if s.bypassing = err == nil; !s.bypassing {
+	s.bypassing = err == nil
+	if !s.bypassing {
 		_ = s.editor.edit(endBypassing, 0, noAddress) // or else it runs out
 	}
 	return err
@@ -77,7 +78,8 @@ func (s *Sets) writeNetworks() error {
 func (s *Sets) addBlocks() error {
 	count := 0
 	for range blocksOf(s.networks) {
-		if count++; count > maxBlocks {
+		count++
+		if count > maxBlocks {
 			return fmt.Errorf("the mesh's networks come to more than %d blocks of addresses and ports", maxBlocks)
 		}
 	}
@@ -125,7 +127,7 @@ func (s *Sets) Refuse(news endpoints.Unserved) error {
 	if news.Snapshot || !s.refusing {
 		return s.writeUnserved()
 	}
-	return s.holdRefusing(s.write(slices.Values(slices.Concat(news.Removed, news.Added))))
+	return s.renewRefusing(s.write(slices.Values(slices.Concat(news.Removed, news.Added))))
 }
 
 func (s *Sets) writeUnserved() error {
@@ -134,7 +136,7 @@ func (s *Sets) writeUnserved() error {
 	if err == nil && !s.refusing { // a lease that is held keeps its value
 		err = s.editor.edit(endRefusing, 0, noAddress)
 	}
-	return s.holdRefusing(err)
+	return s.renewRefusing(err)
 }
 
 func (s *Sets) write(addresses iter.Seq[netip.AddrPort]) error {
@@ -153,13 +155,14 @@ func (s *Sets) write(addresses iter.Seq[netip.AddrPort]) error {
 	return nil
 }
 
-// holdRefusing gives the lease up instead if a write has failed.
-func (s *Sets) holdRefusing(written error) error {
+// renewRefusing renews that lease, or gives it up if a write has failed.
+func (s *Sets) renewRefusing(written error) error {
 	err := written
 	if err == nil {
 		err = s.editor.edit(holdRefusing, s.generation, noAddress)
 	}
-	if s.refusing = err == nil; !s.refusing {
+	s.refusing = err == nil
+	if !s.refusing {
 		_ = s.editor.edit(endRefusing, 0, noAddress) // or else it runs out
 	}
 	return err
@@ -186,5 +189,5 @@ func (s *Sets) Renew() (err error) {
 	case lost || !s.refusing || time.Since(s.refreshed) > unservedLife/3:
 		return cmp.Or(err, s.writeUnserved())
 	}
-	return cmp.Or(err, s.holdRefusing(nil))
+	return cmp.Or(err, s.renewRefusing(nil))
 }
