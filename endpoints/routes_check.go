@@ -15,7 +15,8 @@ const (
 	// MaxRuleAttempts is the most retries that a rule or a policy may ask for.
 	MaxRuleAttempts = 10
 	// MinRetryStatus and MaxRetryStatus bound the statuses that either may have retried.
-	MinRetryStatus, MaxRetryStatus = 400, 599
+	MinRetryStatus = 400
+	MaxRetryStatus = 599
 )
 
 // Check returns the first reason why the proxy could not carry the rule out. It names
