@@ -310,6 +310,7 @@ func send(stream discoveryv1.DiscoveryService_WatchServer, update *discoveryv1.U
 			Service:        update.GetService(),
 			Snapshot:       update.GetSnapshot(),
 			Doubt:          update.GetDoubt(),
+			UnmeshedPod:    update.GetUnmeshedPod(),
 			Added:          added[:a],
 			Removed:        removed[:r],
 			More:           a < len(added) || r < len(removed),
