@@ -6,6 +6,7 @@ import (
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
+	"github.com/weirmesh/weir/endpoints"
 )
 
 const (
@@ -71,12 +72,19 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 }
 
 // attempts is how many counted retries a request may have.
-func (x *Exchange) attempts() int {
-	if retry := x.rule.Retry; retry != nil && retry.Attempts != nil {
-		return *retry.Attempts
+func (x *Exchange) attempts() int { return Attempts(x.rule, x.policy) }
+
+// Attempts is how many counted retries a rule, which may be nil, and a policy allow.
+// With none, a request that may have run is not sent again for any reason.
+func Attempts(rule *endpoints.Rule, policy *endpoints.Policy) int {
+	if rule != nil && rule.Retry != nil && rule.Retry.Attempts != nil {
+		return *rule.Retry.Attempts
 	}
-	return x.policy.Retries.Attempts
+	return policy.Retries.Attempts
 }
+
+// callerRetries reports a caller that is a sidecar. Only that knows whether its policy lets a request run again.
+func (x *Exchange) callerRetries() bool { return x.Record.Peer.TakesVerdicts }
 
 func (x *Exchange) retriedStatuses() []int {
 	if x.rule.Retry != nil {
@@ -129,7 +137,7 @@ func (x *Exchange) lostRace(e *Event) bool {
 	case LinkFailed: // a sidecar's application has spoken before our ClientHello arrived
 		return e.Fault == fault.SpokePlaintext && x.ticket.Link().Meshed()
 	case StrayReply: // likely the late tail of the last one
-		return !x.ticket.Unsafe()
+		return !x.ticket.Unsafe() && x.attempts() > 0 && !x.callerRetries()
 	case ReplyHead:
 		return e.Reply.Endless
 	default:
@@ -146,8 +154,8 @@ func (x *Exchange) mayGoBetter(e *Event) bool {
 		return x.caller == present && slices.Contains(x.retriedStatuses(), e.Reply.Status)
 	case x.state == Starting, x.answered: // the pool has refused it, or the caller has part of a reply
 		return false
-	// Inbound, retrying is for the caller's own sidecar, unless our pool caused the failure.
-	case x.route.Backend.Inbound && x.link.Delivered && !x.metIdleClose(e):
+	// Inbound, retrying is for the caller, unless that has no sidecar and our pool caused the failure.
+	case x.route.Backend.Inbound && x.link.Delivered && (x.callerRetries() || !x.metIdleClose(e)):
 		return false
 	}
 	switch e.Fault.Cause {

@@ -29,7 +29,7 @@ func TestCallerThatAsksToCloseLeavesItsConnectionToOthers(t *testing.T) {
 // FIN for a cancellation. Either way it must see just what the caller sent.
 func TestReplyWithNoLengthIsAskedForAsTheCallerAskedAndNeverInterrupted(t *testing.T) {
 	for _, framedBefore := range []bool{false, true} {
-		r, s, e := rig.HTTP(t, "retries.attempts=0")
+		r, s, e := rig.HTTP(t, "")
 		var pooled *rig.Peer
 		if framedBefore {
 			_, pooled = keptAlive(s, e)
@@ -111,4 +111,29 @@ func TestQueuedUploadArrivesWhole(t *testing.T) {
 		caller.Relay(rest[:min(len(rest), 32<<10)], server)
 	}
 	server.Relay(ok, caller)
+}
+
+func TestWithNoRetriesNoRequestIsSentAgainOrInAWayThatCouldNeedIt(t *testing.T) {
+	t.Run("stray bytes", func(t *testing.T) {
+		_, s, e := rig.HTTP(t, "retries.attempts=0")
+		caller, server := keptAlive(s, e)
+		caller.Relay(get, server)
+		server.Send("tail")
+		e.ExpectNoDial()
+		caller.ExpectRefusal(fault.BadReply)
+	})
+	t.Run("a caller's close", func(t *testing.T) {
+		_, s, e := rig.HTTP(t, "retries.attempts=0")
+		caller, server := keptAlive(s, e)
+		caller.Relay(closingGet, server)
+		server.Relay(reply("200 OK")+"all", caller)
+		e.ExpectNoDial()
+	})
+	t.Run("pipelining", func(t *testing.T) {
+		_, s, e := rig.HTTP(t, "retries.attempts=0 pool.maxConnections=1 pool.pipelineDepth=2")
+		caller, server := keptAlive(s, e)
+		caller.Relay(get, server)
+		s.Call(get)
+		server.ExpectSilence()
+	})
 }

@@ -92,6 +92,7 @@ func (c *call) relayHead(conn *upstream.Conn) (more bool) {
 		conn.Fail(fault.Fault{Cause: fault.ReplyHeadTooLarge})
 	case errors.Is(err, http1.ErrStatusLine) && c.r.Reused() && c.reply.Status == 0:
 		conn.Link().Strayed(c.server.worker.Loop.Now())
+		c.strayReply = true
 		if c.unsafe() { // so it fails, and what is still queued of it must not arrive after all
 			socket.Abort()
 		}

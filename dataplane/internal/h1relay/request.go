@@ -43,6 +43,7 @@ type perRequest struct {
 
 // attempt is the part that starts afresh on each link.
 type attempt struct {
+	strayReply    bool // what came first was no reply
 	parser        http1.Parser
 	reply         http1.Reply
 	final         bool // the final head has been taken
@@ -100,7 +101,8 @@ func (c *call) start(to *route.Route, head *http1.Request) {
 func (c *call) chooseLink(backend *route.Backend) pool.Demand {
 	r, policy := &c.request, &backend.Pool.Policy().Pool
 	// Only such a request can be sent again without harm, if its link turns out unfit.
-	plain := (r.Method == http1.MethodGet || r.Method == http1.MethodHead) && !c.hasBody && !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade
+	plain := (r.Method == http1.MethodGet || r.Method == http1.MethodHead) && !c.hasBody && !r.HTTP10 && !r.ConnectionAuth && !r.Upgrade &&
+		exchange.Attempts(c.r.Decision.Rule, backend.Pool.Policy()) > 0
 	// An inbound link closes with its caller anyway.
 	c.hideClose = plain && !r.Persistent && r.PlainConnection && !backend.Inbound && backend.FramesReplies()
 	c.pipelined = plain && policy.PipelineDepth > 1 && c.keepsLink() && (r.Method == http1.MethodGet || policy.Sharing == endpoints.SharingAlways)
@@ -315,6 +317,10 @@ func (c *call) Refuse(refusal exchange.Refusal) {
 	switch {
 	case from.peer.TakesVerdicts && refusal.Unsent:
 		from.giveVerdict(f.Cause, keep)
+	case from.peer.TakesVerdicts && c.strayReply && !c.unsafe():
+		// The caller's sidecar is to meet what it would with no sidecar here, and decides on a retry.
+		from.conn.Write([]byte("stray\r\n\r\n"))
+		from.close()
 	case c.final && c.reply.Body.Ended(), refusal.Quiet && !c.final:
 		from.close()
 	case c.final && (f.Cause == fault.Stalled || f.Cause.IsRuleTimeout() && from.conn.Congested()): // it may be the one that is not reading

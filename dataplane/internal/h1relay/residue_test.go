@@ -149,7 +149,7 @@ func TestLateBytesFailNoOtherCallerAndEndAllSharing(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, s, e := rig.HTTP(t, "retries.attempts=0")
+			_, s, e := rig.HTTP(t, "")
 			_, server := keptAlive(s, e)
 			strays(s, e, server)
 			server.ExpectFIN()

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 )
 
@@ -58,4 +59,36 @@ func TestCallerThatChoseAPodWhoseApplicationIsAwayGetsNoReplyOfTheProxys(t *test
 	caller := s.Dial().Client()
 	caller.Say(h2Post)
 	caller.ExpectReset()
+}
+
+// Only the caller's sidecar knows retries.attempts.
+func TestCalledSidecarLeavesItToTheCallersToRunARequestAgain(t *testing.T) {
+	for name, fail := range map[string]func(server *rig.Peer){
+		"a close":     (*rig.Peer).Close,
+		"stray bytes": func(server *rig.Peer) { server.Send("tail") },
+	} {
+		run := func(t *testing.T, policy string) (*rig.Peer, *rig.Endpoint) {
+			_, s, p := meshedPair(t, policy)
+			caller := s.Call(rig.Get("a"))
+			server := p.app.Receive(rig.Get("a"))
+			server.Relay(rig.OK("a"), caller)
+			caller.Send(rig.Get("b"))
+			server.Expect(rig.Get("b"))
+			fail(server)
+			return caller, p.app
+		}
+		t.Run(name+" by default", func(t *testing.T) {
+			caller, app := run(t, "")
+			app.Receive(rig.Get("b")).Relay(rig.OK("b"), caller)
+		})
+		t.Run(name+" with no retries", func(t *testing.T) {
+			caller, app := run(t, "retries.attempts=0")
+			app.ExpectNoDial()
+			if name == "a close" {
+				caller.ExpectFIN()
+			} else {
+				caller.ExpectRefusal(fault.BadReply)
+			}
+		})
+	}
 }
