@@ -3,6 +3,18 @@
 groups:
   - name: weir-services
     rules:
+      # A cause has no series until it occurs, and rate() leaves out a series' first sample.
+      # That counts here if the sidecar was being scraped before, or has just started.
+      - record: weir:errors:rate5m
+        expr: |
+          sum without (first) (
+            rate(weir_errors_total[5m])
+            or label_replace(
+              (min_over_time(weir_errors_total[5m]) unless weir_errors_total offset 5m) / 300
+                and on (job, instance) (weir_build_info offset 5m or max_over_time(process_start_time_seconds[5m]) > time() - 300),
+              "first", "true", "", ""
+            )
+          )
       - alert: WeirServiceFailing
         expr: |
           sum by (service_namespace, service) (rate(weir_requests_total{direction="outbound", service!="", status_class=~"5xx|none"}[5m]))
@@ -16,7 +28,7 @@ groups:
       # These leave no 5xx: a TCP connection that fails, and a caller that is denied.
       - alert: WeirConnectionsFailing
         expr: |
-          (sum by (service_namespace, service) (rate(weir_errors_total{direction="outbound", service!="", cause!~"queue_.+|caller_left|peer_busy|request_timeout|bad_request"}[5m])) > 0.05)
+          (sum by (service_namespace, service) (weir:errors:rate5m{direction="outbound", service!="", cause!~"queue_.+|caller_left|peer_busy|request_timeout|bad_request"}) > 0.05)
             > 0.05 * sum by (service_namespace, service) (
               sum without (status_class) (rate(weir_requests_total{direction="outbound"}[5m])) + rate(weir_tunnels_total{direction="outbound"}[5m])
             )
@@ -27,7 +39,7 @@ groups:
           runbook_url: docs/runbook.md#weirconnectionsfailing
       - alert: WeirPodRefusingCallers
         expr: |
-          sum by (namespace, pod, cause) (rate(weir_errors_total{direction="inbound", cause=~"connect_refused|denied|plaintext_refused|no_policy|no_identity"}[5m])) > 0.1
+          sum by (namespace, pod, cause) (weir:errors:rate5m{direction="inbound", cause=~"connect_refused|denied|plaintext_refused|no_policy|no_identity"}) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -35,7 +47,7 @@ groups:
           runbook_url: docs/runbook.md#weirpodrefusingcallers
       - alert: WeirServiceSaturated
         expr: |
-          sum by (service_namespace, service) (rate(weir_errors_total{direction="outbound", service!="", cause=~"queue_.+|caller_left|peer_busy"}[5m]))
+          sum by (service_namespace, service) (weir:errors:rate5m{direction="outbound", service!="", cause=~"queue_.+|caller_left|peer_busy"})
             / (sum by (service_namespace, service) (rate(weir_requests_total{direction="outbound", service!=""}[5m])) > 0.1)
             > 0.01
         for: 5m
@@ -71,6 +83,16 @@ groups:
           runbook_url: docs/runbook.md#weirretrybudgetspent
   - name: weir-sidecars
     rules:
+      - record: weir:errors:rate2m
+        expr: |
+          sum without (first) (
+            rate(weir_errors_total[2m])
+            or label_replace(
+              (min_over_time(weir_errors_total[2m]) unless weir_errors_total offset 2m) / 120
+                and on (job, instance) (weir_build_info offset 2m or max_over_time(process_start_time_seconds[2m]) > time() - 120),
+              "first", "true", "", ""
+            )
+          )
       - alert: WeirSidecarWithoutController
         expr: weir_discovery_staleness_seconds > 300
         labels: {severity: warning}
@@ -78,7 +100,7 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} has had no controller for {{ $value | humanizeDuration }}."
           runbook_url: docs/runbook.md#weirsidecarwithoutcontroller
       - alert: WeirAddressesUnverified
-        expr: sum by (namespace, pod) (rate(weir_errors_total{direction="outbound", cause="unverified_destination"}[2m])) > 0
+        expr: sum by (namespace, pod) (weir:errors:rate2m{direction="outbound", cause="unverified_destination"}) > 0
         for: 3m
         labels: {severity: critical}
         annotations:

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +76,7 @@ var cases = map[string]struct{ firing, quiet [][]series }{
 		firing: [][]series{
 			{requests(outbound, "2xx", 0), counter("weir_tunnels_total", outbound, 0), counter("weir_errors_total", outbound+`, cause="connect_refused"`, 10)},
 			{requests(outbound, "4xx", 100), counter("weir_tunnels_total", outbound, 0), counter("weir_errors_total", outbound+`, cause="denied"`, 100)},
+			failuresOfShortLivedPods(),
 		},
 		quiet: [][]series{{
 			requests(outbound, "2xx", 100), counter("weir_tunnels_total", outbound, 100),
@@ -211,7 +213,7 @@ func rules(t *testing.T) (all []rule) {
 	var file ruleGroups
 	must(t, yaml.Unmarshal([]byte(read(t, chart+"/alerts.yaml")), &file))
 	for _, group := range file.Groups {
-		all = append(all, group.Rules...)
+		all = append(all, slices.DeleteFunc(group.Rules, func(r rule) bool { return r.Alert == "" })...)
 	}
 	if len(all) != len(cases) {
 		t.Fatalf("there are %d alerts, and cases for %d", len(all), len(cases))

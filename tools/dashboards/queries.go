@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -47,7 +48,23 @@ func sum(by, metric, selector string) string {
 
 // rate adds up a counter's growth per second.
 func rate(by, metric, selector string) string {
-	return fmt.Sprintf("sum by (%s) (rate(%s{%s}[$__rate_interval]))", by, metric, selector)
+	series := metric + "{" + selector + "}"
+	growth := "rate(" + series + "[$__rate_interval])"
+	if slices.Contains(sparseCounters, metric) {
+		growth += " or " + set(firstGrowth(series), "first", "true")
+	}
+	return sumOf(by, growth)
+}
+
+// sparseCounters have no series until they have counted something.
+var sparseCounters = []string{"weir_errors_total", "weir_grpc_calls_total", callerDenials}
+
+// firstGrowth is what PromQL's rate leaves out of a series that began in its window: the first sample. That is
+// growth only if the sidecar was being scraped before, or has just started. alerts.yaml does the same.
+func firstGrowth(series string) string {
+	const seconds = "increase(vector(time())[$__rate_interval:5s])" // older Grafanas give the window only as a duration
+	return fmt.Sprintf("(min_over_time(%[1]s[$__rate_interval]) unless %[1]s offset $__rate_interval) / on () group_left () %[2]s and on (job, instance) "+
+		"(weir_build_info offset $__rate_interval or max_over_time(process_start_time_seconds[$__rate_interval]) > time() - scalar(%[2]s))", series, seconds)
 }
 
 func quantile(q float64, by, histogram, selector string) string {

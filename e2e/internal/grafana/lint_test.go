@@ -164,6 +164,7 @@ func (p *Panel) units() []string {
 
 func (l *linter) checkUnit(d *Dashboard, p *Panel, expr string) {
 	bare := regexp.MustCompile(`\{[^}]*\}|"[^"]*"`).ReplaceAllString(expr, "")
+	bare = strings.ReplaceAll(bare, " / on () group_left () increase(vector(time())", " per second") // which makes a rate, and no ratio
 	for _, rule := range unitRules {
 		if !regexp.MustCompile(rule.pattern).MatchString(bare) {
 			continue
