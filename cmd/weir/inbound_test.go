@@ -47,6 +47,10 @@ func shopWith(t *testing.T, status string, policies ...string) map[string]string
 	objects["/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/weir-injector"] = `{}`
 	objects["/apis/weirmesh.io/v1alpha1/namespaces/shop/servicepolicies"] = `{}`
 	objects["/apis/weirmesh.io/v1alpha1/namespaces/shop/inboundpolicies"] = `{"items": [` + strings.Join(items, ",") + `]}`
+	for _, kind := range []string{"deployments", "statefulsets", "daemonsets", "replicasets"} {
+		objects["/apis/apps/v1/namespaces/shop/"+kind] = `{}`
+	}
+	objects["/api/v1/namespaces/shop/replicationcontrollers"], objects[shopJobs], objects[shopCronJobs] = `{}`, `{}`, `{}`
 	objects["/api/v1/namespaces/shop/pods/web-1"] = pod("web-1")
 	// The same object answers the dry run, as a pod with a sidecar.
 	objects["/api/v1/namespaces/shop/pods"] = `{"spec": {"initContainers": [{"name": "weir-proxy"}]}, "items": [` + pod("web-1") + "," + pod("web-2") + `]}`
@@ -169,6 +173,36 @@ func TestCheckListsThePortsThatAnUpgradeChanges(t *testing.T) {
 			}
 		})
 	}
+}
+
+const shopJobs, shopCronJobs = "/apis/batch/v1/namespaces/shop/jobs", "/apis/batch/v1/namespaces/shop/cronjobs"
+
+func TestCheckListsWhatAnUpgradeChangesForWorkloadsThatHaveNoPod(t *testing.T) {
+	template := func(metadata string) string {
+		return "template: {metadata: {" + metadata + "}, spec: {containers: [{ports: [{name: http, containerPort: 8080, protocol: TCP}]}]}}"
+	}
+	objects := shopWith(t, unranked, "deny allow: {}", "bound ports: [http], maxRequests: 10")
+	objects["/apis/apps/v1/namespaces/shop/deployments"] = toJSON(t, `{items: [
+  {metadata: {namespace: shop, name: web}, spec: {%s}}, {metadata: {namespace: shop, name: idle}, spec: {replicas: 0, %s}},
+  {metadata: {namespace: shop, name: unmeshed}, spec: {%s}}, {metadata: {namespace: shop, name: skipping}, spec: {%s}}]}`,
+		template("labels: {app: web}"), template("labels: {app: idle}"),
+		template("labels: {weirmesh.io/inject: disabled}"), template("annotations: {weirmesh.io/skip-inbound-ports: '8080'}"))
+	objects[shopCronJobs] = toJSON(t, "{items: [{metadata: {namespace: shop, name: report}, spec: {jobTemplate: {spec: {%s}}}}]}", template(""))
+	objects[shopJobs] = toJSON(t, `{items: [
+  {metadata: {namespace: shop, name: report-1, ownerReferences: [{kind: CronJob, controller: true}]}, spec: {%s}},
+  {metadata: {namespace: shop, name: done}, spec: {%[1]s}, status: {conditions: [{type: Complete, status: 'True'}]}}]}`, template(""))
+	const change = ", port 8080 (http): allow is anybody and becomes nobody (InboundPolicy deny)\n         "
+	const listed = "- shop/web-1 and 1 more of its workload" + change + "- the next pods of deployments/idle in shop" + change
+	expect := func(want string) {
+		t.Helper()
+		serveObjects(t, objects)
+		if got := execute(t, "", "weir", "check", "-n", "shop"); !strings.Contains(got.stdout, want) {
+			t.Errorf("want %s\nin %+v", want, got)
+		}
+	}
+	expect(listed + "- the next pods of cronjobs/report in shop" + change + "In this release")
+	objects[shopCronJobs] = forbidden
+	expect(listed + "- some workloads could not be read")
 }
 
 func TestCheckDoesNotTakeAPolicyWithNoStatusForAnOldController(t *testing.T) {

@@ -73,6 +73,18 @@ func WithoutSidecar(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
+// Planned is the opposite of [Bare], as far as containers go, for a pod that has opted in.
+// It returns the pod itself if that has them already, or would get none.
+func Planned(pod *corev1.Pod, config Config) *corev1.Pod {
+	s, _, err := newSidecar(config, pod.Annotations)
+	if first, _ := injected(pod); first != nil || err != nil || skipReason(pod) != "" {
+		return pod
+	}
+	pod = pod.DeepCopy()
+	pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, s.initContainer(), s.proxyContainer(nil))
+	return pod
+}
+
 // injected returns both containers or neither.
 func injected(pod *corev1.Pod) (first, proxy *corev1.Container) {
 	containers := pod.Spec.InitContainers

@@ -35,6 +35,7 @@ func (c *checker) workloads(ctx context.Context) {
 	policies := rules.NewPolicies(inbound)
 	c.upgrade(ctx, w, policies)
 	c.capabilities(ctx, w, policies)
+	c.gkeIngresses(ctx, w)
 	c.run(ctx, "New pods get the sidecar", Failed, w.admission,
 		"Do as the refusal says. If the webhook does not answer, let the API server reach the controller's pods on their webhook port, 9443 by default, or see controller.hostNetwork.")
 	c.run(ctx, "Pods that opted in have the sidecar", Failed, w.missing, "A pod gets it when it is created: "+restart)
@@ -144,11 +145,16 @@ func (w *workloads) each(describe func(*corev1.Pod) string) (problems []string) 
 	return problems
 }
 
-func (w *workloads) missing(context.Context) ([]string, error) {
+func (w *workloads) namespacesByName() map[string]*corev1.Namespace {
 	namespaces := map[string]*corev1.Namespace{}
 	for i := range w.namespaces {
 		namespaces[w.namespaces[i].Name] = &w.namespaces[i]
 	}
+	return namespaces
+}
+
+func (w *workloads) missing(context.Context) ([]string, error) {
+	namespaces := w.namespacesByName()
 	return w.each(func(pod *corev1.Pod) string {
 		if namespace := namespaces[pod.Namespace]; namespace != nil && w.Selects(namespace, pod.Labels) &&
 			cluster.Sidecar(pod) == nil && pod.Annotations[inject.SkippedAnnotation] == "" {

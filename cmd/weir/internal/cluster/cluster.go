@@ -40,6 +40,9 @@ var (
 	Deployments     = Resource{"/apis/apps/v1", "deployments"}
 	DaemonSets      = Resource{"/apis/apps/v1", "daemonsets"}
 	StatefulSets    = Resource{"/apis/apps/v1", "statefulsets"}
+	ReplicaSets     = Resource{"/apis/apps/v1", "replicasets"}
+	Jobs            = Resource{"/apis/batch/v1", "jobs"}
+	CronJobs        = Resource{"/apis/batch/v1", "cronjobs"}
 	Events          = Resource{"/api/v1", "events"}
 	EndpointSlices  = Resource{"/apis/discovery.k8s.io/v1", "endpointslices"}
 	Webhooks        = Resource{"/apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"}
@@ -48,6 +51,8 @@ var (
 	InboundPolicies = Resource{"/apis/weirmesh.io/v1alpha1", "inboundpolicies"}
 	HTTPRoutes      = Resource{"/apis/gateway.networking.k8s.io/v1", "httproutes"}
 	GRPCRoutes      = Resource{"/apis/gateway.networking.k8s.io/v1", "grpcroutes"}
+
+	ReplicationControllers = Resource{"/api/v1", "replicationcontrollers"}
 	// Version is a single object with no name.
 	Version = Resource{"/version", ""}
 )

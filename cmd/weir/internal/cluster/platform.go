@@ -7,3 +7,9 @@ var (
 	FelixConfigurations       = Resource{"/apis/projectcalico.org/v3", "felixconfigurations"}
 	StoredFelixConfigurations = Resource{"/apis/crd.projectcalico.org/v1", "felixconfigurations"}
 )
+
+// The resources of GKE's load balancers.
+var (
+	Ingresses      = Resource{"/apis/networking.k8s.io/v1", "ingresses"}
+	BackendConfigs = Resource{"/apis/cloud.google.com/v1", "backendconfigs"}
+)
