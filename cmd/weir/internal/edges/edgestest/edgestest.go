@@ -4,6 +4,7 @@ package edgestest
 import (
 	"net/netip"
 	"strings"
+	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -117,7 +118,7 @@ func (w *World) Evidence(namespace string) *edges.Evidence {
 }
 
 // Graph is that of [World.Evidence].
-func (w *World) Graph(t T, namespace string, filter edges.Filter) *edges.Graph {
+func (w *World) Graph(t *testing.T, namespace string, filter edges.Filter) *edges.Graph {
 	t.Helper()
 	g, err := edges.NewGraph(w.Evidence(namespace), filter)
 	if err != nil {
@@ -169,7 +170,7 @@ func Shop() *World {
 }
 
 // Pattern parses one that must be valid.
-func Pattern(t T, text string) edges.Pattern {
+func Pattern(t *testing.T, text string) edges.Pattern {
 	t.Helper()
 	p, err := edges.ParsePattern(text)
 	if err != nil {
@@ -182,16 +183,9 @@ func Pattern(t T, text string) edges.Pattern {
 const Hostile = "a\"]\\N\x1b[2J\r\n---\nkind: Pod\u2028\u0085<b>&lt;`*x*`%%{init}%% #35;\u202e"
 
 // ExpectEscaped fails if text has a part of [Hostile] as it was given.
-func ExpectEscaped(t T, text string) {
+func ExpectEscaped(t *testing.T, text string) {
 	t.Helper()
 	if strings.ContainsAny(text, "\x1b\r\u2028\u0085\u202e") || strings.Contains(text, "\nkind: Pod") {
 		t.Errorf("something is not escaped in %q", text)
 	}
-}
-
-// T is what this package needs of a test. No package under cmd may import package testing.
-type T interface {
-	Helper()
-	Fatal(args ...any)
-	Errorf(format string, args ...any)
 }
