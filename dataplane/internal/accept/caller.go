@@ -35,7 +35,7 @@ func (c *Caller) Forward() {
 	case to.Protocol == endpoints.ProtocolTCP:
 		c.Serve(detect.Other)
 	default:
-		c.Detect(false, (*Caller).Serve)
+		c.Detect(false, (*Caller).serveForwarded)
 	}
 }
 

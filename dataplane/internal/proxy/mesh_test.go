@@ -539,3 +539,30 @@ func TestWaitForATurnToShakeHandsIsNoWaitForABound(t *testing.T) {
 		t.Errorf("the pool has %+v, after the errors %v", figures.Pool, figures.Stats.Errors)
 	}
 }
+
+func TestDeniedCallerThatIsSlowToSpeakIsDeniedOnce(t *testing.T) {
+	m := newMesh(t, rig.Config{})
+	p := m.pod(endpoints.InboundRule{Allow: &endpoints.AllowList{}})
+	s := p.service("")
+	var calls uint64
+	slowCall := func(request string) *rig.Peer {
+		caller := s.Dial()
+		m.Advance(5 * ms)
+		calls++
+		m.Await(func() bool {
+			return len(m.SnapshotOf(p.sidecar).Services) > 0 && p.stats().Errors[fault.Denied] >= calls
+		})
+		caller.Send(request)
+		return caller
+	}
+	slowCall("\x00").ExpectReset()
+	caller := slowCall(rig.Get("a"))
+	caller.ExpectRefusal(fault.Denied)
+	if in, out := p.stats().Errors[fault.Denied], s.Figures().Stats.Errors[fault.Denied]; in != calls || out != calls {
+		t.Errorf("of %d calls, the called sidecar has counted %d denials and the caller's %d", calls, in, out)
+	}
+
+	p.setRule(endpoints.InboundRule{})
+	caller.Send(rig.Get("b"))
+	p.app.Receive(rig.Get("b")).Relay(rig.OK("b"), caller)
+}
