@@ -19,6 +19,9 @@ type Redirect struct {
 	SkipOutboundCIDRs string
 	// SkipInboundPorts lists the pod's own ports whose callers bypass the sidecar.
 	SkipInboundPorts string
+	// SidecarGroup is the group that the sidecar runs as. Unless that is its own, 58213,
+	// all that run as its user bypass it.
+	SidecarGroup int
 }
 
 // Install puts the rules in the caller's network namespace, in place of any
@@ -37,7 +40,9 @@ func (r Redirect) Install() error {
 	if err != nil {
 		return fmt.Errorf("inbound ports to skip: %w", err)
 	}
-	return redirect.Install(redirect.Config{SkipOutboundPorts: ports, SkipOutboundCIDRs: networks, SkipInboundPorts: inbound})
+	return redirect.Install(redirect.Config{
+		SkipOutboundPorts: ports, SkipOutboundCIDRs: networks, SkipInboundPorts: inbound, ByGroup: r.SidecarGroup == mesh.ProxyGID,
+	})
 }
 
 // MissingModules names the kernel modules that the rules need and this kernel lacks, and

@@ -40,14 +40,15 @@ func TestPodsLiveAndEndAsWithoutTheMesh(t *testing.T) {
 	awaitKubeProxy(t, server.Pod(), server)
 
 	for name, test := range map[string]func(*stage){
-		"a Job ends with its application's result":         jobsEnd,
-		"the application waits for a sidecar that is late": lateSidecar,
-		"another webhook's containers are in the mesh":     secondWebhook,
-		"calls work until the application has exited":      callAfterStop,
-		"a crashed sidecar comes back into service":        crashedSidecar,
-		"annotations take effect in the running pod":       annotatedPod,
-		"a pod with IPv6 turned off is served":             ipv6Off,
-		"overload ends in refusals and not in an OOM kill": overloadedSidecar,
+		"a Job ends with its application's result":           jobsEnd,
+		"the application waits for a sidecar that is late":   lateSidecar,
+		"another webhook's containers are in the mesh":       secondWebhook,
+		"calls work until the application has exited":        callAfterStop,
+		"a crashed sidecar comes back into service":          crashedSidecar,
+		"a container with the sidecar's user is in the mesh": sidecarsUser,
+		"annotations take effect in the running pod":         annotatedPod,
+		"a pod with IPv6 turned off is served":               ipv6Off,
+		"overload ends in refusals and not in an OOM kill":   overloadedSidecar,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -99,6 +100,20 @@ func jobsEnd(s *stage) {
 		s.expectExit(pod, harness.AppContainer, int32(code))
 		s.expectExit(pod, mesh.ProxyContainer, 0)
 		s.Kubectl("wait", "job", name, "--for", "condition="+string(result))
+	}
+}
+
+// Admission sees an ephemeral container's user no more than an image's.
+func sidecarsUser(s *stage) {
+	s.StartPod("user-agent")
+	s.StartPod("user-init", withInitContainerMode())
+	for _, name := range []string{"user-agent", "user-init"} {
+		pod := s.Pod(name)
+		pod.AwaitMetric("weir_discovery_connected", nil, 1)
+		s.Kubectl("patch", "pod", name, "--subresource", "ephemeralcontainers", "--patch", fmt.Sprintf(`{"spec": {"ephemeralContainers": [
+			{"name": "call", "image": %q, "args": ["job", "-url", "http://server"], "securityContext": {"runAsUser": %d, "runAsGroup": %[2]d}}]}}`,
+			harness.AppImage(), mesh.ProxyUID))
+		pod.AwaitMetric("weir_requests_total", toServer(s.Namespace, harness.Labels{"status_class": "2xx"}), 1)
 	}
 }
 

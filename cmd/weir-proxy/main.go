@@ -169,7 +169,7 @@ func sidecarCommand(log *slog.Logger) *cobra.Command {
 }
 
 func initCommand() *cobra.Command {
-	var redirect dataplane.Redirect
+	redirect := dataplane.Redirect{SidecarGroup: os.Getegid()} // the injector gives both containers the same
 	cmd := &cobra.Command{
 		Use:   mesh.InstallCommand,
 		Short: "Redirect this network namespace's TCP to the sidecar (the injector sets this up)",

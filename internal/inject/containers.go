@@ -31,7 +31,7 @@ func (s *sidecar) container(name string, user int64, args []string) corev1.Conta
 		// Each field is set so that the pod's own security context cannot change it.
 		SecurityContext: &corev1.SecurityContext{
 			RunAsUser:                &user,
-			RunAsGroup:               &user,
+			RunAsGroup:               new(int64(mesh.ProxyGID)),
 			RunAsNonRoot:             new(user != 0),
 			AllowPrivilegeEscalation: new(false),
 			ReadOnlyRootFilesystem:   new(true),

@@ -14,6 +14,11 @@ const (
 // from the redirect, so it is one that no application is likely to have.
 const ProxyUID = 59777
 
+// ProxyGID is the sidecar's group, which the exemption asks for too, since admission cannot see an image's
+// user. It is not the user's number, which is the group that such an image would have. The injector of
+// release 0.1 gives that number, and its pods' rules then go by the user alone.
+const ProxyGID = 58213
+
 // The controller's place in the cluster, which the chart repeats.
 const (
 	Controller    = "weir-controller" // its Deployment, Service and Lease

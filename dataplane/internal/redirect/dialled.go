@@ -32,6 +32,12 @@ func Dialled() ([]netip.AddrPort, error) {
 			return nil, fmt.Errorf("list the pod's sockets: %w", err)
 		}
 	}
+	own, err := ownSockets()
+	if err != nil {
+		return nil, fmt.Errorf("list the sidecar's sockets: %w", err)
+	}
+	// An application may have the sidecar's user. A socket that has yet to be accepted has no inode.
+	sockets = slices.DeleteFunc(sockets, func(s socket) bool { return s.user == mesh.ProxyUID && (s.inode == 0 || own[s.inode]) })
 	listening, dialled := map[uint16]bool{}, map[netip.AddrPort]bool{}
 	for _, s := range sockets {
 		if s.state == unix.BPF_TCP_LISTEN {
@@ -55,11 +61,24 @@ func Dialled() ([]netip.AddrPort, error) {
 
 // socket is a line of /proc/net/tcp or tcp6. See proc_net_tcp.rst in Linux.
 type socket struct {
-	local, remote netip.AddrPort
-	state, user   uint64
+	local, remote      netip.AddrPort
+	state, user, inode uint64
 }
 
-// appendSockets leaves out the sidecar's, and those that have been closed.
+// ownSockets returns the inodes of this process's.
+func ownSockets() (map[uint64]bool, error) {
+	entries, err := os.ReadDir("/proc/self/fd")
+	inodes := make(map[uint64]bool, len(entries))
+	for _, entry := range entries {
+		var stat unix.Stat_t
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK {
+			inodes[stat.Ino] = true
+		}
+	}
+	return inodes, err
+}
+
+// appendSockets leaves out those that have been closed.
 func appendSockets(sockets []socket, path string) ([]socket, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -72,7 +91,7 @@ func appendSockets(sockets []socket, path string) ([]socket, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		if s.user != mesh.ProxyUID && s.state != unix.BPF_TCP_TIME_WAIT {
+		if s.state != unix.BPF_TCP_TIME_WAIT {
 			sockets = append(sockets, s)
 		}
 	}
@@ -81,14 +100,15 @@ func appendSockets(sockets []socket, path string) ([]socket, error) {
 
 func parseSocket(line string) (s socket, _ error) {
 	fields := strings.Fields(line)
-	if len(fields) < 8 {
+	if len(fields) < 10 {
 		return s, fmt.Errorf("%q is no socket", line)
 	}
-	var errs [4]error
+	var errs [5]error
 	s.local, errs[0] = parseAddress(fields[1])
 	s.remote, errs[1] = parseAddress(fields[2])
 	s.state, errs[2] = strconv.ParseUint(fields[3], 16, 8)
 	s.user, errs[3] = strconv.ParseUint(fields[7], 10, 32)
+	s.inode, errs[4] = strconv.ParseUint(fields[9], 10, 64)
 	return s, errors.Join(errs[:]...)
 }
 

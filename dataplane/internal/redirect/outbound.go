@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 
 	"github.com/weirmesh/weir/internal/mesh"
 )
@@ -11,7 +12,7 @@ import (
 // These rules take the pod's calls to its sidecar. That accepts a connection before it
 // knows whether anybody else would, so they keep from it the calls whose outcome the
 // kernel can give, by sets that it fills (see [Sets]). "syn" stands for
-// "tcp flags syn / syn,ack", and "ack" for "tcp flags ack / rst,ack":
+// "tcp flags syn / syn,ack", "ack" for "tcp flags ack / rst,ack", and "owner" for "meta skuid . meta skgid":
 //
 //	chain outbound {
 //		type nat hook output priority -100
@@ -24,7 +25,7 @@ import (
 //		syn redirect to :16001
 //	}
 //	chain bypass {
-//		meta skuid 59777 accept          # the sidecar
+//		owner 59777 . 58213 accept       # the sidecar
 //		tcp dport 8000-8100 accept       # one for each skipped range
 //		ip daddr 10.0.0.0/8 accept       # one for each skipped network
 //		bypassing @leases jump outside
@@ -36,7 +37,7 @@ import (
 //	chain output {
 //		type filter hook output priority 0
 //		tcp flags rst,ack / rst,ack ct status dnat jump not_listening
-//		meta skuid != 59777 ct status ! dnat meta l4proto tcp jump direct
+//		owner != 59777 . 58213 ct status ! dnat meta l4proto tcp jump direct
 //		...                              # see confine.go
 //	}
 //	chain not_listening {
@@ -86,8 +87,20 @@ func outbound() []rule {
 	return append(rules, redirect(opensConnection(), mesh.OutboundPort))
 }
 
+// sidecarCompares compares the owner of a packet's socket with the sidecar.
+func (c Config) sidecarCompares(op expr.CmpOp) match {
+	if !c.ByGroup {
+		return metaCompares(expr.MetaKeySKUID, op, nativeBytes(mesh.ProxyUID))
+	}
+	return match{
+		&expr.Meta{Key: expr.MetaKeySKUID, Register: unix.NFT_REG32_00},
+		&expr.Meta{Key: expr.MetaKeySKGID, Register: unix.NFT_REG32_01},
+		&expr.Cmp{Op: op, Register: unix.NFT_REG32_00, Data: slices.Concat(nativeBytes(mesh.ProxyUID), nativeBytes(mesh.ProxyGID))},
+	}
+}
+
 func (c Config) bypass() []rule {
-	rules := []rule{accept(fromUser(mesh.ProxyUID))}
+	rules := []rule{accept(c.sidecarCompares(expr.CmpOpEq))}
 	for _, ports := range c.SkipOutboundPorts {
 		rules = append(rules, accept(toPorts(ports)))
 	}
@@ -110,8 +123,8 @@ func outside() (rules []rule) {
 }
 
 // output meets every packet, so most must leave it after a few rules.
-func output() []rule {
-	application := metaCompares(expr.MetaKeySKUID, expr.CmpOpNeq, nativeBytes(mesh.ProxyUID))
+func (c Config) output() []rule {
+	application := c.sidecarCompares(expr.CmpOpNeq)
 	return append([]rule{
 		jump(all(tcpFlagsAre(tcpRST|tcpACK, tcpRST|tcpACK), conntrackHas(expr.CtKeySTATUS, statusDestinationNAT)), notListeningChain),
 		jump(all(application, notRedirected(), isTCP()), directChain),

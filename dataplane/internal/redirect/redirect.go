@@ -41,6 +41,8 @@ type Config struct {
 	SkipOutboundPorts []mesh.PortRange
 	SkipOutboundCIDRs []netip.Prefix
 	SkipInboundPorts  []mesh.PortRange
+	// ByGroup says that the sidecar has [mesh.ProxyGID], so that others with its user are redirected.
+	ByGroup bool
 }
 
 // chain has its rules in order. One with no hook is reached by a jump.
@@ -78,7 +80,7 @@ func (c Config) chains(missing []string) []chain {
 		{"to_application", nat, nftables.ChainHookOutput, dnat - 1, toApplication()},
 		{"from_caller", nat, nftables.ChainHookPostrouting, snat - 1, fromCaller()},
 		{"confine", filter, nftables.ChainHookPostrouting, snat + 1, confine()},
-		{"output", filter, nftables.ChainHookOutput, *nftables.ChainPriorityFilter, output()},
+		{"output", filter, nftables.ChainHookOutput, *nftables.ChainPriorityFilter, c.output()},
 		{"input", filter, nftables.ChainHookInput, *nftables.ChainPriorityFirst, input(missing)},
 	}
 	if slices.Contains(missing, headerEdits) {

@@ -29,7 +29,7 @@ spec:
         drop:
         - ALL
       readOnlyRootFilesystem: true
-      runAsGroup: 0
+      runAsGroup: 58213
       runAsNonRoot: false
       runAsUser: 0
       seccompProfile:
@@ -88,7 +88,7 @@ spec:
         drop:
         - ALL
       readOnlyRootFilesystem: true
-      runAsGroup: 59777
+      runAsGroup: 58213
       runAsNonRoot: true
       runAsUser: 59777
       seccompProfile:

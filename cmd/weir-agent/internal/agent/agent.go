@@ -59,10 +59,11 @@ type agent struct {
 	quickUntil time.Time
 }
 
-// pod's first two fields never change, and the agent's lock guards the next two.
+// pod's first three fields never change, and the agent's lock guards the next two.
 type pod struct {
-	name     string
-	initArgs []string
+	name         string
+	initArgs     []string
+	sidecarGroup int
 
 	starting   bool // by its status, which lags
 	attempting bool // now, or less than retryAfter ago
@@ -138,7 +139,7 @@ func (a *agent) update(object *podObject) {
 	defer a.mu.Unlock()
 	p := a.pods[object.Metadata.UID]
 	if p == nil {
-		p = &pod{name: object.Metadata.Namespace + "/" + object.Metadata.Name, initArgs: args}
+		p = &pod{name: object.Metadata.Namespace + "/" + object.Metadata.Name, initArgs: args, sidecarGroup: object.sidecarGroup()}
 		a.pods[object.Metadata.UID] = p
 	}
 	p.starting = !object.initSucceeded()

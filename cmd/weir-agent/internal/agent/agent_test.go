@@ -32,7 +32,7 @@ func TestPodWaitsAndSaysWhyUntilAnAgentInstallsItsRules(t *testing.T) {
 		agent := n.startAgent()
 		waiter.expectExit(0)
 		rules := network.Run("nft", "list", "ruleset")
-		for _, want := range []string{"2525", "192.0.2.0/24", "8443"} {
+		for _, want := range []string{"2525", "192.0.2.0/24", "8443", "skgid", "58213"} {
 			if !strings.Contains(rules, want) {
 				t.Errorf("the rules lack %s:\n%s", want, rules)
 			}

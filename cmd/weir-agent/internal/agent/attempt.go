@@ -52,7 +52,9 @@ func (a *agent) install(p *pod, network *os.File) error {
 			a.Log.Debug("A waiting pod has its rules already", "pod", p.name)
 			return nil
 		}
-		rules := dataplane.Redirect{SkipOutboundPorts: skips.OutboundPorts, SkipOutboundCIDRs: skips.OutboundCIDRs, SkipInboundPorts: skips.InboundPorts}
+		rules := dataplane.Redirect{
+			SkipOutboundPorts: skips.OutboundPorts, SkipOutboundCIDRs: skips.OutboundCIDRs, SkipInboundPorts: skips.InboundPorts, SidecarGroup: p.sidecarGroup,
+		}
 		if err := rules.Install(); err != nil {
 			return err
 		}

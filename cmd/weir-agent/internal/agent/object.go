@@ -22,8 +22,9 @@ type podObject struct {
 }
 
 type container struct {
-	Name string
-	Args []string
+	Name            string
+	Args            []string
+	SecurityContext struct{ RunAsGroup int }
 }
 
 type containerStatus struct {
@@ -40,6 +41,15 @@ func (p *podObject) agentArgs() (_ []string, ours bool) {
 		return nil, false
 	}
 	return containers[i].Args[1:], true
+}
+
+func (p *podObject) sidecarGroup() int {
+	for _, c := range p.Spec.InitContainers {
+		if c.Name == mesh.ProxyContainer {
+			return c.SecurityContext.RunAsGroup
+		}
+	}
+	return 0
 }
 
 func (p *podObject) initSucceeded() bool {

@@ -216,7 +216,7 @@ func (n *node) issue(token string) {
 
 // injected is the spec of a pod whose weir-init has these arguments.
 func injected(args string) string {
-	return `"initContainers": [{"name": "weir-init", "args": ["` + strings.ReplaceAll(args, " ", `", "`) + `"]}, {"name": "weir-proxy"}]`
+	return `"initContainers": [{"name": "weir-init", "args": ["` + strings.ReplaceAll(args, " ", `", "`) + `"]}, {"name": "weir-proxy", "securityContext": {"runAsGroup": 58213}}]`
 }
 
 // addPod tells the agent of a pod, and returns its cgroup.
