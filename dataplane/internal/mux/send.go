@@ -49,7 +49,7 @@ func (t *Trunk) queuedOutput() int { return int(t.conn.Written() - t.conn.Sent()
 // Send implements [netpoll.Transport].
 func (s *stream) Send(first, second []byte) (int, error) {
 	t, size := s.trunk, len(first)+len(second)
-	if s.peerClosed {
+	if s.detached {
 		s.refused = int32(size)
 		return 0, unix.EPIPE
 	}
@@ -123,7 +123,7 @@ func (s *stream) noteSent(n int) {
 	}
 	s.unsent += int32(n)
 	s.uncredited += int32(n)
-	s.reads, s.sentSinceEnd = s.trunk.reads, s.inputErr != nil
+	s.reads, s.sentAfterPeerEnd = s.trunk.reads, s.inputErr != nil
 }
 
 // provablyUnsent counts the stream's last bytes of which the kernel has taken none.

@@ -35,11 +35,14 @@ type stream struct {
 	inflow
 	outflow
 
-	ending, peerEnding bool // an end has been announced
-	ended              bool // this side has sent its end
-	sentSinceEnd       bool // it has sent data since the peer's
-	peerClosed         bool // the peer has forgotten the stream
-	closed             bool // this side has
+	// As with TCP, each direction ends by itself. The input's end is inputErr.
+	endAnnounced     bool // this side has sent an endingFrame
+	endSent          bool // this side has sent an endFrame
+	peerAnnouncedEnd bool // the peer has sent an endingFrame
+	sentAfterPeerEnd bool // this side has sent data since its input ended
+
+	detached bool // one side has forgotten the stream, so no frame is sent for it
+	released bool // this side has forgotten it
 }
 
 func (s *stream) take(f frame, data []byte) error {
@@ -49,7 +52,7 @@ func (s *stream) take(f frame, data []byte) error {
 	case endFrame:
 		s.endInput(io.EOF)
 	case endingFrame:
-		s.peerEnding = true
+		s.peerAnnouncedEnd = true
 	case closeFrame:
 		s.enterCloseWait()
 	case resetFrame:
@@ -77,7 +80,7 @@ func (s *stream) takeData(data []byte) error {
 		data, t.lent, t.borrower = t.lent, nil, nil
 	}
 	switch {
-	case s.closed, t.ended, len(data) == 0:
+	case s.released, t.ended, len(data) == 0:
 	case s.holdsTooMuch():
 		s.events.Conn().Break()
 	default:
@@ -95,11 +98,11 @@ func (s *stream) endInput(err error) {
 
 // enterCloseWait follows the peer's close. As with TCP, that is an end of input, and only a write finds out more.
 func (s *stream) enterCloseWait() {
-	if s.peerClosed {
+	if s.detached {
 		return
 	}
 	t := s.trunk
-	s.leavePeer()
+	s.detach()
 	s.since = t.now()
 	t.closeWait.PushBack(&s.node, s)
 	t.reviewBy(s.since + closeWaitLimit)
@@ -119,7 +122,7 @@ func (t *Trunk) expireCloseWait() {
 
 // fail ends both directions. As with TCP, an input that had ended stays whole, and a write then gets EPIPE.
 func (s *stream) fail(err error, unsent int) {
-	s.leavePeer()
+	s.detach()
 	if errors.Is(s.inputErr, io.EOF) {
 		err = unix.EPIPE
 	}
@@ -127,8 +130,8 @@ func (s *stream) fail(err error, unsent int) {
 	s.events.WriteFailed(err, unsent)
 }
 
-func (s *stream) leavePeer() {
-	s.peerClosed, s.unsent = true, 0
+func (s *stream) detach() {
+	s.detached, s.unsent = true, 0
 	s.node.Remove()
 	s.setWindow(0)
 }
@@ -161,23 +164,23 @@ func (s *stream) Readable() bool { return !s.backlog.Empty() || s.inputErr != ni
 
 // AnnounceEnd implements [netpoll.Transport].
 func (s *stream) AnnounceEnd() {
-	if !s.ending {
-		s.ending = true
+	if !s.endAnnounced {
+		s.endAnnounced = true
 		s.tell(endingFrame, 0)
 	}
 }
 
 // CloseWrite implements [netpoll.Transport].
 func (s *stream) CloseWrite() {
-	s.ended = true
+	s.endSent = true
 	s.tell(endFrame, 0)
 }
 
 // Close implements [netpoll.Transport]. Once both ends have passed there is nothing more to say.
 func (s *stream) Close() {
 	switch {
-	case s.peerClosed, s.ended && s.inputErr != nil:
-	case s.inputErr != nil && !s.sentSinceEnd && s.trunk.mayHoldClose():
+	case s.detached, s.endSent && s.inputErr != nil:
+	case s.inputErr != nil && !s.sentAfterPeerEnd && s.trunk.mayHoldClose():
 		s.trunk.holdClose(s.id)
 	default:
 		s.tell(closeFrame, 0)
@@ -192,27 +195,27 @@ func (s *stream) Reset() {
 }
 
 func (s *stream) tell(kind frameType, value int) {
-	if !s.peerClosed {
+	if !s.detached {
 		s.trunk.writeControl(kind, s.id, value)
 	}
 }
 
 func (s *stream) release() {
-	if !s.closed {
-		s.closed = true
-		s.leavePeer()
+	if !s.released {
+		s.released = true
+		s.detach()
 		s.backlog.Release(s.trunk.host.loop.Buffers())
 		s.trunk.forget(s)
 	}
 }
 
 // PeerClosed implements [netpoll.Transport].
-func (s *stream) PeerClosed() bool { return s.inputErr != nil || s.peerEnding }
+func (s *stream) PeerClosed() bool { return s.inputErr != nil || s.peerAnnouncedEnd }
 
 // Unacknowledged implements [netpoll.Transport]. Any input on the trunk shows the peer's kernel to be alive.
 func (s *stream) Unacknowledged() int {
 	switch {
-	case s.peerClosed:
+	case s.detached:
 		return int(s.refused)
 	case s.reads != s.trunk.reads:
 		return 0
