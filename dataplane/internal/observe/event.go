@@ -29,11 +29,17 @@ func DebugID(b *route.Backend) debugapi.ServiceID {
 	return id
 }
 
-// publish shows a record to whoever is watching.
+// publish shows a record to whoever is watching, and tells its peer that they have seen it.
 func (o *Observer) publish(r *exchange.Record) {
 	if !o.taps.Watched() {
 		return
 	}
+	e := eventOf(r)
+	o.taps.Publish(&e)
+	r.Peer.NoteShown(r.Fault.Cause)
+}
+
+func eventOf(r *exchange.Record) debugapi.Event {
 	e := debugapi.Event{
 		Time: time.Now(), ServiceID: DebugID(r.Backend), Caller: callerOf(r.Peer), Mirror: r.Copy, Closing: r.Closing, Endpoint: r.Endpoint, TLS: r.TLS,
 		Protocol: r.Protocol.String(), Method: r.Method, Path: r.Path,
@@ -46,7 +52,6 @@ func (o *Observer) publish(r *exchange.Record) {
 	}
 	if r.Fault.Cause != fault.None {
 		e.Cause = r.Fault.Cause.String()
-		r.Peer.CutOffShown = r.Peer.CutOffShown || r.Fault.Cause == r.Peer.CutOff
 	}
 	if r.HasGRPCStatus {
 		e.GRPCStatus = r.GRPCStatus.String()
@@ -54,7 +59,7 @@ func (o *Observer) publish(r *exchange.Record) {
 	if r.Trace.ID != (trace.ID{}) {
 		e.TraceID = hex.EncodeToString(r.Trace.ID[:])
 	}
-	o.taps.Publish(&e)
+	return e
 }
 
 func callerOf(p *route.Peer) debugapi.Caller {

@@ -127,3 +127,10 @@ func (p *Peer) HTTPRoute() *Route {
 	}
 	return nil
 }
+
+// NoteShown takes the cause of each record of the peer that taps have been shown.
+func (p *Peer) NoteShown(cause fault.Cause) {
+	if cause != fault.None && cause == p.CutOff {
+		p.CutOffShown = true
+	}
+}
