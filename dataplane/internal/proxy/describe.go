@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -14,49 +15,71 @@ import (
 // Describe returns the services that the proxy calls, in order of name. Any
 // goroutine but a loop's may call it.
 func (p *Proxy) Describe(ctx context.Context) ([]debugapi.ServiceState, error) {
-	return p.describe(ctx, true)
+	return p.describeServices(ctx, (*serviceSnapshot).describe)
 }
 
 // DescribeEndpoints is [Proxy.Describe] without the policies and rules, which are most of its cost.
 func (p *Proxy) DescribeEndpoints(ctx context.Context) ([]debugapi.ServiceState, error) {
-	return p.describe(ctx, false)
+	return p.describeServices(ctx, (*serviceSnapshot).describeEndpoints)
 }
 
-func (p *Proxy) describe(ctx context.Context, whole bool) ([]debugapi.ServiceState, error) {
-	type entry struct {
-		backend      *route.Backend
-		origins      map[string]string
-		destinations []*route.Destination
+// serviceSnapshot is what is copied from the first loop's table, so that a service can be described off the loop.
+type serviceSnapshot struct {
+	now       time.Duration
+	backend   *route.Backend
+	origins   map[string]string
+	addresses []routedAddress
+}
+
+type routedAddress struct {
+	address netip.AddrPort
+	route   *route.Route
+}
+
+func (s *serviceSnapshot) describeEndpoints() debugapi.ServiceState {
+	state := debugapi.ServiceState{ServiceID: observe.DebugID(s.backend)}
+	for _, at := range s.addresses {
+		a := debugapi.Address{Address: at.address, Protocol: string(at.route.Protocol)}
+		a.Waiting, a.Endpoints = at.route.Endpoints.Describe(s.now)
+		state.Addresses = append(state.Addresses, a)
 	}
-	var entries []entry
-	var now time.Duration
-	if err := p.Do(ctx, func() {
-		now = p.dispatcher.First().Loop.Now()
-		for e := range p.dispatcher.Table.Entries {
-			entries = append(entries, entry{&e.Backend, e.Origins, slices.Clone(e.Destinations)})
+	return state
+}
+
+func (s *serviceSnapshot) describe() debugapi.ServiceState {
+	state := s.describeEndpoints()
+	for _, setting := range s.backend.Pool.Policy().Settings() {
+		state.Policy = append(state.Policy, debugapi.Setting{Field: setting.Field, Value: setting.Value, Origin: s.origins[setting.Field]})
+	}
+	for i, at := range s.addresses {
+		state.Addresses[i].Rules = at.route.Rules.Describe()
+	}
+	return state
+}
+
+// snapshotServices must run on the first loop.
+func (p *Proxy) snapshotServices() (services []serviceSnapshot) {
+	now := p.dispatcher.First().Loop.Now()
+	for e := range p.dispatcher.Table.Entries {
+		s := serviceSnapshot{now: now, backend: &e.Backend, origins: e.Origins}
+		for _, d := range e.Destinations {
+			if r := d.Route(); r != nil && r.Backend == s.backend {
+				s.addresses = append(s.addresses, routedAddress{d.Address, r})
+			}
 		}
-	}); err != nil {
+		services = append(services, s)
+	}
+	return services
+}
+
+func (p *Proxy) describeServices(ctx context.Context, describe func(*serviceSnapshot) debugapi.ServiceState) ([]debugapi.ServiceState, error) {
+	var services []serviceSnapshot
+	if err := p.Do(ctx, func() { services = p.snapshotServices() }); err != nil {
 		return nil, err
 	}
-	all := make([]debugapi.ServiceState, len(entries))
-	for i, e := range entries {
-		s := &all[i]
-		s.ServiceID = observe.DebugID(e.backend)
-		if whole {
-			for _, setting := range e.backend.Pool.Policy().Settings() {
-				s.Policy = append(s.Policy, debugapi.Setting{Field: setting.Field, Value: setting.Value, Origin: e.origins[setting.Field]})
-			}
-		}
-		for _, d := range e.destinations {
-			if r := d.Route(); r != nil && r.Backend == e.backend {
-				a := debugapi.Address{Address: d.Address, Protocol: string(r.Protocol)}
-				if whole {
-					a.Rules = r.Rules.Describe()
-				}
-				a.Waiting, a.Endpoints = r.Endpoints.Describe(now)
-				s.Addresses = append(s.Addresses, a)
-			}
-		}
+	all := make([]debugapi.ServiceState, len(services))
+	for i := range services {
+		all[i] = describe(&services[i])
 	}
 	slices.SortFunc(all, func(x, y debugapi.ServiceState) int {
 		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Port, y.Port))
