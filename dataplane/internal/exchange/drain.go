@@ -24,12 +24,13 @@ const (
 	deadlineOverrun = 10
 )
 
-// drain is the state of a request that was sent and then abandoned.
+// drain is the state of a request that was sent and then abandoned. Its flags are not
+// stages: a cancellation outlasts the timer, and a gRPC deadline holds a slot with no cancellation.
 type drain struct {
 	active      bool // timeouts.drain is running
 	cancelled   bool // the endpoint has been told
-	mayHoldSlot bool // and this is one of the slots that may be held after their link has ended
-	atWork      bool // and it reacted too quickly to have stopped
+	mayHoldSlot bool // the slot is one of those that may be held after their link has ended
+	atWork      bool // the handler is taken to be running still, so the slot is to be held
 	since       time.Duration
 	hold        time.Duration // how long the slot is held, if less than timeouts.drain
 	discarded   int

@@ -48,8 +48,8 @@ type perRequest struct {
 	uploading bool          // some of the request has yet to come from the caller
 	reading   bool          // the caller was half-closed when the reply began, and so has not left by that
 	settled   bool          // the record has its status
-	recorded  bool          // and all the rest
-	leftAt    time.Duration // when it got that
+	recorded  bool          // the record is finished, or is never to be reported; it need not be settled
+	leftAt    time.Duration // when the caller's part ended
 	resumeAt  time.Duration // in state Delayed
 	retries   int           // that count against retries.attempts
 	excused   int           // retries that do not, up to maxExcused
