@@ -22,9 +22,6 @@ import (
 	"github.com/weirmesh/weir/netpoll"
 )
 
-// maxSpareCalls bounds what a burst leaves behind.
-const maxSpareCalls = 1024
-
 // The edits that HTTP/1 itself calls for.
 var (
 	addClose         = message.Add("Connection", "close")
@@ -35,7 +32,7 @@ var (
 // Server serves the HTTP/1.x callers of one loop.
 type Server struct {
 	worker *stage.Worker
-	spare  []*call
+	spares stage.Spares[call]
 	head   http1.Request  // where a head is read before it has a call
 	edits  []message.Edit // scratch space
 }

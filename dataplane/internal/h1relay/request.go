@@ -56,10 +56,9 @@ type attempt struct {
 	inputAtHead   int // how much the caller had sent beyond the request when the final head came
 }
 
-func (s *Server) newCall(from *caller) (c *call) {
-	if last := len(s.spare) - 1; last >= 0 {
-		c, s.spare = s.spare[last], s.spare[:last]
-	} else {
+func (s *Server) newCall(from *caller) *call {
+	c := s.spares.Take()
+	if c == nil {
 		c = &call{server: s}
 		c.r.Init(s.worker, c)
 	}
@@ -71,9 +70,7 @@ func (s *Server) newCall(from *caller) (c *call) {
 func (c *call) Done() {
 	c.r.Clear()
 	c.perRequest = perRequest{}
-	if len(c.server.spare) < maxSpareCalls {
-		c.server.spare = append(c.server.spare, c)
-	}
+	c.server.spares.Keep(c)
 }
 
 func (c *call) start(to *route.Route, head *http1.Request) {

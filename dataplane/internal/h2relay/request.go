@@ -78,9 +78,7 @@ const (
 
 func (s *Server) newCall() *call {
 	s.buffers().Reserve(callBytes)
-	if last := len(s.spare) - 1; last >= 0 {
-		c := s.spare[last]
-		s.spare = s.spare[:last]
+	if c := s.spares.Take(); c != nil {
 		return c
 	}
 	c := &call{server: s}
@@ -224,9 +222,7 @@ func (c *call) review() {
 		c.perRequest = perRequest{}
 		c.promise(0)
 		c.server.buffers().Reserve(-callBytes)
-		if len(c.server.spare) < maxSpareCalls {
-			c.server.spare = append(c.server.spare, c)
-		}
+		c.server.spares.Keep(c)
 	case c.sent && c.reply == replyEnded && !c.endpoint.isOpen():
 		c.sent = false
 		c.r.Handle(exchange.Event{Kind: exchange.ReplyEnded})

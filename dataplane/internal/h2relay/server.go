@@ -51,15 +51,13 @@ const (
 	// streamSlotBytes is what a connection's map keeps for each of the most streams
 	// that were ever open on it at once.
 	streamSlotBytes = 40
-	// maxSpareCalls bounds what a burst leaves behind.
-	maxSpareCalls = 1024
 )
 
 // Server serves the HTTP/2 callers and sessions of one loop.
 type Server struct {
 	worker *stage.Worker
 	all    []*Server // by loop
-	spare  []*call
+	spares stage.Spares[call]
 
 	windows    windowCounts
 	granted    list.List[stream] // those with more than minWindow, in turn for [Server.reclaimWindows]
