@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/weirmesh/weir/internal/inject"
 	"github.com/weirmesh/weir/internal/mesh"
 )
 
@@ -48,21 +49,15 @@ func (p *Pod) numbers(port intstr.IntOrString) (numbers []uint16) {
 // InboundPorts says which ports a pod's sidecar takes, if it has one. It goes by the
 // containers, since labels and annotations can be edited while a pod runs.
 func InboundPorts(pod *corev1.Pod) (ports mesh.InboundPorts, meshed bool) {
-	find := func(name string) int {
-		return slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
-	}
-	i := find(mesh.InitContainer)
-	if i < 0 || find(mesh.ProxyContainer) < 0 {
+	first, _ := inject.Containers(pod)
+	if first == nil {
 		return ports, false
 	}
-	return mesh.InboundPortsOf(pod.Spec.InitContainers[i].Args), true
+	return mesh.InboundPortsOf(first.Args), true
 }
 
 // IsMeshed reports whether a pod has Weir's containers, and so whether policies can cover it.
-func IsMeshed(pod *corev1.Pod) bool {
-	_, meshed := InboundPorts(pod)
-	return meshed
-}
+func IsMeshed(pod *corev1.Pod) bool { return inject.HasContainers(pod) }
 
 // TCPPorts yields those that a pod's containers declare.
 func TCPPorts(pod *corev1.Pod) iter.Seq[*corev1.ContainerPort] {

@@ -23,7 +23,7 @@ type Difference struct {
 // has been admitted, and finds nothing in one with no sidecar. It leaves out an image that is not the chart's,
 // unless an annotation asks for another. An error is as for [Pod].
 func Drift(pod *corev1.Pod, config Config) ([]Difference, error) {
-	first, proxy := injected(pod)
+	first, proxy := Containers(pod)
 	if first == nil {
 		return nil, nil
 	}
@@ -59,7 +59,7 @@ func Drift(pod *corev1.Pod, config Config) ([]Difference, error) {
 
 // Persists reports that a pod which has just been admitted has the same value, so that a restart would not change it.
 func (d Difference) Persists(admitted *corev1.Pod) bool {
-	first, proxy := injected(admitted)
+	first, proxy := Containers(admitted)
 	return first != nil && settingsOf(first, proxy)[d.Setting] == d.Has
 }
 
@@ -77,21 +77,12 @@ func WithoutSidecar(pod *corev1.Pod) *corev1.Pod {
 // It returns the pod itself if that has them already, or would get none.
 func Planned(pod *corev1.Pod, config Config) *corev1.Pod {
 	s, _, err := newSidecar(config, pod.Annotations)
-	if first, _ := injected(pod); first != nil || err != nil || skipReason(pod) != "" {
+	if HasContainers(pod) || err != nil || skipReason(pod) != "" {
 		return pod
 	}
 	pod = pod.DeepCopy()
 	pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, s.initContainer(), s.proxyContainer(nil))
 	return pod
-}
-
-// injected returns both containers or neither.
-func injected(pod *corev1.Pod) (first, proxy *corev1.Container) {
-	containers := pod.Spec.InitContainers
-	if i, j := indexOf(containers, mesh.InitContainer), indexOf(containers, mesh.ProxyContainer); i >= 0 && j >= 0 {
-		return &containers[i], &containers[j]
-	}
-	return nil, nil
 }
 
 // refit is fitResources for a pod whose sidecar was given had. A Guaranteed pod's sidecar was sized by the application as

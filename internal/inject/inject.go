@@ -64,7 +64,7 @@ func Pod(pod *corev1.Pod, namespace *corev1.Namespace, config Config) (Result, e
 	case labelled && value != Enabled:
 		return Result{}, fmt.Errorf("label %s: %q is not valid: want %s or %s", Label, value, Enabled, Disabled)
 	}
-	present := indexOf(pod.Spec.InitContainers, mesh.InitContainer) >= 0 && indexOf(pod.Spec.InitContainers, mesh.ProxyContainer) >= 0
+	present := HasContainers(pod)
 
 	if reason := skipReason(pod); reason != "" {
 		if present { // a later webhook has made it so
@@ -141,6 +141,21 @@ func moveToFront(containers []corev1.Container) ([]corev1.Container, []jsonpatch
 		}
 	}
 	return containers, patch
+}
+
+// Containers returns Weir's two containers in a pod, or neither if it lacks one.
+func Containers(pod *corev1.Pod) (first, proxy *corev1.Container) {
+	containers := pod.Spec.InitContainers
+	if i, j := indexOf(containers, mesh.InitContainer), indexOf(containers, mesh.ProxyContainer); i >= 0 && j >= 0 {
+		return &containers[i], &containers[j]
+	}
+	return nil, nil
+}
+
+// HasContainers reports whether a pod has both of Weir's containers.
+func HasContainers(pod *corev1.Pod) bool {
+	first, _ := Containers(pod)
+	return first != nil
 }
 
 func indexOf(containers []corev1.Container, name string) int {
