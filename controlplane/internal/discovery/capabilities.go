@@ -10,7 +10,7 @@ import (
 )
 
 // lacking returns the capabilities that a rule needs and a sidecar has not stated.
-// A new field of a rule that refuses callers needs a line here.
+// A new field of a rule that refuses callers needs a line here, and one in inboundpolicy's Rule.Needs for the CLI.
 func lacking(rule *discoveryv1.InboundRule, has discoveryv1.Capabilities) (lacks discoveryv1.Capabilities) {
 	need := func(c discoveryv1.Capability, used bool) {
 		if used && !has.Has(c) {

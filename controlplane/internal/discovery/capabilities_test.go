@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/metadata"
@@ -84,6 +85,13 @@ func TestSidecarOfAnEarlierReleaseRefusesThePortsWhoseRulesItWouldIgnore(t *test
 		if got, _ := enforceable(whole, discoveryv1.ParseCapabilities([]string{test.lacks})); !proto.Equal(got, whole) {
 			t.Errorf("%s: with %q it gets %v", name, test.lacks, got)
 		}
+		var needs []string
+		for _, need := range inboundpolicy.Combine(new(inboundpolicy.Pod), policies, false).At(inboundpolicy.OtherPorts).Needs() {
+			needs = append(needs, need.Capability)
+		}
+		if got := strings.Join(needs, ","); got != test.lacks {
+			t.Errorf("%s: the CLI takes it to need %q, and the controller %q", name, got, test.lacks)
+		}
 	}
 }
 
@@ -96,7 +104,7 @@ func TestEveryFieldOfARuleHasBeenConsideredForACapability(t *testing.T) {
 	fields := new(discoveryv1.InboundRule).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
 		if name := fields.Get(i).Name(); considered[name] == "" {
-			t.Errorf("if %s can refuse a caller, give it a capability and a line in lacking; then list it here", name)
+			t.Errorf("if %s can refuse a caller, give it a capability and a line in lacking and in Rule.Needs, and a case in the test above; then list it here", name)
 		}
 	}
 }

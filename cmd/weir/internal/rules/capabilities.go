@@ -6,36 +6,19 @@ import (
 	"strings"
 
 	"github.com/weirmesh/weir/cmd/weir/internal/cluster"
-	"github.com/weirmesh/weir/controlplane/api/v1alpha1"
 	"github.com/weirmesh/weir/internal/inboundpolicy"
 )
 
-// need is a field that the sidecars of some releases cannot enforce.
-type need struct{ field, capability string }
-
-func (p *Port) needs() (needs []need) {
-	if list := p.Allow.Value; list != nil && len(list.Rules) > 0 {
-		needs = append(needs, need{"allow.rules", "CAPABILITY_REQUEST_RULES"})
-	}
-	if p.TotalRate.Value != nil || p.CallerRate.Value != nil {
-		needs = append(needs, need{"rateLimit", "CAPABILITY_RATE_LIMITS"})
-	}
-	if p.CallerIdentity.Value == v1alpha1.CallerIdentityHeader {
-		needs = append(needs, need{string(inboundpolicy.CallerIdentity), "CAPABILITY_IDENTITY_HEADER"})
-	}
-	return needs
-}
-
 // NeedCapability reports whether a sidecar could be too old for the rule of any of the ports.
 func NeedCapability(ports []Port) bool {
-	return slices.ContainsFunc(ports, func(p Port) bool { return len(p.needs()) > 0 })
+	return slices.ContainsFunc(ports, func(p Port) bool { return len(p.needs) > 0 })
 }
 
 // unenforced returns the fields that a sidecar with these metrics cannot enforce. With any, it refuses every caller of the port.
 func (p *Port) unenforced(sidecar cluster.Metrics) (fields []string) {
-	for _, n := range p.needs() {
-		if !sidecar.HasCapability(n.capability) {
-			fields = append(fields, n.field)
+	for _, n := range p.needs {
+		if !sidecar.HasCapability(n.Capability) {
+			fields = append(fields, n.Field)
 		}
 	}
 	return fields

@@ -11,10 +11,17 @@ import (
 )
 
 func TestRefusalsNameThePortsAndFieldsThatASidecarIsTooOldFor(t *testing.T) {
-	rules := Field[*inboundpolicy.List]{Value: &inboundpolicy.List{Rules: make([]inboundpolicy.AllowRule, 1)}}
-	rate := Field[*inboundpolicy.Rate]{Value: new(inboundpolicy.Rate)}
-	named, unnamed := Field[v1alpha1.CallerIdentityMode]{Value: v1alpha1.CallerIdentityHeader}, Field[v1alpha1.CallerIdentityMode]{Value: v1alpha1.CallerIdentityNone}
-	ports := []Port{{Number: 80, Allow: rules, TotalRate: rate}, {Number: 81, Audit: rules, CallerIdentity: unnamed}, {CallerRate: rate, CallerIdentity: named}}
+	rules := []v1alpha1.AllowRule{{Callers: v1alpha1.Callers{CIDRs: []string{"10.0.0.0/8"}}, HTTP: []v1alpha1.HTTPRequests{{Path: "/health"}}}}
+	rate := &v1alpha1.Rate{Requests: 1}
+	port := func(number uint16, spec v1alpha1.InboundPolicySpec) Port {
+		policies := []*inboundpolicy.Policy{inboundpolicy.New(&v1alpha1.InboundPolicy{Spec: spec})}
+		return new(Pod).port(number, inboundpolicy.Combine(new(inboundpolicy.Pod), policies, false))
+	}
+	ports := []Port{
+		port(80, v1alpha1.InboundPolicySpec{Allow: &v1alpha1.Allow{Rules: rules}, RateLimit: &v1alpha1.RateLimit{Total: rate}}),
+		port(81, v1alpha1.InboundPolicySpec{Allow: &v1alpha1.Allow{Mode: v1alpha1.AllowAudit, Rules: rules}, CallerIdentity: v1alpha1.CallerIdentityNone}),
+		port(inboundpolicy.OtherPorts, v1alpha1.InboundPolicySpec{RateLimit: &v1alpha1.RateLimit{PerCaller: rate}, CallerIdentity: v1alpha1.CallerIdentityHeader}),
+	}
 	states := func(c discoveryv1.Capability) string { return `weir_capability{name="` + c.String() + "\"} 1\n" }
 	limits := states(discoveryv1.Capability_CAPABILITY_RATE_LIMITS) + states(discoveryv1.Capability_CAPABILITY_IDENTITY_HEADER)
 	for metrics, want := range map[string][]string{

@@ -29,6 +29,8 @@ type Port struct {
 	CallerRate Field[*inboundpolicy.Rate] `json:"perCallerRate,omitzero"`
 	// CallerIdentity is absent if no policy sets it.
 	CallerIdentity Field[v1alpha1.CallerIdentityMode] `json:"callerIdentity,omitzero"`
+
+	needs []inboundpolicy.Need
 }
 
 // Field is a value and the policies that gave it. With none, it is the chart's or the default.
@@ -67,6 +69,7 @@ func (p *Pod) port(number uint16, rules inboundpolicy.Rules) Port {
 		MaxRequests: Field[int32]{rule.MaxRequests(), inboundpolicy.Names(rule.BoundFrom)},
 		TotalRate:   Field[*inboundpolicy.Rate]{rule.TotalRate(), inboundpolicy.Names(rule.TotalRateFrom)},
 		CallerRate:  Field[*inboundpolicy.Rate]{rule.CallerRate(), inboundpolicy.Names(rule.CallerRateFrom)},
+		needs:       rule.Needs(),
 	}
 	if rule.Strict {
 		port.MTLS.Value = v1alpha1.MTLSStrict
