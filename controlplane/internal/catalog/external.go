@@ -39,9 +39,13 @@ func (c *Catalog) topicsOf(service *backends.ServiceInfo) iter.Seq[*topic] {
 	return maps.Keys(topics)
 }
 
-// holder chooses among the Services that have one external address. kube-proxy
+// holder chooses among the Services that have one external address, and is nil if none has. kube-proxy
 // writes NAT rules only for those with endpoints, and here the oldest of them has it.
-func (c *Catalog) holder(addr netip.AddrPort, services []*backends.ServiceInfo) *backends.ServiceInfo {
+func (c *Catalog) holder(addr netip.AddrPort) *backends.ServiceInfo {
+	services := c.servicesByExternal.find(addr)
+	if len(services) == 0 {
+		return nil
+	}
 	byAge := slices.SortedFunc(slices.Values(services), backends.CompareAge)
 	served := slices.IndexFunc(byAge, func(service *backends.ServiceInfo) bool { return c.serves(service, addr) })
 	return byAge[max(served, 0)]
@@ -62,8 +66,7 @@ func portAt(service *backends.ServiceInfo, addr netip.AddrPort) backends.Port {
 // findExternal returns the Service port behind an external or load balancer
 // address, or behind a port of the named node.
 func (c *Catalog) findExternal(addr netip.AddrPort) (service *backends.ServiceInfo, port backends.Port, node string) {
-	if services := c.servicesByExternal.find(addr); len(services) > 0 {
-		service = c.holder(addr, services)
+	if service = c.holder(addr); service != nil {
 		return service, portAt(service, addr), ""
 	}
 	nodes, services := c.nodesByIP.find(addr.Addr()), c.servicesByNodePort.find(addr.Port())

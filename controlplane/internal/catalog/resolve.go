@@ -50,8 +50,8 @@ func (c *Catalog) resolve(t *topic) {
 	}
 	ip := t.host.ip
 	owner := backends.Owner(c.podsAt(ip))
-	if services := c.servicesByIP.find(ip); len(services) > 0 {
-		c.resolveClusterIP(t, slices.MaxFunc(services, backends.CompareAge), ip)
+	if service := c.findClusterIP(ip); service != nil {
+		c.resolveClusterIP(t, service, ip)
 	} else if service, port, node := c.findExternal(t.address()); service != nil && owner == nil {
 		c.resolveBalanced(t, service, port, backends.NewExternalSet(service, port, ip, node))
 	} else if pod, target := c.findHostPort(t.address()); pod != nil && !pod.HostNetwork && owner == nil {
@@ -59,6 +59,14 @@ func (c *Catalog) resolve(t *topic) {
 	} else {
 		c.resolveDirect(t, owner)
 	}
+}
+
+// findClusterIP returns the Service that has a cluster IP, or nil. Of two, the newer has taken it over.
+func (c *Catalog) findClusterIP(ip netip.Addr) *backends.ServiceInfo {
+	if services := c.servicesByIP.find(ip); len(services) > 0 {
+		return slices.MaxFunc(services, backends.CompareAge)
+	}
+	return nil
 }
 
 // resolveDirect is for an address that is no Service's own. owner is the pod that has its IP, or nil.

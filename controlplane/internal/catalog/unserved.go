@@ -35,11 +35,9 @@ func (c *Catalog) reviewUnserved(services ...*backends.ServiceInfo) {
 
 // isUnserved leaves out an external IP, which anybody who may write a Service can choose, and which may be a pod's.
 func (c *Catalog) isUnserved(addr netip.AddrPort) (except []string, is bool) {
-	var service *backends.ServiceInfo
-	if services := c.servicesByIP.find(addr.Addr()); len(services) > 0 {
-		service = slices.MaxFunc(services, backends.CompareAge)
-	} else if services := c.servicesByExternal.find(addr); len(services) > 0 {
-		service = c.holder(addr, services)
+	service := c.findClusterIP(addr.Addr())
+	if service == nil {
+		service = c.holder(addr)
 	}
 	if service == nil || service.Foreign || !slices.Contains(addressesAt(service, service.ClusterIPs, service.BalancerIPs), addr) || c.serves(service, addr) {
 		return nil, false
