@@ -125,7 +125,7 @@ func (a *Authority) adopt(ctx context.Context, roots certs.Roots, now time.Time)
 	if signer == nil {
 		return nil
 	}
-	if serving := a.serving.Load(); serving == nil || serving.Leaf.CheckSignatureFrom(signer.Leaf) != nil || !serving.Leaf.NotAfter.Equal(signer.Leaf.NotAfter) {
+	if !a.servesWith(signer) {
 		next, err := issueServing(signer, a.config.Host, now)
 		if err != nil {
 			return fmt.Errorf("issue the serving certificate: %w", err)
@@ -142,6 +142,12 @@ func (a *Authority) adopt(ctx context.Context, roots certs.Roots, now time.Time)
 		return fmt.Errorf("set the caBundle of %s: %w", mesh.Webhook, err)
 	}
 	return nil
+}
+
+// servesWith reports whether the serving certificate is signed by a root, and lasts as long as that.
+func (a *Authority) servesWith(root *certs.Root) bool {
+	serving := a.serving.Load()
+	return serving != nil && serving.Leaf.CheckSignatureFrom(root.Leaf) == nil && serving.Leaf.NotAfter.Equal(root.Leaf.NotAfter)
 }
 
 // syncWebhooks writes caBundle alone: every other field is the chart's.

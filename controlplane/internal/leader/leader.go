@@ -1,9 +1,9 @@
 // Package leader elects the replica that writes the Secrets, policies' status and
-// each namespace's copy of the roots. A replica stands whether or not it is ready.
+// each namespace's copy of the roots. A replica is a candidate whether or not it is ready.
 //
 // controller-runtime's own election ends the process when its lease is lost, as
 // in any outage of the API server, and sidecars could open no other stream until
-// that was over. Here a replica that loses the lease serves on and stands again.
+// that was over. Here a replica that loses the lease serves on and is a candidate again.
 // A leader takes up to 12 s to find that it has lost the lease, which is safe
 // because every write is conditional on the version that was read.
 //
@@ -54,7 +54,7 @@ type Election struct {
 	won        []chan event.GenericEvent
 }
 
-// Join has the replica stand for as long as the manager runs.
+// Join makes the replica a candidate for as long as the manager runs.
 func Join(m manager.Manager, namespace string) (*Election, error) {
 	pod, err := os.Hostname()
 	if err != nil {
