@@ -31,6 +31,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 {{- end }}
 
+{{/* Takes a pod's annotations from the values. Not empty if they say how Prometheus is to scrape it. */}}
+{{- define "weir.setsScraping" -}}
+{{ if regexMatch "(^| )prometheus\\.io/" (keys (. | default dict) | join " ") }}true{{ end }}
+{{- end }}
+
 {{/* Takes a list: the root context and the image's name. */}}
 {{- define "weir.image" -}}
 {{- $root := first . }}

@@ -20,7 +20,7 @@ spec:
       labels:
         {{- include "weir.agentLabels" . | nindent 8 }}
       {{- $annotations := $agent.podAnnotations | default dict }}
-      {{- if and .Values.metrics.scrapeAnnotations (not (regexMatch "(^| )prometheus\\.io/" (keys $annotations | join " "))) }}
+      {{- if and .Values.metrics.scrapeAnnotations (not (include "weir.setsScraping" $annotations)) }}
       {{- $annotations = merge (dict "prometheus.io/scrape" "true" "prometheus.io/port" "16020") $annotations }}
       {{- end }}
       {{- with $annotations }}

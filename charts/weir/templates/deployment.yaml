@@ -29,8 +29,7 @@ spec:
       annotations:
         checksum/sidecar-config: {{ include "weir.sidecarConfig" . | sha256sum | quote }}
         checksum/policy-config: {{ include "weir.policyConfig" . | sha256sum | quote }}
-        {{- $own := keys (.Values.controller.podAnnotations | default dict) | join " " }}
-        {{- if and .Values.metrics.scrapeAnnotations (not (regexMatch "(^| )prometheus\\.io/" $own)) }}
+        {{- if and .Values.metrics.scrapeAnnotations (not (include "weir.setsScraping" .Values.controller.podAnnotations)) }}
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ quote $ports.metrics }}
         {{- end }}
