@@ -107,7 +107,7 @@ func (r *inboundReport) String() string {
 		}
 	}
 	term.Table(&out, "", rows)
-	fmt.Fprintf(&out, "\nPorts that no policy covers: %s\n", strings.Join(r.Skipped, ", "))
+	fmt.Fprintf(&out, "\nPorts that no policy covers: %s\nPort %d is the sidecar's own, for its metrics and probes.\n", strings.Join(r.Skipped, ", "), mesh.AdminPort)
 	if len(r.Refusals) > 0 {
 		fmt.Fprintf(&out, "\nUntil the pod is replaced:\n- %s\n", strings.Join(r.Refusals, "\n- "))
 	}

@@ -86,6 +86,7 @@ other           allow        shop/cart, ops/*  InboundPolicy ops, web
 other           maxRequests  none              default
 
 Ports that no policy covers: 443, 7000-7010, 16020
+Port 16020 is the sidecar's own, for its metrics and probes.
 `
 	if got := execute(t, "", "weir", "inbound", "web-1"); got != (outcome{stdout: want}) {
 		t.Errorf("got %+v", got)

@@ -129,7 +129,8 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 		c.tunnels += n
 	case "weir_errors_total":
 		c.errors[labels["cause"]] += n
-		if cause := labels["cause"]; cause == "denied" || cause == "plaintext_refused" { // the mesh's own 403s
+		switch labels["cause"] {
+		case "denied", "plaintext_refused", "request_denied", "rate_limited": // the mesh's own 403s and 429s
 			c.failures += n
 		}
 	case "weir_pool_pending_requests":
