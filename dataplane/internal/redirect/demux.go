@@ -39,9 +39,6 @@ import (
 
 const hideSourceChain = "hide_source"
 
-// headerEdits stands among the missing modules where Linux forbids them, as it may in a user namespace.
-const headerEdits = "header edits"
-
 func beforeDemux() []rule {
 	return []rule{
 		skip(fromLoopback()),

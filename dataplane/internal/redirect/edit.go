@@ -3,7 +3,6 @@ package redirect
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -84,7 +83,7 @@ func loadFromDatagram(offset, size, into uint32) expr.Any {
 	return &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: size}
 }
 
-func edits(missing []string) (rules []rule) {
+func edits(missing features) (rules []rule) {
 	on := func(op operation, f family, edit ...match) {
 		asked := match{loadFromDatagram(operationOffset, 4, register), &expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: op.header(f)}}
 		rules = append(rules, accept(all(asked, all(edit...))))
@@ -108,7 +107,7 @@ func edits(missing []string) (rules []rule) {
 	on(endRefusing, ipv4, change(refusing, nftDynsetDelete, 0))
 	on(holdClosed, ipv4, change(closed, unix.NFT_DYNSET_OP_UPDATE, leaseLife))
 	on(endBypassing, ipv4, change(bypassing, nftDynsetDelete, 0))
-	if !slices.Contains(missing, rejectModule) {
+	if !missing.reject {
 		on(beginNetworks, ipv4, change(begun, unix.NFT_DYNSET_OP_ADD, 0))
 		on(holdBypassing, ipv4, begun.held(), change(bypassing, unix.NFT_DYNSET_OP_UPDATE, leaseLife))
 	}

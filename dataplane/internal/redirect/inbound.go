@@ -1,8 +1,6 @@
 package redirect
 
 import (
-	"slices"
-
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
@@ -56,12 +54,12 @@ func (f family) ownKey() match {
 	return all(f.matches(), isTCP(), loadTag(ownAddress), f.destinationKey(f.bits(), 0))
 }
 
-func (c Config) inbound(missing []string) []rule {
+func (c Config) inbound(missing features) []rule {
 	rules := []rule{skip(toPort(mesh.AdminPort))}
 	for _, ports := range c.SkipInboundPorts {
 		rules = append(rules, skip(toPorts(ports)))
 	}
-	if !slices.Contains(missing, fibModule) {
+	if !missing.fib {
 		return append(rules, jump(all(opensConnection(), toThePod()), callersChain))
 	}
 	for _, f := range families {
@@ -72,9 +70,9 @@ func (c Config) inbound(missing []string) []rule {
 }
 
 // callers never lets a SYN go on as it is, since the application may begin to listen before it arrives.
-func callers(missing []string) []rule {
+func callers(missing features) []rule {
 	listening := hasSocket()
-	if slices.Contains(missing, socketModule) {
+	if missing.socket {
 		listening = nil
 	}
 	return append(refuseDialsToUnmeshed(),
@@ -91,12 +89,12 @@ func hasSocket() match {
 	}
 }
 
-func input(missing []string) []rule {
+func input(missing features) []rule {
 	rules := []rule{skip(fromLoopback())}
-	if !slices.Contains(missing, headerEdits) {
+	if !missing.headerEdits {
 		rules = append(rules, restoreSource())
 	}
-	if slices.Contains(missing, fibModule) {
+	if missing.fib {
 		unknown := metaIs(expr.MetaKeyPRIORITY, nativeBytes(unknownPriority))
 		for _, f := range families {
 			rules = append(rules, rule(all(unknown, f.ownKey(), known.add(f))))

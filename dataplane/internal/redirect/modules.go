@@ -22,6 +22,20 @@ const (
 	rejectModule = "nft_reject_inet"
 )
 
+// features are what a kernel may not offer, and the rules can do without.
+type features struct {
+	fib, socket, reject bool // those of the optional modules
+	headerEdits         bool // which Linux may forbid in a user namespace; see demux.go
+}
+
+func featuresOf(modules []string) features {
+	return features{
+		fib:    slices.Contains(modules, fibModule),
+		socket: slices.Contains(modules, socketModule),
+		reject: slices.Contains(modules, rejectModule),
+	}
+}
+
 // module is a part of the kernel, with the least that shows it to be there.
 type module struct {
 	name     string

@@ -143,8 +143,8 @@ func direct() []rule {
 	return rules
 }
 
-func sever(missing []string) []rule {
-	if slices.Contains(missing, rejectModule) { // and so nothing is called directly
+func sever(missing features) []rule {
+	if missing.reject { // and so nothing is called directly
 		return nil
 	}
 	return []rule{jump(nil, bypassChain), reset(isTCP())}

@@ -22,7 +22,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -61,8 +60,8 @@ func (c chain) addTo(conn *nftables.Conn, table *nftables.Table) {
 	}
 }
 
-// chains do without the missing modules. Each comes before those that jump to it.
-func (c Config) chains(missing []string) []chain {
+// chains do without the missing features. Each comes before those that jump to it.
+func (c Config) chains(missing features) []chain {
 	const nat, filter = nftables.ChainTypeNAT, nftables.ChainTypeFilter
 	dnat, snat := *nftables.ChainPriorityNATDest, *nftables.ChainPriorityNATSource
 	chains := []chain{
@@ -83,7 +82,7 @@ func (c Config) chains(missing []string) []chain {
 		{"output", filter, nftables.ChainHookOutput, *nftables.ChainPriorityFilter, c.output()},
 		{"input", filter, nftables.ChainHookInput, *nftables.ChainPriorityFirst, input(missing)},
 	}
-	if slices.Contains(missing, headerEdits) {
+	if missing.headerEdits {
 		return chains
 	}
 	return append(chains,
@@ -114,15 +113,18 @@ func Install(config Config) error {
 	return nil
 }
 
-func install(config Config, missing []string) error {
+func install(config Config, missingModules []string) error {
 	own, err := interfaceZones()
 	if err != nil {
 		return fmt.Errorf("list the pod's addresses: %w", err)
 	}
-	replace := func(conn *nftables.Conn) error { return replaceTable(conn, config.chains(missing), own) }
-	if err = transact(replace); errors.Is(err, os.ErrPermission) {
-		missing = append(slices.Clip(missing), headerEdits)
-		err = transact(replace)
+	replace := func(missing features) error {
+		return transact(func(conn *nftables.Conn) error { return replaceTable(conn, config.chains(missing), own) })
+	}
+	missing := featuresOf(missingModules)
+	if err = replace(missing); errors.Is(err, os.ErrPermission) {
+		missing.headerEdits = true
+		err = replace(missing)
 	}
 	return err
 }
