@@ -55,8 +55,8 @@ func (x *Exchange) nextDeadline() (cause fault.Cause, when time.Duration) {
 	if x.state == Queued && x.caller != gone {
 		consider(fault.QueueTimeout, max(x.askedAt, x.reviewedAt), x.policy.Pool.PendingTimeout)
 	}
-	whole := x.recorded && x.Record.Outcome == Completed && !x.uploading // and its link only waits for the caller's close
-	if x.caller == gone || x.isTunnel() || whole {
+	awaitsClose := x.recorded && x.Record.Outcome == Completed && !x.uploading && !x.ticket.HasSlot()
+	if x.caller == gone || x.isTunnel() || awaitsClose {
 		return cause, when
 	}
 	if limit := x.rule.Timeouts.Request; limit != nil {

@@ -96,6 +96,10 @@ var scenarios = []scenario{
 		},
 	},
 	{
+		name: "an early reply keeps its slot only until the request's tail stalls", policy: "timeouts.stall=1s", post: true, status: 200, cause: fault.Stalled,
+		steps: []transition{begun, sent, answered, {0, Event{Kind: ReplyWhole}, Replying, RecordEnd}, {time.Second, timer, Idle, RecordFailure | Refuse | CloseLink | finished}},
+	},
+	{
 		name: "an upgrade", status: 101,
 		steps: []transition{
 			begun, sent, {0, head(101), Replying, DeliverReply}, {0, Event{Kind: Upgraded}, Idle, RecordEnd | UnpoolLink | HijackLink | finished},
