@@ -233,6 +233,14 @@ func TestFileIsNotAppliedWhileItsWriterHasItOpen(t *testing.T) {
 	}
 }
 
+func TestChangeWithNoOpenDoesNotHoldBackAnEdit(t *testing.T) {
+	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
+		writeFile(t, w.path, editedFile)
+		must(t, os.Truncate(w.path, int64(len(editedFile))))
+		w.wantBatch(editedBatch)
+	})
+}
+
 func TestFileThatItsWriterKeepsOpenIsLoggedAndTakenOnASignal(t *testing.T) {
 	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
 		writer, err := os.Create(w.path)

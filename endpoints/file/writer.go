@@ -15,11 +15,11 @@ type writerWatch struct {
 	fd      int // or -1
 	folder  int // the watch descriptor, or -1
 	name    string
+	opens   int // readers' too, since inotify tells them apart only as they close
 	writing bool
 }
 
-// writerEvents other than IN_MODIFY each say that no writer is at work on what has the name now.
-const writerEvents = unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_MOVED_TO | unix.IN_DELETE
+const writerEvents = unix.IN_OPEN | unix.IN_MODIFY | unix.IN_CLOSE | unix.IN_MOVED_TO | unix.IN_DELETE
 
 func newWriterWatch(path string) *writerWatch {
 	fd, _ := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
@@ -41,7 +41,7 @@ func (w *writerWatch) follow(path string) {
 		_, _ = unix.InotifyRmWatch(w.fd, uint32(w.folder))
 	}
 	if name := filepath.Base(target); folder != w.folder || name != w.name {
-		w.folder, w.name, w.writing = folder, name, false
+		w.folder, w.name, w.opens, w.writing = folder, name, 0, false
 	}
 }
 
@@ -59,9 +59,22 @@ func (w *writerWatch) poll(path string) (writing bool) {
 			size, _ := binary.Decode(rest, binary.NativeEndian, &e) // the kernel gives only whole events
 			name := bytes.TrimRight(rest[size:size+int(e.Len)], "\x00")
 			if e.Mask&unix.IN_Q_OVERFLOW != 0 || int(e.Wd) == w.folder && string(name) == w.name {
-				w.writing = e.Mask&unix.IN_MODIFY != 0
+				w.note(e.Mask)
 			}
 			rest = rest[size+int(e.Len):]
 		}
+	}
+}
+
+func (w *writerWatch) note(event uint32) {
+	switch {
+	case event&unix.IN_OPEN != 0:
+		w.opens++
+	case event&unix.IN_MODIFY != 0: // which truncate(2) and utimensat(2) cause with no open, and so no close
+		w.writing = w.opens > 0
+	case event&unix.IN_CLOSE_NOWRITE != 0 && w.opens > 1:
+		w.opens--
+	default: // no writer is at work on what has the name now
+		w.opens, w.writing = 0, false
 	}
 }
