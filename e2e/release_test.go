@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"maps"
 	"net/http"
 	"os"
@@ -106,7 +107,7 @@ func (s *releasedShop) change(tag string, helmArgs ...string) {
 	c.Controller().AwaitReady()
 	stopAdmitting()
 
-	client := s.Client("client-" + tag)
+	client := s.Client(fmt.Sprint("client-", len(s.clients)))
 	client.AwaitReady()
 	s.clients = append(s.clients, client)
 	stops = append(stops, s.startLoads(client)...)
@@ -167,15 +168,26 @@ func TestReleasedInstallationUpgradesAndRollsBackWithNoFailedRequest(t *testing.
 		t.Fatalf("applied %d examples, and found only %v", len(policies), slices.Sorted(maps.Keys(before)))
 	}
 	t.Logf("%d policies and Secrets are stored", len(before))
-	expectWhole := func(after string) {
-		t.Helper()
+	upgrade := func(value string) []string {
+		return []string{"upgrade", harness.Release, harness.Path("charts/weir"), "--reset-then-reuse-values", "--set-string", "image.tag=" + harness.Tag, "--set", value}
+	}
+	for _, step := range []struct {
+		tag  string
+		helm []string
+	}{
+		// The way there and back that the last release's manual gives.
+		{harness.Tag, upgrade("")},
+		{releasedTag, []string{"rollback", harness.Release}},
+		// That of docs/guides/upgrade.md, which leaves no pod in need of the agent.
+		{harness.Tag, upgrade("")},
+		{harness.Tag, upgrade("redirect.mode=InitContainer,agent.keep=true")},
+		{harness.Tag, upgrade("agent.keep=false")},
+		{releasedTag, []string{"rollback", harness.Release, "3"}}, // the first rollback's revision
+	} {
+		t.Log("helm", step.helm)
+		s.change(step.tag, step.helm...)
 		if diff := cmp.Diff(before, s.stored()); diff != "" {
-			t.Errorf("after the %s:\n%s", after, diff)
+			t.Fatalf("what was stored has changed:\n%s", diff)
 		}
 	}
-
-	s.change(harness.Tag, "upgrade", harness.Release, harness.Path("charts/weir"), "--reset-then-reuse-values", "--set-string", "image.tag="+harness.Tag)
-	expectWhole("upgrade")
-	s.change(releasedTag, "rollback", harness.Release)
-	expectWhole("rollback")
 }

@@ -142,6 +142,12 @@ func startSoak(t *testing.T, seed uint64, limit time.Duration) *soakRun {
 	s.flipPolicies()
 	s.meshed.AwaitReady()
 	s.plain.AwaitReady()
+	for _, side := range []side{s.meshed, s.plain} {
+		pods := append(side.servers.Pods(), side.callers.Pods()...)
+		if !slices.ContainsFunc(pods, func(pod *harness.Pod) bool { return pod.Spec.NodeName != pods[0].Spec.NodeName }) {
+			t.Fatalf("the pods of %s are all on one node", side.Name)
+		}
+	}
 	s.controller = c.Controller().Pods()[0]
 	s.measured = append(s.meshed.callers.Pods(), s.meshed.serversByAge()[0], s.controller)
 	return s

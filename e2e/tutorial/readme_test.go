@@ -96,6 +96,6 @@ func (r readme) meshShop(term *terminal, weir string) {
 	}
 	term.run("kubectl -n shop wait --for condition=Accepted servicepolicy/catalog inboundpolicy/catalog")
 	repeatUntilShown(term, step{"kubectl -n shop logs deploy/storefront --tail 1", "last 100 calls: v1=100\n"})
-	repeatUntilShown(term, step{weir + " edges -n shop | grep -o 'deploy/catalog .*'", "deploy/catalog 8080 mtls …\n"})
+	repeatUntilShown(term, step{weir + " edges -n shop 2>&1 | grep -o 'deploy/catalog .* mtls'", "deploy/catalog 8080 mtls\n"})
 	term.run(weir + " check")
 }
