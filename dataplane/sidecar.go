@@ -86,6 +86,14 @@ func RunSidecar(ctx context.Context, config Sidecar, o Observation, log *slog.Lo
 	if config.MemoryLimitFile != "" {
 		p.reviewLimit = (&resizer{process: p, file: config.MemoryLimitFile, limit: config.MemoryLimit, sockets: sockets}).review
 	}
+	if guard, err := openMemoryGuard(ownCgroup(), slog.New(p.loopLog)); err == nil {
+		defer guard.close()
+		for _, loop := range p.group.Loops() {
+			loop.Guard(guard)
+		}
+	} else {
+		log.Debug("The cgroup's memory is not watched", "error", err)
+	}
 	p.admin.Probes = probe.NewRelay(probes, log)
 	p.admin.CheckServing(func() error { return errNoController })
 	return p.run(ctx, fmt.Sprintf(":%d", mesh.AdminPort), o, func(running context.Context) error {

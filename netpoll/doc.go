@@ -30,6 +30,7 @@
 //
 // Under a [Config.SocketLimit], the kernel's buffers are rationed too. A socket's start small and
 // grow with its traffic. What stalled sockets hold beyond that limit is taken from the buffers.
+// Only [Loop.Guard] resets connections for want of memory, when the process would otherwise be killed.
 //
 // # Peers that stop
 //

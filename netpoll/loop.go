@@ -79,6 +79,7 @@ type Loop struct {
 	parking parking
 
 	socketMemory socketMemory
+	shedder      shedder
 	largeReader  *Conn // see frameAllowance
 }
 
@@ -157,6 +158,9 @@ func (l *Loop) Turn(wait bool) (worked bool, err error) {
 		if r := &l.sockets[event.Fd]; r.generation == event.Pad { // or its socket has been closed since
 			r.socket.handle(event.Events)
 		}
+	}
+	if n > 0 {
+		l.guardMemory()
 	}
 	fired := l.timers.fire(l.now)
 	worked = fired || n > 0

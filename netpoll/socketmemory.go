@@ -20,8 +20,8 @@ const (
 //
 // Some of the kernel's memory is not counted: output that is on the wire, what a closed socket has yet to deliver,
 // sockets that carry streams, which have windows of their own, and the least buffer of a connection that is keeping
-// up. So the process's memory limit can still be passed if idle connections all stall at once, and there is more
-// than about one for each 100 KiB of that limit.
+// up. So the process's memory limit can still be reached if idle connections all stall, and there is more
+// than about one for each 100 KiB of that limit. See shed.go for what happens then.
 type socketMemory struct {
 	limit         int // zero if sockets are left to the kernel
 	defaultBuffer int // a new socket's receive buffer

@@ -87,9 +87,16 @@ func (c *Conn) checkStall() {
 		s.schedule(now)
 	case now < s.deadline:
 		s.schedule(now)
-	case c.ending == open:
-		c.Break()
 	default:
+		c.cutOff()
+	}
+}
+
+// cutOff resets the connection, whether or not it still has a handler.
+func (c *Conn) cutOff() {
+	if c.ending == open {
+		c.Break()
+	} else {
 		c.Abort()
 	}
 }

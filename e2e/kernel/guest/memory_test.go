@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -210,4 +211,45 @@ func TestSidecarFollowsAResize(t *testing.T) {
 	n.logMemory()
 	n.expectHealthyCalls(8003)
 	few.finish()
+}
+
+// The windows that so many have been offered are more than the limit, so some must be reset. They begin in groups,
+// with a turn of the sidecar's loop after each. If too many write within one turn, it is still killed.
+func TestSidecarOutlivesIdleConnectionsThatAllStall(t *testing.T) {
+	for _, p := range []path{plainOutbound, betweenSidecars} {
+		t.Run(p.name, func(t *testing.T) {
+			n := newNode(t, p, leastLimit)
+			for _, s := range n.sidecars {
+				s.overloaded = true
+			}
+			bystanders, crowds := n.newLoad(8000), []*load{n.newLoad(8001), n.newLoad(8002), n.newLoad(8003)}
+			proxytest.Must(t, bystanders.open(4))
+			for _, crowd := range crowds {
+				proxytest.Must(t, crowd.open(300))
+			}
+			n.logMemory()
+			for _, crowd := range crowds {
+				for group := range slices.Chunk(crowd.flows, 20) {
+					for _, f := range group {
+						crowd.writers.Go(func() error { return f.write(&crowd.stop) })
+					}
+					for _, s := range n.sidecars {
+						s.metric("weir_open_connections", nil) // a scrape waits for a turn of the loop
+					}
+				}
+			}
+			for _, crowd := range crowds {
+				crowd.awaitStall()
+			}
+			n.logMemory()
+			for _, crowd := range crowds {
+				for _, f := range crowd.flows {
+					f.close()
+				}
+			}
+			bystanders.write()
+			bystanders.read(bystanders.flows, func(f *flow) error { return f.check(1 << 20) })
+			bystanders.finish()
+		})
+	}
 }

@@ -147,6 +147,7 @@ type sidecar struct {
 	t                       *testing.T
 	pod                     network
 	name, cgroup, limitFile string
+	overloaded              bool // so that it is meant to come up against its limit
 }
 
 func (n *node) startSidecar(name string, pod network, memoryLimit int) {
@@ -155,6 +156,7 @@ func (n *node) startSidecar(name string, pod network, memoryLimit int) {
 	cgroup, err := os.MkdirTemp(cgroups, name)
 	proxytest.Must(t, err)
 	t.Cleanup(func() { proxytest.Must(t, os.Remove(cgroup)) })
+	proxytest.Must(t, os.Chmod(cgroup, 0o755)) // a container can read its own
 	group := proxytest.NewGroup(t)
 	s := &sidecar{t: t, pod: pod, name: name, cgroup: cgroup, limitFile: group.File("memory-limit", strconv.Itoa(memoryLimit))}
 	trust, token := group.File("trust", n.root.CertPEM()), group.File("token", name)
@@ -210,7 +212,7 @@ func (s *sidecar) logMemory() {
 // checkMemory fails a sidecar that has even touched its limit, where only luck saves it from being killed.
 func (s *sidecar) checkMemory() {
 	s.t.Logf("The %s's sidecar peaked at %d KiB", s.name, s.figure("memory.peak", "")>>10)
-	if reached := s.figure("memory.events", "max"); reached > 0 {
+	if reached := s.figure("memory.events", "max"); reached > 0 && !s.overloaded || s.figure("memory.events", "oom_kill") > 0 {
 		s.t.Errorf("the %s's sidecar reached its limit %d times, and was killed %d times", s.name, reached, s.figure("memory.events", "oom_kill"))
 	}
 	if s.t.Failed() {
