@@ -50,7 +50,7 @@ func TestBoundHoldsForAbortedUploads(t *testing.T) {
 		}))
 		c := newClient(t, s.version)
 		// Each caller aborts once the server has part of its body, unless it is refused first.
-		new(load).pace(callers, 100, func(i int) string {
+		uploads := new(load).pace(callers, 100, func(i int) string {
 			ctx, abort := context.WithTimeout(t.Context(), patience)
 			defer abort()
 			go func() {
@@ -63,14 +63,15 @@ func TestBoundHoldsForAbortedUploads(t *testing.T) {
 			r := newRequest(ctx, http.MethodPost, target.Address(), numbered(i), body)
 			r.ContentLength = 1 << 20
 			return c.do(r)
-		}).calls.Wait()
+		})
+		uploads.calls.Wait()
 
 		want := int64(bound)
 		if path == live.Direct {
 			want = callers
 		}
 		if got := atWork.Load(); got != want {
-			t.Errorf("%d requests are at work, want %d", got, want)
+			t.Errorf("%d requests are at work, want %d; the calls ended as\n%s", got, want, uploads.ended)
 		}
 	})
 }
