@@ -134,8 +134,10 @@ func (s *releasedShop) change(tag string, helmArgs ...string) {
 func (s *releasedShop) expectPoliciesInForce() {
 	t := s.t
 	t.Helper()
-	for _, client := range s.clients {
+	for _, client := range s.clients[len(s.clients)-2:] { // which are calling the server
 		awaitBound(s.Namespace, client.Pod(), 10)
+	}
+	for _, client := range s.clients {
 		expectAnswer(t, client.Pod(), request("search:80"), "403 Forbidden")
 	}
 	expectAnswer(t, s.Pod("storefront"), request("search:80"), "200 OK")
