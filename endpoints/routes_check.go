@@ -14,8 +14,9 @@ const (
 	MaxWeight = 1_000_000
 	// MaxRuleAttempts is the most retries that a rule or a policy may ask for.
 	MaxRuleAttempts = 10
-	// MinRetryStatus and MaxRetryStatus bound the statuses that either may have retried.
+	// MinRetryStatus is the lowest status that either may have retried.
 	MinRetryStatus = 400
+	// MaxRetryStatus is the highest.
 	MaxRetryStatus = 599
 )
 
