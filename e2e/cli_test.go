@@ -126,8 +126,10 @@ func TestCLI(t *testing.T) {
 		client.Load(harness.Load{URL: load.URL, Callers: 4, Requests: 400})
 		slow.Behave("work=700ms")
 		stop := client.StartLoad(load)
+		// A run of two would stop standing out if a busy node held up one reply of its peer's.
+		standsOut := regexp.MustCompile(`Slow: ` + slow.Name + `.* its last ([3-9]|\d\d+) replies`)
 		harness.Eventually(t, "the pod to stand out", func() error {
-			if out, err := weir.command(t.Context(), "endpoints", "deploy/web").CombinedOutput(); !strings.Contains(string(out), "Slow: "+slow.Name) {
+			if out, err := weir.command(t.Context(), "endpoints", "deploy/web").CombinedOutput(); !standsOut.Match(out) {
 				return fmt.Errorf("got %s, %w", out, err)
 			}
 			return nil

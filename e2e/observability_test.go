@@ -72,6 +72,7 @@ func TestDashboardsShowWhatHappened(t *testing.T) {
 	overload()
 	clear(statuses)
 	const sidecars = 4
+	prometheus.AwaitScrapes("weir_build_info", sidecars) // or the first errors would be counted after the start
 	start := time.Now()
 	prometheus.AwaitScrapes("weir_build_info", sidecars)
 	prometheus.AwaitScrapes("weir_controller_streams", len(c.Controller().Pods()))
