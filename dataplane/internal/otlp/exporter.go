@@ -27,6 +27,8 @@ const (
 	firstPause, maxPause = time.Second, 30 * time.Second
 	// maxThrottle bounds the pause that a collector may ask for.
 	maxThrottle = 5 * time.Minute
+	// idleTimeout spares a collector the connections of all the pods that have no traffic.
+	idleTimeout = 30 * time.Second
 	logInterval = time.Minute
 
 	program = "weir-proxy"
@@ -51,7 +53,7 @@ type Exporter struct {
 	Queue
 
 	config Config
-	client client // nil until it is needed, and after a failure
+	client client // nil until it is needed, after a failure, and when idle
 	held   batch  // that is being sent
 	logs   rate.Sometimes
 }
@@ -68,8 +70,7 @@ func (e *Exporter) Run(ctx context.Context) {
 	defer e.disconnect()
 	for pause, tries := firstPause, 0; ; {
 		if e.held.spans == 0 {
-			e.trigger.Await(ctx)
-			e.held, tries = e.take(), 0
+			e.held, tries = e.awaitBatch(ctx), 0
 		}
 		overflow := e.dropped[QueueFull].Load()
 		failed := e.export(ctx)
@@ -95,6 +96,21 @@ func (e *Exporter) Run(ctx context.Context) {
 		}
 		pause = min(2*pause, maxPause)
 	}
+}
+
+// awaitBatch returns an empty one if ctx ends, or if it has closed an idle connection.
+func (e *Exporter) awaitBatch(ctx context.Context) batch {
+	if e.client != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, idleTimeout)
+		defer cancel()
+	}
+	e.trigger.Await(ctx)
+	next := e.take()
+	if next.spans == 0 {
+		e.disconnect()
+	}
+	return next
 }
 
 // Flush tries once to send all that is left.

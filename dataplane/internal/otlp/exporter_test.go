@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -44,6 +45,7 @@ type scene struct {
 	*Exporter
 	t     *testing.T
 	began time.Time
+	dials atomic.Int32
 
 	mu      sync.Mutex
 	absent  bool
@@ -63,6 +65,7 @@ func eachProtocol(t *testing.T, answers []answer, test func(*testing.T, *scene))
 					if s.absent {
 						return nil, errors.New("nobody is there")
 					}
+					s.dials.Add(1)
 					return listener.DialContext(ctx)
 				})
 				test(t, s)
@@ -199,6 +202,19 @@ func TestBatchIsSentWhenItIsLargeOrOld(t *testing.T) {
 		s.expect(Counts{Exported: 2*batchBytes>>10 - 1}, 2)
 		if s.spans != 2*batchBytes>>10-1 || s.times[0] != 0 || s.times[1] != time.Hour+batchDelay {
 			t.Errorf("%d spans came at %v", s.spans, s.times)
+		}
+	})
+}
+
+func TestConnectionIsKeptOnlyWhileSpansCome(t *testing.T) {
+	eachProtocol(t, []answer{{}}, func(t *testing.T, s *scene) {
+		for _, after := range []time.Duration{0, idleTimeout - time.Second, 2 * idleTimeout} {
+			time.AfterFunc(after, func() { s.add(batchBytes >> 10) })
+		}
+		s.runFor(time.Hour)
+		s.expect(Counts{Exported: 3 * batchBytes >> 10}, 3)
+		if n := s.dials.Load(); n != 2 {
+			t.Errorf("%d connections, want one for the first two batches and one for the last", n)
 		}
 	})
 }
