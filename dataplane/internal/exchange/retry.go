@@ -65,10 +65,27 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 			return countedRetry
 		}
 		x.traffic.Counts[stats.RetriesDenied]++
-	case (cause == fault.NoEndpoints || x.state == Granted || x.state == Connecting) && x.mayFallBack():
-		return fallbackRetry
+	case x.foundNoEndpoint(cause) && x.hasFallback():
+		return x.decideFallback()
 	}
 	return noRetry
+}
+
+// foundNoEndpoint reports a failure that may come of endpoints that are out of date.
+func (x *Exchange) foundNoEndpoint(cause fault.Cause) bool {
+	return cause == fault.NoEndpoints || (x.state == Granted || x.state == Connecting) && (cause.IsOutage() || cause.BlamesEndpoint())
+}
+
+// decideFallback leaves the known endpoints only when none of them is left to try or has a connection.
+// kube-proxy could lead to one that is only full, and so past its bound.
+func (x *Exchange) decideFallback() retryKind {
+	switch {
+	case x.ticket.HasSlot() && x.ticket.HasAlternative():
+		return nextEndpoint
+	case x.endpoints.HasConnection():
+		return noRetry
+	}
+	return fallbackRetry
 }
 
 // attempts is how many counted retries a request may have.
@@ -110,15 +127,16 @@ func (x *Exchange) mayBackOff() bool {
 // decideRace starts another dial beside a slow one, if there is anywhere else to go.
 func (x *Exchange) decideRace() retryKind {
 	switch {
-	case x.ticket.MayRace(x.now - x.grantedAt):
+	case x.ticket.KeepsAffinity(x.now - x.grantedAt):
+	case x.ticket.MayRace():
 		return nextEndpoint
-	case x.mayFallBack():
+	case x.hasFallback() && !x.endpoints.HasConnection(): // so the others are full of dials as slow as this
 		return fallbackRetry
 	}
 	return noRetry
 }
 
-func (x *Exchange) mayFallBack() bool {
+func (x *Exchange) hasFallback() bool {
 	return x.route.Fallback.Allowed() && x.endpoints != x.route.Fallback.Endpoints
 }
 

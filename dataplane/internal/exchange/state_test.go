@@ -173,6 +173,17 @@ var scenarios = []scenario{
 			begun, dialling, {0, refused, Starting, LogFallback | CloseLink | retried}, begun, dialling, {0, refused, Idle, failed | CloseLink | finished},
 		},
 	},
+	{
+		name: "also after slow dials", endpoints: 2, fallback: true, status: 200, retries: 2,
+		steps: []transition{
+			begun, dialling, {time.Second, Event{Kind: DialSlow}, Starting, StandBy | retried},
+			begun, dialling, {time.Second, Event{Kind: DialSlow}, Starting, LogFallback | StandBy | retried}, begun, sent, answered, ended,
+		},
+	},
+	{
+		name: "and not for an endpoint that is busy", policy: "retries.attempts=0", fallback: true, status: 503, cause: fault.PeerBusy,
+		steps: []transition{begun, dialling, {0, Event{Kind: LinkFailed, Fault: fault.Fault{Cause: fault.PeerBusy}}, Idle, failed | CloseLink | finished}},
+	},
 
 	{
 		name: "a caller that leaves during a retry's dial", endpoints: 2, retries: 1,

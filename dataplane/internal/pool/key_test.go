@@ -187,7 +187,7 @@ func TestKeyWaitsAWhileForItsTurnToShakeHands(t *testing.T) {
 		t.Fatal("the end of a handshake did not let one more go to the key's endpoint")
 	}
 	f.now += affinityPatience
-	if next.MayRace(affinityPatience-1) || !next.MayRace(affinityPatience) {
+	if !next.KeepsAffinity(affinityPatience-1) || next.KeepsAffinity(affinityPatience) || !next.MayRace() {
 		t.Errorf("a slow dial does not give way after just %s", affinityPatience)
 	}
 	f.call(Demand{}, NoResidue)

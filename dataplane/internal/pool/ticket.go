@@ -123,14 +123,20 @@ func (t *Ticket) HasAlternative() bool {
 // affinityPatience keeps a session or a key with its endpoint through the loss of one SYN, which is sent again after 1 s.
 const affinityPatience = 1500 * time.Millisecond
 
-// MayRace reports whether a granted ticket could start a dial to an untried endpoint at once.
-// waited is how long its own has taken.
-func (t *Ticket) MayRace(waited time.Duration) bool {
+// KeepsAffinity reports whether a granted ticket is to stay with a dial that has taken so long.
+func (t *Ticket) KeepsAffinity(waited time.Duration) bool {
 	s := t.set
 	s.pool.mu.Lock()
 	defer s.pool.unlock()
-	sticks := t.key != 0 || s.sticky != nil && s.sticky.host == t.host
-	if t.attempts >= len(t.tried)-1 || sticks && waited < affinityPatience {
+	return waited < affinityPatience && (t.key != 0 || s.sticky != nil && s.sticky.host == t.host)
+}
+
+// MayRace reports whether a granted ticket could start a dial to an untried endpoint at once.
+func (t *Ticket) MayRace() bool {
+	s := t.set
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
+	if t.attempts >= len(t.tried)-1 {
 		return false
 	}
 	tried := t.tried
