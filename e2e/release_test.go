@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -75,6 +76,12 @@ func startReleasedShop(t *testing.T) *releasedShop {
 	// A server that stops while it is still an endpoint drops a POST that crosses its close, with no mesh too.
 	ns.Kubectl("patch", "deployment", "server", "--patch",
 		`{"spec": {"template": {"spec": {"containers": [{"name": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 3}}}}]}}}}`)
+	restricted, err := json.Marshal(harness.Restricted())
+	if err != nil {
+		t.Fatal(err)
+	}
+	ns.Kubectl("patch", "deployment", "server", "--patch",
+		fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "securityContext": %s}]}}}}`, restricted))
 	s.search = ns.Server("search", 1, func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: wire.TrafficPort}}
 	})
@@ -95,18 +102,26 @@ func (s *releasedShop) startLoads(client *harness.Workload) (stops []func() wire
 	return []func() wire.Report{pod.StartLoad(gets), pod.StartLoad(posts), pod.StartLoad(calls)}
 }
 
+// releaseStep is a Helm command, with the tag and the Pod Security level of the pods that are injected after it.
+type releaseStep struct {
+	tag, level string
+	helm       []string
+}
+
 // change runs helm and then restarts the servers, all under load. A client of the release that results joins in between,
 // so that callers of both releases call servers of both.
-func (s *releasedShop) change(tag string, helmArgs ...string) {
+func (s *releasedShop) change(step releaseStep) {
 	t, c := s.t, s.cluster
 	stops := s.startLoads(s.clients[len(s.clients)-1])
 	awaitTrafficAtEveryPod(t, s.server)
 
 	stopAdmitting := keepAdmitting(t, c, s.Name)
-	c.Helm(append(helmArgs, "-n", harness.SystemNamespace, "--wait")...)
+	c.Helm(append(step.helm, "-n", harness.SystemNamespace, "--wait")...)
 	c.Controller().AwaitReady()
 	stopAdmitting()
 
+	c.Kubectl("label", "namespace", s.Name, harness.PodSecurityLabel+"="+step.level, "--overwrite")
+	defer s.AllowPrivileged()
 	client := s.Client(fmt.Sprint("client-", len(s.clients)))
 	client.AwaitReady()
 	s.clients = append(s.clients, client)
@@ -117,8 +132,8 @@ func (s *releasedShop) change(tag string, helmArgs ...string) {
 		workload.Restart()
 	}
 	for _, pod := range slices.Concat(client.Pods(), s.server.Pods(), s.search.Pods(), s.grpc.Pods()) {
-		if image := pod.Container(mesh.ProxyContainer).Image; !strings.HasSuffix(image, ":"+tag) {
-			t.Errorf("%s runs %s, want the tag %s", pod.Name, image, tag)
+		if image := pod.Container(mesh.ProxyContainer).Image; !strings.HasSuffix(image, ":"+step.tag) {
+			t.Errorf("%s runs %s, want the tag %s", pod.Name, image, step.tag)
 		}
 	}
 	awaitTrafficAtEveryPod(t, s.server)
@@ -173,21 +188,18 @@ func TestReleasedInstallationUpgradesAndRollsBackWithNoFailedRequest(t *testing.
 	upgrade := func(value string) []string {
 		return []string{"upgrade", harness.Release, harness.Path("charts/weir"), "--reset-then-reuse-values", "--set-string", "image.tag=" + harness.Tag, "--set", value}
 	}
-	for _, step := range []struct {
-		tag  string
-		helm []string
-	}{
+	for _, step := range []releaseStep{
 		// The way there and back that the last release's manual gives.
-		{harness.Tag, upgrade("")},
-		{releasedTag, []string{"rollback", harness.Release}},
+		{harness.Tag, "restricted", upgrade("")},
+		{releasedTag, "privileged", []string{"rollback", harness.Release}},
 		// That of docs/guides/upgrade.md, which leaves no pod in need of the agent.
-		{harness.Tag, upgrade("")},
-		{harness.Tag, upgrade("redirect.mode=InitContainer,agent.keep=true")},
-		{harness.Tag, upgrade("agent.keep=false")},
-		{releasedTag, []string{"rollback", harness.Release, "3"}}, // the first rollback's revision
+		{harness.Tag, "restricted", upgrade("")},
+		{harness.Tag, "privileged", upgrade("redirect.mode=InitContainer,agent.keep=true")},
+		{harness.Tag, "privileged", upgrade("agent.keep=false")},
+		{releasedTag, "privileged", []string{"rollback", harness.Release, "3"}}, // the first rollback's revision
 	} {
 		t.Log("helm", step.helm)
-		s.change(step.tag, step.helm...)
+		s.change(step)
 		if diff := cmp.Diff(before, s.stored()); diff != "" {
 			t.Fatalf("what was stored has changed:\n%s", diff)
 		}
