@@ -69,15 +69,16 @@ func TestReadmeWorksFromACloneAndFromARelease(t *testing.T) {
 		sed "s|local.test|$REGISTRY|" examples/shop/shop.yaml >../shop.yaml`)
 	r.meshShop(term, "go run ./cmd/weir")
 
-	// Of the clone, only the release is kept. It gets no Go, and its images have a tag that the nodes have not seen.
+	// Of the clone, only the release is kept. It gets a new home and no Go, and its images have a tag that the nodes have not seen.
 	term.run(fmt.Sprintf(`kubectl delete namespace shop
 		helm uninstall weir -n weir-system
 		kubectl delete namespace weir-system
 		kubectl delete crd servicepolicies.weirmesh.io inboundpolicies.weirmesh.io
 		make dist VERSION=v1.2.3 ARCHES=amd64 CLI_PLATFORMS=linux-amd64
 		mv dist/1.2.3 %s
-		printf '[[registry]]\nlocation = "%s"\ninsecure = true\n' >../registries.conf
-		export CONTAINERS_REGISTRIES_CONF=%s/registries.conf PATH=${PATH//$(go env GOROOT)/}`, release, registry, elsewhere))
+		export PATH=${PATH//$(go env GOROOT)/} HOME=%s
+		mkdir -p ~/.config/containers
+		printf '[[registry]]\nlocation = "%s"\ninsecure = true\n' >~/.config/containers/registries.conf`, release, elsewhere, registry))
 	must(t, os.RemoveAll(clone))
 	term.folder = release
 	term.run(r.fromRelease)
