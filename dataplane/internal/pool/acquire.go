@@ -156,10 +156,10 @@ func (s *Set) pick(kind Kind, now time.Duration, avoid []*host) *host {
 }
 
 // stickyFor is the endpoint that session affinity holds t to, if any. A
-// request that failed there may go elsewhere, unless it only met a stale
-// connection.
+// request that failed there may go elsewhere, unless its last attempt only met
+// a stale connection: see [Ticket.Stay].
 func (s *Set) stickyFor(t *Ticket) *member {
-	if s.sticky == nil || !t.fresh && slices.Contains(t.avoid(), s.sticky.host) {
+	if s.sticky == nil || s.sticky.host != t.staysWith && slices.Contains(t.avoid(), s.sticky.host) {
 		return nil
 	}
 	return s.sticky

@@ -29,9 +29,10 @@ type keyed struct {
 }
 
 // Stay says that a granted ticket's attempt has failed only because of its connection, as when
-// that was being closed or renewed. A key's next attempt then goes to the same endpoint. Call it before [Ticket.Release].
+// that was being closed or renewed. The next attempt of a key or a session then goes to the same endpoint.
+// Call it before [Ticket.Release].
 func (t *Ticket) Stay() {
-	if t.key != 0 && t.staysWith != t.host && t.stays < maxStays {
+	if t.staysWith != t.host && t.stays < maxStays {
 		t.staysWith = t.host
 		t.stays++
 	}

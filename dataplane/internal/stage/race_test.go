@@ -94,3 +94,20 @@ func TestSessionAffinityOutlastsOneLostSYN(t *testing.T) {
 	r.Advance(slowDial)
 	live.Receive(rig.Get("a"))
 }
+
+// The first attempt crosses the close, which earns the session's endpoint one more.
+func TestSessionLeavesAnEndpointThatHasClosedAndThenRefuses(t *testing.T) {
+	r := rig.New(t, rig.Config{})
+	own, other := r.Endpoint(), r.Endpoint()
+	s := r.Service(endpoints.ProtocolHTTP, "ejection.consecutiveFailures=0", own)
+	s.Affinity = time.Hour
+	s.SetEndpoints(own)
+	caller := s.Call(rig.Get("a"))
+	server := own.Receive(rig.Get("a"))
+	server.Relay(rig.OK("a"), caller)
+	s.SetEndpoints(own, other)
+	caller.Relay(rig.Get("b"), server)
+	own.Stop()
+	server.Close()
+	other.Receive(rig.Get("b")).Relay(rig.OK("b"), caller)
+}
