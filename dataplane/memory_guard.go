@@ -45,14 +45,19 @@ func (g *memoryGuard) close() {
 	}
 }
 
-// Excess is what the kernel could not reclaim beyond 7/8 of the limit.
+// Excess is what the kernel could not reclaim beyond 7/8 of the limit. Sockets may always have a quarter of
+// the room that the rest leaves: resets free little else, and would never end if the rest alone were over.
 func (g *memoryGuard) Excess() int {
-	limit := readFigure(g.limit, "")
-	excess := readFigure(g.current, "") - limit/8*7
-	if limit == 0 || excess <= 0 {
+	var buffer [4 << 10]byte
+	limit := figure(reread(g.limit, buffer[:]), "")
+	used := figure(reread(g.current, buffer[:]), "")
+	if limit == 0 || used <= limit/8*7 {
 		return 0
 	}
-	return max(excess-readFigure(g.stat, "\nfile "), 0)
+	stat := reread(g.stat, buffer[:])
+	used -= figure(stat, "\nfile ")
+	rest := used - figure(stat, "\nsock ")
+	return max(used-max(limit/8*7, rest+(limit-rest)/4), 0)
 }
 
 // Shed also returns the heap's free memory, which would otherwise stay charged and have more connections reset.
@@ -66,12 +71,15 @@ func (g *memoryGuard) Shed(connections int) {
 	g.log.Warn("Reset stalled connections, or the sidecar would be killed: raise its memory limit", "connections", connections)
 }
 
-// readFigure returns the number that follows a prefix near the start of a file, or zero if there is none, as for "max".
-func readFigure(file *os.File, prefix string) int {
-	var buffer [512]byte
-	n, _ := file.ReadAt(buffer[:], 0) // a short file gives an error too
-	_, rest, _ := bytes.Cut(buffer[:n], []byte(prefix))
+func reread(file *os.File, buffer []byte) []byte {
+	n, _ := file.ReadAt(buffer, 0) // a short file gives an error too
+	return buffer[:n]
+}
+
+// figure returns the number that follows a prefix, or zero if there is none, as for "max".
+func figure(text []byte, prefix string) int {
+	_, rest, _ := bytes.Cut(text, []byte(prefix))
 	digits, _, _ := bytes.Cut(rest, []byte("\n"))
-	figure, _ := strconv.Atoi(string(digits))
-	return figure
+	n, _ := strconv.Atoi(string(digits))
+	return n
 }
