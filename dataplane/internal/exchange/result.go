@@ -63,6 +63,17 @@ func (x *Exchange) resultOf(e *Event, retry retryKind) pool.Result {
 	}
 }
 
+// noteFailedDial comes before the decision on a retry, which the attempt's result follows.
+func (x *Exchange) noteFailedDial(cause fault.Cause) {
+	switch {
+	case !x.dialFailed(cause):
+	case cause == fault.ConnectTimeout, cause == fault.HandshakeTimeout:
+		x.ticket.NoteDial(pool.DialSlow)
+	case cause == fault.ConnectRefused, cause == fault.Unreachable, cause == fault.WrongIdentity:
+		x.ticket.NoteDial(pool.DialFailed)
+	}
+}
+
 // negligibleWait is a wait that says nothing of any endpoint.
 const negligibleWait = 20 * time.Millisecond
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/dataplane/internal/pool"
 	"github.com/weirmesh/weir/dataplane/internal/stats"
 	"github.com/weirmesh/weir/endpoints"
 )
@@ -65,24 +66,24 @@ func (x *Exchange) decideRetry(e *Event) retryKind {
 			return countedRetry
 		}
 		x.traffic.Counts[stats.RetriesDenied]++
-	case x.foundNoEndpoint(cause) && x.hasFallback():
+	case (cause == fault.NoEndpoints || x.dialFailed(cause)) && x.hasFallback():
 		return x.decideFallback()
 	}
 	return noRetry
 }
 
-// foundNoEndpoint reports a failure that may come of endpoints that are out of date.
-func (x *Exchange) foundNoEndpoint(cause fault.Cause) bool {
-	return cause == fault.NoEndpoints || (x.state == Granted || x.state == Connecting) && (cause.IsOutage() || cause.BlamesEndpoint())
+// dialFailed reports a failure that may come of an endpoint that is out of date.
+func (x *Exchange) dialFailed(cause fault.Cause) bool {
+	return (x.state == Granted || x.state == Connecting) && (cause.IsOutage() || cause.BlamesEndpoint())
 }
 
-// decideFallback leaves the known endpoints only when none of them is left to try or has a connection.
+// decideFallback leaves the known endpoints only when none of them is left to try or is working.
 // kube-proxy could lead to one that is only full, and so past its bound.
 func (x *Exchange) decideFallback() retryKind {
 	switch {
 	case x.ticket.HasSlot() && x.ticket.HasAlternative():
 		return nextEndpoint
-	case x.endpoints.HasConnection():
+	case x.endpoints.Reach() == pool.SomeWorking:
 		return noRetry
 	}
 	return fallbackRetry
@@ -127,10 +128,12 @@ func (x *Exchange) mayBackOff() bool {
 // decideRace starts another dial beside a slow one, if there is anywhere else to go.
 func (x *Exchange) decideRace() retryKind {
 	switch {
+	case x.hasFallback() && x.endpoints.Reach() == pool.AllFailing: // which a request with a short timeout could not find out alone
+		return fallbackRetry
 	case x.ticket.KeepsAffinity(x.now - x.grantedAt):
 	case x.ticket.MayRace():
 		return nextEndpoint
-	case x.hasFallback() && !x.endpoints.HasConnection(): // so the others are full of dials as slow as this
+	case x.hasFallback() && x.endpoints.Reach() == pool.SomeUntried: // but it has tried all that it may
 		return fallbackRetry
 	}
 	return noRetry

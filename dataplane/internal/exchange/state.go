@@ -240,6 +240,7 @@ func (x *Exchange) raceDials(e *Event) {
 	}
 	if e.Kind == DialSlow {
 		x.noteUnanswered()
+		x.ticket.NoteDial(pool.DialSlow)
 	}
 	retry := x.decideRetry(e)
 	if retry != noRetry {
@@ -348,6 +349,7 @@ func (x *Exchange) attemptFailed(e *Event) {
 		x.conclude()
 		return
 	}
+	x.noteFailedDial(e.Fault.Cause)
 	retry := x.decideRetry(e)
 	x.failure = cmp.Or(x.failure, e.Fault)
 	if result := x.resultOf(e, retry); result != (pool.Result{}) {

@@ -27,6 +27,7 @@ type host struct {
 	slots            int // granted tickets
 	streams          int // those of them that are HTTP/2 streams
 	tunnels          int // granted tickets that are or may become one, and leases that are
+	unpooled         int // open connections that have left the pool: tunnels and leases
 	inUse            int // sockets that are not idle, those that have left the pool included
 	cancelled        int // those of them whose cancellation was passed on
 	idleLinks        [protocols]int
@@ -45,6 +46,7 @@ type host struct {
 	onTrial      bool
 	lastAnswered time.Duration // when the newest attempt that it has answered began
 	connected    bool          // ever
+	trouble      DialTrouble
 
 	strays atomic.Bool // it has sent bytes beyond a reply
 

@@ -90,6 +90,7 @@ func (l *Lease) change(delta int, now time.Duration) {
 	}
 	h.pool.mu.Lock()
 	defer h.pool.unlock()
+	h.unpooled += delta
 	switch l.kind {
 	case Tunnel:
 		h.countSlot(Tunnel, delta)

@@ -119,6 +119,9 @@ func (l *Link) change(edit func()) {
 func (l *Link) count(delta int) {
 	h, protocol := l.host, l.kind.protocol()
 	switch {
+	case l.state == gone && l.kind == Tunnel && l.connectedAt > 0:
+		h.unpooled += delta * l.users
+		return
 	case l.state == gone:
 		return
 	case l.kind == Tunnel:
@@ -213,7 +216,8 @@ func (l *Link) update(now time.Duration, edit func()) {
 // Connected ends the dial, whose TCP handshake ended at since. A tunnel's link leaves the pool here.
 func (l *Link) Connected(now, since time.Duration) {
 	l.update(now, func() {
-		l.state, l.connectedAt, l.host.connected = active, since, true
+		l.state, l.connectedAt = active, since
+		l.host.connected, l.host.trouble = true, noTrouble
 		if l.kind == Tunnel {
 			l.state = gone
 		}

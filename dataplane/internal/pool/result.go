@@ -52,6 +52,9 @@ func (t *Ticket) Report(now time.Duration, r Result) (before, after health.State
 	if r.Outcome == health.Success || r.Outcome == health.ServerError || r.Outcome == health.Timeout {
 		t.measure(r.Since, r.Latency)
 	}
+	if r.Outcome == health.Success || r.Outcome == health.ServerError {
+		h.trouble = noTrouble
+	}
 	h.attempts++
 	if r.Outcome.Bad() {
 		h.failures, h.lastFailure = h.failures+1, r.Cause

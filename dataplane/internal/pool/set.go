@@ -66,18 +66,6 @@ func (s *Set) Identity() (identity string, known bool) {
 	return identity, len(s.members) > 0
 }
 
-// HasConnection reports whether some endpoint has a pooled connection that is open, or work that has outlasted one.
-func (s *Set) HasConnection() bool {
-	s.pool.mu.Lock()
-	defer s.pool.unlock()
-	for _, m := range s.members {
-		if h := m.host; h.links[active]+h.links[idle]+h.slotsWithoutLink > 0 {
-			return true
-		}
-	}
-	return false
-}
-
 // fallbackUID is no pod's.
 const fallbackUID = "fallback"
 
