@@ -46,6 +46,7 @@ type subject struct {
 
 type counts struct {
 	requests, failures, retries, tunnels float64
+	clientErrors                         float64             // replies of class 4xx
 	waiting, ejected                     float64             // gauges
 	errors                               map[string]float64  // by cause
 	latency                              map[float64]float64 // cumulative, by upper bound
@@ -120,8 +121,11 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 	switch name {
 	case "weir_requests_total", "weir_route_requests_total":
 		c.requests += n
-		if class := labels["status_class"]; class == "5xx" || class == "none" {
+		switch labels["status_class"] {
+		case "5xx", "none":
 			c.failures += n
+		case "4xx":
+			c.clientErrors += n
 		}
 	case "weir_retries_total":
 		c.retries += n
@@ -129,10 +133,6 @@ func (c *counts) take(name string, labels map[string]string, series *dto.Metric)
 		c.tunnels += n
 	case "weir_errors_total":
 		c.errors[labels["cause"]] += n
-		switch labels["cause"] {
-		case "denied", "plaintext_refused", "request_denied", "rate_limited": // the mesh's own 403s and 429s
-			c.failures += n
-		}
 	case "weir_pool_pending_requests":
 		c.waiting += series.GetGauge().GetValue()
 	case "weir_endpoints":
@@ -197,7 +197,7 @@ func Rows(before, after map[string]*Sample) []Row {
 			Retries: c.retries, Tunnels: c.tunnels, Waiting: int(c.waiting), Ejected: int(c.ejected), Errors: c.errors,
 		}
 		if c.requests > 0 {
-			row.Success = new(max(1-c.failures/c.requests, 0))
+			row.Success = new(max(1-(c.failures+c.refusedRequests())/c.requests, 0))
 		}
 		if target.share.Rule != "" {
 			row.ShareID = &target.share
@@ -205,6 +205,14 @@ func Rows(before, after map[string]*Sample) []Row {
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// refusedRequests is those that an InboundPolicy has turned away. Its causes count refused connections too, which get no 4xx.
+func (c *counts) refusedRequests() (n float64) {
+	for _, cause := range []string{"denied", "plaintext_refused", "request_denied", "ambiguous_request", "rate_limited"} {
+		n += c.errors[cause]
+	}
+	return min(n, c.clientErrors)
 }
 
 func (s subject) compare(other subject) int {
@@ -216,6 +224,7 @@ func (c *counts) addRate(old, now *counts, seconds float64) {
 	rate := func(from, to float64) float64 { return max(to-from, 0) / seconds }
 	c.requests += rate(old.requests, now.requests)
 	c.failures += rate(old.failures, now.failures)
+	c.clientErrors += rate(old.clientErrors, now.clientErrors)
 	c.retries += rate(old.retries, now.retries)
 	c.tunnels += rate(old.tunnels, now.tunnels)
 	c.waiting += now.waiting

@@ -47,20 +47,31 @@ func TestIdleServiceHasNoSuccessOrLatency(t *testing.T) {
 }
 
 func TestRequestsThatAPolicyRefusesAreNoSuccess(t *testing.T) {
-	for cause, want := range map[string]float64{"denied": 0.75, "plaintext_refused": 0.75, "request_denied": 0.75, "rate_limited": 0.75, "bad_request": 1} {
+	for _, c := range []struct {
+		cause, class string
+		want         float64
+	}{
+		{"denied", "4xx", 0.75},
+		{"plaintext_refused", "4xx", 0.75},
+		{"request_denied", "4xx", 0.75},
+		{"ambiguous_request", "4xx", 0.75},
+		{"rate_limited", "4xx", 0.75},
+		{"bad_request", "4xx", 1},
+		{"plaintext_refused", "2xx", 1}, // of connections that had no request
+	} {
 		at := func(n int) map[string]*Sample {
 			m, err := cluster.ParseMetrics(fmt.Sprintf(`# TYPE weir_requests_total counter
-weir_requests_total{direction="inbound",port="80",status_class="4xx"} %d
+weir_requests_total{direction="inbound",port="80",status_class=%q} %d
 # TYPE weir_errors_total counter
 weir_errors_total{direction="inbound",port="80",cause=%q} %d
-`, 4*n, cause, n))
+`, c.class, 4*n, c.cause, n))
 			if err != nil {
 				t.Fatal(err)
 			}
 			return map[string]*Sample{"cart": Inbound(m, time.Unix(int64(n), 0), "shop", "cart")}
 		}
-		if got := *Rows(at(1), at(2))[0].Success; got != want {
-			t.Errorf("%s: got %v, want %v", cause, got, want)
+		if got := *Rows(at(1), at(2))[0].Success; got != c.want {
+			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }
