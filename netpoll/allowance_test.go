@@ -108,6 +108,17 @@ func TestLittleOutputWaitsInTheKernelForAPeerThatDoesNotRead(t *testing.T) {
 	equal(t, "arrived intact", bytes.Equal(must(r.readAll(peer)), sent), true)
 }
 
+// Or a few fast flows that stall would have new callers refused.
+func TestOutputThatIsHeldUpBeyondTheLeastHasAllBeenGranted(t *testing.T) {
+	r := newRationedRig(t, Config{SocketLimit: 96 << 20})
+	c, _ := r.pair()
+	c.Write(noise(16 << 20))
+	r.settle()
+	m := &r.loop.socketMemory
+	equal(t, "the allowance has grown", c.allowances.unsent > leastOutput, true)
+	equal(t, "bytes held and not granted", m.held-m.granted, leastOutput)
+}
+
 func TestSocketsThatAreHeldUpBeyondTheLimitMakeBuffersScarce(t *testing.T) {
 	r := newRationedRig(t, Config{SocketLimit: 4 * leastInput, BufferLimit: 4 * leastInput})
 	var last *Conn

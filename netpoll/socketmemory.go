@@ -98,7 +98,11 @@ func (c *Conn) recount() {
 	if held == 0 && (!a.locked || a.formerWindow > 0) {
 		resting = input
 	}
-	c.count(input+max(a.unsent-leastOutput, 0), resting, held)
+	var output int32
+	if a.unsent > leastOutput { // its writes are then gathered, and can pass the allowance by a packet
+		output = a.unsent - leastOutput + segment
+	}
+	c.count(input+output, resting, held)
 }
 
 func (c *Conn) uncount() { c.count(0, 0, 0) }
