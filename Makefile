@@ -194,11 +194,12 @@ lint: deps-lint ## Run golangci-lint, buf lint, buf breaking, shellcheck and act
 
 RACE_TEST = CGO_ENABLED=1 $(GO_TEST) -race $(TESTFLAGS)
 race: ## Run the tests under the race detector; needs a C compiler
-	$(RACE_TEST) ./...
+	$(RACE_TEST) $(filter-out $(HEAVY),$(shell go list ./...))
+	$(RACE_TEST) -p 1 -parallel 8 $(filter $(HEAVY),$(shell go list ./...))
 
 # These tests are long, and turn every loop from one goroutine, where no race can show.
 ONE_GOROUTINE = %/http1 %/h1relay %/h2relay %/simulation
-# These run their proxies as other processes, under loads that the race detector would make too heavy.
+# These keep time against real servers, which the race detector starves unless few run at once.
 HEAVY = %/oracle %/differential
 race-proxy: ## The same for the proxy's concurrent packages, which spares compiling the Kubernetes libraries again
 	$(RACE_TEST) $(filter-out $(ONE_GOROUTINE) $(HEAVY),$(shell go list ./netpoll/... ./dataplane/... ./endpoints/...))
