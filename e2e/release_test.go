@@ -73,15 +73,13 @@ func startReleasedShop(t *testing.T) *releasedShop {
 		ns.Apply(policies[name])
 	}
 	ns.Kubectl("apply", "--filename", releasedPath(t, "config/demo"))
-	// A server that stops while it is still an endpoint drops a POST that crosses its close, with no mesh too.
-	ns.Kubectl("patch", "deployment", "server", "--patch",
-		`{"spec": {"template": {"spec": {"containers": [{"name": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 3}}}}]}}}}`)
 	restricted, err := json.Marshal(harness.Restricted())
 	if err != nil {
 		t.Fatal(err)
 	}
-	ns.Kubectl("patch", "deployment", "server", "--patch",
-		fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "securityContext": %s}]}}}}`, restricted))
+	// A server that stops while it is still an endpoint drops a POST that crosses its close, with no mesh too.
+	ns.Kubectl("patch", "deployment", "server", "--patch", fmt.Sprintf(
+		`{"spec": {"template": {"spec": {"containers": [{"name": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 3}}}, "securityContext": %s}]}}}}`, restricted))
 	s.search = ns.Server("search", 1, func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: wire.TrafficPort}}
 	})
