@@ -115,6 +115,7 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 func (w *watcher) pollFile(ctx context.Context) {
 	writing := w.writer.poll(w.started.path) // first, or the writer could finish after half had been read
 	now := w.read()
+	writing = writing && !bytes.Equal(now.text, w.loaded.text) // the text in force is no half, so certificates need not wait
 	edited := now.equal(w.polled) && !now.equal(w.loaded)
 	if edited && !writing {
 		w.reload(ctx, now)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/testpki"
 )
 
 const (
@@ -215,6 +216,17 @@ func TestHalfWrittenFileIsNotApplied(t *testing.T) {
 	})
 }
 
+// wantOnlyTheWholeOf writes a valid half of a file, and the rest a minute later.
+func (w *watched) wantOnlyTheWholeOf(writer *os.File) {
+	w.t.Helper()
+	_, err := writer.WriteString(editedFile)
+	must(w.t, err)
+	time.Sleep(time.Minute)
+	_, err = writer.WriteString("    protocol: tcp\n")
+	must(w.t, errors.Join(err, writer.Close()))
+	w.wantBatch("127.0.0.1:8080 web/tcp 127.0.0.1:9002")
+}
+
 func TestFileIsNotAppliedWhileItsWriterHasItOpen(t *testing.T) {
 	for name, prepare := range map[string]func(path string) error{"in place": func(string) error { return nil }, "made anew": os.Remove} {
 		t.Run(name, func(t *testing.T) {
@@ -222,15 +234,32 @@ func TestFileIsNotAppliedWhileItsWriterHasItOpen(t *testing.T) {
 				must(t, prepare(w.path))
 				writer, err := os.Create(w.path)
 				must(t, err)
-				_, err = writer.WriteString(editedFile)
-				must(t, err)
-				time.Sleep(time.Minute)
-				_, err = writer.WriteString("    protocol: tcp\n")
-				must(t, errors.Join(err, writer.Close()))
-				w.wantBatch("127.0.0.1:8080 web/tcp 127.0.0.1:9002")
+				w.wantOnlyTheWholeOf(writer)
 			})
 		})
 	}
+}
+
+// inotify reports two opens in a row as one.
+func TestReaderThatOpensWithTheWriterDoesNotHideIt(t *testing.T) {
+	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
+		reader, err := os.Open(w.path)
+		must(t, err)
+		writer, err := os.OpenFile(w.path, os.O_WRONLY, 0)
+		must(t, errors.Join(err, reader.Close()))
+		w.wantOnlyTheWholeOf(writer)
+	})
+}
+
+func TestWriterThatOpenedBeforeTheWatchIsAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempFile(t, smallFile)
+		writer, err := os.OpenFile(path, os.O_WRONLY, 0)
+		must(t, err)
+		w := startWatch(t, path, watchOptions{poll: time.Second})
+		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+		w.wantOnlyTheWholeOf(writer)
+	})
 }
 
 func TestChangeWithNoOpenDoesNotHoldBackAnEdit(t *testing.T) {
@@ -238,6 +267,19 @@ func TestChangeWithNoOpenDoesNotHoldBackAnEdit(t *testing.T) {
 		writeFile(t, w.path, editedFile)
 		must(t, os.Truncate(w.path, int64(len(editedFile))))
 		w.wantBatch(editedBatch)
+	})
+}
+
+func TestTouchedFileDoesNotHoldBackACertificate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempFile(t, smallFile+"    tls: {caFile: ca.pem}\n")
+		roots := filepath.Join(filepath.Dir(path), "ca.pem")
+		writeFile(t, roots, testpki.NewRoot().CertPEM())
+		w := startWatch(t, path, watchOptions{poll: time.Second})
+		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+		must(t, os.Chtimes(path, time.Time{}, time.Now())) // inotify reports this as a write
+		writeFile(t, roots, testpki.NewRoot().CertPEM())
+		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
 	})
 }
 

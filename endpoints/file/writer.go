@@ -12,14 +12,16 @@ import (
 // It watches the folder, so that it sees a new file's first write too. Where inotify is refused or
 // sees nothing, as on a network file system, it knows of no writer.
 type writerWatch struct {
-	fd      int // or -1
-	folder  int // the watch descriptor, or -1
-	name    string
-	opens   int // readers' too, since inotify tells them apart only as they close
+	fd     int // or -1
+	folder int // the watch descriptor, or -1
+	name   string
+	// closed says that nobody has opened the file since a writer closed it. Opens cannot be
+	// counted, because inotify reports two in a row as one, and none from before the watch.
+	closed  bool
 	writing bool
 }
 
-const writerEvents = unix.IN_OPEN | unix.IN_MODIFY | unix.IN_CLOSE | unix.IN_MOVED_TO | unix.IN_DELETE
+const writerEvents = unix.IN_OPEN | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_MOVED_TO | unix.IN_DELETE
 
 func newWriterWatch(path string) *writerWatch {
 	fd, _ := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
@@ -41,7 +43,7 @@ func (w *writerWatch) follow(path string) {
 		_, _ = unix.InotifyRmWatch(w.fd, uint32(w.folder))
 	}
 	if name := filepath.Base(target); folder != w.folder || name != w.name {
-		w.folder, w.name, w.opens, w.writing = folder, name, 0, false
+		w.folder, w.name, w.closed, w.writing = folder, name, false, false
 	}
 }
 
@@ -69,12 +71,10 @@ func (w *writerWatch) poll(path string) (writing bool) {
 func (w *writerWatch) note(event uint32) {
 	switch {
 	case event&unix.IN_OPEN != 0:
-		w.opens++
+		w.closed = false
 	case event&unix.IN_MODIFY != 0: // which truncate(2) and utimensat(2) cause with no open, and so no close
-		w.writing = w.opens > 0
-	case event&unix.IN_CLOSE_NOWRITE != 0 && w.opens > 1:
-		w.opens--
+		w.writing = !w.closed
 	default: // no writer is at work on what has the name now
-		w.opens, w.writing = 0, false
+		w.closed, w.writing = true, false
 	}
 }
