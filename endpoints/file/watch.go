@@ -53,7 +53,7 @@ type watcher struct {
 	log     *slog.Logger
 	apply   func([]endpoints.Update) error
 	names   *dns.Cache
-	writer  *writerWatch
+	writers *writerWatch
 
 	services []serviceConfig    // in force
 	applied  []endpoints.Update // a snapshot of each, as apply last accepted it
@@ -82,12 +82,12 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 		log:          log,
 		apply:        apply,
 		names:        dns.NewCache(options.dns, log),
-		writer:       newWriterWatch(f.path),
 		polled:       reading{text: f.text, pems: f.pems},
 		loaded:       reading{text: f.text, pems: f.pems},
 	}
+	w.writers = newWriterWatch(w.paths())
 	defer w.names.Close()
-	defer w.writer.close()
+	defer w.writers.close()
 	if err := w.adopt(ctx, f.services); err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -111,18 +111,35 @@ func (f *Config) watch(ctx context.Context, log *slog.Logger, reload <-chan os.S
 	return nil
 }
 
-// pollFile waits until two readings agree and the writer has closed the file, since half of a file can be valid.
+// paths returns the file's, and those of the PEM files that it names.
+func (w *watcher) paths() []string {
+	return slices.AppendSeq([]string{w.started.path}, maps.Keys(w.loaded.pems))
+}
+
+// pollFile waits until two readings agree and their writers have closed the files, since half of a file can be valid.
 func (w *watcher) pollFile(ctx context.Context) {
-	writing := w.writer.poll(w.started.path) // first, or the writer could finish after half had been read
+	w.writers.poll(w.paths()) // first, or a writer could finish after half had been read
 	now := w.read()
-	writing = writing && !bytes.Equal(now.text, w.loaded.text) // the text in force is no half, so certificates need not wait
-	edited := now.equal(w.polled) && !now.equal(w.loaded)
-	if edited && !writing {
+	edited, unfinished := now.equal(w.polled) && !now.equal(w.loaded), w.unfinished(now)
+	if edited && unfinished == "" {
 		w.reload(ctx, now)
 	} else if edited && !w.heldBack {
-		w.log.Info("file still being written; it is reloaded when its writer closes it, or on SIGHUP", "file", w.started.path)
+		w.log.Info("file still being written; it is reloaded when its writer closes it, or on SIGHUP", "file", unfinished)
 	}
-	w.polled, w.heldBack = now, edited && writing
+	w.polled, w.heldBack = now, edited && unfinished != ""
+}
+
+// unfinished returns the path of a file whose text is new and whose writer is still at work, or "".
+func (w *watcher) unfinished(now reading) string {
+	if w.writers.writing(w.started.path) && !bytes.Equal(now.text, w.loaded.text) {
+		return w.started.path
+	}
+	for path, pem := range now.pems {
+		if w.writers.writing(path) && !pem.equal(w.loaded.pems[path]) {
+			return path
+		}
+	}
+	return ""
 }
 
 func (w *watcher) read() reading {

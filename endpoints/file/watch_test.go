@@ -133,7 +133,7 @@ func (w *watched) wantLog(want string) {
 func watchOnFakeClock(t *testing.T, poll time.Duration, scenario func(*testing.T, *watched)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := startWatch(t, tempFile(t, smallFile), watchOptions{poll: poll})
-		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+		w.wantBatch(smallBatch)
 		scenario(t, w)
 	})
 }
@@ -193,7 +193,7 @@ func TestConfigMapSymlinkSwapIsApplied(t *testing.T) {
 		project("..1", smallFile)
 		must(t, os.Symlink("..data/weir.yaml", filepath.Join(dir, "weir.yaml")))
 		w := startWatch(t, filepath.Join(dir, "weir.yaml"), watchOptions{poll: time.Second})
-		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+		w.wantBatch(smallBatch)
 		project("..2", editedFile)
 		w.wantBatch(editedBatch)
 	})
@@ -240,7 +240,17 @@ func TestFileIsNotAppliedWhileItsWriterHasItOpen(t *testing.T) {
 	}
 }
 
-// inotify reports two opens in a row as one.
+func TestWriterUnderAnotherNameIsAwaited(t *testing.T) {
+	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
+		link := filepath.Join(t.TempDir(), "link")
+		must(t, os.Link(w.path, link))
+		writer, err := os.Create(link)
+		must(t, err)
+		w.wantOnlyTheWholeOf(writer)
+	})
+}
+
+// inotify reports two like events in a row as one.
 func TestReaderThatOpensWithTheWriterDoesNotHideIt(t *testing.T) {
 	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
 		reader, err := os.Open(w.path)
@@ -257,7 +267,7 @@ func TestWriterThatOpenedBeforeTheWatchIsAwaited(t *testing.T) {
 		writer, err := os.OpenFile(path, os.O_WRONLY, 0)
 		must(t, err)
 		w := startWatch(t, path, watchOptions{poll: time.Second})
-		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+		w.wantBatch(smallBatch)
 		w.wantOnlyTheWholeOf(writer)
 	})
 }
@@ -265,21 +275,50 @@ func TestWriterThatOpenedBeforeTheWatchIsAwaited(t *testing.T) {
 func TestChangeWithNoOpenDoesNotHoldBackAnEdit(t *testing.T) {
 	watchOnFakeClock(t, time.Second, func(t *testing.T, w *watched) {
 		writeFile(t, w.path, editedFile)
+		time.Sleep(1500 * time.Millisecond) // the watch's own reading is an open, and no writer's
 		must(t, os.Truncate(w.path, int64(len(editedFile))))
 		w.wantBatch(editedBatch)
 	})
 }
 
-func TestTouchedFileDoesNotHoldBackACertificate(t *testing.T) {
+// smallBatch is smallFile's, which is sent again when its roots change.
+const smallBatch = "127.0.0.1:8080 web/auto 127.0.0.1:9001"
+
+// watchRoots is watchOnFakeClock for a file that names a PEM file of roots.
+func watchRoots(t *testing.T, scenario func(t *testing.T, w *watched, roots string)) {
 	synctest.Test(t, func(t *testing.T) {
 		path := tempFile(t, smallFile+"    tls: {caFile: ca.pem}\n")
 		roots := filepath.Join(filepath.Dir(path), "ca.pem")
 		writeFile(t, roots, testpki.NewRoot().CertPEM())
 		w := startWatch(t, path, watchOptions{poll: time.Second})
-		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
-		must(t, os.Chtimes(path, time.Time{}, time.Now())) // inotify reports this as a write
+		w.wantBatch(smallBatch)
+		scenario(t, w, roots)
+	})
+}
+
+func TestTouchedFileDoesNotHoldBackACertificate(t *testing.T) {
+	watchRoots(t, func(t *testing.T, w *watched, roots string) {
+		must(t, os.Chtimes(w.path, time.Time{}, time.Now())) // inotify reports this as a write
 		writeFile(t, roots, testpki.NewRoot().CertPEM())
-		w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+		w.wantBatch(smallBatch)
+	})
+}
+
+func TestBundleIsNotAppliedWhileItsWriterHasItOpen(t *testing.T) {
+	watchRoots(t, func(t *testing.T, w *watched, roots string) {
+		writer, err := os.Create(roots)
+		must(t, err)
+		for range 2 {
+			_, err = writer.WriteString(testpki.NewRoot().CertPEM())
+			must(t, err)
+			time.Sleep(time.Minute)
+		}
+		if len(w.batches) > 0 {
+			t.Fatal("the bundle was applied before it was closed")
+		}
+		w.wantLog("file=" + roots)
+		must(t, writer.Close())
+		w.wantBatch(smallBatch)
 	})
 }
 
@@ -356,7 +395,7 @@ func TestPipeIsReadOnlyOnce(t *testing.T) {
 	_, err = pipe.WriteString(smallFile)
 	must(t, errors.Join(err, pipe.Close()))
 	w := startWatch(t, fmt.Sprintf("/dev/fd/%d", r.Fd()), watchOptions{poll: never})
-	w.wantBatch("127.0.0.1:8080 web/auto 127.0.0.1:9001")
+	w.wantBatch(smallBatch)
 	w.reload <- syscall.SIGHUP
 	w.wantLog("file reloaded")
 }
