@@ -131,6 +131,11 @@ func (r routesReport) String() string {
 			notes = append(notes, fmt.Sprintf("Slow: %s takes about %s at the median, at %s. The others take about %s.",
 				ruleName(id), term.Seconds(*row.P50), id.Backend, term.Seconds(*row.SlowerThan)))
 		}
+		// Errors are not counted by rule, so a backend that refuses its callers would look healthy.
+		if row.ClientErrors > 0 && id.Backend != debugapi.None {
+			notes = append(notes, fmt.Sprintf("4xx: %s gets them for %s of its requests, at %s. An InboundPolicy's refusals may be among them.",
+				ruleName(id), roughPercent(row.ClientErrors/row.Requests), id.Backend))
+		}
 		rows = append(rows, slices.Concat([]string{strconv.Itoa(row.Port), id.Route, id.Rule, id.Backend, shareCell(row)}, cells, []string{matchesCell(row)}))
 	}
 	var out strings.Builder
@@ -171,12 +176,13 @@ func ruleName(id *debugapi.ShareID) string {
 	}
 }
 
+func roughPercent(share float64) string { return strconv.FormatFloat(100*share, 'g', 3, 64) + "%" }
+
 func shareCell(row *stat.RuleRow) string {
 	if row.Weight == nil {
 		return ""
 	}
-	percent := func(n float64) string { return strconv.FormatFloat(100*n, 'g', 3, 64) + "%" }
-	return cmp.Or(known(row.Share, percent), "-") + " (set " + percent(*row.Weight) + ")"
+	return cmp.Or(known(row.Share, roughPercent), "-") + " (set " + roughPercent(*row.Weight) + ")"
 }
 
 // maxMatches is how many of a rule's alternatives the text shows.

@@ -83,6 +83,18 @@ Sidecars of release 0.1 follow no route, so their requests are in the row with n
 	}
 }
 
+func TestRoutesNameABackendThatAnswers4xx(t *testing.T) {
+	state := stateWith(debugapi.Rule{Name: "z", Backends: []debugapi.RuleBackend{{Name: "v1", Weight: 9}, {Name: "v2", Weight: 1}}})
+	got := routesText(map[string]*stat.Sample{"a/web": scrapeOf(t, 0)},
+		map[string]*stat.Sample{"a/web": scrapeOf(t, 1,
+			calls{"z", "v1", "2xx", 0.1, 90}, calls{"z", "v2", "4xx", 0.1, 10}, calls{debugapi.None, debugapi.None, "4xx", 0.1, 5})},
+		map[string]*debugapi.State{"a/web": state})
+	const want = "\n\n4xx: rule z of HTTPRoute shop/cart gets them for 100% of its requests, at v2. An InboundPolicy's refusals may be among them.\n"
+	if !strings.HasSuffix(got, want) {
+		t.Errorf("got\n%s\nwant it to end in%s", got, want)
+	}
+}
+
 func TestOnlyASidecarThatWouldKnowSaysThatThereAreNoRoutes(t *testing.T) {
 	samples := func(second int) map[string]*stat.Sample {
 		return map[string]*stat.Sample{"a/web": scrapeOf(t, second, calls{"", "", "2xx", 1, second})}

@@ -152,6 +152,8 @@ type Served struct {
 	// ShareID is nil for the traffic that no rule has counted.
 	*debugapi.ShareID
 	Requests float64 `json:"requestRate"`
+	// ClientErrors is the requests that got a 4xx reply, whether from the application or from an InboundPolicy.
+	ClientErrors float64 `json:"clientErrorRate"`
 	// Success and the quantiles are nil if there was no request.
 	Success *float64 `json:"success"`
 	P50     *float64 `json:"p50"`
@@ -193,7 +195,7 @@ func Rows(before, after map[string]*Sample) []Row {
 	for _, target := range slices.SortedFunc(maps.Keys(rates), subject.compare) {
 		c := rates[target]
 		row := Row{
-			Served:  Served{Target: target.Target, Requests: c.requests, P50: c.quantile(0.5), P95: c.quantile(0.95), P99: c.quantile(0.99)},
+			Served:  Served{Target: target.Target, Requests: c.requests, ClientErrors: c.clientErrors, P50: c.quantile(0.5), P95: c.quantile(0.95), P99: c.quantile(0.99)},
 			Retries: c.retries, Tunnels: c.tunnels, Waiting: int(c.waiting), Ejected: int(c.ejected), Errors: c.errors,
 		}
 		if c.requests > 0 {
@@ -207,7 +209,8 @@ func Rows(before, after map[string]*Sample) []Row {
 	return rows
 }
 
-// refusedRequests is those that an InboundPolicy has turned away. Its causes count refused connections too, which get no 4xx.
+// refusedRequests is those that an InboundPolicy has turned away. Its causes count refused connections too, which get no 4xx,
+// so beside those and the application's own 4xx this is an upper bound.
 func (c *counts) refusedRequests() (n float64) {
 	for _, cause := range []string{"denied", "plaintext_refused", "request_denied", "ambiguous_request", "rate_limited"} {
 		n += c.errors[cause]
