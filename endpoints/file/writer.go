@@ -16,8 +16,8 @@ import (
 // writes under another name, as through a bind mount. Their events alternate, which also keeps
 // inotify from reporting two opens in a row as one.
 type writerWatch struct {
-	fd    int                     // or -1
-	paths map[string][2]watchName // the folder's and the file's own
+	fd    int // or -1
+	paths map[string]fileWatches
 	uses  map[watchName]*fileUse
 }
 
@@ -26,6 +26,8 @@ type watchName struct {
 	watch int
 	name  string
 }
+
+type fileWatches struct{ folder, own watchName }
 
 // fileUse is what one watch's events say of a file.
 type fileUse struct {
@@ -39,8 +41,8 @@ func newWriterWatch(paths []string) *writerWatch {
 	fd, _ := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	w := &writerWatch{fd: fd}
 	w.follow(paths)
-	for _, use := range w.uses {
-		use.opens = 1 // a writer may have come before the watch
+	for _, names := range w.paths {
+		w.uses[names.own].opens = 1 // a writer may have come before the watch
 	}
 	return w
 }
@@ -50,15 +52,15 @@ func (w *writerWatch) close() { _ = unix.Close(w.fd) }
 // follow moves the watches to where the paths' symlinks now lead. A missing file keeps its own.
 func (w *writerWatch) follow(paths []string) {
 	old := *w
-	w.paths, w.uses = make(map[string][2]watchName), make(map[watchName]*fileUse)
+	w.paths, w.uses = make(map[string]fileWatches), make(map[watchName]*fileUse)
 	wanted := make(map[int]bool)
 	for _, path := range paths {
 		names := old.paths[path]
 		if target, err := filepath.EvalSymlinks(path); err == nil {
-			names = [2]watchName{{w.add(filepath.Dir(target)), filepath.Base(target)}, {w.add(target), ""}}
+			names = fileWatches{watchName{w.add(filepath.Dir(target)), filepath.Base(target)}, watchName{w.add(target), ""}}
 		}
 		w.paths[path] = names
-		for _, name := range names {
+		for _, name := range []watchName{names.folder, names.own} {
 			w.uses[name], wanted[name.watch] = cmp.Or(old.uses[name], new(fileUse)), true
 		}
 	}
@@ -103,7 +105,7 @@ func (w *writerWatch) poll(paths []string) {
 // writing reports whether the last poll, which must have had this path, found a writer at work on it.
 func (w *writerWatch) writing(path string) bool {
 	names := w.paths[path]
-	return w.uses[names[0]].writing || w.uses[names[1]].writing
+	return w.uses[names.folder].writing || w.uses[names.own].writing
 }
 
 func (u *fileUse) note(event uint32) {
