@@ -9,14 +9,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weirmesh/weir/internal/testenv"
 )
 
 // vanish drops every packet that comes for a peer.
 func vanish(peer *net.TCPConn) {
-	drop := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	check(must(peer.SyscallConn()).Control(func(fd uintptr) {
-		check(unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, drop))
-	}))
+	check(must(peer.SyscallConn()).Control(func(fd uintptr) { check(testenv.DropPackets(int(fd))) }))
 }
 
 // pass moves the clock in steps, so that each sweep takes place.

@@ -13,6 +13,7 @@ import (
 	"github.com/weirmesh/weir/dataplane/internal/fault"
 	"github.com/weirmesh/weir/dataplane/test/rig"
 	"github.com/weirmesh/weir/endpoints"
+	"github.com/weirmesh/weir/internal/testenv"
 )
 
 // socketsWith finds the established connections of this process that have an address
@@ -58,9 +59,9 @@ func awaitKernel(t *testing.T, r *rig.Rig, fd int, done func(*unix.TCPInfo) bool
 
 // vanish drops every packet that comes for the pod's one trunk from now on, and returns its socket.
 func (p *meshedPod) vanish() int {
-	t, dropAll := p.mesh.t, &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	t := p.mesh.t
 	fd := socketWith(t, unix.Getsockname, p.outside.Address)
-	if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll); err != nil {
+	if err := testenv.DropPackets(fd); err != nil {
 		t.Fatal(err)
 	}
 	return fd

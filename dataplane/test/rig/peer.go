@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirmesh/weir/dataplane/internal/fault"
+	"github.com/weirmesh/weir/internal/testenv"
 )
 
 // Peer is the test's end of a connection: a caller's, or an endpoint's.
@@ -227,10 +228,7 @@ func (p *Peer) Acknowledge() {
 }
 
 // Vanish drops every packet that comes for the socket from now on.
-func (p *Peer) Vanish() {
-	drop := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	p.rig.must(unix.SetsockoptSockFprog(p.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, drop))
-}
+func (p *Peer) Vanish() { p.rig.must(testenv.DropPackets(p.fd)) }
 
 // Closed reports whether the test has closed the socket.
 func (p *Peer) Closed() bool { return p.fd < 0 }
