@@ -114,7 +114,8 @@ func TestReadingAnExchangeAllocatesNothing(t *testing.T) {
 	equal(t, "allocations", testing.AllocsPerRun(10, typicalExchange(t)), 0)
 	for name, c := range goodReplies {
 		if c.to == (Request{}) {
-			equal(t, name, testing.AllocsPerRun(1, exchange(t, c.head+c.body)), 0)
+			// One run is too few: errors.Is fills two caches of the runtime's, each once and at a random call.
+			equal(t, name, testing.AllocsPerRun(100, exchange(t, c.head+c.body)), 0)
 		}
 	}
 }
